@@ -1,0 +1,35 @@
+//! Durations in flags: `90`, `90s`, `1500ms` or `1m30s`.
+
+use std::time::Duration;
+
+use jiff::SignedDuration;
+
+/// Keeps the sign, for a caller that checks several durations together.
+pub fn signed(text: &str) -> Result<SignedDuration, String> {
+    let text = text.trim();
+    let parsed = match text.parse::<f64>() {
+        Ok(seconds) => SignedDuration::try_from_secs_f64(seconds),
+        Err(_) => text.to_ascii_lowercase().parse(),
+    };
+    parsed.map_err(|_| "write a duration such as 90, 90s, 1500ms or 1m30s".to_owned())
+}
+
+pub fn positive(text: &str) -> Result<Duration, String> {
+    let duration = signed(text)?;
+    if duration.is_positive() { Ok(duration.unsigned_abs()) } else { Err("the duration must be above zero".to_owned()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_documented_form_is_read() {
+        for (text, millis) in [("90", 90_000), ("90s", 90_000), ("1500ms", 1500), ("1m30s", 90_000), ("0.5", 500)] {
+            assert_eq!(positive(text), Ok(Duration::from_millis(millis)), "{text}");
+        }
+        for text in ["", "soon", "nan", "inf", "0", "-5s", "1e40"] {
+            assert!(positive(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,6 @@
+//! What the server reads from and writes to the cluster and image registries.
+
+pub mod certs;
+pub mod events;
+pub mod owners;
+pub mod registry;

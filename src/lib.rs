@@ -1,0 +1,21 @@
+//! trialtap gets the metrics out of a Kubernetes training pod without changing what the pod runs.
+//!
+//! The commands are the product's interface, so the library exports only their two entry points.
+
+mod cli;
+mod cluster;
+mod collect;
+mod documents;
+mod health;
+mod inject;
+#[allow(unsafe_code, reason = "signals, terminals and exec have no safe interface")]
+mod launch;
+mod metrics;
+mod rundir;
+mod spec;
+mod summary;
+mod text;
+mod webhook;
+
+pub use cli::main as cli_main;
+pub use launch::main as launch_main;

@@ -1,0 +1,96 @@
+//! What to collect: written by the webhook, read by the collector.
+
+mod filter;
+mod reading;
+mod stop;
+
+use serde::{Deserialize, Serialize};
+
+pub use filter::Filter;
+pub use reading::{Format, MetricNames, Reading, Source};
+pub use stop::{Comparison, StopRule, StopRules};
+
+use crate::summary;
+
+const VERSION: u32 = 1;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Spec {
+    version: u32,
+    #[serde(flatten)]
+    pub reading: Reading,
+    #[serde(default, skip_serializing_if = "StopRules::is_empty")]
+    pub stop: StopRules,
+    /// Whether the launcher is in front of the command. Without it, only TERM tells that training has ended.
+    pub wrapped: bool,
+    /// The bytes of termination message that the kubelet keeps for the sidecar.
+    pub summary_limit: usize,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trial: Option<Trial>,
+}
+
+/// Where and how a Katib Trial's result is reported.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Trial {
+    pub name: String,
+    /// Stop rules on the objective compare its best value so far, as Katib's do.
+    pub goal: Goal,
+    /// `HOST:PORT`
+    pub db_manager: String,
+    /// `HOST:PORT`, for a Trial with stop rules.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub early_stopping: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Goal {
+    Minimize,
+    Maximize,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SpecError {
+    #[error(
+        "the spec has version {0} and this collector reads up to version {VERSION}: \
+         run the sidecar from the same image as the webhook (serve --image)"
+    )]
+    Newer(u32),
+    #[error("the spec is not valid: {0}")]
+    Invalid(#[from] serde_json::Error),
+}
+
+impl Spec {
+    /// A wrapped command with no stop rule and no Trial.
+    pub fn new(reading: Reading) -> Self {
+        let stop = StopRules::default();
+        Self { version: VERSION, reading, stop, wrapped: true, summary_limit: summary::MAX_BYTES, trial: None }
+    }
+
+    pub fn from_json(json: &str) -> Result<Self, SpecError> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u32,
+        }
+        // The version goes first, since a newer spec may not parse at all.
+        match serde_json::from_str::<Versioned>(json)?.version {
+            newer if newer > VERSION => Err(SpecError::Newer(newer)),
+            _ => Ok(serde_json::from_str(json)?),
+        }
+    }
+
+    pub fn to_json(&self) -> String {
+        serde_json::to_string(self).expect("a spec holds only strings, numbers and lists")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_newer_spec_is_refused_by_its_version() {
+        let error = Spec::from_json(r#"{"version":2,"metrics":{"new":"shape"}}"#).unwrap_err().to_string();
+        assert!(error.contains("version 2") && error.contains("same image"), "{error}");
+    }
+}

@@ -1,0 +1,169 @@
+//! Which metrics to read, from where, and in which format.
+
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::Filter;
+
+const MAX_FILTERS: usize = 32;
+
+/// A source, a format and filters that fit together.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Reading {
+    metrics: MetricNames,
+    source: Source,
+    format: Format,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    filters: Vec<Filter>,
+}
+
+impl Reading {
+    /// `auto` becomes `tensorboard` for a directory and `prometheus` for a URL; `tensorboard` makes a path a directory.
+    pub fn new(metrics: MetricNames, source: Source, format: Format, filters: Vec<Filter>) -> Result<Self, String> {
+        let (source, format) = match (source, format) {
+            (Source::File(path), Format::Tensorboard) => (Source::Directory(path), Format::Tensorboard),
+            (source @ Source::Directory(_), Format::Auto | Format::Tensorboard) => (source, Format::Tensorboard),
+            (source @ Source::Http { .. }, Format::Auto | Format::Prometheus) => (source, Format::Prometheus),
+            (Source::Directory(_), _) => return Err("a directory is read as `tensorboard`: name a file instead".into()),
+            (Source::Http { .. }, _) => return Err("a URL is read as `prometheus`: leave the format out".into()),
+            (Source::Stdout, Format::Tensorboard) => return Err("`tensorboard` needs a directory as source".into()),
+            (_, Format::Prometheus) => return Err("`prometheus` needs http://localhost:PORT/PATH as source".into()),
+            fitting => fitting,
+        };
+        if !filters.is_empty() && !matches!(format, Format::Auto | Format::Katib) {
+            return Err("filters read text: use them with the format `auto` or `katib`".into());
+        }
+        if filters.len() > MAX_FILTERS {
+            return Err(format!("there are {} filters: use at most {MAX_FILTERS}", filters.len()));
+        }
+        Ok(Self { metrics, source, format, filters })
+    }
+
+    pub fn metrics(&self) -> &MetricNames {
+        &self.metrics
+    }
+
+    pub fn source(&self) -> &Source {
+        &self.source
+    }
+
+    pub fn format(&self) -> Format {
+        self.format
+    }
+
+    pub fn filters(&self) -> &[Filter] {
+        &self.filters
+    }
+}
+
+/// Distinct names; the first is the objective. None at all means every name found.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "Vec<String>")]
+pub struct MetricNames(Vec<String>);
+
+impl MetricNames {
+    pub const MAX_COUNT: usize = 256;
+    /// The width of the name column in Katib's database.
+    pub const MAX_BYTES: usize = 255;
+
+    pub fn objective(&self) -> Option<&str> {
+        self.0.first().map(String::as_str)
+    }
+
+    pub fn as_slice(&self) -> &[String] {
+        &self.0
+    }
+}
+
+impl TryFrom<Vec<String>> for MetricNames {
+    type Error = String;
+
+    fn try_from(names: Vec<String>) -> Result<Self, String> {
+        let mut distinct: Vec<String> = Vec::new();
+        for name in names.iter().map(|name| name.trim()).filter(|name| !name.is_empty()) {
+            if name.len() > Self::MAX_BYTES {
+                return Err(format!("a metric name has {} bytes: use at most {}", name.len(), Self::MAX_BYTES));
+            }
+            if !distinct.iter().any(|known| known == name) {
+                distinct.push(name.to_owned());
+            }
+            if distinct.len() > Self::MAX_COUNT {
+                return Err(format!("there are too many metric names: list at most {}", Self::MAX_COUNT));
+            }
+        }
+        Ok(Self(distinct))
+    }
+}
+
+impl FromStr for MetricNames {
+    type Err = String;
+
+    fn from_str(list: &str) -> Result<Self, String> {
+        list.split([',', '\n']).map(str::to_owned).collect::<Vec<_>>().try_into()
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Source {
+    /// Standard output and standard error.
+    #[default]
+    Stdout,
+    File(String),
+    Directory(String),
+    /// An endpoint on localhost.
+    Http {
+        port: u16,
+        path: String,
+    },
+}
+
+impl FromStr for Source {
+    type Err = String;
+
+    /// A path may be relative here. One that ends in `/` is a directory.
+    fn from_str(text: &str) -> Result<Self, String> {
+        const VALID: &str = "use `stdout`, a path, or http://localhost:PORT/PATH";
+        match text.trim() {
+            "" => Err(format!("the source is empty: {VALID}")),
+            stdout if stdout.eq_ignore_ascii_case("stdout") => Ok(Self::Stdout),
+            address if address.contains("://") => {
+                let url = url::Url::parse(address).map_err(|error| format!("{error}: {VALID}"))?;
+                if url.scheme() != "http" || !matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
+                    return Err(format!("only plain HTTP on localhost is scraped: {VALID}"));
+                }
+                let path = url[url::Position::BeforePath..url::Position::AfterQuery].to_owned();
+                Ok(Self::Http { port: url.port().unwrap_or(80), path })
+            }
+            directory if directory.ends_with('/') => Ok(Self::Directory(directory.to_owned())),
+            file => Ok(Self::File(file.to_owned())),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Format {
+    #[default]
+    Auto,
+    Katib,
+    Json,
+    Tensorboard,
+    Prometheus,
+}
+
+impl FromStr for Format {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.trim().to_ascii_lowercase().as_str() {
+            "auto" => Ok(Self::Auto),
+            "katib" => Ok(Self::Katib),
+            "json" => Ok(Self::Json),
+            "tensorboard" => Ok(Self::Tensorboard),
+            "prometheus" => Ok(Self::Prometheus),
+            _ => Err("use `auto`, `katib`, `json`, `tensorboard` or `prometheus`".into()),
+        }
+    }
+}

@@ -1,0 +1,213 @@
+//! The result of one attempt, as the collector writes it to its termination message, its log and the run directory.
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use crate::text::clip;
+
+const VERSION: u32 = 1;
+/// The most that the kubelet keeps of one termination message.
+pub const MAX_BYTES: usize = 4096;
+/// How a summary's line in the sidecar's log begins. The line as a whole is a JSON object.
+const LOG_MARK: &str = r#"{"trialtap_summary":"#;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    /// The command has not started.
+    Pending,
+    Running,
+    Succeeded,
+    /// A stop rule ended the command.
+    Stopped,
+    Failed,
+    /// The launcher was killed and left no exit record.
+    Lost,
+    /// The container was not wrapped, so only Kubernetes knows how it ended.
+    Unknown,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Summary {
+    pub version: u32,
+    pub outcome: Outcome,
+    /// Which start of the launcher this is, counting from 1.
+    pub attempt: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<u8>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub objective: Option<String>,
+    /// Only metrics with a value, listed ones in their order.
+    pub metrics: IndexMap<String, MetricSummary>,
+    /// How many metrics were left out to fit the termination message.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub omitted_metrics: usize,
+    #[serde(default)]
+    pub findings: Vec<Finding>,
+    /// The last lines that a failed command printed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub last_output: Vec<String>,
+}
+
+/// Values are the text that the program printed. A metric that a filter captured as text has no minimum or maximum.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct MetricSummary {
+    pub min: Option<String>,
+    pub max: Option<String>,
+    pub latest: String,
+    pub count: u64,
+    /// Heights from 0 (the minimum) to 7 (the maximum) as digits, spread evenly over the series. Only for drawing.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub curve: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Finding {
+    pub code: FindingCode,
+    pub message: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum FindingCode {
+    /// The objective never got a value; with no list of names, no metric did.
+    ObjectiveMissing,
+    /// The source can't be read, such as a file with the wrong mode.
+    SourceUnreadable,
+    /// Part of the input was passed over: overlong lines, corrupt records, names past the limit.
+    InputSkipped,
+    OutputDropped,
+    DeliveryFailed,
+    LauncherLost,
+    /// The collector could not do its work, or did not finish it.
+    CollectorFailed,
+    /// A code from a later release.
+    #[serde(other)]
+    Other,
+}
+
+impl Finding {
+    pub fn new(code: FindingCode, message: impl Into<String>) -> Self {
+        Self { code, message: message.into() }
+    }
+
+    pub fn launcher_lost() -> Self {
+        let message = "the launcher was killed before it recorded how the command ended, as an out-of-memory kill \
+                       or KILL does; the metrics are those seen until then";
+        Self::new(FindingCode::LauncherLost, message)
+    }
+}
+
+fn is_zero(count: &usize) -> bool {
+    *count == 0
+}
+
+impl Summary {
+    pub fn new(attempt: u32, outcome: Outcome) -> Self {
+        Self {
+            version: VERSION,
+            outcome,
+            attempt,
+            exit_code: None,
+            objective: None,
+            metrics: IndexMap::new(),
+            omitted_metrics: 0,
+            findings: Vec::new(),
+            last_output: Vec::new(),
+        }
+    }
+
+    pub fn to_json(&self) -> String {
+        serde_json::to_string(self).expect("a summary holds only strings, numbers and lists")
+    }
+
+    pub fn to_log_line(&self) -> String {
+        format!("{LOG_MARK}{}}}\n", self.to_json())
+    }
+
+    pub fn from_log_line(line: &str) -> Option<Self> {
+        serde_json::from_str(line.trim_end().strip_prefix(LOG_MARK)?.strip_suffix('}')?).ok()
+    }
+
+    /// JSON of at most `limit` bytes, unless the bare outcome is longer. What matters least goes first, and a value is
+    /// left out whole, never cut.
+    pub fn to_json_within(&self, limit: usize) -> String {
+        let mut summary = self.clone();
+        loop {
+            let json = summary.to_json();
+            if json.len() <= limit || !summary.shrink(limit) {
+                return json;
+            }
+        }
+    }
+
+    fn shrink(&mut self, limit: usize) -> bool {
+        let curved = self.metrics.values_mut().rev().find(|metric| !metric.curve.is_empty());
+        if let Some(metric) = curved {
+            metric.curve.clear();
+        } else if self.last_output.len() > 3 {
+            self.last_output.remove(0);
+        } else if self.metrics.len() > 1 {
+            self.omit_metric();
+        } else if self.last_output.len() > 1 {
+            self.last_output.remove(0);
+        } else if let Some(text) = self.longest_text().filter(|text| text.len() > limit / 8) {
+            *text = clip(text, text.len() * 3 / 4).into_owned();
+        } else if !self.metrics.is_empty() {
+            self.omit_metric();
+        } else {
+            return self.last_output.pop().is_some()
+                || self.findings.pop().is_some()
+                || self.objective.take().is_some();
+        }
+        true
+    }
+
+    fn omit_metric(&mut self) {
+        self.metrics.pop();
+        self.omitted_metrics += 1;
+    }
+
+    fn longest_text(&mut self) -> Option<&mut String> {
+        let messages = self.findings.iter_mut().map(|finding| &mut finding.message);
+        messages.chain(&mut self.last_output).max_by_key(|text| text.len())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn crowded() -> Summary {
+        let mut summary = Summary::new(1, Outcome::Failed);
+        for index in 0..256 {
+            let (min, max, latest) = (Some("0.125".into()), Some("0.875".into()), "0.5".into());
+            summary
+                .metrics
+                .insert(format!("m{index}"), MetricSummary { min, max, latest, count: 9, curve: "0357".into() });
+        }
+        summary.last_output = (0..20).map(|line| format!("{line}: {}", "é".repeat(100))).collect();
+        summary.findings.push(Finding::launcher_lost());
+        summary
+    }
+
+    #[test]
+    fn a_cut_summary_keeps_the_objective_and_the_last_line_and_counts_the_rest() {
+        for limit in [600, 1024, MAX_BYTES] {
+            let json = crowded().to_json_within(limit);
+            let cut: Summary = serde_json::from_str(&json).unwrap();
+            assert!(json.len() <= limit);
+            assert_eq!(cut.metrics["m0"].max.as_deref(), Some("0.875"));
+            assert_eq!(cut.metrics.len() + cut.omitted_metrics, 256);
+            assert!(cut.last_output.last().unwrap().starts_with("19: "));
+            assert_eq!(cut.findings[0].code, FindingCode::LauncherLost);
+        }
+    }
+
+    #[test]
+    fn a_log_line_is_json_and_reads_back() {
+        let line = crowded().to_log_line();
+        assert!(serde_json::from_str::<serde_json::Value>(&line).is_ok());
+        assert_eq!(Summary::from_log_line(&line), Some(crowded()));
+        assert_eq!(Summary::from_log_line("loss=1"), None);
+    }
+}

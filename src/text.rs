@@ -1,0 +1,44 @@
+//! Keeps users' text as text wherever it is shown.
+
+use std::borrow::Cow;
+
+/// Spells out control and direction-changing characters, so that text can't steer a terminal or forge a line.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    let steers = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if !text.contains(steers) {
+        return Cow::Borrowed(text);
+    }
+    let mut shown = String::with_capacity(text.len() + 8);
+    for c in text.chars() {
+        if steers(c) { shown.extend(c.escape_default()) } else { shown.push(c) }
+    }
+    Cow::Owned(shown)
+}
+
+/// Cuts text to at most `bytes` bytes, with an ellipsis where it was cut.
+pub fn clip(text: &str, bytes: usize) -> Cow<'_, str> {
+    if text.len() <= bytes {
+        return Cow::Borrowed(text);
+    }
+    match bytes.checked_sub('…'.len_utf8()) {
+        Some(room) => Cow::Owned(format!("{}…", &text[..text.floor_char_boundary(room)])),
+        None => Cow::Borrowed(""),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_characters_are_spelled_out() {
+        assert_eq!(printable("a\x1b[2J\nb\u{202e}é"), r"a\u{1b}[2J\nb\u{202e}é");
+    }
+
+    #[test]
+    fn clipping_keeps_whole_characters_within_the_limit() {
+        assert_eq!(clip("ééé", 6), "ééé");
+        assert_eq!(clip("éééé", 6), "é…");
+        assert_eq!(clip("abc", 2), "");
+    }
+}

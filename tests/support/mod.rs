@@ -1,0 +1,111 @@
+//! What the test binaries have in common.
+#![allow(dead_code, reason = "each test binary uses a part")]
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Output, Stdio};
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::Value;
+
+pub const TRIALTAP: &str = env!("CARGO_BIN_EXE_trialtap");
+pub const LAUNCHER: &str = env!("CARGO_BIN_EXE_trialtap-launch");
+
+/// A path from the repository's root.
+pub fn repo(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+pub fn trialtap(args: &[&str]) -> Command {
+    let mut command = Command::new(TRIALTAP);
+    command.args(args);
+    command
+}
+
+/// The Python that `make interop` and `make e2e` set up, with tests/requirements.txt installed.
+pub fn python() -> Command {
+    Command::new(std::env::var_os("TEST_PYTHON").expect("TEST_PYTHON is not set: use `make interop` or `make e2e`"))
+}
+
+/// A process that has ended. `code` is -1 if a signal ended it.
+#[derive(Debug, PartialEq)]
+pub struct Ran {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl From<Output> for Ran {
+    fn from(output: Output) -> Self {
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        Self { code: output.status.code().unwrap_or(-1), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+    }
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn success(self) -> Self {
+        assert_eq!(self.code, 0, "stdout: {}\nstderr: {}", self.stdout, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {self:?}"))
+    }
+}
+
+pub fn run(command: &mut Command) -> Ran {
+    run_with_input(command, b"")
+}
+
+pub fn run_with_input(command: &mut Command, input: &[u8]) -> Ran {
+    let piped = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = piped.spawn().unwrap_or_else(|error| panic!("can't start {command:?}: {error}"));
+    let mut stdin = child.stdin.take().expect("stdin is piped");
+    std::thread::scope(|scope| {
+        scope.spawn(move || stdin.write_all(input));
+        child.wait_with_output().expect("the child can be waited for").into()
+    })
+}
+
+/// A process that is killed when the test ends, however it ends.
+pub struct Background(pub Child);
+
+impl Background {
+    pub fn start(command: &mut Command) -> Self {
+        Self(command.spawn().unwrap_or_else(|error| panic!("can't start {command:?}: {error}")))
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.0.id().cast_signed()), signal).expect("the process has not been waited for");
+    }
+
+    /// The exit code, or -1 if a signal ended it.
+    #[track_caller]
+    pub fn wait(&mut self, seconds: u64) -> i32 {
+        eventually("the process to end", seconds, || self.0.try_wait().ok()?).code().unwrap_or(-1)
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+/// Tries until `probe` gives something, at growing intervals.
+#[track_caller]
+pub fn eventually<T>(what: &str, seconds: u64, mut probe: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(found) = probe() {
+            return found;
+        }
+        assert!(start.elapsed().as_secs() < seconds, "waited {seconds} s for {what}");
+        std::thread::sleep((start.elapsed() / 5).clamp(Duration::from_millis(5), Duration::from_secs(1)));
+    }
+}
