@@ -244,6 +244,11 @@ impl Attempt {
     }
 }
 
+/// The bytes up to and including the last line end.
+pub fn whole_lines(bytes: &[u8]) -> &[u8] {
+    &bytes[..memchr::memrchr2(b'\n', b'\r', bytes).map_or(0, |end| end + 1)]
+}
+
 fn mode_of(path: &Path) -> io::Result<u32> {
     Ok(fs::metadata(path)?.permissions().mode())
 }

@@ -8,6 +8,8 @@ use crate::text::clip;
 const VERSION: u32 = 1;
 /// The most that the kubelet keeps of one termination message.
 pub const MAX_BYTES: usize = 4096;
+/// What the launcher exits with when training went well but Katib never got the result: EX_TEMPFAIL.
+pub const UNDELIVERED_EXIT_CODE: u8 = 75;
 /// How a summary's line in the sidecar's log begins. The line as a whole is a JSON object.
 const LOG_MARK: &str = r#"{"trialtap_summary":"#;
 
@@ -25,6 +27,13 @@ pub enum Outcome {
     Lost,
     /// The container was not wrapped, so only Kubernetes knows how it ended.
     Unknown,
+}
+
+impl Outcome {
+    /// Whether the metrics are a result that Katib should have.
+    pub fn has_result(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Stopped)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

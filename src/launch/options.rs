@@ -1,0 +1,92 @@
+//! The launcher's command line, read by hand to keep the binary small.
+
+use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::rundir::RunDir;
+
+pub const STOP_GRACE: Duration = Duration::from_secs(10);
+pub const USAGE: &str = "\
+Usage: trialtap-launch --dir DIR [OPTIONS] -- COMMAND...
+       trialtap-launch --install DIR
+
+Runs COMMAND as written, and copies its output to the run directory for `trialtap collect`.
+
+Options:
+  --dir DIR                   The run directory
+  --shell-join                Join the words into one shell script, as Katib does
+  --delivery-timeout SECONDS  Wait this long for a good result to be delivered, then exit 75
+  --stop-grace SECONDS        The time between TERM and KILL at an early stop [default: 10]
+  --install DIR               Copy this program to DIR/launch, and make DIR/run";
+
+pub enum Request {
+    Launch(Options),
+    Install(PathBuf),
+    Print(&'static str),
+}
+
+pub struct Options {
+    pub run_dir: RunDir,
+    pub program: OsString,
+    pub arguments: Vec<OsString>,
+    pub delivery_timeout: Option<Duration>,
+    pub stop_grace: Duration,
+    /// A shell runs a script that has no `#!` line, and a container runtime refuses it.
+    pub started_from_shell: bool,
+}
+
+impl Request {
+    pub fn parse(mut words: impl Iterator<Item = OsString>) -> Result<Self, String> {
+        let (mut directory, mut joins, mut delivery_timeout, mut stop_grace) = (None, false, None, STOP_GRACE);
+        while let Some(word) = words.next() {
+            let flag = word.to_string_lossy();
+            let mut value = || words.next().ok_or_else(|| format!("{flag} needs a value"));
+            match &*flag {
+                "--" => break,
+                "--dir" => directory = Some(value()?),
+                "--shell-join" => joins = true,
+                "--delivery-timeout" => delivery_timeout = Some(seconds(&flag, &value()?)?),
+                "--stop-grace" => stop_grace = seconds(&flag, &value()?)?,
+                "--install" => return Ok(Self::Install(value()?.into())),
+                "-h" | "--help" => return Ok(Self::Print(USAGE)),
+                "-V" | "--version" => return Ok(Self::Print(concat!("trialtap-launch ", env!("CARGO_PKG_VERSION")))),
+                _ => return Err(format!("{flag:?} is not an option: put `--` before the command")),
+            }
+        }
+        let run_dir = RunDir::at(directory.ok_or("--dir is missing")?);
+        let mut arguments: Vec<_> = words.collect();
+        if arguments.is_empty() {
+            return Err("there is no command after `--`".to_owned());
+        }
+        if joins {
+            arguments = shell_join(&arguments);
+        }
+        let program = arguments.remove(0);
+        Ok(Self::Launch(Options {
+            run_dir,
+            program,
+            arguments,
+            delivery_timeout,
+            stop_grace,
+            started_from_shell: false,
+        }))
+    }
+}
+
+fn seconds(flag: &str, value: &OsStr) -> Result<Duration, String> {
+    let value = value.to_string_lossy();
+    let whole: Option<u32> = value.strip_suffix('s').unwrap_or(&value).parse().ok();
+    whole
+        .map(|whole| Duration::from_secs(whole.into()))
+        .ok_or_else(|| format!("{flag} takes whole seconds, not {value:?}"))
+}
+
+/// Katib's join: only a leading `sh -c` or `bash -c`, spelled exactly so, chooses the shell.
+fn shell_join(words: &[OsString]) -> Vec<OsString> {
+    let (shell, script) = match words {
+        [shell, flag, script @ ..] if (shell == "sh" || shell == "bash") && flag == "-c" => (shell.clone(), script),
+        _ => ("sh".into(), words),
+    };
+    vec![shell, "-c".into(), script.join(OsStr::new(" "))]
+}

@@ -1,0 +1,138 @@
+//! Writes the command's output for the collector, as whole lines, without ever holding training up for long.
+
+use std::fs::File;
+use std::io::{ErrorKind, Write};
+use std::time::{Duration, Instant};
+
+use crate::rundir::{Attempt, Entry, MAX_LINE_BYTES, whole_lines};
+
+const SEGMENT_BYTES: usize = 4 << 20;
+/// 256 MiB in all.
+const MAX_UNREAD_SEGMENTS: u64 = 64;
+const COLLECTOR_PATIENCE: Duration = Duration::from_secs(10);
+
+pub struct Spool {
+    attempt: Option<Attempt>,
+    file: Option<File>,
+    bytes_in_file: usize,
+    next_segment: u64,
+    oldest_segment: u64,
+    /// The collector has stalled: output is dropped, with no more waiting, until it moves again.
+    overflowing: bool,
+    pub spooled_bytes: u64,
+    pub dropped_bytes: u64,
+}
+
+impl Spool {
+    pub fn new(attempt: Option<Attempt>) -> Self {
+        let mut spool = Self {
+            attempt,
+            file: None,
+            bytes_in_file: 0,
+            next_segment: 0,
+            oldest_segment: 0,
+            overflowing: false,
+            spooled_bytes: 0,
+            dropped_bytes: 0,
+        };
+        spool.start_segment();
+        spool
+    }
+
+    /// Holds the command back while the collector is far behind but moving.
+    pub fn await_room(&mut self) {
+        let start = Instant::now();
+        while !self.overflowing && self.is_full() {
+            std::thread::sleep(Duration::from_millis(2));
+            self.overflowing = start.elapsed() >= COLLECTOR_PATIENCE;
+        }
+    }
+
+    fn is_full(&mut self) -> bool {
+        let Some(attempt) = &self.attempt else { return false };
+        while self.next_segment - self.oldest_segment > MAX_UNREAD_SEGMENTS {
+            if attempt.has(Entry::Spool(self.oldest_segment)) {
+                return true;
+            }
+            self.oldest_segment += 1;
+        }
+        false
+    }
+
+    fn write(&mut self, lines: &[u8]) {
+        self.overflowing = self.overflowing && self.is_full();
+        if self.file.is_none() {
+            self.start_segment();
+        }
+        let written = match &mut self.file {
+            Some(file) if !self.overflowing => write_until_error(file, lines),
+            _ => 0,
+        };
+        let kept = whole_lines(&lines[..written]).len();
+        self.spooled_bytes += kept as u64;
+        self.dropped_bytes += (lines.len() - kept) as u64;
+        self.bytes_in_file += written;
+        // After a failed write the segment may end in half a line, which the collector passes over. Closing it also
+        // lets the collector free its space.
+        let failed = written < lines.len() && self.bytes_in_file > 0 && !self.overflowing;
+        if failed || self.bytes_in_file >= SEGMENT_BYTES {
+            self.start_segment();
+        }
+    }
+
+    fn start_segment(&mut self) {
+        self.file = self.attempt.as_ref().and_then(|attempt| attempt.create(Entry::Spool(self.next_segment)).ok());
+        self.next_segment += u64::from(self.file.is_some());
+        self.bytes_in_file = 0;
+    }
+}
+
+fn write_until_error(file: &mut File, bytes: &[u8]) -> usize {
+    let mut written = 0;
+    while written < bytes.len() {
+        match file.write(&bytes[written..]) {
+            Ok(count) if count > 0 => written += count,
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            _ => break,
+        }
+    }
+    written
+}
+
+/// The line that one stream is in the middle of. It is held back, so that the other stream can't split it.
+#[derive(Default)]
+pub struct OpenLine(Vec<u8>);
+
+impl OpenLine {
+    pub fn push(&mut self, bytes: &[u8], spool: &mut Spool) {
+        let (mut lines, rest) = bytes.split_at(whole_lines(bytes).len());
+        if let Some(end) = memchr::memchr2(b'\n', b'\r', lines).filter(|_| !self.0.is_empty()) {
+            self.extend(&lines[..end]);
+            self.0.push(lines[end]);
+            spool.write(&self.0);
+            self.0.clear();
+            lines = &lines[end + 1..];
+        }
+        if !lines.is_empty() {
+            spool.write(lines);
+        }
+        self.extend(rest);
+    }
+
+    /// Spools the last line. If its writer was cut off, a word at the very end may be half a number, and is left out.
+    pub fn close(mut self, cut_off: bool, spool: &mut Spool) {
+        if cut_off && self.0.len() <= MAX_LINE_BYTES {
+            let in_number = |byte: &u8| byte.is_ascii_alphanumeric() || b".,:+-_/".contains(byte);
+            self.0.truncate(self.0.iter().rposition(|byte| !in_number(byte)).map_or(0, |last| last + 1));
+        }
+        if !self.0.is_empty() {
+            self.0.push(b'\n');
+            spool.write(&self.0);
+        }
+    }
+
+    fn extend(&mut self, bytes: &[u8]) {
+        let room = MAX_LINE_BYTES + 1 - self.0.len();
+        self.0.extend_from_slice(&bytes[..bytes.len().min(room)]);
+    }
+}
