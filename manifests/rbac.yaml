@@ -1,0 +1,82 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: trialtap
+  namespace: trialtap-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: trialtap
+rules:
+  # The injected pods and their Jobs, for failures, which become Events.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: trialtap
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: trialtap}
+subjects:
+  - {kind: ServiceAccount, name: trialtap, namespace: trialtap-system}
+---
+# Bound nowhere: a namespace opts in with a RoleBinding of its own.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: trialtap-pull-secrets
+rules:
+  - apiGroups: [""]
+    resources: [secrets, serviceaccounts]
+    verbs: [get]
+---
+# The rest is for the server's own certificates. The cert-manager component removes it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: trialtap-certificates
+rules:
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [trialtap]
+    verbs: [get, list, watch, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: trialtap-certificates
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: trialtap-certificates}
+subjects:
+  - {kind: ServiceAccount, name: trialtap, namespace: trialtap-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: trialtap-certificates
+  namespace: trialtap-system
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [trialtap-tls]
+    verbs: [get, list, watch, update]
+  # Kubernetes can't limit `create` to a name.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: trialtap-certificates
+  namespace: trialtap-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: trialtap-certificates}
+subjects:
+  - {kind: ServiceAccount, name: trialtap, namespace: trialtap-system}
