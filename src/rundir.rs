@@ -9,6 +9,7 @@
 //! | `exit` | launcher | an [`Exit`], written after the last segment |
 //! | `state`, `rows` | collector | what a restarted collector needs to neither lose nor repeat |
 //! | `summary` | collector | the latest [`Summary`] |
+//! | `log.jsonl` | collector | under `trialtap run`, what the sidecar would log |
 //! | `stop` | collector | nothing: the request to stop early |
 //! | `undelivered` | collector | why Katib does not have the result yet |
 //! | `done` | collector | nothing: the attempt is read and its result delivered |
@@ -19,6 +20,7 @@ use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -48,6 +50,7 @@ pub enum Entry {
     State,
     Rows,
     Summary,
+    Log,
     Stop,
     Undelivered,
     Done,
@@ -152,6 +155,18 @@ impl Claim {
 }
 
 impl Attempt {
+    /// The attempt after this one, which may not have started.
+    pub fn next(&self) -> Self {
+        let number = self.number.saturating_add(1);
+        Self { number, path: self.path.with_file_name(number.to_string()) }
+    }
+
+    pub fn started_at(&self) -> SystemTime {
+        fs::metadata(self.path(Entry::Started))
+            .and_then(|metadata| metadata.modified())
+            .unwrap_or(SystemTime::UNIX_EPOCH)
+    }
+
     pub fn directory(&self) -> &Path {
         &self.path
     }
@@ -164,6 +179,7 @@ impl Attempt {
             Entry::State => "state",
             Entry::Rows => "rows",
             Entry::Summary => "summary",
+            Entry::Log => "log.jsonl",
             Entry::Stop => "stop",
             Entry::Undelivered => "undelivered",
             Entry::Done => "done",
@@ -177,6 +193,11 @@ impl Attempt {
     /// Creates a file under its final name: for one that is empty or only grows.
     pub fn create(&self, entry: Entry) -> io::Result<File> {
         create_file(&self.path(entry))
+    }
+
+    /// Opens a file that only grows, keeping what it holds.
+    pub fn reopen(&self, entry: Entry) -> io::Result<File> {
+        if self.has(entry) { writing().open(self.path(entry)) } else { self.create(entry) }
     }
 
     pub fn replace(&self, entry: Entry, contents: &[u8]) -> io::Result<()> {
@@ -258,8 +279,14 @@ fn create_directory(path: &Path, shared: bool) -> io::Result<()> {
     fs::set_permissions(path, Permissions::from_mode(if shared { 0o777 } else { 0o755 }))
 }
 
+fn writing() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.write(true).custom_flags(libc::O_NOFOLLOW);
+    options
+}
+
 fn create_file(path: &Path) -> io::Result<File> {
-    let file = OpenOptions::new().write(true).create(true).truncate(true).custom_flags(libc::O_NOFOLLOW).open(path)?;
+    let file = writing().create(true).truncate(true).open(path)?;
     file.set_permissions(Permissions::from_mode(0o644))?;
     Ok(file)
 }

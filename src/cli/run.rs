@@ -1,6 +1,97 @@
-#[derive(clap::Args)]
-pub struct Args {}
+//! `trialtap run`: the launcher and the collector in one process on this machine.
 
-pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("`run` is not built yet")
+use std::ffi::OsString;
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::{Duration, SystemTime};
+
+use anyhow::Context;
+
+use super::reading_flags::ReadingFlags;
+use super::{Usage, duration, table};
+use crate::collect::sink::Sinks;
+use crate::collect::{self, Pace, Wake};
+use crate::launch::{self, Options, Signals};
+use crate::rundir::{Entry, RunDir};
+use crate::spec::{Source, Spec, StopRules};
+use crate::summary::{Outcome, Summary};
+use crate::text::printable;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The run directory, which `status` and `wait` read; each run in it is a new attempt
+    #[arg(long)]
+    dir: PathBuf,
+    #[command(flatten)]
+    reading: ReadingFlags,
+    /// stdout (both streams), a file, a TensorBoard directory ending in `/`, or http://localhost:PORT/PATH
+    #[arg(long, default_value = "stdout")]
+    source: Source,
+    /// Stop the command once all of these have been met, such as 'loss<0.1, accuracy>0.9 after 5'
+    #[arg(long, value_name = "RULES")]
+    stop: Option<StopRules>,
+    /// The time between TERM and KILL when a stop rule ends the command [default: 10s]
+    #[arg(long, value_name = "DURATION", value_parser = duration::positive)]
+    stop_grace: Option<Duration>,
+    /// The command, which runs as written
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    words: Vec<OsString>,
+}
+
+pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
+    let stop = args.stop.unwrap_or_default();
+    args.reading.metrics = args.reading.metrics.map(|names| stop.extend_names(names)).transpose().map_err(Usage)?;
+    let mut spec = Spec::new(args.reading.reading(args.source)?);
+    spec.stop = stop;
+    for warning in spec.reading.filters().iter().filter_map(|filter| filter.warning()) {
+        let _ = writeln!(io::stderr(), "trialtap: warning: {}", printable(&warning));
+    }
+
+    let options = Options {
+        run_dir: RunDir::at(&args.dir),
+        program: args.words.remove(0),
+        arguments: args.words,
+        delivery_timeout: None,
+        stop_grace: args.stop_grace.unwrap_or(launch::STOP_GRACE),
+        started_from_shell: true,
+    };
+    let unwritable =
+        || Usage(format!("the run directory {} can't be written: choose another --dir", args.dir.display()));
+    if options.run_dir.attempts().is_ok_and(|attempts| attempts.last().is_some_and(|last| last.launcher_is_alive())) {
+        return Err(Usage(format!(
+            "{} is in use by a run that has not ended: choose another --dir",
+            args.dir.display()
+        ))
+        .into());
+    }
+    let feed = collect::feed_since(&spec, SystemTime::now());
+    let claim = options.run_dir.claim().with_context(unwritable)?;
+    let attempt = claim.attempt.clone();
+    let mut sinks = Sinks::new(attempt.create(Entry::Log).with_context(unwritable)?);
+
+    let signals = Signals::take()?;
+    let (mut pace, wake) = Pace::new();
+    let collector = std::thread::Builder::new()
+        .spawn(move || collect::follow_attempt(&attempt, &spec, feed, &mut sinks, &mut pace))?;
+    let code = launch::launch(&options, Some(claim), &signals, || drop(wake.send(Wake::Look)));
+    let _ = wake.send(Wake::End);
+    // The command's status stands even if the collector broke, or standard error is closed.
+    if let Ok(summary) = collector.join() {
+        let _ = tell(&summary);
+    }
+    Ok(ExitCode::from(code?))
+}
+
+/// Standard error is the command's too, so the table is only for a person who is watching.
+fn tell(summary: &Summary) -> io::Result<()> {
+    let mut stderr = io::stderr();
+    if stderr.is_terminal() && !summary.metrics.is_empty() {
+        let width = console::Term::stderr().size().1.into();
+        write!(stderr, "\n{}", table::metrics(&summary.metrics, width))?;
+    }
+    if summary.outcome == Outcome::Stopped {
+        writeln!(stderr, "trialtap: the stop rules were met, so the command was ended early")?;
+    }
+    summary.findings.iter().try_for_each(|finding| writeln!(stderr, "trialtap: {}", printable(&finding.message)))
 }

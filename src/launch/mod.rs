@@ -18,8 +18,8 @@ use std::time::{Duration, Instant};
 pub use options::{Options, STOP_GRACE};
 pub use signals::Signals;
 
-use crate::rundir::{Attempt, Claim, Entry, RunDir};
-use crate::summary::UNDELIVERED_EXIT_CODE;
+use crate::rundir::{Attempt, Claim, Entry, Exit, RunDir};
+use crate::summary::{Outcome, UNDELIVERED_EXIT_CODE};
 use options::Request;
 use spool::Spool;
 
@@ -71,6 +71,11 @@ pub fn launch(options: &Options, claim: Option<Claim>, signals: &Signals, on_exi
         let cause = attempt.and_then(|attempt| std::fs::read_to_string(attempt.path(Entry::Undelivered)).ok());
         let cause = cause.unwrap_or_else(|| "the collector did not answer: see the sidecar's log".to_owned());
         say(format_args!("training ended well, but its result did not reach Katib: {cause}"));
+        // A report after this would stand beside that of the retry, so the collector must know.
+        let failed = Exit { outcome: Outcome::Failed, code: UNDELIVERED_EXIT_CODE, ..exit };
+        if let Some(attempt) = attempt {
+            let _ = attempt.replace(Entry::Exit, &serde_json::to_vec(&failed)?);
+        }
         return Ok(UNDELIVERED_EXIT_CODE);
     }
     Ok(exit.code)

@@ -1,0 +1,55 @@
+//! The last step of a Trial's attempt: its report.
+
+use super::Collection;
+use crate::collect::pace::Pace;
+use crate::collect::sink::Sinks;
+use crate::collect::sink::katib::{self, Courier, Progress};
+use crate::collect::watch::Watch;
+use crate::rundir::Entry;
+use crate::summary::{Finding, FindingCode, Outcome, UNDELIVERED_EXIT_CODE};
+
+impl Collection<'_> {
+    /// Reports a Trial's good result to Katib, for as long as the launcher waits for that.
+    pub fn deliver(&mut self, watch: &mut Watch, sinks: &mut Sinks, pace: &mut Pace) {
+        let Some(trial) = self.spec.trial.as_ref().filter(|_| self.state.outcome.has_result()) else { return };
+        if self.state.delivery == Progress::Delivered {
+            return;
+        }
+        let has_gap =
+            self.reads_output() && self.state.findings.iter().any(|own| own.code == FindingCode::OutputDropped);
+        let names = self.spec.reading.metrics().as_slice();
+        let report = match self.state.tally.has_objective() && !has_gap {
+            true => self.state.journal.report(self.attempt, names),
+            false => katib::unavailable(names),
+        };
+        self.state.findings.extend(self.state.journal.finding().filter(|lost| !self.state.findings.contains(lost)));
+        let stopped = self.state.outcome == Outcome::Stopped;
+        let mut courier = Courier::new(trial, report, stopped, self.state.delivery);
+        let mut cause = "the launcher stopped waiting before the collector was ready".to_owned();
+        while watch.exit().is_some_and(|exit| exit.outcome.has_result()) && !watch.launcher_is_gone(pace.is_ending()) {
+            // Saved before each call, so that a restarted collector knows what may have been sent.
+            self.state.delivery = courier.progress();
+            self.save();
+            match courier.step() {
+                Ok(katib::Step::More) => {}
+                Ok(katib::Step::Delivered(finding)) => {
+                    self.state.delivery = courier.progress();
+                    self.state.findings.extend(finding);
+                    return self.save();
+                }
+                Err(failure) => {
+                    if failure.cause != cause {
+                        sinks.note(&format!("{}; trying again", failure.cause));
+                        let _ = self.attempt.replace(Entry::Undelivered, failure.cause.as_bytes());
+                    }
+                    cause = failure.cause;
+                    pace.rest_for(failure.retry_after);
+                }
+            }
+        }
+        (self.state.outcome, self.state.exit_code) = (Outcome::Failed, Some(UNDELIVERED_EXIT_CODE));
+        let message = format!("training ended well, but its result did not reach Katib: {cause}");
+        self.state.findings.push(Finding::new(FindingCode::DeliveryFailed, message));
+        self.save();
+    }
+}
