@@ -13,6 +13,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
+  # The sidecar's log, for the exception of a pod that keeps restarting. Without this rule the Event lacks it.
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [get]

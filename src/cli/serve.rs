@@ -1,6 +1,164 @@
-#[derive(clap::Args)]
-pub struct Args {}
+//! `trialtap serve`: flags, and the parts of the server put together.
 
-pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("`serve` is not built yet")
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
+use tracing::level_filters::LevelFilter;
+
+use super::{Usage, duration};
+use crate::cluster::certs::{self, Directory, Identity, Keeper};
+use crate::webhook::server::log::Log;
+use crate::webhook::server::{Address, Limits, Server};
+
+/// Two, so that a large review doesn't hold up the others. More only add memory.
+const WORKER_THREADS: usize = 2;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where to serve reviews over HTTPS; `:PORT` is every address, and port 0 any free port
+    #[arg(long, env = "TRIALTAP_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:8443", value_parser = address)]
+    listen: Address,
+    /// Where to serve /healthz, /readyz and /metrics over plain HTTP
+    #[arg(long, env = "TRIALTAP_OPS_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:8080", value_parser = address)]
+    ops_listen: Address,
+    /// Inject the pods of Katib's Trials too, reading their owners from the cluster
+    #[arg(long, env = "TRIALTAP_KATIB", value_parser = BoolishValueParser::new())]
+    katib: bool,
+    /// Read owners from the YAML files in this directory, and contact no cluster
+    #[arg(long, env = "TRIALTAP_OBJECTS", value_name = "DIR")]
+    objects: Option<PathBuf>,
+    /// The least severe lines to log
+    #[arg(long, env = "TRIALTAP_LOG_LEVEL", value_name = "LEVEL", default_value = "info", ignore_case = true)]
+    #[arg(value_parser = PossibleValuesParser::new(["error", "warn", "info", "debug"]).try_map(|level| level.parse::<LevelFilter>()))]
+    log_level: LevelFilter,
+    #[command(flatten)]
+    certificates: CertificateFlags,
+    #[command(flatten)]
+    connections: ConnectionFlags,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Certificates")]
+struct CertificateFlags {
+    /// The directory of tls.crt and tls.key, which may change; an empty one gets a pair for localhost, and ca.crt
+    #[arg(long, env = "TRIALTAP_CERT_DIR", value_name = "DIR", default_value = "certs")]
+    cert_dir: PathBuf,
+    /// Keep a pair in this Secret of the server's namespace instead, and its CA in the registration's caBundle
+    #[arg(long, env = "TRIALTAP_CERT_SECRET", value_name = "NAME", conflicts_with_all = ["cert_dir", "objects"])]
+    cert_secret: Option<String>,
+    /// The Service that --cert-secret's pair is made for
+    #[arg(long, env = "TRIALTAP_SERVICE", value_name = "NAME", default_value = "trialtap")]
+    service: String,
+    /// The MutatingWebhookConfiguration that gets --cert-secret's CA
+    #[arg(long, env = "TRIALTAP_REGISTRATION", value_name = "NAME", default_value = "trialtap")]
+    registration: String,
+    /// How long the pairs that the server makes are valid; one in a Secret is renewed after two thirds of that
+    #[arg(long, env = "TRIALTAP_CERT_LIFETIME", value_name = "DURATION", default_value = "8760h", value_parser = lifetime)]
+    cert_lifetime: Duration,
+    /// Serve only clients with a certificate from one of the CAs in this PEM file
+    #[arg(long, env = "TRIALTAP_CLIENT_CA", value_name = "FILE")]
+    client_ca: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Connections")]
+struct ConnectionFlags {
+    /// How many HTTPS connections may be open
+    #[arg(long, env = "TRIALTAP_MAX_CONNECTIONS", value_name = "COUNT", default_value_t = 512)]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
+    max_connections: u16,
+    /// How long a TLS handshake may take, and a request's headers
+    #[arg(long, env = "TRIALTAP_HEADER_TIMEOUT", value_name = "DURATION", default_value = "10s", value_parser = duration::positive)]
+    header_timeout: Duration,
+    /// How long a connection may stay unused; API servers close theirs after 90s
+    #[arg(long, env = "TRIALTAP_IDLE_TIMEOUT", value_name = "DURATION", default_value = "120s", value_parser = duration::positive)]
+    idle_timeout: Duration,
+    /// How long to go on serving after TERM while not ready; requests under way are finished after that
+    #[arg(long, env = "TRIALTAP_DRAIN_DELAY", value_name = "DURATION", default_value = "0s", value_parser = delay)]
+    drain_delay: Duration,
+}
+
+fn address(text: &str) -> Result<Address, String> {
+    let text = text.trim();
+    let mut candidates: Vec<SocketAddr> = match text.strip_prefix(':').map(str::parse::<u16>) {
+        Some(Ok(port)) => {
+            return Ok(Address(vec![(Ipv6Addr::UNSPECIFIED, port).into(), (Ipv4Addr::UNSPECIFIED, port).into()]));
+        }
+        _ => text.to_socket_addrs().map_err(|error| format!("{error}: write HOST:PORT or :PORT"))?.collect(),
+    };
+    candidates.sort_by_key(SocketAddr::is_ipv6);
+    Ok(Address(candidates))
+}
+
+fn lifetime(text: &str) -> Result<Duration, String> {
+    let allowed = Duration::from_mins(1)..=Duration::from_hours(87_600);
+    Some(duration::positive(text)?).filter(|lifetime| allowed.contains(lifetime)).ok_or("give from 1m to 87600h".into())
+}
+
+fn delay(text: &str) -> Result<Duration, String> {
+    duration::signed(text)?.try_into().map_err(|_| "the duration can't be negative".into())
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let _log = Log::start(args.log_level)?;
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(WORKER_THREADS).enable_all().build()?;
+    let served = runtime.block_on(serve(args));
+    // A name look-up that hangs must not hold the process.
+    runtime.shutdown_background();
+    served.map(|()| ExitCode::SUCCESS)
+}
+
+async fn serve(args: Args) -> Result<()> {
+    let client_cas = args.certificates.client_ca.as_deref().map(certs::trust_anchors).transpose();
+    let client_cas = client_cas.map_err(|error| Usage(format!("--client-ca: {error:#}")))?;
+    let client = connect(&args).await?;
+    let metrics = prometheus_client::registry::Registry::default();
+    let router = axum::Router::new();
+
+    let ConnectionFlags { max_connections, header_timeout, idle_timeout, drain_delay } = args.connections;
+    let server = Server {
+        listen: args.listen,
+        ops_listen: args.ops_listen,
+        identity: identity(args.certificates, client)?,
+        client_cas,
+        limits: Limits { connections: max_connections.into(), header_timeout, idle_timeout },
+        drain_delay,
+    };
+    server.run(router, metrics).await
+}
+
+/// Labelled pods can be injected without a cluster, so having none is an error only for flags that need one.
+async fn connect(args: &Args) -> Result<Option<kube::Client>> {
+    if args.objects.is_some() {
+        return Ok(None);
+    }
+    match kube::Config::infer().await {
+        Ok(config) => {
+            tracing::info!(url = %config.cluster_url, "using a cluster");
+            Ok(Some(config.try_into().context("can't set up the cluster's client")?))
+        }
+        Err(error) if args.katib || args.certificates.cert_secret.is_some() => {
+            let flag = if args.katib { "--katib" } else { "--cert-secret" };
+            anyhow::bail!("{flag} needs a cluster: run in a pod, or set KUBECONFIG ({error})")
+        }
+        Err(_) => {
+            tracing::warn!("found no cluster, so there will be no Events and no pull secrets");
+            Ok(None)
+        }
+    }
+}
+
+fn identity(flags: CertificateFlags, client: Option<kube::Client>) -> Result<Identity> {
+    if let Some((secret, client)) = flags.cert_secret.zip(client) {
+        let keeper = Keeper::new(client, secret, &flags.service, flags.registration, flags.cert_lifetime);
+        let identity = keeper.identity();
+        tokio::spawn(keeper.run());
+        return Ok(identity);
+    }
+    let directory = Directory::open(&flags.cert_dir, flags.cert_lifetime);
+    Ok(Identity::Files(directory.with_context(|| format!("--cert-dir {}", flags.cert_dir.display()))?.into()))
 }
