@@ -2,5 +2,6 @@
 
 pub mod certs;
 pub mod events;
+pub mod lookup;
 pub mod owners;
 pub mod registry;

@@ -1,1 +1,213 @@
-//! Not built yet.
+//! Pods, their job and the time in; findings and a verdict out. Events, `status` and `wait` all come from here.
+
+mod history;
+mod job;
+mod katib;
+mod kind;
+mod pod;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+
+use indexmap::IndexMap;
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::summary::{FindingCode, MetricSummary, Outcome, Summary};
+pub use job::counts_restarts;
+pub use kind::{Family, Kind};
+pub use pod::PodView;
+
+const VERSION: u32 = 1;
+
+/// The codes that trialtap gives. Others are Kubernetes' own reasons, or the collector's.
+pub mod code {
+    pub const CONTAINER_FAILED: &str = "ContainerFailed";
+    pub const INIT_CONTAINER_FAILED: &str = "InitContainerFailed";
+    pub const OOM_KILLED: &str = "OOMKilled";
+    pub const COMMAND_FAILED: &str = "CommandFailed";
+    pub const DISRUPTED: &str = "Disrupted";
+    pub const DELETED: &str = "Deleted";
+    pub const DEADLINE_EXCEEDED: &str = "DeadlineExceeded";
+    pub const BACKOFF_LIMIT_EXCEEDED: &str = "BackoffLimitExceeded";
+    pub const SUSPENDED: &str = "Suspended";
+    pub const LOG_UNREADABLE: &str = "LogUnreadable";
+    pub const NOT_STARTED: &str = "NotStarted";
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    #[default]
+    Pending,
+    Running,
+    Succeeded,
+    Stopped,
+    Failed,
+}
+
+impl State {
+    pub fn has_ended(self) -> bool {
+        !matches!(self, Self::Pending | Self::Running)
+    }
+
+    pub fn has_result(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Stopped)
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(formatter)
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+pub struct Finding {
+    pub code: String,
+    pub message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trial: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub container: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub last_output: Vec<String>,
+}
+
+impl Finding {
+    pub fn new(code: &str, message: impl Into<String>) -> Self {
+        Self { code: code.to_owned(), message: message.into(), ..Self::default() }
+    }
+
+    /// Whether a container ended badly, as opposed to one that can't start.
+    pub fn is_crash(&self) -> bool {
+        [code::CONTAINER_FAILED, code::INIT_CONTAINER_FAILED, code::OOM_KILLED].contains(&self.code.as_str())
+    }
+}
+
+/// How a run stands. This is the JSON of `trialtap status`.
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+pub struct Report {
+    version: u32,
+    /// `KIND/NAME`, or a run directory's path.
+    pub target: String,
+    pub state: State,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attempt: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_attempts: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<u8>,
+    pub findings: Vec<Finding>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub objective: Option<String>,
+    pub metrics: IndexMap<String, MetricSummary>,
+    pub omitted_metrics: usize,
+    pub pods: Vec<PodRow>,
+    pub failed_pods: u64,
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    pub parameters: IndexMap<String, String>,
+    /// What a Trial is ranked by: its objective's minimum, maximum or latest value.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub objective_value: Option<String>,
+    #[serde(flatten)]
+    pub experiment: Option<Trials>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct PodRow {
+    pub name: String,
+    pub state: State,
+    pub restarts: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Trials {
+    pub best_trial: Option<String>,
+    pub failed_trials: usize,
+    pub trials: Vec<Report>,
+}
+
+impl Report {
+    fn new(target: String, state: State) -> Self {
+        Self { version: VERSION, target, state, ..Self::default() }
+    }
+
+    fn of(object: &Value, state: State) -> Self {
+        Self::new(format!("{}/{}", text(&object["kind"]).to_lowercase(), name(object)), state)
+    }
+
+    /// A run on this machine, or in a container that has the directory mounted.
+    pub fn of_directory(path: String, summary: &Summary) -> Self {
+        let state = match summary.outcome {
+            Outcome::Pending => State::Pending,
+            Outcome::Running => State::Running,
+            Outcome::Succeeded => State::Succeeded,
+            Outcome::Stopped | Outcome::Unknown => State::Stopped,
+            Outcome::Failed | Outcome::Lost => State::Failed,
+        };
+        let mut report = Self::new(path, state);
+        report.attempt = (summary.attempt > 0).then_some(summary.attempt.into());
+        if summary.attempt == 0 {
+            report.findings.push(Finding::new(code::NOT_STARTED, "no run has started in this directory"));
+        } else if summary.outcome == Outcome::Failed {
+            let how = summary.exit_code.map_or("failed".to_owned(), |code| pod::exited_with(code.into()));
+            let finding = Finding::new(code::COMMAND_FAILED, format!("the command {how}"));
+            report.findings.push(Finding { last_output: summary.last_output.clone(), ..finding });
+        }
+        report.findings.extend(collector_findings(summary));
+        report.take_metrics(summary);
+        report
+    }
+
+    /// The name without its kind.
+    pub fn name(&self) -> &str {
+        self.target.split_once('/').map_or(&self.target, |(_, name)| name)
+    }
+
+    fn take_metrics(&mut self, summary: &Summary) {
+        self.exit_code = summary.exit_code;
+        self.objective = summary.objective.clone();
+        self.metrics = summary.metrics.clone();
+        self.omitted_metrics = summary.omitted_metrics;
+    }
+
+    fn has_finding(&self, code: &str) -> bool {
+        self.findings.iter().any(|finding| finding.code == code)
+    }
+}
+
+/// A missing objective is left out after a crash: it is the effect, and the crash the cause.
+fn collector_findings(summary: &Summary) -> impl Iterator<Item = Finding> {
+    let crashed = matches!(summary.outcome, Outcome::Failed | Outcome::Lost);
+    let causes = summary.findings.iter().filter(move |found| !crashed || found.code != FindingCode::ObjectiveMissing);
+    causes.map(|found| Finding::new(&format!("{:?}", found.code), &found.message))
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+fn name(object: &Value) -> &str {
+    text(&object["metadata"]["name"])
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+/// The first of these condition types that is true.
+fn condition<'a>(object: &'a Value, types: &[&str]) -> Option<&'a Value> {
+    let holds =
+        |wanted| items(&object["status"]["conditions"]).find(|it| it["type"] == wanted && it["status"] == "True");
+    types.iter().copied().find_map(holds)
+}
+
+fn condition_finding(condition: &Value) -> Finding {
+    let or_type =
+        |field: &str| Some(text(&condition[field])).filter(|it| !it.is_empty()).unwrap_or(text(&condition["type"]));
+    Finding::new(or_type("reason"), or_type("message"))
+}

@@ -1,5 +1,7 @@
 //! Warning Events: from admission, and from watching the injected pods.
 
+mod pods;
 mod recorder;
 
-pub use recorder::Recorder;
+pub use pods::watch;
+pub use recorder::{COMPONENT, Recorder};

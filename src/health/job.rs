@@ -1,0 +1,149 @@
+//! The verdict on a batch Job, a Kubeflow training job, or any other owner of pods that has conditions.
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::{Family, Finding, Kind, PodView, Report, State, code, condition, condition_finding, items, text};
+
+struct Retries {
+    used: u64,
+    limit: Option<u64>,
+    passed: bool,
+    /// What `used` counts.
+    unit: &'static str,
+}
+
+impl Report {
+    pub fn of_job(job: &Value, pods: &[PodView], now: Timestamp) -> Self {
+        let retries = retries(job, pods);
+        let suspended = policy(job)["suspend"] == true;
+        let failure = condition(job, &["Failed", "FailureTarget"]);
+        let (state, verdict) = if condition(job, &["Complete", "Succeeded", "Completed"]).is_some() {
+            (State::Succeeded, None)
+        } else if let Some(failure) = failure {
+            let finding = match text(&failure["reason"]) {
+                code::DEADLINE_EXCEEDED => deadline_finding(job),
+                code::BACKOFF_LIMIT_EXCEEDED => retries.as_ref().and_then(Retries::finding),
+                _ => None,
+            };
+            (State::Failed, Some(finding.unwrap_or_else(|| condition_finding(failure))))
+        } else if condition(job, &["SuccessCriteriaMet"]).is_some() {
+            (State::Running, None)
+        } else if suspended {
+            (State::Pending, Some(Finding::new(code::SUSPENDED, "the job is suspended, by a person or by a queue")))
+        } else if let Some(passed) = retries.as_ref().filter(|retries| retries.passed) {
+            (State::Failed, passed.finding())
+        } else if is_past_deadline(job, now) {
+            (State::Failed, deadline_finding(job))
+        } else {
+            (progress(pods), None)
+        };
+        let mut report = Self::of(job, state);
+        report.take_pods(pods);
+        // The policy's verdict only repeats the exit code.
+        let crashed = report.findings.iter().any(Finding::is_crash);
+        report.findings.extend(verdict.filter(|verdict| !(crashed && verdict.code == "PodFailurePolicy")));
+        if family(job) == Some(Family::Batch) {
+            report.failed_pods = report.failed_pods.max(failed_count(job));
+        }
+        if let Some(retries) = retries {
+            let last_has_failed = state == State::Failed && retries.unit == FAILED_PODS;
+            report.max_attempts = retries.limit.filter(|_| !fails_at_once(job)).map(|limit| limit + 1);
+            let attempt = (retries.used + u64::from(!last_has_failed)).max(1);
+            report.attempt = Some(attempt.min(report.max_attempts.unwrap_or(u64::MAX)));
+        }
+        report
+    }
+}
+
+const FAILED_PODS: &str = "failed pods";
+
+impl Retries {
+    /// A limit of 0 is passed by any restart, and another once the sum reaches it.
+    fn of_restarts(used: u64, limit: Option<u64>) -> Self {
+        Self { used, limit, passed: limit.is_some_and(|limit| used >= limit.max(1)), unit: "restarts" }
+    }
+
+    fn finding(&self) -> Option<Finding> {
+        let message = format!("the job's {} have used up its backoffLimit of {}", self.unit, self.limit?);
+        Some(Finding::new(code::BACKOFF_LIMIT_EXCEEDED, message))
+    }
+}
+
+/// Whether the verdict needs all the job's pods, and not only the one that changed.
+pub fn counts_restarts(job: &Value) -> bool {
+    retries(job, &[]).is_some_and(|retries| retries.limit.is_some() && retries.unit != FAILED_PODS)
+}
+
+pub(super) fn progress(pods: &[PodView]) -> State {
+    if pods.iter().all(|view| view.state() == State::Pending) { State::Pending } else { State::Running }
+}
+
+fn family(job: &Value) -> Option<Family> {
+    Kind::of(text(&job["apiVersion"]), text(&job["kind"])).map(|kind| kind.family)
+}
+
+fn policy(job: &Value) -> &Value {
+    if family(job) == Some(Family::Training) { &job["spec"]["runPolicy"] } else { &job["spec"] }
+}
+
+fn is_past_deadline(job: &Value, now: Timestamp) -> bool {
+    let start = text(&job["status"]["startTime"]).parse::<Timestamp>().ok();
+    let allowed = policy(job)["activeDeadlineSeconds"].as_i64();
+    start.zip(allowed).is_some_and(|(start, allowed)| now.duration_since(start).as_secs() >= allowed)
+}
+
+fn deadline_finding(job: &Value) -> Option<Finding> {
+    let seconds = policy(job)["activeDeadlineSeconds"].as_i64()?;
+    Some(Finding::new(code::DEADLINE_EXCEEDED, format!("the job has run for its activeDeadlineSeconds of {seconds}")))
+}
+
+fn retries(job: &Value, pods: &[PodView]) -> Option<Retries> {
+    // The largest limit is how Kubernetes writes "none".
+    let limit = policy(job)["backoffLimit"].as_u64().filter(|limit| *limit < i32::MAX as u64);
+    let restarts =
+        |counted: &dyn Fn(&PodView) -> bool| pods.iter().filter(|view| counted(view)).map(PodView::restarts).sum();
+    match family(job)? {
+        Family::Training => {
+            let sum = restarts(&|view| view.phase() == "Running" && replica_restarts(job, view));
+            Some(Retries::of_restarts(sum, limit))
+        }
+        Family::Batch => {
+            let failed = failed_count(job);
+            let too_many = limit.is_some_and(|limit| failed > limit);
+            if job["spec"]["template"]["spec"]["restartPolicy"] != "OnFailure" || too_many {
+                return Some(Retries { used: failed, limit, passed: too_many, unit: FAILED_PODS });
+            }
+            let mut retries =
+                Retries::of_restarts(restarts(&|view| matches!(view.phase(), "Running" | "Pending")), limit);
+            // What is shown counts the restarts of ended pods too, and those of pods that the limit has removed.
+            let used_up =
+                condition(job, &["Failed", "FailureTarget"]).filter(|it| it["reason"] == code::BACKOFF_LIMIT_EXCEEDED);
+            retries.used = limit.filter(|_| used_up.is_some()).unwrap_or_else(|| restarts(&|_| true));
+            Some(retries)
+        }
+        _ => None,
+    }
+}
+
+fn failed_count(job: &Value) -> u64 {
+    let uncounted = items(&job["status"]["uncountedTerminatedPods"]["failed"]).count() as u64;
+    job["status"]["failed"].as_u64().unwrap_or(0) + uncounted
+}
+
+fn replica_restarts(job: &Value, view: &PodView) -> bool {
+    let Some(replica_type) = view.label("training.kubeflow.org/replica-type") else { return false };
+    let fields = job["spec"].as_object().into_iter().flatten();
+    let mut replicas =
+        fields.filter(|(key, _)| key.ends_with("ReplicaSpecs")).filter_map(|(_, it)| it.as_object()).flatten();
+    replicas.any(|(name, replica)| {
+        name.eq_ignore_ascii_case(replica_type)
+            && matches!(text(&replica["restartPolicy"]), "OnFailure" | "Always" | "ExitCode")
+    })
+}
+
+/// Whether a rule fails the Job for nearly any exit code, so that its backoff limit says little.
+fn fails_at_once(job: &Value) -> bool {
+    items(&job["spec"]["podFailurePolicy"]["rules"])
+        .any(|rule| rule["action"] == "FailJob" && rule["onExitCodes"]["operator"] == "NotIn")
+}

@@ -1,0 +1,272 @@
+//! What is wrong with one pod.
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Container, ContainerStateTerminated, ContainerStatus, Pod, PodCondition, PodStatus};
+
+use super::{Finding, PodRow, Report, State, code, collector_findings};
+use crate::summary::{Outcome, Summary};
+
+const KILL: i32 = 137;
+const TERM: i32 = 143;
+
+/// A pod, and what its collector last said.
+#[derive(Debug, Clone)]
+pub struct PodView {
+    pub pod: Pod,
+    /// From the termination message; while the sidecar runs, from its log, if that was read.
+    pub summary: Option<Summary>,
+    /// Why the sidecar's log could not be read.
+    pub log_error: Option<String>,
+}
+
+impl PodView {
+    pub fn new(pod: Pod) -> Self {
+        let mut view = Self { pod, summary: None, log_error: None };
+        let message = view.sidecar().and_then(terminated).and_then(|end| end.message.as_deref());
+        view.summary = message.and_then(|message| serde_json::from_str(message).ok());
+        view
+    }
+
+    pub fn name(&self) -> &str {
+        self.pod.metadata.name.as_deref().unwrap_or_default()
+    }
+
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.pod.metadata.labels.as_ref()?.get(key).map(String::as_str)
+    }
+
+    pub fn phase(&self) -> &str {
+        self.status().and_then(|status| status.phase.as_deref()).unwrap_or("Pending")
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        self.pod.metadata.deletion_timestamp.is_some()
+    }
+
+    /// The container whose log has a summary that the pod's status lacks.
+    pub fn unread_sidecar(&self) -> Option<&str> {
+        let started = |status: &&ContainerStatus| status.container_id.is_some();
+        self.sidecar().filter(|_| self.summary.is_none()).filter(started).map(|status| status.name.as_str())
+    }
+
+    /// Whether only the sidecar is left, so that its summary is about to appear.
+    pub fn awaits_summary(&self) -> bool {
+        let running = self.sidecar().and_then(|status| status.state.as_ref()?.running.as_ref());
+        running.is_some() && self.never_restarts() && self.ordinary().all(|status| terminated(status).is_some())
+    }
+
+    pub fn ended_at(&self) -> Option<Timestamp> {
+        let ends = self.init().chain(self.ordinary()).filter_map(|status| terminated(status)?.finished_at.as_ref());
+        ends.map(|time| time.0).max().filter(|_| matches!(self.phase(), "Succeeded" | "Failed"))
+    }
+
+    pub fn restarts(&self) -> u64 {
+        self.init().chain(self.ordinary()).map(|status| u64::from(status.restart_count.unsigned_abs())).sum()
+    }
+
+    pub fn state(&self) -> State {
+        let crashed = |status| terminated(status).is_some_and(|end| end.exit_code != 0);
+        match self.phase() {
+            "Succeeded" if self.summary.as_ref().is_some_and(|it| it.outcome == Outcome::Stopped) => State::Stopped,
+            "Succeeded" => State::Succeeded,
+            "Failed" => State::Failed,
+            // Another container may hold the pod for ever, but its end is settled.
+            _ if self.never_restarts() && self.ordinary().any(crashed) => State::Failed,
+            "Pending" => State::Pending,
+            _ => State::Running,
+        }
+    }
+
+    /// An evicted or preempted pod is replaced, and is no failure.
+    pub fn has_failed(&self) -> bool {
+        self.state() == State::Failed && self.disruption().is_none()
+    }
+
+    pub fn row(&self) -> PodRow {
+        PodRow { name: self.name().to_owned(), state: self.state(), restarts: self.restarts() }
+    }
+
+    pub fn findings(&self) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        if let Some(disruption) = self.disruption().filter(|_| self.phase() != "Succeeded") {
+            let cause = disruption.message.as_deref().or(disruption.reason.as_deref());
+            findings.push(Finding::new(code::DISRUPTED, with_detail("the cluster ended the pod".into(), cause)));
+        } else {
+            findings.extend(self.own_finding());
+            findings.extend(self.init().flat_map(|status| self.container_findings(status, true)));
+            findings.extend(self.ordinary().flat_map(|status| self.container_findings(status, false)));
+            findings.extend(self.summary.iter().flat_map(collector_findings));
+            let unread =
+                |error| Finding::new(code::LOG_UNREADABLE, format!("the metrics so far can't be read: {error}"));
+            findings.extend(self.log_error.as_ref().map(unread));
+            if findings.is_empty() && self.is_deleted() && !self.state().has_result() {
+                findings.push(Finding::new(code::DELETED, "the pod was deleted before it had ended"));
+            }
+        }
+        findings.into_iter().map(|finding| Finding { pod: Some(self.name().to_owned()), ..finding }).collect()
+    }
+
+    fn own_finding(&self) -> Option<Finding> {
+        let status = self.status()?;
+        if let Some(reason) = &status.reason {
+            return Some(Finding::new(reason, status.message.as_ref().unwrap_or(reason)));
+        }
+        if self.init().chain(self.ordinary()).next().is_some() {
+            return None;
+        }
+        let changed = |condition: &&PodCondition| condition.last_transition_time.as_ref().map(|time| time.0);
+        let latest = self.conditions().max_by_key(changed).filter(|condition| condition.status != "True")?;
+        let message = latest.message.clone().unwrap_or_else(|| format!("{} is {}", latest.type_, latest.status));
+        Some(Finding::new(latest.reason.as_ref().unwrap_or(&latest.type_), message))
+    }
+
+    fn container_findings(&self, status: &ContainerStatus, init: bool) -> impl Iterator<Item = Finding> {
+        let name = &status.name;
+        let spec = self.container(name);
+        let native_sidecar = init && spec.is_some_and(|spec| spec.restart_policy.as_deref() == Some("Always"));
+        let ended_from_outside =
+            native_sidecar || self.is_deleted() || self.status().is_some_and(|it| it.reason.is_some());
+        let told_to_end = |end: &ContainerStateTerminated| {
+            ended_from_outside
+                && matches!(end.exit_code, KILL | TERM)
+                && end.reason.as_deref() != Some(code::OOM_KILLED)
+        };
+        let now = terminated(status).filter(|end| end.exit_code != 0 && !told_to_end(end));
+        let before = status.last_state.as_ref().and_then(|state| state.terminated.as_ref());
+        // The kubelet makes this state up for a container that it has removed.
+        let before = before.filter(|end| end.exit_code != 0 && end.reason.as_deref() != Some("ContainerStatusUnknown"));
+        let crash = now.or(before).map(|end| self.crash(name, end, init && !native_sidecar));
+        let waiting = status.state.as_ref().and_then(|state| state.waiting.as_ref()).and_then(|waiting| {
+            let message = waiting.message.as_deref().filter(|message| !message.is_empty())?;
+            Some(Finding::new(
+                waiting.reason.as_deref().unwrap_or("Waiting"),
+                format!("container {name} waits: {message}"),
+            ))
+        });
+        crash.into_iter().chain(waiting).map(|finding| Finding { container: Some(name.clone()), ..finding })
+    }
+
+    fn crash(&self, name: &str, end: &ContainerStateTerminated, init: bool) -> Finding {
+        let spec = self.container(name);
+        let subject = format!("{}container {name}", if init { "init " } else { "" });
+        let (code, message) = match end.reason.as_deref() {
+            Some(code::OOM_KILLED) => {
+                let limit = spec.and_then(|spec| spec.resources.as_ref()?.limits.as_ref()?.get("memory"));
+                let limit =
+                    limit.map_or("it has no limit of its own".into(), |limit| format!("its limit is {}", limit.0));
+                (code::OOM_KILLED, format!("{subject} ran out of memory and was killed; {limit}"))
+            }
+            reason => {
+                let reason = reason.filter(|reason| *reason != "Error").map(|reason| format!(" ({reason})"));
+                let code = if init { code::INIT_CONTAINER_FAILED } else { code::CONTAINER_FAILED };
+                (code, format!("{subject} {}{}", exited_with(end.exit_code), reason.unwrap_or_default()))
+            }
+        };
+        let is_ours = self.sidecar().is_some_and(|sidecar| sidecar.name == name);
+        let mut finding = Finding::new(code, with_detail(message, end.message.as_deref().filter(|_| !is_ours)));
+        if let Some(summary) = self.summary.as_ref().filter(|_| spec.is_some_and(|spec| runs(spec, "/trialtap/launch")))
+        {
+            finding.last_output.clone_from(&summary.last_output);
+        }
+        finding
+    }
+
+    fn status(&self) -> Option<&PodStatus> {
+        self.pod.status.as_ref()
+    }
+
+    fn init(&self) -> impl Iterator<Item = &ContainerStatus> {
+        self.status().into_iter().flat_map(|status| status.init_container_statuses.iter().flatten())
+    }
+
+    fn ordinary(&self) -> impl Iterator<Item = &ContainerStatus> {
+        self.status().into_iter().flat_map(|status| status.container_statuses.iter().flatten())
+    }
+
+    fn conditions(&self) -> impl Iterator<Item = &PodCondition> {
+        self.status().into_iter().flat_map(|status| status.conditions.iter().flatten())
+    }
+
+    fn disruption(&self) -> Option<&PodCondition> {
+        self.conditions().find(|condition| condition.type_ == "DisruptionTarget" && condition.status == "True")
+    }
+
+    fn never_restarts(&self) -> bool {
+        self.pod.spec.as_ref().is_some_and(|spec| spec.restart_policy.as_deref() == Some("Never"))
+    }
+
+    fn container(&self, name: &str) -> Option<&Container> {
+        let spec = self.pod.spec.as_ref()?;
+        spec.init_containers.iter().flatten().chain(&spec.containers).find(|container| container.name == name)
+    }
+
+    fn sidecar(&self) -> Option<&ContainerStatus> {
+        self.init()
+            .find(|status| self.container(&status.name).is_some_and(|spec| runs(spec, "/usr/local/bin/trialtap")))
+    }
+}
+
+impl Report {
+    pub fn of_pod(view: &PodView) -> Self {
+        let mut report = Self::new(format!("pod/{}", view.name()), view.state());
+        report.take_pods(std::slice::from_ref(view));
+        report.attempt = view.summary.as_ref().map(|summary| summary.attempt.into()).filter(|attempt| *attempt > 0);
+        report
+    }
+
+    /// Takes the findings of all pods, and the metrics of the newest leading pod that has not failed.
+    pub(super) fn take_pods(&mut self, pods: &[PodView]) {
+        self.findings.extend(pods.iter().flat_map(PodView::findings));
+        self.pods = pods.iter().map(PodView::row).collect();
+        self.failed_pods = pods.iter().filter(|view| view.has_failed()).count() as u64;
+        let rank = |view: &&PodView| {
+            let leads = view.label("training.kubeflow.org/job-role") == Some("master")
+                || view.label("batch.kubernetes.io/job-completion-index") == Some("0");
+            let has_metrics = view.summary.as_ref().is_some_and(|summary| !summary.metrics.is_empty());
+            (
+                view.state() != State::Failed,
+                has_metrics,
+                leads,
+                view.pod.metadata.creation_timestamp.as_ref().map(|it| it.0),
+            )
+        };
+        let chosen = pods.iter().filter(|view| view.sidecar().is_some()).max_by_key(rank);
+        if let Some(summary) = chosen.and_then(|view| view.summary.as_ref()) {
+            self.take_metrics(summary);
+            if self.state == State::Succeeded && summary.outcome == Outcome::Stopped {
+                self.state = State::Stopped;
+            }
+        }
+    }
+}
+
+fn terminated(status: &ContainerStatus) -> Option<&ContainerStateTerminated> {
+    status.state.as_ref()?.terminated.as_ref()
+}
+
+fn runs(container: &Container, program: &str) -> bool {
+    container.command.iter().flatten().next().is_some_and(|first| first == program)
+}
+
+fn with_detail(message: String, detail: Option<&str>) -> String {
+    match detail.map(str::trim).filter(|detail| !detail.is_empty()) {
+        Some(detail) => format!("{message}: {detail}"),
+        None => message,
+    }
+}
+
+pub fn exited_with(code: i32) -> String {
+    let meaning = match code {
+        126 => ", as for a program that can't be run",
+        127 => ", as for a program that is not found",
+        130 => ", as after SIGINT",
+        132 => ", as after SIGILL",
+        134 => ", as after SIGABRT",
+        135 => ", as after SIGBUS",
+        KILL => ", as after SIGKILL",
+        139 => ", as after SIGSEGV",
+        TERM => ", as after SIGTERM",
+        _ => "",
+    };
+    format!("exited with code {code}{meaning}")
+}
