@@ -1,0 +1,98 @@
+use super::*;
+
+#[test]
+fn a_deadline_is_past_once_it_is_reached_and_never_without_both_parts() {
+    for (seconds, start, millis, past) in [
+        (Some(60), Some(START), 59_999, false),
+        (Some(60), Some(START), 60_000, true),
+        (Some(60), Some(START), 60_001, true),
+        (None, Some(START), 1_000_000, false),
+        (Some(60), None, 1_000_000, false),
+    ] {
+        for job in [batch, training] {
+            let job = job(json!({"activeDeadlineSeconds": seconds}), json!({"startTime": start}));
+            let report = Report::of_job(&job, &[], after(millis));
+            assert_eq!(
+                (report.state == State::Failed, report.has_finding("DeadlineExceeded")),
+                (past, past),
+                "{job} {millis}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_job_that_has_succeeded_or_is_suspended_does_not_pass_its_deadline_later() {
+    for (spec, status, state) in [
+        (json!({}), holds("Complete", ""), State::Succeeded),
+        (json!({}), holds("SuccessCriteriaMet", ""), State::Running),
+        (json!({"suspend": true}), json!({}), State::Pending),
+    ] {
+        let job = batch(merged(spec, json!({"activeDeadlineSeconds": 1})), merged(status, json!({"startTime": START})));
+        assert_eq!(Report::of_job(&job, &[], after(9000)).state, state);
+    }
+}
+
+#[test]
+fn a_training_jobs_limit_is_passed_once_the_restarts_reach_it() {
+    let running = |replica_type, init, ordinary| restarted("Running", replica_type, init, ordinary);
+    for (limit, pods, passed) in [
+        (Some(0), vec![running("master", 0, 0)], false),
+        (Some(0), vec![running("master", 0, 1)], true),
+        (Some(0), vec![running("master", 1, 0)], true),
+        (Some(3), vec![running("master", 1, 1)], false),
+        (Some(3), vec![running("master", 1, 0), running("worker", 0, 1), running("ps", 0, 1)], true),
+        (Some(3), vec![running("master", 0, 4)], true),
+        (Some(1), vec![running("evaluator", 0, 9)], false),
+        (Some(1), vec![restarted("Pending", "master", 9, 0), restarted("Failed", "worker", 0, 9)], false),
+        (None, vec![running("master", 0, 1000)], false),
+    ] {
+        let report = Report::of_job(&training(json!({"backoffLimit": limit}), json!({})), &pods, after(0));
+        let verdict = (report.state == State::Failed, report.has_finding("BackoffLimitExceeded"));
+        assert_eq!(verdict, (passed, passed), "{limit:?} {:?}", report.pods);
+    }
+}
+
+#[test]
+fn a_batch_job_follows_kubernetes_count() {
+    for (policy, limit, failed, pod, expected) in [
+        ("Never", 6, 2, restarted("Running", "", 0, 0), (State::Running, 3, 7)),
+        ("Never", 2, 2, restarted("Running", "", 0, 5), (State::Running, 3, 3)),
+        ("Never", 2, 3, restarted("Failed", "", 0, 0), (State::Failed, 3, 3)),
+        ("Never", 0, 0, restarted("Pending", "", 0, 0), (State::Pending, 1, 1)),
+        ("OnFailure", 6, 0, restarted("Running", "", 0, 2), (State::Running, 3, 7)),
+        ("OnFailure", 2, 0, restarted("Pending", "", 2, 0), (State::Failed, 3, 3)),
+        ("OnFailure", 0, 0, restarted("Running", "", 0, 0), (State::Running, 1, 1)),
+        ("OnFailure", 0, 0, restarted("Running", "", 0, 1), (State::Failed, 1, 1)),
+    ] {
+        let job = batch(
+            json!({"backoffLimit": limit, "template": {"spec": {"restartPolicy": policy}}}),
+            json!({"failed": failed}),
+        );
+        let report = Report::of_job(&job, &[pod], after(0));
+        assert_eq!((report.state, report.attempt.unwrap(), report.max_attempts.unwrap()), expected, "{job}");
+    }
+}
+
+#[test]
+fn one_crash_is_one_warning_whichever_rule_fails_the_job() {
+    let rule = json!({"action": "FailJob", "onExitCodes": {"operator": "NotIn", "values": [143]}});
+    for (spec, reason) in [
+        (json!({"backoffLimit": 6, "podFailurePolicy": {"rules": [rule]}}), "PodFailurePolicy"),
+        (json!({"backoffLimit": 0}), "BackoffLimitExceeded"),
+    ] {
+        let job = batch(spec, merged(holds("FailureTarget", reason), json!({"failed": 1})));
+        let report = Report::of_job(&job, &[finished(1, json!({}))], after(0));
+        assert_eq!((report.state, report.attempt), (State::Failed, Some(1)));
+        assert_eq!(report.warnings().map(|finding| &finding.code).collect::<Vec<_>>(), ["ContainerFailed"]);
+    }
+}
+
+#[test]
+fn a_failed_attempts_metrics_give_way_to_the_next() {
+    let loss = |value| json!({"metrics": {"loss": {"latest": value, "count": 1}}});
+    let stopped = finished(0, merged(loss("0.5"), json!({"outcome": "stopped"})));
+    let job = batch(json!({}), holds("Complete", ""));
+    let report = Report::of_job(&job, &[stopped, finished(1, loss("0.1"))], after(0));
+    assert_eq!((report.state, report.metrics["loss"].latest.as_str(), report.failed_pods), (State::Stopped, "0.5", 1));
+}

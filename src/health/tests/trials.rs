@@ -1,0 +1,61 @@
+use super::*;
+
+fn objective(goal: &str) -> Value {
+    json!({"objective": {"type": goal, "objectiveMetricName": "loss"}})
+}
+
+/// A Trial whose job Katib has deleted.
+fn observed(name: &str, condition: &str, spec: Value, [min, max, latest]: [&str; 3]) -> Report {
+    let observation = json!({"observation": {"metrics": [{"name": "loss", "min": min, "max": max, "latest": latest}]}});
+    let status = merged(holds(condition, "Because"), observation);
+    Report::of_trial(
+        &json!({"kind": "Trial", "metadata": {"name": name}, "spec": spec, "status": status}),
+        None,
+        &[],
+        after(0),
+    )
+}
+
+#[test]
+fn katibs_conditions_and_observation_stand_when_the_job_is_gone() {
+    for (condition, state) in [
+        ("Created", State::Pending),
+        ("Succeeded", State::Succeeded),
+        ("EarlyStopped", State::Stopped),
+        ("Failed", State::Failed),
+        ("MetricsUnavailable", State::Failed),
+    ] {
+        let report = observed("t", condition, objective("minimize"), ["1", "3", "2"]);
+        assert_eq!((report.state, report.objective_value.as_deref()), (state, Some("1")));
+        assert_eq!(report.has_finding("Because"), state == State::Failed);
+    }
+    assert!(observed("t", "Failed", objective("minimize"), ["unavailable"; 3]).metrics.is_empty());
+}
+
+#[test]
+fn a_trial_whose_job_succeeds_without_the_objective_has_failed() {
+    let summary = json!({"objective": "loss", "findings": [{"code": "ObjectiveMissing", "message": "near miss"}]});
+    let job = batch(json!({}), holds("Complete", ""));
+    let report =
+        Report::of_trial(&json!({"spec": objective("minimize")}), Some(&job), &[finished(0, summary)], after(0));
+    assert_eq!((report.state, codes(&report.findings)), (State::Failed, vec!["ObjectiveMissing"]));
+}
+
+#[test]
+fn the_best_trial_follows_the_goal_and_the_strategy_and_has_not_failed() {
+    let by_latest = json!({"objective": {"metricStrategies": [{"name": "loss", "value": "latest"}]}});
+    for (spec, status, best) in [
+        (objective("minimize"), json!({}), "low"),
+        (objective("maximize"), json!({}), "high"),
+        (merged(objective("minimize"), by_latest), json!({}), "high"),
+        (objective("minimize"), json!({"currentOptimalTrial": {"bestTrialName": "high"}}), "high"),
+    ] {
+        let trials = vec![
+            observed("failed", "Failed", spec.clone(), ["0", "99", "0"]),
+            observed("low", "Succeeded", spec.clone(), ["1e-1", "9", "9"]),
+            observed("high", "EarlyStopped", spec.clone(), ["0.2", "10", "5"]),
+        ];
+        let trials = Report::of_experiment(&json!({"spec": spec, "status": status}), trials).experiment.unwrap();
+        assert_eq!((trials.best_trial.as_deref(), trials.failed_trials), (Some(best), 1), "{spec}");
+    }
+}
