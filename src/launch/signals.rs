@@ -6,29 +6,40 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, signal};
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
 use super::terminal::Seat;
 
-static PIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
+/// The signals whose disposition changes in the launcher: Rust ignores PIPE, the launcher needs CHLD, and the C library
+/// takes 32 and 33 for its threads.
+const TAKEN_OVER: [i32; 4] = [libc::SIGPIPE, libc::SIGCHLD, 32, 33];
+static WAS_IGNORED: [AtomicBool; 4] = [const { AtomicBool::new(false) }; 4];
 
-// Rust ignores PIPE before `main`, so only a constructor can see the disposition that this process was given.
+// Rust changes PIPE before `main`, so only a constructor can see what this process was given.
 // SAFETY: the section holds pointers to C functions, and this one needs nothing that is set up later.
 #[unsafe(link_section = ".init_array")]
 #[used]
-static NOTE_PIPE: extern "C" fn() = {
+static NOTE_DISPOSITIONS: extern "C" fn() = {
     extern "C" fn note() {
-        // SAFETY: all zeroes is a valid `sigaction`, and a null new action changes nothing.
-        let handler = unsafe {
-            let mut action: libc::sigaction = std::mem::zeroed();
-            libc::sigaction(libc::SIGPIPE, std::ptr::null(), &raw mut action);
-            action.sa_sigaction
-        };
-        PIPE_WAS_IGNORED.store(handler == libc::SIG_IGN, Ordering::Relaxed);
+        for (signal, ignored) in TAKEN_OVER.into_iter().zip(&WAS_IGNORED) {
+            ignored.store(swap_ignored(signal, None), Ordering::Relaxed);
+        }
     }
     note
 };
+
+/// Tells whether a signal was ignored, and sets that if asked. The C library's own call refuses 32 and 33.
+fn swap_ignored(signal: i32, ignore: Option<bool>) -> bool {
+    // The kernel's `sigaction`: the handler, then flags, restorer and mask.
+    type Action = [usize; 4];
+    let new = ignore.map(|ignore| [if ignore { libc::SIG_IGN } else { libc::SIG_DFL }, 0, 0, 0]);
+    let new: *const Action = new.as_ref().map_or(std::ptr::null(), std::ptr::from_ref);
+    let mut old: Action = [0; 4];
+    // SAFETY: both actions outlive the call and are as large as the kernel's, and no handler is installed.
+    unsafe { libc::syscall(libc::SYS_rt_sigaction, signal, new, &raw mut old, size_of::<u64>()) };
+    old[0] == libc::SIG_IGN
+}
 
 pub struct Signals {
     descriptor: SignalFd,
@@ -36,12 +47,9 @@ pub struct Signals {
     pub(super) seat: Seat,
 }
 
-/// What the launcher was given and had to change for itself.
+/// The signal mask that the launcher was given.
 #[derive(Clone, Copy)]
-pub(super) struct Inherited {
-    mask: SigSet,
-    child_ignored: bool,
-}
+pub(super) struct Inherited(SigSet);
 
 #[derive(Clone, Copy)]
 pub(super) struct Received {
@@ -67,10 +75,10 @@ impl Signals {
             [Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU].into_iter().for_each(|stop| taken.remove(stop));
         }
         let mask = taken.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
-        // SAFETY: no handler is installed. With CHLD ignored, the kernel would discard the command's status.
-        let child_ignored = matches!(unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?, SigHandler::SigIgn);
+        // With CHLD ignored, the kernel would discard the command's status.
+        swap_ignored(libc::SIGCHLD, Some(false));
         let descriptor = SignalFd::with_flags(&taken, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
-        Ok(Self { descriptor, inherited: Inherited { mask, child_ignored }, seat })
+        Ok(Self { descriptor, inherited: Inherited(mask), seat })
     }
 
     /// Sleeps until a signal is pending, `also` is readable or closed, or the time is up. Tells whether it was `also`.
@@ -97,11 +105,9 @@ impl Signals {
 impl Inherited {
     /// For the child, between fork and exec.
     pub fn restore(self) -> io::Result<()> {
-        let pipe_ignored = PIPE_WAS_IGNORED.load(Ordering::Relaxed);
-        for (which, ignored) in [(Signal::SIGPIPE, pipe_ignored), (Signal::SIGCHLD, self.child_ignored)] {
-            // SAFETY: no handler is installed.
-            unsafe { signal(which, if ignored { SigHandler::SigIgn } else { SigHandler::SigDfl }) }?;
+        for (signal, ignored) in TAKEN_OVER.into_iter().zip(&WAS_IGNORED) {
+            swap_ignored(signal, Some(ignored.load(Ordering::Relaxed)));
         }
-        Ok(self.mask.thread_set_mask()?)
+        Ok(self.0.thread_set_mask()?)
     }
 }

@@ -1,7 +1,7 @@
 //! Follows the command from its start to the last of its output: signals, orphans and the early stop.
 
 use std::fs::File;
-use std::io::{self, PipeReader, PipeWriter};
+use std::io::{self, PipeReader, PipeWriter, Write};
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
@@ -12,7 +12,7 @@ use super::signals::Received;
 use super::spool::Spool;
 use super::streams::Streams;
 use super::terminal::{self, Seat};
-use super::{Options, Signals, child, say};
+use super::{Options, Signals, child};
 use crate::rundir::{Attempt, Entry, Exit};
 use crate::summary::Outcome;
 
@@ -44,13 +44,16 @@ pub fn supervise(options: &Options, attempt: Option<&Attempt>, spool: Spool, sig
 
     let (family, terminals) = (Family::adopt(), inlets.terminals);
     let mut supervisor = Supervisor { signals, family, terminals, command: None, code: 0, terminated: Vec::new() };
+    // The cause of a failed start goes the way of the command's output, so that the summary shows it too.
+    let mut complaints = File::from(inlets.stderr.try_clone()?);
     match child::spawn(options, signals, inlets.stdout, inlets.stderr) {
         Ok(pid) => supervisor.command = Some(pid),
         Err(error) => {
-            say(format_args!("can't run {:?}: {error}", options.program));
+            let _ = writeln!(complaints, "trialtap-launch: can't run {:?}: {error}", options.program);
             supervisor.code = child::status_of_failure(&error);
         }
     }
+    drop(complaints);
     let stopped = supervisor.await_command(attempt);
     if stopped {
         supervisor.stop_all(options.stop_grace);
@@ -128,7 +131,7 @@ impl Supervisor<'_> {
     fn drain(&mut self, end_request: PipeWriter, pump_ended: &PipeReader) -> bool {
         let start = Instant::now();
         let mut end_request = Some(end_request);
-        let mut told_to_end = (self.code > 128 && !self.terminated.is_empty()).then_some(start);
+        let mut told_to_end = (!self.terminated.is_empty()).then_some(start);
         while !self.signals.wait(Some(pump_ended.as_fd()), TICK / 4) {
             if self.signals.pending().filter(|signal| signal.asks_to_end()).count() > 0 {
                 told_to_end.get_or_insert_with(Instant::now);

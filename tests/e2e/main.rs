@@ -1,5 +1,10 @@
 //! Real Jobs through trialtap on a real cluster. `make e2e` starts the cluster and runs these inside it.
+#![allow(clippy::unwrap_used)]
 
+#[path = "../katib/mod.rs"]
+mod katib_services;
+#[path = "../support/rig.rs"]
+mod rig;
 #[path = "../support/mod.rs"]
 mod support;
 

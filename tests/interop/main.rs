@@ -1,5 +1,12 @@
 //! trialtap against real libraries and servers that `make test` must do without. `make interop` runs these.
+#![allow(clippy::unwrap_used)]
 
+#[path = "../katib/mod.rs"]
+mod katib_services;
+#[path = "../support/rig.rs"]
+mod rig;
+#[path = "../support/server.rs"]
+mod server;
 #[path = "../support/mod.rs"]
 mod support;
 

@@ -90,7 +90,9 @@ impl Server {
     /// Waits for a line of the log whose `field` is `value`.
     #[track_caller]
     pub fn logged(&self, field: &str, value: &str) -> Value {
-        eventually(&format!("{field}={value} in the log"), 30, || self.log().into_iter().find(|line| line[field] == value))
+        eventually(&format!("{field}={value} in the log"), 30, || {
+            self.log().into_iter().find(|line| line[field] == value)
+        })
     }
 }
 

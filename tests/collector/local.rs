@@ -1,0 +1,59 @@
+//! `trialtap run`, and the run directory that it leaves.
+
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::rig::Rig;
+use crate::support::{Background, TRIALTAP, repo, run, trialtap};
+
+fn local(rig: &Rig, flags: &[&str], script: &str) -> Command {
+    rig.command(&[&[TRIALTAP, "run", "--dir", "runs/one"], flags, &["--", "sh", "-c", script]].concat())
+}
+
+fn status(rig: &Rig) -> Value {
+    run(&mut rig.command(&[TRIALTAP, "status", "runs/one", "-o", "json"])).json()
+}
+
+#[test]
+fn a_second_run_in_a_directory_is_a_new_attempt_and_a_concurrent_one_is_refused() {
+    let rig = Rig::new(json!({}));
+    assert_eq!(run(&mut local(&rig, &[], "echo acc=0.99; exit 7")).code, 7);
+    assert_eq!(status(&rig)["state"], "failed");
+
+    let script = ": >ready; until [ -e go ]; do sleep 0.02; done; echo acc=0.6 >&2";
+    let mut second = Background::start(&mut local(&rig, &[], script));
+    rig.await_file("ready");
+    assert_eq!(status(&rig)["state"], "running");
+    let third = run(&mut local(&rig, &[], "echo unreached"));
+    assert!(third.code == 2 && third.stdout.is_empty() && third.stderr.contains("in use"), "{third:?}");
+    rig.write("go", "");
+    assert_eq!(second.wait(20), 0);
+    assert_eq!(status(&rig)["metrics"]["acc"]["max"], "0.6");
+    assert!(rig.read("runs/one/2/log.jsonl").starts_with(r#"{"name":"acc","value":"0.6""#));
+}
+
+#[test]
+fn a_missing_objective_is_explained_and_the_status_stays_the_commands() {
+    let rig = Rig::new(json!({}));
+    let ran = run(&mut local(&rig, &["--metrics", "loss"], "echo loss=nan")).success();
+    assert_eq!(ran.stdout, "loss=nan\n");
+    assert!(ran.stderr.contains("nan"), "{ran:?}");
+}
+
+#[test]
+fn a_directory_that_cannot_be_written_is_refused_before_the_command_starts() {
+    let rig = Rig::new(json!({}));
+    rig.write("runs", "a file in the way");
+    let ran = run(&mut local(&rig, &[], "echo unreached"));
+    assert!(ran.code == 2 && ran.stdout.is_empty() && ran.stderr.contains("another --dir"), "{ran:?}");
+}
+
+#[test]
+fn a_run_directory_of_format_version_1_opens_whole() {
+    let status = run(trialtap(&["status", "-o", "json"]).arg(repo("tests/fixtures/run-v1"))).json();
+    assert_eq!(status["state"], "failed");
+    let loss = ["min", "max", "latest", "count"].map(|field| status["metrics"]["loss"][field].clone());
+    assert_eq!(loss, [json!("0.25"), json!("0.90"), json!("0.50"), json!(3)]);
+    assert!(status["findings"].to_string().contains("ValueError: bad rate"), "{status}");
+}

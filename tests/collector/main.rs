@@ -1,0 +1,11 @@
+//! The collector beside a real launcher: what it logs and sums up, and what survives its faults.
+#![allow(clippy::unwrap_used)]
+
+#[path = "../support/rig.rs"]
+mod rig;
+#[path = "../support/mod.rs"]
+mod support;
+
+mod faults;
+mod local;
+mod summaries;
