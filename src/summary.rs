@@ -80,6 +80,10 @@ pub struct Finding {
 pub enum FindingCode {
     /// The objective never got a value; with no list of names, no metric did.
     ObjectiveMissing,
+    /// Another listed metric never got a value.
+    MetricMissing,
+    /// A listed name stands for several series, such as the training and the validation run of one tag.
+    SeriesMixed,
     /// The source can't be read, such as a file with the wrong mode.
     SourceUnreadable,
     /// Part of the input was passed over: overlong lines, corrupt records, names past the limit.
@@ -95,6 +99,11 @@ pub enum FindingCode {
 }
 
 impl Finding {
+    /// Whether a value that is yet to be printed would end it.
+    pub fn awaits_value(&self) -> bool {
+        matches!(self.code, FindingCode::ObjectiveMissing | FindingCode::MetricMissing)
+    }
+
     pub fn new(code: FindingCode, message: impl Into<String>) -> Self {
         Self { code, message: message.into() }
     }

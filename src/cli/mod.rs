@@ -16,6 +16,7 @@ mod wait;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use clap::{Parser, Subcommand};
 
@@ -55,7 +56,7 @@ struct Usage(String);
 /// The entry point of `trialtap`.
 pub fn main() -> ExitCode {
     // Fails only when a provider is installed already, which is as good.
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = Arc::unwrap_or_clone(crate::cluster::certs::crypto()).install_default();
     let result = match Cli::parse().command {
         Command::Serve(args) => serve::run(*args),
         Command::Inject(args) => inject::run(args),

@@ -25,7 +25,9 @@ impl Collection<'_> {
         self.state.findings.extend(self.state.journal.finding().filter(|lost| !self.state.findings.contains(lost)));
         let stopped = self.state.outcome == Outcome::Stopped;
         let mut courier = Courier::new(trial, report, stopped, self.state.delivery);
-        let mut cause = "the launcher stopped waiting before the collector was ready".to_owned();
+        let earlier_cause = std::fs::read_to_string(self.attempt.path(Entry::Undelivered));
+        let mut cause =
+            earlier_cause.unwrap_or_else(|_| "the launcher stopped waiting before the collector was ready".to_owned());
         while watch.exit().is_some_and(|exit| exit.outcome.has_result()) && !watch.launcher_is_gone(pace.is_ending()) {
             // Saved before each call, so that a restarted collector knows what may have been sent.
             self.state.delivery = courier.progress();

@@ -165,7 +165,7 @@ impl<'a> Collection<'a> {
         summary.metrics = tally.summaries();
         summary.findings = findings.iter().cloned().chain(self.feed.findings(tally)).collect();
         match outcome {
-            Outcome::Running => summary.findings.retain(|finding| finding.code != FindingCode::ObjectiveMissing),
+            Outcome::Running => summary.findings.retain(|finding| !finding.awaits_value()),
             Outcome::Failed | Outcome::Lost if !self.state.delivery.has_begun() => {
                 summary.last_output = last_output.lines()
             }
