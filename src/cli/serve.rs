@@ -9,8 +9,13 @@ use anyhow::{Context, Result};
 use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
 use tracing::level_filters::LevelFilter;
 
+use super::injection_flags::InjectionFlags;
 use super::{Usage, duration};
 use crate::cluster::certs::{self, Directory, Identity, Keeper};
+use crate::cluster::events::{self, Recorder};
+use crate::cluster::owners::Owners;
+use crate::webhook::admit::Admitter;
+use crate::webhook::routes;
 use crate::webhook::server::log::Log;
 use crate::webhook::server::{Address, Limits, Server};
 
@@ -35,6 +40,8 @@ pub struct Args {
     #[arg(long, env = "TRIALTAP_LOG_LEVEL", value_name = "LEVEL", default_value = "info", ignore_case = true)]
     #[arg(value_parser = PossibleValuesParser::new(["error", "warn", "info", "debug"]).try_map(|level| level.parse::<LevelFilter>()))]
     log_level: LevelFilter,
+    #[command(flatten)]
+    injection: InjectionFlags,
     #[command(flatten)]
     certificates: CertificateFlags,
     #[command(flatten)]
@@ -116,8 +123,17 @@ async fn serve(args: Args) -> Result<()> {
     let client_cas = args.certificates.client_ca.as_deref().map(certs::trust_anchors).transpose();
     let client_cas = client_cas.map_err(|error| Usage(format!("--client-ca: {error:#}")))?;
     let client = connect(&args).await?;
-    let metrics = prometheus_client::registry::Registry::default();
-    let router = axum::Router::new();
+    let owners = match &args.objects {
+        Some(directory) => Some(Owners::from_directory(directory).context("--objects")?),
+        None => client.clone().filter(|_| args.katib).map(Owners::in_cluster),
+    };
+    let events = client.clone().map(|client| {
+        let recorder = Recorder::new(client.clone());
+        tokio::spawn(events::watch(client, recorder.clone()));
+        recorder
+    });
+    let mut metrics = prometheus_client::registry::Registry::default();
+    let router = routes::router(Admitter { settings: args.injection.settings(), owners, events }, &mut metrics);
 
     let ConnectionFlags { max_connections, header_timeout, idle_timeout, drain_delay } = args.connections;
     let server = Server {

@@ -1,1 +1,196 @@
-//! Not built yet.
+//! From a review's bytes to a decision: reads what the pure rules need from the cluster, and records the Events.
+
+use k8s_openapi::api::core::v1::ObjectReference;
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+use tokio::time::Instant;
+
+use super::review::{self, NotAReview, Request};
+use crate::cluster::events::Recorder;
+use crate::cluster::owners::{Owners, OwningTrial};
+use crate::inject::job::{self, Job};
+use crate::inject::pod::{Metadata, Owner, Pod, explain};
+use crate::inject::{self, Code, Context, Decision, INJECT_LABEL, Note, Settings, Verdict};
+
+pub struct Admitter {
+    pub settings: Settings,
+    pub owners: Option<Owners>,
+    pub events: Option<Recorder>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Route {
+    Pod,
+    Job,
+}
+
+/// A decision, and what it was about.
+pub struct Admission {
+    pub uid: String,
+    pub namespace: String,
+    /// The object's name, or the prefix from which one will be generated.
+    pub name: String,
+    pub decision: Decision,
+    dry_run: bool,
+    /// Where Events go: the Trial, or else the object's own controller.
+    subject: Option<Owner>,
+    deadline: Instant,
+}
+
+impl Admitter {
+    pub async fn admit(&self, route: Route, body: &[u8], deadline: Instant) -> Result<Admission, NotAReview> {
+        let text = review::text(body)?;
+        let admission = match route {
+            Route::Pod => self.pod(text, deadline).await,
+            Route::Job => self.job(text, deadline).await,
+        };
+        let admission = match admission {
+            Err(NotAReview::Json(error)) => Box::pin(self.mistyped(route, text, &error, deadline)).await?,
+            admission => admission?,
+        };
+        if let Some(events) = self.events.as_ref().filter(|_| !admission.dry_run) {
+            admission.record(events);
+        }
+        Ok(admission)
+    }
+
+    async fn pod(&self, text: &str, deadline: Instant) -> Result<Admission, NotAReview> {
+        let request = Request::<Pod>::parse(text)?;
+        let mut admission = Admission::new(&request, deadline);
+        if let Some(pod) = request.created("Pod")? {
+            let decision = self.decide(pod, &mut admission).await;
+            admission.conclude(decision.unwrap_or_else(Decision::deny));
+        }
+        Ok(admission)
+    }
+
+    async fn decide(&self, pod: &Pod<'_>, admission: &mut Admission) -> Result<Decision, Note> {
+        let owners = admission.describe(pod.metadata.as_ref());
+        let owning = self.trial(owners, admission).await?;
+        let Admission { namespace, deadline, .. } = &*admission;
+        let suggestion = match (&self.owners, &owning) {
+            (Some(owners), Some(owning)) if owning.trial.collects_from(pod) => {
+                owners.suggestion(namespace, owning, *deadline).await?
+            }
+            _ => None,
+        };
+        let trial = owning.as_ref().map(|owning| &*owning.trial);
+        let context = Context { trial, suggestion: suggestion.as_deref(), ..Context::new(&self.settings, namespace) };
+        Ok(inject::decide(pod, context))
+    }
+
+    async fn job(&self, text: &str, deadline: Instant) -> Result<Admission, NotAReview> {
+        let request = Request::<Job>::parse(text)?;
+        let mut admission = Admission::new(&request, deadline);
+        let Some(job) = request.created("Job")? else { return Ok(admission) };
+        // A Job further down, as in a JobSet, is retried by its own controller's rules.
+        let trials: Vec<_> =
+            admission.describe(job.metadata.as_ref()).iter().filter(|o| o.is_trial()).cloned().collect();
+        let decision = if self.settings.keep_retries {
+            Decision::skip(Code::RetriesKept, "--keep-retries is set")
+        } else {
+            match self.trial(&trials, &mut admission).await {
+                Ok(Some(owning)) => job::decide(job, &owning.trial),
+                Ok(None) => Decision::skip(Code::NotAsked, "the Job is not a Trial's own"),
+                Err(Note { code, message }) => {
+                    let warnings = vec![code.with(format!("the Job keeps its retries: {message}"))];
+                    Decision { warnings, ..Decision::skip(code, "its Trial can't be read") }
+                }
+            }
+        };
+        admission.conclude(decision);
+        Ok(admission)
+    }
+
+    /// The answer when the object has a field of the wrong type: a denial only for a pod that asked.
+    async fn mistyped(
+        &self,
+        route: Route,
+        text: &str,
+        error: &serde_json::Error,
+        deadline: Instant,
+    ) -> Result<Admission, NotAReview> {
+        #[derive(Deserialize)]
+        struct Outline {
+            metadata: Value,
+        }
+        let request = Request::<&RawValue>::parse(text)?;
+        let mut admission = Admission::new(&request, deadline);
+        let Some(object) = request.created("Pod")?.filter(|_| route == Route::Pod) else { return Ok(admission) };
+        let metadata = serde_json::from_str(object.get()).map_or(Value::Null, |outline: Outline| outline.metadata);
+        let owner_references = Vec::deserialize(&metadata["ownerReferences"]).ok();
+        let known = Metadata { owner_references, ..Metadata::default() };
+        let owners = admission.describe(Some(&known));
+        let label = &metadata["labels"][INJECT_LABEL];
+        let is_trial = matches!(self.trial(owners, &mut admission).await, Ok(Some(_)));
+        admission.conclude(if is_trial || label == "true" || label == true {
+            Decision::deny(Code::UnreadableObject.with(format!("the pod is not valid: {}", explain(error, text))))
+        } else {
+            Decision::not_asked()
+        });
+        Ok(admission)
+    }
+
+    async fn trial(&self, owners: &[Owner], admission: &mut Admission) -> Result<Option<OwningTrial>, Note> {
+        let Some(reader) = &self.owners else { return Ok(None) };
+        let warnings = &mut admission.decision.warnings;
+        let owning = reader.trial(&admission.namespace, owners, admission.deadline, warnings).await?;
+        if let Some(owning) = &owning {
+            admission.subject = Some(owning.reference.clone());
+        }
+        Ok(owning)
+    }
+}
+
+impl Admission {
+    fn new<'a, T: Deserialize<'a>>(request: &Request<'a, T>, deadline: Instant) -> Self {
+        Self {
+            uid: request.uid.to_string(),
+            namespace: request.namespace().to_owned(),
+            name: String::new(),
+            decision: Decision::skip(Code::NotApplicable, "the request creates nothing that this route reads"),
+            dry_run: request.dry_run == Some(true),
+            subject: None,
+            deadline,
+        }
+    }
+
+    /// Notes whom the request is about, and gives its owners.
+    fn describe<'a>(&mut self, metadata: Option<&'a Metadata>) -> &'a [Owner] {
+        let Some(metadata) = metadata else { return &[] };
+        self.name = metadata.name.as_deref().or(metadata.generate_name.as_deref()).unwrap_or_default().to_owned();
+        let owners = metadata.owners();
+        self.subject = owners.iter().find(|owner| owner.controller == Some(true)).or(owners.first()).cloned();
+        owners
+    }
+
+    /// People don't see an answer given to a controller. A pod with no owner was sent by someone who does.
+    fn record(&self, events: &Recorder) {
+        let Some(owner) = &self.subject else { return };
+        let warn = |reason, message| {
+            let Owner { api_version, kind, name, uid, .. } = owner.clone();
+            let subject = ObjectReference {
+                api_version: Some(api_version),
+                kind: Some(kind),
+                namespace: Some(self.namespace.clone()),
+                name: Some(name),
+                uid: Some(uid),
+                ..ObjectReference::default()
+            };
+            events.warn(subject, reason, message);
+        };
+        if let Verdict::Deny(message) = &self.decision.verdict {
+            warn("InjectionDenied", message);
+        }
+        for warning in self.decision.warnings.iter().take(review::MAX_WARNINGS) {
+            warn("InjectionWarning", &warning.message);
+        }
+    }
+
+    /// Keeps the warnings that were met on the way.
+    fn conclude(&mut self, mut decision: Decision) {
+        decision.warnings.append(&mut self.decision.warnings);
+        self.decision = decision;
+    }
+}

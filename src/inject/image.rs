@@ -1,0 +1,104 @@
+//! What a container with no `command` runs, and the platforms on which its pod may run.
+
+use k8s_openapi::api::core::v1::{NodeAffinity, NodeSelectorRequirement, NodeSelectorTerm};
+
+use super::pod::{Container, Pod};
+use super::{Code, Decision, Note};
+
+const ARCHITECTURES: [&str; 9] = ["amd64", "arm64", "arm", "386", "ppc64le", "s390x", "riscv64", "loong64", "mips64le"];
+
+/// Everything that decides which image a node would run.
+#[derive(Debug, Clone, PartialEq)]
+pub struct ImageQuery {
+    pub image: String,
+    pub pull_policy: PullPolicy,
+    pub pull_secrets: Vec<String>,
+    pub service_account: String,
+    /// The Linux architectures that the pod's node selector and affinity allow. Empty if they name none.
+    pub architectures: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum PullPolicy {
+    Always,
+    IfNotPresent,
+    Never,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct ImageCommand {
+    pub entrypoint: Vec<String>,
+    pub cmd: Vec<String>,
+}
+
+impl ImageQuery {
+    pub(super) fn new(pod: &Pod, container: &Container) -> Self {
+        let secrets = pod.spec.image_pull_secrets.iter().flatten().filter_map(|secret| secret.name.as_deref());
+        let mut architectures = allowed(pod, "arch", &ARCHITECTURES);
+        if architectures.len() == ARCHITECTURES.len() {
+            architectures.clear();
+        }
+        Self {
+            image: container.image.as_deref().unwrap_or_default().to_owned(),
+            pull_policy: match container.image_pull_policy.as_deref() {
+                Some("IfNotPresent") => PullPolicy::IfNotPresent,
+                Some("Never") => PullPolicy::Never,
+                _ => PullPolicy::Always,
+            },
+            pull_secrets: secrets.map(str::to_owned).collect(),
+            service_account: pod.spec.service_account_name.as_deref().unwrap_or("default").to_owned(),
+            architectures: architectures.into_iter().map(str::to_owned).collect(),
+        }
+    }
+
+    /// The decision that stands unless the registry answers.
+    pub(super) fn into_denial(self) -> Decision {
+        let denial = Decision::deny(self.unanswered("its registry is not asked offline or with --objects"));
+        Decision { image_query: Some(self), ..denial }
+    }
+
+    pub fn unanswered(&self, cause: &str) -> Note {
+        let image = &self.image;
+        Code::CommandUnknown.with(format!(
+            "set `command` on the training container, since the entrypoint of `{image}` is unknown: {cause}"
+        ))
+    }
+}
+
+impl ImageCommand {
+    /// The words that come before the container's `args`: ENTRYPOINT, and CMD only if there are no `args`.
+    pub(super) fn words(&self, container: &Container) -> Result<impl Iterator<Item = &String> + use<'_>, Note> {
+        // `ENTRYPOINT [""]` is how an image clears that of its base.
+        let entrypoint = if self.entrypoint == [""] { &[] } else { self.entrypoint.as_slice() };
+        let cmd = if container.args().is_empty() { self.cmd.as_slice() } else { &[] };
+        if entrypoint.is_empty() && cmd.is_empty() && container.args().is_empty() {
+            let message = "set `command` on the training container, since its image has neither ENTRYPOINT nor CMD";
+            return Err(Code::CommandUnknown.with(message));
+        }
+        Ok(entrypoint.iter().chain(cmd))
+    }
+}
+
+pub fn runs_on_windows(pod: &Pod) -> bool {
+    let named = pod.spec.os.as_ref().and_then(|os| os.name.as_deref());
+    named == Some("windows") || allowed(pod, "os", &["linux", "windows"]) == ["windows"]
+}
+
+/// Those `values` of the node label `kubernetes.io/NAME` that the pod can be scheduled on.
+fn allowed(pod: &Pod, name: &str, values: &[&'static str]) -> Vec<&'static str> {
+    let is_label = |key: &str| key.trim_start_matches("beta.").strip_prefix("kubernetes.io/") == Some(name);
+    let affinity = pod.spec.affinity.as_ref().and_then(|affinity| affinity.node_affinity);
+    let affinity = affinity.and_then(|raw| serde_json::from_str::<NodeAffinity>(raw.get()).ok());
+    let required = affinity.and_then(|affinity| affinity.required_during_scheduling_ignored_during_execution);
+    let terms = required.map(|selector| selector.node_selector_terms).unwrap_or_default();
+    let fits = |value: &&str| {
+        let meets = |requirement: &NodeSelectorRequirement| {
+            let listed = requirement.values.iter().flatten().any(|listed| listed == value);
+            !is_label(&requirement.key) || if requirement.operator == "In" { listed } else { !listed }
+        };
+        let meets_term = |term: &NodeSelectorTerm| term.match_expressions.iter().flatten().all(meets);
+        pod.spec.node_selector.iter().flatten().all(|(key, selected)| !is_label(key) || **selected == **value)
+            && (terms.is_empty() || terms.iter().any(meets_term))
+    };
+    values.iter().copied().filter(fits).collect()
+}

@@ -1,0 +1,53 @@
+//! The failure policy that makes one crashed pod one failed Trial.
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::json;
+
+use super::patch::Patch;
+use super::pod::{Metadata, Pod};
+use super::{Code, Decision, Trial, Verdict};
+
+const DEFAULT_BACKOFF_LIMIT: i64 = 6;
+/// A pod that is deleted ends with this status and, unlike an evicted one, has no condition that says so.
+const ENDED_BY_TERM: u8 = 143;
+
+#[derive(Deserialize)]
+#[serde(bound = "'de: 'a")]
+pub struct Job<'a> {
+    pub metadata: Option<Metadata<'a>>,
+    spec: JobSpec<'a>,
+}
+
+#[derive(Deserialize)]
+#[serde(bound = "'de: 'a", rename_all = "camelCase")]
+struct JobSpec<'a> {
+    template: Pod<'a>,
+    backoff_limit: Option<i64>,
+    pod_failure_policy: Option<IgnoredAny>,
+}
+
+/// Never a denial: a Job is better run with its retries than not at all.
+pub fn decide(job: &Job, trial: &Trial) -> Decision {
+    let JobSpec { template, backoff_limit, pod_failure_policy } = &job.spec;
+    let has_own_limit = backoff_limit.is_some_and(|limit| limit != DEFAULT_BACKOFF_LIMIT);
+    if trial.sets_retries() || has_own_limit || pod_failure_policy.is_some() {
+        return Decision::skip(Code::RetriesKept, "the Job has a backoff limit or a failure policy already");
+    }
+    if template.spec.restart_policy.as_deref() != Some("Never") {
+        return Decision::skip(Code::RetriesKept, "a failure policy needs `restartPolicy: Never`");
+    }
+    // A rule for an unknown container would make the Job invalid. Its pods are denied, with the cause.
+    if template.container(trial.primary_container()).is_none() {
+        return Decision::skip(Code::NoSuchContainer, "the Job has no container of the Trial's `primaryContainerName`");
+    }
+    let crashed = json!({"containerName": trial.primary_container(), "operator": "NotIn", "values": [ENDED_BY_TERM]});
+    let rules = json!([
+        {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]},
+        {"action": "FailJob", "onExitCodes": crashed},
+    ]);
+    let mut patch = Patch::new();
+    patch.add(format_args!("/spec/podFailurePolicy"), json!({"rules": rules}));
+    patch.add(format_args!("/spec/podReplacementPolicy"), "Failed");
+    Decision::new(Code::FailurePolicyAdded, Verdict::Patch(patch.finish()))
+}

@@ -1,0 +1,45 @@
+//! Writes a JSON Patch straight to bytes. Every operation is an `add`, which also replaces a member.
+
+use std::fmt::Arguments;
+use std::io::Write;
+
+use serde::Serialize;
+
+pub struct Patch(Vec<u8>);
+
+impl Patch {
+    pub fn new() -> Self {
+        let mut bytes = Vec::with_capacity(2048);
+        bytes.push(b'[');
+        Self(bytes)
+    }
+
+    pub fn add(&mut self, path: Arguments, value: impl Serialize) {
+        const INFALLIBLE: &str = "strings, numbers and lists can be written to memory";
+        let comma = if self.0.len() > 1 { "," } else { "" };
+        write!(self.0, r#"{comma}{{"op":"add","path":"#).expect(INFALLIBLE);
+        serde_json::to_writer(&mut self.0, &path).expect(INFALLIBLE);
+        self.0.extend(br#","value":"#);
+        serde_json::to_writer(&mut self.0, &value).expect(INFALLIBLE);
+        self.0.push(b'}');
+    }
+
+    /// Adds to the end of a list, which is created unless it `exists`.
+    pub fn append(&mut self, list: Arguments, exists: bool, items: &[impl Serialize]) {
+        if exists {
+            items.iter().for_each(|item| self.add(format_args!("{list}/-"), item));
+        } else if !items.is_empty() {
+            self.add(list, items);
+        }
+    }
+
+    pub fn finish(mut self) -> Vec<u8> {
+        self.0.push(b']');
+        self.0
+    }
+}
+
+/// A map's key as part of a path.
+pub fn escape(key: &str) -> String {
+    key.replace('~', "~0").replace('/', "~1")
+}

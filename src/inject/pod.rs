@@ -1,0 +1,237 @@
+//! The fields of a pod that injection reads, borrowed from the request. Nothing here is ever written back whole.
+//!
+//! A list or map is an `Option` because a patch must create the ones that are absent or null.
+
+use std::borrow::{Borrow, Cow};
+use std::fmt;
+use std::ops::Deref;
+
+use indexmap::IndexMap;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+/// A string that is copied only if it has escapes. A bare `Cow` inside a list or an `Option` is always copied.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
+
+type Texts<'a> = Option<Vec<Text<'a>>>;
+type Pairs<'a> = Option<IndexMap<Text<'a>, Text<'a>>>;
+
+#[derive(Deserialize)]
+#[serde(bound = "'de: 'a", expecting = "a pod")]
+pub struct Pod<'a> {
+    pub metadata: Option<Metadata<'a>>,
+    pub spec: PodSpec<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(bound = "'de: 'a", rename_all = "camelCase", expecting = "an object")]
+pub struct Metadata<'a> {
+    pub name: Option<Text<'a>>,
+    pub generate_name: Option<Text<'a>>,
+    pub labels: Pairs<'a>,
+    pub annotations: Pairs<'a>,
+    pub owner_references: Option<Vec<Owner>>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default, rename_all = "camelCase", expecting = "an owner reference")]
+pub struct Owner {
+    pub api_version: String,
+    pub kind: String,
+    pub name: String,
+    pub uid: String,
+    pub controller: Option<bool>,
+}
+
+#[derive(Deserialize)]
+#[serde(bound = "'de: 'a", rename_all = "camelCase", expecting = "an object")]
+pub struct PodSpec<'a> {
+    pub containers: Vec<Container<'a>>,
+    pub init_containers: Option<Vec<Container<'a>>>,
+    pub volumes: Option<Vec<Named<'a>>>,
+    pub restart_policy: Option<Text<'a>>,
+    pub security_context: Option<SecurityContext<'a>>,
+    pub resources: Option<PodResources<'a>>,
+    #[serde(rename = "hostPID")]
+    pub host_pid: Option<bool>,
+    pub os: Option<Named<'a>>,
+    pub node_selector: Pairs<'a>,
+    pub affinity: Option<Affinity<'a>>,
+    pub service_account_name: Option<Text<'a>>,
+    pub image_pull_secrets: Option<Vec<Named<'a>>>,
+}
+
+#[derive(Deserialize)]
+#[serde(bound = "'de: 'a", rename_all = "camelCase", expecting = "a container")]
+pub struct Container<'a> {
+    pub name: Text<'a>,
+    pub image: Option<Text<'a>>,
+    pub image_pull_policy: Option<Text<'a>>,
+    command: Texts<'a>,
+    args: Texts<'a>,
+    pub working_dir: Option<Text<'a>>,
+    pub env: Option<Vec<Variable<'a>>>,
+    pub ports: Option<Vec<Port<'a>>>,
+    pub volume_mounts: Option<Vec<Mount<'a>>>,
+    pub restart_policy: Option<Text<'a>>,
+    pub security_context: Option<SecurityContext<'a>>,
+}
+
+#[derive(Deserialize)]
+#[serde(bound = "'de: 'a", expecting = "an object with a name")]
+pub struct Named<'a> {
+    pub name: Option<Text<'a>>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(bound(deserialize = "'de: 'a"), rename_all = "camelCase", expecting = "a variable")]
+pub struct Variable<'a> {
+    pub name: Text<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value: Option<&'a RawValue>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value_from: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+#[serde(bound = "'de: 'a", rename_all = "camelCase", expecting = "a port")]
+pub struct Port<'a> {
+    pub name: Option<Text<'a>>,
+    pub container_port: Option<u16>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(bound(deserialize = "'de: 'a"), rename_all = "camelCase", expecting = "a volume mount")]
+pub struct Mount<'a> {
+    pub name: Text<'a>,
+    pub mount_path: Text<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sub_path: Option<Text<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sub_path_expr: Option<Text<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub read_only: Option<bool>,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(bound = "'de: 'a", rename_all = "camelCase", expecting = "a security context")]
+pub struct SecurityContext<'a> {
+    pub run_as_user: Option<i64>,
+    pub run_as_group: Option<i64>,
+    pub run_as_non_root: Option<bool>,
+    pub se_linux_options: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+#[serde(bound = "'de: 'a", expecting = "requests and limits")]
+pub struct PodResources<'a> {
+    pub requests: Option<IndexMap<Text<'a>, IgnoredAny>>,
+    pub limits: Option<IndexMap<Text<'a>, IgnoredAny>>,
+}
+
+#[derive(Deserialize)]
+#[serde(bound = "'de: 'a", rename_all = "camelCase", expecting = "an object")]
+pub struct Affinity<'a> {
+    /// Parsed only when the platform matters.
+    pub node_affinity: Option<&'a RawValue>,
+}
+
+impl<'a> Pod<'a> {
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.metadata.as_ref()?.labels.as_ref()?.get(key).map(Deref::deref)
+    }
+
+    pub fn annotations(&self) -> impl Iterator<Item = (&str, &str)> {
+        let annotations = self.metadata.iter().flat_map(|metadata| metadata.annotations.iter().flatten());
+        annotations.map(|(key, value)| (&**key, &**value))
+    }
+
+    /// The position of an ordinary container.
+    pub fn container(&self, name: &str) -> Option<usize> {
+        self.spec.containers.iter().position(|container| *container.name == *name)
+    }
+
+    pub fn all_containers(&self) -> impl Iterator<Item = &Container<'a>> {
+        self.spec.containers.iter().chain(self.spec.init_containers.iter().flatten())
+    }
+
+    /// For a message that says which names would do.
+    pub fn container_names(&self) -> String {
+        let names: Vec<_> = self.spec.containers.iter().map(|container| format!("`{}`", container.name)).collect();
+        if names.is_empty() { "none".to_owned() } else { names.join(", ") }
+    }
+
+    pub fn restart_policy(&self, container: usize) -> Option<&str> {
+        self.spec.containers[container].restart_policy.as_deref().or(self.spec.restart_policy.as_deref())
+    }
+}
+
+impl Metadata<'_> {
+    pub fn owners(&self) -> &[Owner] {
+        self.owner_references.as_deref().unwrap_or_default()
+    }
+}
+
+impl Owner {
+    pub fn is_trial(&self) -> bool {
+        self.kind == "Trial" && self.api_version == super::Trial::API_VERSION
+    }
+}
+
+impl<'a> Container<'a> {
+    pub fn command(&self) -> &[Text<'a>] {
+        self.command.as_deref().unwrap_or_default()
+    }
+
+    pub fn args(&self) -> &[Text<'a>] {
+        self.args.as_deref().unwrap_or_default()
+    }
+
+    pub fn mounts(&self) -> &[Mount<'a>] {
+        self.volume_mounts.as_deref().unwrap_or_default()
+    }
+
+    pub fn variable(&self, name: &str) -> Option<&Variable<'a>> {
+        self.env.iter().flatten().rfind(|variable| *variable.name == *name)
+    }
+}
+
+impl<'a> Mount<'a> {
+    pub fn new(volume: impl Into<Cow<'a, str>>, path: impl Into<Cow<'a, str>>) -> Self {
+        Self { name: Text(volume.into()), mount_path: Text(path.into()), ..Self::default() }
+    }
+}
+
+impl Deref for Text<'_> {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Borrow<str> for Text<'_> {
+    fn borrow(&self) -> &str {
+        self
+    }
+}
+
+impl fmt::Display for Text<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
+/// A parser's complaint, with the text before the fault in place of a position that nobody can look up.
+pub fn explain(error: &serde_json::Error, json: &str) -> String {
+    const QUOTED_BYTES: usize = 60;
+    let line = json.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
+    let end = line.floor_char_boundary(error.column());
+    let before = line[line.ceil_char_boundary(end.saturating_sub(QUOTED_BYTES))..end].trim();
+    let complaint = error.to_string();
+    let cause = complaint.rsplit_once(" at line ").map_or(&*complaint, |(cause, _)| cause);
+    format!("{}, at `{before}`", crate::text::clip(cause, 200))
+}

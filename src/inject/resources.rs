@@ -1,0 +1,54 @@
+//! The sidecar's CPU and memory.
+
+use std::str::FromStr;
+
+use serde::Serialize;
+
+#[derive(Debug, Clone)]
+pub struct Resources {
+    pub cpu: Quantity,
+    pub memory: Quantity,
+}
+
+/// An amount above zero in Kubernetes' notation, such as `100m` or `64Mi`.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[serde(transparent)]
+pub struct Quantity {
+    text: String,
+    #[serde(skip)]
+    value: f64,
+}
+
+impl FromStr for Quantity {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        const DECIMAL: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
+        const BINARY: [&str; 6] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
+        let text = text.trim();
+        let (number, suffix) = text.split_at(text.trim_end_matches(char::is_alphabetic).len());
+        let decimal = DECIMAL.into_iter().zip((-3..).map(|power| 1000_f64.powi(power)));
+        let binary = BINARY.into_iter().zip((1..).map(|power| 1024_f64.powi(power)));
+        match (number.parse::<f64>(), decimal.chain(binary).find(|(known, _)| *known == suffix)) {
+            (Ok(number), Some((_, scale))) if number > 0.0 && number.is_finite() => {
+                Ok(Self { text: text.to_owned(), value: number * scale })
+            }
+            _ => Err("write an amount above zero, such as 100m, 1.5 or 64Mi".to_owned()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn quantities_are_read_as_kubernetes_reads_them() {
+        for (text, value) in [("500m", 0.5), ("1.5", 1.5), ("64Mi", 67_108_864.0), ("1e3", 1000.0), ("2G", 2e9)] {
+            assert_eq!(text.parse::<Quantity>().unwrap().value, value, "{text}");
+        }
+        for text in ["", "Mi", "64MB", "64 Mi", "1K", "0", "-1", "inf", "nan"] {
+            assert!(text.parse::<Quantity>().is_err(), "{text}");
+        }
+    }
+}
