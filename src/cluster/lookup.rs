@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 
 use super::events::COMPONENT;
 use crate::health::{self, Family, Finding, Kind, PodView, Report};
+use crate::inject::{EXPERIMENT_LABEL, TRIAL_LABEL};
 use crate::summary::Summary;
 
 /// The sidecar writes a summary at least once a MiB, so the longest tail holds one.
@@ -45,7 +46,7 @@ impl Lookup {
         let pods = self.pods(kind, &object).await?;
         Ok(Some(match kind.family {
             Family::Experiment => {
-                let of_experiment = ListParams::default().labels(&format!("{}={name}", Kind::EXPERIMENT_LABEL));
+                let of_experiment = ListParams::default().labels(&format!("{EXPERIMENT_LABEL}={name}"));
                 let trials = self.list(&resource(&Kind::TRIAL, Kind::TRIAL.versions[0]), &of_experiment).await?;
                 Report::of_experiment(&object, self.trials(&trials, pods).await?)
             }
@@ -111,7 +112,7 @@ impl Lookup {
         let jobs = self.jobs_of(trials).await?;
         let mut pods_by_trial: HashMap<String, Vec<PodView>> = HashMap::new();
         for view in pods {
-            pods_by_trial.entry(view.label(Kind::TRIAL_LABEL).unwrap_or_default().to_owned()).or_default().push(view);
+            pods_by_trial.entry(view.label(TRIAL_LABEL).unwrap_or_default().to_owned()).or_default().push(view);
         }
         let parts = |trial| (jobs.get(name(trial)), pods_by_trial.get(name(trial)).map_or(&[][..], Vec::as_slice));
         let report = |trial| Report::of_trial(trial, parts(trial).0, parts(trial).1, Timestamp::now());
@@ -149,8 +150,14 @@ impl Lookup {
     async fn list_pods(&self, kind: &Kind, owner: &Value) -> Result<Vec<Pod>> {
         let selector = serde_json::from_value::<LabelSelector>(owner["spec"]["selector"].clone()).ok();
         let selector = selector.filter(|_| kind.family == Family::Batch).and_then(|it| Selector::try_from(it).ok());
-        let by_name = || format!("{}={}", kind.pod_label().unwrap_or_default(), name(owner));
-        let labels = selector.map_or_else(by_name, |selector| selector.to_string());
+        let naming = match kind.family {
+            Family::Pod | Family::Batch => "batch.kubernetes.io/job-name",
+            Family::Training => "training.kubeflow.org/job-name",
+            Family::JobSet => "jobset.sigs.k8s.io/jobset-name",
+            Family::Trial => TRIAL_LABEL,
+            Family::Experiment => EXPERIMENT_LABEL,
+        };
+        let labels = selector.map_or_else(|| format!("{naming}={}", name(owner)), |selector| selector.to_string());
         let mut pods: Vec<Pod> = self.api().list(&ListParams::default().labels(&labels)).await?.items;
         pods.retain(|pod| job_of(pod).is_none_or(|(of, job)| of != kind || owner["metadata"]["uid"] == job.uid));
         pods.sort_by_key(|pod| pod.creation_timestamp().map(|time| time.0));

@@ -1,4 +1,4 @@
-//! The kinds of object that have a state, and how each finds its pods.
+//! The kinds of object that have a state.
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Family {
@@ -64,20 +64,4 @@ impl Kind {
         let group = api_version.split_once('/').map_or("", |(group, _)| group);
         Self::ALL.iter().find(|kind| kind.name == name && kind.group == group)
     }
-
-    /// The label on this kind's pods whose value is the object's name.
-    pub fn pod_label(&self) -> Option<&'static str> {
-        match self.family {
-            Family::Pod => None,
-            Family::Batch => Some("batch.kubernetes.io/job-name"),
-            Family::Training => Some("training.kubeflow.org/job-name"),
-            Family::JobSet => Some("jobset.sigs.k8s.io/jobset-name"),
-            Family::Trial => Some(Self::TRIAL_LABEL),
-            Family::Experiment => Some(Self::EXPERIMENT_LABEL),
-        }
-    }
-
-    pub const TRIAL_LABEL: &str = "katib.kubeflow.org/trial";
-    /// On an Experiment's Trials too.
-    pub const EXPERIMENT_LABEL: &str = "katib.kubeflow.org/experiment";
 }

@@ -14,7 +14,7 @@ use indexmap::IndexMap;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::summary::{FindingCode, MetricSummary, Outcome, Summary};
+use crate::summary::{MetricSummary, Outcome, Summary};
 pub use job::counts_restarts;
 pub use kind::{Family, Kind};
 pub use pod::PodView;
@@ -180,10 +180,10 @@ impl Report {
     }
 }
 
-/// A missing objective is left out after a crash: it is the effect, and the crash the cause.
+/// A missing metric is left out after a crash: it is the effect, and the crash the cause.
 fn collector_findings(summary: &Summary) -> impl Iterator<Item = Finding> {
     let crashed = matches!(summary.outcome, Outcome::Failed | Outcome::Lost);
-    let causes = summary.findings.iter().filter(move |found| !crashed || found.code != FindingCode::ObjectiveMissing);
+    let causes = summary.findings.iter().filter(move |found| !crashed || !found.awaits_value());
     causes.map(|found| Finding::new(&format!("{:?}", found.code), &found.message))
 }
 

@@ -1,1 +1,117 @@
-//! Not built yet.
+//! `doctor` on a real installation, with one fault at a time.
+
+use serde_json::{Value, json};
+
+use crate::harness::*;
+use crate::support::{eventually, run, trialtap};
+
+/// The findings about one subject, each as `SEVERITY CODE: MESSAGE; FIX`. Other tests' namespaces are in the list too.
+fn findings(args: &[&str], subject: &str) -> String {
+    let ran = run(trialtap(&["doctor", "-o", "json"]).args(args));
+    let report = ran.json();
+    assert_eq!(ran.code, i32::from(report["errors"] != 0));
+    let line = |finding: &Value| {
+        let [severity, code, message, fix] =
+            ["severity", "code", "message", "fix"].map(|it| finding[it].as_str().unwrap_or("-"));
+        format!("{severity} {code}: {message}; {fix}\n")
+    };
+    report["findings"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter(|finding| finding["subject"] == subject)
+        .map(line)
+        .collect()
+}
+
+#[track_caller]
+fn assert_finds(subject: &str, text: &str) -> String {
+    eventually(text, 60, || Some(findings(&[], subject)).filter(|found| found.contains(text)))
+}
+
+/// Runs the command that the first finding gives as its fix.
+fn apply_fix(found: &str) {
+    let fix = found.lines().next().and_then(|line| line.rsplit("; ").next()).expect("there is a finding");
+    run(std::process::Command::new("sh").args(["-c", fix]).current_dir(crate::support::repo(""))).success();
+}
+
+fn patch_registration(name: &str, entry: Value) {
+    kubectl(&["patch", "mutatingwebhookconfiguration", name, "--patch", &json!({"webhooks": [entry]}).to_string()])
+        .success();
+}
+
+/// Puts the installation back however the test ends.
+struct Undo<F: FnMut()>(F);
+
+impl<F: FnMut()> Drop for Undo<F> {
+    fn drop(&mut self) {
+        self.0();
+    }
+}
+
+#[test]
+#[ignore = "needs a cluster: run `make e2e`"]
+fn a_working_installation_passes() {
+    let ns = Namespace::katib("healthy");
+    for subject in ["webhook", "RBAC", &format!("namespace/{}", ns.name)] {
+        let found = findings(&[], subject);
+        assert!(!found.is_empty() && found.lines().all(|line| line.starts_with("ok ")), "{found}");
+    }
+}
+
+#[test]
+#[ignore = "needs a cluster: run `make e2e`"]
+fn a_trial_in_a_namespace_that_the_selector_misses_is_told_the_selector_and_the_label() {
+    let ns = Namespace::labelled("missed", json!({"trialtap.dev/katib": "true"}));
+    let job = Job::plain("t", &["echo", "loss=1"]);
+    let template = json!({"trialTemplate": {"primaryContainerName": "main", "trialSpec": job.0}});
+    ns.experiment("e", template).trial(job.0, json!({}));
+    assert_eq!(ns.pod("t", |_| true)["spec"]["initContainers"], Value::Null);
+
+    let subject = format!("namespace/{}", ns.name);
+    let found = assert_finds(&subject, "error no_injector");
+    assert!(
+        found.contains("selector is `trialtap.dev/katib=enabled") && found.contains("has trialtap.dev/katib=true"),
+        "{found}"
+    );
+    assert_eq!(findings(&["-n", &ns.name], &subject), found);
+    assert!(findings(&["-n", &ns.name], "experiment/e").starts_with("error no_such_container"));
+
+    apply_fix(&found);
+    apply_fix(&assert_finds(&subject, "warning katib_label_missing"));
+    assert_finds(&subject, "ok moved");
+}
+
+#[test]
+#[ignore = "needs a cluster: run `make e2e`"]
+fn faults_of_the_installation_are_found_and_their_fixes_work() {
+    alone();
+    let ns = Namespace::katib("faults");
+    let subject = format!("namespace/{}", ns.name);
+
+    let unpatched = json!({"name": "mutator.pod.katib.kubeflow.org", "namespaceSelector": {"matchExpressions": []}});
+    patch_registration("katib.kubeflow.org", unpatched);
+    apply_fix(&assert_finds(&subject, "error both_injectors"));
+    assert_finds(&subject, "ok moved");
+
+    let unreadable = json!({"apiVersion": "apps/v1", "kind": "StatefulSet"});
+    ns.experiment("e", json!({"trialTemplate": {"trialSpec": unreadable}}));
+    let _undo = Undo(|| _ = kubectl(&["delete", "clusterrole,clusterrolebinding", "trialtap-get-statefulsets.apps"]));
+    apply_fix(&assert_finds("RBAC", "error access: the server may not get statefulsets.apps"));
+    assert_finds("RBAC", "ok access");
+
+    // The server repairs the caBundle of its own registration, so the broken entry is in another.
+    let service = json!({"namespace": "trialtap-system", "name": "trialtap", "path": "/mutate-pod"});
+    let entry = json!({
+        "name": "bare.trialtap.dev", "admissionReviewVersions": ["v1"], "sideEffects": "None",
+        "clientConfig": {"service": service}, "objectSelector": {"matchLabels": {"trialtap.dev/inject": "true"}},
+        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]}],
+    });
+    let (api, kind) = ("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration");
+    let undo = Undo(|| _ = kubectl(&["delete", kind, "untrusted"]));
+    ns.create(json!({"apiVersion": api, "kind": kind, "metadata": {"name": "untrusted"}, "webhooks": [entry]}));
+    let found = assert_finds("webhook", "error reachable");
+    assert!(found.contains("error ca_bundle: no caBundle in bare.trialtap.dev") && found.contains("x509"), "{found}");
+    drop(undo);
+    assert_finds("webhook", "ok reachable");
+}

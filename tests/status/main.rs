@@ -6,3 +6,4 @@ mod support;
 
 mod api;
 mod directory;
+mod doctor;

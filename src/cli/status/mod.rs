@@ -29,7 +29,7 @@ pub struct Args {
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Output {
+pub enum Output {
     Text,
     Json,
 }

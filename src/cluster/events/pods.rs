@@ -15,8 +15,7 @@ use lru::LruCache;
 use super::recorder::{MAX_MESSAGE_BYTES, Recorder, Warning};
 use crate::cluster::lookup::{Lookup, job_of};
 use crate::health::{Kind, PodView, Report};
-
-const INJECTED_LABEL: &str = "trialtap.dev/injected";
+use crate::inject::{INJECTED_LABEL, TRIAL_LABEL};
 
 const PODS_AT_ONCE: usize = 8;
 const PAGE_SIZE: u32 = 100;
@@ -82,7 +81,7 @@ async fn record(client: &kube::Client, recorder: &Recorder, pod: Pod) {
 }
 
 async fn trial_of(lookup: &Lookup, pod: &Pod) -> Option<ObjectReference> {
-    let name = pod.labels().get(Kind::TRIAL_LABEL)?;
+    let name = pod.labels().get(TRIAL_LABEL)?;
     let trial = lookup.get(&Kind::TRIAL, name).await.ok()??;
     Some(reference(trial["apiVersion"].as_str()?, Kind::TRIAL.name, name, trial["metadata"]["uid"].as_str()?, lookup))
 }

@@ -1,4 +1,4 @@
-# trialtap as manifests/ install it, pointed at the DB manager that the tests start on the node.
+# trialtap as manifests/ install it, pointed at the DB manager and the registry that the tests start on the node.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
@@ -18,3 +18,4 @@ patches:
                 env:
                   - {name: TRIALTAP_DB_MANAGER, value: "10.244.0.1:6789"}
                   - {name: TRIALTAP_DELIVERY_TIMEOUT, value: 45s}
+                  - {name: TRIALTAP_REGISTRY_ALLOW, value: "http://10.244.0.1"}

@@ -1,0 +1,72 @@
+//! One thing that `doctor` found, and how a list of them is shown.
+
+use console::Style;
+use serde::Serialize;
+
+use crate::cli::status::render::{Page, count};
+use crate::text::printable;
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Ok,
+    Warning,
+    Error,
+}
+
+#[derive(Debug, PartialEq, Serialize)]
+pub struct Check {
+    pub severity: Severity,
+    pub subject: String,
+    pub code: String,
+    pub message: String,
+    /// Absent where the message holds it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fix: Option<String>,
+}
+
+impl Check {
+    fn new(severity: Severity, subject: impl ToString, code: &str, message: impl ToString) -> Self {
+        Self { severity, subject: subject.to_string(), code: code.to_owned(), message: message.to_string(), fix: None }
+    }
+
+    pub fn ok(subject: impl ToString, code: &str, message: impl ToString) -> Self {
+        Self::new(Severity::Ok, subject, code, message)
+    }
+
+    pub fn warning(subject: impl ToString, code: &str, message: impl ToString) -> Self {
+        Self::new(Severity::Warning, subject, code, message)
+    }
+
+    pub fn error(subject: impl ToString, code: &str, message: impl ToString) -> Self {
+        Self::new(Severity::Error, subject, code, message)
+    }
+
+    pub fn fix(self, fix: impl ToString) -> Self {
+        Self { fix: Some(fix.to_string()), ..self }
+    }
+}
+
+pub fn tally(checks: &[Check], severity: Severity) -> usize {
+    checks.iter().filter(|check| check.severity == severity).count()
+}
+
+pub fn render(checks: &[Check], page: &Page) -> String {
+    const INDENT: &str = "           ";
+    let mut text = String::new();
+    for group in checks.chunk_by(|a, b| a.subject == b.subject) {
+        text += &format!("{}\n", page.paint(&printable(&group[0].subject), Style::new().bold()));
+        for check in group {
+            let label = match check.severity {
+                Severity::Ok => page.paint("ok     ", Style::new().green()),
+                Severity::Warning => page.paint("warning", Style::new().yellow()),
+                Severity::Error => page.paint("error  ", Style::new().red().bold()),
+            };
+            text += &format!("  {label}  {}", page.wrap(&check.message, INDENT).trim_start());
+            // Not wrapped, so that a command can be copied.
+            text.extend(check.fix.iter().map(|fix| format!("{INDENT}fix: {}\n", printable(fix))));
+        }
+    }
+    let [errors, warnings] = [Severity::Error, Severity::Warning].map(|severity| tally(checks, severity));
+    format!("{text}\n{}, {}\n", count(errors, "error"), count(warnings, "warning"))
+}

@@ -1,0 +1,143 @@
+//! `trialtap doctor`
+
+mod check;
+mod installation;
+mod namespaces;
+mod rehearsal;
+mod stored;
+
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use console::Term;
+use k8s_openapi::api::core::v1::Namespace;
+use kube::{Api, Client};
+use serde_json::{Value, json};
+
+use super::injection_flags::InjectionFlags;
+use super::kube_flags::KubeFlags;
+use super::status::Output;
+use super::status::render::Page;
+use crate::cluster::lookup::cause;
+use crate::documents;
+use crate::health::Kind;
+use crate::inject::Settings;
+use check::{Check, Severity};
+
+const JSON_VERSION: u32 = 1;
+const TIMEOUT: Duration = Duration::from_secs(120);
+
+#[derive(clap::Args)]
+#[command(after_help = "With FILES, checks the Experiments in them. With --namespace, checks the Experiments there. \
+                        With neither, checks the installation. Exits 1 on any error.")]
+pub struct Args {
+    /// Experiments, and the ConfigMaps of their trial templates, as YAML or JSON; `-` is stdin
+    #[arg(conflicts_with = "namespace")]
+    files: Vec<PathBuf>,
+    /// How to print the findings
+    #[arg(short, long, value_enum, default_value_t = Output::Text, ignore_case = true)]
+    output: Output,
+    #[command(flatten)]
+    kube: KubeFlags,
+    #[command(flatten)]
+    injection: InjectionFlags,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let settings = args.injection.settings();
+    let checks = match args.files.is_empty() {
+        true => super::block_on(in_cluster(&args.kube, &settings))?,
+        false => in_files(&args.files, &settings),
+    };
+    let errors = check::tally(&checks, Severity::Error);
+    let text = match args.output {
+        Output::Text => check::render(&checks, &Page::on(&Term::stdout())),
+        Output::Json => format!("{:#}\n", json!({"version": JSON_VERSION, "errors": errors, "findings": checks})),
+    };
+    match io::stdout().write_all(text.as_bytes()) {
+        // A reader that has seen enough must not turn errors into a success.
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(ExitCode::from(u8::from(errors > 0))),
+    }
+}
+
+fn in_files(files: &[PathBuf], settings: &Settings) -> Vec<Check> {
+    let (mut checks, mut objects, mut experiments) = (Vec::new(), Vec::new(), Vec::new());
+    for file in files {
+        match read(file) {
+            Ok(found) => {
+                experiments
+                    .extend(found.iter().filter(|it| it["kind"] == Kind::EXPERIMENT.name).map(|it| (file, it.clone())));
+                objects.extend(found);
+            }
+            Err(error) => checks.push(Check::error(file.display(), "unreadable", format!("{error:#}"))),
+        }
+    }
+    for (file, experiment) in experiments {
+        let subject = match files {
+            [_] => subject(&experiment),
+            _ => format!("{} in {}", subject(&experiment), file.display()),
+        };
+        checks.extend(rehearsal::check(&subject, &experiment, rehearsal::template(&experiment, &objects), settings));
+    }
+    if checks.is_empty() {
+        checks.push(
+            Check::error("files", "no_experiment", "no object has `kind: Experiment`").fix("give Katib's Experiments"),
+        );
+    }
+    checks
+}
+
+fn read(file: &Path) -> Result<Vec<Value>> {
+    let mut bytes = Vec::new();
+    match file.to_str() {
+        Some("-") => io::stdin().read_to_end(&mut bytes)?,
+        _ => std::fs::File::open(file)?.read_to_end(&mut bytes)?,
+    };
+    documents::parse(&bytes)
+}
+
+async fn in_cluster(flags: &KubeFlags, settings: &Settings) -> Result<Vec<Check>> {
+    let (client, server) = flags.connect().await?;
+    let checks = async {
+        match &flags.namespace {
+            Some(namespace) => in_namespace(&client, namespace, settings).await,
+            None => installation::check(&client).await,
+        }
+    };
+    tokio::time::timeout(TIMEOUT, checks)
+        .await
+        .ok()
+        .with_context(|| format!("the API server {server} does not answer"))?
+}
+
+async fn in_namespace(client: &Client, name: &str, settings: &Settings) -> Result<Vec<Check>> {
+    let experiments = stored::experiments(client, Some(name)).await?;
+    let place = format!("namespace/{name}");
+    let mut checks = Vec::new();
+    let routing =
+        async { Ok((Api::<Namespace>::all(client.clone()).get(name).await?, installation::entries(client).await?)) };
+    match routing.await {
+        Ok((namespace, entries)) => checks.extend(entries.check(&namespace, !experiments.is_empty())),
+        Err(kube::Error::Api(status)) if status.code == 404 => anyhow::bail!("there is no namespace {name}"),
+        Err(error) => {
+            let message = format!("which injector serves it is not known: {}", cause(&error));
+            checks.push(Check::warning(&place, "not_checked", message).fix("run this as a cluster administrator"));
+        }
+    }
+    if experiments.is_empty() {
+        checks.push(Check::ok(place, "no_experiment", "it has no Experiment"));
+    }
+    for experiment in &experiments {
+        let template = stored::template(client, experiment).await;
+        checks.extend(rehearsal::check(&subject(experiment), experiment, template, settings));
+    }
+    Ok(checks)
+}
+
+fn subject(experiment: &Value) -> String {
+    format!("experiment/{}", experiment["metadata"]["name"].as_str().unwrap_or("(no name)"))
+}

@@ -1,0 +1,185 @@
+//! Makes a Trial of an Experiment as Katib's controller would, and puts its pods through the real injection.
+
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::check::Check;
+use crate::documents;
+use crate::health::{Family, Kind};
+use crate::inject::pod::explain;
+use crate::inject::templates::{self, Template};
+use crate::inject::{self, Code, Context, EXPERIMENT_LABEL, Settings, Suggestion, Trial, Verdict};
+
+/// How many of a parameter's listed values are tried.
+const MAX_ROUNDS: usize = 64;
+const LEADERS: [&str; 3] = ["master", "chief", "launcher"];
+
+/// The namespace and name of the ConfigMap that holds the trial template, unless that is inline.
+pub fn config_map(experiment: &Value) -> Option<(&str, &str)> {
+    let source = &experiment["spec"]["trialTemplate"]["configMap"];
+    source["configMapNamespace"].as_str().zip(source["configMapName"].as_str())
+}
+
+/// The job of a Trial, with its placeholders. `objects` may hold the ConfigMap.
+pub fn template(experiment: &Value, objects: &[Value]) -> Result<Value, String> {
+    let given = &experiment["spec"]["trialTemplate"];
+    if given["trialSpec"].is_object() {
+        return Ok(given["trialSpec"].clone());
+    }
+    let (_, name) = config_map(experiment).ok_or("`spec.trialTemplate` has neither `trialSpec` nor `configMap`")?;
+    let map = objects.iter().find(|object| object["kind"] == "ConfigMap" && object["metadata"]["name"] == name);
+    let map = map.ok_or(format!("it is in the ConfigMap {name}: give that file too, or use --namespace"))?;
+    let key = text(&given["configMap"]["templatePath"]);
+    let yaml = map["data"][key].as_str().ok_or(format!("the ConfigMap {name} has no key `{key}`"))?;
+    let jobs = documents::parse(yaml.as_bytes()).map_err(|error| format!("{error:#}"))?;
+    jobs.into_iter().next().ok_or(format!("`{key}` of the ConfigMap {name} is empty"))
+}
+
+pub fn check(subject: &str, experiment: &Value, template: Result<Value, String>, settings: &Settings) -> Vec<Check> {
+    let mut checks = Vec::new();
+    let spec = &experiment["spec"];
+    let rounds = items(&spec["parameters"]).map(|parameter| items(&parameter["feasibleSpace"]["list"]).count()).max();
+    for round in 0..rounds.unwrap_or(0).clamp(1, MAX_ROUNDS) {
+        let found = template.clone().and_then(|mut job| {
+            fill(&mut job, &assignments(spec, round));
+            rehearse(subject, experiment, &job, settings)
+        });
+        let unread =
+            |why| vec![Check::error(subject, "unreadable", format!("the trial template can't be read: {why}"))];
+        for check in found.unwrap_or_else(unread) {
+            if !checks.contains(&check) {
+                checks.push(check);
+            }
+        }
+    }
+    if spec["earlyStopping"].is_object() && spec["trialTemplate"]["retain"] != true {
+        let message = "Katib deletes a stopped Trial's job before it reads the metrics, so that Trial gets no result";
+        checks.push(Check::warning(subject, "not_retained", message).fix("set spec.trialTemplate.retain: true"));
+    }
+    if checks.is_empty() {
+        checks.push(Check::ok(subject, "ready", "its Trials need no change"));
+    }
+    checks
+}
+
+fn rehearse(subject: &str, experiment: &Value, job: &Value, settings: &Settings) -> Result<Vec<Check>, String> {
+    let trial: Trial = typed(&trial_of(experiment, job))?;
+    let suggestion: Suggestion = typed(experiment)?;
+    let namespace = experiment["metadata"]["namespace"].as_str().unwrap_or("default");
+    let context = Context { trial: Some(&trial), suggestion: Some(&suggestion), ..Context::new(settings, namespace) };
+    let mut checks = Vec::new();
+    let mut pods = primary_pods(experiment, job);
+    if pods.is_empty() {
+        // A stand-in still shows what is wrong with the collector's settings.
+        let trainer = &job["spec"]["trainer"];
+        let command = Some(&trainer["command"]).filter(|command| command.is_array());
+        if command.is_none() {
+            let message =
+                format!("the pods of a {} are made elsewhere, so their commands were not checked", text(&job["kind"]));
+            let fix = "run one Trial after the move, and read its Events";
+            checks.push(Check::warning(subject, "not_checked", message).fix(fix));
+        }
+        let (name, command) = (trial.primary_container(), command.cloned().unwrap_or(json!(["true"])));
+        let container = json!({"name": name, "command": command, "args": trainer["args"]});
+        pods.push(json!({"spec": {"restartPolicy": "Never", "containers": [container]}}));
+    }
+    for pod in pods.iter().map(Value::to_string) {
+        let decision = inject::decide(&serde_json::from_str(&pod).map_err(|error| explain(&error, &pod))?, context);
+        checks.extend(decision.warnings.iter().map(|note| Check::warning(subject, note.code.name(), &note.message)));
+        match decision.verdict {
+            Verdict::Deny(_) if decision.image_query.is_some() => {
+                let message = "the container has no `command`, so trialtap must read it from the image's registry";
+                let fix = "set `command`; or, for a private image, bind the ClusterRole trialtap-pull-secrets";
+                checks.push(Check::warning(subject, decision.code.name(), message).fix(fix));
+            }
+            Verdict::Deny(why) => checks.push(Check::error(subject, decision.code.name(), why)),
+            Verdict::Patch(_) | Verdict::Skip(_) => {}
+        }
+    }
+    let batch_job = job.to_string();
+    if let Ok(parsed) = serde_json::from_str(&batch_job)
+        && job["kind"] == "Job"
+        && !settings.keep_retries
+        && inject::job::decide(&parsed, &trial).code == Code::FailurePolicyAdded
+    {
+        let message = "a crash will fail its Trial at once; set `backoffLimit` to keep retries";
+        checks.push(Check::ok(subject, Code::FailurePolicyAdded.name(), message));
+    }
+    Ok(checks)
+}
+
+/// Has no `primaryPodLabels`, since it is shown only primary pods.
+fn trial_of(experiment: &Value, job: &Value) -> Value {
+    let (spec, name) = (&experiment["spec"], text(&experiment["metadata"]["name"]));
+    let rule = json!({"name": text(&spec["objective"]["objectiveMetricName"]), "value": "0", "comparison": "less"});
+    json!({
+        "metadata": {"name": format!("{name}-trial"), "labels": {EXPERIMENT_LABEL: name}},
+        "spec": {
+            "objective": spec["objective"],
+            "metricsCollector": spec["metricsCollectorSpec"],
+            "primaryContainerName": text(&spec["trialTemplate"]["primaryContainerName"]),
+            "earlyStoppingRules": spec["earlyStopping"].is_object().then_some([rule]),
+            "runSpec": job,
+        },
+    })
+}
+
+/// Operators add the labels that select primary pods, and their values name a replica type or the leading role.
+fn primary_pods(experiment: &Value, job: &Value) -> Vec<Value> {
+    let given = &experiment["spec"]["trialTemplate"];
+    let labels: Vec<_> = given["primaryPodLabels"].as_object().into_iter().flatten().collect();
+    let is_training =
+        Kind::of(text(&job["apiVersion"]), text(&job["kind"])).is_some_and(|kind| kind.family == Family::Training);
+    let selects = !labels.is_empty() || (is_training && given["trialSpec"].is_object());
+    let is_replica = |template: &Template, name: &str| {
+        template.pointer.rsplit('/').nth(1).is_some_and(|replica| replica.eq_ignore_ascii_case(name))
+    };
+    let named = |template: &Template| {
+        let carries = |(key, value): &(&String, &Value)| template.pod["metadata"]["labels"][key] == **value;
+        labels.iter().any(|label| carries(label) || is_replica(template, text(label.1)))
+    };
+    let leads = |template: &Template| LEADERS.iter().any(|leader| is_replica(template, leader));
+    let mut found = templates::find(job);
+    if found.iter().any(named) {
+        found.retain(named);
+    } else if selects && found.iter().any(leads) {
+        found.retain(leads);
+    }
+    found.into_iter().map(|template| template.pod).collect()
+}
+
+/// Each placeholder with a value that it can take. Listed values matter: one may hold a space or a quote.
+fn assignments(spec: &Value, round: usize) -> Vec<(String, String)> {
+    let assign = |placeholder: &Value| {
+        let parameter = items(&spec["parameters"]).find(|parameter| parameter["name"] == placeholder["reference"]);
+        let listed: Vec<_> =
+            parameter.into_iter().flat_map(|parameter| items(&parameter["feasibleSpace"]["list"])).collect();
+        let value = listed.get(round).or(listed.first()).and_then(|value| value.as_str()).unwrap_or("1");
+        (format!("${{trialParameters.{}}}", text(&placeholder["name"])), value.to_owned())
+    };
+    items(&spec["trialTemplate"]["trialParameters"]).map(assign).collect()
+}
+
+fn fill(value: &mut Value, assignments: &[(String, String)]) {
+    match value {
+        Value::String(text) => {
+            assignments.iter().for_each(|(placeholder, value)| *text = text.replace(placeholder, value))
+        }
+        Value::Array(items) => items.iter_mut().for_each(|item| fill(item, assignments)),
+        Value::Object(members) => members.values_mut().for_each(|member| fill(member, assignments)),
+        _ => {}
+    }
+}
+
+fn typed<T: DeserializeOwned>(value: &Value) -> Result<T, String> {
+    let json = value.to_string();
+    serde_json::from_str(&json).map_err(|error| explain(&error, &json))
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}

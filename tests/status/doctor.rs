@@ -1,0 +1,103 @@
+//! `doctor` on Experiment files.
+
+use serde_json::{Value, json};
+
+use crate::support::{Ran, run_with_input, trialtap};
+
+fn job(container: Value) -> Value {
+    let mut training = json!({"name": "train", "image": "trainer:1", "command": ["python3", "/code/train.py"]});
+    json_patch::merge(&mut training, &container);
+    let template = json!({"spec": {"restartPolicy": "Never", "containers": [training]}});
+    json!({"apiVersion": "batch/v1", "kind": "Job", "spec": {"backoffLimit": 1, "template": template}})
+}
+
+fn experiment(patch: Value) -> Value {
+    let mut spec = json!({
+        "objective": {"type": "minimize", "objectiveMetricName": "loss"},
+        "algorithm": {"algorithmName": "random"},
+        "trialTemplate": {"primaryContainerName": "train", "trialSpec": job(json!({}))},
+    });
+    json_patch::merge(&mut spec, &patch);
+    json!({"apiVersion": "kubeflow.org/v1beta1", "kind": "Experiment", "metadata": {"name": "e"}, "spec": spec})
+}
+
+fn doctor(flags: &[&str], input: impl ToString) -> Ran {
+    run_with_input(trialtap(&["doctor", "-"]).args(flags), input.to_string().as_bytes())
+}
+
+/// Each finding as `SEVERITY CODE`. Also checks the exit status against them.
+fn findings(flags: &[&str], input: impl ToString) -> Vec<String> {
+    let ran = doctor(&[flags, &["-o", "json"]].concat(), input);
+    let brief = |finding: &Value| format!("{} {}", finding["severity"], finding["code"]).replace('"', "");
+    let found: Vec<_> = ran.json()["findings"].as_array().unwrap().iter().map(brief).collect();
+    assert_eq!(ran.code, i32::from(found.iter().any(|finding| finding.starts_with("error"))), "{ran:?}");
+    found
+}
+
+#[test]
+fn each_difference_after_the_move_is_found() {
+    let running = |container| json!({"trialTemplate": {"trialSpec": job(container)}});
+    let file = |path| json!({"metricsCollectorSpec": {"collector": {"kind": "File"}, "source": {"fileSystemPath": {"path": path}}}});
+    let stopping = json!({"algorithmName": "medianstop"});
+    for (patch, expected) in [
+        (json!({}), "ok ready"),
+        (json!({"trialTemplate": {"trialSpec": {"spec": {"backoffLimit": null}}}}), "ok failure_policy_added"),
+        (running(json!({"args": ["--out=$HOME/model"]})), "warning needs_shell_join"),
+        (running(json!({"command": null})), "warning command_unknown"),
+        (running(json!({"args": [5]})), "error unreadable"),
+        (json!({"metricsCollectorSpec": {"source": {"filter": {"metricsFormat": ["(\\w+"]}}}}), "error bad_trial"),
+        (json!({"trialTemplate": {"primaryContainerName": "main"}}), "error no_such_container"),
+        (file("/code/metrics.log"), "warning hidden_files"),
+        (file("/usr/metrics.log"), "error bad_source"),
+        (json!({"earlyStopping": stopping}), "warning not_retained"),
+        (json!({"earlyStopping": stopping, "trialTemplate": {"retain": true}}), "ok ready"),
+        (json!({"trialTemplate": {"trialSpec": {"kind": "Workflow", "spec": null}}}), "warning not_checked"),
+        (json!({"trialTemplate": null}), "error unreadable"),
+    ] {
+        assert_eq!(findings(&[], experiment(patch.clone())), [expected], "{patch}");
+    }
+}
+
+#[test]
+fn every_listed_value_of_a_parameter_is_tried() {
+    let listing = |values: &[&str]| {
+        let placeholders = json!([{"name": "Model", "reference": "model"}]);
+        experiment(json!({
+            "parameters": [{"name": "model", "feasibleSpace": {"list": values}}],
+            "trialTemplate": {"trialParameters": placeholders, "trialSpec": job(json!({"args": ["${trialParameters.Model}"]}))},
+        }))
+    };
+    assert_eq!(findings(&[], listing(&["small", "large"])), ["ok ready"]);
+    assert_eq!(findings(&[], listing(&["small", "'very large'"])), ["warning needs_shell_join"]);
+    assert_eq!(findings(&["--shell-join"], listing(&["small", "'very large'"])), ["ok ready"]);
+}
+
+#[test]
+fn only_a_training_jobs_primary_pods_need_the_container() {
+    let replica = |name| json!({"template": job(json!({"name": name}))["spec"]["template"]});
+    let replicas = json!({"Launcher": replica("train"), "Worker": replica("worker")});
+    let mpi = json!({"apiVersion": "kubeflow.org/v1", "kind": "MPIJob", "spec": {"template": null, "mpiReplicaSpecs": replicas}});
+    for (labels, expected) in
+        [(Value::Null, "ok ready"), (json!({"replica-type": "worker"}), "error no_such_container")]
+    {
+        let input = experiment(json!({"trialTemplate": {"trialSpec": mpi, "primaryPodLabels": labels}}));
+        assert_eq!(findings(&[], input), [expected]);
+    }
+}
+
+#[test]
+fn a_template_in_a_config_map_is_read_from_the_files() {
+    let source = json!({"configMapName": "templates", "configMapNamespace": "kubeflow", "templatePath": "job"});
+    let input = experiment(json!({"trialTemplate": {"trialSpec": null, "configMap": source}}));
+    assert!(doctor(&[], &input).stdout.contains("give that file too"));
+    let template = job(json!({"args": ["&&", "true"]})).to_string();
+    let map = json!({"kind": "ConfigMap", "metadata": {"name": "templates"}, "data": {"job": template}});
+    assert_eq!(findings(&[], format!("{input}\n{map}")), ["warning needs_shell_join"]);
+}
+
+#[test]
+fn input_without_an_experiment_is_an_error_and_hides_no_other_file() {
+    assert_eq!(findings(&[], job(json!({}))), ["error no_experiment"]);
+    assert_eq!(findings(&[], "kind: [Experiment"), ["error unreadable"]);
+    assert_eq!(findings(&["missing.yaml"], experiment(json!({}))), ["error unreadable", "ok ready"]);
+}
