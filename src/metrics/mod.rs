@@ -1,7 +1,34 @@
 //! Bytes in, observations and summaries out. Nothing here does I/O or reads a clock.
 
+mod context;
+mod diagnosis;
+mod encoding;
+mod escapes;
+mod grammar;
+mod intake;
+mod lines;
+mod near_miss;
+mod number;
 mod observation;
+pub mod prometheus;
+mod reader;
 mod tally;
+pub mod tensorboard;
+#[cfg(test)]
+mod tests;
 
+pub use intake::{Intake, Skip};
 pub use observation::{Observation, Step};
+pub use reader::{Reader, ReaderState};
 pub use tally::Tally;
+
+use crate::text::{clip, printable};
+
+/// A line, or the part of a long one round the byte at `at`, made safe to show.
+pub fn quote(line: &[u8], at: usize) -> String {
+    const BYTES: usize = 160;
+    let start = at.saturating_sub(BYTES / 3).min(line.len().saturating_sub(BYTES));
+    let text = String::from_utf8_lossy(&line[start..line.len().min(start + BYTES + 1)]).replace('\t', " ");
+    let text = text.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{fffd}'));
+    format!("`{}{}`", if start > 0 { "…" } else { "" }, printable(&clip(text, BYTES)))
+}

@@ -23,6 +23,14 @@ pub enum Step {
     Fraction(f64),
 }
 
+impl Step {
+    pub(super) fn parse(number: &[u8]) -> Option<Self> {
+        let text = str::from_utf8(number).ok()?;
+        let whole = text.strip_suffix(".0").unwrap_or(text).parse().ok();
+        whole.map(Self::Whole).or_else(|| super::number::parse(number).map(Self::Fraction))
+    }
+}
+
 /// A fixed width, so that times also sort as text.
 fn microseconds<S: Serializer>(time: &Timestamp, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_str(&format_args!("{time:.6}"))

@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::Observation;
+use super::{Observation, number};
 use crate::spec::{Comparison, Goal, Spec, StopRule};
 use crate::summary::MetricSummary;
 
@@ -63,7 +63,7 @@ impl Tally {
         let series = &mut self.series[index];
         series.count += 1;
         value.clone_into(&mut series.latest);
-        if let Some(number) = finite(value) {
+        if let Some(number) = number::parse(value.as_bytes()) {
             series.add(number, value);
             self.unmet.retain(|watched| watched.rule.name != name || !watched.is_met(series, number));
         }
@@ -78,6 +78,11 @@ impl Tally {
     pub fn summaries(&self) -> IndexMap<String, MetricSummary> {
         let valued = self.series.iter().filter(|(_, series)| series.count > 0);
         valued.map(|(name, series)| (name.clone(), series.summary())).collect()
+    }
+
+    /// The listed metrics that have no value.
+    pub fn missing(&self) -> impl Iterator<Item = &str> {
+        self.series.iter().filter(|(_, series)| series.count == 0).map(|(name, _)| name.as_str())
     }
 
     /// Whether the first listed metric has a value; with no list, whether any has.
@@ -127,7 +132,7 @@ impl Series {
     fn curve(&self) -> String {
         let (Some(min), Some(max), 2..) = (&self.min, &self.max, self.numbers) else { return String::new() };
         let latest_is_sampled = (self.numbers - 1).trailing_zeros() >= self.halvings;
-        let latest = finite(&self.latest).filter(|_| !latest_is_sampled);
+        let latest = number::parse(self.latest.as_bytes()).filter(|_| !latest_is_sampled);
         // Halved, so that the difference of two huge numbers stays finite.
         let span = max.number / 2.0 - min.number / 2.0;
         let height = |number: f64| if span > 0.0 { (number / 2.0 - min.number / 2.0) / span * 7.0 } else { 3.0 };
@@ -146,8 +151,4 @@ impl Extreme {
         extreme.number = number;
         text.clone_into(&mut extreme.text);
     }
-}
-
-fn finite(text: &str) -> Option<f64> {
-    text.parse().ok().filter(|number: &f64| number.is_finite())
 }

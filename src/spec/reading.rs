@@ -6,8 +6,6 @@ use serde::{Deserialize, Serialize};
 
 use super::Filter;
 
-const MAX_FILTERS: usize = 32;
-
 /// A source, a format and filters that fit together.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Reading {
@@ -19,6 +17,8 @@ pub struct Reading {
 }
 
 impl Reading {
+    pub const MAX_FILTERS: usize = 32;
+
     /// `auto` becomes `tensorboard` for a directory and `prometheus` for a URL; `tensorboard` makes a path a directory.
     pub fn new(metrics: MetricNames, source: Source, format: Format, filters: Vec<Filter>) -> Result<Self, String> {
         let (source, format) = match (source, format) {
@@ -34,8 +34,8 @@ impl Reading {
         if !filters.is_empty() && !matches!(format, Format::Auto | Format::Katib) {
             return Err("filters read text: use them with the format `auto` or `katib`".into());
         }
-        if filters.len() > MAX_FILTERS {
-            return Err(format!("there are {} filters: use at most {MAX_FILTERS}", filters.len()));
+        if filters.len() > Self::MAX_FILTERS {
+            return Err(format!("there are {} filters: use at most {}", filters.len(), Self::MAX_FILTERS));
         }
         Ok(Self { metrics, source, format, filters })
     }
@@ -100,8 +100,30 @@ impl FromStr for MetricNames {
     type Err = String;
 
     fn from_str(list: &str) -> Result<Self, String> {
-        list.split([',', '\n']).map(str::to_owned).collect::<Vec<_>>().try_into()
+        split_outside_brackets(list, &[',', '\n']).map(str::to_owned).collect::<Vec<_>>().try_into()
     }
+}
+
+/// Keeps a name such as `loss{split="val",fold="1"}` or `AP@[.5,.95]` whole. An unclosed bracket is plain text.
+pub(super) fn split_outside_brackets<'a>(text: &'a str, separators: &'a [char]) -> impl Iterator<Item = &'a str> {
+    let mut rest = Some(text);
+    std::iter::from_fn(move || {
+        let text = rest?;
+        let mut from = 0;
+        while let Some(at) = text[from..].find(|c| separators.contains(&c) || "{[(".contains(c)).map(|at| from + at) {
+            let closing = match text.as_bytes()[at] {
+                b'{' => b'}',
+                b'[' => b']',
+                b'(' => b')',
+                _ => {
+                    rest = Some(&text[at + 1..]);
+                    return Some(&text[..at]);
+                }
+            };
+            from = at + 1 + text.bytes().skip(at).take(MetricNames::MAX_BYTES).position(|b| b == closing).unwrap_or(0);
+        }
+        rest.take()
+    })
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

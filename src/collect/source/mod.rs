@@ -1,66 +1,188 @@
-//! Turns any source into observations.
+//! Turns any source into observations. Sources are polled, which works on every volume and needs no inotify instance.
 
+mod directory;
+mod endpoint;
+mod file;
+#[cfg(test)]
+mod tests;
+
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::Path;
 use std::time::SystemTime;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::metrics::{Observation, Tally};
-use crate::spec::Reading;
+use crate::metrics::{Observation, Reader, ReaderState, Tally};
+use crate::spec::{Reading, Source};
 use crate::summary::{Finding, FindingCode};
+use crate::text::{clip, printable};
+
+pub use directory::is_event_file;
 
 pub struct Feed {
-    reading: Reading,
-    state: FeedState,
+    reader: Reader,
+    origin: Origin,
 }
 
+enum Origin {
+    Output,
+    File(file::Follower),
+    Directory(directory::EventFiles),
+    Endpoint(endpoint::Scraper),
+}
+
+/// With this a restarted collector neither loses nor repeats a value.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct FeedState {
-    pending: Vec<u8>,
-    micros: i64,
+    reader: ReaderState,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    file: Option<file::Position>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    directory: Option<directory::Cursors>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    endpoint: Option<endpoint::Scraped>,
 }
 
 impl Feed {
     pub fn open(reading: &Reading, saved: Option<FeedState>) -> Self {
-        Self { reading: reading.clone(), state: saved.unwrap_or_default() }
+        let FeedState { reader, file, directory, endpoint } = saved.unwrap_or_default();
+        let origin = match reading.source() {
+            Source::Stdout => Origin::Output,
+            Source::File(path) => Origin::File(file::Follower::new(path.into(), file.unwrap_or_default())),
+            Source::Directory(path) => {
+                Origin::Directory(directory::EventFiles::new(path.into(), directory.unwrap_or_default()))
+            }
+            Source::Http { port, path } => {
+                Origin::Endpoint(endpoint::Scraper::new(*port, path.clone(), endpoint.unwrap_or_default()))
+            }
+        };
+        Self { reader: Reader::new(reading, reader), origin }
     }
 
-    /// Passes over the files that were last written before `start`, since an earlier run left them.
-    pub fn skip_older_than(&mut self, _start: SystemTime) {}
-
-    pub fn push_output(&mut self, bytes: &[u8], emit: &mut impl FnMut(&Observation)) {
-        for &byte in bytes {
-            if matches!(byte, b'\n' | b'\r') { self.finish(false, emit) } else { self.state.pending.push(byte) }
+    /// Passes over what is in the files that were last changed before `start`, since an earlier run left it.
+    pub fn skip_older_than(&mut self, start: SystemTime) {
+        match &mut self.origin {
+            Origin::File(follower) => follower.skip_older_than(start),
+            Origin::Directory(files) => files.skip_older_than(start),
+            Origin::Output | Origin::Endpoint(_) => {}
         }
     }
 
-    pub fn poll(&mut self, _emit: &mut impl FnMut(&Observation)) -> bool {
-        false
+    /// Takes the command's output, which matters only when it is the source.
+    pub fn push_output(&mut self, bytes: &[u8], emit: &mut impl FnMut(&Observation)) {
+        if let Origin::Output = self.origin {
+            self.reader.intake_mut().set_time(Timestamp::now());
+            self.reader.push(bytes, emit);
+        }
     }
 
-    pub fn finish(&mut self, cut_short: bool, emit: &mut impl FnMut(&Observation)) {
-        let line = std::mem::take(&mut self.state.pending);
-        let names = self.reading.metrics().as_slice();
-        for (name, value) in String::from_utf8_lossy(&line).split(' ').filter_map(|word| word.split_once('=')) {
-            let wanted = names.is_empty() || names.iter().any(|listed| listed == name);
-            if wanted && !cut_short && value.parse().is_ok_and(f64::is_finite) {
-                self.state.micros = Timestamp::now().as_microsecond().max(self.state.micros + 1);
-                let time = Timestamp::from_microsecond(self.state.micros).unwrap_or_default();
-                emit(&Observation { name, value, time, step: None });
+    /// Does a bounded piece of work on any other source. True if more is ready now.
+    pub fn poll(&mut self, emit: &mut impl FnMut(&Observation)) -> bool {
+        self.reader.intake_mut().set_time(Timestamp::now());
+        match &mut self.origin {
+            Origin::Output => false,
+            Origin::File(follower) => follower.poll(&mut self.reader, emit),
+            Origin::Directory(files) => files.poll(self.reader.intake_mut(), emit),
+            Origin::Endpoint(scraper) => {
+                scraper.poll(self.reader.intake_mut(), emit);
+                false
             }
         }
     }
 
+    /// Reads all that is left. If the writer was `cut_short`, a number at the very end of its text is not whole.
+    pub fn finish(&mut self, cut_short: bool, emit: &mut impl FnMut(&Observation)) {
+        self.reader.intake_mut().set_time(Timestamp::now());
+        match &mut self.origin {
+            Origin::Output => {}
+            Origin::File(follower) => follower.drain(&mut self.reader, emit),
+            Origin::Directory(files) => files.drain(self.reader.intake_mut(), emit),
+            Origin::Endpoint(scraper) => scraper.scrape(self.reader.intake_mut(), emit),
+        }
+        self.reader.finish(cut_short, emit);
+    }
+
+    /// Keeps the positions in files, and forgets all else.
     pub fn next_attempt(&mut self) {
-        self.state.pending.clear();
+        self.reader.next_attempt();
+        match &mut self.origin {
+            Origin::Output => {}
+            Origin::File(follower) => follower.position.inherit(),
+            Origin::Directory(files) => files.cursors.inherit(),
+            Origin::Endpoint(scraper) => scraper.scraped = endpoint::Scraped::default(),
+        }
     }
 
     pub fn state(&self) -> FeedState {
-        self.state.clone()
+        let state = FeedState { reader: self.reader.state(), ..FeedState::default() };
+        match &self.origin {
+            Origin::Output => state,
+            Origin::File(follower) => FeedState { file: Some(follower.position.clone()), ..state },
+            Origin::Directory(files) => FeedState { directory: Some(files.cursors.clone()), ..state },
+            Origin::Endpoint(scraper) => FeedState { endpoint: Some(scraper.scraped.clone()), ..state },
+        }
     }
 
+    /// What the user should know if reading ended here, the gravest first.
     pub fn findings(&self, tally: &Tally) -> Vec<Finding> {
-        let missing = || Finding::new(FindingCode::ObjectiveMissing, "the objective has no value");
-        (!tally.has_objective()).then(missing).into_iter().collect()
+        let (problem, why_nothing) = match &self.origin {
+            Origin::Output => (None, None),
+            Origin::File(follower) => (follower.problem.as_ref(), Some(follower.why_nothing())),
+            Origin::Directory(files) => (files.problem.as_ref(), Some(files.why_nothing())),
+            Origin::Endpoint(scraper) => (scraper.problem.as_ref(), Some(scraper.why_nothing())),
+        };
+        let why_nothing = problem.or(why_nothing.as_ref()).map(|reason| printable(reason).into_owned());
+        let intake = self.reader.intake();
+        let missing =
+            if tally.has_objective() { others_missing(tally) } else { Some(intake.objective_missing(why_nothing)) };
+        let unreadable = problem.map(|problem| Finding::new(FindingCode::SourceUnreadable, printable(problem)));
+        missing.into_iter().chain(unreadable).chain(intake.mixed()).chain(intake.skipped()).collect()
     }
+}
+
+fn others_missing(tally: &Tally) -> Option<Finding> {
+    let names = tally.missing().map(|name| format!("`{}`", printable(name))).collect::<Vec<_>>().join(", ");
+    let message = format!("no value for {}: list a metric first to be told why", clip(&names, 200));
+    (!names.is_empty()).then(|| Finding::new(FindingCode::MetricMissing, message))
+}
+
+/// Refuses a named pipe or a device, whose opening or reading might never end.
+fn open_regular(path: &Path) -> io::Result<std::fs::File> {
+    match std::fs::metadata(path)?.file_type() {
+        kind if kind.is_file() => std::fs::File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path),
+        kind if kind.is_dir() => {
+            Err(io::Error::other("it is a directory; to read it as TensorBoard's, end it with `/`"))
+        }
+        _ => Err(io::Error::other("it is not a regular file; have the program write to one")),
+    }
+}
+
+/// The cause and the fix. What doesn't exist may yet appear, and is no problem.
+fn unreadable(path: &Path, error: &io::Error) -> Option<String> {
+    let cause = match error.kind() {
+        ErrorKind::NotFound => return None,
+        ErrorKind::PermissionDenied => {
+            // The deepest part of the path that can be seen is the one in the way.
+            let (closed, metadata) = path.ancestors().find_map(|part| Some((part, part.metadata().ok()?)))?;
+            format!(
+                "permission denied, as {} has mode {:03o} and owner {}, and the collector runs as uid {}; let others \
+                 read it (umask 022), or set runAsUser on the training container, which the sidecar then takes",
+                closed.display(),
+                metadata.mode() & 0o777,
+                metadata.uid(),
+                nix::unistd::geteuid(),
+            )
+        }
+        _ => error.to_string(),
+    };
+    Some(format!("{} can't be read: {cause}", path.display()))
+}
+
+/// Goes by the change time, which a copy or a move of an old file also sets.
+fn changed_before(metadata: &std::fs::Metadata, start: SystemTime) -> bool {
+    let changed = Timestamp::new(metadata.ctime(), metadata.ctime_nsec() as i32);
+    changed.is_ok_and(|changed| SystemTime::from(changed) < start)
 }

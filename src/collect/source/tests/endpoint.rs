@@ -1,0 +1,67 @@
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+
+use super::*;
+
+fn listen(metrics: &str) -> (Driven, TcpListener) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    (Driven::new(Source::Http { port: listener.local_addr().unwrap().port(), path: "/m".into() }, metrics), listener)
+}
+
+fn answer(driven: &mut Driven, listener: &TcpListener, reply: &str) -> String {
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let (mut stream, _) = listener.accept().unwrap();
+            BufReader::new(&stream).lines().find(|line| line.as_ref().unwrap().is_empty());
+            stream.write_all(reply.as_bytes()).unwrap();
+        });
+        driven.restart().poll()
+    })
+}
+
+fn scrape(driven: &mut Driven, listener: &TcpListener, body: &str) -> String {
+    answer(driven, listener, &format!("HTTP/1.0 200 OK\r\n\r\n{body}"))
+}
+
+#[test]
+fn only_changes_count_and_an_unset_gauge_is_no_value() {
+    let (mut driven, listener) = listen("loss");
+    assert_eq!(scrape(&mut driven, &listener, "# HELP loss 1\nloss 0.0\n"), "");
+    driven.assert_finding(FindingCode::ObjectiveMissing, "a gauge that was never set");
+    for (value, expected) in [("0.5", "loss=0.5"), ("0.5", ""), ("NaN", ""), ("0.0 1700000000000", "loss=0.0")] {
+        assert_eq!(scrape(&mut driven, &listener, &format!("loss {value}\nloss_total 3\n")), expected);
+    }
+}
+
+#[test]
+fn labels_choose_a_series() {
+    let body = "m:a{split=\"val\",note=\"} \\\" ,x=1\"} 1e-3\r\nm:a{split=\"train\",} 2\nprocess_fds 9\nb_created 4\n";
+    for (metrics, expected) in [
+        (r#"m:a{split="val"}"#, r#"m:a{split="val"}=1e-3"#),
+        ("m:a{split=train},m:a{split=train,x=1},process_fds", "m:a{split=train}=2 process_fds=9"),
+        ("m:a", "m:a=1e-3 m:a=2"),
+        ("", r#"m:a{split="val",note="} \" ,x=1"}=1e-3 m:a{split="train",}=2"#),
+    ] {
+        let (mut driven, listener) = listen(metrics);
+        assert_eq!(scrape(&mut driven, &listener, body), expected);
+    }
+}
+
+#[test]
+fn a_body_that_is_cut_off_gives_no_cut_number() {
+    let (mut driven, listener) = listen("a");
+    assert_eq!(answer(&mut driven, &listener, "HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\na 1\na 0.2"), "a=1");
+    assert_eq!(answer(&mut driven, &listener, "HTTP/1.1 200 OK\r\nContent-Length: 3\r\n\r\na 3"), "a=3");
+}
+
+#[test]
+fn a_wrong_slow_or_absent_server_is_named() {
+    let (mut driven, listener) = listen("a");
+    assert_eq!(answer(&mut driven, &listener, "HTTP/1.1 404 Not Found\r\n\r\na 1\n"), "");
+    driven.assert_finding(FindingCode::SourceUnreadable, "/m can't be read: it answers `HTTP/1.1 404 Not Found`");
+    assert_eq!(driven.finish(), "");
+    driven.assert_finding(FindingCode::SourceUnreadable, "takes over 2 s");
+    drop(listener);
+    assert_eq!(driven.restart().finish(), "");
+    driven.assert_finding(FindingCode::ObjectiveMissing, "nothing ever answered");
+}

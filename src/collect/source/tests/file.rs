@@ -1,0 +1,148 @@
+use std::fs;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use proptest::prelude::*;
+use tempfile::TempDir;
+
+use super::*;
+
+fn follow() -> (Driven, PathBuf, TempDir) {
+    let directory = TempDir::new().unwrap();
+    let path = directory.path().join("metrics.log");
+    (Driven::new(Source::File(path.to_str().unwrap().into()), "a"), path, directory)
+}
+
+fn replace(path: &Path, text: &str) {
+    fs::write(path.with_extension("new"), text).unwrap();
+    fs::rename(path.with_extension("new"), path).unwrap();
+}
+
+#[test]
+fn a_file_may_appear_late_and_grow_in_pieces() {
+    let (mut driven, path, _directory) = follow();
+    assert_eq!(driven.poll(), "");
+    driven.assert_finding(FindingCode::ObjectiveMissing, "metrics.log never appeared");
+    append(&path, "a=1\na=0.");
+    assert_eq!(driven.poll(), "a=1");
+    append(&path, "25\na=3");
+    assert_eq!(driven.poll(), "a=0.25");
+    assert_eq!(driven.finish(), "a=3");
+    assert_eq!(driven.finish(), "");
+    driven.assert_no_finding();
+}
+
+#[test]
+fn a_file_that_is_rewritten_is_read_again_whatever_its_new_size() {
+    let (mut driven, path, _directory) = follow();
+    for (text, expected) in [("a=10\n", "a=10"), ("a=20\n", "a=20"), ("a=3\n", "a=3"), ("a=4 a=5\n", "a=4 a=5")] {
+        fs::write(&path, text).unwrap();
+        assert_eq!(driven.poll(), expected);
+    }
+}
+
+#[test]
+fn truncation_keeps_a_lone_value_but_not_a_line_caught_halfway() {
+    let (mut driven, path, _directory) = follow();
+    for (text, expected) in [("a=1", ""), ("a=2\na=0.", "a=1 a=2"), ("a=3\n", "a=3")] {
+        fs::write(&path, text).unwrap();
+        assert_eq!(driven.poll(), expected);
+    }
+    driven.assert_finding(FindingCode::InputSkipped, "`a=0.`");
+}
+
+#[test]
+fn a_rotated_file_is_read_to_its_end_even_across_a_restart() {
+    for restart in [false, true] {
+        let (mut driven, path, _directory) = follow();
+        append(&path, "a=1\n");
+        assert_eq!(driven.poll(), "a=1");
+        fs::rename(&path, path.with_extension("1")).unwrap();
+        append(&path, "");
+        assert_eq!(driven.poll(), "");
+        append(&path.with_extension("1"), "a=2\n");
+        append(&path, "a=1\na=2\na=3\n");
+        assert_eq!(if restart { driven.restart() } else { &mut driven }.finish(), "a=2 a=1 a=2 a=3");
+    }
+}
+
+#[test]
+fn a_file_replaced_by_a_longer_copy_gives_only_what_is_new() {
+    let (mut driven, path, _directory) = follow();
+    for (text, expected) in [("a=1\n", "a=1"), ("a=1\na=2\n", "a=2"), ("a=3\n", "a=3"), ("a=4\na=5\n", "a=4 a=5")] {
+        replace(&path, text);
+        assert_eq!(driven.poll(), expected);
+    }
+}
+
+#[test]
+fn what_an_earlier_run_wrote_counts_only_if_it_is_written_again() {
+    let rewrite = |path: &Path| {
+        fs::write(path, "a=1\n").unwrap();
+        // The clock that stamps files moves in ticks of some milliseconds.
+        fs::File::open(path).unwrap().set_modified(SystemTime::now() + Duration::from_secs(1)).unwrap();
+    };
+    let changes: [(&dyn Fn(&Path), _); 2] = [(&|path| append(path, "a=2\n"), "a=2"), (&rewrite, "a=1")];
+    for (change, expected) in changes {
+        for same_pod in [false, true] {
+            let (mut driven, path, _directory) = follow();
+            append(&path, "a=1\n");
+            if same_pod {
+                assert_eq!(driven.finish(), "a=1");
+                driven.feed.next_attempt();
+                driven.tally = Tally::new(&driven.spec);
+            } else {
+                driven.feed.skip_older_than(SystemTime::now());
+            }
+            assert_eq!(driven.restart().poll(), "");
+            driven.assert_finding(FindingCode::ObjectiveMissing, "only what an earlier run wrote");
+            change(&path);
+            assert_eq!(driven.finish(), expected);
+        }
+    }
+}
+
+#[test]
+fn a_collector_that_starts_late_reads_from_the_beginning() {
+    let (mut driven, path, _directory) = follow();
+    append(&path, "a=1\n".repeat(100_000));
+    driven.feed.skip_older_than(SystemTime::now() - Duration::from_secs(10));
+    driven.finish();
+    assert_eq!(driven.tally.summaries()["a"].count, 100_000);
+}
+
+#[test]
+fn a_source_that_cannot_be_read_gives_cause_and_fix_until_it_can() {
+    let (mut driven, path, _directory) = follow();
+    fs::create_dir(&path).unwrap();
+    driven.poll();
+    driven.assert_finding(FindingCode::SourceUnreadable, "it is a directory");
+    fs::remove_dir(&path).unwrap();
+    nix::unistd::mkfifo(&path, nix::sys::stat::Mode::S_IRWXU).unwrap();
+    driven.poll();
+    driven.assert_finding(FindingCode::SourceUnreadable, "not a regular file");
+    // Root may read any file, so the refusal itself is tested on the cluster.
+    let denied = unreadable(&path, &ErrorKind::PermissionDenied.into()).unwrap();
+    assert!(denied.contains("mode 700") && denied.contains("runAsUser"), "{denied}");
+    replace(&path, "a=1\n");
+    assert_eq!(driven.poll(), "a=1");
+    driven.assert_no_finding();
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig::with_cases(64))]
+    #[test]
+    fn no_restart_loses_or_repeats_a_value(steps in prop::collection::vec((1..900usize, any::<bool>()), 1..12)) {
+        let (mut driven, path, _directory) = follow();
+        let pairs: Vec<_> = (0..400).map(|value| format!("a={value}")).collect();
+        let text = pairs.join("\n");
+        let (mut rest, mut read) = (text.as_bytes(), Vec::new());
+        for (length, restart) in steps {
+            append(&path, rest.split_off(..length.min(rest.len())).unwrap());
+            read.push(if restart { driven.restart() } else { &mut driven }.poll());
+        }
+        append(&path, rest);
+        read.push(driven.finish());
+        prop_assert_eq!(read.join(" ").split_whitespace().collect::<Vec<_>>().join(" "), pairs.join(" "));
+    }
+}

@@ -1,0 +1,159 @@
+//! The grammars `auto` and `katib`: a name, a separator and a number.
+
+use std::ops::Range;
+
+use super::NameFinder;
+use crate::metrics::number::{self, Refusal, skip_blanks};
+use crate::spec::MetricNames;
+
+/// How PyTorch, MONAI, TensorFlow, JAX and NumPy print a scalar. NumPy's number types are known by their prefix.
+const WRAPPERS: [&str; 7] = ["tensor", "metatensor", "Tensor", "tf.Tensor", "Array", "DeviceArray", "array"];
+/// What stands before a colon in an address, as in `cuda:0`.
+const PLACES: [&str; 7] = ["cuda", "cpu", "gpu", "mps", "tpu", "xla", "localhost"];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Style {
+    Auto,
+    Katib,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Pair<'a> {
+    pub name: &'a [u8],
+    pub value: Result<&'a [u8], Refusal>,
+    /// From the name to the end of a number, or to the start of anything else.
+    pub span: Range<usize>,
+}
+
+impl Style {
+    /// Every pair in `text` with a listed name, or with any name when there is no list, in printed order.
+    pub fn pairs<'a>(self, text: &'a [u8], listed: Option<&NameFinder>) -> impl Iterator<Item = Pair<'a>> {
+        let mut from = 0;
+        std::iter::from_fn(move || {
+            let pair = match listed {
+                Some(finder) => self.next_listed(text, from, finder),
+                None => self.next_of_any_name(text, from),
+            }?;
+            from = pair.span.end;
+            Some(pair)
+        })
+    }
+
+    fn next_listed<'a>(self, text: &'a [u8], mut from: usize, finder: &NameFinder) -> Option<Pair<'a>> {
+        loop {
+            let name = finder.find(text, from)?;
+            // Another name may lie inside this one, as `loss` does in `val loss`.
+            from = name.start + 1;
+            if let Some(pair) = self.pair_at(text, name) {
+                return Some(pair);
+            }
+        }
+    }
+
+    fn next_of_any_name(self, text: &[u8], from: usize) -> Option<Pair<'_>> {
+        memchr::memchr2_iter(b'=', b':', &text[from..]).find_map(|separator| {
+            let name = self.name_before(text, from + separator).filter(|name| name.start >= from)?;
+            self.pair_at(text, name).filter(|pair| !is_address(text, pair))
+        })
+    }
+
+    /// The pair that `name` begins, if it is a whole name and a separator follows.
+    #[inline]
+    pub fn pair_at(self, text: &[u8], name: Range<usize>) -> Option<Pair<'_>> {
+        let (before, mut rest) = (&text[..name.start], &text[name.end..]);
+        if let (Self::Auto, [quote @ (b'"' | b'\''), unquoted @ ..]) = (self, rest) {
+            rest = before.ends_with(&[*quote]).then_some(unquoted)?;
+        }
+        let (separator, rest) = match (skip_blanks(rest), self) {
+            ([b'=', rest @ ..], _) => (b'=', skip_blanks(rest)),
+            ([b':', rest @ ..], Self::Auto) => (b':', skip_blanks(rest)),
+            _ => return None,
+        };
+        if self.name_character_before(text, name.start).is_some() || separator == b':' && is_progress(rest) {
+            return None;
+        }
+        let value = if self == Self::Auto { dressed_number(rest) } else { number::read(rest) };
+        let end = value.map_or(rest.as_ptr(), |number| number.as_ptr_range().end).addr() - text.as_ptr().addr();
+        Some(Pair { span: name.start..end, name: &text[name], value })
+    }
+
+    /// The length of the character before `at`, if it can be part of a name.
+    pub fn name_character_before(self, text: &[u8], at: usize) -> Option<usize> {
+        match (self, *text[..at].last()?) {
+            (_, b'0'..=b'9' | b'A'..=b'Z' | b'a'..=b'z' | b'_' | b'-') => Some(1),
+            (Self::Katib, b'|') | (Self::Auto, b'.' | b'/' | b'@') => Some(1),
+            (Self::Auto, 0x80..) => (2..=at.min(4)).find(|length| {
+                let character = number::first_char(&text[at - length..at]);
+                character.is_some_and(|character| character.len_utf8() == *length && character.is_alphanumeric())
+            }),
+            _ => None,
+        }
+    }
+
+    fn name_before(self, text: &[u8], separator: usize) -> Option<Range<usize>> {
+        let end = separator - text[..separator].iter().rev().take_while(|byte| matches!(byte, b' ' | b'\t')).count();
+        let earliest = end.saturating_sub(MetricNames::MAX_BYTES + 2);
+        let name = if let (Self::Auto, Some(quote @ (b'"' | b'\''))) = (self, text[..end].last()) {
+            earliest + memchr::memrchr(*quote, &text[earliest..end - 1])? + 1..end - 1
+        } else {
+            let mut start = end;
+            while let Some(length) = self.name_character_before(text, start).filter(|_| start > earliest) {
+                start -= length;
+            }
+            start..end
+        };
+        let word = str::from_utf8(&text[name.clone()]).ok().filter(|word| word.len() <= MetricNames::MAX_BYTES)?;
+        (word.contains(char::is_alphabetic) && !word.contains(char::is_control)).then_some(name)
+    }
+}
+
+/// tqdm's `Training:  50%|███` or `Validation: 12it [00:01`, whose label is no metric.
+fn is_progress(text: &[u8]) -> bool {
+    match &text[text.iter().take_while(|byte| byte.is_ascii_digit()).count()..] {
+        [b'%', b'|', bar @ ..] => !bar.first().is_some_and(u8::is_ascii_alphabetic),
+        rest => rest.starts_with(b"it ["),
+    }
+}
+
+/// `cuda:0`, `train.py:12`, `10.0.0.1:80` or `INFO:root:3 files`. Only a listed name makes these a metric.
+fn is_address(text: &[u8], pair: &Pair) -> bool {
+    let is_place = || PLACES.iter().any(|place| pair.name.eq_ignore_ascii_case(place.as_bytes()));
+    matches!(&text[pair.span.start + pair.name.len()..pair.span.end], [b':', digits @ ..] if number::is_integer(digits))
+        && pair.value.is_ok()
+        && (text[..pair.span.start].ends_with(b":")
+            || pair.name[0].is_ascii_digit()
+            || pair.name.iter().any(|byte| b"./".contains(byte))
+            || is_place())
+}
+
+/// A number as it is, in quotes, or in a wrapper.
+fn dressed_number(text: &[u8]) -> Result<&[u8], Refusal> {
+    match text {
+        [quote @ (b'"' | b'\''), inside @ ..] => {
+            let end = memchr::memchr3(*quote, b'\n', b'\r', inside).filter(|end| inside[*end] == *quote);
+            let inside = &inside[..end.ok_or(Refusal::Text)?];
+            wrapped(inside).map_or_else(|| number::read_alone(inside), unwrap)
+        }
+        _ => wrapped(text).map_or_else(|| number::read(text), unwrap),
+    }
+}
+
+/// What follows a wrapper's opening parenthesis.
+fn wrapped(text: &[u8]) -> Option<&[u8]> {
+    text.first().filter(|first| first.is_ascii_alphabetic())?;
+    let (word, rest) = text.split_at(text.iter().take(16).position(|byte| *byte == b'(')?);
+    let is_numpy = ["np.float", "np.int", "np.uint"].iter().any(|prefix| word.starts_with(prefix.as_bytes()));
+    (is_numpy || WRAPPERS.iter().any(|wrapper| word == wrapper.as_bytes())).then(|| &rest[1..])
+}
+
+/// `0.42)`, `1., device=…)` or `[0.42])`, but not the first of several.
+fn unwrap(inside: &[u8]) -> Result<&[u8], Refusal> {
+    let depth = inside.iter().take_while(|byte| **byte == b'[').count();
+    let number = number::read(&inside[depth..])?;
+    let rest = &inside[depth + number.len()..];
+    let rest = rest.strip_prefix(b".").unwrap_or(rest);
+    match rest.split_at_checked(depth).filter(|(closing, _)| closing.iter().all(|byte| *byte == b']')) {
+        Some((_, [b')', ..] | [b',', b' ', b'a'..=b'z', ..] | [b',', b'a'..=b'z', ..])) => Ok(number),
+        _ => Err(Refusal::NotWhole),
+    }
+}

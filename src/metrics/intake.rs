@@ -1,0 +1,188 @@
+//! Where every format's values come together: gives them times, limits the names, and notes what was passed over.
+
+use std::collections::BTreeMap;
+
+use indexmap::IndexSet;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::Observation;
+use super::context::Context;
+use super::diagnosis::Diagnosis;
+use super::number::Refusal;
+use crate::spec::{MetricNames, Reading};
+use crate::summary::{Finding, FindingCode};
+
+/// Room for the longest texts that Katib's examples capture, many times over.
+const MAX_VALUE_BYTES: usize = 8192;
+
+pub struct Intake {
+    pub(super) reading: Reading,
+    listed: IndexSet<String>,
+    pub(super) notes: Notes,
+}
+
+/// What an intake must remember across a restart.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Notes {
+    /// In microseconds: the time for the next value that has none of its own.
+    arrival: i64,
+    /// With no list, the names taken so far.
+    discovered: IndexSet<String>,
+    /// How often each happened, and the first example.
+    skips: BTreeMap<Skip, (u64, String)>,
+    /// The first two series that each listed name has stood for.
+    series: BTreeMap<String, (String, Option<String>)>,
+    objective_seen: bool,
+    diagnosis: Diagnosis,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Skip {
+    NotFinite,
+    NotWhole,
+    Cut,
+    LongLine,
+    LongValue,
+    BadJson,
+    ExtraName,
+    BadRecord,
+    LargeRecord,
+}
+
+impl Skip {
+    fn what(self) -> &'static str {
+        match self {
+            Self::NotFinite => "values that are not finite",
+            Self::NotWhole => "values that are not one whole number",
+            Self::Cut => "values that may have lost their last digits",
+            Self::LongLine => "lines over 1 MiB",
+            Self::LongValue => "captures with a name over 255 bytes or a value over 8 KiB",
+            Self::BadJson => "lines that are not valid JSON",
+            Self::ExtraName => "values past the limit of 256 names (list the metrics you want)",
+            Self::BadRecord => "damaged or unfinished event records",
+            Self::LargeRecord => "event records over 4 MiB",
+        }
+    }
+}
+
+impl Intake {
+    pub fn new(reading: &Reading, notes: Notes) -> Self {
+        Self { reading: reading.clone(), listed: reading.metrics().as_slice().iter().cloned().collect(), notes }
+    }
+
+    /// Tells the time at which the input that follows arrived. Times never go back, even when the clock does.
+    pub fn set_time(&mut self, now: Timestamp) {
+        self.notes.arrival = self.notes.arrival.max(now.as_microsecond());
+    }
+
+    pub(super) fn wants(&self, name: &str) -> bool {
+        self.listed.is_empty() || self.listed.contains(name)
+    }
+
+    /// The names under which a value of `series` counts, for the formats in which a listed name can stand for several.
+    pub(super) fn names_for(
+        &mut self,
+        series: &str,
+        matches: impl Fn(&str) -> bool,
+        quote: impl FnOnce() -> String,
+    ) -> Vec<String> {
+        let mut names: Vec<_> = self.listed.iter().filter(|listed| matches(listed)).cloned().collect();
+        for name in &names {
+            let (first, second) = self.notes.series.entry(name.clone()).or_insert_with(|| (series.to_owned(), None));
+            if second.is_none() && first != series {
+                *second = Some(series.to_owned());
+            }
+        }
+        names.extend(self.listed.is_empty().then(|| series.to_owned()));
+        if let Some((diagnosis, reading)) = self.open_diagnosis() {
+            diagnosis.seen += 1;
+            if names.is_empty() {
+                diagnosis.note_name(reading, series, quote, "");
+            }
+        }
+        names
+    }
+
+    /// Takes a value of a wanted name.
+    #[inline]
+    pub(super) fn accept(&mut self, name: &str, value: &str, context: Context, emit: &mut impl FnMut(&Observation)) {
+        if name.len() > MetricNames::MAX_BYTES || value.len() > MAX_VALUE_BYTES {
+            return self.skip(Skip::LongValue, || super::quote(name.as_bytes(), 0));
+        }
+        if self.listed.is_empty() && !self.discover(name, context) {
+            return;
+        }
+        let notes = &mut self.notes;
+        notes.objective_seen = notes.objective_seen || self.reading.metrics().objective().is_none_or(|it| it == name);
+        let time = context.time.unwrap_or_else(|| {
+            notes.arrival += 1;
+            Timestamp::from_microsecond(notes.arrival - 1).unwrap_or(Timestamp::MAX)
+        });
+        emit(&Observation { name, value, time, step: context.step });
+    }
+
+    fn discover(&mut self, name: &str, context: Context) -> bool {
+        let discovered = &mut self.notes.discovered;
+        if name == "timestamp" && context.time.is_some() {
+            false
+        } else if discovered.contains(name)
+            || discovered.len() < MetricNames::MAX_COUNT && discovered.insert(name.into())
+        {
+            true
+        } else {
+            self.skip(Skip::ExtraName, || super::quote(name.as_bytes(), 0));
+            false
+        }
+    }
+
+    /// Notes that a wanted name came without a value.
+    pub(super) fn refuse(&mut self, name: &str, refusal: Refusal, quote: impl Fn() -> String) {
+        match refusal {
+            Refusal::NotFinite => self.skip(Skip::NotFinite, &quote),
+            // With no list, every clock and address would count.
+            Refusal::NotWhole if !self.listed.is_empty() => self.skip(Skip::NotWhole, &quote),
+            Refusal::Cut => self.skip(Skip::Cut, &quote),
+            Refusal::NotWhole | Refusal::Text => {}
+        }
+        if let Some((diagnosis, reading)) = self.open_diagnosis()
+            && reading.metrics().objective().map_or(refusal == Refusal::NotFinite, |objective| objective == name)
+        {
+            diagnosis.note_refusal(refusal, quote);
+        }
+    }
+
+    pub fn skip(&mut self, skip: Skip, example: impl FnOnce() -> String) {
+        self.notes.skips.entry(skip).or_insert_with(|| (0, example())).0 += 1;
+    }
+
+    /// The diagnosis, for as long as the objective has no value.
+    pub(super) fn open_diagnosis(&mut self) -> Option<(&mut Diagnosis, &Reading)> {
+        (!self.notes.objective_seen).then_some((&mut self.notes.diagnosis, &self.reading))
+    }
+
+    pub(super) fn next_attempt(&mut self) {
+        self.notes = Notes { arrival: self.notes.arrival, ..Notes::default() };
+    }
+
+    /// Why the objective has no value. A source that knows why it gave nothing passes that as `source_reason`.
+    pub fn objective_missing(&self, source_reason: Option<String>) -> Finding {
+        Finding::new(FindingCode::ObjectiveMissing, self.notes.diagnosis.explain(&self.reading, source_reason))
+    }
+
+    /// Listed names whose values come from more than one series, such as those of training and of validation.
+    pub fn mixed(&self) -> impl Iterator<Item = Finding> {
+        self.notes.series.iter().filter_map(|(name, (first, second))| {
+            let [name, first, second] = [name, first, second.as_ref()?].map(|text| super::quote(text.as_bytes(), 0));
+            let message = format!("{name} mixes several series, such as {first} and {second}: list one in full");
+            Some(Finding::new(FindingCode::SeriesMixed, message))
+        })
+    }
+
+    pub fn skipped(&self) -> impl Iterator<Item = Finding> {
+        self.notes.skips.iter().map(|(skip, (count, example))| {
+            let first = if *count == 1 { "" } else { "the first " };
+            Finding::new(FindingCode::InputSkipped, format!("skipped {}: {count}, {first}in {example}", skip.what()))
+        })
+    }
+}

@@ -1,0 +1,207 @@
+//! Text in, observations out.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::context::Context;
+use super::encoding::Decoder;
+use super::grammar::{Captures, NameFinder, Object, Pair, Style};
+use super::intake::{Intake, Notes, Skip};
+use super::lines::{Lines, Piece, line_around, lines_with};
+use super::near_miss::Examiner;
+use super::number::Refusal;
+use super::{Observation, escapes, quote};
+use crate::spec::{Format, Reading};
+
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+/// Its results depend neither on how the bytes are split, nor on where its state is saved and restored.
+pub struct Reader {
+    decoder: Decoder,
+    lines: Lines,
+    stripped: Vec<u8>,
+    parser: Parser,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct ReaderState {
+    decoder: Decoder,
+    lines: Lines,
+    notes: Notes,
+}
+
+struct Parser {
+    grammar: Grammar,
+    listed: Option<NameFinder>,
+    examiner: Examiner,
+    intake: Intake,
+}
+
+enum Grammar {
+    Pairs(Style),
+    Json,
+    Filters(Captures),
+}
+
+/// What is worked out once for all the values of a line.
+#[derive(Default)]
+struct Line {
+    range: Range<usize>,
+    context: Context,
+    /// A value that ends here or later may have lost its end.
+    doubtful_from: usize,
+}
+
+impl Reader {
+    pub fn new(reading: &Reading, state: ReaderState) -> Self {
+        let grammar = match reading.format() {
+            _ if !reading.filters().is_empty() => Grammar::Filters(Captures::new(reading.filters())),
+            Format::Json => Grammar::Json,
+            Format::Katib => Grammar::Pairs(Style::Katib),
+            _ => Grammar::Pairs(Style::Auto),
+        };
+        let (listed, intake) = (NameFinder::new(reading.metrics()), Intake::new(reading, state.notes));
+        let parser = Parser { grammar, listed, examiner: Examiner::default(), intake };
+        Self { decoder: state.decoder, lines: state.lines, stripped: Vec::new(), parser }
+    }
+
+    pub fn push(&mut self, bytes: &[u8], emit: &mut impl FnMut(&Observation)) {
+        let Self { decoder, lines, stripped, parser } = self;
+        decoder.push(bytes, |text| lines.push(text, |piece| parser.take(piece, stripped, emit)));
+    }
+
+    /// Reads a last line that has no end, and gets ready for a new stream. If the writer was `cut_short`, a number at
+    /// the very end may lack digits, and is not read.
+    pub fn finish(&mut self, cut_short: bool, emit: &mut impl FnMut(&Observation)) {
+        let Self { decoder, lines, stripped, parser } = self;
+        lines.push(&decoder.finish(), |piece| parser.take(piece, stripped, emit));
+        parser.read(escapes::strip(&lines.finish(), stripped), cut_short, emit);
+    }
+
+    /// How much has been pushed since the last line end.
+    pub fn unfinished_bytes(&self) -> usize {
+        self.lines.unfinished_bytes()
+    }
+
+    pub fn next_attempt(&mut self) {
+        (self.decoder, self.lines) = Default::default();
+        self.parser.intake.next_attempt();
+    }
+
+    pub fn state(&self) -> ReaderState {
+        ReaderState {
+            decoder: self.decoder.clone(),
+            lines: self.lines.clone(),
+            notes: self.parser.intake.notes.clone(),
+        }
+    }
+
+    pub fn intake(&self) -> &Intake {
+        &self.parser.intake
+    }
+
+    pub fn intake_mut(&mut self) -> &mut Intake {
+        &mut self.parser.intake
+    }
+}
+
+impl Parser {
+    fn take(&mut self, piece: Piece, stripped: &mut Vec<u8>, emit: &mut impl FnMut(&Observation)) {
+        match piece {
+            Piece::Block(block) => self.read(escapes::strip(block, stripped), false, emit),
+            Piece::Overlong(start) => self.intake.skip(Skip::LongLine, || format!("a line from {}", quote(start, 0))),
+        }
+    }
+
+    fn read(&mut self, block: &[u8], cut_short: bool, emit: &mut impl FnMut(&Observation)) {
+        let Self { grammar, listed, examiner, intake } = self;
+        match grammar {
+            Grammar::Pairs(style) => {
+                let mut line = Line::default();
+                for pair in style.pairs(block, listed.as_ref()) {
+                    if pair.span.start >= line.range.end {
+                        let range = line_around(block, pair.span.start);
+                        line = Line::new(block, range.clone(), cut_short && range.end == block.len());
+                    }
+                    line.offer(block, &pair, intake, emit);
+                }
+            }
+            Grammar::Filters(captures) => {
+                let find = |from| listed.as_ref().map_or(Some(from), |names| Some(names.find(block, from)?.start));
+                for range in lines_with(block, find) {
+                    let cut_short = cut_short && range.end == block.len();
+                    // Go, too, matches a byte that isn't UTF-8 as U+FFFD.
+                    let text = String::from_utf8_lossy(without_mark(&block[range]));
+                    let mut line = None;
+                    captures.pairs(&text, |pair| {
+                        if str::from_utf8(pair.name).is_ok_and(|name| intake.wants(name)) {
+                            let line = line.get_or_insert_with(|| Line::new(text.as_bytes(), 0..text.len(), cut_short));
+                            line.offer(text.as_bytes(), &pair, intake, emit);
+                        }
+                    });
+                }
+            }
+            Grammar::Json => {
+                for range in lines_with(block, |from| Some(from + memchr::memchr(b'{', &block[from..])?)) {
+                    read_object(without_mark(&block[range]), intake, emit);
+                }
+            }
+        }
+        if let Some((diagnosis, reading)) = intake.open_diagnosis() {
+            examiner.examine(block, reading, diagnosis);
+        }
+    }
+}
+
+fn read_object(line: &[u8], intake: &mut Intake, emit: &mut impl FnMut(&Observation)) {
+    match Object::parse(line) {
+        None => {}
+        Some(Err(_)) => intake.skip(Skip::BadJson, || quote(line, 0)),
+        Some(Ok(object)) => object.members(|name, value| match value.map(str::from_utf8) {
+            _ if name.is_empty() || !intake.wants(name) => {}
+            Ok(Ok(number)) => intake.accept(name, number, object.context, emit),
+            Ok(Err(_)) => {}
+            Err(refusal) => {
+                intake.refuse(name, refusal, || quote(line, memchr::memmem::find(line, name.as_bytes()).unwrap_or(0)));
+            }
+        }),
+    }
+}
+
+impl Line {
+    fn new(block: &[u8], range: Range<usize>, cut_short: bool) -> Self {
+        let mut text = without_mark(&block[range.clone()]);
+        let mut doubtful_from = usize::MAX;
+        if cut_short || is_clipped_bar(text) {
+            let doubtful = text.iter().rev().take_while(|byte| b"0123456789.,:eE+-_/".contains(byte)).count();
+            (text, doubtful_from) = (&text[..text.len() - doubtful], range.end - doubtful);
+        }
+        let object = text.trim_ascii_start().starts_with(b"{\"").then(|| Object::parse(text)?.ok()).flatten();
+        let context = object.map_or_else(|| Context::of_text(text), |object| object.context);
+        Self { range, context, doubtful_from }
+    }
+
+    #[inline]
+    fn offer(&self, block: &[u8], pair: &Pair, intake: &mut Intake, emit: &mut impl FnMut(&Observation)) {
+        let Ok(name) = str::from_utf8(pair.name) else { return };
+        let value = pair.value.and_then(|value| str::from_utf8(value).map_err(|_| Refusal::Text));
+        match value.and_then(|value| if pair.span.end < self.doubtful_from { Ok(value) } else { Err(Refusal::Cut) }) {
+            Ok(value) => intake.accept(name, value, self.context, emit),
+            Err(refusal) => {
+                intake.refuse(name, refusal, || quote(&block[self.range.clone()], pair.span.start - self.range.start));
+            }
+        }
+    }
+}
+
+/// tqdm cuts its line at the terminal's width, in the middle of a number if need be: `[00:01<00:09, loss=0.5`.
+fn is_clipped_bar(line: &[u8]) -> bool {
+    let Some(bracket) = memchr::memrchr2(b'[', b']', line) else { return false };
+    let clock = line[bracket + 1..].iter().take_while(|byte| byte.is_ascii_digit() || **byte == b':').count();
+    matches!(line[bracket..].split_at(1 + clock), ([b'[', .., b':', _, _], [b'<' | b',', ..]))
+}
+
+fn without_mark(line: &[u8]) -> &[u8] {
+    line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line)
+}

@@ -1,0 +1,32 @@
+mod grammars;
+mod properties;
+mod reasons;
+mod tally;
+
+use super::{Observation, Reader, ReaderState};
+use crate::spec::{Reading, Source};
+
+fn reading(format: &str, metrics: &str, filters: &[&str]) -> Reading {
+    let filters = filters.iter().map(|filter| filter.parse().unwrap()).collect();
+    Reading::new(metrics.parse().unwrap(), Source::Stdout, format.parse().unwrap(), filters).unwrap()
+}
+
+/// Each observation as `show` gives it, and the reader after the input's end.
+fn read<T>(reading: &Reading, input: &[u8], cut_short: bool, show: impl Fn(&Observation) -> T) -> (Vec<T>, Reader) {
+    let (mut rows, mut reader) = (Vec::new(), Reader::new(reading, ReaderState::default()));
+    reader.push(input, &mut |row| rows.push(show(row)));
+    reader.finish(cut_short, &mut |row| rows.push(show(row)));
+    (rows, reader)
+}
+
+fn pair(row: &Observation) -> String {
+    format!("{}={}", row.name, row.value)
+}
+
+fn pairs(reading: &Reading, input: impl AsRef<[u8]>) -> String {
+    read(reading, input.as_ref(), false, pair).0.join(" ")
+}
+
+fn skipped(reader: &Reader) -> Vec<String> {
+    reader.intake().skipped().map(|finding| finding.message).collect()
+}

@@ -1,0 +1,50 @@
+//! Reading metrics, through `scan` and `run`.
+#![allow(clippy::unwrap_used)]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod faults;
+mod scan;
+
+use serde_json::Value;
+use support::{Ran, run_with_input, trialtap};
+
+fn scan(args: &[&str], input: impl AsRef<[u8]>) -> Ran {
+    run_with_input(trialtap(&["scan", "-o", "jsonl"]).args(args), input.as_ref())
+}
+
+fn rows(ran: &Ran) -> Vec<Value> {
+    ran.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+fn pairs(ran: &Ran) -> Vec<String> {
+    rows(ran)
+        .iter()
+        .map(|row| format!("{}={}", row["name"].as_str().unwrap(), row["value"].as_str().unwrap()))
+        .collect()
+}
+
+#[test]
+fn every_sample_log_gives_its_values_or_its_hint() {
+    #[derive(serde::Deserialize)]
+    struct Case {
+        id: String,
+        format: String,
+        metrics: Vec<String>,
+        #[serde(default)]
+        filters: Vec<String>,
+        input: String,
+        expect: Vec<[String; 2]>,
+        hint: Option<String>,
+    }
+    for case in serde_json::from_str::<Vec<Case>>(include_str!("../fixtures/logs.json")).unwrap() {
+        let metrics = case.metrics.join(",");
+        let mut args = vec!["-", "--format", &case.format, "--metrics", &metrics];
+        args.extend(case.filters.iter().flat_map(|filter| ["--filter", filter]));
+        let ran = scan(&args, &case.input);
+        assert_eq!(pairs(&ran), case.expect.iter().map(|pair| pair.join("=")).collect::<Vec<_>>(), "{}", case.id);
+        assert_eq!(ran.code, i32::from(case.expect.is_empty()), "{}: {ran:?}", case.id);
+        assert!(ran.stderr.contains(&case.hint.unwrap_or_default()), "{}: {ran:?}", case.id);
+    }
+}
