@@ -23,6 +23,10 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  # To fit the sidecar's resources into what a namespace allows.
+  - apiGroups: [""]
+    resources: [limitranges]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

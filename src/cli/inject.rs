@@ -63,7 +63,7 @@ struct Call {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let documents = read(&args.file).with_context(|| format!("can't read {}", args.file.display()))?;
     let owners = args.objects.as_deref().map(Owners::from_directory).transpose()?;
-    let admitter = Admitter { settings: args.injection.settings(), owners, events: None };
+    let admitter = Admitter { settings: args.injection.settings(), owners, registry: None, events: None };
     let changes = super::block_on(async {
         let mut changes = Vec::new();
         for document in documents {

@@ -1,12 +1,13 @@
 //! `trialtap serve`: flags, and the parts of the server put together.
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
+use rustls::RootCertStore;
 use tracing::level_filters::LevelFilter;
 
 use super::injection_flags::InjectionFlags;
@@ -14,6 +15,8 @@ use super::{Usage, duration};
 use crate::cluster::certs::{self, Directory, Identity, Keeper};
 use crate::cluster::events::{self, Recorder};
 use crate::cluster::owners::Owners;
+use crate::cluster::owners::store::Store;
+use crate::cluster::registry::{Allowed, Registry};
 use crate::webhook::admit::Admitter;
 use crate::webhook::routes;
 use crate::webhook::server::log::Log;
@@ -33,7 +36,8 @@ pub struct Args {
     /// Inject the pods of Katib's Trials too, reading their owners from the cluster
     #[arg(long, env = "TRIALTAP_KATIB", value_parser = BoolishValueParser::new())]
     katib: bool,
-    /// Read owners from the YAML files in this directory, and contact no cluster
+    /// Read owners and pull secrets from the YAML files in this directory; contact no cluster, and only the registries
+    /// in --registry-allow
     #[arg(long, env = "TRIALTAP_OBJECTS", value_name = "DIR")]
     objects: Option<PathBuf>,
     /// The least severe lines to log
@@ -43,9 +47,23 @@ pub struct Args {
     #[command(flatten)]
     injection: InjectionFlags,
     #[command(flatten)]
+    registries: RegistryFlags,
+    #[command(flatten)]
     certificates: CertificateFlags,
     #[command(flatten)]
     connections: ConnectionFlags,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Entrypoint look-up, for containers with no `command`")]
+struct RegistryFlags {
+    /// Contact only these: HOST, HOST:PORT, *.DOMAIN or *, with http:// in front for one without TLS. Loopback and
+    /// link-local addresses are refused unless they are named
+    #[arg(long, env = "TRIALTAP_REGISTRY_ALLOW", value_name = "HOSTS", value_delimiter = ',')]
+    registry_allow: Vec<Allowed>,
+    /// Trust the CAs in this PEM file too
+    #[arg(long, env = "TRIALTAP_REGISTRY_CA", value_name = "FILE")]
+    registry_ca: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]
@@ -120,9 +138,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 async fn serve(args: Args) -> Result<()> {
-    let client_cas = args.certificates.client_ca.as_deref().map(certs::trust_anchors).transpose();
-    let client_cas = client_cas.map_err(|error| Usage(format!("--client-ca: {error:#}")))?;
+    let client_cas = cas("--client-ca", args.certificates.client_ca.as_deref())?;
     let client = connect(&args).await?;
+    let registry = registry(args.registries, args.objects.as_deref(), client.clone())?;
     let owners = match &args.objects {
         Some(directory) => Some(Owners::from_directory(directory).context("--objects")?),
         None => client.clone().filter(|_| args.katib).map(Owners::in_cluster),
@@ -133,7 +151,8 @@ async fn serve(args: Args) -> Result<()> {
         recorder
     });
     let mut metrics = prometheus_client::registry::Registry::default();
-    let router = routes::router(Admitter { settings: args.injection.settings(), owners, events }, &mut metrics);
+    let router =
+        routes::router(Admitter { settings: args.injection.settings(), owners, registry, events }, &mut metrics);
 
     let ConnectionFlags { max_connections, header_timeout, idle_timeout, drain_delay } = args.connections;
     let server = Server {
@@ -166,6 +185,20 @@ async fn connect(args: &Args) -> Result<Option<kube::Client>> {
             Ok(None)
         }
     }
+}
+
+fn cas(flag: &str, file: Option<&Path>) -> Result<Option<RootCertStore>, Usage> {
+    file.map(certs::trust_anchors).transpose().map_err(|error| Usage(format!("{flag}: {error:#}")))
+}
+
+fn registry(flags: RegistryFlags, objects: Option<&Path>, client: Option<kube::Client>) -> Result<Option<Registry>> {
+    let roots = cas("--registry-ca", flags.registry_ca.as_deref())?.unwrap_or_else(RootCertStore::empty);
+    let secrets = match objects {
+        Some(_) if flags.registry_allow.is_empty() => return Ok(None),
+        Some(directory) => Some(Store::files(directory).context("--objects")?),
+        None => client.map(Store::cluster),
+    };
+    Registry::new(flags.registry_allow, roots, secrets).map(Some)
 }
 
 fn identity(flags: CertificateFlags, client: Option<kube::Client>) -> Result<Identity> {

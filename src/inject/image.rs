@@ -53,7 +53,9 @@ impl ImageQuery {
 
     /// The decision that stands unless the registry answers.
     pub(super) fn into_denial(self) -> Decision {
-        let denial = Decision::deny(self.unanswered("its registry is not asked offline or with --objects"));
+        let denial = Decision::deny(
+            self.unanswered("its registry is not asked offline, or with --objects and no --registry-allow"),
+        );
         Decision { image_query: Some(self), ..denial }
     }
 

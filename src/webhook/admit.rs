@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use super::review::{self, NotAReview, Request};
 use crate::cluster::events::Recorder;
 use crate::cluster::owners::{Owners, OwningTrial};
+use crate::cluster::registry::Registry;
 use crate::inject::job::{self, Job};
 use crate::inject::pod::{Metadata, Owner, Pod, explain};
 use crate::inject::{self, Code, Context, Decision, INJECT_LABEL, Note, Settings, Verdict};
@@ -16,6 +17,7 @@ use crate::inject::{self, Code, Context, Decision, INJECT_LABEL, Note, Settings,
 pub struct Admitter {
     pub settings: Settings,
     pub owners: Option<Owners>,
+    pub registry: Option<Registry>,
     pub events: Option<Recorder>,
 }
 
@@ -77,7 +79,12 @@ impl Admitter {
         };
         let trial = owning.as_ref().map(|owning| &*owning.trial);
         let context = Context { trial, suggestion: suggestion.as_deref(), ..Context::new(&self.settings, namespace) };
-        Ok(inject::decide(pod, context))
+        let decision = inject::decide(pod, context);
+        let (Some(query), Some(registry)) = (&decision.image_query, &self.registry) else { return Ok(decision) };
+        // Boxed, so that other requests don't carry this large future.
+        let command = Box::pin(registry.command(namespace, query, *deadline)).await;
+        let command = command.map_err(|error| query.unanswered(&format!("{error:#}")))?;
+        Ok(inject::decide(pod, Context { image_command: Some(&command), ..context }))
     }
 
     async fn job(&self, text: &str, deadline: Instant) -> Result<Admission, NotAReview> {

@@ -1,10 +1,18 @@
 //! Real Jobs through trialtap on a real cluster. `make e2e` starts the cluster and runs these inside it.
 #![allow(clippy::unwrap_used)]
 
+#[path = "../support/registry.rs"]
+mod docker_registry;
 #[path = "../katib/mod.rs"]
 mod katib_services;
+#[path = "../support/lookup.rs"]
+mod lookup;
+#[path = "../support/pki.rs"]
+mod pki;
 #[path = "../support/rig.rs"]
 mod rig;
+#[path = "../support/server.rs"]
+mod server;
 #[path = "../support/mod.rs"]
 mod support;
 

@@ -1,8 +1,14 @@
 //! trialtap against real libraries and servers that `make test` must do without. `make interop` runs these.
 #![allow(clippy::unwrap_used)]
 
+#[path = "../support/registry.rs"]
+mod docker_registry;
 #[path = "../katib/mod.rs"]
 mod katib_services;
+#[path = "../support/lookup.rs"]
+mod lookup;
+#[path = "../support/pki.rs"]
+mod pki;
 #[path = "../support/rig.rs"]
 mod rig;
 #[path = "../support/server.rs"]

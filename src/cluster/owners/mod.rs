@@ -1,7 +1,7 @@
 //! Follows a pod's owners to its Trial.
 
 mod cache;
-mod store;
+pub mod store;
 
 use std::collections::VecDeque;
 use std::path::Path;

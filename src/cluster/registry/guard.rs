@@ -1,0 +1,224 @@
+//! Where a look-up may go. Tenants choose the image, and its registry chooses token URLs and redirects.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::str::FromStr;
+
+use anyhow::{Result, bail, ensure};
+use url::{Host, Url};
+
+use super::reference::{DOCKER_HUB, canonical_registry};
+
+/// One entry of `--registry-allow`.
+#[derive(Clone, Debug)]
+pub struct Allowed {
+    hosts: Hosts,
+    port: Option<u16>,
+    plain: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Hosts {
+    Any,
+    /// With its leading dot.
+    Under(String),
+    DockerHub,
+    Exactly(Host),
+}
+
+impl FromStr for Allowed {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        const FORMS: &str = "write HOST, HOST:PORT, *.DOMAIN or *, with http:// in front for a registry without TLS";
+        let text = text.trim().trim_end_matches('/').to_ascii_lowercase();
+        let plain = text.starts_with("http://");
+        let text = text.trim_start_matches("http://").trim_start_matches("https://");
+        let (host, port) = match text.rsplit_once(':').filter(|_| !text.ends_with(']')) {
+            Some((host, port)) => (host, Some(port.parse().map_err(|_| FORMS)?)),
+            None => (text, None),
+        };
+        let parse = |host: &str| Host::parse(host).ok().filter(|_| !host.contains('*')).ok_or(FORMS);
+        let hosts = match host.strip_prefix("*.") {
+            Some(domain) => Hosts::Under(format!(".{}", parse(domain)?)),
+            None if host == "*" => Hosts::Any,
+            None if canonical_registry(host) == DOCKER_HUB => Hosts::DockerHub,
+            None => Hosts::Exactly(parse(host)?),
+        };
+        Ok(Self { hosts, port, plain })
+    }
+}
+
+impl Allowed {
+    fn names(&self, host: &Host) -> bool {
+        matches!(&self.hosts, Hosts::Exactly(listed) if listed == host)
+    }
+
+    fn covers(&self, host: &Host, port: Option<u16>) -> bool {
+        let is_under = |suffix: &str| matches!(host, Host::Domain(name) if name.ends_with(suffix));
+        let covers_host = match &self.hosts {
+            Hosts::Any => true,
+            Hosts::Under(suffix) => is_under(suffix),
+            // Its tokens and blobs come from other hosts.
+            Hosts::DockerHub => is_under(".docker.io") || is_under(".docker.com"),
+            Hosts::Exactly(_) => self.names(host),
+        };
+        covers_host && self.port.is_none_or(|listed| Some(listed) == port)
+    }
+}
+
+/// An empty list allows every host but the local ones.
+#[derive(Debug)]
+pub struct Guard(Vec<Allowed>);
+
+impl Guard {
+    pub fn new(mut list: Vec<Allowed>) -> Self {
+        if list.is_empty() {
+            list.push(Allowed { hosts: Hosts::Any, port: None, plain: false });
+        }
+        Self(list)
+    }
+
+    /// The entries that let a request go to the URL's host and port. For a host that is listed by name only those
+    /// entries count, since `check_address` trusts the name without knowing the port.
+    fn entries(&self, url: &Url) -> impl Iterator<Item = &Allowed> {
+        let host = url.host().map_or(Host::Domain(String::new()), |host| host.to_owned());
+        let by_name_only = self.0.iter().any(|entry| entry.names(&host)) || address(&host).is_some_and(is_local);
+        let port = url.port_or_known_default();
+        self.0.iter().filter(move |entry| entry.covers(&host, port) && (!by_name_only || entry.names(&host)))
+    }
+
+    /// Whether the host is listed with `http://`.
+    pub fn is_plain(&self, url: &Url) -> bool {
+        self.entries(url).any(|entry| entry.plain)
+    }
+
+    pub fn check_url(&self, url: &Url) -> Result<()> {
+        ensure!(matches!(url.scheme(), "http" | "https"), "the registry points to a URL that is not HTTPS");
+        ensure!(url.username().is_empty() && url.password().is_none(), "the registry points to a URL with a user");
+        let place = url.authority();
+        if self.entries(url).next().is_none() {
+            match url.host().and_then(|host| address(&host)).filter(|address| is_local(*address)) {
+                Some(_) => bail!("{place} is a loopback or link-local address, and is not in --registry-allow"),
+                None => bail!("{place} is not in --registry-allow"),
+            }
+        }
+        let is_safe = url.scheme() == "https" || self.is_plain(url) || is_loopback(url);
+        ensure!(is_safe, "{place} has no TLS, and http://{place} is not in --registry-allow");
+        Ok(())
+    }
+
+    /// For each address that a name from a checked URL resolves to.
+    pub fn check_address(&self, name: &str, resolved: IpAddr) -> Result<()> {
+        let is_listed = |entry: &Allowed| match &entry.hosts {
+            Hosts::Exactly(Host::Domain(listed)) => listed == name,
+            Hosts::Exactly(listed) => address(listed) == Some(resolved) && entry.port.is_none(),
+            _ => false,
+        };
+        ensure!(
+            !is_local(resolved) || self.0.iter().any(is_listed),
+            "{name} is a loopback or link-local address, and is not in --registry-allow"
+        );
+        Ok(())
+    }
+}
+
+pub fn is_loopback(url: &Url) -> bool {
+    url.host()
+        .is_some_and(|host| host == Host::Domain("localhost") || address(&host).is_some_and(|ip| ip.is_loopback()))
+}
+
+fn address<S>(host: &Host<S>) -> Option<IpAddr> {
+    match host {
+        Host::Domain(_) => None,
+        Host::Ipv4(address) => Some((*address).into()),
+        Host::Ipv6(address) => Some((*address).into()),
+    }
+}
+
+/// Whether an address leads to the server itself, or to its node's metadata service.
+fn is_local(address: IpAddr) -> bool {
+    // Where clouds have that service outside the link-local ranges.
+    const METADATA: [IpAddr; 3] = [
+        IpAddr::V4(Ipv4Addr::new(100, 100, 100, 200)),
+        IpAddr::V6(Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254)),
+        IpAddr::V6(Ipv6Addr::new(0xfd20, 0xce, 0, 0, 0, 0, 0, 0x254)),
+    ];
+    METADATA.contains(&address)
+        || match address {
+            IpAddr::V4(v4) => v4.is_loopback() || v4.is_link_local() || v4.octets()[0] == 0,
+            IpAddr::V6(v6) => {
+                // IPv4 inside IPv6: mapped, compatible (which takes in :: and ::1), or through NAT64.
+                let inner = v6.to_ipv4().or_else(|| {
+                    (v6.segments()[..2] == [0x64, 0xff9b]).then(|| Ipv4Addr::from_bits(v6.to_bits() as u32))
+                });
+                v6.is_unicast_link_local() || inner.is_some_and(|inner| is_local(inner.into()))
+            }
+        }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn guard(list: &str) -> Guard {
+        Guard::new(list.split_whitespace().map(|entry| entry.parse().unwrap()).collect())
+    }
+
+    #[track_caller]
+    fn judge(list: &str, allowed: &str, refused: &str) {
+        for (urls, expected) in [(allowed, true), (refused, false)] {
+            for url in urls.split_whitespace() {
+                let url = if url.contains("://") { url.to_owned() } else { format!("https://{url}/v2/") };
+                assert_eq!(guard(list).check_url(&url.parse().unwrap()).is_ok(), expected, "{url} with {list:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn local_addresses_are_refused_however_they_are_spelled() {
+        let local = "127.0.0.1 127.9.9.9:5000 2130706433 0x7f.1 0.0.0.0 169.254.169.254 100.100.100.200 [::1] [::] \
+            [fe80::1] [::ffff:127.0.0.1] [::ffff:169.254.169.254] [64:ff9b::a9fe:a9fe] [fd00:ec2::254]";
+        for list in ["", "*"] {
+            judge(list, "r.example 10.0.0.5:5000 [2001:db8::1]", local);
+        }
+        judge("", "", "http://r.example/ file:///etc/passwd https://user:word@r.example/");
+    }
+
+    #[test]
+    fn a_list_allows_only_what_it_names() {
+        judge(
+            "R.example:443 *.corp.example",
+            "r.example a.b.corp.example:5000",
+            "r.example:444 corp.example xcorp.example",
+        );
+        judge("docker.io", "registry-1.docker.io auth.docker.io production.cloudflare.docker.com", "notdocker.io");
+        judge(
+            "* 127.0.0.1:5000 [::1]",
+            "127.0.0.1:5000 http://127.0.0.1:5000/ [::1]:1",
+            "127.0.0.1:8080 127.0.0.2:5000",
+        );
+        judge("* localhost:5000", "localhost:5000 r.example", "localhost:8080");
+        judge("http://plain.example r.example", "http://plain.example/", "http://r.example/");
+    }
+
+    #[test]
+    fn a_name_may_resolve_to_a_local_address_only_if_one_of_them_is_listed() {
+        for (list, address, expected) in [
+            ("", "10.0.0.5", true),
+            ("", "127.0.0.1", false),
+            ("*.example", "169.254.169.254", false),
+            ("* 127.0.0.1:5000", "127.0.0.1", false),
+            ("* 127.0.0.1", "127.0.0.1", true),
+            ("r.example:5000", "127.0.0.1", true),
+        ] {
+            assert_eq!(guard(list).check_address("r.example", address.parse().unwrap()).is_ok(), expected, "{list}");
+        }
+    }
+
+    #[test]
+    fn an_entry_that_could_never_match_is_an_error() {
+        for entry in ["", "r.example/team", "r.example:port", "r.*.example", "10.0.0.0/8", "a b"] {
+            assert!(entry.parse::<Allowed>().is_err(), "{entry}");
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! `trialtap serve` as a process: certificates, limits, the log and draining.
+#![allow(clippy::unwrap_used)]
+
+#[path = "../support/lookup.rs"]
+mod lookup;
+#[path = "../support/pki.rs"]
+mod pki;
+#[path = "../support/server.rs"]
+mod server;
+#[path = "../support/mod.rs"]
+mod support;
+
+mod certificates;
+mod connection;
+mod life;
+mod limits;
+mod registry;
