@@ -1,15 +1,16 @@
 IMAGE ?= localhost/trialtap:0.1.0
-# `dev` builds faster, and gives larger and slower binaries.
+# `dev` builds faster, and gives larger and slower programs.
 PROFILE ?= release
 # Runs only the tests whose names hold this text.
 ONLY ?=
 
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
-STATIC := $(TARGET)/static
 VENV ?= $(TARGET)/venv
+export IMAGE
+export PROGRAMS := $(TARGET)/static
 export TEST_PYTHON := $(VENV)/bin/python
 
-.PHONY: run test interop e2e static image
+.PHONY: run test lint interop e2e chaos bench static image
 
 run:
 	cargo build --locked
@@ -18,23 +19,39 @@ run:
 test:
 	cargo test --locked $(ONLY)
 
+lint: $(VENV)/installed
+	cargo fmt --check
+	cargo clippy --locked --all-targets -- --deny warnings
+	cargo deny --locked check bans licenses sources
+	git grep -lE '^#!(/bin/|/usr/bin/env )(ba)?sh' -- ':!*.rs' | xargs shellcheck
+	$(VENV)/bin/ruff check tests tests/bench/make-log
+	$(VENV)/bin/ruff format --check tests tests/bench/make-log
+	$(VENV)/bin/mypy --strict --cache-dir $(TARGET)/mypy tests/bench tests/bench/make-log
+
 interop: $(VENV)/installed
 	cargo test --locked --test interop -- --ignored $(ONLY)
 
 e2e: image $(VENV)/installed
-	IMAGE=$(IMAGE) tests/e2e/run $(ONLY)
+	tests/e2e/run $(ONLY)
+
+chaos: image
+	SUITE=chaos E2E_THREADS=1 tests/e2e/run --nocapture $(ONLY)
+
+bench: image
+	python3 tests/bench/main.py admission reading runtime
+	tests/e2e/run -- python3 tests/bench/main.py cluster
 
 # Only the last link is static, so these share their dependencies with an ordinary build.
 static:
-	mkdir -p $(STATIC)
-	for binary in trialtap trialtap-launch; do \
-	  cargo rustc --locked --profile $(PROFILE) --bin $$binary -- \
+	mkdir -p $(PROGRAMS)
+	for program in trialtap trialtap-launch; do \
+	  cargo rustc --locked --profile $(PROFILE) --bin $$program -- \
 	    -C target-feature=+crt-static -C relocation-model=static -C strip=symbols && \
-	  install $(TARGET)/$(PROFILE:dev=debug)/$$binary $(STATIC)/ || exit; \
+	  install $(TARGET)/$(PROFILE:dev=debug)/$$program $(PROGRAMS)/ || exit; \
 	done
 
 image: static
-	manifests/image/build $(IMAGE) $(STATIC)
+	manifests/image/build $(IMAGE) $(PROGRAMS)
 
 $(VENV)/installed: tests/requirements.txt
 	python3 -m venv $(VENV)

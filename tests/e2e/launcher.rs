@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::harness::*;
 use crate::rig::finding;
-use crate::support::{TRIALTAP, eventually};
+use crate::support::eventually;
 
 const SIDECAR: &str = "metrics-collector";
 
@@ -36,7 +36,7 @@ fn a_thousand_instant_runs_on_a_throttled_cpu_are_all_collected() {
     let namespace = Namespace::new("throttled");
     let script = "for run in {1..1000}; do /programs/trialtap run --dir /tmp/$run -- echo loss=1 >/dev/null; done
         grep -l '\"latest\":\"1\"' /tmp/*/1/summary | wc -l";
-    let static_programs = std::path::Path::new(TRIALTAP).ancestors().nth(2).unwrap().join("static");
+    let static_programs = std::env::var("PROGRAMS").expect("`make e2e` sets this");
     let programs = json!({"name": "programs", "hostPath": {"path": static_programs}});
     let container = json!({
         "resources": {"requests": {"cpu": "10m"}, "limits": {"cpu": "300m"}},

@@ -18,7 +18,7 @@ import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from datetime import datetime, timezone
+from datetime import UTC, datetime
 
 import grpc
 from kubeflow.katib import katib_api_pb2 as api
@@ -91,7 +91,7 @@ class Katib(services.DBManagerServicer, services.EarlyStoppingServicer):
 
     def GetObservationLog(self, request: api.GetObservationLogRequest, context: grpc.ServicerContext) -> object:
         # The order of equal times is not defined, so they come back the inconvenient way round.
-        rows = sorted(reversed(self.rows[request.trial_name]), key=lambda row: row[0])
+        rows = sorted(self.rows[request.trial_name], key=lambda row: row[0], reverse=True)[::-1]
         logs = [
             api.MetricLog(time_stamp=rfc3339(moment), metric=api.Metric(name=name, value=value))
             for moment, name, value in rows
@@ -105,7 +105,7 @@ class Katib(services.DBManagerServicer, services.EarlyStoppingServicer):
 
 
 def rfc3339(moment: datetime) -> str:
-    return moment.astimezone(timezone.utc).isoformat().replace("+00:00", "Z")
+    return moment.astimezone(UTC).isoformat().replace("+00:00", "Z")
 
 
 def main() -> None:

@@ -1,0 +1,162 @@
+"""What trialtap adds to creating and starting a pod, on the test cluster."""
+
+import http.client
+import json
+import os
+import ssl
+import statistics
+import subprocess
+import time
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from measure import await_true, medians, resident_peak_mebibytes, row, sized
+
+Json = dict[str, Any]
+KATIB = "/apis/kubeflow.org/v1beta1/namespaces/trials"
+LABEL = {"trialtap.dev/inject": "true"}
+numbers = count()
+
+
+class Api:
+    """One kept-alive connection, so that the time measured is the API server's and not a client's start."""
+
+    def __init__(self) -> None:
+        pki = Path(os.environ["CLUSTER_DIR"]) / "pki"
+        context = ssl.create_default_context(cafile=pki / "ca.crt")
+        context.load_cert_chain(pki / "admin.crt", pki / "admin.key")
+        self.connection = http.client.HTTPSConnection("127.0.0.1", 6443, context=context)
+
+    def call(self, method: str, path: str, body: Json | None = None) -> bytes:
+        self.connection.request(method, path, json.dumps(body) if body else None, {"Content-Type": "application/json"})
+        response = self.connection.getresponse()
+        answer = response.read()
+        if response.status >= 300:
+            raise RuntimeError(f"{method} {path}: {answer[:500]!r}")
+        return answer
+
+    def create(self, path: str, body: Json) -> Json:
+        created: Json = json.loads(self.call("POST", path, body))
+        return created
+
+    def ended(self, pod_name: str) -> Json:
+        kubectl("wait", f"pod/{pod_name}", "--for=jsonpath={.status.phase}=Succeeded", "--timeout=300s")
+        ended: Json = json.loads(self.call("GET", f"/api/v1/namespaces/default/pods/{pod_name}"))
+        return ended
+
+    def dry_run(self, namespace: str, body: Json, injected: bool) -> float:
+        start = time.perf_counter()
+        answer = self.call("POST", f"/api/v1/namespaces/{namespace}/pods?dryRun=All", body)
+        taken = time.perf_counter() - start
+        if (b"/trialtap/launch" in answer) != injected:
+            raise AssertionError(f"injected is not {injected}: {answer!r}")
+        return taken
+
+
+def kubectl(*words: str) -> str:
+    return subprocess.check_output(["kubectl", *words], text=True)
+
+
+def pod(script: str, **metadata: object) -> Json:
+    container = {"name": "training", "image": "localhost/base:1", "command": ["/bin/bash", "-c"], "args": [script]}
+    spec = {"restartPolicy": "Never", "containers": [container]}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": f"bench-{next(numbers)}", **metadata}, "spec": spec}
+
+
+def owned_by(owner: Json) -> list[Json]:
+    names = {field: owner["metadata"][field] for field in ("name", "uid")}
+    return [{"apiVersion": owner["apiVersion"], "kind": owner["kind"], "controller": True, **names}]
+
+
+def creation(api: Api) -> None:
+    plain, labelled = pod("true"), pod("true", labels=LABEL)
+    # The injected pod, sent as it is and with no label, shows what the API server spends on the larger object.
+    larger = api.create("/api/v1/namespaces/default/pods?dryRun=All", labelled)
+    larger["metadata"] = {"name": "larger"}
+    bodies = (labelled, True), (plain, False), (larger, True)
+    ours, without, bulk = (
+        taken * 1000 for taken in medians(1000, *(partial(api.dry_run, "default", *body) for body in bodies))
+    )
+    result = f"{ours:.2f} ms; no webhook {without:.2f} ms; {ours - without:.2f} ms more"
+    result += f"; the injected pod with no webhook {bulk:.2f} ms"
+    row("Pod creation (dry run), labelled", result, "at most 2 ms more", ours - without <= 2)
+
+
+def trials(api: Api) -> None:
+    labels = {"katib.kubeflow.org/metrics-collector-injection": "enabled", "trialtap.dev/katib": "enabled"}
+    api.create("/api/v1/namespaces", {"metadata": {"name": "trials", "labels": labels}})
+    kubectl("wait", "-n", "trials", "serviceaccount/default", "--for=create")
+
+    def katib(kind: str, name: str, spec: Json) -> Json:
+        metadata = {"name": name, "labels": {"katib.kubeflow.org/experiment": "bench"}}
+        body = {"apiVersion": "kubeflow.org/v1beta1", "kind": kind, "metadata": metadata, "spec": spec}
+        return api.create(f"{KATIB}/{kind.lower()}s", body)
+
+    def trial() -> Json:
+        spec = {"objective": {"type": "minimize", "objectiveMetricName": "loss"}, "primaryContainerName": "training"}
+        return katib("Trial", f"trial-{next(numbers)}", spec | {"metricsCollector": {"collector": {"kind": "StdOut"}}})
+
+    def pod_of(owner: Json) -> Json:
+        metadata = {"name": f"job-{next(numbers)}", "ownerReferences": owned_by(owner)}
+        job = {"metadata": metadata, "spec": {"suspend": True, "template": {"spec": pod("true")["spec"]}}}
+        return pod("true", ownerReferences=owned_by(api.create("/apis/batch/v1/namespaces/trials/jobs", job)))
+
+    def measure(owners: list[Json]) -> tuple[float, float]:
+        """Each pod is its Job's first, so that no cache helps."""
+        pods = [pod_of(owners[number * 97 % len(owners)]) for number in range(sized(200, 2))]
+        latency = statistics.median(api.dry_run("trials", body, True) for body in pods)
+        servers = subprocess.check_output(["pgrep", "-f", "^/usr/local/bin/trialtap serve"]).split()
+        return latency * 1000, max(resident_peak_mebibytes(int(pid)) for pid in servers)
+
+    katib("Experiment", "bench", {})
+    katib("Suggestion", "bench", {"algorithm": {"algorithmName": "random"}})
+    owners = [trial() for _ in range(10)]
+    few, small = measure(owners)
+    owners += [trial() for _ in range(sized(9990, 10))]
+    many, large = measure(owners)
+    result = f"{few:.1f} and {many:.1f} ms; server {small:.1f} and {large:.1f} MiB"
+    row("A Trial's first pod, 10 and 10,000 Trials", result, "doesn't grow", many <= few * 1.25 and large <= small + 2)
+    kubectl("delete", "jobs", "-n", "trials", "--all", "--wait=false")
+
+
+def start(api: Api, work: Path) -> None:
+    def until_training(**metadata: object) -> float:
+        body = pod("echo $EPOCHREALTIME >/out/started", **metadata)
+        body["spec"]["volumes"] = [{"name": "out", "hostPath": {"path": str(work)}}]
+        body["spec"]["containers"][0]["volumeMounts"] = [{"name": "out", "mountPath": "/out"}]
+        before = time.time()
+        api.create("/api/v1/namespaces/default/pods", body)
+        await_true("training", (work / "started").exists)
+        api.ended(body["metadata"]["name"])
+        started = float((work / "started").read_text())
+        (work / "started").unlink()
+        return started - before
+
+    ours, plain = medians(11, partial(until_training, labels=LABEL), until_training)
+    result = f"{ours:.2f} s; plain pod {plain:.2f} s; {ours - plain:.2f} s more"
+    row("Pod creation to the start of training", result, "at most 0.7 s more", ours - plain <= 0.7)
+
+
+def heavy_output(api: Api) -> None:
+    blocks = sized(2000, 10)
+    script = (
+        f"printf '%999s\\n' {{1..1000}} >/tmp/block; for n in {{1..{blocks}}}; do cat /tmp/block; echo loss=$n; done"
+    )
+    body = pod(script, labels=LABEL, annotations={"trialtap.dev/metrics": "loss"})
+    body["spec"]["containers"][0]["resources"] = {"limits": {"memory": "128Mi"}}
+    limits = api.create("/api/v1/namespaces/default/pods", body)["spec"]["initContainers"][0]["resources"]["limits"]
+    sidecar = api.ended(body["metadata"]["name"])["status"]["initContainerStatuses"][0]
+    summary = json.loads(sidecar["state"]["terminated"]["message"])
+    collected, restarts = summary["metrics"]["loss"]["count"], sidecar["restartCount"]
+    result = f"{collected} of {blocks} values; {restarts} restarts under {limits['cpu']} and {limits['memory']}"
+    row("A pod that prints 2 GB", result, "survives", collected == blocks and restarts == 0 and not summary["findings"])
+
+
+def run(work: Path) -> None:
+    api = Api()
+    start(api, work)
+    creation(api)
+    heavy_output(api)
+    trials(api)

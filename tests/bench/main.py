@@ -1,0 +1,24 @@
+"""Measures trialtap beside its peers, and prints a Markdown table. `make bench` runs it.
+
+usage: main.py [admission] [reading] [runtime] [cluster]
+
+The part `cluster` runs inside the test cluster, and the others outside it.
+"""
+
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import admission
+import cluster
+import reading
+import runtime
+
+PARTS = {"admission": admission.run, "reading": reading.run, "runtime": runtime.run, "cluster": cluster.run}
+
+if __name__ == "__main__":
+    if not sys.argv[1:] or not set(sys.argv[1:]) <= PARTS.keys():
+        sys.exit(__doc__)
+    with TemporaryDirectory(prefix="trialtap-bench-") as work:
+        for part in sys.argv[1:]:
+            PARTS[part](Path(work))

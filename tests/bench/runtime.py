@@ -1,0 +1,136 @@
+"""The launcher and the collector beside tee and tini."""
+
+import json
+import os
+import subprocess
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from tempfile import mkdtemp
+
+from measure import (
+    LAUNCHER,
+    TRIALTAP,
+    await_true,
+    background,
+    cpu_seconds,
+    medians,
+    resident_peak_mebibytes,
+    row,
+    seconds,
+    sized,
+)
+from reading import NAMES, make_log
+
+SPEC = {"version": 1, "metrics": NAMES, "source": "stdout", "format": "auto", "wrapped": True, "summary_limit": 4096}
+
+
+@contextmanager
+def collected(work: Path) -> Iterator[tuple[Path, list[str], int]]:
+    """A run directory, the words that launch a command into it, and its collector's process id."""
+    directory = mkdtemp(dir=work)
+    with background([TRIALTAP, "collect", "--dir", directory, "--spec", json.dumps(SPEC)]) as collector:
+        yield Path(directory), [LAUNCHER, "--dir", directory, "--"], collector.pid
+
+
+def spooled_bytes(directory: Path) -> int:
+    total = 0
+    for segment in directory.glob("*/spool.*"):
+        with suppress(FileNotFoundError):
+            total += segment.stat().st_size
+    return total
+
+
+def throughput(work: Path) -> None:
+    log = make_log(work, sized(1000, 10))
+    spool_sizes, memory = [0], []
+
+    def through_trialtap() -> float:
+        with collected(work) as (directory, launch, collector):
+            ended = threading.Event()
+
+            def sample() -> None:
+                while not ended.wait(0.05):
+                    spool_sizes.append(spooled_bytes(directory))
+
+            threading.Thread(target=sample).start()
+            try:
+                taken = seconds([*launch, "cat", str(log)])
+            finally:
+                ended.set()
+            summary = json.loads((directory / "1/summary").read_text())
+            if summary["findings"] or summary["metrics"]["accuracy"]["latest"] != "0.987654":
+                raise AssertionError(f"not all was collected: {summary}")
+            memory.append(resident_peak_mebibytes(collector))
+            return taken
+
+    def through_tee() -> float:
+        taken = seconds(["sh", "-c", 'cat "$0" | tee "$1"', str(log), str(work / "copy")])
+        (work / "copy").unlink()
+        return taken
+
+    ours, theirs = medians(5, through_trialtap, through_tee)
+    result = f"{ours:.2f} s; `tee` {theirs:.2f} s; {theirs / ours:.2f} of its throughput"
+    result += f"; spool at most {max(spool_sizes) / 2**20:.0f} MiB; collector {max(memory):.1f} MiB"
+    row("1 GB through launcher and collector", result, "at least 0.7", theirs / ours >= 0.7)
+
+
+def clock_printed(command: Sequence[str]) -> float:
+    """Runs a command whose last line is the time, in nanoseconds."""
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        return int(subprocess.check_output(["tail", "-n1"], stdin=process.stdout)) / 1e9
+
+
+def last_wait(work: Path) -> None:
+    def local(*words: str) -> list[str]:
+        return [TRIALTAP, "run", "--dir", mkdtemp(dir=work), "--metrics", "loss", "--", *words]
+
+    (whole,) = medians(50, lambda: seconds(local("echo", "loss=1")))
+    row("A whole `trialtap run -- echo loss=1`", f"{whole * 1000:.1f} ms", "at most 100 ms", whole <= 0.1)
+
+    def after(log: Path) -> float:
+        ended = clock_printed(local("sh", "-c", 'cat "$0"; date +%s%N', str(log)))
+        return time.time() - ended
+
+    short, long = medians(7, *(partial(after, make_log(work, size)) for size in (sized(20, 1), sized(200, 10))))
+    result = f"{short * 1000:.0f} and {long * 1000:.0f} ms"
+    row("End of training to stored result, 20 and 200 MB", result, "doesn't grow", long <= short + 0.025)
+
+
+def start(work: Path) -> None:
+    def until_command_runs(front: Sequence[str]) -> float:
+        before = time.time()
+        return int(subprocess.check_output([*front, "date", "+%s%N"])) / 1e9 - before
+
+    with collected(work) as (_, launch, _):
+        ours, theirs = medians(
+            101, partial(until_command_runs, launch), partial(until_command_runs, ["tini-static", "-s", "--"])
+        )
+    result = f"{ours * 1000:.2f} ms; tini {theirs * 1000:.2f} ms"
+    row("Launcher: until the command runs", result, "within 2 ms", ours - theirs <= 0.002)
+
+
+def idle(work: Path) -> None:
+    quiet = ["sh", "-c", "echo loss=1; exec sleep 600"]
+    with collected(work) as (directory, launch, collector), background([*launch, *quiet]) as launcher:
+        await_true("the summary", (directory / "1/summary").exists)
+        time.sleep(sized(4, 0))
+        period, before = sized(20, 1), cpu_seconds(launcher.pid) + cpu_seconds(collector)
+        time.sleep(period)
+        percent = (cpu_seconds(launcher.pid) + cpu_seconds(collector) - before) / period * 100
+        size, resident = os.path.getsize(LAUNCHER) / 1e6, resident_peak_mebibytes(launcher.pid)
+    row(
+        "Launcher: size",
+        f"{size:.2f} MB on disk; {resident:.1f} MiB resident",
+        "1.5 MB, 3 MiB",
+        size <= 1.5 and resident <= 3,
+    )
+    row("Idle launcher and collector", f"{percent:.3f}% of a core", "under 0.1%", percent < 0.1)
+
+
+def run(work: Path) -> None:
+    for part in throughput, last_wait, start, idle:
+        part(work)
