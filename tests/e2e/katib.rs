@@ -43,7 +43,7 @@ fn the_bash_trial_stores_what_it_printed_from_its_output_or_its_file() {
     let script = "cd /tmp && echo \"in $PWD as $KATIB_TRIAL_NAME\" && echo loss=0.50 && echo loss=1.e-05";
     namespace.trial(bash("bash-stdout", script), json!({}));
     let file = json!({"collector": {"kind": "File"}, "source": {"fileSystemPath": {"path": "/log/mnist.log", "kind": "File"}}});
-    namespace.trial(bash("bash-file", "cd /log && echo loss=0.25 >mnist.log"), json!({"metricsCollector": file}));
+    namespace.trial(bash("bash-file", "cd /tmp && echo loss=0.25 >/log/mnist.log"), json!({"metricsCollector": file}));
     let joined = Job::plain("bash-joined", &["echo", "'loss=0.1'", "&&", "echo", "loss=${#PWD}"]);
     namespace.trial(joined.annotate("shell-join", "true"), json!({}));
 

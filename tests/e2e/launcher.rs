@@ -74,7 +74,7 @@ fn a_container_that_never_exits_does_not_delay_the_summary_and_a_stop_spares_it(
 #[ignore = "needs a cluster: run `make e2e`"]
 fn a_terminal_and_a_script_with_no_interpreter_line_are_as_without_trialtap() {
     let namespace = Namespace::new("alone");
-    let script = "tty; [ -t 1 ] && echo loss=1; read -t 1 line; echo read $?; kill -0 -- -$BASHPID && echo leader";
+    let script = "tty; [ -t 1 ] && echo loss=1; read -t 1 line; echo read $?; read pid _ _ _ group _ </proc/self/stat; [ $pid = $group ]";
     let data = json!({"script": "echo ran"});
     namespace.create(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "script"}, "data": data}));
     for (suffix, build) in [("injected", Job::new as fn(&str, &[&str]) -> Job), ("plain", Job::plain)] {
