@@ -58,7 +58,7 @@ impl Skip {
             Self::Cut => "values that may have lost their last digits",
             Self::LongLine => "lines over 1 MiB",
             Self::LongValue => "captures with a name over 255 bytes or a value over 8 KiB",
-            Self::BadJson => "lines that are not valid JSON",
+            Self::BadJson => "lines that are not one whole JSON object",
             Self::ExtraName => "values past the limit of 256 names (list the metrics you want)",
             Self::BadRecord => "damaged or unfinished event records",
             Self::LargeRecord => "event records over 4 MiB",
