@@ -63,7 +63,13 @@ struct Call {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let documents = read(&args.file).with_context(|| format!("can't read {}", args.file.display()))?;
     let owners = args.objects.as_deref().map(Owners::from_directory).transpose()?;
-    let admitter = Admitter { settings: args.injection.settings(), owners, registry: None, events: None };
+    let admitter = Admitter {
+        settings: args.injection.settings(),
+        owners,
+        registry: None,
+        events: None,
+        limit_ranges: Default::default(),
+    };
     let changes = super::block_on(async {
         let mut changes = Vec::new();
         for document in documents {

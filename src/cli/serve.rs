@@ -14,6 +14,7 @@ use super::injection_flags::InjectionFlags;
 use super::{Usage, duration};
 use crate::cluster::certs::{self, Directory, Identity, Keeper};
 use crate::cluster::events::{self, Recorder};
+use crate::cluster::limit_ranges::LimitRanges;
 use crate::cluster::owners::Owners;
 use crate::cluster::owners::store::Store;
 use crate::cluster::registry::{Allowed, Registry};
@@ -150,9 +151,13 @@ async fn serve(args: Args) -> Result<()> {
         tokio::spawn(events::watch(client, recorder.clone()));
         recorder
     });
+    let limit_ranges = LimitRanges::default();
+    if let Some(client) = &client {
+        tokio::spawn(limit_ranges.clone().watch(client.clone()));
+    }
+    let admitter = Admitter { settings: args.injection.settings(), owners, registry, events, limit_ranges };
     let mut metrics = prometheus_client::registry::Registry::default();
-    let router =
-        routes::router(Admitter { settings: args.injection.settings(), owners, registry, events }, &mut metrics);
+    let router = routes::router(admitter, &mut metrics);
 
     let ConnectionFlags { max_connections, header_timeout, idle_timeout, drain_delay } = args.connections;
     let server = Server {

@@ -2,6 +2,7 @@
 
 pub mod certs;
 pub mod events;
+pub mod limit_ranges;
 pub mod lookup;
 pub mod owners;
 pub mod registry;

@@ -14,8 +14,6 @@ const NAMES: [&str; 8] = ["metrics", "container", "source", "format", "filters",
 const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 /// Service meshes may put these first in a pod before trialtap sees it.
 const MESH_PROXIES: [&str; 2] = ["istio-proxy", "linkerd-proxy"];
-/// Counted before any is compiled, since compiling is the cost.
-const MAX_FILTERS: usize = 32;
 
 /// The known annotations that have a value, without their prefix.
 pub struct Annotations<'a>(Vec<(&'a str, &'a str)>);
@@ -67,8 +65,9 @@ pub fn invalid(name: &str, cause: impl Display) -> Note {
 
 /// Compiles filters, and passes on their warnings.
 pub fn filters(patterns: &[&str], warnings: &mut Vec<Note>) -> Result<Vec<Filter>, String> {
-    if patterns.len() > MAX_FILTERS {
-        return Err(format!("there are {} filters: use at most {MAX_FILTERS}", patterns.len()));
+    // Counted before any is compiled, since compiling is the cost.
+    if patterns.len() > Reading::MAX_FILTERS {
+        return Err(format!("there are {} filters: use at most {}", patterns.len(), Reading::MAX_FILTERS));
     }
     let compile = |(pattern, number): (&&str, usize)| {
         let filter: Filter = pattern.parse().map_err(|error| format!("filter {number}: {error}"))?;

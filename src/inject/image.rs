@@ -104,3 +104,45 @@ fn allowed(pod: &Pod, name: &str, values: &[&'static str]) -> Vec<&'static str> 
     };
     values.iter().copied().filter(fits).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn entrypoint_cmd_and_args_combine_as_in_kubernetes() {
+        let words = |entrypoint: &[&str], cmd: &[&str], args: Value| {
+            let owned = |words: &[&str]| words.iter().map(ToString::to_string).collect();
+            let image = ImageCommand { entrypoint: owned(entrypoint), cmd: owned(cmd) };
+            let container = json!({"name": "c", "args": args}).to_string();
+            image.words(&serde_json::from_str(&container).unwrap()).map(|words| words.cloned().collect::<String>()).ok()
+        };
+        assert_eq!(words(&["e"], &["c"], Value::Null).unwrap(), "ec");
+        assert_eq!(words(&["e"], &["c"], json!([])).unwrap(), "ec");
+        assert_eq!(words(&["e"], &["c"], json!(["a"])).unwrap(), "e");
+        assert_eq!(words(&[], &["c"], json!(["a"])).unwrap(), "");
+        assert_eq!(words(&[""], &[], Value::Null), None);
+    }
+
+    #[test]
+    fn architectures_come_from_the_selector_and_any_term_of_the_affinity() {
+        let architectures = |selector: Value, terms: &[(&str, &str, &[&str])]| {
+            let term = |(key, operator, values): &(_, _, _)| json!({"matchExpressions": [{"key": key, "operator": operator, "values": values}]});
+            let terms = json!({"nodeSelectorTerms": terms.iter().map(term).collect::<Vec<_>>()});
+            let affinity = json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}});
+            let spec = json!({"containers": [{"name": "c"}], "nodeSelector": selector, "affinity": affinity});
+            let text = json!({"spec": spec}).to_string();
+            let pod: Pod = serde_json::from_str(&text).unwrap();
+            ImageQuery::new(&pod, &pod.spec.containers[0]).architectures.join(" ")
+        };
+        let arch = "kubernetes.io/arch";
+        assert_eq!(architectures(json!({"zone": "a"}), &[]), "");
+        assert_eq!(architectures(json!({"beta.kubernetes.io/arch": "arm64"}), &[]), "arm64");
+        assert_eq!(architectures(json!({}), &[(arch, "In", &["s390x"]), (arch, "In", &["arm64"])]), "arm64 s390x");
+        assert_eq!(architectures(json!({arch: "arm64"}), &[(arch, "In", &["amd64", "arm64"])]), "arm64");
+        assert_eq!(architectures(json!({}), &[(arch, "In", &["arm64"]), ("zone", "In", &["a"])]), "");
+        assert!(architectures(json!({}), &[(arch, "NotIn", &["amd64"])]).starts_with("arm64 "));
+    }
+}

@@ -51,6 +51,8 @@ pub struct Settings {
 pub struct Context<'a> {
     pub settings: &'a Settings,
     pub namespace: &'a str,
+    /// The sidecar's, which a LimitRange may have moved from those of the settings.
+    pub resources: &'a Resources,
     pub trial: Option<&'a Trial>,
     pub suggestion: Option<&'a Suggestion>,
     /// The answer to an earlier decision's `image_query`.
@@ -59,7 +61,7 @@ pub struct Context<'a> {
 
 impl<'a> Context<'a> {
     pub fn new(settings: &'a Settings, namespace: &'a str) -> Self {
-        Self { settings, namespace, trial: None, suggestion: None, image_command: None }
+        Self { settings, namespace, resources: &settings.resources, trial: None, suggestion: None, image_command: None }
     }
 }
 

@@ -19,6 +19,8 @@ const TRIAL_VARIABLE: &str = "KATIB_TRIAL_NAME";
 const POD_MESSAGE_BYTES: usize = 12 * 1024;
 /// The sidecar, and the two that a service mesh may add after it.
 const CONTAINERS_TO_COME: usize = 3;
+/// Linux starts no program with a longer argument, and training would wait for the sidecar for ever.
+const MAX_SPEC_BYTES: usize = 128 * 1024 - 1;
 
 #[derive(Default)]
 pub struct Plan<'a> {
@@ -99,6 +101,12 @@ impl Plan<'_> {
                 let containers = pod.all_containers().count() + CONTAINERS_TO_COME;
                 spec.summary_limit = summary::MAX_BYTES.min(POD_MESSAGE_BYTES / containers);
                 let spec = literal(&spec.to_json());
+                if spec.len() > MAX_SPEC_BYTES {
+                    let code = if context.trial.is_some() { Code::BadTrial } else { Code::BadAnnotation };
+                    return Err(
+                        code.with("the metric names, filters and rules take over 128 KiB: use fewer or shorter")
+                    );
+                }
                 let sidecar = Sidecar::new(name, &spec, pod, training, &mounts, context);
                 patch.append(format_args!("/spec/initContainers"), pod.spec.init_containers.is_some(), &[sidecar]);
             }

@@ -2,6 +2,7 @@
 
 use std::str::FromStr;
 
+use k8s_openapi::api::core::v1::LimitRangeItem;
 use serde::Serialize;
 
 #[derive(Debug, Clone)]
@@ -17,6 +18,17 @@ pub struct Quantity {
     text: String,
     #[serde(skip)]
     value: f64,
+}
+
+impl Resources {
+    /// Raises each amount to the limit's minimum, or lowers it to its maximum.
+    pub fn within(self, limit: &LimitRangeItem) -> Self {
+        let fit = |wanted: Quantity, name: &str| {
+            let [min, max] = [&limit.min, &limit.max].map(|side| side.as_ref()?.get(name)?.0.parse::<Quantity>().ok());
+            min.filter(|min| wanted.value < min.value).or(max.filter(|max| wanted.value > max.value)).unwrap_or(wanted)
+        };
+        Self { cpu: fit(self.cpu, "cpu"), memory: fit(self.memory, "memory") }
+    }
 }
 
 impl FromStr for Quantity {
@@ -40,7 +52,20 @@ impl FromStr for Quantity {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
+
+    #[test]
+    fn amounts_move_only_as_far_as_a_limit_needs() {
+        let fitted = |limit: serde_json::Value| {
+            let wanted = Resources { cpu: "100m".parse().unwrap(), memory: "64Mi".parse().unwrap() };
+            let Resources { cpu, memory } = wanted.within(&serde_json::from_value(limit).unwrap());
+            [cpu.text, memory.text]
+        };
+        assert_eq!(fitted(json!({"min": {"cpu": "0", "memory": "64M"}, "max": {"cpu": "2"}})), ["100m", "64Mi"]);
+        assert_eq!(fitted(json!({"min": {"cpu": "1"}, "max": {"memory": "64M"}})), ["1", "64M"]);
+    }
 
     #[test]
     fn quantities_are_read_as_kubernetes_reads_them() {

@@ -84,7 +84,7 @@ impl<'a> Sidecar<'a> {
         // Where the pod has a budget of its own the sidecar shares it: a request on top might exceed it.
         let budgets = || pod.spec.resources.iter().flat_map(|own| own.requests.iter().chain(&own.limits));
         let unless_budgeted = |name, amount| (!budgets().any(|budget| budget.contains_key(name))).then_some(amount);
-        let resources = &context.settings.resources;
+        let resources = context.resources;
         let amounts = Amounts {
             cpu: unless_budgeted("cpu", &resources.cpu),
             memory: unless_budgeted("memory", &resources.memory),

@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use super::review::{self, NotAReview, Request};
 use crate::cluster::events::Recorder;
+use crate::cluster::limit_ranges::LimitRanges;
 use crate::cluster::owners::{Owners, OwningTrial};
 use crate::cluster::registry::Registry;
 use crate::inject::job::{self, Job};
@@ -19,6 +20,7 @@ pub struct Admitter {
     pub owners: Option<Owners>,
     pub registry: Option<Registry>,
     pub events: Option<Recorder>,
+    pub limit_ranges: LimitRanges,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -77,8 +79,13 @@ impl Admitter {
             }
             _ => None,
         };
-        let trial = owning.as_ref().map(|owning| &*owning.trial);
-        let context = Context { trial, suggestion: suggestion.as_deref(), ..Context::new(&self.settings, namespace) };
+        let fitted = self.limit_ranges.fit(namespace, &self.settings.resources);
+        let context = Context {
+            trial: owning.as_ref().map(|owning| &*owning.trial),
+            suggestion: suggestion.as_deref(),
+            resources: fitted.as_ref().unwrap_or(&self.settings.resources),
+            ..Context::new(&self.settings, namespace)
+        };
         let decision = inject::decide(pod, context);
         let (Some(query), Some(registry)) = (&decision.image_query, &self.registry) else { return Ok(decision) };
         // Boxed, so that other requests don't carry this large future.

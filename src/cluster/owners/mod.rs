@@ -2,6 +2,8 @@
 
 mod cache;
 pub mod store;
+#[cfg(test)]
+mod tests;
 
 use std::collections::VecDeque;
 use std::path::Path;

@@ -1,0 +1,199 @@
+//! Pods with the inject label: annotations, mounts and awkward pods.
+
+use serde_json::{Value, json};
+
+use crate::webhook::{Webhook, annotated, merged, pod};
+
+#[test]
+fn annotations_reach_the_collector_however_they_are_typed() {
+    let webhook = Webhook::start(&[]);
+    let filters = "(a)=(\\d+)$\r\n\r\n(b)\\$\\((\\d)\\)\r\n";
+    let typed = [("metrics", " a , b,"), ("format", " Katib"), ("filters", filters), ("stop", "c<1"), ("source", "")];
+    let answer = webhook.admit(&annotated(&typed));
+    let spec = answer.spec();
+    assert_eq!(spec["metrics"], json!(["a", "b", "c"]));
+    assert_eq!([&spec["source"], &spec["format"]], ["stdout", "katib"]);
+    assert_eq!(spec["filters"], json!([r"(a)=(\d+)$", r"(b)\$\((\d)\)"]));
+    assert!(!answer.sidecar()["args"].to_string().replace("$$", "").contains('$'));
+    assert!(answer.warnings.is_empty());
+    let joined = webhook.admit(&annotated(&[("shell-join", "True")]));
+    assert_eq!(joined.training()["command"].as_array().unwrap()[3..], ["--shell-join", "--", "train"]);
+}
+
+#[test]
+fn a_bad_annotation_is_denied_by_name_with_what_is_valid() {
+    let webhook = Webhook::start(&[]);
+    let names: String = (0..257).map(|number| format!("m{number},")).collect();
+    let (rules, filters, long) = (["a<1"; 33].join(","), "(a)(b)\n".repeat(33), format!("(a)({})", "b".repeat(99_999)));
+    let file = ("source", "/log/a");
+    let cases: [(&[(&str, &str)], &str); 14] = [
+        (&[("format", "csv")], "`auto`"),
+        (&[("format", "prometheus")], "http://localhost"),
+        (&[("source", "http://example.com/metrics")], "localhost"),
+        (&[("wrap", "maybe")], r#""true" or "false""#),
+        (&[("wrap", "false")], "trialtap.dev/source"),
+        (&[("wrap", "false"), file, ("stop", "a<1")], "stop rules"),
+        (&[("wrap", "false"), file, ("shell-join", "true")], "shell-join"),
+        (&[("stop", "loss")], "<"),
+        (&[("stop", &rules)], "at most 32"),
+        (&[("metrics", &names)], "at most 256"),
+        (&[("filters", "(a)(b)\n(a")], "filter 2"),
+        (&[("filters", &filters)], "at most 32"),
+        (&[("filters", &long)], "filter 1"),
+        (&[("filters", "(a)(b)"), ("source", "/runs/")], "filters read text"),
+    ];
+    for (annotations, valid) in cases {
+        let name = format!("trialtap.dev/{}", annotations[0].0);
+        webhook.admit(&annotated(annotations)).assert_denied("bad_annotation", &[&name, valid]);
+    }
+    let wide: String = (0..256).map(|number| format!("{number}{},", "\u{1}".repeat(250))).collect();
+    webhook.admit(&annotated(&[("metrics", &wide)])).assert_denied("bad_annotation", &["128 KiB"]);
+}
+
+#[test]
+fn stop_rules_are_denied_where_training_would_start_again() {
+    let webhook = Webhook::start(&[]);
+    let stopped = |container, spec| webhook.admit(&pod(&[("stop", "a<1")], container, spec));
+    let always = json!({"restartPolicy": "Always"});
+    stopped(json!({}), always.clone()).assert_denied("bad_annotation", &["restartPolicy: Always"]);
+    stopped(always.clone(), json!({})).assert_denied("bad_annotation", &["restartPolicy: Always"]);
+    assert_eq!(stopped(json!({"restartPolicy": "Never"}), always).code, "injected");
+}
+
+#[test]
+fn doubtful_annotations_are_warned_of() {
+    let webhook = Webhook::start(&[]);
+    webhook.admit(&annotated(&[("metric", "a")])).assert_warned("did you mean trialtap.dev/metrics?");
+    webhook.admit(&annotated(&[("filters", r"([\\w-]+):\\s*(\\d+)")])).assert_warned("backslashes");
+}
+
+#[test]
+fn the_training_container_is_the_named_the_default_or_the_first() {
+    let webhook = Webhook::start(&[]);
+    let containers = ["linkerd-proxy", "a", "b", "c"].map(|name| json!({"name": name, "command": ["x"]}));
+    let admit = |annotations: Value| {
+        let pod = pod(&[], json!({}), json!({"containers": containers}));
+        webhook.admit(&merged(pod, json!({"metadata": {"annotations": annotations}})))
+    };
+    let default = "kubectl.kubernetes.io/default-container";
+    let choices = [json!({}), json!({default: "b"}), json!({default: "b", "trialtap.dev/container": "c"})];
+    for (annotations, index) in choices.into_iter().zip(1..) {
+        assert_eq!(admit(annotations).object["spec"]["containers"][index]["command"][0], "/trialtap/launch");
+    }
+    admit(json!({"trialtap.dev/container": "d"})).assert_denied("no_such_container", &["`d`", "`a`, `b`, `c`"]);
+}
+
+#[test]
+fn the_images_command_is_needed_only_for_the_launcher() {
+    let webhook = Webhook::start(&[]);
+    let bare = |annotations| webhook.admit(&pod(annotations, json!({"command": null}), json!({})));
+    bare(&[]).assert_denied("command_unknown", &["set `command`"]);
+    bare(&[("source", "/log/a"), ("stop", "a<1")]).assert_denied("command_unknown", &["set `command`"]);
+    let unwrapped = bare(&[("source", "/log/a")]);
+    assert_eq!((&unwrapped.spec()["wrapped"], &unwrapped.training()["command"]), (&json!(false), &Value::Null));
+    let declined = webhook.admit(&annotated(&[("source", "http://localhost:8000/m"), ("wrap", "false")]));
+    assert_eq!(declined.spec()["wrapped"], false);
+    assert_eq!(declined.training(), &annotated(&[])["spec"]["containers"][0]);
+}
+
+#[test]
+fn a_source_is_reached_through_the_pods_own_volume_or_a_new_one() {
+    let webhook = Webhook::start(&[]);
+    let own = json!([
+        {"name": "data", "mountPath": "/data/", "subPath": "d", "mountPropagation": "Bidirectional"},
+        {"name": "runs", "mountPath": "/data/runs", "subPathExpr": "$(POD)/$(POD)"},
+        {"name": "old", "mountPath": "/tb/old"},
+    ]);
+    let variable = json!({"name": "POD", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}});
+    let container = json!({"volumeMounts": own, "env": [{"name": "TOKEN", "value": "secret"}, variable]});
+    let admit = |source| webhook.admit(&pod(&[("source", source)], container.clone(), json!({})));
+    let seen = |source| json!(admit(source).sidecar()["volumeMounts"].as_array().unwrap()[1..]);
+    let read_only = |index: usize| merged(own[index].clone(), json!({"readOnly": true, "mountPropagation": null}));
+    let new = |path| json!({"name": "metrics-volume", "mountPath": path});
+    assert_eq!(seen("/data/a.log"), json!([read_only(0)]));
+    assert_eq!(seen("/data/runs/"), json!([read_only(1)]));
+    assert_eq!(admit("/data/runs/").sidecar()["env"], json!([variable]));
+    assert_eq!(seen("/tb/"), json!([new("/tb"), read_only(2)]));
+    assert_eq!(seen("/database//./a.log"), json!([new("/database")]));
+    assert_eq!(admit("/database/a.log").training()["volumeMounts"][4], new("/database"));
+}
+
+#[test]
+fn a_directory_that_must_not_be_covered_is_refused_or_warned_of() {
+    let webhook = Webhook::start(&[]);
+    let admit = |source, container| webhook.admit(&pod(&[("source", source)], container, json!({})));
+    for source in ["/a.log", "/usr/", "/etc/a.log", "//usr/local/./bin/a", "/proc/1/fd/1", "/dev/stdout"] {
+        admit(source, json!({})).assert_denied("bad_source", &["would break the image", "subdirectory"]);
+    }
+    for source in ["a.log", "stderr", "/log/../etc/a"] {
+        admit(source, json!({})).assert_denied("bad_source", &["absolute path"]);
+    }
+    admit("/trialtap/a.log", json!({})).assert_denied("bad_source", &["trialtap's own"]);
+    admit("/app/a.log", json!({"workingDir": "/app/src"})).assert_warned("hides the working directory");
+    admit("/app/a.log", json!({"args": ["/app/train.py"]})).assert_warned("hides code");
+    admit("/app/a.log", json!({"args": ["cd /app && ./train"]})).assert_warned("hides code");
+    assert!(admit("/app/a.log", json!({"args": ["--log", "/app/a.log"]})).warnings.is_empty());
+}
+
+#[test]
+fn windows_pods_are_denied_with_the_reason() {
+    let webhook = Webhook::start(&[]);
+    let affinity = |operator, values| {
+        let terms =
+            json!([{"matchExpressions": [{"key": "kubernetes.io/os", "operator": operator, "values": values}]}]);
+        let required = json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}});
+        json!({"affinity": {"nodeAffinity": required}})
+    };
+    let selector = json!({"nodeSelector": {"kubernetes.io/os": "windows"}});
+    for spec in
+        [json!({"os": {"name": "windows"}}), selector, affinity("In", ["windows"]), affinity("NotIn", ["linux"])]
+    {
+        webhook.admit(&pod(&[], json!({}), spec)).assert_denied("windows_pod", &["only on Linux"]);
+    }
+    assert_eq!(webhook.admit(&pod(&[], json!({}), affinity("NotIn", ["windows"]))).code, "injected");
+}
+
+#[test]
+fn a_taken_volume_name_is_avoided_and_other_clashes_are_denied() {
+    let webhook = Webhook::start(&[]);
+    let admit = |container, spec| webhook.admit(&pod(&[], container, spec));
+    let volumes = admit(json!({}), json!({"volumes": [{"name": "trialtap"}, {"name": "trialtap-2"}]}));
+    assert_eq!(volumes.object["spec"]["volumes"][2]["name"], "trialtap-3");
+    assert_eq!(volumes.training()["volumeMounts"][0]["name"], "trialtap-3");
+    let container = json!({"initContainers": [{"name": "metrics-collector"}]});
+    admit(json!({}), container).assert_denied("name_taken", &["`metrics-collector`", "rename"]);
+    let mount = json!({"volumeMounts": [{"name": "own", "mountPath": "/trialtap/"}]});
+    admit(mount, json!({})).assert_denied("name_taken", &["`own`"]);
+    admit(json!({"command": ["/trialtap/launch", "--", "x"]}), json!({})).assert_denied("name_taken", &["`command`"]);
+}
+
+#[test]
+fn a_second_call_after_a_mesh_changes_nothing_and_a_copied_label_fools_nothing() {
+    let webhook = Webhook::start(&[]);
+    let copied = merged(annotated(&[]), json!({"metadata": {"labels": {"trialtap.dev/injected": "true"}}}));
+    let first = webhook.admit(&copied);
+    let mut meshed = first.object.clone();
+    let init = meshed["spec"]["initContainers"].as_array_mut().unwrap();
+    init.insert(0, json!({"name": "istio-init"}));
+    init.push(json!({"name": "istio-proxy", "restartPolicy": "Always"}));
+    webhook.admit(&meshed).assert_skipped("already_injected");
+    assert_eq!(first.spec()["summary_limit"], 12 * 1024 / 4);
+}
+
+#[test]
+fn the_sidecar_takes_the_uid_and_shares_a_pod_level_budget() {
+    let webhook = Webhook::start(&["--sidecar-cpu", "1", "--sidecar-memory", "1Gi"]);
+    let identity = |own: Value, shared: Value| {
+        let answer = webhook.admit(&pod(&[], json!({"securityContext": own}), json!({"securityContext": shared})));
+        json!(["runAsUser", "runAsNonRoot"].map(|field| &answer.sidecar()["securityContext"][field]))
+    };
+    assert_eq!(identity(json!({}), json!({})), json!([null, true]));
+    assert_eq!(identity(json!({"runAsUser": 7}), json!({"runAsUser": 0})), json!([7, true]));
+    assert_eq!(identity(json!({}), json!({"runAsUser": 0})), json!([0, null]));
+    assert_eq!(
+        identity(json!({"runAsUser": 0, "runAsNonRoot": false}), json!({"runAsNonRoot": true})),
+        json!([0, false])
+    );
+    let budgeted = webhook.admit(&pod(&[], json!({}), json!({"resources": {"limits": {"memory": "2Gi"}}})));
+    assert_eq!(budgeted.sidecar()["resources"], json!({"requests": {"cpu": "1"}, "limits": {"cpu": "1"}}));
+}
