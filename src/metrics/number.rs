@@ -75,7 +75,7 @@ pub fn first_char(text: &[u8]) -> Option<char> {
     text[..text.len().min(4)].utf8_chunks().next()?.valid().chars().next()
 }
 
-fn letters(text: &[u8]) -> (&[u8], &[u8]) {
+pub fn letters(text: &[u8]) -> (&[u8], &[u8]) {
     text.split_at(text.iter().take_while(|byte| byte.is_ascii_alphabetic()).count())
 }
 

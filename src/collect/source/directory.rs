@@ -13,12 +13,13 @@ use crate::metrics::tensorboard::{self, CHECKSUM_BYTES, HEADER_BYTES, Run};
 use crate::metrics::{Intake, Observation, Skip, quote};
 
 const MAX_FILES: usize = 4096;
-const MAX_ENTRIES: usize = 200_000;
+const MAX_ENTRIES: u32 = 200_000;
 /// Larger records hold images, audio or graphs.
 const MAX_RECORD_BYTES: u64 = 4 << 20;
 const BYTES_PER_POLL: u64 = 1 << 20;
-/// The pause after a walk of the tree grows with the time that the walk took, between these bounds.
-const PAUSE: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(30));
+/// A large tree is walked less often, which keeps an idle collector's use of the processor small.
+const PAUSE_PER_ENTRY: Duration = Duration::from_millis(3);
+const PAUSES: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(30));
 
 pub struct EventFiles {
     root: PathBuf,
@@ -58,7 +59,7 @@ impl EventFiles {
     }
 
     pub fn skip_older_than(&mut self, start: SystemTime) {
-        for (path, metadata) in self.walk().into_iter().filter(|(_, metadata)| changed_before(metadata, start)) {
+        for (path, metadata) in self.walk(&mut 0).into_iter().filter(|(_, metadata)| changed_before(metadata, start)) {
             self.cursors.files.insert(self.below_root(&path), Cursor { offset: metadata.len(), searching: false });
         }
         self.cursors.inherit();
@@ -86,8 +87,8 @@ impl EventFiles {
     }
 
     fn find_grown(&mut self) {
-        let start = Instant::now();
-        let mut files = self.walk();
+        let mut entries = 0;
+        let mut files = self.walk(&mut entries);
         // A file's name begins with the time of its creation, so the newest is read last.
         files.sort_by(|(a, _), (b, _)| (b.file_name(), b).cmp(&(a.file_name(), a)));
         let mut known = std::mem::take(&mut self.cursors.files);
@@ -102,21 +103,21 @@ impl EventFiles {
         }
         // A file that was not found may only be out of reach for a moment, and must not be read twice.
         self.cursors.files.extend(known.into_iter().take(MAX_FILES));
-        self.next_walk = Instant::now() + (start.elapsed() * 2000).clamp(PAUSE.0, PAUSE.1);
+        self.next_walk = Instant::now() + (PAUSE_PER_ENTRY * entries).clamp(PAUSES.0, PAUSES.1);
     }
 
     /// The event files at or below the root. Links to directories are not followed, since they may form a loop.
-    fn walk(&mut self) -> Vec<(PathBuf, Metadata)> {
+    fn walk(&mut self, entries: &mut u32) -> Vec<(PathBuf, Metadata)> {
         self.problem = None;
         if let Some(metadata) = fs::metadata(&self.root).ok().filter(Metadata::is_file) {
             return vec![(self.root.clone(), metadata)];
         }
-        let (mut files, mut directories, mut entries) = (Vec::new(), vec![self.root.clone()], 0);
+        let (mut files, mut directories) = (Vec::new(), vec![self.root.clone()]);
         while let Some(directory) = directories.pop() {
             let listing = fs::read_dir(&directory).map_err(|error| self.note(&directory, &error));
             for entry in listing.into_iter().flatten().map_while(Result::ok) {
-                entries += 1;
-                if entries > MAX_ENTRIES || files.len() == MAX_FILES {
+                *entries += 1;
+                if *entries > MAX_ENTRIES || files.len() == MAX_FILES {
                     let limits = format!("{MAX_FILES} event files or {MAX_ENTRIES} entries");
                     self.problem =
                         Some(format!("{} has over {limits}: name a narrower directory", self.root.display()));

@@ -49,9 +49,7 @@ impl Follower {
     pub fn skip_older_than(&mut self, start: SystemTime) {
         let skipped = open_regular(&self.path).and_then(|file| {
             let metadata = file.metadata()?;
-            let overlap = &mut self.buffer[..metadata.len().min(OVERLAP_BYTES) as usize];
-            file.read_exact_at(overlap, metadata.len() - overlap.len() as u64)?;
-            Ok((metadata, crc32c::crc32c(overlap)))
+            checksum_before(&file, metadata.len()).map(|checksum| (metadata, checksum))
         });
         if let Ok((metadata, checksum)) = skipped
             && changed_before(&metadata, start)
@@ -119,6 +117,9 @@ impl Follower {
             let siblings = fs::read_dir(self.path.with_file_name(".")).ok()?;
             open_regular(&siblings.flatten().find(|sibling| sibling.ino() == inode)?.path()).ok()
         });
+        // The number of a deleted file is soon given to another.
+        let Position { offset, checksum, .. } = self.position;
+        let renamed = renamed.filter(|file| offset > 0 && checksum_before(file, offset).is_ok_and(|it| it == checksum));
         let file = renamed.map_or_else(|| open_regular(&self.path), Ok)?;
         self.position.inode = Some(file.metadata()?.ino());
         Ok(file)
@@ -156,4 +157,10 @@ impl Follower {
         reader.finish(cut_short, emit);
         self.position = Position { inode: self.position.inode, ..Position::default() };
     }
+}
+
+fn checksum_before(file: &File, offset: u64) -> io::Result<u32> {
+    let mut overlap = vec![0; offset.min(OVERLAP_BYTES) as usize];
+    file.read_exact_at(&mut overlap, offset.saturating_sub(OVERLAP_BYTES))?;
+    Ok(crc32c::crc32c(&overlap))
 }

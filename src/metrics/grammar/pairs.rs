@@ -74,6 +74,8 @@ impl Style {
         }
         let value = if self == Self::Auto { dressed_number(rest) } else { number::read(rest) };
         let end = value.map_or(rest.as_ptr(), |number| number.as_ptr_range().end).addr() - text.as_ptr().addr();
+        let is_code = separator == b'=' && is_formula(&text[end..]) && is_indentation(before);
+        let value = if is_code { Err(Refusal::Text) } else { value };
         Some(Pair { span: name.start..end, name: &text[name], value })
     }
 
@@ -113,6 +115,19 @@ fn is_progress(text: &[u8]) -> bool {
         [b'%', b'|', bar @ ..] => !bar.first().is_some_and(u8::is_ascii_alphabetic),
         rest => rest.starts_with(b"it ["),
     }
+}
+
+/// How `    loss = 0.5 * mse` goes on after its number. Python shows such lines of source in warnings and tracebacks.
+fn is_formula(text: &[u8]) -> bool {
+    let [b' ', b'*' | b'/' | b'+' | b'-', b' ', operand @ ..] = text else { return false };
+    let (word, rest) = number::letters(operand);
+    let rest = &rest[rest.iter().take_while(|byte| byte.is_ascii_alphanumeric() || **byte == b'_').count()..];
+    let is_next_pair = matches!(skip_blanks(rest), [b'=' | b':', ..]);
+    operand.starts_with(b"(") || !word.is_empty() && !is_next_pair
+}
+
+fn is_indentation(before: &[u8]) -> bool {
+    before.ends_with(b"  ") && before.iter().rfind(|byte| **byte != b' ').is_none_or(|byte| b"\n\r".contains(byte))
 }
 
 /// `cuda:0`, `train.py:12`, `10.0.0.1:80` or `INFO:root:3 files`. Only a listed name makes these a metric.

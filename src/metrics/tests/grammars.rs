@@ -35,6 +35,17 @@ fn auto_unwraps_one_number_and_never_the_first_of_several() {
 }
 
 #[test]
+fn a_line_of_source_in_a_warning_is_no_report() {
+    check(
+        &reading("katib", "loss,top1_acc", &[]),
+        &[
+            ("x.py:3: UserWarning: slow\n  loss = 0.5 * F.mse_loss(a, b)\n    loss = 1 - (a / b)", ""),
+            ("  loss = 1 - top1_acc = 2\n  loss = 3 + 0.1\nloss = 4 * best", "loss=1 top1_acc=2 loss=3 loss=4"),
+        ],
+    );
+}
+
+#[test]
 fn progress_bars_give_only_their_metrics() {
     check(
         &reading("auto", "loss,acc", &[]),

@@ -67,6 +67,17 @@ fn a_rotated_file_is_read_to_its_end_even_across_a_restart() {
 }
 
 #[test]
+fn another_file_with_the_old_ones_inode_is_not_read() {
+    let (mut driven, path, _directory) = follow();
+    append(&path, "a=1\n");
+    assert_eq!(driven.poll(), "a=1");
+    fs::rename(&path, path.with_file_name("other")).unwrap();
+    fs::write(path.with_file_name("other"), "a=9\n").unwrap();
+    append(&path, "a=2\n");
+    assert_eq!(driven.restart().poll(), "a=2");
+}
+
+#[test]
 fn a_file_replaced_by_a_longer_copy_gives_only_what_is_new() {
     let (mut driven, path, _directory) = follow();
     for (text, expected) in [("a=1\n", "a=1"), ("a=1\na=2\n", "a=2"), ("a=3\n", "a=3"), ("a=4\na=5\n", "a=4 a=5")] {
