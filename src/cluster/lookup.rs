@@ -25,7 +25,7 @@ const LOGS_AT_ONCE: usize = 8;
 pub struct Lookup {
     pub client: kube::Client,
     pub namespace: String,
-    /// Whether to read the metrics of pods that still run. Without it, only the logs of crashed pods are read.
+    /// Whether to read the metrics of pods that still run. Without it, only the logs of pods in trouble are read.
     pub live: bool,
 }
 
@@ -48,7 +48,8 @@ impl Lookup {
             Family::Experiment => {
                 let of_experiment = ListParams::default().labels(&format!("{EXPERIMENT_LABEL}={name}"));
                 let trials = self.list(&resource(&Kind::TRIAL, Kind::TRIAL.versions[0]), &of_experiment).await?;
-                Report::of_experiment(&object, self.trials(&trials, pods).await?)
+                let (pods, others): (_, Vec<_>) = pods.into_iter().partition(|view| view.label(TRIAL_LABEL).is_some());
+                Report::of_experiment(&object, self.trials(&trials, pods).await?, &others)
             }
             Family::Trial => self.trials(&[object], pods).await?.remove(0),
             _ => {
@@ -167,7 +168,7 @@ impl Lookup {
     async fn view(&self, pod: Pod) -> PodView {
         let mut view = PodView::new(pod);
         let crashed = view.findings().iter().any(Finding::is_crash);
-        if let Some(sidecar) = view.unread_sidecar().filter(|_| self.live || crashed) {
+        if let Some(sidecar) = view.unread_sidecar().filter(|_| self.live || crashed || view.lacks_summary()) {
             let read = tokio::time::timeout(LOG_TIMEOUT, self.logged_summary(view.name(), sidecar, crashed));
             match read.await.map_err(|elapsed| elapsed.to_string()).flatten() {
                 Ok(summary) => view.summary = summary,

@@ -1,4 +1,4 @@
-//! The verdict on a batch Job, a Kubeflow training job, or any other owner of pods that has conditions.
+//! The verdict on a batch Job, a Kubeflow training job, a TrainJob or a JobSet.
 
 use jiff::Timestamp;
 use serde_json::Value;
@@ -79,7 +79,7 @@ pub(super) fn progress(pods: &[PodView]) -> State {
     if pods.iter().all(|view| view.state() == State::Pending) { State::Pending } else { State::Running }
 }
 
-fn family(job: &Value) -> Option<Family> {
+pub(super) fn family(job: &Value) -> Option<Family> {
     Kind::of(text(&job["apiVersion"]), text(&job["kind"])).map(|kind| kind.family)
 }
 

@@ -8,7 +8,8 @@ use crate::summary::MetricSummary;
 
 impl Report {
     pub fn of_trial(trial: &Value, job: Option<&Value>, pods: &[PodView], now: Timestamp) -> Self {
-        let mut report = match job {
+        // What the conditions of another kind of job mean, only the Trial's own conditions tell.
+        let mut report = match job.filter(|job| job::family(job).is_some()) {
             Some(job) => Self { target: format!("trial/{}", name(trial)), ..Self::of_job(job, pods, now) },
             None => {
                 let mut report = Self::of(trial, job::progress(pods));
@@ -37,8 +38,8 @@ impl Report {
         report
     }
 
-    /// `trials` are the reports of its Trials, oldest first.
-    pub fn of_experiment(experiment: &Value, trials: Vec<Report>) -> Self {
+    /// `trials` are the reports of its Trials, oldest first. Its other pods are those of the search algorithm.
+    pub fn of_experiment(experiment: &Value, trials: Vec<Report>, other_pods: &[PodView]) -> Self {
         let begun = trials.iter().any(|trial| trial.state != State::Pending);
         let mut report = Self::of(experiment, if begun { State::Running } else { State::Pending });
         if let Some(failure) = condition(experiment, &["Failed"]) {
@@ -47,6 +48,7 @@ impl Report {
         } else if condition(experiment, &["Succeeded"]).is_some() {
             report.state = State::Succeeded;
         }
+        report.findings.extend(other_pods.iter().filter(|view| !view.is_deleted()).flat_map(PodView::findings));
         for trial in &trials {
             let named = |finding: &Finding| Finding { trial: Some(trial.name().to_owned()), ..finding.clone() };
             report.findings.extend(trial.findings.iter().map(named));

@@ -27,6 +27,7 @@ pub mod code {
     pub const INIT_CONTAINER_FAILED: &str = "InitContainerFailed";
     pub const OOM_KILLED: &str = "OOMKilled";
     pub const COMMAND_FAILED: &str = "CommandFailed";
+    pub const COLLECTOR_FAILED: &str = "CollectorFailed";
     pub const DISRUPTED: &str = "Disrupted";
     pub const DELETED: &str = "Deleted";
     pub const DEADLINE_EXCEEDED: &str = "DeadlineExceeded";

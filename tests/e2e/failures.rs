@@ -102,7 +102,7 @@ fn an_evicted_pod_is_replaced_and_is_no_failure() {
 fn pods_that_cannot_start_show_why() {
     let ns = Namespace::new("stuck");
     let job = |name| Job::bash(name, "true");
-    // Nothing listens on the node's port 1.
+    // The node has a loopback of its own, and nothing listens on this port.
     ns.create(job("pull").image("127.0.0.1:1/missing:1"));
     ns.create(job("huge").container(json!({"resources": {"requests": {"cpu": "1000"}}})));
     ns.create(
@@ -123,7 +123,7 @@ fn pods_that_cannot_start_show_why() {
 
 #[test]
 #[ignore = "needs a cluster: run `make e2e`"]
-fn pods_that_are_cut_short_show_why() {
+fn pods_that_end_badly_show_why() {
     let ns = Namespace::new("cut");
     let hungry = Job::new("memory", &["python3", "-c", "print('loss=1', flush=True); b'x' * (1 << 30)"]).image(PYTHON);
     ns.create(hungry.container(json!({"resources": {"limits": {"memory": "64Mi"}}})));
@@ -131,7 +131,13 @@ fn pods_that_are_cut_short_show_why() {
         json!({"name": "fetch", "image": BASE, "command": ["sh", "-c", "echo no data >/dev/termination-log; exit 4"]});
     ns.create(Job::bash("init", "true").pod_spec(json!({"initContainers": [fetch]})));
     ns.create(Job::bash("slow", "sleep 600").spec(json!({"activeDeadlineSeconds": 5})));
+    let restarting = json!({"backoffLimit": 1, "template": {"spec": {"restartPolicy": "OnFailure"}}});
+    ns.create(Job::bash("restarts", "echo broken; exit 1").spec(restarting));
+    ns.create(Job::bash("silent", "echo Loss=0.5").annotate("metrics", "loss"));
 
+    assert_cause(&ns, "silent", "ObjectiveMissing", "Loss=0.5");
+    assert_cause(&ns, "restarts", "BackoffLimitExceeded", "backoffLimit of 1");
+    assert_cause(&ns, "restarts", "ContainerFailed", "broken");
     assert_cause(&ns, "memory", "OOMKilled", "its limit is 64Mi");
     assert_cause(&ns, "init", "InitContainerFailed", "init container fetch exited with code 4: no data");
     assert_eq!(assert_cause(&ns, "slow", "DeadlineExceeded", "activeDeadlineSeconds of 5")["state"], "failed");

@@ -24,11 +24,15 @@ impl Page {
     }
 
     pub fn report(&self, report: &Report) -> String {
+        let mut headline = self.headline(report) + "\n";
         let sections = match &report.experiment {
             Some(trials) => [self.trials(report, trials), self.best(report, trials)],
-            None => [self.metrics(report), self.pods(report)],
+            None => {
+                headline += &self.wrap(&assignments(report), "");
+                [self.metrics(report), self.pods(report)]
+            }
         };
-        let sections = [self.headline(report) + "\n"].into_iter().chain(sections).chain([self.causes(report)]);
+        let sections = [headline].into_iter().chain(sections).chain([self.causes(report)]);
         sections.filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
     }
 
@@ -82,7 +86,7 @@ impl Page {
         if report.omitted_metrics > 0 {
             text += &format!("and {}, in the sidecar's log\n", count(report.omitted_metrics, "more metric"));
         }
-        text + &self.wrap(&assignments(report), "")
+        text
     }
 
     fn pods(&self, report: &Report) -> String {

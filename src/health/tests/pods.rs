@@ -16,7 +16,7 @@ fn each_abnormal_container_is_a_finding_with_its_cause() {
         (ended("train", 137, "OOMKilled", None), Some(("OOMKilled", "out of memory and was killed; its limit is 1Gi"))),
         (waiting(json!("no such image")), Some(("ErrImagePull", "train waits: no such image"))),
         (waiting(Value::Null), None),
-        (looping, Some(("ContainerFailed", "code 3"))),
+        (looping, Some(("ContainerFailed", "before its last restart, container train exited with code 3"))),
     ];
     for (status, expected) in table {
         let findings = pod(json!({"status": {"containerStatuses": [status]}})).findings();
@@ -97,4 +97,25 @@ fn kinds_are_read_as_kubectl_reads_them() {
         assert_eq!(Kind::named(word).map(|kind| kind.name), Some(kind));
     }
     assert_eq!([Kind::named("job.example.com"), Kind::named("runs"), Kind::named("")], [None; 3]);
+}
+
+#[test]
+fn a_pod_that_ends_without_a_final_summary_says_that_metrics_may_be_missing() {
+    let summary = |outcome| json!({"version": 1, "outcome": outcome, "attempt": 1, "metrics": {}}).to_string();
+    let killed = |message| ended("sidecar", 137, "Error", message);
+    let backing_off = |message| json!({"name": "sidecar", "lastState": ended("", 0, "Completed", message)["state"]});
+    for (sidecar, reason, missing) in [
+        (killed(None), "Completed", true),
+        (killed(Some(summary("running"))), "Completed", true),
+        (killed(Some(summary("succeeded"))), "Completed", false),
+        (backing_off(Some(summary("running"))), "Completed", true),
+        (backing_off(Some(summary("succeeded"))), "Completed", false),
+        (killed(Some(summary("pending"))), "StartError", false),
+    ] {
+        let training = ended("train", 0, reason, None);
+        let view = pod(
+            json!({"status": {"phase": "Succeeded", "containerStatuses": [training], "initContainerStatuses": [sidecar]}}),
+        );
+        assert_eq!(Report::of_pod(&view).has_finding("CollectorFailed"), missing, "{sidecar}");
+    }
 }

@@ -55,7 +55,23 @@ fn the_best_trial_follows_the_goal_and_the_strategy_and_has_not_failed() {
             observed("low", "Succeeded", spec.clone(), ["1e-1", "9", "9"]),
             observed("high", "EarlyStopped", spec.clone(), ["0.2", "10", "5"]),
         ];
-        let trials = Report::of_experiment(&json!({"spec": spec, "status": status}), trials).experiment.unwrap();
+        let trials = Report::of_experiment(&json!({"spec": spec, "status": status}), trials, &[]).experiment.unwrap();
         assert_eq!((trials.best_trial.as_deref(), trials.failed_trials), (Some(best), 1), "{spec}");
     }
+}
+
+#[test]
+fn a_workflow_that_has_completed_may_still_have_failed() {
+    let workflow = json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "Workflow", "status": holds("Completed", "")});
+    assert_eq!(
+        Report::of_trial(&json!({}), Some(&workflow), &[finished(1, json!({}))], after(0)).state,
+        State::Running
+    );
+}
+
+#[test]
+fn an_experiment_with_no_trial_shows_what_holds_its_algorithm_back() {
+    let algorithm = pod(json!({"status": {"containerStatuses": [ended("train", 137, "OOMKilled", None)]}}));
+    let report = Report::of_experiment(&json!({}), Vec::new(), &[algorithm]);
+    assert_eq!((report.state, codes(&report.findings)), (State::Pending, vec!["OOMKilled"]));
 }

@@ -1,13 +1,13 @@
 //! What is wrong with one pod.
 
+mod containers;
+
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Container, ContainerStateTerminated, ContainerStatus, Pod, PodCondition, PodStatus};
 
 use super::{Finding, PodRow, Report, State, code, collector_findings};
 use crate::summary::{Outcome, Summary};
-
-const KILL: i32 = 137;
-const TERM: i32 = 143;
+pub use containers::exited_with;
 
 /// A pod, and what its collector last said.
 #[derive(Debug, Clone)]
@@ -22,7 +22,8 @@ pub struct PodView {
 impl PodView {
     pub fn new(pod: Pod) -> Self {
         let mut view = Self { pod, summary: None, log_error: None };
-        let message = view.sidecar().and_then(terminated).and_then(|end| end.message.as_deref());
+        let end = view.sidecar().and_then(|it| terminated(it).or(last_terminated(it).filter(|_| view.has_ended())));
+        let message = end.and_then(|end| end.message.as_deref());
         view.summary = message.and_then(|message| serde_json::from_str(message).ok());
         view
     }
@@ -57,7 +58,20 @@ impl PodView {
 
     pub fn ended_at(&self) -> Option<Timestamp> {
         let ends = self.init().chain(self.ordinary()).filter_map(|status| terminated(status)?.finished_at.as_ref());
-        ends.map(|time| time.0).max().filter(|_| matches!(self.phase(), "Succeeded" | "Failed"))
+        ends.map(|time| time.0).max().filter(|_| self.has_ended())
+    }
+
+    fn has_ended(&self) -> bool {
+        matches!(self.phase(), "Succeeded" | "Failed")
+    }
+
+    /// Whether training has run and the pod has ended, but the collector has given no final summary.
+    pub fn lacks_summary(&self) -> bool {
+        let ran =
+            |end: &ContainerStateTerminated| matches!(end.reason.as_deref(), Some("Completed" | "Error" | "OOMKilled"));
+        let unfinished =
+            self.summary.as_ref().is_none_or(|it| matches!(it.outcome, Outcome::Pending | Outcome::Running));
+        unfinished && self.has_ended() && self.sidecar().is_some() && self.ordinary().filter_map(terminated).any(ran)
     }
 
     pub fn restarts(&self) -> u64 {
@@ -96,6 +110,10 @@ impl PodView {
             findings.extend(self.init().flat_map(|status| self.container_findings(status, true)));
             findings.extend(self.ordinary().flat_map(|status| self.container_findings(status, false)));
             findings.extend(self.summary.iter().flat_map(collector_findings));
+            if self.lacks_summary() && !self.is_deleted() {
+                let message = "the collector ended before it had read all the output, so metrics may be missing";
+                findings.push(Finding::new(code::COLLECTOR_FAILED, message));
+            }
             let unread =
                 |error| Finding::new(code::LOG_UNREADABLE, format!("the metrics so far can't be read: {error}"));
             findings.extend(self.log_error.as_ref().map(unread));
@@ -118,57 +136,6 @@ impl PodView {
         let latest = self.conditions().max_by_key(changed).filter(|condition| condition.status != "True")?;
         let message = latest.message.clone().unwrap_or_else(|| format!("{} is {}", latest.type_, latest.status));
         Some(Finding::new(latest.reason.as_ref().unwrap_or(&latest.type_), message))
-    }
-
-    fn container_findings(&self, status: &ContainerStatus, init: bool) -> impl Iterator<Item = Finding> {
-        let name = &status.name;
-        let spec = self.container(name);
-        let native_sidecar = init && spec.is_some_and(|spec| spec.restart_policy.as_deref() == Some("Always"));
-        let ended_from_outside =
-            native_sidecar || self.is_deleted() || self.status().is_some_and(|it| it.reason.is_some());
-        let told_to_end = |end: &ContainerStateTerminated| {
-            ended_from_outside
-                && matches!(end.exit_code, KILL | TERM)
-                && end.reason.as_deref() != Some(code::OOM_KILLED)
-        };
-        let now = terminated(status).filter(|end| end.exit_code != 0 && !told_to_end(end));
-        let before = status.last_state.as_ref().and_then(|state| state.terminated.as_ref());
-        // The kubelet makes this state up for a container that it has removed.
-        let before = before.filter(|end| end.exit_code != 0 && end.reason.as_deref() != Some("ContainerStatusUnknown"));
-        let crash = now.or(before).map(|end| self.crash(name, end, init && !native_sidecar));
-        let waiting = status.state.as_ref().and_then(|state| state.waiting.as_ref()).and_then(|waiting| {
-            let message = waiting.message.as_deref().filter(|message| !message.is_empty())?;
-            Some(Finding::new(
-                waiting.reason.as_deref().unwrap_or("Waiting"),
-                format!("container {name} waits: {message}"),
-            ))
-        });
-        crash.into_iter().chain(waiting).map(|finding| Finding { container: Some(name.clone()), ..finding })
-    }
-
-    fn crash(&self, name: &str, end: &ContainerStateTerminated, init: bool) -> Finding {
-        let spec = self.container(name);
-        let subject = format!("{}container {name}", if init { "init " } else { "" });
-        let (code, message) = match end.reason.as_deref() {
-            Some(code::OOM_KILLED) => {
-                let limit = spec.and_then(|spec| spec.resources.as_ref()?.limits.as_ref()?.get("memory"));
-                let limit =
-                    limit.map_or("it has no limit of its own".into(), |limit| format!("its limit is {}", limit.0));
-                (code::OOM_KILLED, format!("{subject} ran out of memory and was killed; {limit}"))
-            }
-            reason => {
-                let reason = reason.filter(|reason| *reason != "Error").map(|reason| format!(" ({reason})"));
-                let code = if init { code::INIT_CONTAINER_FAILED } else { code::CONTAINER_FAILED };
-                (code, format!("{subject} {}{}", exited_with(end.exit_code), reason.unwrap_or_default()))
-            }
-        };
-        let is_ours = self.sidecar().is_some_and(|sidecar| sidecar.name == name);
-        let mut finding = Finding::new(code, with_detail(message, end.message.as_deref().filter(|_| !is_ours)));
-        if let Some(summary) = self.summary.as_ref().filter(|_| spec.is_some_and(|spec| runs(spec, "/trialtap/launch")))
-        {
-            finding.last_output.clone_from(&summary.last_output);
-        }
-        finding
     }
 
     fn status(&self) -> Option<&PodStatus> {
@@ -244,6 +211,10 @@ fn terminated(status: &ContainerStatus) -> Option<&ContainerStateTerminated> {
     status.state.as_ref()?.terminated.as_ref()
 }
 
+fn last_terminated(status: &ContainerStatus) -> Option<&ContainerStateTerminated> {
+    status.last_state.as_ref()?.terminated.as_ref()
+}
+
 fn runs(container: &Container, program: &str) -> bool {
     container.command.iter().flatten().next().is_some_and(|first| first == program)
 }
@@ -253,20 +224,4 @@ fn with_detail(message: String, detail: Option<&str>) -> String {
         Some(detail) => format!("{message}: {detail}"),
         None => message,
     }
-}
-
-pub fn exited_with(code: i32) -> String {
-    let meaning = match code {
-        126 => ", as for a program that can't be run",
-        127 => ", as for a program that is not found",
-        130 => ", as after SIGINT",
-        132 => ", as after SIGILL",
-        134 => ", as after SIGABRT",
-        135 => ", as after SIGBUS",
-        KILL => ", as after SIGKILL",
-        139 => ", as after SIGSEGV",
-        TERM => ", as after SIGTERM",
-        _ => "",
-    };
-    format!("exited with code {code}{meaning}")
 }
