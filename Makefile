@@ -42,13 +42,14 @@ bench: image
 	tests/e2e/run -- python3 tests/bench/main.py cluster
 
 # Only the last link is static, so these share their dependencies with an ordinary build.
+STATIC = -C target-feature=+crt-static -C relocation-model=static -C strip=symbols
+# lld would leave 1 MB of the other program's unwinding tables in the launcher.
+SMALL = -C link-arg=-fuse-ld=bfd
+
 static:
-	mkdir -p $(PROGRAMS)
-	for program in trialtap trialtap-launch; do \
-	  cargo rustc --locked --profile $(PROFILE) --bin $$program -- \
-	    -C target-feature=+crt-static -C relocation-model=static -C strip=symbols && \
-	  install $(TARGET)/$(PROFILE:dev=debug)/$$program $(PROGRAMS)/ || exit; \
-	done
+	cargo rustc --locked --profile $(PROFILE) --bin trialtap -- $(STATIC)
+	cargo rustc --locked --profile $(PROFILE) --bin trialtap-launch -- $(STATIC) $(SMALL)
+	install -D -t $(PROGRAMS) $(addprefix $(TARGET)/$(PROFILE:dev=debug)/,trialtap trialtap-launch)
 
 image: static
 	manifests/image/build $(IMAGE) $(PROGRAMS)

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 /// Long enough to gather many small writes into one read and one save.
 const SHORTEST_REST: Duration = Duration::from_millis(25);
-const LONGEST_REST: Duration = Duration::from_millis(250);
+const LONGEST_REST: Duration = Duration::from_millis(500);
 
 pub enum Wake {
     /// There is something to read now.

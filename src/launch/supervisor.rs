@@ -17,7 +17,7 @@ use crate::rundir::{Attempt, Entry, Exit};
 use crate::summary::Outcome;
 
 /// How often the request to stop and the terminal's size are looked at.
-const TICK: Duration = Duration::from_millis(200);
+const TICK: Duration = Duration::from_millis(250);
 const DRAIN: Duration = Duration::from_secs(2);
 const ENDED_BY_TERM: u8 = 128 + libc::SIGTERM as u8;
 
