@@ -1,8 +1,9 @@
 //! The installation itself: its manifests, outages, updates, certificates and access to registries.
 
 use std::fs;
+use std::net::ToSocketAddrs;
 use std::process::Command;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -82,20 +83,17 @@ fn no_pod_is_refused_or_missed_during_a_renewal_a_rotation_and_a_rolling_update(
     let ns = Namespace::new("rolling");
     let batch = vec![Job::bash("pod", "true").into_pod(); 100];
     let batch = json!({"apiVersion": "v1", "kind": "List", "items": batch}).to_string();
-    let calm = AtomicBool::new(false);
+    let (calm, created) = (AtomicBool::new(false), AtomicUsize::new(0));
     std::thread::scope(|scope| {
         let load = || {
-            let mut created = 0;
-            while created < 1000 || !calm.load(Ordering::Relaxed) {
+            while !calm.load(Ordering::Relaxed) {
                 let sidecars = "--output=jsonpath={.spec.initContainers[0].name} ";
                 let ran = ns.try_create(&batch, &["--dry-run=server", sidecars]).success();
                 assert_eq!(ran.stdout, "metrics-collector ".repeat(100));
-                created += 100;
+                created.fetch_add(100, Ordering::Relaxed);
             }
-            eprintln!("one of two clients created {created} pods");
         };
-        scope.spawn(load);
-        scope.spawn(load);
+        let clients = [(); 3].map(|()| scope.spawn(load));
         let _calm = Finally(|| calm.store(true, Ordering::Relaxed));
 
         // This pair dates from 1975, so it is due for renewal.
@@ -113,11 +111,18 @@ fn no_pod_is_refused_or_missed_during_a_renewal_a_rotation_and_a_rolling_update(
         });
         assert!(bundles().iter().all(|bundle| bundle.contains(&first) && bundle.contains(&second)));
 
-        system(&["delete", "secret/trialtap-tls"]);
-        system(&["rollout", "restart", "deployment/trialtap"]);
-        await_rollout();
-        let third = new_ca(&second);
-        assert!(replicas().iter().all(|replica| !running.contains(replica) && shakes_hands(replica, &third)));
+        let mut ca = second;
+        loop {
+            system(&["delete", "secret/trialtap-tls"]);
+            system(&["rollout", "restart", "deployment/trialtap"]);
+            await_rollout();
+            ca = new_ca(&ca);
+            assert!(replicas().iter().all(|replica| !running.contains(replica) && shakes_hands(replica, &ca)));
+            let has_failed = clients.iter().any(|client| client.is_finished());
+            if has_failed || created.load(Ordering::Relaxed) >= 2000 {
+                break eprintln!("{created:?} pods were created meanwhile");
+            }
+        }
     });
 
     wipe_bundles();
@@ -167,6 +172,17 @@ fn an_outage_holds_back_only_pods_that_need_a_collector_and_the_server_starts_fr
 fn a_pod_with_no_command_runs_its_private_image_as_it_would_alone_once_its_namespace_opts_in() {
     let ns = Namespace::new("entrypoint");
     let mut registry = Registry::start(NODE_IP, None, Registry::basic_auth);
+    // By a name, since the static server in its empty image must be able to resolve one.
+    let service =
+        json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "images"}, "spec": {"clusterIP": "None"}});
+    ns.create(service);
+    ns.create(json!({
+        "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "addressType": "IPv4",
+        "metadata": {"name": "images", "labels": {"kubernetes.io/service-name": "images"}},
+        "endpoints": [{"addresses": [NODE_IP]}], "ports": [{"port": 80}],
+    }));
+    registry.host = registry.host.replace(NODE_IP, &format!("images.{}.svc.cluster.local", ns.name));
+    eventually("the name to resolve", 60, || registry.host.to_socket_addrs().ok());
     registry.layer = Command::new("tar").args(["-C", "/bin", "-c", "busybox"]).output().unwrap().stdout;
     let words = ["$$", "$(KUBERNETES_SERVICE_PORT)", "a 'b'", "", "loss=1"];
     let config = json!({"Entrypoint": ["/busybox", "printf", "[%s]\n"], "Cmd": words});

@@ -62,11 +62,11 @@ impl Issued {
         age >= lifetime / 3 * 2
     }
 
-    /// The CAs to trust now: its own, and during the overlap the latest of the `earlier` ones.
-    fn bundle<'a>(&self, earlier: impl Iterator<Item = &'a Ca>, now: Timestamp) -> Vec<Ca> {
+    /// The CAs to trust now: its own, and until it is in use and the overlap is over, the `earlier` ones.
+    fn bundle<'a>(&self, earlier: impl Iterator<Item = &'a Ca>, is_in_use: bool, now: Timestamp) -> Vec<Ca> {
         let (age, lifetime) = self.age_and_lifetime(now);
         let mut bundle = vec![self.ca.clone()];
-        if age < OVERLAP.min(lifetime / 2) {
+        if !is_in_use || age < OVERLAP.min(lifetime / 2) {
             for ca in earlier {
                 if bundle.len() < MAX_TRUSTED && !bundle.contains(ca) {
                     bundle.push(ca.clone());
@@ -175,7 +175,8 @@ impl Keeper {
         let published: Vec<Vec<Ca>> = (entries.iter().map(|entry| entry.client_config.ca_bundle.as_ref()))
             .map(|pem| pem.and_then(|pem| pair::certificates(&pem.0).ok()).unwrap_or_default())
             .collect();
-        let bundle = issued.bundle(self.serving_ca.iter().chain(published.iter().flatten()), Timestamp::now());
+        let earlier = self.serving_ca.iter().chain(published.iter().flatten());
+        let bundle = issued.bundle(earlier, self.serving_ca.as_ref() == Some(&issued.ca), Timestamp::now());
         // In any order, since replicas differ in which CA they put second.
         if published.iter().all(|cas| cas.len() == bundle.len() && bundle.iter().all(|ca| cas.contains(ca))) {
             return Ok(bundle);
@@ -236,8 +237,10 @@ mod tests {
     fn earlier_cas_are_trusted_during_the_overlap_only() {
         let (old, new) = (issued(), issued());
         let published = [old.ca.clone(), new.ca.clone(), old.ca.clone()];
-        assert_eq!(new.bundle(published.iter(), at(0)), [new.ca.clone(), old.ca]);
-        assert_eq!(new.bundle(published.iter(), at(1)), [new.ca]);
+        assert_eq!(new.bundle(published.iter(), true, at(0)), [new.ca.clone(), old.ca.clone()]);
+        // As when a Secret comes back from a backup.
+        assert_eq!(new.bundle(published.iter(), false, at(1)), [new.ca.clone(), old.ca]);
+        assert_eq!(new.bundle(published.iter(), true, at(1)), [new.ca]);
     }
 
     #[test]

@@ -18,4 +18,4 @@ patches:
                 env:
                   - {name: TRIALTAP_DB_MANAGER, value: "10.244.0.1:6789"}
                   - {name: TRIALTAP_DELIVERY_TIMEOUT, value: 45s}
-                  - {name: TRIALTAP_REGISTRY_ALLOW, value: "http://10.244.0.1"}
+                  - {name: TRIALTAP_REGISTRY_ALLOW, value: "http://*.svc.cluster.local"}
