@@ -99,5 +99,7 @@ fn a_template_in_a_config_map_is_read_from_the_files() {
 fn input_without_an_experiment_is_an_error_and_hides_no_other_file() {
     assert_eq!(findings(&[], job(json!({}))), ["error no_experiment"]);
     assert_eq!(findings(&[], "kind: [Experiment"), ["error unreadable"]);
-    assert_eq!(findings(&["missing.yaml"], experiment(json!({}))), ["error unreadable", "ok ready"]);
+    assert_eq!(findings(&["missing.yaml"], experiment(json!({}))), ["ok ready", "error unreadable"]);
+    assert_eq!(findings(&["/dev/null"], experiment(json!({}))), ["ok ready", "warning no_experiment"]);
+    assert!(doctor(&[], "kind: experiment").stdout.contains(r#"it holds only "experiment""#));
 }

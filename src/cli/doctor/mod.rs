@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use console::Term;
+use indexmap::IndexSet;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{Api, Client};
 use serde_json::{Value, json};
@@ -65,28 +66,35 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn in_files(files: &[PathBuf], settings: &Settings) -> Vec<Check> {
-    let (mut checks, mut objects, mut experiments) = (Vec::new(), Vec::new(), Vec::new());
-    for file in files {
-        match read(file) {
-            Ok(found) => {
-                experiments
-                    .extend(found.iter().filter(|it| it["kind"] == Kind::EXPERIMENT.name).map(|it| (file, it.clone())));
-                objects.extend(found);
+    let files: Vec<_> = files.iter().map(|file| (file.display(), read(file))).collect();
+    let all: Vec<Value> = files.iter().flat_map(|(_, objects)| objects.iter().flatten()).cloned().collect();
+    let is_experiment = |object: &&Value| object["kind"] == Kind::EXPERIMENT.name;
+    let has_any = all.iter().any(|object| is_experiment(&object));
+    let mut checks = Vec::new();
+    for (file, objects) in &files {
+        let objects = match objects {
+            Ok(objects) => objects,
+            Err(error) => {
+                checks.push(Check::error(file, "unreadable", format!("{error:#}")));
+                continue;
             }
-            Err(error) => checks.push(Check::error(file.display(), "unreadable", format!("{error:#}"))),
-        }
-    }
-    for (file, experiment) in experiments {
-        let subject = match files {
-            [_] => subject(&experiment),
-            _ => format!("{} in {}", subject(&experiment), file.display()),
         };
-        checks.extend(rehearsal::check(&subject, &experiment, rehearsal::template(&experiment, &objects), settings));
-    }
-    if checks.is_empty() {
-        checks.push(
-            Check::error("files", "no_experiment", "no object has `kind: Experiment`").fix("give Katib's Experiments"),
-        );
+        for experiment in objects.iter().filter(is_experiment) {
+            let subject = subject(experiment) + &if files.len() > 1 { format!(" in {file}") } else { String::new() };
+            checks.extend(rehearsal::check(&subject, experiment, rehearsal::template(experiment, &all), settings));
+        }
+        if !has_any || !objects.iter().any(|object| is_experiment(&object) || object["kind"] == "ConfigMap") {
+            let kinds: IndexSet<_> = objects.iter().map(|object| object["kind"].to_string()).collect();
+            let holds = if kinds.is_empty() {
+                "no object".to_owned()
+            } else {
+                format!("only {}", Vec::from_iter(kinds).join(", "))
+            };
+            let check = if has_any { Check::warning } else { Check::error };
+            checks.push(
+                check(file, "no_experiment", format!("it holds {holds}")).fix("give files with `kind: Experiment`"),
+            );
+        }
     }
     checks
 }
