@@ -14,21 +14,24 @@ const NAMES: [&str; 8] = ["metrics", "container", "source", "format", "filters",
 const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 /// Service meshes may put these first in a pod before trialtap sees it.
 const MESH_PROXIES: [&str; 2] = ["istio-proxy", "linkerd-proxy"];
+const MAX_VALUE_BYTES: usize = 128 * 1024;
 
 /// The known annotations that have a value, without their prefix.
 pub struct Annotations<'a>(Vec<(&'a str, &'a str)>);
 
 impl<'a> Annotations<'a> {
-    pub fn of(pod: &'a Pod, warnings: &mut Vec<Note>) -> Self {
+    pub fn of(pod: &'a Pod, warnings: &mut Vec<Note>) -> Result<Self, Note> {
         let mut known = Vec::new();
         for (name, value) in pod.annotations().filter_map(|(key, value)| Some((key.strip_prefix(PREFIX)?, value))) {
             if !NAMES.contains(&name) {
                 warnings.push(unknown(&clip(name, 30)));
+            } else if value.len() > MAX_VALUE_BYTES {
+                return Err(invalid(name, "the value is over 128 KiB: shorten it"));
             } else if !value.trim().is_empty() {
                 known.push((name, value));
             }
         }
-        Self(known)
+        Ok(Self(known))
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
@@ -78,7 +81,7 @@ pub fn filters(patterns: &[&str], warnings: &mut Vec<Note>) -> Result<Vec<Filter
 }
 
 pub fn plan(pod: &Pod, warnings: &mut Vec<Note>) -> Result<Plan<'static>, Note> {
-    let annotations = Annotations::of(pod, warnings);
+    let annotations = Annotations::of(pod, warnings)?;
     let container = training_container(pod, &annotations)?;
     let stop: StopRules = annotations.parse("stop")?.unwrap_or_default();
     let names: MetricNames = annotations.parse("metrics")?.unwrap_or_default();

@@ -46,6 +46,7 @@ pub enum Code {
     CommandUnknown,
     NameTaken,
     WindowsPod,
+    TooLarge,
     OwnerUnavailable,
 
     IgnoredAnnotation,
@@ -75,6 +76,7 @@ impl Code {
             Self::CommandUnknown => "command_unknown",
             Self::NameTaken => "name_taken",
             Self::WindowsPod => "windows_pod",
+            Self::TooLarge => "too_large",
             Self::OwnerUnavailable => "owner_unavailable",
             Self::IgnoredAnnotation => "ignored_annotation",
             Self::DoubtfulFilter => "doubtful_filter",

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::patch::Patch;
 use super::pod::{Metadata, Pod};
-use super::{Code, Decision, Trial, Verdict};
+use super::{Code, Decision, Note, Trial, Verdict};
 
 const DEFAULT_BACKOFF_LIMIT: i64 = 6;
 /// A pod that is deleted ends with this status and, unlike an evicted one, has no condition that says so.
@@ -25,6 +25,15 @@ struct JobSpec<'a> {
     template: Pod<'a>,
     backoff_limit: Option<i64>,
     pod_failure_policy: Option<IgnoredAny>,
+}
+
+pub fn not_a_trials() -> Decision {
+    Decision::skip(Code::NotAsked, "the Job is not a Trial's own, so it gets no failure policy")
+}
+
+pub fn undecided(Note { code, message }: Note) -> Decision {
+    let warnings = vec![code.with(format!("the Job keeps its retries: {message}"))];
+    Decision { warnings, ..Decision::skip(code, "the Job or its Trial can't be read") }
 }
 
 /// Never a denial: a Job is better run with its retries than not at all.

@@ -16,6 +16,9 @@ const SYSTEM_DIRECTORIES: &str = "/ /bin /etc /lib /lib64 /opt /opt/conda /run /
     /usr/local /usr/local/bin /usr/local/lib /usr/sbin /usr/share /var /var/lib /var/run";
 /// Nothing can be mounted at or below these.
 const KERNEL_DIRECTORIES: [&str; 3] = ["/dev", "/proc", "/sys"];
+const MAX_VARIABLES: usize = 16;
+/// Longer words are not looked at as paths: the work grows with the square of their length.
+const MAX_WORD_BYTES: usize = 256;
 const SCRIPT_ENDINGS: [&str; 6] = [".py", ".sh", ".ipynb", ".R", ".jl", ".jar"];
 
 /// What is to be added.
@@ -139,13 +142,17 @@ impl<'a> Mounts<'a> {
         }
         let references = mount.sub_path_expr.as_deref().unwrap_or_default().split("$(").skip(1);
         for name in references.filter_map(|rest| Some(rest.split_once(')')?.0)) {
+            if self.variables.iter().any(|known| *known.name == *name) {
+                continue;
+            }
+            if self.variables.len() == MAX_VARIABLES {
+                return Err(refuse(format!("whose `subPathExpr` has too many variables: use at most {MAX_VARIABLES}")));
+            }
             let stands_alone = |variable: &&Variable| variable.value.is_none_or(|value| !value.get().contains("$("));
             let variable = self.container.variable(name).filter(stands_alone).ok_or_else(|| {
                 refuse(format!("whose `subPathExpr` needs $({name}): define it in `env`, without other variables"))
             })?;
-            if !self.variables.iter().any(|known| known.name == variable.name) {
-                self.variables.push(variable);
-            }
+            self.variables.push(variable);
         }
         self.collector.push(Mount { read_only: Some(true), ..mount.clone() });
         Ok(())
@@ -186,7 +193,9 @@ impl<'a> Mounts<'a> {
         let container = self.container;
         let inner: HashSet<_> = container.mounts().iter().map(point).filter(|own| own.starts_with(directory)).collect();
         let hidden = |path: &str| {
-            Path::new(path).starts_with(directory) && !Path::new(path).ancestors().any(|above| inner.contains(above))
+            path.len() <= MAX_WORD_BYTES
+                && Path::new(path).starts_with(directory)
+                && !Path::new(path).ancestors().any(|above| inner.contains(above))
         };
         if container.working_dir.as_deref().is_some_and(hidden) {
             return Some("the working directory");

@@ -21,6 +21,8 @@ const POD_MESSAGE_BYTES: usize = 12 * 1024;
 const CONTAINERS_TO_COME: usize = 3;
 /// Linux starts no program with a longer argument, and training would wait for the sidecar for ever.
 const MAX_SPEC_BYTES: usize = 128 * 1024 - 1;
+/// The patch repeats `command`, so this bounds the answer. Kubernetes stores no pod this large.
+const MAX_COMMAND_BYTES: usize = 2 << 20;
 
 #[derive(Default)]
 pub struct Plan<'a> {
@@ -102,10 +104,8 @@ impl Plan<'_> {
                 spec.summary_limit = summary::MAX_BYTES.min(POD_MESSAGE_BYTES / containers);
                 let spec = literal(&spec.to_json());
                 if spec.len() > MAX_SPEC_BYTES {
-                    let code = if context.trial.is_some() { Code::BadTrial } else { Code::BadAnnotation };
-                    return Err(
-                        code.with("the metric names, filters and rules take over 128 KiB: use fewer or shorter")
-                    );
+                    return Err(Code::TooLarge
+                        .with("the metric names, filters and rules take over 128 KiB: use fewer or shorter"));
                 }
                 let sidecar = Sidecar::new(name, &spec, pod, training, &mounts, context);
                 patch.append(format_args!("/spec/initContainers"), pod.spec.init_containers.is_some(), &[sidecar]);
@@ -177,6 +177,9 @@ fn wrapped_command<'a>(
         ([first, ..], _) if **first == *LAUNCHER => {
             let message = format!("`command` runs a program from {SHARED_DIR}: remove everything up to `--` from it");
             return Err(Code::NameTaken.with(message));
+        }
+        (command, _) if command.iter().map(|word| word.len()).sum::<usize>() > MAX_COMMAND_BYTES => {
+            return Err(Code::TooLarge.with("`command` is over 2 MiB: put the script in a ConfigMap or the image"));
         }
         ([], None) => return Ok(None),
         ([], Some(image)) => words.extend(image.words(training)?.map(|word| literal(word).into())),

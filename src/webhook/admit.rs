@@ -106,11 +106,8 @@ impl Admitter {
         } else {
             match self.trial(&trials, &mut admission).await {
                 Ok(Some(owning)) => job::decide(job, &owning.trial),
-                Ok(None) => Decision::skip(Code::NotAsked, "the Job is not a Trial's own"),
-                Err(Note { code, message }) => {
-                    let warnings = vec![code.with(format!("the Job keeps its retries: {message}"))];
-                    Decision { warnings, ..Decision::skip(code, "its Trial can't be read") }
-                }
+                Ok(None) => job::not_a_trials(),
+                Err(cause) => job::undecided(cause),
             }
         };
         admission.conclude(decision);
@@ -131,11 +128,22 @@ impl Admitter {
         }
         let request = Request::<&RawValue>::parse(text)?;
         let mut admission = Admission::new(&request, deadline);
-        let Some(object) = request.created("Pod")?.filter(|_| route == Route::Pod) else { return Ok(admission) };
+        let Some(object) = request.created(if route == Route::Pod { "Pod" } else { "Job" })? else {
+            return Ok(admission);
+        };
         let metadata = serde_json::from_str(object.get()).map_or(Value::Null, |outline: Outline| outline.metadata);
         let owner_references = Vec::deserialize(&metadata["ownerReferences"]).ok();
         let known = Metadata { owner_references, ..Metadata::default() };
         let owners = admission.describe(Some(&known));
+        if route == Route::Job {
+            let cause = Code::UnreadableObject.with(explain(error, text));
+            admission.conclude(if owners.iter().any(Owner::is_trial) {
+                job::undecided(cause)
+            } else {
+                job::not_a_trials()
+            });
+            return Ok(admission);
+        }
         let label = &metadata["labels"][INJECT_LABEL];
         let is_trial = matches!(self.trial(owners, &mut admission).await, Ok(Some(_)));
         admission.conclude(if is_trial || label == "true" || label == true {

@@ -47,5 +47,7 @@ fn a_job_is_never_denied() {
     let answer = webhook.admit(&job(json!({})));
     answer.assert_skipped("unreadable_object");
     answer.assert_warned("the Job keeps its retries");
-    webhook.admit(&job(json!({"backoffLimit": "six"}))).assert_skipped("not_applicable");
+    let mistyped = webhook.admit(&job(json!({"backoffLimit": "six"})));
+    mistyped.assert_skipped("unreadable_object");
+    mistyped.assert_warned(r#"string "six""#);
 }

@@ -47,7 +47,10 @@ fn a_bad_annotation_is_denied_by_name_with_what_is_valid() {
         webhook.admit(&annotated(annotations)).assert_denied("bad_annotation", &[&name, valid]);
     }
     let wide: String = (0..256).map(|number| format!("{number}{},", "\u{1}".repeat(250))).collect();
-    webhook.admit(&annotated(&[("metrics", &wide)])).assert_denied("bad_annotation", &["128 KiB"]);
+    webhook.admit(&annotated(&[("metrics", &wide)])).assert_denied("too_large", &["128 KiB"]);
+    let repeated = "a,".repeat(3_000_000);
+    webhook.admit(&annotated(&[("metrics", &repeated)])).assert_denied("bad_annotation", &["metrics", "128 KiB"]);
+    webhook.admit(&pod(&[], json!({"command": [repeated]}), json!({}))).assert_denied("too_large", &["`command`"]);
 }
 
 #[test]
@@ -128,6 +131,10 @@ fn a_directory_that_must_not_be_covered_is_refused_or_warned_of() {
     for source in ["a.log", "stderr", "/log/../etc/a"] {
         admit(source, json!({})).assert_denied("bad_source", &["absolute path"]);
     }
+    let unset = json!({"volumeMounts": [{"name": "v", "mountPath": "/v", "subPathExpr": "$(UNSET)"}]});
+    admit("/v/a.log", unset).assert_denied("bad_source", &["$(UNSET)", "`env`"]);
+    let local = json!({"volumeMounts": [{"name": "v", "mountPath": "/usr/local"}]});
+    admit("/usr/local/a.log", local).assert_denied("bad_source", &["hide the collector"]);
     admit("/trialtap/a.log", json!({})).assert_denied("bad_source", &["trialtap's own"]);
     admit("/app/a.log", json!({"workingDir": "/app/src"})).assert_warned("hides the working directory");
     admit("/app/a.log", json!({"args": ["/app/train.py"]})).assert_warned("hides code");

@@ -84,7 +84,8 @@ fn damaged(rng: &mut Rng, original: &Value) -> Vec<u8> {
     match rng.u16(..1000) {
         0 => insert(r#""containers":["#, r#"{"name":""},"#, rng.usize(..60_000)),
         1 => insert(r#""command":[""#, "$x\\n", rng.usize(..2_000_000)),
-        2..10 => insert(r#""status":"#, "[", 100_000),
+        2 => insert(r#""trialtap.dev/metrics":""#, "a,", rng.usize(..4_000_000)),
+        3..10 => insert(r#""status":"#, "[", 100_000),
         10..50 => bytes.truncate(at),
         50..120 => bytes[at] = rng.u8(..),
         _ => {}

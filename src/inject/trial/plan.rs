@@ -77,7 +77,7 @@ impl Trial {
             }
         };
 
-        let annotations = Annotations::of(pod, warnings);
+        let annotations = Annotations::of(pod, warnings)?;
         for name in annotations.names().filter(|name| !TRIAL_ANNOTATIONS.contains(name)) {
             let message =
                 format!("annotation trialtap.dev/{name} has no effect on a Trial: the Experiment decides this");
