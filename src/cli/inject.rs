@@ -114,7 +114,7 @@ async fn admit(admitter: &Admitter, document: Value) -> anyhow::Result<Option<Ch
     let (mut patch, mut denied) = (Vec::new(), false);
     for Call { route, review, pointer } in calls {
         let deadline = Instant::now() + Duration::from_secs(60);
-        let admission = admitter.admit(route, review.to_string().as_bytes(), deadline).await;
+        let admission = admitter.admit(route, &mut review.to_string().into_bytes(), deadline).await;
         let decision = admission.with_context(|| title.clone())?.decision;
         decision.warnings.iter().for_each(|warning| say("warning", &warning.message, warning.code));
         match decision.verdict {

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use super::plan::{Collection, Collector, Plan};
 use super::pod::Pod;
-use super::{Code, Note};
+use super::{Code, MAX_TEXT_BYTES, Note};
 use crate::spec::{Filter, MetricNames, Reading, Source, Spec, StopRules};
 use crate::text::clip;
 
@@ -14,7 +14,6 @@ const NAMES: [&str; 8] = ["metrics", "container", "source", "format", "filters",
 const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 /// Service meshes may put these first in a pod before trialtap sees it.
 const MESH_PROXIES: [&str; 2] = ["istio-proxy", "linkerd-proxy"];
-const MAX_VALUE_BYTES: usize = 128 * 1024;
 
 /// The known annotations that have a value, without their prefix.
 pub struct Annotations<'a>(Vec<(&'a str, &'a str)>);
@@ -25,7 +24,7 @@ impl<'a> Annotations<'a> {
         for (name, value) in pod.annotations().filter_map(|(key, value)| Some((key.strip_prefix(PREFIX)?, value))) {
             if !NAMES.contains(&name) {
                 warnings.push(unknown(&clip(name, 30)));
-            } else if value.len() > MAX_VALUE_BYTES {
+            } else if value.len() > MAX_TEXT_BYTES {
                 return Err(invalid(name, "the value is over 128 KiB: shorten it"));
             } else if !value.trim().is_empty() {
                 known.push((name, value));

@@ -28,6 +28,8 @@ pub const EXPERIMENT_LABEL: &str = "katib.kubeflow.org/experiment";
 pub const SIDECAR: &str = "metrics-collector";
 /// Katib's UI and SDKs read the training output from the container of this name.
 pub const TRIAL_SIDECAR: &str = "metrics-logger-and-collector";
+/// Linux starts no program with a longer argument. Annotations are held to the same, since they become one.
+pub const MAX_TEXT_BYTES: usize = 128 * 1024 - 1;
 
 const SHARED_DIR: &str = "/trialtap";
 const RUN_DIR: &str = "/trialtap/run";
@@ -83,7 +85,7 @@ fn passed_over(pod: &Pod, trial: Option<&Trial>) -> Option<Decision> {
     if trial.is_none() && pod.label(INJECT_LABEL) != Some("true") {
         return Some(Decision::not_asked());
     }
-    let sidecar = pod.spec.init_containers.iter().flatten().find(
+    let sidecar = pod.all_containers().find(
         |container| matches!(container.command(), [program, verb] if **program == *COLLECTOR && **verb == *"collect"),
     );
     let marked = |trial: &Trial| pod.label(INJECTED_LABEL).is_some() && pod.label(TRIAL_LABEL) == Some(trial.name());

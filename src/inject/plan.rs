@@ -10,7 +10,7 @@ use super::patch::{self, Patch};
 use super::pod::{Container, Pod};
 use super::sidecar::Sidecar;
 use super::{Code, Context, Decision, INJECTED_LABEL, ImageQuery, LAUNCHER, Note, RUN_DIR, SHARED_DIR, SIDECAR};
-use super::{TRIAL_LABEL, TRIAL_SIDECAR, Verdict, image, literal};
+use super::{MAX_TEXT_BYTES, TRIAL_LABEL, TRIAL_SIDECAR, Verdict, image, literal};
 use crate::spec::{Source, Spec};
 use crate::summary;
 
@@ -19,10 +19,8 @@ const TRIAL_VARIABLE: &str = "KATIB_TRIAL_NAME";
 const POD_MESSAGE_BYTES: usize = 12 * 1024;
 /// The sidecar, and the two that a service mesh may add after it.
 const CONTAINERS_TO_COME: usize = 3;
-/// Linux starts no program with a longer argument, and training would wait for the sidecar for ever.
-const MAX_SPEC_BYTES: usize = 128 * 1024 - 1;
-/// The patch repeats `command`, so this bounds the answer. Kubernetes stores no pod this large.
-const MAX_COMMAND_BYTES: usize = 2 << 20;
+/// The patch repeats `command`, so this bounds the answer.
+const MAX_COMMAND_BYTES: usize = 512 * 1024;
 
 #[derive(Default)]
 pub struct Plan<'a> {
@@ -103,7 +101,7 @@ impl Plan<'_> {
                 let containers = pod.all_containers().count() + CONTAINERS_TO_COME;
                 spec.summary_limit = summary::MAX_BYTES.min(POD_MESSAGE_BYTES / containers);
                 let spec = literal(&spec.to_json());
-                if spec.len() > MAX_SPEC_BYTES {
+                if spec.len() > MAX_TEXT_BYTES {
                     return Err(Code::TooLarge
                         .with("the metric names, filters and rules take over 128 KiB: use fewer or shorter"));
                 }
@@ -178,8 +176,12 @@ fn wrapped_command<'a>(
             let message = format!("`command` runs a program from {SHARED_DIR}: remove everything up to `--` from it");
             return Err(Code::NameTaken.with(message));
         }
-        (command, _) if command.iter().map(|word| word.len()).sum::<usize>() > MAX_COMMAND_BYTES => {
-            return Err(Code::TooLarge.with("`command` is over 2 MiB: put the script in a ConfigMap or the image"));
+        (command, _)
+            if command.iter().any(|word| word.len() > MAX_TEXT_BYTES)
+                || command.iter().map(|word| word.len()).sum::<usize>() > MAX_COMMAND_BYTES =>
+        {
+            let message = "`command` is over 512 KiB, or one of its words over 128 KiB: put the script in a file";
+            return Err(Code::TooLarge.with(message));
         }
         ([], None) => return Ok(None),
         ([], Some(image)) => words.extend(image.words(training)?.map(|word| literal(word).into())),

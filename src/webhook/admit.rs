@@ -1,8 +1,8 @@
 //! From a review's bytes to a decision: reads what the pure rules need from the cluster, and records the Events.
 
+use indexmap::IndexMap;
 use k8s_openapi::api::core::v1::ObjectReference;
 use serde::Deserialize;
-use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::time::Instant;
 
@@ -12,7 +12,7 @@ use crate::cluster::limit_ranges::LimitRanges;
 use crate::cluster::owners::{Owners, OwningTrial};
 use crate::cluster::registry::Registry;
 use crate::inject::job::{self, Job};
-use crate::inject::pod::{Metadata, Owner, Pod, explain};
+use crate::inject::pod::{Metadata, Owner, Pod, Text, explain};
 use crate::inject::{self, Code, Context, Decision, INJECT_LABEL, Note, Settings, Verdict};
 
 pub struct Admitter {
@@ -43,7 +43,7 @@ pub struct Admission {
 }
 
 impl Admitter {
-    pub async fn admit(&self, route: Route, body: &[u8], deadline: Instant) -> Result<Admission, NotAReview> {
+    pub async fn admit(&self, route: Route, body: &mut [u8], deadline: Instant) -> Result<Admission, NotAReview> {
         let text = review::text(body)?;
         let admission = match route {
             Route::Pod => self.pod(text, deadline).await,
@@ -122,17 +122,13 @@ impl Admitter {
         error: &serde_json::Error,
         deadline: Instant,
     ) -> Result<Admission, NotAReview> {
-        #[derive(Deserialize)]
-        struct Outline {
-            metadata: Value,
-        }
         let request = Request::<&RawValue>::parse(text)?;
         let mut admission = Admission::new(&request, deadline);
         let Some(object) = request.created(if route == Route::Pod { "Pod" } else { "Job" })? else {
             return Ok(admission);
         };
-        let metadata = serde_json::from_str(object.get()).map_or(Value::Null, |outline: Outline| outline.metadata);
-        let owner_references = Vec::deserialize(&metadata["ownerReferences"]).ok();
+        let metadata = member(Some(object), "metadata");
+        let owner_references = member(metadata, "ownerReferences").and_then(|raw| serde_json::from_str(raw.get()).ok());
         let known = Metadata { owner_references, ..Metadata::default() };
         let owners = admission.describe(Some(&known));
         if route == Route::Job {
@@ -144,9 +140,9 @@ impl Admitter {
             });
             return Ok(admission);
         }
-        let label = &metadata["labels"][INJECT_LABEL];
+        let label = member(member(metadata, "labels"), INJECT_LABEL);
         let is_trial = matches!(self.trial(owners, &mut admission).await, Ok(Some(_)));
-        admission.conclude(if is_trial || label == "true" || label == true {
+        admission.conclude(if is_trial || label.is_some_and(|raw| raw.get().trim_matches('"') == "true") {
             Decision::deny(Code::UnreadableObject.with(format!("the pod is not valid: {}", explain(error, text))))
         } else {
             Decision::not_asked()
@@ -163,6 +159,11 @@ impl Admitter {
         }
         Ok(owning)
     }
+}
+
+/// A member of something that may or may not be an object.
+fn member<'a>(object: Option<&'a RawValue>, key: &str) -> Option<&'a RawValue> {
+    serde_json::from_str::<IndexMap<Text, &RawValue>>(object?.get()).ok()?.get(key).copied()
 }
 
 impl Admission {

@@ -5,7 +5,7 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use serde::{Deserialize, Serialize};
 
 use crate::inject::pod::Text;
-use crate::inject::{Decision, Verdict};
+use crate::inject::{Decision, MAX_TEXT_BYTES, Verdict};
 use crate::text::{clip, printable};
 
 pub const API_VERSION: &str = "admission.k8s.io/v1";
@@ -63,26 +63,45 @@ pub enum NotAReview {
 }
 
 /// The body as text, once it is known to be within the limits.
-pub fn text(body: &[u8]) -> Result<&str, NotAReview> {
-    let text = str::from_utf8(body)?.trim_start_matches('\u{feff}');
+pub fn text(body: &mut [u8]) -> Result<&str, NotAReview> {
     // Counting is many times faster than following strings, and it clears most bodies.
     let count = |byte| memchr::memchr_iter(byte, body).count();
-    if body.len() <= MAX_VALUES && count(b'{') + count(b'[') <= MAX_DEPTH {
-        return Ok(text);
+    if body.len() > MAX_VALUES || count(b'{') + count(b'[') > MAX_DEPTH {
+        bound(body)?;
     }
-    let (mut depth, mut values, mut in_string, mut bytes) = (0_usize, 0, false, body.iter());
-    while let Some(byte) = bytes.next() {
-        match (byte, in_string) {
-            (b'"', _) => in_string = !in_string,
-            (b'\\', true) => _ = bytes.next(),
-            (b'{' | b'[', false) if depth == MAX_DEPTH => return Err(NotAReview::TooDeep),
-            (b'{' | b'[', false) => (depth, values) = (depth + 1, values + 1),
-            (b'}' | b']', false) => depth = depth.saturating_sub(1),
-            (b',', false) => values += 1,
+    Ok(str::from_utf8(body)?.trim_start_matches('\u{feff}'))
+}
+
+fn bound(body: &mut [u8]) -> Result<(), NotAReview> {
+    let (mut depth, mut values, mut string_start, mut at) = (0_usize, 0, None, 0);
+    while let Some(byte) = body.get(at) {
+        match (byte, string_start) {
+            (b'"', None) => string_start = Some(at + 1),
+            (b'"', Some(start)) => {
+                shorten(&mut body[start..=at]);
+                string_start = None;
+            }
+            (b'\\', Some(_)) => at += 1,
+            (b'{' | b'[', None) if depth == MAX_DEPTH => return Err(NotAReview::TooDeep),
+            (b'{' | b'[', None) => (depth, values) = (depth + 1, values + 1),
+            (b'}' | b']', None) => depth = depth.saturating_sub(1),
+            (b',', None) => values += 1,
             _ => {}
         }
+        at += 1;
     }
-    if values > MAX_VALUES { Err(NotAReview::TooManyValues) } else { Ok(text) }
+    if values > MAX_VALUES { Err(NotAReview::TooManyValues) } else { Ok(()) }
+}
+
+/// Puts a stand-in that is just too long in place of a string that is far too long, so that the parser neither copies
+/// nor quotes megabytes. Such a string is either denied for its length or never read, and the pod keeps its own.
+fn shorten(string_and_quote: &mut [u8]) {
+    if string_and_quote.len() > MAX_TEXT_BYTES * r"\u0000".len() + 1 {
+        let (stand_in, rest) = string_and_quote.split_at_mut(MAX_TEXT_BYTES + 1);
+        stand_in.fill(b'x');
+        rest.fill(b' ');
+        rest[0] = b'"';
+    }
 }
 
 impl<'a, T: Deserialize<'a>> Request<'a, T> {

@@ -126,7 +126,7 @@ impl Refusal {
 
 impl Service {
     async fn answer(&self, route: Route, body: Body, deadline: Instant) -> Result<Admission, Refusal> {
-        self.admitter.admit(route, &read(body).await?, deadline).await.map_err(Refusal::not_a_review)
+        self.admitter.admit(route, &mut read(body).await?, deadline).await.map_err(Refusal::not_a_review)
     }
 
     /// Only names and codes are logged: messages may quote the pod.

@@ -85,8 +85,10 @@ fn damaged(rng: &mut Rng, original: &Value) -> Vec<u8> {
         0 => insert(r#""containers":["#, r#"{"name":""},"#, rng.usize(..60_000)),
         1 => insert(r#""command":[""#, "$x\\n", rng.usize(..2_000_000)),
         2 => insert(r#""trialtap.dev/metrics":""#, "a,", rng.usize(..4_000_000)),
-        3..10 => insert(r#""status":"#, "[", 100_000),
-        10..50 => bytes.truncate(at),
+        3 => insert(r#""kind":"Job","name":""#, "a", rng.usize(..8_000_000)),
+        4 => insert(r#""containers":[{"#, &format!(r#""ports":"{}","#, "\u{7f}".repeat(rng.usize(..8_000_000))), 1),
+        5..12 => insert(r#""status":"#, "[", 100_000),
+        12..50 => bytes.truncate(at),
         50..120 => bytes[at] = rng.u8(..),
         _ => {}
     }

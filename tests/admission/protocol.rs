@@ -55,6 +55,19 @@ fn the_body_may_have_8_mib_and_no_more() {
 }
 
 #[test]
+fn huge_strings_and_lists_are_passed_over_or_denied_but_never_altered() {
+    let webhook = Webhook::start(&[]);
+    let huge = "é\"\n".repeat(200_000);
+    let answer = webhook.admit(&pod(&[], json!({"args": [huge]}), json!({})));
+    assert!(answer.code == "injected" && answer.training()["args"][0] == huge);
+    webhook.admit(&pod(&[], json!({"command": [huge]}), json!({}))).assert_denied("too_large", &["128 KiB"]);
+    let longest = "\u{1}".repeat(128 * 1024 - 1);
+    assert!(webhook.admit(&pod(&[], json!({"command": [longest]}), json!({}))).training()["command"][4] == longest);
+    let crowded = pod(&[], json!({}), json!({"initContainers": vec![json!({"name": "c"}); 2049]}));
+    webhook.admit(&crowded).assert_denied("unreadable_object", &["2048 containers"]);
+}
+
+#[test]
 fn only_the_creation_of_a_pod_is_acted_on() {
     let webhook = Webhook::start(&[]);
     let others = [

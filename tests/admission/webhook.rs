@@ -53,7 +53,11 @@ impl Webhook {
 
     pub fn post(&self, path: &str, body: impl Into<reqwest::Body>) -> (u16, String) {
         self.runtime.block_on(async {
-            let response = self.client.post(self.server.url(path)).body(body).send().await.unwrap();
+            let response = self.client.post(self.server.url(path)).body(body).send().await;
+            let response = response.unwrap_or_else(|error| {
+                let log = fs::read_to_string(self.server.dir.path().join("log")).unwrap();
+                panic!("{error:?}\nthe server's last lines: {:#?}", log.lines().rev().take(4).collect::<Vec<_>>())
+            });
             (response.status().as_u16(), response.text().await.unwrap())
         })
     }

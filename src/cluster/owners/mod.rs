@@ -80,7 +80,7 @@ impl Owners {
         warnings: &mut Vec<Note>,
     ) -> Result<Option<OwningTrial>, Note> {
         let direct = owners.iter().filter(|owner| owner.api_version != "apps/v1");
-        let mut queue: VecDeque<_> = direct.map(|owner| (owner.clone(), 1)).collect();
+        let mut queue: VecDeque<_> = direct.take(MAX_READS + 1).map(|owner| (owner.clone(), 1)).collect();
         let (mut seen, mut dead_ends, mut failure) = (Vec::new(), Vec::new(), None);
         while let Some((owner, depth)) = queue.pop_front() {
             if seen.contains(&owner) {

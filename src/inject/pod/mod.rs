@@ -2,8 +2,9 @@
 //!
 //! A list or map is an `Option` because a patch must create the ones that are absent or null.
 
-use std::borrow::{Borrow, Cow};
-use std::fmt;
+mod parsing;
+
+use std::borrow::Cow;
 use std::ops::Deref;
 
 use indexmap::IndexMap;
@@ -11,10 +12,8 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-/// A string that is copied only if it has escapes. A bare `Cow` inside a list or an `Option` is always copied.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
+use parsing::Containers;
+pub use parsing::{Text, explain};
 
 type Texts<'a> = Option<Vec<Text<'a>>>;
 type Pairs<'a> = Option<IndexMap<Text<'a>, Text<'a>>>;
@@ -49,8 +48,8 @@ pub struct Owner {
 #[derive(Deserialize)]
 #[serde(bound = "'de: 'a", rename_all = "camelCase", expecting = "an object")]
 pub struct PodSpec<'a> {
-    pub containers: Vec<Container<'a>>,
-    pub init_containers: Option<Vec<Container<'a>>>,
+    pub containers: Containers<'a>,
+    pub init_containers: Option<Containers<'a>>,
     pub volumes: Option<Vec<Named<'a>>>,
     pub restart_policy: Option<Text<'a>>,
     pub security_context: Option<SecurityContext<'a>>,
@@ -155,7 +154,7 @@ impl<'a> Pod<'a> {
     }
 
     pub fn all_containers(&self) -> impl Iterator<Item = &Container<'a>> {
-        self.spec.containers.iter().chain(self.spec.init_containers.iter().flatten())
+        self.spec.containers.iter().chain(self.spec.init_containers.iter().flat_map(|list| list.iter()))
     }
 
     /// For a message that says which names would do.
@@ -203,35 +202,4 @@ impl<'a> Mount<'a> {
     pub fn new(volume: impl Into<Cow<'a, str>>, path: impl Into<Cow<'a, str>>) -> Self {
         Self { name: Text(volume.into()), mount_path: Text(path.into()), ..Self::default() }
     }
-}
-
-impl Deref for Text<'_> {
-    type Target = str;
-
-    fn deref(&self) -> &str {
-        &self.0
-    }
-}
-
-impl Borrow<str> for Text<'_> {
-    fn borrow(&self) -> &str {
-        self
-    }
-}
-
-impl fmt::Display for Text<'_> {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        self.0.fmt(formatter)
-    }
-}
-
-/// A parser's complaint, with the text before the fault in place of a position that nobody can look up.
-pub fn explain(error: &serde_json::Error, json: &str) -> String {
-    const QUOTED_BYTES: usize = 60;
-    let line = json.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
-    let end = line.floor_char_boundary(error.column());
-    let before = line[line.ceil_char_boundary(end.saturating_sub(QUOTED_BYTES))..end].trim();
-    let complaint = error.to_string();
-    let cause = complaint.rsplit_once(" at line ").map_or(&*complaint, |(cause, _)| cause);
-    format!("{}, at `{before}`", crate::text::clip(cause, 200))
 }
