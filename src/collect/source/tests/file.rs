@@ -93,8 +93,8 @@ fn what_an_earlier_run_wrote_counts_only_if_it_is_written_again() {
         // The clock that stamps files moves in ticks of some milliseconds.
         fs::File::open(path).unwrap().set_modified(SystemTime::now() + Duration::from_secs(1)).unwrap();
     };
-    let changes: [(&dyn Fn(&Path), _); 2] = [(&|path| append(path, "a=2\n"), "a=2"), (&rewrite, "a=1")];
-    for (change, expected) in changes {
+    let add: fn(&Path) = |path| append(path, "a=2\n");
+    for (change, expected) in [(add, "a=2"), (rewrite, "a=1")] {
         for same_pod in [false, true] {
             let (mut driven, path, _directory) = follow();
             append(&path, "a=1\n");
