@@ -25,8 +25,11 @@ def seconds(command: Sequence[str]) -> float:
     """Output goes to a pipe that is drained, since some programs skip work for /dev/null."""
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as reader:
         start = time.perf_counter()
-        subprocess.run(command, stdout=reader.stdin, check=True)
-        return time.perf_counter() - start
+        ended = subprocess.run(command, stdout=reader.stdin, stderr=subprocess.PIPE, text=True, check=False)
+        taken = time.perf_counter() - start
+    if ended.returncode:
+        raise RuntimeError(f"{command} exited {ended.returncode}: {ended.stderr}")
+    return taken
 
 
 def peak_mebibytes(command: Sequence[str]) -> float:

@@ -78,7 +78,7 @@ impl Rig {
     #[track_caller]
     pub fn end(&self, mut collector: Background) -> Value {
         let tasks = format!("/proc/{}/task", collector.0.id());
-        eventually("the collector to start", 60, || fs::read_dir(&tasks).ok()?.nth(1));
+        eventually("the collector to start", 60, || fs::read_dir(&tasks).ok()?.nth(1)?.ok());
         collector.signal(Signal::SIGTERM);
         assert_eq!(collector.wait(60), 0);
         self.message()
