@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import tensorboardX
 from tensorboard.compat.proto import event_pb2
-from tensorboard.plugins.hparams import summary_v2 as hparams
 from tensorboard.plugins.histogram.summary_v2 import histogram_pb
+from tensorboard.plugins.hparams import summary_v2 as hparams
 from tensorboard.summary import Writer
 from tensorboard.summary.writer.event_file_writer import EventFileWriter
 from tensorboard.util.tensor_util import make_tensor_proto
