@@ -144,10 +144,6 @@ struct Response<'a> {
     status: Option<Status>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     warnings: Vec<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    patch_type: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    patch: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -166,13 +162,12 @@ pub fn shown(message: &str, bytes: usize) -> String {
     clip(&printable(&clip(message, bytes)), bytes).into_owned()
 }
 
-pub fn reply(uid: &str, decision: &Decision) -> Vec<u8> {
+pub fn reply(uid: &str, decision: &Decision) -> String {
     let (patch, status) = match &decision.verdict {
         Verdict::Skip(_) => (None, None),
-        Verdict::Patch(patch) => (Some(BASE64.encode(patch)), None),
+        Verdict::Patch(patch) => (Some(patch), None),
         Verdict::Deny(message) => (None, Some(Status { code: 403, message: shown(message, MAX_MESSAGE_BYTES) })),
     };
-    let mut bytes = Vec::with_capacity(256 + patch.as_ref().map_or(0, String::len));
     let warnings = decision.warnings.iter().take(MAX_WARNINGS);
     let response = Response {
         uid,
@@ -180,10 +175,16 @@ pub fn reply(uid: &str, decision: &Decision) -> Vec<u8> {
         audit_annotations: Audit { code: decision.code.name() },
         status,
         warnings: warnings.map(|warning| shown(&warning.message, MAX_WARNING_BYTES)).collect(),
-        patch_type: patch.as_ref().and(Some("JSONPatch")),
-        patch,
     };
     let reply = Reply { api_version: API_VERSION, kind: KIND, response };
-    serde_json::to_writer(&mut bytes, &reply).expect("strings and lists can be written to memory");
-    bytes
+    let mut json = serde_json::to_string(&reply).expect("a reply holds only strings, numbers and lists");
+    // The patch is most of the reply, and base64 needs no escaping, so it is encoded straight into place.
+    if let Some(patch) = patch {
+        json.truncate(json.len() - "}}".len());
+        json.reserve(patch.len() * 4 / 3 + 64);
+        json.push_str(r#","patchType":"JSONPatch","patch":""#);
+        BASE64.encode_string(patch, &mut json);
+        json.push_str(r#""}}"#);
+    }
+    json
 }
