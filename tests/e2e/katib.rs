@@ -189,3 +189,40 @@ fn one_label_moves_a_namespace_over_and_back_and_other_workloads_are_untouched()
     label("trialtap.dev/katib-");
     eventually("Katib's webhook", 20, goes_to_katib);
 }
+
+#[test]
+#[ignore = "needs a cluster: run `make e2e`"]
+fn push_and_custom_trials_run_unwrapped_and_pbt_gets_its_volume() {
+    let namespace = namespace("kinds");
+    let push = bash("push", "test $KATIB_TRIAL_NAME = push && test ! -e /trialtap");
+    namespace.trial(push, json!({"metricsCollector": {"collector": {"kind": "Push"}}}));
+
+    let watch = "until [ -s /log/own ]; do sleep 0.1; done; cat /log/own; pidof pause >/dev/null";
+    let collector =
+        json!({"kind": "Custom", "customCollector": {"name": "own", "image": BASE, "command": ["sh", "-c", watch]}});
+    let source = json!({"fileSystemPath": {"kind": "File", "path": "/log/own"}});
+    namespace.trial(
+        bash("custom", "echo seen >/log/own"),
+        json!({"metricsCollector": {"collector": collector, "source": source}}),
+    );
+
+    let store = tempfile::tempdir().unwrap();
+    let size = json!({"storage": "1Mi"});
+    namespace.create(json!({
+        "apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": namespace.name},
+        "spec": {"capacity": size, "accessModes": ["ReadWriteMany"], "hostPath": {"path": store.path()}},
+    }));
+    namespace.create(json!({
+        "apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "bred-pbt"},
+        "spec": {"volumeName": namespace.name, "accessModes": ["ReadWriteMany"], "resources": {"requests": size}},
+    }));
+    let settings = json!([{"name": "suggestion_trial_dir", "value": "/var/log/katib/checkpoints/"}]);
+    let experiment =
+        namespace.experiment("bred", json!({"algorithm": {"algorithmName": "pbt", "algorithmSettings": settings}}));
+    experiment.trial(bash("bred-1", "echo weights >/var/log/katib/checkpoints/last; echo loss=1").0, json!({}));
+
+    assert!(namespace.completed("push")["spec"]["initContainers"].is_null());
+    assert_eq!(namespace.logs(&namespace.completed("custom"), "own"), "seen\n");
+    assert_stored(&namespace, "bred-1", "bred-1", &["1"]);
+    assert_eq!(std::fs::read_to_string(store.path().join("bred/bred-1/last")).unwrap(), "weights\n");
+}
