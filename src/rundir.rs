@@ -142,6 +142,13 @@ impl RunDir {
         }
     }
 
+    /// For a path with no attempts: the run directory that it is an attempt of, or one that it holds.
+    pub fn nearby(&self) -> Option<PathBuf> {
+        let above = self.0.join("started").exists().then(|| self.0.parent().map(Path::to_owned)).flatten();
+        let below = fs::read_dir(&self.0).ok()?.flatten().map(|entry| entry.path());
+        above.or_else(|| below.take(100).find(|path| Self::at(path).attempt(1).has(Entry::Started)))
+    }
+
     fn numbers(&self) -> io::Result<impl Iterator<Item = u32>> {
         Ok(fs::read_dir(&self.0)?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()))
     }

@@ -15,7 +15,7 @@ use crate::collect::{self, Pace, Wake};
 use crate::launch::{self, Options, Signals};
 use crate::rundir::{Entry, RunDir};
 use crate::spec::{Source, Spec, StopRules};
-use crate::summary::{Outcome, Summary};
+use crate::summary::{Finding, Outcome, Summary};
 use crate::text::printable;
 
 #[derive(clap::Args)]
@@ -80,7 +80,9 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     if let Ok(summary) = collector.join() {
         let _ = tell(&summary);
     }
-    Ok(ExitCode::from(code?))
+    let code = code?;
+    signals.follow_ctrl_c(code);
+    Ok(ExitCode::from(code))
 }
 
 /// Standard error is the command's too, so the table is only for a person who is watching.
@@ -93,5 +95,12 @@ fn tell(summary: &Summary) -> io::Result<()> {
     if summary.outcome == Outcome::Stopped {
         writeln!(stderr, "trialtap: the stop rules were met, so the command was ended early")?;
     }
-    summary.findings.iter().try_for_each(|finding| writeln!(stderr, "trialtap: {}", printable(&finding.message)))
+    // That a command which failed printed no metric is no news, unless one was asked for by name.
+    let is_news =
+        |finding: &&Finding| !finding.awaits_value() || summary.outcome.has_result() || summary.objective.is_some();
+    summary
+        .findings
+        .iter()
+        .filter(is_news)
+        .try_for_each(|finding| writeln!(stderr, "trialtap: {}", printable(&finding.message)))
 }

@@ -1,12 +1,13 @@
 //! Receives every signal on a descriptor, and remembers the state that the command must start with.
 
+use std::cell::Cell;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+use nix::sys::signal::{SigSet, SigmaskHow, Signal, raise};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
 use super::terminal::Seat;
@@ -45,6 +46,7 @@ pub struct Signals {
     descriptor: SignalFd,
     pub(super) inherited: Inherited,
     pub(super) seat: Seat,
+    had_ctrl_c: Cell<bool>,
 }
 
 /// The signal mask that the launcher was given.
@@ -78,7 +80,7 @@ impl Signals {
         // With CHLD ignored, the kernel would discard the command's status.
         swap_ignored(libc::SIGCHLD, Some(false));
         let descriptor = SignalFd::with_flags(&taken, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
-        Ok(Self { descriptor, inherited: Inherited(mask), seat })
+        Ok(Self { descriptor, inherited: Inherited(mask), seat, had_ctrl_c: Cell::new(false) })
     }
 
     /// Sleeps until a signal is pending, `also` is readable or closed, or the time is up. Tells whether it was `also`.
@@ -99,6 +101,16 @@ impl Signals {
                 from_terminal: info.ssi_code == libc::SI_KERNEL,
             })
             .filter(|received| received.number != libc::SIGCHLD)
+            .inspect(|received| {
+                self.had_ctrl_c.update(|had| had || received.from_terminal && received.number == libc::SIGINT)
+            })
+    }
+
+    /// If Ctrl-C ended the command, ends this process by the same signal. A shell leaves its loop only then.
+    pub fn follow_ctrl_c(&self, code: u8) {
+        if self.had_ctrl_c.get() && i32::from(code) == 128 + libc::SIGINT {
+            let _ = SigSet::from(Signal::SIGINT).thread_unblock().and_then(|()| raise(Signal::SIGINT));
+        }
     }
 }
 

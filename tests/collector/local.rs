@@ -57,3 +57,20 @@ fn a_run_directory_of_format_version_1_opens_whole() {
     assert_eq!(loss, [json!("0.25"), json!("0.90"), json!("0.50"), json!(3)]);
     assert!(status["findings"].to_string().contains("ValueError: bad rate"), "{status}");
 }
+
+#[test]
+fn a_path_beside_the_run_directory_points_to_it() {
+    let rig = Rig::new(json!({}));
+    run(&mut local(&rig, &[], "echo loss=1")).success();
+    for path in ["./runs", "./runs/one/1"] {
+        let shown = run(&mut rig.command(&[TRIALTAP, "status", path])).stdout;
+        assert!(shown.contains("did you mean ./runs/one?"), "{shown}");
+    }
+}
+
+#[test]
+fn a_deleted_run_directory_is_named_as_the_cause() {
+    let rig = Rig::new(json!({}));
+    let ran = run(&mut local(&rig, &[], "until rm -r runs; do :; done; echo loss=1")).success();
+    assert!(ran.stderr.contains("the run directory was deleted") && !ran.stderr.contains("killed"), "{ran:?}");
+}

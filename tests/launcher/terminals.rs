@@ -7,7 +7,7 @@ use nix::pty::{Winsize, openpty};
 
 use crate::collecting;
 use crate::rig::Rig;
-use crate::support::{Background, LAUNCHER};
+use crate::support::{Background, LAUNCHER, TRIALTAP};
 
 struct Terminal {
     leader: Background,
@@ -76,4 +76,15 @@ fn ctrl_z_gives_the_shell_its_terminal_back_and_fg_goes_on() {
     terminal.press("more\n");
     terminal.expect("got more");
     assert_eq!(terminal.leader.wait(20), 0);
+}
+
+#[test]
+fn ctrl_c_under_run_ends_a_shells_loop() {
+    let (rig, _collector) = collecting();
+    let script = "for trial in 1 2; do \"$0\" run --dir local -- sh -c 'echo started; exec sleep 5'; : >went-on; done";
+    let mut terminal = Terminal::start(&rig, &["bash", "-c", script, TRIALTAP]);
+    terminal.expect("started");
+    terminal.press("\x03");
+    assert_eq!(terminal.leader.wait(20), -1);
+    assert!(!rig.path("went-on").exists() && rig.read("local/1/summary").contains(r#""exit_code":130"#));
 }

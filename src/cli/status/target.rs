@@ -91,7 +91,15 @@ impl Follower {
     pub async fn look(&mut self) -> anyhow::Result<Look> {
         let report = match &self.target {
             Target::Directory(path) => match (RunDir::at(path).report(), path.display()) {
-                (Ok(summary), path) => Report::of_directory(path.to_string(), &summary),
+                (Ok(summary), shown) => {
+                    let mut report = Report::of_directory(shown.to_string(), &summary);
+                    if summary.attempt == 0
+                        && let (Some(finding), Some(run)) = (report.findings.first_mut(), RunDir::at(path).nearby())
+                    {
+                        finding.message += &format!(": did you mean {}?", run.display());
+                    }
+                    report
+                }
                 (Err(error), path) if error.kind() != ErrorKind::NotFound => {
                     bail!("{path} can't be read as a run directory: {error}")
                 }

@@ -97,7 +97,10 @@ impl<'a> Collection<'a> {
         self.state.exit_code = exit.map(|exit| exit.code);
         let missing = |exit: Exit| exit.dropped_bytes + exit.spooled_bytes.saturating_sub(self.spool.position.bytes);
         match exit.map(missing) {
-            None => self.state.findings.push(Finding::launcher_lost()),
+            None if self.attempt.has(Entry::Started) => self.state.findings.push(Finding::launcher_lost()),
+            None => {
+                self.state.findings.push(Finding::new(FindingCode::CollectorFailed, "the run directory was deleted"))
+            }
             Some(0) => {}
             Some(bytes) => self.state.findings.push(output_dropped(bytes, self.reads_output())),
         }
