@@ -12,6 +12,7 @@
 //! | `log.jsonl` | collector | under `trialtap run`, what the sidecar would log |
 //! | `stop` | collector | nothing: the request to stop early |
 //! | `undelivered` | collector | why Katib does not have the result yet |
+//! | `stored` | collector | nothing: Katib has the rows, though perhaps not yet the news of an early stop |
 //! | `done` | collector | nothing: the attempt is read and its result delivered |
 //!
 //! Files appear by rename, and their modes ignore the umask, since the two may run as different users.
@@ -53,6 +54,7 @@ pub enum Entry {
     Log,
     Stop,
     Undelivered,
+    Stored,
     Done,
 }
 
@@ -189,6 +191,7 @@ impl Attempt {
             Entry::Log => "log.jsonl",
             Entry::Stop => "stop",
             Entry::Undelivered => "undelivered",
+            Entry::Stored => "stored",
             Entry::Done => "done",
         })
     }

@@ -88,6 +88,8 @@ pub enum FindingCode {
     SourceUnreadable,
     /// Part of the input was passed over: overlong lines, corrupt records, names past the limit.
     InputSkipped,
+    /// The stop rules were met only by values that came as the command ended.
+    StopMissed,
     OutputDropped,
     DeliveryFailed,
     LauncherLost,

@@ -66,8 +66,8 @@ pub fn launch(options: &Options, claim: Option<Claim>, signals: &Signals, on_exi
 
     let delivery_timeout = options.delivery_timeout.filter(|_| exit.outcome.has_result());
     let patience = delivery_timeout.unwrap_or(ACKNOWLEDGEMENT_WAIT);
-    let acknowledged = attempt.is_some_and(|attempt| await_done(attempt, patience, signals));
-    if delivery_timeout.is_some() && !acknowledged {
+    let delivered = attempt.is_some_and(|attempt| await_done(attempt, patience, signals) || attempt.has(Entry::Stored));
+    if delivery_timeout.is_some() && !delivered {
         let cause = attempt.and_then(|attempt| std::fs::read_to_string(attempt.path(Entry::Undelivered)).ok());
         let cause = cause.unwrap_or_else(|| "the collector did not answer: see the sidecar's log".to_owned());
         say(format_args!("training ended well, but its result did not reach Katib: {cause}"));

@@ -74,3 +74,11 @@ fn a_deleted_run_directory_is_named_as_the_cause() {
     let ran = run(&mut local(&rig, &[], "until rm -r runs; do :; done; echo loss=1")).success();
     assert!(ran.stderr.contains("the run directory was deleted") && !ran.stderr.contains("killed"), "{ran:?}");
 }
+
+#[test]
+fn a_stop_rule_that_buffered_output_met_too_late_is_reported() {
+    let rig = Rig::new(json!({}));
+    let ran = run(&mut local(&rig, &["--stop", "loss<0.5"], "printf 'loss=0.9 loss=0.4 loss=0.3'")).success();
+    assert!(ran.stderr.contains("PYTHONUNBUFFERED"), "{ran:?}");
+    assert_eq!(status(&rig)["state"], "succeeded");
+}

@@ -130,3 +130,21 @@ fn an_early_stop_compares_the_best_objective_and_tells_katib_once_after_the_rows
     let stored = katib.stored("stop");
     assert_eq!((stored.values("loss"), stored.call_names()), (vec!["0.2", "0.8", "0.9"], vec!["report", "status"]));
 }
+
+#[test]
+#[ignore = "needs kubeflow-katib: run `make interop`"]
+fn stored_rows_are_a_success_even_if_the_early_stopping_service_is_away_past_the_limit() {
+    let (katib, away) = (Katib::start("127.0.0.1", 0), Katib::start("127.0.0.1", 0));
+    away.ask("down");
+    let rule = json!({"name": "loss", "comparison": "less", "threshold": 0.3, "after": 1});
+    let (rig, collector) = trial(&katib, "away", json!({"stop": [rule], "trial": {"early_stopping": away.address}}));
+    let words = ["sh", "-c", "echo loss=0.9; echo loss=0.2; sleep 600"];
+    let mut launcher = Background::start(rig.launcher(&["--delivery-timeout", "6"], &words).stdout(Stdio::null()));
+    let waiting = rig.await_message(|summary| finding(summary, "DeliveryFailed").is_some());
+    assert_eq!((&waiting["outcome"], &waiting["metrics"]["loss"]["latest"]), (&json!("running"), &json!("0.2")));
+    assert_eq!(launcher.wait(30), 0);
+    let summary = rig.end(collector);
+    assert_eq!(summary["outcome"], "stopped");
+    assert!(finding(&summary, "DeliveryFailed").unwrap().contains("not marked EarlyStopped"), "{summary}");
+    assert_eq!(katib.stored("away").values("loss"), ["0.9", "0.2"]);
+}

@@ -6,7 +6,7 @@ use crate::collect::sink::Sinks;
 use crate::collect::sink::katib::{self, Courier, Progress};
 use crate::collect::watch::Watch;
 use crate::rundir::Entry;
-use crate::summary::{Finding, FindingCode, Outcome, UNDELIVERED_EXIT_CODE};
+use crate::summary::{Finding, FindingCode, Outcome, Summary, UNDELIVERED_EXIT_CODE};
 
 impl Collection<'_> {
     /// Reports a Trial's good result to Katib, for as long as the launcher waits for that.
@@ -28,11 +28,16 @@ impl Collection<'_> {
         let earlier_cause = std::fs::read_to_string(self.attempt.path(Entry::Undelivered));
         let mut cause =
             earlier_cause.unwrap_or_else(|_| "the launcher stopped waiting before the collector was ready".to_owned());
+        self.publish_waiting(None, sinks);
         while watch.exit().is_some_and(|exit| exit.outcome.has_result()) && !watch.launcher_is_gone(pace.is_ending()) {
             // Saved before each call, so that a restarted collector knows what may have been sent.
             self.state.delivery = courier.progress();
             self.save();
             match courier.step() {
+                // From here on the result is Katib's, whatever becomes of the call that marks an early stop.
+                Ok(katib::Step::More) if courier.progress() == Progress::Stored => {
+                    drop(self.attempt.create(Entry::Stored))
+                }
                 Ok(katib::Step::More) => {}
                 Ok(katib::Step::Delivered(finding)) => {
                     self.state.delivery = courier.progress();
@@ -41,7 +46,7 @@ impl Collection<'_> {
                 }
                 Err(failure) => {
                     if failure.cause != cause {
-                        sinks.note(&format!("{}; trying again", failure.cause));
+                        self.publish_waiting(Some(&failure.cause), sinks);
                         let _ = self.attempt.replace(Entry::Undelivered, failure.cause.as_bytes());
                     }
                     cause = failure.cause;
@@ -49,9 +54,22 @@ impl Collection<'_> {
                 }
             }
         }
+        if courier.progress() == Progress::Stored && watch.exit().is_some_and(|exit| exit.outcome.has_result()) {
+            self.state.delivery = Progress::Delivered;
+            self.state.findings.extend(stopped.then(|| katib::unmarked(&cause)));
+            return self.save();
+        }
         (self.state.outcome, self.state.exit_code) = (Outcome::Failed, Some(UNDELIVERED_EXIT_CODE));
         let message = format!("training ended well, but its result did not reach Katib: {cause}");
         self.state.findings.push(Finding::new(FindingCode::DeliveryFailed, message));
         self.save();
+    }
+
+    /// The final values, for `status` to show while the outcome still depends on Katib.
+    fn publish_waiting(&self, obstacle: Option<&str>, sinks: &mut Sinks) {
+        let mut summary = Summary { outcome: Outcome::Running, exit_code: None, ..self.summary() };
+        let message = |cause| format!("training has ended, and the collector is still trying to reach {cause}");
+        summary.findings.extend(obstacle.map(|cause| Finding::new(FindingCode::DeliveryFailed, message(cause))));
+        sinks.publish(self.attempt, &summary);
     }
 }

@@ -104,6 +104,9 @@ impl<'a> Collection<'a> {
             Some(0) => {}
             Some(bytes) => self.state.findings.push(output_dropped(bytes, self.reads_output())),
         }
+        if self.state.outcome == Outcome::Succeeded && self.state.tally.stop_rules_met() {
+            self.state.findings.push(stop_missed());
+        }
         self.state.overlaps_next = !self.reads_output() && self.attempt.next().has(Entry::Spool(0));
         self.commit(sinks);
         self.spool.free_all();
@@ -176,6 +179,12 @@ impl<'a> Collection<'a> {
         }
         summary
     }
+}
+
+fn stop_missed() -> Finding {
+    let message = "the stop rules were met only as the command ended; if they should have been earlier, it holds its \
+                   output back: for Python, set PYTHONUNBUFFERED=1";
+    Finding::new(FindingCode::StopMissed, message)
 }
 
 fn overlap() -> Finding {

@@ -97,8 +97,7 @@ impl<'a> Courier<'a> {
                 {
                     Err(cause) if since.elapsed() >= EARLY_STOPPING_PATIENCE => {
                         self.progress = Progress::Delivered;
-                        let message = format!("the rows are stored, but the Trial is not marked EarlyStopped: {cause}");
-                        return Ok(Step::Delivered(Some(Finding::new(FindingCode::DeliveryFailed, message))));
+                        return Ok(Step::Delivered(Some(unmarked(&cause))));
                     }
                     result => result.map(|()| Progress::Delivered),
                 }
@@ -134,6 +133,11 @@ impl<'a> Courier<'a> {
         self.in_doubt = false;
         Ok(Progress::Sending(batch + 1))
     }
+}
+
+pub fn unmarked(cause: &str) -> Finding {
+    let message = format!("the rows are stored, but the Trial is not marked EarlyStopped: {cause}");
+    Finding::new(FindingCode::DeliveryFailed, message)
 }
 
 async fn set_status(address: &str, trial: &str) -> Result<(), Failed> {

@@ -9,6 +9,6 @@ mod api {
     tonic::include_proto!("api.v1.beta1");
 }
 
-pub use courier::{Courier, Progress, Step};
+pub use courier::{Courier, Progress, Step, unmarked};
 pub use journal::Journal;
 pub use report::unavailable;
