@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use super::injection_flags::InjectionFlags;
 use crate::cluster::owners::Owners;
 use crate::documents;
-use crate::inject::{Code, Verdict, templates};
+use crate::inject::{Code, Verdict, near_misses, templates};
 use crate::text::printable;
 use crate::webhook::admit::{Admitter, Route};
 use crate::webhook::review::API_VERSION;
@@ -110,7 +110,10 @@ async fn admit(admitter: &Admitter, document: Value) -> anyhow::Result<Option<Ch
     };
     if calls.is_empty() {
         say("skipped", "it has no pod template to inject", Code::NotApplicable);
+    } else {
+        near_misses::find(&before).iter().for_each(|warning| say("warning", &warning.message, warning.code));
     }
+    let owners_unread = admitter.owners.is_none() && before["metadata"]["ownerReferences"][0].is_object();
     let (mut patch, mut denied) = (Vec::new(), false);
     for Call { route, review, pointer } in calls {
         let deadline = Instant::now() + Duration::from_secs(60);
@@ -118,8 +121,20 @@ async fn admit(admitter: &Admitter, document: Value) -> anyhow::Result<Option<Ch
         let decision = admission.with_context(|| title.clone())?.decision;
         decision.warnings.iter().for_each(|warning| say("warning", &warning.message, warning.code));
         match decision.verdict {
+            Verdict::Skip(_) if decision.code == Code::NotAsked && owners_unread => {
+                let label = if route == Route::Pod {
+                    r#"the pod has no label `trialtap.dev/inject: "true"`, and "#
+                } else {
+                    ""
+                };
+                let reason = format!("{label}its owners were not looked up: if it is a Trial's, give `--objects DIR`");
+                say("skipped", &reason, decision.code);
+            }
             Verdict::Skip(reason) => say("skipped", reason, decision.code),
-            Verdict::Deny(message) => {
+            Verdict::Deny(mut message) => {
+                if decision.code == Code::UnreadableObject && !pointer.is_empty() {
+                    message = format!("in {}, {message}", templates::dotted(&pointer));
+                }
                 say("denied", &message, decision.code);
                 denied = true;
             }

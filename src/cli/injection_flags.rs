@@ -17,9 +17,11 @@ pub struct InjectionFlags {
     image: String,
     /// The sidecar's CPU request and limit
     #[arg(long, env = "TRIALTAP_SIDECAR_CPU", default_value = "100m", value_name = "QUANTITY")]
+    #[arg(value_parser = Quantity::sidecar_cpu)]
     sidecar_cpu: Quantity,
     /// The sidecar's memory request and limit
     #[arg(long, env = "TRIALTAP_SIDECAR_MEMORY", default_value = "64Mi", value_name = "QUANTITY")]
+    #[arg(value_parser = Quantity::sidecar_memory)]
     sidecar_memory: Quantity,
     /// Where Trials report their metrics
     #[arg(long, env = "TRIALTAP_DB_MANAGER", default_value = "katib-db-manager.kubeflow:6789")]

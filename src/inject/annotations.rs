@@ -9,11 +9,13 @@ use super::{Code, MAX_TEXT_BYTES, Note};
 use crate::spec::{Filter, MetricNames, Reading, Source, Spec, StopRules};
 use crate::text::clip;
 
-const PREFIX: &str = "trialtap.dev/";
+pub const PREFIX: &str = "trialtap.dev/";
 const NAMES: [&str; 8] = ["metrics", "container", "source", "format", "filters", "stop", "wrap", "shell-join"];
 const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 /// Service meshes may put these first in a pod before trialtap sees it.
 const MESH_PROXIES: [&str; 2] = ["istio-proxy", "linkerd-proxy"];
+/// What Kubeflow's training jobs call the container that trains.
+const FRAMEWORKS: [&str; 6] = ["pytorch", "tensorflow", "xgboost", "paddle", "jax", "mxnet"];
 
 /// The known annotations that have a value, without their prefix.
 pub struct Annotations<'a>(Vec<(&'a str, &'a str)>);
@@ -29,6 +31,10 @@ impl<'a> Annotations<'a> {
             } else if !value.trim().is_empty() {
                 known.push((name, value));
             }
+        }
+        for name in pod.label_keys().filter_map(|key| key.strip_prefix(PREFIX)).filter(|name| NAMES.contains(name)) {
+            let message = format!("{PREFIX}{name} has no effect as a label: move it to `annotations`");
+            warnings.push(Code::MisplacedSetting.with(message));
         }
         Ok(Self(known))
     }
@@ -81,7 +87,7 @@ pub fn filters(patterns: &[&str], warnings: &mut Vec<Note>) -> Result<Vec<Filter
 
 pub fn plan(pod: &Pod, warnings: &mut Vec<Note>) -> Result<Plan<'static>, Note> {
     let annotations = Annotations::of(pod, warnings)?;
-    let container = training_container(pod, &annotations)?;
+    let container = training_container(pod, &annotations, warnings)?;
     let stop: StopRules = annotations.parse("stop")?.unwrap_or_default();
     let names: MetricNames = annotations.parse("metrics")?.unwrap_or_default();
     let names = stop.extend_names(names).map_err(|error| invalid("stop", error))?;
@@ -105,8 +111,9 @@ pub fn plan(pod: &Pod, warnings: &mut Vec<Note>) -> Result<Plan<'static>, Note> 
         // The image's entrypoint is not worth a look-up where the collector can do without the launcher.
         (None, need) => need.is_some() || !pod.spec.containers[container].command().is_empty(),
     };
-    if !stop.is_empty() && pod.restart_policy(container).unwrap_or("Always") == "Always" {
-        let cause = "under `restartPolicy: Always` stopped training would start again: use `Never` or `OnFailure`";
+    if !stop.is_empty()
+        && let Err(cause) = pod.stays_stopped(container)
+    {
         return Err(invalid("stop", cause));
     }
 
@@ -117,7 +124,7 @@ pub fn plan(pod: &Pod, warnings: &mut Vec<Note>) -> Result<Plan<'static>, Note> 
     Ok(Plan { collection: Some(Collection { container, collector, checkpoints: None }), ..Plan::default() })
 }
 
-fn training_container(pod: &Pod, annotations: &Annotations) -> Result<usize, Note> {
+fn training_container(pod: &Pod, annotations: &Annotations, warnings: &mut Vec<Note>) -> Result<usize, Note> {
     if let Some(name) = annotations.text("container").map(str::trim) {
         return pod.container(name).ok_or_else(|| {
             let cause = format!("the pod has no container `{}`: use one of {}", clip(name, 63), pod.container_names());
@@ -126,8 +133,17 @@ fn training_container(pod: &Pod, annotations: &Annotations) -> Result<usize, Not
     }
     // A default that names no container is passed over, as kubectl does.
     let default = pod.annotations().find(|(key, _)| *key == DEFAULT_CONTAINER);
-    default
-        .and_then(|(_, name)| pod.container(name))
-        .or_else(|| pod.spec.containers.iter().position(|container| !MESH_PROXIES.contains(&&*container.name)))
-        .ok_or_else(|| Code::NoSuchContainer.with("the pod has no training container: add one to `containers`"))
+    if let Some(index) = default.and_then(|(_, name)| pod.container(name)) {
+        return Ok(index);
+    }
+    let names = || pod.spec.containers.iter().map(|container| &*container.name).enumerate();
+    let (index, first) = names()
+        .find(|(_, name)| !MESH_PROXIES.contains(name))
+        .ok_or_else(|| Code::NoSuchContainer.with("the pod has no training container: add one to `containers`"))?;
+    if let Some((_, likely)) = names().find(|(_, name)| FRAMEWORKS.contains(name)).filter(|(at, _)| *at != index) {
+        let message =
+            format!("metrics are read from `{}`, not `{likely}`: set {PREFIX}container to choose", clip(first, 40));
+        warnings.push(Code::DoubtfulContainer.with(message));
+    }
+    Ok(index)
 }

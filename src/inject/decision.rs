@@ -50,6 +50,8 @@ pub enum Code {
     OwnerUnavailable,
 
     IgnoredAnnotation,
+    MisplacedSetting,
+    DoubtfulContainer,
     DoubtfulFilter,
     HiddenFiles,
     NeedsShellJoin,
@@ -79,6 +81,8 @@ impl Code {
             Self::TooLarge => "too_large",
             Self::OwnerUnavailable => "owner_unavailable",
             Self::IgnoredAnnotation => "ignored_annotation",
+            Self::MisplacedSetting => "misplaced_setting",
+            Self::DoubtfulContainer => "doubtful_container",
             Self::DoubtfulFilter => "doubtful_filter",
             Self::HiddenFiles => "hidden_files",
             Self::NeedsShellJoin => "needs_shell_join",

@@ -5,6 +5,7 @@ mod decision;
 mod image;
 pub mod job;
 mod mounts;
+pub mod near_misses;
 mod patch;
 mod plan;
 pub mod pod;
@@ -95,7 +96,9 @@ fn passed_over(pod: &Pod, trial: Option<&Trial>) -> Option<Decision> {
         return Some(Decision::deny(Code::NameTaken.with(message)));
     }
     if sidecar.is_some() || trial.is_some_and(marked) {
-        return Some(Decision::skip(Code::AlreadyInjected, "it is injected already"));
+        let reason = "it is injected already, and its annotations are not read again: \
+            to change them, edit the original manifest and inject that";
+        return Some(Decision::skip(Code::AlreadyInjected, reason));
     }
     if pod.container(TRIAL_SIDECAR).is_some() || trial.is_some_and(|trial| trial.has_katib_collector(pod)) {
         let warning = "Katib has injected this pod, so trialtap left it alone: run `trialtap doctor` to see why";

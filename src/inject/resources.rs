@@ -31,10 +31,24 @@ impl Resources {
     }
 }
 
-impl FromStr for Quantity {
-    type Err = String;
+impl Quantity {
+    /// Catches `100` for `100m`, which would leave every pod pending.
+    pub fn sidecar_cpu(text: &str) -> Result<Self, &'static str> {
+        let fix = "a bare number counts whole cores, and the sidecar has no use for over 16: write one such as 100m";
+        Some(text.parse::<Self>()?).filter(|cores| cores.value <= 16.0).ok_or(fix)
+    }
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    /// The limit must hold the container runtime's own start-up, the collector and its postStart hook.
+    pub fn sidecar_memory(text: &str) -> Result<Self, &'static str> {
+        let fix = "the sidecar needs at least 16Mi, and a bare number counts bytes: write one such as 64Mi";
+        Some(text.parse::<Self>()?).filter(|bytes| bytes.value >= f64::from(16 << 20)).ok_or(fix)
+    }
+}
+
+impl FromStr for Quantity {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
         const DECIMAL: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
         const BINARY: [&str; 6] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
         let text = text.trim();
@@ -45,7 +59,7 @@ impl FromStr for Quantity {
             (Ok(number), Some((_, scale))) if number > 0.0 && number.is_finite() => {
                 Ok(Self { text: text.to_owned(), value: number * scale })
             }
-            _ => Err("write an amount above zero, such as 100m, 1.5 or 64Mi".to_owned()),
+            _ => Err("write an amount above zero, such as 100m, 1.5 or 64Mi"),
         }
     }
 }

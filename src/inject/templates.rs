@@ -17,25 +17,32 @@ pub fn find(document: &Value) -> Vec<Template> {
         return vec![Template { pointer: String::new(), pod: document.clone() }];
     }
     let mut found = Vec::new();
-    search(document, "", document, &mut found);
+    search(document, "", &mut found);
     found
 }
 
-fn search(value: &Value, pointer: &str, document: &Value, found: &mut Vec<Template>) {
+fn search(value: &Value, pointer: &str, found: &mut Vec<Template>) {
     for (index, item) in value.as_array().into_iter().flatten().enumerate() {
-        search(item, &format!("{pointer}/{index}"), document, found);
+        search(item, &format!("{pointer}/{index}"), found);
     }
     for (key, member) in value.as_object().into_iter().flatten() {
         let pointer = format!("{pointer}/{}", escape(key));
         if key != "template" || member["spec"].get("containers").is_none() {
-            search(member, &pointer, document, found);
+            search(member, &pointer, found);
             continue;
         }
         let mut pod = member.clone();
-        // Training jobs keep the policy beside the template, and only `apps` workloads restart for ever by default.
-        if pod["spec"]["restartPolicy"].is_null() && document["apiVersion"] != "apps/v1" {
-            pod["spec"]["restartPolicy"] = json!(value["restartPolicy"].as_str().unwrap_or("Never"));
+        // Training jobs keep the policy beside the template. They and JobSets have a default other than `Always`.
+        if pod["spec"]["restartPolicy"].is_null() {
+            let is_replica = pointer.contains("ReplicaSpecs/") || pointer.contains("/replicatedJobs/");
+            let default = if is_replica { "Never" } else { "Always" };
+            pod["spec"]["restartPolicy"] = json!(value["restartPolicy"].as_str().unwrap_or(default));
         }
         found.push(Template { pointer, pod });
     }
+}
+
+/// A JSON Pointer as people write a field's path.
+pub fn dotted(pointer: &str) -> String {
+    pointer.trim_start_matches('/').replace('/', ".")
 }

@@ -12,7 +12,7 @@ use crate::cluster::limit_ranges::LimitRanges;
 use crate::cluster::owners::{Owners, OwningTrial};
 use crate::cluster::registry::Registry;
 use crate::inject::job::{self, Job};
-use crate::inject::pod::{Metadata, Owner, Pod, Text, explain};
+use crate::inject::pod::{Metadata, Owner, Pod, Text, parse};
 use crate::inject::{self, Code, Context, Decision, INJECT_LABEL, Note, Settings, Verdict};
 
 pub struct Admitter {
@@ -50,7 +50,7 @@ impl Admitter {
             Route::Job => self.job(text, deadline).await,
         };
         let admission = match admission {
-            Err(NotAReview::Json(error)) => Box::pin(self.mistyped(route, text, &error, deadline)).await?,
+            Err(NotAReview::Json(_)) => Box::pin(self.mistyped(route, text, deadline)).await?,
             admission => admission?,
         };
         if let Some(events) = self.events.as_ref().filter(|_| !admission.dry_run) {
@@ -115,13 +115,7 @@ impl Admitter {
     }
 
     /// The answer when the object has a field of the wrong type: a denial only for a pod that asked.
-    async fn mistyped(
-        &self,
-        route: Route,
-        text: &str,
-        error: &serde_json::Error,
-        deadline: Instant,
-    ) -> Result<Admission, NotAReview> {
+    async fn mistyped(&self, route: Route, text: &str, deadline: Instant) -> Result<Admission, NotAReview> {
         let request = Request::<&RawValue>::parse(text)?;
         let mut admission = Admission::new(&request, deadline);
         let Some(object) = request.created(if route == Route::Pod { "Pod" } else { "Job" })? else {
@@ -132,7 +126,7 @@ impl Admitter {
         let known = Metadata { owner_references, ..Metadata::default() };
         let owners = admission.describe(Some(&known));
         if route == Route::Job {
-            let cause = Code::UnreadableObject.with(explain(error, text));
+            let cause = Code::UnreadableObject.with(parse::<Job>(object.get()).err().unwrap_or_default());
             admission.conclude(if owners.iter().any(Owner::is_trial) {
                 job::undecided(cause)
             } else {
@@ -143,7 +137,8 @@ impl Admitter {
         let label = member(member(metadata, "labels"), INJECT_LABEL);
         let is_trial = matches!(self.trial(owners, &mut admission).await, Ok(Some(_)));
         admission.conclude(if is_trial || label.is_some_and(|raw| raw.get().trim_matches('"') == "true") {
-            Decision::deny(Code::UnreadableObject.with(format!("the pod is not valid: {}", explain(error, text))))
+            let cause = parse::<Pod>(object.get()).err().unwrap_or_default();
+            Decision::deny(Code::UnreadableObject.with(format!("the pod is not valid: {cause}")))
         } else {
             Decision::not_asked()
         });

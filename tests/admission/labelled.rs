@@ -71,6 +71,26 @@ fn doubtful_annotations_are_warned_of() {
 }
 
 #[test]
+fn an_annotation_among_the_labels_is_warned_of() {
+    let labelled = merged(annotated(&[]), json!({"metadata": {"labels": {"trialtap.dev/metrics": "a"}}}));
+    Webhook::with_fixtures().admit(&labelled).assert_warned("trialtap.dev/metrics has no effect as a label");
+}
+
+#[test]
+fn a_default_that_passes_over_a_frameworks_container_is_warned_of() {
+    let webhook = Webhook::with_fixtures();
+    let admit = |annotations, names: [&str; 2]| {
+        let containers = names.map(|name| json!({"name": name, "command": ["run"]}));
+        webhook.admit(&pod(annotations, json!({}), json!({"containers": containers})))
+    };
+    let doubted = admit(&[], ["sync", "pytorch"]);
+    doubted.assert_warned("trialtap.dev/container");
+    assert_eq!(doubted.training()["command"][0], "/trialtap/launch");
+    assert!(admit(&[], ["pytorch", "sync"]).warnings.is_empty());
+    assert!(admit(&[("container", "sync")], ["sync", "pytorch"]).warnings.is_empty());
+}
+
+#[test]
 fn the_training_container_is_the_named_the_default_or_the_first() {
     let webhook = Webhook::start(&[]);
     let containers = ["linkerd-proxy", "a", "b", "c"].map(|name| json!({"name": name, "command": ["x"]}));

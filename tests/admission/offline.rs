@@ -21,6 +21,7 @@ fn its_own_output_is_left_as_it_is() {
     let twice = inject(&once, &[]).success();
     assert_eq!(twice.stdout, once);
     assert_eq!(twice.stderr.matches("[already_injected]").count(), 2, "{}", twice.stderr);
+    assert!(twice.stderr.contains("annotations are not read again"), "{}", twice.stderr);
     assert_eq!(inject(&once, &["-o", "patch"]).stdout, "[]\n[]\n[]\n");
     assert_eq!(inject(&once, &["-o", "diff"]).stdout, "");
 }
@@ -89,8 +90,9 @@ fn after_a_denial_nothing_is_printed() {
 fn mistakes_are_named() {
     let job = fixture("manifests/job.yaml");
     let cases = [
-        (job.replace(r#""true""#, "true"), 1, r#"expected a string, at `"#),
-        (job.replace("-c]", "-c, 5]"), 1, r#""-c",5"#),
+        (job.replace(r#""true""#, "true"), 1, "`metadata.labels.trialtap.dev/inject`: invalid type: boolean"),
+        (job.replace("-c]", "-c, 5]"), 1, "in spec.template, the pod is not valid: `spec.containers[0].command[2]`"),
+        (job.replace("-c]", "-c, 0.1]"), 1, "`0.1`, expected a string: put it in quotes ["),
         (job.replace(r#""true""#, r#""yes""#), 0, "has no label"),
         (job.replace("  name: mnist", "\tname: [mnist"), 1, "line 4"),
         (String::new(), 1, "no object"),
@@ -102,4 +104,60 @@ fn mistakes_are_named() {
     for flag in ["--sidecar-memory=64MB", "--db-manager=http://db:1", "--delivery-timeout=0", "--image="] {
         assert_eq!(inject(&job, &[flag]).code, 2, "{flag}");
     }
+}
+
+#[test]
+fn amounts_at_which_no_sidecar_starts_are_refused() {
+    let job = fixture("manifests/job.yaml");
+    for (flag, fix) in [("memory=64", "64Mi"), ("memory=64m", "64Mi"), ("memory=1Mi", "16Mi"), ("cpu=100", "100m")] {
+        let ran = inject(&job, &[&format!("--sidecar-{flag}")]);
+        assert!(ran.code == 2 && ran.stderr.contains(fix), "{ran:?}");
+    }
+    inject(&job, &["--sidecar-memory=16Mi", "--sidecar-cpu=16"]).success();
+}
+
+#[test]
+fn settings_in_the_wrong_place_are_named() {
+    let said = |object: Value| inject(&object.to_string(), &[]).success().stderr;
+    let asking = annotated(&[("metrics", "a")]);
+    let with = |metadata: Value| json!({"kind": "Pod", "metadata": metadata, "spec": asking["spec"]});
+    let job = |own: &Value, template: &Value| json!({"kind": "Job", "metadata": own, "spec": {"template": template}});
+    let (own, label) = (&asking["metadata"], json!({"trialtap.dev/inject": "true"}));
+    let cron = json!({"kind": "CronJob", "spec": {"jobTemplate": job(own, &annotated(&[]))}});
+    for (object, fix) in [
+        (job(own, &with(json!({}))), "move it from metadata.labels to spec.template.metadata.labels"),
+        (job(own, &annotated(&[])), "move it from metadata.annotations to spec.template.metadata.annotations"),
+        (cron, "from spec.jobTemplate.metadata.annotations to spec.jobTemplate.spec.template.metadata.annotations"),
+        (with(json!({"annotations": label})), "move it from metadata.annotations to metadata.labels"),
+        (with(json!({"labels": {"trialtap.dev/inject": "True"}})), r#"is "True": write exactly "true""#),
+    ] {
+        let said = said(object);
+        assert!(said.contains(fix), "{said}");
+    }
+    // The API server copies a template's labels to a Job that has none.
+    assert_eq!(said(job(own, &asking)), "");
+    assert!(!said(with(json!({"labels": {"trialtap.dev/inject": "false"}}))).contains("warning"));
+}
+
+#[test]
+fn a_template_restarts_always_unless_its_operator_says_otherwise() {
+    let template = pod(&[("stop", "a<1")], json!({}), json!({"restartPolicy": null}));
+    let code =
+        |api: &str, spec: Value| inject(&json!({"apiVersion": api, "kind": "K", "spec": spec}).to_string(), &[]).code;
+    for api in ["apps/v1", "batch/v1", "v1", "argoproj.io/v1alpha1"] {
+        assert_eq!(code(api, json!({"template": template})), 1, "{api}");
+    }
+    let replicas = |policy| json!({"pytorchReplicaSpecs": {"Master": {"restartPolicy": policy, "template": template}}});
+    assert_eq!([None, Some("Always")].map(|policy| code("kubeflow.org/v1", replicas(policy))), [0, 1]);
+    let jobs = json!({"replicatedJobs": [{"template": {"spec": {"template": template}}}]});
+    assert_eq!(code("jobset.x-k8s.io/v1alpha2", jobs), 0);
+}
+
+#[test]
+fn owners_that_were_not_looked_up_are_not_ruled_out() {
+    for name in ["reviews/trial-pod-bash-c.json", "reviews/trial-job.json"] {
+        let said = inject(&fixture(name), &[]).success().stderr;
+        assert!(said.contains("not looked up") && said.contains("--objects"), "{said}");
+    }
+    assert!(inject(&fixture("reviews/pod-dry-run.json"), &[]).stderr.contains("belongs to no Trial"));
 }

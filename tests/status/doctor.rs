@@ -103,3 +103,9 @@ fn input_without_an_experiment_is_an_error_and_hides_no_other_file() {
     assert_eq!(findings(&["/dev/null"], experiment(json!({}))), ["ok ready", "warning no_experiment"]);
     assert!(doctor(&[], "kind: experiment").stdout.contains(r#"it holds only "experiment""#));
 }
+
+#[test]
+fn the_all_clear_claims_only_what_was_checked() {
+    let shown = doctor(&["-o", "json"], experiment(json!({}))).success().stdout;
+    assert!(shown.contains("Katib's own validation was not run"), "{shown}");
+}

@@ -1,12 +1,11 @@
 //! Makes a Trial of an Experiment as Katib's controller would, and puts its pods through the real injection.
 
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::check::Check;
 use crate::documents;
 use crate::health::{Family, Kind};
-use crate::inject::pod::explain;
+use crate::inject::pod::parse;
 use crate::inject::templates::{self, Template};
 use crate::inject::{self, Code, Context, EXPERIMENT_LABEL, Settings, Suggestion, Trial, Verdict};
 
@@ -57,14 +56,14 @@ pub fn check(subject: &str, experiment: &Value, template: Result<Value, String>,
         checks.push(Check::warning(subject, "not_retained", message).fix("set spec.trialTemplate.retain: true"));
     }
     if checks.is_empty() {
-        checks.push(Check::ok(subject, "ready", "its Trials need no change"));
+        checks.push(Check::ok(subject, "ready", "trialtap can inject its Trials; Katib's own validation was not run"));
     }
     checks
 }
 
 fn rehearse(subject: &str, experiment: &Value, job: &Value, settings: &Settings) -> Result<Vec<Check>, String> {
-    let trial: Trial = typed(&trial_of(experiment, job))?;
-    let suggestion: Suggestion = typed(experiment)?;
+    let trial: Trial = parse(&trial_of(experiment, job).to_string())?;
+    let suggestion: Suggestion = parse(&experiment.to_string())?;
     let namespace = experiment["metadata"]["namespace"].as_str().unwrap_or("default");
     let context = Context { trial: Some(&trial), suggestion: Some(&suggestion), ..Context::new(settings, namespace) };
     let mut checks = Vec::new();
@@ -84,7 +83,7 @@ fn rehearse(subject: &str, experiment: &Value, job: &Value, settings: &Settings)
         pods.push(json!({"spec": {"restartPolicy": "Never", "containers": [container]}}));
     }
     for pod in pods.iter().map(Value::to_string) {
-        let decision = inject::decide(&serde_json::from_str(&pod).map_err(|error| explain(&error, &pod))?, context);
+        let decision = inject::decide(&parse(&pod)?, context);
         checks.extend(decision.warnings.iter().map(|note| Check::warning(subject, note.code.name(), &note.message)));
         match decision.verdict {
             Verdict::Deny(_) if decision.image_query.is_some() => {
@@ -169,11 +168,6 @@ fn fill(value: &mut Value, assignments: &[(String, String)]) {
         Value::Object(members) => members.values_mut().for_each(|member| fill(member, assignments)),
         _ => {}
     }
-}
-
-fn typed<T: DeserializeOwned>(value: &Value) -> Result<T, String> {
-    let json = value.to_string();
-    serde_json::from_str(&json).map_err(|error| explain(&error, &json))
 }
 
 fn text(value: &Value) -> &str {

@@ -16,7 +16,7 @@ use tokio::time::{Instant, timeout_at};
 
 use self::cache::Cache;
 use self::store::{Key, Miss, Part, Store};
-use crate::inject::pod::{Owner, explain};
+use crate::inject::pod::{Owner, parse};
 use crate::inject::{Code, Note, Suggestion, Trial};
 use crate::text::clip;
 
@@ -155,9 +155,9 @@ impl Owners {
             if !is_suggestion && serde_json::from_str(&json).is_ok_and(is_other) {
                 return (Err(Miss::Absent), false);
             }
-            match serde_json::from_str(&json) {
+            match parse(&json) {
                 Ok(object) => (Ok(Arc::new(object)), is_suggestion || json.len() <= MAX_CACHED_BYTES),
-                Err(error) => (Err(Miss::Unreadable(explain(&error, &json))), false),
+                Err(cause) => (Err(Miss::Unreadable(cause)), false),
             }
         };
         let late = |_| Err(Miss::Failed("the API server did not answer in time".to_owned()));

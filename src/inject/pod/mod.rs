@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use parsing::Containers;
-pub use parsing::{Text, explain};
+pub use parsing::{Text, parse};
 
 type Texts<'a> = Option<Vec<Text<'a>>>;
 type Pairs<'a> = Option<IndexMap<Text<'a>, Text<'a>>>;
@@ -143,6 +143,10 @@ impl<'a> Pod<'a> {
         self.metadata.as_ref()?.labels.as_ref()?.get(key).map(Deref::deref)
     }
 
+    pub fn label_keys(&self) -> impl Iterator<Item = &str> {
+        self.metadata.iter().flat_map(|metadata| metadata.labels.iter().flatten()).map(|(key, _)| &**key)
+    }
+
     pub fn annotations(&self) -> impl Iterator<Item = (&str, &str)> {
         let annotations = self.metadata.iter().flat_map(|metadata| metadata.annotations.iter().flatten());
         annotations.map(|(key, value)| (&**key, &**value))
@@ -163,8 +167,13 @@ impl<'a> Pod<'a> {
         if names.is_empty() { "none".to_owned() } else { names.join(", ") }
     }
 
-    pub fn restart_policy(&self, container: usize) -> Option<&str> {
-        self.spec.containers[container].restart_policy.as_deref().or(self.spec.restart_policy.as_deref())
+    /// Fails, with the cause, if the container would start again after a stop rule had ended it.
+    pub fn stays_stopped(&self, container: usize) -> Result<(), &'static str> {
+        match self.spec.containers[container].restart_policy.as_deref().or(self.spec.restart_policy.as_deref()) {
+            None | Some("Always") => Err("under `restartPolicy: Always`, the default, stopped training would start \
+                again: use `Never` or `OnFailure`, as in a Job"),
+            Some(_) => Ok(()),
+        }
     }
 }
 

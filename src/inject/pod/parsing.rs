@@ -8,6 +8,7 @@ use serde::de::{Deserializer, Error, SeqAccess, Visitor};
 use serde::{Deserialize, Serialize};
 
 use super::Container;
+use crate::text::clip;
 
 const MAX_CONTAINERS: usize = 2048;
 
@@ -71,13 +72,18 @@ impl fmt::Display for Text<'_> {
     }
 }
 
-/// A parser's complaint, with the text before the fault in place of a position that nobody can look up.
-pub fn explain(error: &serde_json::Error, json: &str) -> String {
-    const QUOTED_BYTES: usize = 60;
-    let line = json.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
-    let end = line.floor_char_boundary(error.column());
-    let before = line[line.ceil_char_boundary(end.saturating_sub(QUOTED_BYTES))..end].trim();
-    let complaint = error.to_string();
-    let cause = complaint.rsplit_once(" at line ").map_or(&*complaint, |(cause, _)| cause);
-    format!("{}, at `{before}`", crate::text::clip(cause, 200))
+/// Reads an object. An error has the field's path in place of a position in JSON that the user never wrote.
+pub fn parse<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T, String> {
+    let error = |error: serde_path_to_error::Error<serde_json::Error>| {
+        let complaint = error.inner().to_string();
+        let cause = complaint.rsplit_once(" at line ").map_or(&*complaint, |(cause, _)| cause);
+        let fix = if cause.ends_with("expected a string") { ": put it in quotes" } else { "" };
+        match error.path().to_string().as_str() {
+            "." => format!("{}{fix}", clip(cause, 200)),
+            path => format!("`{}`: {}{fix}", clip(path, 200), clip(cause, 200)),
+        }
+    };
+    // Tracking the path costs time, so only a second pass does it.
+    serde_json::from_str(json)
+        .or_else(|_| serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json)).map_err(error))
 }

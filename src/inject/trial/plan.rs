@@ -99,8 +99,9 @@ impl Trial {
         };
 
         let stop = self.stop_rules()?;
-        if !stop.is_empty() && pod.restart_policy(index) == Some("Always") {
-            let cause = "under `restartPolicy: Always` stopped training would start again: use `Never` or `OnFailure`";
+        if !stop.is_empty()
+            && let Err(cause) = pod.stays_stopped(index)
+        {
             return Err(invalid("earlyStoppingRules", cause));
         }
         // Katib's collectors of other formats pay no heed to filters.
