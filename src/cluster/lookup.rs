@@ -21,6 +21,8 @@ use crate::summary::Summary;
 const LOG_TAILS: [i64; 3] = [64, 4096, 1 << 20];
 const LOG_TIMEOUT: Duration = Duration::from_secs(10);
 const LOGS_AT_ONCE: usize = 8;
+/// Job, JobSet, TrainJob and Trial.
+const MAX_OWNERS: usize = 4;
 
 pub struct Lookup {
     pub client: kube::Client,
@@ -40,6 +42,8 @@ impl Lookup {
             let mut report = Report::of_pod(&pods[0]);
             let history = self.history(report.needs_history()).await;
             history.add_to(&mut report, &[], &pods);
+            let owners = self.owners(&json!(pods[0].pod), &pods).await;
+            report.add_injection(&Vec::from_iter(&owners), &pods);
             return Ok(Some(report));
         }
         let Some(object) = self.get(kind, name).await? else { return Ok(None) };
@@ -58,9 +62,25 @@ impl Lookup {
                 // trialtap's Events about a Trial's job are on the Trial.
                 let owners = &owners[..if object["metadata"]["ownerReferences"][0]["kind"] == "Trial" { 2 } else { 1 }];
                 self.history(report.needs_history()).await.add_to(&mut report, owners, &pods);
+                let above = self.owners(&object, &pods).await;
+                report.add_injection(&Vec::from_iter([&object].into_iter().chain(&above)), &pods);
                 report
             }
         }))
+    }
+
+    /// What is above an object, nearest first, as far as it can be read. Only a pod with no collector needs that.
+    async fn owners(&self, object: &Value, pods: &[PodView]) -> Vec<Value> {
+        let mut owners = Vec::new();
+        while owners.len() < MAX_OWNERS && !pods.iter().all(PodView::was_injected) {
+            let reference = &owners.last().unwrap_or(object)["metadata"]["ownerReferences"][0];
+            let [api_version, kind, name] =
+                ["apiVersion", "kind", "name"].map(|it| reference[it].as_str().unwrap_or(""));
+            let Some(kind) = Kind::of(api_version, kind) else { break };
+            let Ok(Some(owner)) = self.get(kind, name).await else { break };
+            owners.push(owner);
+        }
+        owners
     }
 
     /// The verdict on the job of a pod that has changed, from as few other pods as it needs. Whatever can't be read
@@ -115,6 +135,13 @@ impl Lookup {
         for view in pods {
             pods_by_trial.entry(view.label(TRIAL_LABEL).unwrap_or_default().to_owned()).or_default().push(view);
         }
+        // It is the injector that labels a pod with its Trial, so only the job leads to a pod that was missed.
+        for (name, job) in trials.iter().filter_map(|trial| jobs.get_key_value(name(trial))) {
+            let kind = job["apiVersion"].as_str().zip(job["kind"].as_str()).and_then(|(api, kind)| Kind::of(api, kind));
+            if let Some(kind) = kind.filter(|_| !pods_by_trial.contains_key(name)) {
+                pods_by_trial.insert(name.clone(), self.pods(kind, job).await?);
+            }
+        }
         let parts = |trial| (jobs.get(name(trial)), pods_by_trial.get(name(trial)).map_or(&[][..], Vec::as_slice));
         let report = |trial| Report::of_trial(trial, parts(trial).0, parts(trial).1, Timestamp::now());
         let mut reports: Vec<_> = trials.iter().map(report).collect();
@@ -122,6 +149,7 @@ impl Lookup {
         for (report, trial) in reports.iter_mut().zip(trials) {
             let (job, pods) = parts(trial);
             history.add_to(report, &[trial, job.unwrap_or(&Value::Null)].map(|it| &it["metadata"]["uid"]), pods);
+            report.add_injection(&Vec::from_iter(job.into_iter().chain([trial])), pods);
         }
         Ok(reports)
     }

@@ -46,9 +46,13 @@ impl Report {
     /// only where it says more than its pods do.
     pub fn warnings(&self) -> impl Iterator<Item = &Finding> {
         self.findings.iter().filter(|finding| match finding.code.as_str() {
-            code::DISRUPTED | code::DELETED | "SchedulingGated" => false,
+            code::DISRUPTED | code::DELETED | code::NO_COLLECTOR | "SchedulingGated" => false,
             code::DEADLINE_EXCEEDED => true,
             code::BACKOFF_LIMIT_EXCEEDED => self.max_attempts != Some(1),
+            // Until then the collector may still be trying.
+            "DeliveryFailed" => {
+                self.pods.iter().any(|row| finding.pod.as_ref() == Some(&row.name) && row.state.has_ended())
+            }
             _ => finding.pod.is_some(),
         })
     }

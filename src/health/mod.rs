@@ -1,6 +1,7 @@
 //! Pods, their job and the time in; findings and a verdict out. Events, `status` and `wait` all come from here.
 
 mod history;
+mod injection;
 mod job;
 mod katib;
 mod kind;
@@ -34,6 +35,8 @@ pub mod code {
     pub const BACKOFF_LIMIT_EXCEEDED: &str = "BackoffLimitExceeded";
     pub const SUSPENDED: &str = "Suspended";
     pub const LOG_UNREADABLE: &str = "LogUnreadable";
+    pub const NO_COLLECTOR: &str = "NoCollector";
+    pub const IGNORED_ANNOTATION: &str = "IgnoredAnnotation";
     pub const NOT_STARTED: &str = "NotStarted";
 }
 

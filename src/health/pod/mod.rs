@@ -9,6 +9,8 @@ use super::{Finding, PodRow, Report, State, code, collector_findings};
 use crate::summary::{Outcome, Summary};
 pub use containers::exited_with;
 
+const COLLECTOR: &str = "/usr/local/bin/trialtap";
+
 /// A pod, and what its collector last said.
 #[derive(Debug, Clone)]
 pub struct PodView {
@@ -42,6 +44,14 @@ impl PodView {
 
     pub fn is_deleted(&self) -> bool {
         self.pod.metadata.deletion_timestamp.is_some()
+    }
+
+    /// By trialtap or by Katib. Both label each pod of a Trial, even one that needs no collector.
+    pub fn was_injected(&self) -> bool {
+        let mut init = self.pod.spec.iter().flat_map(|spec| spec.init_containers.iter().flatten());
+        init.any(|container| runs(container, COLLECTOR))
+            || self.label("katib.kubeflow.org/trial").is_some()
+            || self.container("metrics-logger-and-collector").is_some()
     }
 
     /// The container whose log has a summary that the pod's status lacks.
@@ -168,8 +178,7 @@ impl PodView {
     }
 
     fn sidecar(&self) -> Option<&ContainerStatus> {
-        self.init()
-            .find(|status| self.container(&status.name).is_some_and(|spec| runs(spec, "/usr/local/bin/trialtap")))
+        self.init().find(|status| self.container(&status.name).is_some_and(|spec| runs(spec, COLLECTOR)))
     }
 }
 

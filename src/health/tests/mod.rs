@@ -1,3 +1,4 @@
+mod injection;
 mod jobs;
 mod pods;
 mod trials;

@@ -75,3 +75,16 @@ fn an_experiment_with_no_trial_shows_what_holds_its_algorithm_back() {
     let report = Report::of_experiment(&json!({}), Vec::new(), &[algorithm]);
     assert_eq!((report.state, codes(&report.findings)), (State::Pending, vec!["OOMKilled"]));
 }
+
+#[test]
+fn a_delivery_that_is_still_tried_is_shown_but_changes_no_state_and_makes_no_event() {
+    let summary = json!({"findings": [{"code": "DeliveryFailed", "message": "connection refused"}]});
+    let ended = finished(0, summary);
+    let trying = PodView { summary: ended.summary.clone(), ..restarted("Running", "", 0, 0) };
+    let job = batch(json!({}), json!({}));
+    for (view, events) in [(trying, 0), (ended, 1)] {
+        let report = Report::of_trial(&json!({}), Some(&job), &[view], after(0));
+        assert_eq!((report.state, codes(&report.findings)), (State::Running, vec!["DeliveryFailed"]));
+        assert_eq!(report.warnings().count(), events);
+    }
+}
