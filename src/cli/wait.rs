@@ -1,5 +1,6 @@
 //! `trialtap wait`
 
+use std::collections::HashSet;
 use std::io::{self, Write};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -11,7 +12,7 @@ use jiff::SignedDuration;
 use super::status::render::Page;
 use super::status::target::{Look, TargetFlags};
 use super::{Usage, duration};
-use crate::health::{Report, State};
+use crate::health::{Report, State, code};
 use crate::text::printable;
 
 /// As `timeout` exits.
@@ -112,21 +113,29 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             true => writeln!(io::stdout(), "{}", Page::on(&Term::stdout()).headline(report)),
             false => writeln!(io::stderr(), "{}", page.headline(report)),
         };
-        let _ = write!(io::stderr(), "{}", page.causes(report));
+        let _ = write!(io::stderr(), "{}", page.causes(&report.findings));
     }
     Ok(ExitCode::from(if timed_out { TIMED_OUT } else { u8::from(!met) }))
 }
 
 /// Returns when the goal is met, or the run has ended without that.
 async fn follow(args: &Args, patience: &Patience, progress: &ProgressBar, latest: &mut Latest) -> anyhow::Result<()> {
-    let mut follower = args.target.follower(!progress.is_hidden()).await?;
+    let mut follower = args.target.follower().await?;
     let page = Page::on(&Term::stderr());
     progress.enable_steady_tick(Duration::from_millis(120));
+    let mut told = HashSet::new();
     loop {
         match follower.look().await? {
             Look::Seen(report) => {
                 let done = report.state.has_ended() || is_met(args.goal, report.state);
                 progress.set_message(format!("{}  {}", page.headline(&report), printable(&news(&report))));
+                // These two say only that there is nothing to show yet.
+                let causes =
+                    report.findings.iter().filter(|it| ![code::NOT_STARTED, code::LOG_UNREADABLE].contains(&&*it.code));
+                let new = page.causes(causes.filter(|it| told.insert((it.code.clone(), it.message.clone()))));
+                if !done && !new.is_empty() {
+                    let _ = progress.suspend(|| writeln!(io::stderr(), "{new}"));
+                }
                 *latest = Latest { report: Some(*report), trouble: None };
                 if done {
                     return Ok(());

@@ -119,6 +119,36 @@ fn pods_that_cannot_start_show_why() {
     for (job, cause) in [("job/mount", "FailedMount"), ("job/denied", TRAINING)] {
         eventually(cause, 60, || status(&ns, job)["findings"].to_string().contains(cause).then_some(()));
     }
+    let waited = ns.trialtap(&["wait", "job/denied", "--timeout", "5"]).stderr;
+    assert!(waited.split("timed out").next().is_some_and(|meanwhile| meanwhile.contains(TRAINING)), "{waited}");
+}
+
+#[test]
+#[ignore = "needs a cluster: run `make e2e`"]
+fn a_pod_with_no_collector_says_why() {
+    let ns = Namespace::new("bare");
+    let job = |name| Job::plain(name, &["echo", "loss=1"]);
+    let mut misplaced = job("misplaced");
+    misplaced.0["metadata"]["labels"] = json!({"trialtap.dev/inject": "true"});
+    misplaced.0["metadata"]["annotations"] = json!({"trialtap.dev/metrics": "loss"});
+    ns.create(misplaced);
+    ns.trial(job("missed"), json!({}));
+    ns.trial(job("push"), json!({"metricsCollector": {"collector": {"kind": "Push"}}}));
+
+    let waited = ns.trialtap(&["wait", "job/misplaced", "--timeout", "90"]).success().stderr;
+    assert!(waited.contains("NoCollector") && waited.contains("IgnoredAnnotation"), "{waited}");
+    for (job, kinds, cause) in [
+        ("misplaced", &["job"][..], Some("Job's own metadata")),
+        ("missed", &["job", "trial", "experiment"], Some("neither trialtap nor Katib")),
+        ("push", &["job", "trial", "experiment"], None),
+    ] {
+        let pod = format!("pod/{}", name(&ns.completed(job)));
+        for target in kinds.iter().map(|kind| format!("{kind}/{job}")).chain([pod]) {
+            let findings = status(&ns, &target)["findings"].to_string();
+            assert!(cause.map_or(findings == "[]", |cause| findings.contains(cause)), "{target}: {findings}");
+        }
+    }
+    assert_eq!(ns.events(), [] as [Value; 0]);
 }
 
 #[test]

@@ -11,6 +11,7 @@ use crate::support::{Ran, run, trialtap};
 #[derive(Clone, Copy)]
 enum Reply {
     Running,
+    Suspended,
     Complete,
     Error(u16),
     HangUp,
@@ -45,6 +46,11 @@ fn serve(listener: &TcpListener, replies: &[Reply]) {
         let (code, body) = match for_job.then(|| replies.next().unwrap_or(&Reply::Silence)) {
             None => (200, json!({"metadata": {}, "items": []})),
             Some(Reply::Running) => (200, job(json!({}))),
+            Some(Reply::Suspended) => {
+                let mut job = job(json!({}));
+                job["spec"]["suspend"] = json!(true);
+                (200, job)
+            }
             Some(Reply::Complete) => (200, job(json!({"conditions": [{"type": "Complete", "status": "True"}]}))),
             Some(Reply::Error(code)) => {
                 (*code, json!({"status": "Failure", "code": code, "message": format!("said {code}")}))
@@ -67,6 +73,13 @@ fn passing_errors_do_not_end_the_wait() {
     let waited = ask(WAIT, &[Error(503), HangUp, Running, Error(429), Error(500), Error(403), Complete]).success();
     assert_eq!(waited.stdout, "job/j  succeeded\n");
     assert!(waited.stderr.contains("said 503"), "{waited:?}");
+}
+
+#[test]
+fn a_cause_is_shown_once_while_the_wait_goes_on() {
+    use Reply::*;
+    let waited = ask(WAIT, &[Running, Suspended, Suspended, Complete]).success();
+    assert_eq!(waited.stderr, "Suspended\n  the job is suspended, by a person or by a queue\n\n");
 }
 
 #[test]

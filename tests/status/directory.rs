@@ -154,8 +154,8 @@ fn a_target_that_is_nothing_says_what_a_target_is() {
         (&["status", "job"], 2, "job/NAME"),
         (&["status", "job/A?b"], 2, "not a Kubernetes name"),
         (&["status", "job", "x"], 1, "no cluster is set up"),
-        (&["status", "missing"], 1, "does not exist"),
-        (&["wait", "./runs/1", "--timeout", "50ms"], 124, "does not exist"),
+        (&["status", "mnist"], 1, "does not exist; for a Job, write job/mnist"),
+        (&["wait", "./runs/1", "--timeout", "50ms"], 124, "does not exist\n"),
         (&["wait", "file"], 1, "can't be read as a run directory"),
     ] {
         let ran = runs.ask(args);

@@ -11,7 +11,7 @@ use anyhow::bail;
 use console::Term;
 
 use crate::health::Report;
-use render::Page;
+use render::{Page, count};
 use target::{Follower, Look, TargetFlags};
 
 const FASTEST_REDRAW: Duration = Duration::from_millis(250);
@@ -36,7 +36,7 @@ pub enum Output {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     super::block_on(async {
-        let mut follower = args.target.follower(true).await?;
+        let mut follower = args.target.follower().await?;
         let report = match follower.look().await? {
             Look::Seen(report) => *report,
             Look::Unseen(why) => bail!(why),
@@ -60,7 +60,7 @@ async fn watch(mut follower: Follower, mut report: Report, output: Output) -> an
             Output::Text => Page::on(&terminal).report(&report),
         };
         if redraws && !report.state.has_ended() {
-            text = fit(&terminal, &text, trouble.as_deref());
+            text = fit(terminal.size(), &text, trouble.as_deref());
         }
         if text != shown {
             if redraws {
@@ -88,8 +88,24 @@ async fn watch(mut follower: Follower, mut report: Report, output: Output) -> an
 }
 
 /// Only what is on the screen can be drawn over, so no line may wrap and none may scroll off.
-fn fit(terminal: &Term, text: &str, trouble: Option<&str>) -> String {
-    let (rows, columns) = terminal.size();
-    let lines = trouble.into_iter().chain(text.lines()).take(usize::from(rows).saturating_sub(1));
-    lines.map(|line| console::truncate_str(line, columns.into(), "…").into_owned() + "\n").collect()
+fn fit((rows, columns): (u16, u16), text: &str, trouble: Option<&str>) -> String {
+    let room = usize::from(rows).saturating_sub(1).max(1);
+    let mut lines: Vec<_> = trouble.into_iter().chain(text.lines()).map(str::to_owned).collect();
+    if lines.len() > room {
+        let hidden = lines.drain(room - 1..).count();
+        lines.push(format!("and {}, which status shows without --watch", count(hidden, "more line")));
+    }
+    lines.iter().map(|line| console::truncate_str(line, columns.into(), "…").into_owned() + "\n").collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lines_that_do_not_fit_the_screen_are_counted() {
+        assert_eq!(fit((24, 80), &"x\n".repeat(23), None), "x\n".repeat(23));
+        let expected = format!("away\n{}and 9 more lines, which status shows without --watch\n", "x\n".repeat(21));
+        assert_eq!(fit((24, 80), &"x\n".repeat(30), Some("away")), expected);
+    }
 }

@@ -32,7 +32,7 @@ impl Page {
                 [self.metrics(report), self.pods(report)]
             }
         };
-        let sections = [headline].into_iter().chain(sections).chain([self.causes(report)]);
+        let sections = [headline].into_iter().chain(sections).chain([self.causes(&report.findings)]);
         sections.filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
     }
 
@@ -52,9 +52,9 @@ impl Page {
     }
 
     /// Findings that differ only in their pod or Trial are shown once.
-    pub fn causes(&self, report: &Report) -> String {
+    pub fn causes<'a>(&self, findings: impl IntoIterator<Item = &'a Finding>) -> String {
         let mut groups: IndexMap<_, Vec<&Finding>> = IndexMap::new();
-        for finding in &report.findings {
+        for finding in findings {
             groups.entry((&finding.code, &finding.message, finding.last_output.last())).or_default().push(finding);
         }
         let mut blocks: Vec<_> = groups.values().take(MAX_CAUSES).map(|group| self.cause(group)).collect();

@@ -42,13 +42,12 @@ pub enum Look {
 }
 
 impl TargetFlags {
-    /// `live` asks for the metrics of pods that still run.
-    pub async fn follower(&self, live: bool) -> anyhow::Result<Follower> {
+    pub async fn follower(&self) -> anyhow::Result<Follower> {
         let target = match self.object()? {
             None => Target::Directory(self.target.clone()),
             Some((kind, name)) => {
                 let (client, server) = self.kube.connect().await?;
-                let lookup = Lookup { namespace: client.default_namespace().to_owned(), client, live };
+                let lookup = Lookup { namespace: client.default_namespace().to_owned(), client, live: true };
                 Target::Cluster { lookup, server, kind, name }
             }
         };
@@ -104,7 +103,11 @@ impl Follower {
                     bail!("{path} can't be read as a run directory: {error}")
                 }
                 (Err(_), path) if self.has_seen => bail!("{path} was deleted"),
-                (Err(_), path) => return Ok(Look::Unseen(format!("the run directory {path} does not exist"))),
+                (Err(_), path) => {
+                    let job = object_name(&path.to_string()).map(|name| format!("; for a Job, write job/{name}"));
+                    let job = job.unwrap_or_default();
+                    return Ok(Look::Unseen(format!("the run directory {path} does not exist{job}")));
+                }
             },
             Target::Cluster { lookup, server, kind, name } => {
                 let (target, namespace) = (format!("{}/{name}", kind.name.to_lowercase()), &lookup.namespace);
