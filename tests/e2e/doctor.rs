@@ -53,7 +53,7 @@ impl<F: FnMut()> Drop for Undo<F> {
 #[ignore = "needs a cluster: run `make e2e`"]
 fn a_working_installation_passes() {
     let ns = Namespace::katib("healthy");
-    for subject in ["webhook", "RBAC", &format!("namespace/{}", ns.name)] {
+    for subject in ["webhook", "deployment/trialtap", "RBAC", &format!("namespace/{}", ns.name)] {
         let found = findings(&[], subject);
         assert!(!found.is_empty() && found.lines().all(|line| line.starts_with("ok ")), "{found}");
     }
@@ -112,6 +112,78 @@ fn faults_of_the_installation_are_found_and_their_fixes_work() {
     ns.create(json!({"apiVersion": api, "kind": kind, "metadata": {"name": "untrusted"}, "webhooks": [entry]}));
     let found = assert_finds("webhook", "error reachable");
     assert!(found.contains("error ca_bundle: no caBundle in bare.trialtap.dev") && found.contains("x509"), "{found}");
+    drop(undo);
+    assert_finds("webhook", "ok reachable");
+}
+
+fn in_system(args: &[&str]) {
+    kubectl(&[&["-n", "trialtap-system"], args].concat()).success();
+}
+
+fn apply_again() {
+    kubectl(&["apply", "-k", &crate::support::repo("tests/e2e/setup").display().to_string()]).success();
+}
+
+#[test]
+#[ignore = "needs a cluster: run `make e2e`"]
+fn wrong_settings_of_the_server_are_found() {
+    alone();
+    let ns = Namespace::new("settings");
+    assert_finds("DB manager", "10.244.0.1:6789, which is unchecked");
+    // While the Deployment is paused no replica gets these settings.
+    in_system(&["rollout", "pause", "deployment/trialtap"]);
+    let template = kubectl(&["-n", "trialtap-system", "get", "deployment/trialtap", "-o", "json"]).json();
+    let restore = json!([{"op": "replace", "path": "/spec", "value": template["spec"]}, {"op": "remove", "path": "/spec/paused"}]);
+    let _undo = Undo(|| in_system(&["patch", "deployment/trialtap", "--type=json", "-p", &restore.to_string()]));
+    let set = |variable: &str| in_system(&["set", "env", "deployment/trialtap", variable]);
+
+    set("TRIALTAP_KATIB-");
+    let found = assert_finds("deployment/trialtap", "error katib");
+    apply_fix(&found[found.find("error katib").unwrap_or_default()..]);
+    assert_finds("deployment/trialtap", "ok katib");
+    in_system(&["set", "image", "deployment/trialtap", "trialtap=localhost/trialtap:next"]);
+    assert_finds("deployment/trialtap", "warning sidecar_image: the server runs localhost/trialtap:next, but injects");
+
+    ns.kubectl(&["create", "service", "clusterip", "db", "--tcp=6789"]).success();
+    for (address, expected) in [
+        ("katib-db-manager.kubeflow:6789", "but there is no Service katib-db-manager"),
+        (&format!("db.{}:1", ns.name), "but that Service has no port 1"),
+        (&format!("db.{}.svc.cluster.local:6789", ns.name), "but that Service has no ready endpoint"),
+        ("trialtap.trialtap-system:443", "ok db_manager"),
+        ("db.example:6789", "warning not_checked"),
+    ] {
+        set(&format!("TRIALTAP_DB_MANAGER={address}"));
+        assert_finds("DB manager", expected);
+    }
+}
+
+#[test]
+#[ignore = "needs a cluster: run `make e2e`"]
+fn deleted_parts_are_found_and_applying_again_brings_them_back() {
+    alone();
+    let ns = Namespace::katib("deleted");
+    ns.experiment(
+        "e",
+        json!({"trialTemplate": {"trialSpec": {"apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob"}}}),
+    );
+    let undo = Undo(apply_again);
+    in_system(&["delete", "rolebinding/trialtap-certificates"]);
+    in_system(&["delete", "clusterrolebinding", "trialtap-certificates", "trialtap-katib"]);
+    let found = assert_finds("RBAC", "get pytorchjobs.kubeflow.org");
+    for part in ["update/create secrets", "patch mutatingwebhookconfigurations", "get trials", "your own kustomization"]
+    {
+        assert!(found.contains(part) && found.lines().count() == 1, "{part}: {found}");
+    }
+    drop(undo);
+    assert_finds("RBAC", "ok access");
+
+    let undo = Undo(apply_again);
+    kubectl(&["delete", "mutatingwebhookconfiguration", "trialtap"]).success();
+    assert_finds("webhook", "error not_installed");
+    assert_finds(
+        &format!("namespace/{}", ns.name),
+        "error no_injector: its Trials run with no collector: trialtap is not",
+    );
     drop(undo);
     assert_finds("webhook", "ok reachable");
 }

@@ -1,9 +1,12 @@
 //! `trialtap doctor`
 
+mod access;
 mod check;
+mod db_manager;
 mod installation;
 mod namespaces;
 mod rehearsal;
+mod server;
 mod stored;
 
 use std::io::{self, Read, Write};

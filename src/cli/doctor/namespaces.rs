@@ -11,6 +11,8 @@ const OUR_ENTRY: &str = "trial-pods.trialtap.dev";
 const KATIBS_ENTRY: &str = "mutator.pod.katib.kubeflow.org";
 const OUR_LABEL: &str = "trialtap.dev/katib";
 const KATIBS_LABEL: &str = "katib.kubeflow.org/metrics-collector-injection";
+/// Never plain `manifests`, which would undo an overlay's image, settings and components.
+pub const APPLY_AGAIN: &str = "run `kubectl apply -k` on your own kustomization, the one that installs trialtap";
 
 /// The webhook entries of the whole cluster.
 pub struct Entries(Vec<MutatingWebhook>);
@@ -58,9 +60,14 @@ impl Entries {
                 };
                 (format!("trialtap's selector is `{selector}`, and the namespace has {has}"), fix)
             }
+            None if self.ours().next().is_none() => {
+                let back = format!(", or move the namespace back: kubectl label namespace {name} {OUR_LABEL}-");
+                let back = if is_enabled(OUR_LABEL) { &back } else { "" };
+                ("trialtap is not registered".to_owned(), format!("{APPLY_AGAIN}{back}"))
+            }
             None => (
                 "trialtap's Katib component is not installed".to_owned(),
-                "add `katib` to the components in manifests/kustomization.yaml, and apply it".to_owned(),
+                "add manifests/katib to the components of your kustomization, and apply it".to_owned(),
             ),
         };
         let subject = format!("namespace/{name}");
