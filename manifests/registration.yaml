@@ -18,6 +18,8 @@ webhooks:
         - {key: kubernetes.io/metadata.name, operator: NotIn, values: [trialtap-system, kube-system]}
     # A pod that asked for a collector never runs without one.
     failurePolicy: Fail
-    reinvocationPolicy: IfNeeded
+    # A second pass never has a patch, and IfNeeded would ask for one on every pod: the API server gives the sidecar
+    # a token mount.
+    reinvocationPolicy: Never
     sideEffects: NoneOnDryRun
     timeoutSeconds: 10

@@ -21,7 +21,9 @@ webhooks:
           has(object.metadata.ownerReferences) &&
           object.metadata.ownerReferences.exists(owner, owner.apiVersion != 'apps/v1')
     failurePolicy: Fail
-    reinvocationPolicy: IfNeeded
+    # A second pass never has a patch, and IfNeeded would ask for one on every pod: the API server gives the sidecar
+    # a token mount.
+    reinvocationPolicy: Never
     sideEffects: NoneOnDryRun
     timeoutSeconds: 10
   - name: trial-jobs.trialtap.dev
