@@ -8,7 +8,8 @@ resources:
   - network.yaml
   - registration.yaml
 
-# The image of the server and of the sidecars that it injects. Set newName to where you pushed it.
+# The image of the server and of the sidecars that it injects. Set newName to where you pushed it, and newTag for
+# another tag. With an overlay, set them there and leave this as it is: an overlay sees only the name given here.
 images:
   - name: localhost/trialtap
     newName: localhost/trialtap
