@@ -66,6 +66,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let admitter = Admitter {
         settings: args.injection.settings(),
         owners,
+        serves_trials: true,
         registry: None,
         events: None,
         limit_ranges: Default::default(),

@@ -144,7 +144,7 @@ async fn serve(args: Args) -> Result<()> {
     let registry = registry(args.registries, args.objects.as_deref(), client.clone())?;
     let owners = match &args.objects {
         Some(directory) => Some(Owners::from_directory(directory).context("--objects")?),
-        None => client.clone().filter(|_| args.katib).map(Owners::in_cluster),
+        None => client.clone().map(Owners::in_cluster),
     };
     let events = client.clone().map(|client| {
         let recorder = Recorder::new(client.clone());
@@ -155,7 +155,9 @@ async fn serve(args: Args) -> Result<()> {
     if let Some(client) = &client {
         tokio::spawn(limit_ranges.clone().watch(client.clone()));
     }
-    let admitter = Admitter { settings: args.injection.settings(), owners, registry, events, limit_ranges };
+    let serves_trials = args.katib || args.objects.is_some();
+    let admitter =
+        Admitter { settings: args.injection.settings(), owners, serves_trials, registry, events, limit_ranges };
     let mut metrics = prometheus_client::registry::Registry::default();
     let router = routes::router(admitter, &mut metrics);
 

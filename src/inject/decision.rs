@@ -48,6 +48,7 @@ pub enum Code {
     WindowsPod,
     TooLarge,
     OwnerUnavailable,
+    TrialsNotServed,
 
     IgnoredAnnotation,
     MisplacedSetting,
@@ -80,6 +81,7 @@ impl Code {
             Self::WindowsPod => "windows_pod",
             Self::TooLarge => "too_large",
             Self::OwnerUnavailable => "owner_unavailable",
+            Self::TrialsNotServed => "trials_not_served",
             Self::IgnoredAnnotation => "ignored_annotation",
             Self::MisplacedSetting => "misplaced_setting",
             Self::DoubtfulContainer => "doubtful_container",

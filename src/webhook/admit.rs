@@ -18,6 +18,8 @@ use crate::inject::{self, Code, Context, Decision, INJECT_LABEL, Note, Settings,
 pub struct Admitter {
     pub settings: Settings,
     pub owners: Option<Owners>,
+    /// Without this, owners are read only to refuse a Trial's pod that would otherwise run with no collector.
+    pub serves_trials: bool,
     pub registry: Option<Registry>,
     pub events: Option<Recorder>,
     pub limit_ranges: LimitRanges,
@@ -71,7 +73,16 @@ impl Admitter {
 
     async fn decide(&self, pod: &Pod<'_>, admission: &mut Admission) -> Result<Decision, Note> {
         let owners = admission.describe(pod.metadata.as_ref());
-        let owning = self.trial(owners, admission).await?;
+        let owning = if self.serves_trials {
+            self.trial(owners, admission).await?
+        } else if pod.label(INJECT_LABEL) != Some("true") && matches!(self.trial(owners, admission).await, Ok(Some(_)))
+        {
+            let message = "this is a Trial's pod, and the server runs without --katib: set TRIALTAP_KATIB=true on its \
+                           Deployment, or wait for the rollout that does";
+            return Err(Code::TrialsNotServed.with(message));
+        } else {
+            None
+        };
         let Admission { namespace, deadline, .. } = &*admission;
         let suggestion = match (&self.owners, &owning) {
             (Some(owners), Some(owning)) if owning.trial.collects_from(pod) => {

@@ -1,5 +1,7 @@
 //! Trials from creation to stored rows. The test plays Katib's controller; its services are tests/katib/services.py.
 
+use std::fs;
+use std::process::Command;
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -8,7 +10,8 @@ use serde_json::{Value, json};
 use crate::harness::*;
 use crate::katib_services::{Katib, assert_thinned, long_series};
 use crate::rig::finding;
-use crate::support::{eventually, python, repo, run};
+use crate::server::Server;
+use crate::support::{TRIALTAP, eventually, python, repo, run};
 
 const SIDECAR: &str = "metrics-logger-and-collector";
 /// At the address that the test installation is given.
@@ -224,5 +227,25 @@ fn push_and_custom_trials_run_unwrapped_and_pbt_gets_its_volume() {
     assert!(namespace.completed("push")["spec"]["initContainers"].is_null());
     assert_eq!(namespace.logs(&namespace.completed("custom"), "own"), "seen\n");
     assert_stored(&namespace, "bred-1", "bred-1", &["1"]);
-    assert_eq!(std::fs::read_to_string(store.path().join("bred/bred-1/last")).unwrap(), "weights\n");
+    assert_eq!(fs::read_to_string(store.path().join("bred/bred-1/last")).unwrap(), "weights\n");
+}
+
+#[test]
+#[ignore = "needs a cluster: run `make e2e`"]
+fn a_server_without_the_katib_flag_refuses_a_trials_pod_and_no_other() {
+    let namespace = namespace("flag");
+    namespace.trial(bash("trial", "true").spec(json!({"suspend": true})), json!({}));
+    namespace.create(bash("other", "true").spec(json!({"suspend": true})));
+    // With no `--objects`, this server reads the test cluster.
+    let server = Server::start_command(Command::new("env").args(["--unset=TRIALTAP_OBJECTS", TRIALTAP, "serve"]));
+    let answer = |job| {
+        let mut review: Value =
+            serde_json::from_slice(&fs::read(repo("tests/fixtures/reviews/pod-bash-c.json")).unwrap()).unwrap();
+        review["request"]["namespace"] = json!(namespace.name);
+        review["request"]["object"] = owned_by(bash("pod", "true").into_pod(), &namespace.get(job));
+        server.post("/mutate-pod", review.to_string()).json()["response"].take()
+    };
+    let refusal = answer("job/trial");
+    assert!(refusal["status"]["message"].as_str().unwrap().contains("without --katib"), "{refusal}");
+    assert_eq!((&refusal["allowed"], &answer("job/other")["allowed"]), (&json!(false), &json!(true)));
 }
