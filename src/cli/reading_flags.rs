@@ -18,6 +18,11 @@ pub struct ReadingFlags {
 
 impl ReadingFlags {
     pub(super) fn reading(self, source: Source) -> Result<Reading, Usage> {
+        if matches!(&source, Source::File(path) if path.eq_ignore_ascii_case("stderr")) {
+            return Err(Usage(
+                "use --source stdout, which reads both streams, or ./stderr for a file of that name".into(),
+            ));
+        }
         Reading::new(self.metrics.unwrap_or_default(), source, self.format, self.filters).map_err(Usage)
     }
 }

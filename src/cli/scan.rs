@@ -50,7 +50,7 @@ struct Sink {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let source = source_of(&args.path, args.reading.format)?;
     let spec = Spec::new(args.reading.reading(source)?);
-    let mut feed = Feed::open(&spec.reading, None);
+    let mut feed = Feed::for_spec(&spec, None);
     let stdout = BufWriter::with_capacity(BUFFER_BYTES, io::stdout().lock());
     let mut sink = Sink { tally: Tally::new(&spec), output: args.output, stdout, written: Ok(()) };
 
@@ -66,8 +66,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     feed.finish(false, &mut |observation| sink.take(observation));
     if args.output == Output::Table {
-        let width = console::Term::stdout().size_checked().map_or(120, |(_, columns)| columns.into());
-        sink.stdout.write_all(table::metrics(&sink.tally.summaries(), width).as_bytes())?;
+        let table = match console::Term::stdout().size_checked().filter(|_| io::stdout().is_terminal()) {
+            Some((_, columns)) => table::metrics_on_terminal(&sink.tally.summaries(), columns.into()),
+            None => table::metrics(&sink.tally.summaries(), 120),
+        };
+        sink.stdout.write_all(table.as_bytes())?;
     }
     sink.flush()?;
 

@@ -46,6 +46,7 @@ impl Diagnosis {
             Refusal::NotFinite => (Clue::BadNumber, "values that are not finite", "; training may have diverged"),
             Refusal::NotWhole => (Clue::BadNumber, "values that are not one whole number", "; print a plain number"),
             Refusal::Cut => (Clue::BadNumber, "values that may have lost their last digits", ""),
+            Refusal::Null => (Clue::TextValue, "values that are not numbers", ""),
             Refusal::Text => (Clue::TextValue, "values that are not numbers", "; a filter can capture text"),
         };
         self.note(clue, || format!("only {what} came, as in {}{advice}", quote()));
@@ -116,7 +117,7 @@ pub fn fold(byte: u8) -> u8 {
 }
 
 /// How alike two names are in per cent, if a person might have meant one by the other.
-fn likeness(wanted: &str, found: &str) -> Option<u8> {
+pub fn likeness(wanted: &str, found: &str) -> Option<u8> {
     let folded = |name: &str| String::from_utf8_lossy(&name.bytes().map(fold).collect::<Vec<_>>()).into_owned();
     let (wanted, found) = (folded(wanted), folded(found));
     let spelling = strsim::normalized_damerau_levenshtein(&wanted, &found);

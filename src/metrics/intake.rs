@@ -10,15 +10,18 @@ use super::Observation;
 use super::context::Context;
 use super::diagnosis::Diagnosis;
 use super::number::Refusal;
-use crate::spec::{MetricNames, Reading};
+use crate::spec::{Format, MetricNames, Reading, StopRules};
 use crate::summary::{Finding, FindingCode};
 
 /// Room for the longest texts that Katib's examples capture, many times over.
 const MAX_VALUE_BYTES: usize = 8192;
+const MAX_UNLISTED: usize = 64;
 
 pub struct Intake {
     pub(super) reading: Reading,
     listed: IndexSet<String>,
+    /// With no list, the names that have a place however late they come.
+    reserved: IndexSet<String>,
     pub(super) notes: Notes,
 }
 
@@ -33,6 +36,9 @@ pub struct Notes {
     skips: BTreeMap<Skip, (u64, String)>,
     /// The first two series that each listed name has stood for.
     series: BTreeMap<String, (String, Option<String>)>,
+    /// The first tags or series that no listed name stands for.
+    #[serde(default)]
+    unlisted: IndexSet<String>,
     objective_seen: bool,
     diagnosis: Diagnosis,
 }
@@ -40,6 +46,7 @@ pub struct Notes {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Skip {
     NotFinite,
+    Null,
     NotWhole,
     Cut,
     LongLine,
@@ -54,6 +61,7 @@ impl Skip {
     fn what(self) -> &'static str {
         match self {
             Self::NotFinite => "values that are not finite",
+            Self::Null => "values that are null, None or N/A",
             Self::NotWhole => "values that are not one whole number",
             Self::Cut => "values that may have lost their last digits",
             Self::LongLine => "lines over 1 MiB",
@@ -68,7 +76,18 @@ impl Skip {
 
 impl Intake {
     pub fn new(reading: &Reading, notes: Notes) -> Self {
-        Self { reading: reading.clone(), listed: reading.metrics().as_slice().iter().cloned().collect(), notes }
+        Self {
+            reading: reading.clone(),
+            listed: reading.metrics().as_slice().iter().cloned().collect(),
+            reserved: IndexSet::new(),
+            notes,
+        }
+    }
+
+    /// Keeps a place among the names found for the metric of each rule.
+    pub fn reserve(&mut self, rules: &StopRules) {
+        self.reserved = rules.as_slice().iter().map(|rule| rule.name.clone()).collect();
+        self.notes.discovered.extend(self.reserved.iter().cloned());
     }
 
     /// Tells the time at which the input that follows arrived. Times never go back, even when the clock does.
@@ -95,6 +114,14 @@ impl Intake {
             }
         }
         names.extend(self.listed.is_empty().then(|| series.to_owned()));
+        let unlisted = &mut self.notes.unlisted;
+        if names.is_empty()
+            && unlisted.len() < MAX_UNLISTED
+            && series.len() <= MetricNames::MAX_BYTES
+            && !unlisted.contains(series)
+        {
+            unlisted.insert(series.to_owned());
+        }
         if let Some((diagnosis, reading)) = self.open_diagnosis() {
             diagnosis.seen += 1;
             if names.is_empty() {
@@ -102,6 +129,20 @@ impl Intake {
             }
         }
         names
+    }
+
+    pub(super) fn unlisted(&self) -> impl Iterator<Item = &str> {
+        self.notes.unlisted.iter().map(String::as_str)
+    }
+
+    /// Notes that a name in text stands for two longer ones.
+    pub(super) fn note_mixed(&mut self, name: &[u8], series: [&[u8]; 2]) {
+        let name = String::from_utf8_lossy(name);
+        let is_kept = self.listed.contains(&*name) || self.notes.discovered.contains(&*name);
+        if is_kept && !self.notes.series.contains_key(&*name) {
+            let [first, second] = series.map(|series| String::from_utf8_lossy(series).into_owned());
+            self.notes.series.insert(name.into_owned(), (first, Some(second)));
+        }
     }
 
     /// Takes a value of a wanted name.
@@ -143,12 +184,22 @@ impl Intake {
             // With no list, every clock and address would count.
             Refusal::NotWhole if !self.listed.is_empty() => self.skip(Skip::NotWhole, &quote),
             Refusal::Cut => self.skip(Skip::Cut, &quote),
-            Refusal::NotWhole | Refusal::Text => {}
+            Refusal::Null if self.expects_number(name) => self.skip(Skip::Null, &quote),
+            Refusal::NotWhole | Refusal::Null | Refusal::Text => {}
         }
         if let Some((diagnosis, reading)) = self.open_diagnosis()
             && reading.metrics().objective().map_or(refusal == Refusal::NotFinite, |objective| objective == name)
         {
             diagnosis.note_refusal(refusal, quote);
+        }
+    }
+
+    /// A dump of arguments is full of `None`, but comes before the first value.
+    fn expects_number(&self, name: &str) -> bool {
+        if self.listed.is_empty() {
+            self.notes.objective_seen && self.notes.discovered.contains(name)
+        } else {
+            self.notes.objective_seen || self.reading.format() == Format::Json
         }
     }
 
@@ -162,7 +213,7 @@ impl Intake {
     }
 
     pub(super) fn next_attempt(&mut self) {
-        self.notes = Notes { arrival: self.notes.arrival, ..Notes::default() };
+        self.notes = Notes { arrival: self.notes.arrival, discovered: self.reserved.clone(), ..Notes::default() };
     }
 
     /// Why the objective has no value. A source that knows why it gave nothing passes that as `source_reason`.

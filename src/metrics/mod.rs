@@ -7,17 +7,21 @@ mod escapes;
 mod grammar;
 mod intake;
 mod lines;
+mod missing;
 mod near_miss;
 mod number;
 mod observation;
 pub mod prometheus;
+mod quoted;
 mod reader;
+mod repeats;
 mod tally;
 pub mod tensorboard;
 #[cfg(test)]
 mod tests;
 
 pub use intake::{Intake, Skip};
+pub use missing::others_missing;
 pub use observation::{Observation, Step};
 pub use reader::{Reader, ReaderState};
 pub use tally::Tally;

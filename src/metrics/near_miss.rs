@@ -7,6 +7,7 @@ use regex::bytes::{Regex, RegexBuilder};
 use super::diagnosis::{Clue, Diagnosis, fold};
 use super::grammar::{Pair, Style};
 use super::lines::lines_with;
+use super::quoted::Header;
 use super::{number, quote};
 use crate::spec::{Format, Reading};
 use crate::text::printable;
@@ -26,7 +27,7 @@ pub struct Examiner {
 }
 
 impl Examiner {
-    pub fn examine(&mut self, block: &[u8], reading: &Reading, diagnosis: &mut Diagnosis) {
+    pub fn examine(&mut self, block: &[u8], header: Header, reading: &Reading, diagnosis: &mut Diagnosis) {
         diagnosis.seen += count_lines(block);
         let examined = std::cell::Cell::new(diagnosis.examined_bytes);
         let find = |from| match examined.get() {
@@ -39,7 +40,9 @@ impl Examiner {
         };
         for range in lines_with(block, find) {
             examined.update(|bytes| bytes + range.len() + 1);
-            examine_line(&block[range], reading, diagnosis);
+            if !header.quotes(block, range.start) {
+                examine_line(&block[range], reading, diagnosis);
+            }
         }
         diagnosis.examined_bytes = examined.get();
     }

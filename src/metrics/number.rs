@@ -12,6 +12,8 @@ pub enum Refusal {
     NotWhole,
     /// More digits may have been lost.
     Cut,
+    /// `null`, `None` or `N/A`.
+    Null,
     /// It doesn't begin as a number.
     Text,
 }
@@ -20,7 +22,13 @@ pub enum Refusal {
 pub fn read(text: &[u8]) -> Result<&[u8], Refusal> {
     let (number, rest) = text.split_at(length(text));
     if number.is_empty() {
-        Err(if is_nan_or_infinity(text) { Refusal::NotFinite } else { Refusal::Text })
+        Err(if is_nan_or_infinity(text) {
+            Refusal::NotFinite
+        } else if is_null(text) {
+            Refusal::Null
+        } else {
+            Refusal::Text
+        })
     } else if number.len() > MAX_BYTES || goes_on(number, rest) {
         Err(Refusal::NotWhole)
     } else if overflows(number) {
@@ -84,6 +92,16 @@ fn is_nan_or_infinity(text: &[u8]) -> bool {
     ["nan", "inf", "infinity"].iter().any(|name| word.eq_ignore_ascii_case(name.as_bytes()))
 }
 
+fn is_null(text: &[u8]) -> bool {
+    ["null", "none", "n/a"].iter().filter_map(|word| Some((word, text.split_at_checked(word.len())?))).any(
+        |(word, (start, rest))| start.eq_ignore_ascii_case(word.as_bytes()) && !rest.first().is_some_and(is_in_word),
+    )
+}
+
+fn is_in_word(byte: &u8) -> bool {
+    byte.is_ascii_alphanumeric() || *byte == b'_'
+}
+
 fn overflows(number: &[u8]) -> bool {
     // Without an exponent of three digits it takes two hundred digits, so most numbers need no parsing.
     let long_exponent = matches!(number, [.., b'0'..=b'9', b'0'..=b'9', b'0'..=b'9'])
@@ -100,6 +118,7 @@ fn goes_on(number: &[u8], rest: &[u8]) -> bool {
         // Groups of digits, a decimal comma, a clock, a date or a range.
         [b',' | b'\'' | b':' | b'-', b'0'..=b'9', ..] | [b'_' | b'^', ..] => true,
         [b'A'..=b'Z' | b'a'..=b'z', ..] => is_no_unit(number, rest),
+        [b' ', letter @ (b'k' | b'K' | b'M' | b'B' | b'G' | b'T'), after @ ..] => is_multiplier(*letter, after),
         _ => match (skip_blanks(rest), rest) {
             // `9812/10000`, `3 * 1e-4`, `2**10` and `1.5 × 10⁻⁵`.
             ([b'/' | b'*', operand @ ..] | [0xc3, 0x97, operand @ ..], _) => {
@@ -117,12 +136,27 @@ fn goes_on(number: &[u8], rest: &[u8]) -> bool {
     }
 }
 
+/// Whether the letter of `1.2 M` stands alone, and is not the next name or its start: `k = 3`, `K 5`, `G loss: 0.3`.
+fn is_multiplier(letter: u8, after: &[u8]) -> bool {
+    match after {
+        [b' ' | b'\t', ..] => {
+            let next = skip_blanks(after);
+            let word =
+                if b"GT".contains(&letter) { next.iter().take_while(|byte| is_in_word(byte)).count() } else { 0 };
+            length(next) == 0 && !matches!(skip_blanks(&next[word..]), [b'=' | b':', ..])
+        }
+        [b'.', next, ..] => !is_in_word(next),
+        [next, ..] => b"\n\r.,;|)]}\"".contains(next),
+        [] => true,
+    }
+}
+
 fn is_no_unit(number: &[u8], rest: &[u8]) -> bool {
     match letters(rest) {
         // A hash, a shape, `1h30m`, or Fortran's `1.0D-03`.
         (_, [b'0'..=b'9' | b'_', ..]) | (b"D" | b"d", [b'+' | b'-', b'0'..=b'9', ..]) => true,
-        // An exponent without its digits, or thousands, millions and billions.
-        (b"e" | b"E" | b"k" | b"K" | b"M" | b"B", _) => true,
+        // An exponent without its digits, or a multiplier.
+        (b"e" | b"E" | b"k" | b"K" | b"M" | b"B" | b"G" | b"T", _) => true,
         ([b'x' | b'X', _, ..], _) => number == b"0",
         // `2m 13s`
         (b"d" | b"h" | b"m" | b"min", [b' ', smaller @ ..]) => {
@@ -165,7 +199,7 @@ mod tests {
         for text in ["nan", "-NaN,", "+Inf", "-Infinity}", "1e999", &"9".repeat(400)] {
             assert_eq!(read(text.as_bytes()), Err(Refusal::NotFinite), "{text}");
         }
-        for text in ["", "-", ".", "e5", "-.e5", "None", "info", "--1", "−0.5", "٣"] {
+        for text in ["", "-", ".", "e5", "-.e5", "Nonesuch", "info", "--1", "−0.5", "٣"] {
             assert_eq!(read(text.as_bytes()), Err(Refusal::Text), "{text}");
         }
     }

@@ -11,6 +11,8 @@ use super::intake::{Intake, Notes, Skip};
 use super::lines::{Lines, Piece, line_around, lines_with};
 use super::near_miss::Examiner;
 use super::number::Refusal;
+use super::quoted::Header;
+use super::repeats::Repeats;
 use super::{Observation, escapes, quote};
 use crate::spec::{Format, Reading};
 
@@ -28,12 +30,17 @@ pub struct Reader {
 pub struct ReaderState {
     decoder: Decoder,
     lines: Lines,
+    #[serde(default)]
+    header: Header,
     notes: Notes,
 }
 
 struct Parser {
     grammar: Grammar,
     listed: Option<NameFinder>,
+    /// Of the last line before the next block.
+    header: Header,
+    repeats: Repeats,
     examiner: Examiner,
     intake: Intake,
 }
@@ -62,7 +69,14 @@ impl Reader {
             _ => Grammar::Pairs(Style::Auto),
         };
         let (listed, intake) = (NameFinder::new(reading.metrics()), Intake::new(reading, state.notes));
-        let parser = Parser { grammar, listed, examiner: Examiner::default(), intake };
+        let parser = Parser {
+            grammar,
+            listed,
+            header: state.header,
+            repeats: Repeats::default(),
+            examiner: Examiner::default(),
+            intake,
+        };
         Self { decoder: state.decoder, lines: state.lines, stripped: Vec::new(), parser }
     }
 
@@ -77,6 +91,7 @@ impl Reader {
         let Self { decoder, lines, stripped, parser } = self;
         lines.push(&decoder.finish(), |piece| parser.take(piece, stripped, emit));
         parser.read(escapes::strip(&lines.finish(), stripped), cut_short, emit);
+        parser.header = Header::None;
     }
 
     /// How much has been pushed since the last line end.
@@ -85,7 +100,7 @@ impl Reader {
     }
 
     pub fn next_attempt(&mut self) {
-        (self.decoder, self.lines) = Default::default();
+        (self.decoder, self.lines, self.parser.header) = Default::default();
         self.parser.intake.next_attempt();
     }
 
@@ -93,6 +108,7 @@ impl Reader {
         ReaderState {
             decoder: self.decoder.clone(),
             lines: self.lines.clone(),
+            header: self.parser.header,
             notes: self.parser.intake.notes.clone(),
         }
     }
@@ -110,26 +126,36 @@ impl Parser {
     fn take(&mut self, piece: Piece, stripped: &mut Vec<u8>, emit: &mut impl FnMut(&Observation)) {
         match piece {
             Piece::Block(block) => self.read(escapes::strip(block, stripped), false, emit),
-            Piece::Overlong(start) => self.intake.skip(Skip::LongLine, || format!("a line from {}", quote(start, 0))),
+            Piece::Overlong(start) => {
+                self.header = Header::None;
+                self.intake.skip(Skip::LongLine, || format!("a line from {}", quote(start, 0)));
+            }
         }
     }
 
     fn read(&mut self, block: &[u8], cut_short: bool, emit: &mut impl FnMut(&Observation)) {
-        let Self { grammar, listed, examiner, intake } = self;
+        let Self { grammar, listed, header, repeats, examiner, intake } = self;
         match grammar {
             Grammar::Pairs(style) => {
-                let mut line = Line::default();
+                let (mut line, mut quoted) = (Line::default(), false);
                 for pair in style.pairs(block, listed.as_ref()) {
                     if pair.span.start >= line.range.end {
                         let range = line_around(block, pair.span.start);
                         line = Line::new(block, range.clone(), cut_short && range.end == block.len());
+                        quoted = header.quotes(block, range.start);
+                        repeats.next_line();
                     }
-                    line.offer(block, &pair, intake, emit);
+                    if !quoted {
+                        line.offer(block, &pair, intake, emit);
+                        if pair.value.is_ok() {
+                            repeats.note(block, &pair, intake);
+                        }
+                    }
                 }
             }
             Grammar::Filters(captures) => {
                 let find = |from| listed.as_ref().map_or(Some(from), |names| Some(names.find(block, from)?.start));
-                for range in lines_with(block, find) {
+                for range in lines_with(block, find).filter(|line| !header.quotes(block, line.start)) {
                     let cut_short = cut_short && range.end == block.len();
                     // Go, too, matches a byte that isn't UTF-8 as U+FFFD.
                     let text = String::from_utf8_lossy(without_mark(&block[range]));
@@ -144,13 +170,16 @@ impl Parser {
             }
             Grammar::Json => {
                 for range in lines_with(block, |from| Some(from + memchr::memchr(b'{', &block[from..])?)) {
-                    read_object(without_mark(&block[range]), intake, emit);
+                    if !header.quotes(block, range.start) {
+                        read_object(without_mark(&block[range]), intake, emit);
+                    }
                 }
             }
         }
         if let Some((diagnosis, reading)) = intake.open_diagnosis() {
-            examiner.examine(block, reading, diagnosis);
+            examiner.examine(block, *header, reading, diagnosis);
         }
+        *header = header.after(block);
     }
 }
 

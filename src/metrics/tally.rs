@@ -85,6 +85,21 @@ impl Tally {
         self.series.iter().filter(|(_, series)| series.count == 0).map(|(name, _)| name.as_str())
     }
 
+    /// The metrics that have a value.
+    pub(super) fn found(&self) -> impl Iterator<Item = &str> {
+        self.series.iter().filter(|(_, series)| series.count > 0).map(|(name, _)| name.as_str())
+    }
+
+    /// The metrics of stop rules that have had no number, each with its latest text if it has had any.
+    pub(super) fn rules_without_number(&self) -> IndexMap<&str, Option<&str>> {
+        let names = self.unmet.iter().map(|watched| watched.rule.name.as_str());
+        names
+            .map(|name| (name, self.series.get(name).filter(|series| series.count > 0)))
+            .filter(|(_, series)| series.is_none_or(|series| series.numbers == 0))
+            .map(|(name, series)| (name, series.map(|series| series.latest.as_str())))
+            .collect()
+    }
+
     /// Whether the first listed metric has a value; with no list, whether any has.
     pub fn has_objective(&self) -> bool {
         self.series.first().is_some_and(|(_, series)| series.count > 0)

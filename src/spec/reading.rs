@@ -5,6 +5,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use super::Filter;
+use crate::text::printable;
 
 /// A source, a format and filters that fit together.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -100,6 +101,11 @@ impl FromStr for MetricNames {
     type Err = String;
 
     fn from_str(list: &str) -> Result<Self, String> {
+        let bracketed = list.trim().strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
+        if let Some(names) = bracketed.filter(|names| names.contains([',', '"', '\'']) && !names.contains(']')) {
+            let names = names.replace(['"', '\''], "");
+            return Err(format!("write the names without brackets or quotes: `{}`", printable(names.trim())));
+        }
         split_outside_brackets(list, &[',', '\n']).map(str::to_owned).collect::<Vec<_>>().try_into()
     }
 }
@@ -157,6 +163,12 @@ impl FromStr for Source {
                 }
                 let path = url[url::Position::BeforePath..url::Position::AfterQuery].to_owned();
                 Ok(Self::Http { port: url.port().unwrap_or(80), path })
+            }
+            address if ["localhost:", "127.0.0.1:", "[::1]:"].iter().any(|host| address.starts_with(host)) => {
+                Err(format!("an endpoint needs its scheme: write http://{}", printable(address)))
+            }
+            glob if glob.contains(['*', '?']) => {
+                Err("patterns aren't expanded: name one file, or a TensorBoard directory ending in `/`".into())
             }
             directory if directory.ends_with('/') => Ok(Self::Directory(directory.to_owned())),
             file => Ok(Self::File(file.to_owned())),

@@ -84,7 +84,10 @@ fn parse_rule(rule: &str) -> Result<StopRule, Fault<'_>> {
     let name = split_outside_brackets(rule, &['<', '>', '=']).next().unwrap_or(rule);
     let sign = &rule[name.len()..];
     let comparison = match sign.as_bytes() {
-        [_, b'<' | b'>' | b'=', ..] => None,
+        [b'<' | b'>', b'=', ..] | [b'=', b'<' | b'>', ..] => {
+            return Err((sign, "`<=` and `>=` aren't supported: use `<` or `>`"));
+        }
+        [_, b'<' | b'>' | b'=', ..] => return Err((sign, "expected a single `<`, `>` or `=`")),
         [b'<', ..] => Some(Comparison::Less),
         [b'>', ..] => Some(Comparison::Greater),
         [b'=', ..] if !name.ends_with('!') => Some(Comparison::Equal),
@@ -135,7 +138,8 @@ mod tests {
     fn an_error_gives_its_position() {
         for (text, expected) in [
             ("loss", "expected one of `<`, `>` and `=` at character 5"),
-            ("é<1, loss<=0.1", "expected one of `<`, `>` and `=` at character 10"),
+            ("é<1, loss<=0.1", "`<=` and `>=` aren't supported: use `<` or `>` at character 10"),
+            ("loss==0", "expected a single `<`, `>` or `=` at character 5"),
             ("loss!=0", "expected one of `<`, `>` and `=` at character 6"),
             ("loss<0,1", "expected one of `<`, `>` and `=` at character 9"),
             (" <1", "expected a metric name of at most 255 bytes at character 2"),

@@ -5,6 +5,7 @@
 mod support;
 
 mod faults;
+mod messages;
 mod scan;
 
 use serde_json::Value;

@@ -14,10 +14,10 @@ use std::time::SystemTime;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::metrics::{Observation, Reader, ReaderState, Tally};
-use crate::spec::{Reading, Source};
+use crate::metrics::{Observation, Reader, ReaderState, Tally, others_missing};
+use crate::spec::{Reading, Source, Spec};
 use crate::summary::{Finding, FindingCode};
-use crate::text::{clip, printable};
+use crate::text::printable;
 
 pub use directory::is_event_file;
 
@@ -60,6 +60,13 @@ impl Feed {
             }
         };
         Self { reader: Reader::new(reading, reader), origin }
+    }
+
+    /// As `open`, and the metrics of the stop rules are read however many other names come first.
+    pub fn for_spec(spec: &Spec, saved: Option<FeedState>) -> Self {
+        let mut feed = Self::open(&spec.reading, saved);
+        feed.reader.intake_mut().reserve(&spec.stop);
+        feed
     }
 
     /// Passes over what is in the files that were last changed before `start`, since an earlier run left it.
@@ -136,17 +143,11 @@ impl Feed {
         };
         let why_nothing = problem.or(why_nothing.as_ref()).map(|reason| printable(reason).into_owned());
         let intake = self.reader.intake();
-        let missing =
-            if tally.has_objective() { others_missing(tally) } else { Some(intake.objective_missing(why_nothing)) };
+        let objective = (!tally.has_objective()).then(|| intake.objective_missing(why_nothing));
+        let missing = objective.into_iter().chain(others_missing(tally, intake));
         let unreadable = problem.map(|problem| Finding::new(FindingCode::SourceUnreadable, printable(problem)));
-        missing.into_iter().chain(unreadable).chain(intake.mixed()).chain(intake.skipped()).collect()
+        missing.chain(unreadable).chain(intake.mixed()).chain(intake.skipped()).collect()
     }
-}
-
-fn others_missing(tally: &Tally) -> Option<Finding> {
-    let names = tally.missing().map(|name| format!("`{}`", printable(name))).collect::<Vec<_>>().join(", ");
-    let message = format!("no value for {}: list a metric first to be told why", clip(&names, 200));
-    (!names.is_empty()).then(|| Finding::new(FindingCode::MetricMissing, message))
 }
 
 /// Refuses a named pipe or a device, whose opening or reading might never end.

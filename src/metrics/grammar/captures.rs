@@ -39,7 +39,7 @@ impl Captures {
 
 /// A filter may capture text, and may pick `3` out of `3/10`, but it may not take the `1` of `1e-05` for the number.
 fn checked(line: &[u8], value: Range<usize>) -> Result<&[u8], Refusal> {
-    let (before, text, after) = (&line[..value.start], &line[value.clone()], &line[value.end..]);
+    let (before, text) = (&line[..value.start], &line[value.clone()]);
     let (digits, extra) = text.split_at(number::length(text));
     // What a pattern for numbers gets hold of in `nan`, `-inf` or `...`.
     let no_digits = text.iter().all(|byte| b"+-.eE".contains(byte));
@@ -47,12 +47,14 @@ fn checked(line: &[u8], value: Range<usize>) -> Result<&[u8], Refusal> {
         let non_finite = number::read(&line[value.start..]) == Err(Refusal::NotFinite);
         return Err(if non_finite { Refusal::NotFinite } else { Refusal::Text });
     }
-    if digits.is_empty() || !matches!(extra, b"" | b"." | b"e" | b"E" | b"e-" | b"e+" | b"E-" | b"E+") {
+    let punctuated = matches!(extra, b"." | b"," | b";");
+    if digits.is_empty() || !punctuated && !matches!(extra, b"" | b"e" | b"E" | b"e-" | b"e+" | b"E-" | b"E+") {
         return Ok(text);
     }
+    let after = &line[value.start + digits.len()..];
     let thousands = |text: &[u8]| text.iter().take_while(|byte| byte.is_ascii_digit()).count() == 3;
     let lost_end = number::length(&line[value.start..]) > digits.len()
-        || extra.len() > usize::from(extra == b".")
+        || !extra.is_empty() && !punctuated
         || digits.len() <= 3 && number::is_integer(digits) && after.strip_prefix(b",").is_some_and(thousands);
     let lost_digits = matches!(before, [.., b'0'..=b'9'] | [.., b'0'..=b'9' | b'=' | b' ', b'.']);
     let lost_mantissa = matches!(before, [.., b'0'..=b'9' | b'.', b'e' | b'E', b'+' | b'-']);

@@ -16,7 +16,8 @@ static READINGS: LazyLock<Vec<Reading>> = LazyLock::new(|| {
 /// Bytes that are often almost a metric.
 fn log() -> impl Strategy<Value = Vec<u8>> {
     let words = "loss|loss=|loss=0.25|val |acc: |é|=|:| |\n|\n|\r|0|12|.|e-|,|/|'|\"|nan|tensor(|)|[|]|{|}|%|step |\
-                 \x1b[1m|\x1b[|\x1b]|\x08|\u{feff}|\n{\"loss\": 1}\n|\n2026-03-04 10:15:02,4 |[00:01<|×|…";
+                 \x1b[1m|\x1b[|\x1b]|\x08|\u{feff}|\n{\"loss\": 1}\n|\n2026-03-04 10:15:02,4 |[00:01<|×|…|\
+                 \nw.py:4: UserWarning: |\n  File \"c\", line 3\r\n|\n  loss=1|\n    loss=2| M|None";
     let word = select(words.split('|').map(|word| word.as_bytes().to_vec()).collect::<Vec<_>>());
     let piece = prop_oneof![12 => word, 1 => prop::collection::vec(any::<u8>(), 1..4)];
     (prop::collection::vec(piece, 0..60), 0..8).prop_map(|(pieces, encoding)| {
@@ -56,6 +57,7 @@ proptest! {
         reader.finish(cut_short, &mut |row| rows.push(json(row)));
         prop_assert_eq!(&rows, &expected);
         prop_assert_eq!(skipped(&reader), skipped(&whole));
+        prop_assert!(reader.intake().mixed().eq(whole.intake().mixed()));
     }
 
     #[test]

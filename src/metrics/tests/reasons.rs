@@ -1,4 +1,5 @@
 use super::*;
+use crate::metrics::{Intake, Tally, others_missing, prometheus};
 
 fn reason(reading: &Reading, input: impl AsRef<[u8]>) -> String {
     read(reading, input.as_ref(), false, pair).1.intake().objective_missing(None).message
@@ -61,4 +62,14 @@ fn a_run_that_diverges_after_good_values_is_told_so() {
     let (rows, reader) = read(&reading("auto", "loss", &[]), b"loss='mse'\nloss=1\nloss=nan\nloss=inf", false, pair);
     assert_eq!(rows, ["loss=1"]);
     assert_eq!(skipped(&reader), ["skipped values that are not finite: 2, the first in `loss=nan`"]);
+}
+
+#[test]
+fn another_listed_series_is_told_its_near_miss_at_once() {
+    let spec = crate::spec::Spec::new(reading("auto", "loss,steps,f1", &[]));
+    let (mut intake, mut tally) = (Intake::new(&spec.reading, Default::default()), Tally::new(&spec));
+    prometheus::Samples::default().push(b"loss 1\nlr 2\nsteps_total 3\n", &mut intake, &mut |row| tally.record(row));
+    let findings = others_missing(&tally, &intake);
+    assert_eq!(findings[0].message, "no value for `steps`: the nearest name found is `steps_total`");
+    assert!(findings[1].message.starts_with("no value for `f1`: to see why, run `trialtap scan`"), "{findings:?}");
 }

@@ -59,3 +59,16 @@ fn append(path: &Path, bytes: impl AsRef<[u8]>) {
     io::Write::write_all(&mut std::fs::File::options().create(true).append(true).open(path).unwrap(), bytes.as_ref())
         .unwrap();
 }
+
+#[test]
+fn a_rules_metric_has_a_place_among_the_names_found_in_every_attempt() {
+    let mut driven = Driven::new(Source::Stdout, "");
+    driven.spec.stop = "loss<1".parse().unwrap();
+    driven.feed = Feed::for_spec(&driven.spec, None);
+    let input = (0..300).map(|index| format!("m{index}=1\n")).collect::<String>() + "loss=0\n";
+    for _ in 0..2 {
+        let pairs = driven.read(|feed, mut emit| feed.push_output(input.as_bytes(), &mut emit));
+        assert!(pairs.ends_with(" m254=1 loss=0"), "{pairs}");
+        driven.feed.next_attempt();
+    }
+}

@@ -1,0 +1,50 @@
+//! Finds a name that one line holds twice after different words, as in `train accuracy: 0.9, val accuracy: 0.6`.
+
+use std::ops::Range;
+
+use super::Intake;
+use super::grammar::Pair;
+
+const MAX_NAMES: usize = 32;
+const MAX_WORD_BYTES: usize = 64;
+
+#[derive(Default)]
+pub struct Repeats {
+    /// Where the line's first names stand.
+    names: Vec<Range<usize>>,
+    last_value_end: usize,
+}
+
+impl Repeats {
+    pub fn next_line(&mut self) {
+        self.names.clear();
+    }
+
+    #[inline]
+    pub fn note(&mut self, block: &[u8], pair: &Pair, intake: &mut Intake) {
+        let name = pair.span.start..pair.span.start + pair.name.len();
+        // A word takes a letter and a space, so most pairs follow the last one too closely to have one.
+        if !self.names.is_empty()
+            && name.start > self.last_value_end + 2
+            && let Some(first) = self.names.iter().find(|first| block[(*first).clone()] == *pair.name)
+            && let Some(second) = with_word(block, &name)
+        {
+            let series = [with_word(block, first).unwrap_or(pair.name), second];
+            if series[0] != second {
+                intake.note_mixed(pair.name, series);
+            }
+        }
+        if self.names.len() < MAX_NAMES {
+            self.names.push(name);
+        }
+        self.last_value_end = pair.span.end;
+    }
+}
+
+/// The name with the word before it, if there is one.
+fn with_word<'a>(block: &'a [u8], name: &Range<usize>) -> Option<&'a [u8]> {
+    let [before @ .., b' ' | b'/' | b'.'] = &block[..name.start] else { return None };
+    let in_word = |byte: &&u8| byte.is_ascii_alphanumeric() || b"_-'".contains(byte);
+    let word = &before[before.len() - before.iter().rev().take(MAX_WORD_BYTES).take_while(in_word).count()..];
+    word.first()?.is_ascii_alphabetic().then(|| &block[before.len() - word.len()..name.end])
+}
