@@ -90,7 +90,7 @@ fn tell(summary: &Summary) -> io::Result<()> {
     let mut stderr = io::stderr();
     if stderr.is_terminal() && !summary.metrics.is_empty() {
         let width = console::Term::stderr().size().1.into();
-        write!(stderr, "\n{}", table::metrics(&summary.metrics, width))?;
+        write!(stderr, "\n{}", table::metrics_on_terminal(&summary.metrics, width))?;
     }
     if summary.outcome == Outcome::Stopped {
         writeln!(stderr, "trialtap: the stop rules were met, so the command was ended early")?;

@@ -68,7 +68,7 @@ pub fn follow_attempt(attempt: &Attempt, spec: &Spec, feed: Feed, sinks: &mut Si
 
 /// A feed that passes over what earlier runs left in its files.
 pub fn feed_since(spec: &Spec, start: SystemTime) -> Feed {
-    let mut feed = Feed::open(&spec.reading, None);
+    let mut feed = Feed::for_spec(spec, None);
     feed.skip_older_than(start);
     feed
 }

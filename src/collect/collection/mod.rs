@@ -34,13 +34,13 @@ impl<'a> Collection<'a> {
         first_feed: impl FnOnce() -> Feed,
     ) -> Self {
         let (feed, state) = match State::load(attempt) {
-            Some(state) => (Feed::open(&spec.reading, Some(state.feed.clone())), state),
+            Some(state) => (Feed::for_spec(spec, Some(state.feed.clone())), state),
             None => {
                 let before = previous.and_then(State::load);
                 let overlapped = before.as_ref().is_some_and(|before| before.overlaps_next);
                 let findings = overlapped.then(overlap).into_iter().collect();
                 let feed = before.map_or_else(first_feed, |before| {
-                    let mut feed = Feed::open(&spec.reading, Some(before.feed));
+                    let mut feed = Feed::for_spec(spec, Some(before.feed));
                     feed.next_attempt();
                     feed
                 });
