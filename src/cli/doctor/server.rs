@@ -62,7 +62,7 @@ impl Server {
             Check::ok(self.subject(), "katib", "it injects Trials")
         } else {
             let message = "the entries for Trials are registered, but the server has neither TRIALTAP_KATIB=true nor \
-                           --katib, so Trials get no collector";
+                           --katib, so it refuses the pods of Trials";
             let fix = format!("kubectl -n {} set env {} TRIALTAP_KATIB=true", self.namespace, self.subject());
             Check::error(self.subject(), "katib", message).fix(fix)
         })

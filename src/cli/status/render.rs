@@ -13,6 +13,7 @@ const MAX_CURVE_WIDTH: usize = 24;
 
 pub struct Page {
     width: usize,
+    is_terminal: bool,
     colour: bool,
 }
 
@@ -20,7 +21,7 @@ impl Page {
     pub fn on(terminal: &Term) -> Self {
         let width = terminal.size_checked().filter(|_| terminal.is_term()).map_or(100, |(_, columns)| columns.into());
         let declined = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
-        Self { width, colour: !declined && terminal.features().colors_supported() }
+        Self { width, is_terminal: terminal.is_term(), colour: !declined && terminal.features().colors_supported() }
     }
 
     pub fn report(&self, report: &Report) -> String {
@@ -82,7 +83,8 @@ impl Page {
     }
 
     fn metrics(&self, report: &Report) -> String {
-        let mut text = table::metrics(&report.metrics, self.width);
+        let draw = if self.is_terminal { table::metrics_on_terminal } else { table::metrics };
+        let mut text = draw(&report.metrics, self.width);
         if report.omitted_metrics > 0 {
             text += &format!("and {}, in the sidecar's log\n", count(report.omitted_metrics, "more metric"));
         }
