@@ -69,5 +69,6 @@ fn the_disk_is_full() {
         let _disk = SmallDisk::mount(&rig.path("run"), fastrand::Rng::with_seed(training.seed).u64(32 << 10..1 << 20));
         let kills = training.seed % 2 == 0;
         beside(&rig, training, |collector| if kills { kill_at_random(&rig, training, collector) } else { collector })
+            .with_gap()
     });
 }

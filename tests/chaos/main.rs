@@ -37,7 +37,7 @@ fn series(fault: &str, runs: u64, lanes: u64, run: impl Fn(&Training) -> Verdict
 }
 
 fn tell(fault: &str, verdicts: &[Verdict]) {
-    let exact = verdicts.iter().filter(|verdict| **verdict == Verdict::Exact).count();
+    let exact = verdicts.iter().filter(|verdict| **verdict != Verdict::SaysWhatIsMissing).count();
     println!(
         "chaos | {fault} | {} runs | {exact} exact | {} say what is missing",
         verdicts.len(),

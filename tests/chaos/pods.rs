@@ -109,7 +109,7 @@ fn the_disk_is_full() {
         let room = fastrand::Rng::with_seed(pod.training.seed).u64(64 << 10..1 << 20);
         let _disk = SmallDisk::mount(&pod.volumes.join("trialtap"), installed + room);
         pod.open();
-        pod.judge()
+        pod.judge().with_gap()
     });
 }
 

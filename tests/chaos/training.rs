@@ -18,7 +18,18 @@ pub struct Training {
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
     Exact,
+    /// It reports a gap, which held no value.
+    ExactDespiteGap,
     SaysWhatIsMissing,
+}
+
+impl Verdict {
+    /// For a fault that must cost output: shows that it struck.
+    #[track_caller]
+    pub fn with_gap(self) -> Self {
+        assert_ne!(self, Self::Exact);
+        self
+    }
 }
 
 impl Training {
@@ -57,11 +68,12 @@ impl Training {
         let count = BURSTS * self.values_per_burst;
         let last = json!((100_000 + count).to_string());
         let found = ["min", "max", "latest", "count"].map(|field| report["metrics"]["loss"][field].clone());
-        if found == [json!("100001"), last.clone(), last, json!(count)] {
-            return Verdict::Exact;
-        }
         let says_so = |finding: &Value| finding["code"] == "OutputDropped" || finding["code"] == "CollectorFailed";
-        assert!(report["findings"].as_array().unwrap().iter().any(says_so), "seed {seed}: {report}");
+        let has_gap = report["findings"].as_array().unwrap().iter().any(says_so);
+        if found == [json!("100001"), last.clone(), last, json!(count)] {
+            return if has_gap { Verdict::ExactDespiteGap } else { Verdict::Exact };
+        }
+        assert!(has_gap, "seed {seed}: {report}");
         let was_printed = |value: &str| (100_001..=100_000 + count).contains(&value.parse().unwrap());
         assert!(found[..3].iter().filter_map(Value::as_str).all(was_printed), "seed {seed}: {report}");
         assert!(found[3].as_u64().unwrap_or(0) < count.into(), "seed {seed}: {report}");
