@@ -13,12 +13,15 @@ import admission
 import cluster
 import reading
 import runtime
+from measure import QUICK
 
 PARTS = {"admission": admission.run, "reading": reading.run, "runtime": runtime.run, "cluster": cluster.run}
 
 if __name__ == "__main__":
     if not sys.argv[1:] or not set(sys.argv[1:]) <= PARTS.keys():
         sys.exit(__doc__)
+    if QUICK:
+        print("QUICK: the inputs are far smaller than the rows say, so these figures mean nothing.", flush=True)
     with TemporaryDirectory(prefix="trialtap-bench-") as work:
         for part in sys.argv[1:]:
             PARTS[part](Path(work))
