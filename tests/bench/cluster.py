@@ -75,12 +75,15 @@ def creation(api: Api) -> None:
     # The injected pod, sent as it is and with no label, shows what the API server spends on the larger object.
     larger = api.create("/api/v1/namespaces/default/pods?dryRun=All", labelled)
     larger["metadata"] = {"name": "larger"}
-    bodies = (labelled, True), (plain, False), (larger, True)
-    ours, without, bulk = (
+    # With the label it is sent to the webhook, which has nothing to add: that shows the cost of the call alone.
+    skipped = larger | {"metadata": {"name": "skipped", "labels": LABEL | {"trialtap.dev/injected": "true"}}}
+    bodies = (labelled, True), (plain, False), (larger, True), (skipped, True)
+    ours, without, bulk, called = (
         taken * 1000 for taken in medians(1000, *(partial(api.dry_run, "default", *body) for body in bodies))
     )
     result = f"{ours:.2f} ms; no webhook {without:.2f} ms; {ours - without:.2f} ms more"
-    result += f"; the injected pod with no webhook {bulk:.2f} ms"
+    result += f": {bulk - without:.2f} for the larger pod, {called - bulk:.2f} for the call"
+    result += f", {ours - called:.2f} for the patch"
     row("Pod creation (dry run), labelled", result, "at most 2 ms more", ours - without <= 2)
 
 
@@ -103,21 +106,24 @@ def trials(api: Api) -> None:
         job = {"metadata": metadata, "spec": {"suspend": True, "template": {"spec": pod("true")["spec"]}}}
         return pod("true", ownerReferences=owned_by(api.create("/apis/batch/v1/namespaces/trials/jobs", job)))
 
-    def measure(owners: list[Json]) -> tuple[float, float]:
-        """Each pod is its Job's first, so that no cache helps."""
+    def measure(owners: list[Json]) -> tuple[float, float, float]:
+        """Each pod is its Job's first, so that no cache helps. Plain pods in between show the machine's own drift."""
         pods = [pod_of(owners[number * 97 % len(owners)]) for number in range(sized(200, 2))]
-        latency = statistics.median(api.dry_run("trials", body, True) for body in pods)
+        turns = [(api.dry_run("trials", body, True), api.dry_run("default", pod("true"), False)) for body in pods]
+        ours, plain = (statistics.median(samples) for samples in zip(*turns))
         servers = subprocess.check_output(["pgrep", "-f", "^/usr/local/bin/trialtap serve"]).split()
-        return latency * 1000, max(resident_peak_mebibytes(int(pid)) for pid in servers)
+        return ours * 1000, ours / plain, max(resident_peak_mebibytes(int(pid)) for pid in servers)
 
     katib("Experiment", "bench", {})
     katib("Suggestion", "bench", {"algorithm": {"algorithmName": "random"}})
     owners = [trial() for _ in range(10)]
-    few, small = measure(owners)
+    few, few_ratio, small = measure(owners)
     owners += [trial() for _ in range(sized(9990, 10))]
-    many, large = measure(owners)
-    result = f"{few:.1f} and {many:.1f} ms; server {small:.1f} and {large:.1f} MiB"
-    row("A Trial's first pod, 10 and 10,000 Trials", result, "doesn't grow", many <= few * 1.25 and large <= small + 2)
+    many, many_ratio, large = measure(owners)
+    result = f"{few:.1f} and {many:.1f} ms; {few_ratio:.2f} and {many_ratio:.2f} times a plain pod"
+    result += f"; server {small:.1f} and {large:.1f} MiB"
+    is_flat = many_ratio <= few_ratio * 1.25 and large <= small + 2
+    row("A Trial's first pod, 10 and 10,000 Trials", result, "doesn't grow", is_flat)
     kubectl("delete", "jobs", "-n", "trials", "--all", "--wait=false")
 
 
