@@ -106,25 +106,33 @@ def trials(api: Api) -> None:
         job = {"metadata": metadata, "spec": {"suspend": True, "template": {"spec": pod("true")["spec"]}}}
         return pod("true", ownerReferences=owned_by(api.create("/apis/batch/v1/namespaces/trials/jobs", job)))
 
-    def measure(owners: list[Json]) -> tuple[float, float, float]:
-        """Each pod is its Job's first, so that no cache helps. Plain pods in between show the machine's own drift."""
-        pods = [pod_of(owners[number * 97 % len(owners)]) for number in range(sized(200, 2))]
+    def ten_turns() -> list[tuple[float, float]]:
+        """Each pod has a new Trial and Job, so that no cache helps. Plain pods in between show the machine's drift."""
+        owners = [trial() for _ in range(10)]
+        pods = [pod_of(owner) for owner in owners]
+        # The controllers react to the new Jobs on the same cores.
+        time.sleep(0.5)
         turns = [(api.dry_run("trials", body, True), api.dry_run("default", pod("true"), False)) for body in pods]
+        for owner in owners:
+            api.call("DELETE", f"{KATIB}/trials/{owner['metadata']['name']}")
+        return turns
+
+    def measure() -> tuple[float, float, float]:
+        turns = [turn for _ in range(sized(20, 1)) for turn in ten_turns()]
         ours, plain = (statistics.median(samples) for samples in zip(*turns))
         servers = subprocess.check_output(["pgrep", "-f", "^/usr/local/bin/trialtap serve"]).split()
         return ours * 1000, ours / plain, max(resident_peak_mebibytes(int(pid)) for pid in servers)
 
     katib("Experiment", "bench", {})
     katib("Suggestion", "bench", {"algorithm": {"algorithmName": "random"}})
-    owners = [trial() for _ in range(10)]
-    few, few_ratio, small = measure(owners)
-    owners += [trial() for _ in range(sized(9990, 10))]
-    many, many_ratio, large = measure(owners)
+    few, few_ratio, small = measure()
+    for _ in range(sized(9990, 10)):
+        trial()
+    many, many_ratio, large = measure()
     result = f"{few:.1f} and {many:.1f} ms; {few_ratio:.2f} and {many_ratio:.2f} times a plain pod"
     result += f"; server {small:.1f} and {large:.1f} MiB"
     is_flat = many_ratio <= few_ratio * 1.25 and large <= small + 2
     row("A Trial's first pod, 10 and 10,000 Trials", result, "doesn't grow", is_flat)
-    kubectl("delete", "jobs", "-n", "trials", "--all", "--wait=false")
 
 
 def start(api: Api, work: Path) -> None:
