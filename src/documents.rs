@@ -17,6 +17,16 @@ pub fn parse(bytes: &[u8]) -> anyhow::Result<Vec<Value>> {
     Ok(objects)
 }
 
+/// Empty for anything but a string.
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// Empty for anything but a list.
+pub fn items(list: &Value) -> impl DoubleEndedIterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
 fn decode(bytes: &[u8]) -> anyhow::Result<Cow<'_, str>> {
     let unit = match bytes {
         [0xff, 0xfe, ..] | [1..=127, 0, ..] => u16::from_le_bytes,

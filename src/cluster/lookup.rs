@@ -13,6 +13,7 @@ use kube::core::{GroupVersion, Selector};
 use serde_json::{Value, json};
 
 use super::events::COMPONENT;
+use crate::documents::text;
 use crate::health::{self, Family, Finding, Kind, PodView, Report};
 use crate::inject::{EXPERIMENT_LABEL, TRIAL_LABEL};
 use crate::summary::Summary;
@@ -74,10 +75,8 @@ impl Lookup {
         let mut owners = Vec::new();
         while owners.len() < MAX_OWNERS && !pods.iter().all(PodView::was_injected) {
             let reference = &owners.last().unwrap_or(object)["metadata"]["ownerReferences"][0];
-            let [api_version, kind, name] =
-                ["apiVersion", "kind", "name"].map(|it| reference[it].as_str().unwrap_or(""));
-            let Some(kind) = Kind::of(api_version, kind) else { break };
-            let Ok(Some(owner)) = self.get(kind, name).await else { break };
+            let Some(kind) = Kind::of_object(reference) else { break };
+            let Ok(Some(owner)) = self.get(kind, text(&reference["name"])).await else { break };
             owners.push(owner);
         }
         owners
@@ -137,8 +136,7 @@ impl Lookup {
         }
         // It is the injector that labels a pod with its Trial, so only the job leads to a pod that was missed.
         for (name, job) in trials.iter().filter_map(|trial| jobs.get_key_value(name(trial))) {
-            let kind = job["apiVersion"].as_str().zip(job["kind"].as_str()).and_then(|(api, kind)| Kind::of(api, kind));
-            if let Some(kind) = kind.filter(|_| !pods_by_trial.contains_key(name)) {
+            if let Some(kind) = Kind::of_object(job).filter(|_| !pods_by_trial.contains_key(name)) {
                 pods_by_trial.insert(name.clone(), self.pods(kind, job).await?);
             }
         }
@@ -300,5 +298,5 @@ pub fn cause(error: &kube::Error) -> String {
 }
 
 fn name(object: &Value) -> &str {
-    object["metadata"]["name"].as_str().unwrap_or_default()
+    text(&object["metadata"]["name"])
 }

@@ -4,9 +4,8 @@
 use serde_json::Value;
 
 use super::{Finding, PodView, Report, code, text};
+use crate::spec::names::{INJECT_LABEL, PREFIX};
 
-const PREFIX: &str = "trialtap.dev/";
-const INJECT_LABEL: &str = "trialtap.dev/inject";
 const TEMPLATE: &str = "the pod template (in a Job, spec.template.metadata)";
 
 impl Report {

@@ -80,7 +80,7 @@ pub(super) fn progress(pods: &[PodView]) -> State {
 }
 
 pub(super) fn family(job: &Value) -> Option<Family> {
-    Kind::of(text(&job["apiVersion"]), text(&job["kind"])).map(|kind| kind.family)
+    Kind::of_object(job).map(|kind| kind.family)
 }
 
 fn policy(job: &Value) -> &Value {

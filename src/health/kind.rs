@@ -1,5 +1,9 @@
 //! The kinds of object that have a state.
 
+use serde_json::Value;
+
+use crate::documents::text;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Family {
     Pod,
@@ -63,5 +67,10 @@ impl Kind {
     pub fn of(api_version: &str, name: &str) -> Option<&'static Self> {
         let group = api_version.split_once('/').map_or("", |(group, _)| group);
         Self::ALL.iter().find(|kind| kind.name == name && kind.group == group)
+    }
+
+    /// Also of a reference to one.
+    pub fn of_object(object: &Value) -> Option<&'static Self> {
+        Self::of(text(&object["apiVersion"]), text(&object["kind"]))
     }
 }

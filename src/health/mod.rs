@@ -15,6 +15,7 @@ use indexmap::IndexMap;
 use serde::Serialize;
 use serde_json::Value;
 
+use crate::documents::{items, text};
 use crate::summary::{MetricSummary, Outcome, Summary};
 pub use job::counts_restarts;
 pub use kind::{Family, Kind};
@@ -191,16 +192,8 @@ fn collector_findings(summary: &Summary) -> impl Iterator<Item = Finding> {
     causes.map(|found| Finding::new(&format!("{:?}", found.code), &found.message))
 }
 
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
 fn name(object: &Value) -> &str {
     text(&object["metadata"]["name"])
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }
 
 /// The first of these condition types that is true.

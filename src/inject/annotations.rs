@@ -6,10 +6,10 @@ use std::str::FromStr;
 use super::plan::{Collection, Collector, Plan};
 use super::pod::Pod;
 use super::{Code, MAX_TEXT_BYTES, Note};
+use crate::spec::names::PREFIX;
 use crate::spec::{Filter, MetricNames, Reading, Source, Spec, StopRules};
 use crate::text::clip;
 
-pub const PREFIX: &str = "trialtap.dev/";
 const NAMES: [&str; 8] = ["metrics", "container", "source", "format", "filters", "stop", "wrap", "shell-join"];
 const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 /// Service meshes may put these first in a pod before trialtap sees it.

@@ -21,21 +21,14 @@ use pod::Pod;
 pub use resources::{Quantity, Resources};
 pub use trial::{Suggestion, Trial};
 
-pub const INJECT_LABEL: &str = "trialtap.dev/inject";
-/// On every pod that was patched, even a Trial's pod that needs no sidecar.
-pub const INJECTED_LABEL: &str = "trialtap.dev/injected";
-pub const TRIAL_LABEL: &str = "katib.kubeflow.org/trial";
-pub const EXPERIMENT_LABEL: &str = "katib.kubeflow.org/experiment";
-pub const SIDECAR: &str = "metrics-collector";
-/// Katib's UI and SDKs read the training output from the container of this name.
-pub const TRIAL_SIDECAR: &str = "metrics-logger-and-collector";
+use crate::spec::names::{COLLECTOR, LAUNCHER};
+pub use crate::spec::names::{EXPERIMENT_LABEL, INJECT_LABEL, INJECTED_LABEL, SIDECAR, TRIAL_LABEL, TRIAL_SIDECAR};
+
 /// Linux starts no program with a longer argument. Annotations are held to the same, since they become one.
 pub const MAX_TEXT_BYTES: usize = 128 * 1024 - 1;
 
 const SHARED_DIR: &str = "/trialtap";
 const RUN_DIR: &str = "/trialtap/run";
-const LAUNCHER: &str = "/trialtap/launch";
-const COLLECTOR: &str = "/usr/local/bin/trialtap";
 
 /// The operator's choices.
 #[derive(Debug, Clone)]

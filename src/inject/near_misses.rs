@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use super::annotations::PREFIX;
 use super::templates::{self, Template, dotted};
 use super::{Code, INJECT_LABEL, Note};
+use crate::spec::names::PREFIX;
 use crate::text::clip;
 
 const FIELDS: [&str; 2] = ["labels", "annotations"];

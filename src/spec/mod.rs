@@ -1,6 +1,7 @@
 //! What to collect: written by the webhook, read by the collector.
 
 mod filter;
+pub mod names;
 mod reading;
 mod stop;
 

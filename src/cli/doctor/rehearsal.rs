@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::check::Check;
-use crate::documents;
+use crate::documents::{self, items, text};
 use crate::health::{Family, Kind};
 use crate::inject::pod::parse;
 use crate::inject::templates::{self, Template};
@@ -127,8 +127,7 @@ fn trial_of(experiment: &Value, job: &Value) -> Value {
 fn primary_pods(experiment: &Value, job: &Value) -> Vec<Value> {
     let given = &experiment["spec"]["trialTemplate"];
     let labels: Vec<_> = given["primaryPodLabels"].as_object().into_iter().flatten().collect();
-    let is_training =
-        Kind::of(text(&job["apiVersion"]), text(&job["kind"])).is_some_and(|kind| kind.family == Family::Training);
+    let is_training = Kind::of_object(job).is_some_and(|kind| kind.family == Family::Training);
     let selects = !labels.is_empty() || (is_training && given["trialSpec"].is_object());
     let is_replica = |template: &Template, name: &str| {
         template.pointer.rsplit('/').nth(1).is_some_and(|replica| replica.eq_ignore_ascii_case(name))
@@ -168,12 +167,4 @@ fn fill(value: &mut Value, assignments: &[(String, String)]) {
         Value::Object(members) => members.values_mut().for_each(|member| fill(member, assignments)),
         _ => {}
     }
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }

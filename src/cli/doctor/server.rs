@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::check::Check;
 use crate::cli::serve;
+use crate::documents::{items, text};
 
 pub struct Server {
     pub namespace: String,
@@ -81,14 +82,6 @@ impl Server {
 
 fn words(container: &Value) -> impl Iterator<Item = &str> {
     items(&container["command"]).chain(items(&container["args"])).map(text)
-}
-
-fn items(list: &Value) -> std::slice::Iter<'_, Value> {
-    list.as_array().map_or(&[][..], Vec::as_slice).iter()
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }
 
 #[cfg(test)]

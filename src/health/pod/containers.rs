@@ -4,6 +4,7 @@ use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus};
 
 use super::{PodView, last_terminated, runs, terminated, with_detail};
 use crate::health::{Finding, code};
+use crate::spec::names::LAUNCHER;
 
 const KILL: i32 = 137;
 const TERM: i32 = 143;
@@ -57,8 +58,7 @@ impl PodView {
         };
         let is_ours = self.sidecar().is_some_and(|sidecar| sidecar.name == name);
         let mut finding = Finding::new(code, with_detail(message, end.message.as_deref().filter(|_| !is_ours)));
-        if let Some(summary) = self.summary.as_ref().filter(|_| spec.is_some_and(|spec| runs(spec, "/trialtap/launch")))
-        {
+        if let Some(summary) = self.summary.as_ref().filter(|_| spec.is_some_and(|spec| runs(spec, LAUNCHER))) {
             finding.last_output.clone_from(&summary.last_output);
         }
         finding

@@ -6,10 +6,9 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Container, ContainerStateTerminated, ContainerStatus, Pod, PodCondition, PodStatus};
 
 use super::{Finding, PodRow, Report, State, code, collector_findings};
+use crate::spec::names::{COLLECTOR, TRIAL_LABEL, TRIAL_SIDECAR};
 use crate::summary::{Outcome, Summary};
 pub use containers::exited_with;
-
-const COLLECTOR: &str = "/usr/local/bin/trialtap";
 
 /// A pod, and what its collector last said.
 #[derive(Debug, Clone)]
@@ -50,8 +49,8 @@ impl PodView {
     pub fn was_injected(&self) -> bool {
         let mut init = self.pod.spec.iter().flat_map(|spec| spec.init_containers.iter().flatten());
         init.any(|container| runs(container, COLLECTOR))
-            || self.label("katib.kubeflow.org/trial").is_some()
-            || self.container("metrics-logger-and-collector").is_some()
+            || self.label(TRIAL_LABEL).is_some()
+            || self.container(TRIAL_SIDECAR).is_some()
     }
 
     /// The container whose log has a summary that the pod's status lacks.
