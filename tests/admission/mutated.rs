@@ -1,7 +1,6 @@
 //! Damaged reviews against a server with 64 MiB. `MUTATED_REVIEWS=100000` is the full run.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::process::Command;
 
 use fastrand::Rng;
@@ -123,11 +122,7 @@ fn no_damage_crashes_the_server_and_every_patch_applies() {
         *outcomes.entry(outcome).or_default() += 1;
     }
 
-    let status = fs::read_to_string(format!("/proc/{}/status", webhook.server.process.0.id())).unwrap();
-    let kib = |field| -> usize {
-        status.lines().find_map(|line| line.strip_prefix(field)?.strip_suffix("kB")).unwrap().trim().parse().unwrap()
-    };
-    let data = kib("VmHWM:") - kib("RssFile:");
+    let data = webhook.server.process.kib("VmHWM") - webhook.server.process.kib("RssFile");
     println!("{count} reviews, at most {data} KiB of data: {outcomes:?}");
     assert!(data + CODE_KIB < CAP_KIB);
     for common in ["400", "injected", "not_asked", "bad_annotation", "unreadable_object", "failure_policy_added"] {

@@ -63,17 +63,19 @@ fn random_bytes_cost_only_themselves() {
 fn memory_stays_flat_over_an_endless_line_and_endless_redraws() {
     let mut child = piped(&["--metrics", "loss"]);
     let mut stdin = child.0.stdin.take().unwrap();
-    let mut peak_kib_after = |rounds: usize| {
+    // Only data counts: how many code pages are resident varies by 1 MiB with the state of the page cache.
+    let mut data_kib_after = |rounds: usize| {
         (0..rounds).for_each(|_| stdin.write_all(&[b'x'; 4 << 20]).unwrap());
-        stdin.write_all("\rloss=0.5".repeat(rounds * 4000).as_bytes()).unwrap();
+        let within_the_line = child.kib("RssAnon");
+        stdin.write_all("\rloss=0.5".repeat(rounds * 20_000).as_bytes()).unwrap();
         stdin.write_all(b"\r").unwrap();
-        let status = std::fs::read_to_string(format!("/proc/{}/status", child.0.id())).unwrap();
-        status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse::<u64>().unwrap()
+        within_the_line.max(child.kib("RssAnon"))
     };
-    let (early, late) = (peak_kib_after(3), peak_kib_after(22));
+    // The first pass lets the allocator and the buffers reach their working size.
+    let [_, early, late] = [3, 3, 19].map(&mut data_kib_after);
     assert!(late < early + 1024, "{early} KiB, then {late} KiB");
     drop(stdin);
     let mut table = String::new();
     child.0.stdout.take().unwrap().read_to_string(&mut table).unwrap();
-    assert!(table.contains(" 100000 "), "{table}");
+    assert!(table.contains(" 500000 "), "{table}");
 }

@@ -83,6 +83,13 @@ impl Background {
         kill(Pid::from_raw(self.0.id().cast_signed()), signal).expect("the process has not been waited for");
     }
 
+    /// A memory figure from `/proc/PID/status`, such as `RssAnon`.
+    pub fn kib(&self, field: &str) -> usize {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.0.id())).expect("the process runs");
+        let figure = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')?.strip_suffix("kB"));
+        figure.and_then(|figure| figure.trim().parse().ok()).unwrap_or_else(|| panic!("no {field} in {status}"))
+    }
+
     /// The exit code, or -1 if a signal ended it.
     #[track_caller]
     pub fn wait(&mut self, seconds: u64) -> i32 {
