@@ -22,6 +22,11 @@ pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
+/// Empty for an object that has none.
+pub fn name(object: &Value) -> &str {
+    text(&object["metadata"]["name"])
+}
+
 /// Empty for anything but a list.
 pub fn items(list: &Value) -> impl DoubleEndedIterator<Item = &Value> {
     list.as_array().into_iter().flatten()

@@ -144,7 +144,7 @@ async fn admit(admitter: &Admitter, document: Value) -> anyhow::Result<Option<Ch
                     patch.push(json!({"op": "add", "path": format!("{pointer}/metadata"), "value": {}}));
                 }
                 for mut operation in serde_json::from_slice::<Vec<Value>>(&bytes)? {
-                    operation["path"] = format!("{pointer}{}", operation["path"].as_str().unwrap_or_default()).into();
+                    operation["path"] = format!("{pointer}{}", documents::text(&operation["path"])).into();
                     patch.push(operation);
                 }
             }

@@ -13,7 +13,7 @@ use kube::core::{GroupVersion, Selector};
 use serde_json::{Value, json};
 
 use super::events::COMPONENT;
-use crate::documents::text;
+use crate::documents::{name, text};
 use crate::health::{self, Family, Finding, Kind, PodView, Report};
 use crate::inject::{EXPERIMENT_LABEL, TRIAL_LABEL};
 use crate::summary::Summary;
@@ -295,8 +295,4 @@ pub fn cause(error: &kube::Error) -> String {
         kube::Error::Api(status) => status.message.clone(),
         _ => anyhow::Chain::new(error).last().map(ToString::to_string).unwrap_or_default(),
     }
-}
-
-fn name(object: &Value) -> &str {
-    text(&object["metadata"]["name"])
 }

@@ -15,7 +15,7 @@ use indexmap::IndexMap;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::documents::{items, text};
+use crate::documents::{items, name, text};
 use crate::summary::{MetricSummary, Outcome, Summary};
 pub use job::counts_restarts;
 pub use kind::{Family, Kind};
@@ -190,10 +190,6 @@ fn collector_findings(summary: &Summary) -> impl Iterator<Item = Finding> {
     let crashed = matches!(summary.outcome, Outcome::Failed | Outcome::Lost);
     let causes = summary.findings.iter().filter(move |found| !crashed || !found.awaits_value());
     causes.map(|found| Finding::new(&format!("{:?}", found.code), &found.message))
-}
-
-fn name(object: &Value) -> &str {
-    text(&object["metadata"]["name"])
 }
 
 /// The first of these condition types that is true.

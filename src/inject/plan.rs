@@ -11,6 +11,7 @@ use super::pod::{Container, Pod};
 use super::sidecar::Sidecar;
 use super::{Code, Context, Decision, INJECTED_LABEL, ImageQuery, LAUNCHER, Note, RUN_DIR, SHARED_DIR, SIDECAR};
 use super::{MAX_TEXT_BYTES, TRIAL_LABEL, TRIAL_SIDECAR, Verdict, image, literal};
+use crate::documents;
 use crate::spec::{Source, Spec};
 use crate::summary;
 
@@ -137,7 +138,7 @@ fn add_trial_variable(patch: &mut Patch, index: usize, container: &Container) {
 }
 
 fn add_custom_collector(patch: &mut Patch, pod: &Pod, collector: &Value, mounts: &Mounts) -> Result<(), Note> {
-    require_free_name(pod, collector["name"].as_str().unwrap_or_default())?;
+    require_free_name(pod, documents::text(&collector["name"]))?;
     patch.add(format_args!("/spec/containers/-"), collector);
     let own = collector["volumeMounts"].as_array();
     let taken = |path: &str| own.into_iter().flatten().any(|mount| mount["mountPath"] == path);

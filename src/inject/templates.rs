@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::patch::escape;
+use crate::documents;
 
 pub struct Template {
     /// Where the template is in its document, as a JSON Pointer.
@@ -22,7 +23,7 @@ pub fn find(document: &Value) -> Vec<Template> {
 }
 
 fn search(value: &Value, pointer: &str, found: &mut Vec<Template>) {
-    for (index, item) in value.as_array().into_iter().flatten().enumerate() {
+    for (index, item) in documents::items(value).enumerate() {
         search(item, &format!("{pointer}/{index}"), found);
     }
     for (key, member) in value.as_object().into_iter().flatten() {

@@ -109,7 +109,7 @@ fn rehearse(subject: &str, experiment: &Value, job: &Value, settings: &Settings)
 
 /// Has no `primaryPodLabels`, since it is shown only primary pods.
 fn trial_of(experiment: &Value, job: &Value) -> Value {
-    let (spec, name) = (&experiment["spec"], text(&experiment["metadata"]["name"]));
+    let (spec, name) = (&experiment["spec"], documents::name(experiment));
     let rule = json!({"name": text(&spec["objective"]["objectiveMetricName"]), "value": "0", "comparison": "less"});
     json!({
         "metadata": {"name": format!("{name}-trial"), "labels": {EXPERIMENT_LABEL: name}},

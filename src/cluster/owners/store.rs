@@ -67,7 +67,7 @@ impl Store {
             }
             let parsed = fs::read(&path).map_err(anyhow::Error::from).and_then(|bytes| documents::parse(&bytes));
             for object in parsed.with_context(|| format!("can't read {}", path.display()))? {
-                let name = object["metadata"]["name"].as_str().unwrap_or_default().to_owned();
+                let name = documents::name(&object).to_owned();
                 objects.entry(name).or_default().push(object);
             }
         }
