@@ -12,6 +12,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::reading_flags::ReadingFlags;
 use super::{Usage, table};
+use crate::buffer::ReadBuffer;
 use crate::collect::source::{Feed, is_event_file};
 use crate::metrics::{Observation, Tally};
 use crate::spec::{Format, Source, Spec};
@@ -110,7 +111,7 @@ fn stream(path: &Path, feed: &mut Feed, sink: &mut Sink) -> anyhow::Result<()> {
     let mut input = opened.map_err(|error| unopened(path, &error))?;
     let length = input.metadata().ok().filter(|metadata| metadata.is_file()).map(|metadata| metadata.len());
     let mut progress = Progress::new(length, sink.output);
-    let mut buffer = vec![0; BUFFER_BYTES];
+    let mut buffer = ReadBuffer::new(BUFFER_BYTES);
     loop {
         let length = input.read(&mut buffer).with_context(|| format!("can't read {}", path.display()))?;
         if length == 0 {

@@ -6,6 +6,7 @@ use std::os::unix::fs::FileExt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::buffer::ReadBuffer;
 use crate::rundir::{Attempt, Entry, MAX_LINE_BYTES, whole_lines};
 
 const READ_BYTES: usize = 128 << 10;
@@ -23,12 +24,12 @@ pub struct Position {
 pub struct SpoolReader<'a> {
     attempt: &'a Attempt,
     pub position: Position,
-    buffer: Vec<u8>,
+    buffer: ReadBuffer,
 }
 
 impl<'a> SpoolReader<'a> {
     pub fn new(attempt: &'a Attempt, position: Position) -> Self {
-        Self { attempt, position, buffer: vec![0; LONGEST_LINE] }
+        Self { attempt, position, buffer: ReadBuffer::new(LONGEST_LINE) }
     }
 
     /// Reads what the current segment holds. Tells whether that segment is finished, so that another follows.

@@ -13,6 +13,7 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTime
 
 use super::spool::{OpenLine, Spool};
 use super::terminal;
+use crate::buffer::ReadBuffer;
 
 /// What a pipe holds by default, so that one read empties it and the two streams keep their order.
 const READ_BYTES: usize = 64 << 10;
@@ -76,7 +77,7 @@ impl Streams {
 
     /// Copies until every writer has closed, or the end is requested.
     pub fn pump(&mut self) {
-        let mut buffer = vec![0; READ_BYTES];
+        let mut buffer = ReadBuffer::new(READ_BYTES);
         while self.streams.iter().any(|stream| stream.from.is_some()) {
             let mut event = [EpollEvent::empty()];
             if self.ready.wait(&mut event, EpollTimeout::NONE) != Ok(1) {

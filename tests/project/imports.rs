@@ -4,10 +4,11 @@ use crate::support::repo;
 use crate::{captures, files};
 
 /// Anyone may import these.
-const LEAVES: &[&str] = &["documents", "summary", "text"];
+const LEAVES: &[&str] = &["buffer", "documents", "summary", "text"];
 
 /// Each module, and what it may import besides the leaves. A module may only name those above it.
 const LAYERS: &[(&str, &[&str])] = &[
+    ("buffer", &[]),
     ("text", &[]),
     ("documents", &[]),
     ("summary", &[]),

@@ -9,6 +9,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 
 use super::{changed_before, open_regular, unreadable};
+use crate::buffer::ReadBuffer;
 use crate::metrics::{Observation, Reader};
 
 const BUFFER_BYTES: usize = 128 << 10;
@@ -18,7 +19,7 @@ const OVERLAP_BYTES: u64 = 1024;
 pub struct Follower {
     path: PathBuf,
     file: Option<File>,
-    buffer: Vec<u8>,
+    buffer: ReadBuffer,
     pub position: Position,
     pub problem: Option<String>,
 }
@@ -43,7 +44,7 @@ impl Position {
 
 impl Follower {
     pub fn new(path: PathBuf, position: Position) -> Self {
-        Self { path, file: None, buffer: vec![0; BUFFER_BYTES], position, problem: None }
+        Self { path, file: None, buffer: ReadBuffer::new(BUFFER_BYTES), position, problem: None }
     }
 
     pub fn skip_older_than(&mut self, start: SystemTime) {
