@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import random
 import ssl
 import statistics
 import subprocess
@@ -140,6 +141,8 @@ def start(api: Api, work: Path) -> None:
         body = pod("echo $EPOCHREALTIME >/out/started", **metadata)
         body["spec"]["volumes"] = [{"name": "out", "hostPath": {"path": str(work)}}]
         body["spec"]["containers"][0]["volumeMounts"] = [{"name": "out", "mountPath": "/out"}]
+        # The kubelet looks at its containers once a second. Each turn ends on that beat, and must not start on it.
+        time.sleep(random.random())
         before = time.time()
         api.create("/api/v1/namespaces/default/pods", body)
         await_true("training", (work / "started").exists)
@@ -148,7 +151,7 @@ def start(api: Api, work: Path) -> None:
         (work / "started").unlink()
         return started - before
 
-    ours, plain = medians(11, partial(until_training, labels=LABEL), until_training)
+    ours, plain = medians(21, partial(until_training, labels=LABEL), until_training)
     result = f"{ours:.2f} s; plain pod {plain:.2f} s; {ours - plain:.2f} s more"
     row("Pod creation to the start of training", result, "at most 0.7 s more", ours - plain <= 0.7)
 
