@@ -137,8 +137,9 @@ def trials(api: Api) -> None:
 
 
 def start(api: Api, work: Path) -> None:
-    def until_training(**metadata: object) -> float:
+    def until_training(*sidecars: Json, **metadata: object) -> float:
         body = pod("echo $EPOCHREALTIME >/out/started", **metadata)
+        body["spec"]["initContainers"] = sidecars
         body["spec"]["volumes"] = [{"name": "out", "hostPath": {"path": str(work)}}]
         body["spec"]["containers"][0]["volumeMounts"] = [{"name": "out", "mountPath": "/out"}]
         # The kubelet looks at its containers once a second. Each turn ends on that beat, and must not start on it.
@@ -151,8 +152,13 @@ def start(api: Api, work: Path) -> None:
         (work / "started").unlink()
         return started - before
 
-    ours, plain = medians(21, partial(until_training, labels=LABEL), until_training)
-    result = f"{ours:.2f} s; plain pod {plain:.2f} s; {ours - plain:.2f} s more"
+    # A sidecar that does nothing shows what the kubelet spends on any sidecar.
+    idle = pod("trap exit TERM; sleep 600 & wait")["spec"]["containers"][0]
+    idle |= {"name": "idle", "restartPolicy": "Always"}
+    ours, control, plain = medians(
+        21, partial(until_training, labels=LABEL), partial(until_training, idle), until_training
+    )
+    result = f"{ours:.2f} s; plain pod {plain:.2f} s; {ours - plain:.2f} s more; with an idle sidecar {control:.2f} s"
     row("Pod creation to the start of training", result, "at most 0.7 s more", ours - plain <= 0.7)
 
 
