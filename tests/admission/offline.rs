@@ -93,6 +93,7 @@ fn mistakes_are_named() {
         (job.replace(r#""true""#, "true"), 1, "`metadata.labels.trialtap.dev/inject`: invalid type: boolean"),
         (job.replace("-c]", "-c, 5]"), 1, "in spec.template, the pod is not valid: `spec.containers[0].command[2]`"),
         (job.replace("-c]", "-c, 0.1]"), 1, "`0.1`, expected a string: put it in quotes ["),
+        (job.replace("accuracy,loss", "[accuracy, loss]"), 1, "expected a string: write it without brackets"),
         (job.replace(r#""true""#, r#""yes""#), 0, "has no label"),
         (job.replace("  name: mnist", "\tname: [mnist"), 1, "line 4"),
         (String::new(), 1, "no object"),

@@ -77,8 +77,15 @@ pub fn parse<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T, String> {
     let error = |error: serde_path_to_error::Error<serde_json::Error>| {
         let complaint = error.inner().to_string();
         let cause = complaint.rsplit_once(" at line ").map_or(&*complaint, |(cause, _)| cause);
-        let fix = if cause.ends_with("expected a string") { ": put it in quotes" } else { "" };
-        match error.path().to_string().as_str() {
+        let path = error.path().to_string();
+        let fix = if cause.ends_with("sequence, expected a string") && path.contains("annotations.trialtap.dev/") {
+            ": write it without brackets"
+        } else if cause.ends_with("expected a string") {
+            ": put it in quotes"
+        } else {
+            ""
+        };
+        match path.as_str() {
             "." => format!("{}{fix}", clip(cause, 200)),
             path => format!("`{}`: {}{fix}", clip(path, 200), clip(cause, 200)),
         }
