@@ -75,7 +75,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     sink.flush()?;
 
-    for finding in feed.findings(&sink.tally) {
+    let findings = feed.findings(&sink.tally);
+    // The reason for a missing objective may already hold the next finding.
+    let is_told = |index: usize| findings[..index].iter().any(|told| told.message.contains(&findings[index].message));
+    for (_, finding) in findings.iter().enumerate().filter(|(index, _)| !is_told(*index)) {
         let level = if finding.code == FindingCode::ObjectiveMissing { "error" } else { "warning" };
         let _ = writeln!(io::stderr(), "{level}: {}", finding.message);
     }

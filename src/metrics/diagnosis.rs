@@ -44,7 +44,7 @@ impl Diagnosis {
     pub fn note_refusal(&mut self, refusal: Refusal, quote: impl FnOnce() -> String) {
         let (clue, what, advice) = match refusal {
             Refusal::NotFinite => (Clue::BadNumber, "values that are not finite", "; training may have diverged"),
-            Refusal::NotWhole => (Clue::BadNumber, "values that are not one whole number", "; print a plain number"),
+            Refusal::NotWhole => (Clue::BadNumber, "values that are not one plain number", "; print it as 1234.5"),
             Refusal::Cut => (Clue::BadNumber, "values that may have lost their last digits", ""),
             Refusal::Null => (Clue::TextValue, "values that are not numbers", ""),
             Refusal::Text => (Clue::TextValue, "values that are not numbers", "; a filter can capture text"),

@@ -20,7 +20,7 @@ const MAX_UNLISTED: usize = 64;
 pub struct Intake {
     pub(super) reading: Reading,
     listed: IndexSet<String>,
-    /// With no list, the names that have a place however late they come.
+    /// With no list, the stop rules' names. They match as listed ones do, and have a place however late they come.
     reserved: IndexSet<String>,
     pub(super) notes: Notes,
 }
@@ -62,7 +62,7 @@ impl Skip {
         match self {
             Self::NotFinite => "values that are not finite",
             Self::Null => "values that are null, None or N/A",
-            Self::NotWhole => "values that are not one whole number",
+            Self::NotWhole => "values that are not one plain number",
             Self::Cut => "values that may have lost their last digits",
             Self::LongLine => "lines over 1 MiB",
             Self::LongValue => "captures with a name over 255 bytes or a value over 8 KiB",
@@ -85,7 +85,7 @@ impl Intake {
     }
 
     /// Keeps a place among the names found for the metric of each rule.
-    pub fn reserve(&mut self, rules: &StopRules) {
+    pub(super) fn reserve(&mut self, rules: &StopRules) {
         self.reserved = rules.as_slice().iter().map(|rule| rule.name.clone()).collect();
         self.notes.discovered.extend(self.reserved.iter().cloned());
     }
@@ -93,6 +93,11 @@ impl Intake {
     /// Tells the time at which the input that follows arrived. Times never go back, even when the clock does.
     pub fn set_time(&mut self, now: Timestamp) {
         self.notes.arrival = self.notes.arrival.max(now.as_microsecond());
+    }
+
+    /// The names that the user gave: the list, which holds those of the stop rules, or else those alone.
+    pub(super) fn given(&self) -> &IndexSet<String> {
+        if self.listed.is_empty() { &self.reserved } else { &self.listed }
     }
 
     pub(super) fn wants(&self, name: &str) -> bool {
@@ -106,14 +111,13 @@ impl Intake {
         matches: impl Fn(&str) -> bool,
         quote: impl FnOnce() -> String,
     ) -> Vec<String> {
-        let mut names: Vec<_> = self.listed.iter().filter(|listed| matches(listed)).cloned().collect();
+        let mut names: Vec<_> = self.given().iter().filter(|given| matches(given)).cloned().collect();
         for name in &names {
-            let (first, second) = self.notes.series.entry(name.clone()).or_insert_with(|| (series.to_owned(), None));
-            if second.is_none() && first != series {
-                *second = Some(series.to_owned());
-            }
+            self.note_series(name, series);
         }
-        names.extend(self.listed.is_empty().then(|| series.to_owned()));
+        if self.listed.is_empty() && !names.iter().any(|name| name == series) {
+            names.push(series.to_owned());
+        }
         let unlisted = &mut self.notes.unlisted;
         if names.is_empty()
             && unlisted.len() < MAX_UNLISTED
@@ -135,13 +139,14 @@ impl Intake {
         self.notes.unlisted.iter().map(String::as_str)
     }
 
-    /// Notes that a name in text stands for two longer ones.
-    pub(super) fn note_mixed(&mut self, name: &[u8], series: [&[u8]; 2]) {
-        let name = String::from_utf8_lossy(name);
-        let is_kept = self.listed.contains(&*name) || self.notes.discovered.contains(&*name);
-        if is_kept && !self.notes.series.contains_key(&*name) {
-            let [first, second] = series.map(|series| String::from_utf8_lossy(series).into_owned());
-            self.notes.series.insert(name.into_owned(), (first, Some(second)));
+    /// Notes that a name stands for `series`, perhaps among others.
+    pub(super) fn note_series(&mut self, name: &str, series: &str) {
+        match self.notes.series.get_mut(name) {
+            Some((first, second @ None)) if first != series => *second = Some(series.to_owned()),
+            None if self.listed.contains(name) || self.notes.discovered.contains(name) => {
+                self.notes.series.insert(name.to_owned(), (series.to_owned(), None));
+            }
+            _ => {}
         }
     }
 
@@ -181,8 +186,10 @@ impl Intake {
     pub(super) fn refuse(&mut self, name: &str, refusal: Refusal, quote: impl Fn() -> String) {
         match refusal {
             Refusal::NotFinite => self.skip(Skip::NotFinite, &quote),
-            // With no list, every clock and address would count.
-            Refusal::NotWhole if !self.listed.is_empty() => self.skip(Skip::NotWhole, &quote),
+            // With no list, only a name that has had a number: else every clock and address would count.
+            Refusal::NotWhole if !self.listed.is_empty() || self.expects_number(name) => {
+                self.skip(Skip::NotWhole, &quote)
+            }
             Refusal::Cut => self.skip(Skip::Cut, &quote),
             Refusal::Null if self.expects_number(name) => self.skip(Skip::Null, &quote),
             Refusal::NotWhole | Refusal::Null | Refusal::Text => {}

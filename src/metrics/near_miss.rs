@@ -5,7 +5,7 @@ use std::ops::Range;
 use regex::bytes::{Regex, RegexBuilder};
 
 use super::diagnosis::{Clue, Diagnosis, fold};
-use super::grammar::{Pair, Style};
+use super::grammar::{Names, Pair, Style};
 use super::lines::lines_with;
 use super::quoted::Header;
 use super::{number, quote};
@@ -69,7 +69,7 @@ fn examine_line(line: &[u8], reading: &Reading, diagnosis: &mut Diagnosis) {
             examine_mention(line, start..start + objective.len(), reading, diagnosis);
         }
     }
-    for pair in Style::Auto.pairs(line, None).filter(|pair| pair.value.is_ok()) {
+    for pair in Style::Auto.pairs(line, Names::AnyAnd(&[])).filter(|pair| pair.value.is_ok()) {
         note_pair(line, &pair, reading, diagnosis);
     }
 }

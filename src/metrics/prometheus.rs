@@ -68,7 +68,7 @@ impl<'a> Sample<'a> {
 
     fn offer(&self, last: &mut BTreeMap<String, String>, intake: &mut Intake, emit: &mut impl FnMut(&Observation)) {
         let is_runtime = RUNTIME_PREFIXES.iter().any(|prefix| self.name.starts_with(prefix));
-        let is_listed = intake.reading.metrics().as_slice().iter().any(|listed| self.is(listed));
+        let is_listed = intake.given().iter().any(|listed| self.is(listed));
         let last_value = last.get(self.series);
         if (is_runtime || self.name.ends_with("_created")) && !is_listed
             || last_value.is_some_and(|it| it == self.value)

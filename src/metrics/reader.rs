@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::context::Context;
 use super::encoding::Decoder;
-use super::grammar::{Captures, NameFinder, Object, Pair, Style};
+use super::grammar::{Captures, NameFinder, Names, Object, Pair, Style};
 use super::intake::{Intake, Notes, Skip};
 use super::lines::{Lines, Piece, line_around, lines_with};
 use super::near_miss::Examiner;
@@ -14,7 +14,7 @@ use super::number::Refusal;
 use super::quoted::Header;
 use super::repeats::Repeats;
 use super::{Observation, escapes, quote};
-use crate::spec::{Format, Reading};
+use crate::spec::{Format, Reading, StopRules};
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
@@ -38,6 +38,7 @@ pub struct ReaderState {
 struct Parser {
     grammar: Grammar,
     listed: Option<NameFinder>,
+    ruled: Vec<String>,
     /// Of the last line before the next block.
     header: Header,
     repeats: Repeats,
@@ -72,12 +73,21 @@ impl Reader {
         let parser = Parser {
             grammar,
             listed,
+            ruled: Vec::new(),
             header: state.header,
             repeats: Repeats::default(),
             examiner: Examiner::default(),
             intake,
         };
         Self { decoder: state.decoder, lines: state.lines, stripped: Vec::new(), parser }
+    }
+
+    /// Has the metric of each rule read as a listed one is, even with no list.
+    pub fn reserve(&mut self, rules: &StopRules) {
+        self.parser.intake.reserve(rules);
+        // A name can't reach back into the line before.
+        let names = rules.as_slice().iter().map(|rule| &rule.name).filter(|name| !name.contains(char::is_control));
+        self.parser.ruled = names.cloned().collect();
     }
 
     pub fn push(&mut self, bytes: &[u8], emit: &mut impl FnMut(&Observation)) {
@@ -134,11 +144,11 @@ impl Parser {
     }
 
     fn read(&mut self, block: &[u8], cut_short: bool, emit: &mut impl FnMut(&Observation)) {
-        let Self { grammar, listed, header, repeats, examiner, intake } = self;
+        let Self { grammar, listed, ruled, header, repeats, examiner, intake } = self;
         match grammar {
             Grammar::Pairs(style) => {
                 let (mut line, mut quoted) = (Line::default(), false);
-                for pair in style.pairs(block, listed.as_ref()) {
+                for pair in style.pairs(block, listed.as_ref().map_or(Names::AnyAnd(ruled), Names::Listed)) {
                     if pair.span.start >= line.range.end {
                         let range = line_around(block, pair.span.start);
                         line = Line::new(block, range.clone(), cut_short && range.end == block.len());

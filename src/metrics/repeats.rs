@@ -1,4 +1,4 @@
-//! Finds a name that one line holds twice after different words, as in `train accuracy: 0.9, val accuracy: 0.6`.
+//! Finds a name that stands after different words, as in `train accuracy: 0.9, val accuracy: 0.6`.
 
 use std::ops::Range;
 
@@ -7,6 +7,8 @@ use super::grammar::Pair;
 
 const MAX_NAMES: usize = 32;
 const MAX_WORD_BYTES: usize = 64;
+/// Within a line any two words count. Across lines only these do, since `INFO` or `final` names no other series.
+const SPLITS: [&str; 8] = ["train", "training", "val", "valid", "validation", "dev", "eval", "test"];
 
 #[derive(Default)]
 pub struct Repeats {
@@ -29,15 +31,28 @@ impl Repeats {
             && let Some(first) = self.names.iter().find(|first| block[(*first).clone()] == *pair.name)
             && let Some(second) = with_word(block, &name)
         {
-            let series = [with_word(block, first).unwrap_or(pair.name), second];
-            if series[0] != second {
-                intake.note_mixed(pair.name, series);
+            let first = with_word(block, first).unwrap_or(pair.name);
+            if first != second {
+                note_series(pair.name, first, intake);
+                note_series(pair.name, second, intake);
             }
+        }
+        if let Some(series) = with_word(block, &name)
+            && let word = &series[..series.len() - name.len() - 1]
+            && SPLITS.iter().any(|split| word.eq_ignore_ascii_case(split.as_bytes()))
+        {
+            note_series(pair.name, series, intake);
         }
         if self.names.len() < MAX_NAMES {
             self.names.push(name);
         }
         self.last_value_end = pair.span.end;
+    }
+}
+
+fn note_series(name: &[u8], series: &[u8], intake: &mut Intake) {
+    if let (Ok(name), Ok(series)) = (str::from_utf8(name), str::from_utf8(series)) {
+        intake.note_series(name, series);
     }
 }
 

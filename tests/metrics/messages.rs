@@ -37,6 +37,32 @@ fn a_name_that_one_line_holds_after_different_words_is_said_to_be_mixed() {
 }
 
 #[test]
+fn a_name_after_the_words_for_two_splits_is_said_to_be_mixed_across_lines() {
+    let (listed, both) = (["--metrics", "a"], "a=1 a=2");
+    check(&listed, "train a: 1\nval a: 2", both, "`train a` and `val a`: list one in full");
+    check(&[], "1 Training a: 1\r\n1 TEST a: 2", both, "`Training a` and `TEST a`");
+    check(&["--format", "katib"], "train/a=1\neval/a=2", both, "`train/a` and `eval/a`");
+    check(&listed, "train a: 1\ntrain a: 2, best a: 3", "a=1 a=2 a=3", "`train a` and `best a`");
+    for input in ["train a: 1\ntrain a: 2", "train a: 1\ninterval a: 2"] {
+        check(&listed, input, both, "");
+    }
+    check(&["--metrics", "train a,val a"], "train a: 1\nval a: 2", "train a=1 val a=2", "");
+}
+
+#[test]
+fn with_no_list_a_broken_number_is_counted_once_its_name_has_had_a_value() {
+    check(&[], "loss=0.9 eta=0:00:12\nloss=0,95\nloss=1,234", "loss=0.9", "plain number: 2, the first in `loss=0,95`");
+}
+
+#[test]
+fn scan_gives_the_cause_of_an_unreadable_source_once() {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://localhost:{}/metrics", listener.local_addr().unwrap().port());
+    let ran = scan(&[&url], "");
+    assert_eq!((ran.code, ran.stderr.matches("can't be read").count()), (1, 1), "{ran:?}");
+}
+
+#[test]
 fn a_stop_rule_whose_metric_had_no_number_is_reported() {
     let ran = echo(&["--stop", "los<0.5"], "loss=0.1");
     assert!(ran.stderr.contains("stop rule on `los`") && ran.stderr.contains("is `loss`"), "{ran:?}");
@@ -64,7 +90,7 @@ fn null_in_place_of_a_number_is_counted() {
 #[test]
 fn a_multiplier_after_a_space_is_refused_but_the_next_name_is_not_one() {
     let listed = ["--metrics", "a"];
-    check(&listed, "a=1\na: 1.2 M\na: 7 B, x\na=3 k steps\na=2 M b=1\na=4G\n(a=1 T).", "a=1", "whole number: 6");
+    check(&listed, "a=1\na: 1.2 M\na: 7 B, x\na=3 k steps\na=2 M b=1\na=4G\n(a=1 T).", "a=1", "plain number: 6");
     let input = "a=1 k=3\na=2 T : 4\na=3 G loss: 1\na=4 MB\na=5 G(z): 1\na=6 B/s\na=7 K 5\na=8 G_loss=1";
     check(&listed, input, "a=1 a=2 a=3 a=4 a=5 a=6 a=7 a=8", "");
 }

@@ -65,7 +65,7 @@ impl Feed {
     /// As `open`, and the metrics of the stop rules are read however many other names come first.
     pub fn for_spec(spec: &Spec, saved: Option<FeedState>) -> Self {
         let mut feed = Self::open(&spec.reading, saved);
-        feed.reader.intake_mut().reserve(&spec.stop);
+        feed.reader.reserve(&spec.stop);
         feed
     }
 

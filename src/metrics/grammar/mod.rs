@@ -8,4 +8,4 @@ mod pairs;
 pub use captures::Captures;
 pub use json::Object;
 pub use names::NameFinder;
-pub use pairs::{Pair, Style};
+pub use pairs::{Names, Pair, Style};

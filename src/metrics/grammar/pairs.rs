@@ -25,14 +25,21 @@ pub struct Pair<'a> {
     pub span: Range<usize>,
 }
 
+#[derive(Clone, Copy)]
+pub enum Names<'a> {
+    Listed(&'a NameFinder),
+    /// Those that the grammar finds, and these, which may hold other characters.
+    AnyAnd(&'a [String]),
+}
+
 impl Style {
-    /// Every pair in `text` with a listed name, or with any name when there is no list, in printed order.
-    pub fn pairs<'a>(self, text: &'a [u8], listed: Option<&NameFinder>) -> impl Iterator<Item = Pair<'a>> {
+    /// Every pair in `text` with one of `names`, in printed order.
+    pub fn pairs<'a>(self, text: &'a [u8], names: Names) -> impl Iterator<Item = Pair<'a>> {
         let mut from = 0;
         std::iter::from_fn(move || {
-            let pair = match listed {
-                Some(finder) => self.next_listed(text, from, finder),
-                None => self.next_of_any_name(text, from),
+            let pair = match names {
+                Names::Listed(finder) => self.next_listed(text, from, finder),
+                Names::AnyAnd(given) => self.next_of_any_name(text, from, given),
             }?;
             from = pair.span.end;
             Some(pair)
@@ -50,10 +57,16 @@ impl Style {
         }
     }
 
-    fn next_of_any_name(self, text: &[u8], from: usize) -> Option<Pair<'_>> {
+    fn next_of_any_name<'a>(self, text: &'a [u8], from: usize, given: &[String]) -> Option<Pair<'a>> {
         memchr::memchr2_iter(b'=', b':', &text[from..]).find_map(|separator| {
-            let name = self.name_before(text, from + separator).filter(|name| name.start >= from)?;
-            self.pair_at(text, name).filter(|pair| !is_address(text, pair))
+            let before = &text[..from + separator];
+            let end = before.len() - before.iter().rev().take_while(|byte| matches!(byte, b' ' | b'\t')).count();
+            let ending_here = given.iter().filter(|name| text[..end].ends_with(name.as_bytes()));
+            let given_pairs = ending_here.filter_map(|name| self.pair_at(text, end - name.len()..end));
+            given_pairs.max_by_key(|pair| pair.name.len()).or_else(|| {
+                let name = self.name_ending_at(text, end).filter(|name| name.start >= from)?;
+                self.pair_at(text, name).filter(|pair| !is_address(text, pair))
+            })
         })
     }
 
@@ -92,8 +105,7 @@ impl Style {
         }
     }
 
-    fn name_before(self, text: &[u8], separator: usize) -> Option<Range<usize>> {
-        let end = separator - text[..separator].iter().rev().take_while(|byte| matches!(byte, b' ' | b'\t')).count();
+    fn name_ending_at(self, text: &[u8], end: usize) -> Option<Range<usize>> {
         let earliest = end.saturating_sub(MetricNames::MAX_BYTES + 2);
         let name = if let (Self::Auto, Some(quote @ (b'"' | b'\''))) = (self, text[..end].last()) {
             earliest + memchr::memrchr(*quote, &text[earliest..end - 1])? + 1..end - 1

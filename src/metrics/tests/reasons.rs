@@ -12,7 +12,7 @@ fn each_kind_of_miss_has_its_own_reason() {
         ("auto", "loss", "a\r\n\r\nlr=1\r\nb", "3 lines seen, none matched; names found: lr"),
         ("auto", "loss", "loss='mse'\nloss=nan", "only values that are not finite came, as in `loss=nan`"),
         ("auto", "loss", "loss=None", "only values that are not numbers came, as in `loss=None`"),
-        ("auto", "acc", "acc: 98/100", "not one whole number came, as in `acc: 98/100`"),
+        ("auto", "acc", "acc: 98/100", "not one plain number came, as in `acc: 98/100`"),
         ("auto", "loss", "loss='mse'\nlosses=3\nLoss=1", "the nearest is `Loss=1`: list the metric as `Loss`"),
         ("auto", "val_accuracy", "val_loss=1 val_acc=2", "list the metric as `val_acc`"),
         ("auto", "val_loss", "Val Loss: 2", "list the metric as `Val Loss`"),

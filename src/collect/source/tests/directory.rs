@@ -40,6 +40,14 @@ fn a_tag_that_several_runs_have_is_pointed_out() {
 }
 
 #[test]
+fn with_no_list_a_rules_name_matches_tags_as_a_listed_one_does() {
+    let mut driven = Driven::new(Source::Directory(FIXTURE.into()), "").with_rules("train/epoch_accuracy>0.8, loss<1");
+    let pairs = driven.finish();
+    assert!(driven.tally.stop_rules_met() && pairs.contains("fit/train/epoch_accuracy=0.875"), "{pairs}");
+    assert_eq!(driven.tally.summaries()["loss"].count, 3, "{pairs}");
+}
+
+#[test]
 fn damage_anywhere_costs_one_record() {
     let (mut driven, path, _directory) = watch();
     let events = events();

@@ -34,6 +34,14 @@ fn only_changes_count_and_an_unset_gauge_is_no_value() {
 }
 
 #[test]
+fn with_no_list_a_rules_name_matches_series_as_a_listed_one_does() {
+    let (driven, listener) = listen("");
+    let mut driven = driven.with_rules("loss<1, process_fds>8");
+    let pairs = scrape(&mut driven, &listener, "loss{a=\"1\"} 0.5\nprocess_fds 9\nprocess_age 2\n");
+    assert_eq!(pairs, "loss=0.5 loss{a=\"1\"}=0.5 process_fds=9");
+}
+
+#[test]
 fn labels_choose_a_series() {
     let body = "m:a{split=\"val\",note=\"} \\\" ,x=1\"} 1e-3\r\nm:a{split=\"train\",} 2\nprocess_fds 9\nb_created 4\n";
     for (metrics, expected) in [

@@ -18,6 +18,12 @@ impl Driven {
         Self { feed: Feed::open(&spec.reading, None), tally: Tally::new(&spec), spec }
     }
 
+    fn with_rules(mut self, rules: &str) -> Self {
+        self.spec.stop = rules.parse().unwrap();
+        (self.feed, self.tally) = (Feed::for_spec(&self.spec, None), Tally::new(&self.spec));
+        self
+    }
+
     /// The pairs that are new.
     fn read(&mut self, work: impl FnOnce(&mut Feed, &mut dyn FnMut(&Observation))) -> String {
         let mut pairs = Vec::new();
@@ -39,7 +45,7 @@ impl Driven {
     /// As a killed collector would. The first poll after it is not held back by any interval.
     fn restart(&mut self) -> &mut Self {
         let saved = serde_json::to_string(&self.feed.state()).unwrap();
-        self.feed = Feed::open(&self.spec.reading, Some(serde_json::from_str(&saved).unwrap()));
+        self.feed = Feed::for_spec(&self.spec, Some(serde_json::from_str(&saved).unwrap()));
         self
     }
 
@@ -62,13 +68,27 @@ fn append(path: &Path, bytes: impl AsRef<[u8]>) {
 
 #[test]
 fn a_rules_metric_has_a_place_among_the_names_found_in_every_attempt() {
-    let mut driven = Driven::new(Source::Stdout, "");
-    driven.spec.stop = "loss<1".parse().unwrap();
-    driven.feed = Feed::for_spec(&driven.spec, None);
+    let mut driven = Driven::new(Source::Stdout, "").with_rules("loss<1");
     let input = (0..300).map(|index| format!("m{index}=1\n")).collect::<String>() + "loss=0\n";
     for _ in 0..2 {
         let pairs = driven.read(|feed, mut emit| feed.push_output(input.as_bytes(), &mut emit));
         assert!(pairs.ends_with(" m254=1 loss=0"), "{pairs}");
         driven.feed.next_attempt();
+    }
+}
+
+#[test]
+fn with_no_list_a_rules_name_is_read_from_text_as_a_listed_one_is() {
+    for (format, rules, input, expected) in [
+        (Format::Auto, "val loss<1", "loss: 2 val loss : 0 interval loss=3\n", "loss=2 val loss=0 loss=3"),
+        (Format::Auto, "s auc>0, valid_1's auc>0", "[1]\tvalid_1's auc: 0.9\n", "valid_1's auc=0.9"),
+        (Format::Auto, "loss<1", "val/loss=2 'val loss': 3 'loss': 0\n", "val/loss=2 val loss=3 loss=0"),
+        (Format::Auto, "val:loss<1, gpu<1", "val:loss=0 gpu:0\n", "val:loss=0 gpu=0"),
+        (Format::Katib, "val/loss<1", "train/loss=2 val/loss=0\n", "loss=2 val/loss=0"),
+    ] {
+        let mut driven = Driven::new(Source::Stdout, "");
+        driven.spec.reading = Reading::new(Default::default(), Source::Stdout, format, Vec::new()).unwrap();
+        let mut driven = driven.with_rules(rules);
+        assert_eq!(driven.read(|feed, mut emit| feed.push_output(input.as_bytes(), &mut emit)), expected);
     }
 }
