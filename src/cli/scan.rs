@@ -76,9 +76,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     sink.flush()?;
 
     let findings = feed.findings(&sink.tally);
-    // The reason for a missing objective may already hold the next finding.
-    let is_told = |index: usize| findings[..index].iter().any(|told| told.message.contains(&findings[index].message));
-    for (_, finding) in findings.iter().enumerate().filter(|(index, _)| !is_told(*index)) {
+    for (index, finding) in findings.iter().enumerate() {
+        // The reason for a missing objective may already hold this one.
+        if findings[..index].iter().any(|told| told.message.contains(&finding.message)) {
+            continue;
+        }
         let level = if finding.code == FindingCode::ObjectiveMissing { "error" } else { "warning" };
         let _ = writeln!(io::stderr(), "{level}: {}", finding.message);
     }

@@ -25,23 +25,20 @@ impl Repeats {
     #[inline]
     pub fn note(&mut self, block: &[u8], pair: &Pair, intake: &mut Intake) {
         let name = pair.span.start..pair.span.start + pair.name.len();
-        // A word takes a letter and a space, so most pairs follow the last one too closely to have one.
-        if !self.names.is_empty()
-            && name.start > self.last_value_end + 2
-            && let Some(first) = self.names.iter().find(|first| block[(*first).clone()] == *pair.name)
-            && let Some(second) = with_word(block, &name)
-        {
-            let first = with_word(block, first).unwrap_or(pair.name);
-            if first != second {
+        if let Some(series) = with_word(block, &name) {
+            // Closer to the last value, the word is that value's end, as in `1.e5`.
+            if name.start > self.last_value_end + 2
+                && let Some(first) = self.names.iter().find(|first| block[(*first).clone()] == *pair.name)
+                && let first = with_word(block, first).unwrap_or(pair.name)
+                && first != series
+            {
                 note_series(pair.name, first, intake);
-                note_series(pair.name, second, intake);
+                note_series(pair.name, series, intake);
             }
-        }
-        if let Some(series) = with_word(block, &name)
-            && let word = &series[..series.len() - name.len() - 1]
-            && SPLITS.iter().any(|split| word.eq_ignore_ascii_case(split.as_bytes()))
-        {
-            note_series(pair.name, series, intake);
+            let word = &series[..series.len() - name.len() - 1];
+            if SPLITS.iter().any(|split| word.eq_ignore_ascii_case(split.as_bytes())) {
+                note_series(pair.name, series, intake);
+            }
         }
         if self.names.len() < MAX_NAMES {
             self.names.push(name);

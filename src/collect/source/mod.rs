@@ -15,7 +15,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::metrics::{Observation, Reader, ReaderState, Tally, others_missing};
-use crate::spec::{Reading, Source, Spec};
+use crate::spec::{Source, Spec};
 use crate::summary::{Finding, FindingCode};
 use crate::text::printable;
 
@@ -47,9 +47,9 @@ pub struct FeedState {
 }
 
 impl Feed {
-    pub fn open(reading: &Reading, saved: Option<FeedState>) -> Self {
+    pub fn for_spec(spec: &Spec, saved: Option<FeedState>) -> Self {
         let FeedState { reader, file, directory, endpoint } = saved.unwrap_or_default();
-        let origin = match reading.source() {
+        let origin = match spec.reading.source() {
             Source::Stdout => Origin::Output,
             Source::File(path) => Origin::File(file::Follower::new(path.into(), file.unwrap_or_default())),
             Source::Directory(path) => {
@@ -59,14 +59,9 @@ impl Feed {
                 Origin::Endpoint(endpoint::Scraper::new(*port, path.clone(), endpoint.unwrap_or_default()))
             }
         };
-        Self { reader: Reader::new(reading, reader), origin }
-    }
-
-    /// As `open`, and the metrics of the stop rules are read however many other names come first.
-    pub fn for_spec(spec: &Spec, saved: Option<FeedState>) -> Self {
-        let mut feed = Self::open(&spec.reading, saved);
-        feed.reader.reserve(&spec.stop);
-        feed
+        let mut reader = Reader::new(&spec.reading, reader);
+        reader.reserve(&spec.stop);
+        Self { reader, origin }
     }
 
     /// Passes over what is in the files that were last changed before `start`, since an earlier run left it.

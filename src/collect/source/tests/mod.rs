@@ -3,7 +3,7 @@ mod endpoint;
 mod file;
 
 use super::*;
-use crate::spec::{Format, Spec};
+use crate::spec::{Format, Reading, Spec};
 
 /// A feed as the collector drives it.
 struct Driven {
@@ -15,7 +15,7 @@ struct Driven {
 impl Driven {
     fn new(source: Source, metrics: &str) -> Self {
         let spec = Spec::new(Reading::new(metrics.parse().unwrap(), source, Format::Auto, Vec::new()).unwrap());
-        Self { feed: Feed::open(&spec.reading, None), tally: Tally::new(&spec), spec }
+        Self { feed: Feed::for_spec(&spec, None), tally: Tally::new(&spec), spec }
     }
 
     fn with_rules(mut self, rules: &str) -> Self {
