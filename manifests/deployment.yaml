@@ -43,10 +43,9 @@ spec:
           labelSelector:
             matchLabels:
               app.kubernetes.io/name: trialtap
+      # No uid is named: the image has one, and OpenShift's restricted-v2 refuses any but the one that it assigns.
       securityContext:
         runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: trialtap

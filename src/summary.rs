@@ -10,6 +10,14 @@ const VERSION: u32 = 1;
 pub const MAX_BYTES: usize = 4096;
 /// What the launcher exits with when training went well but Katib never got the result: EX_TEMPFAIL.
 pub const UNDELIVERED_EXIT_CODE: u8 = 75;
+/// What the launcher exits with when it failed itself, as `env` and `timeout` do.
+pub const LAUNCHER_FAILED_EXIT_CODE: u8 = 125;
+/// What an interrupted Trial exits with, as a process does that TERM ends. Its Job starts another pod.
+pub const INTERRUPTED_EXIT_CODE: u8 = 143;
+/// What the container runtime reports for the containers that ran when their node went down.
+pub const LOST_NODE_EXIT_CODE: u8 = 255;
+/// A pod's `terminationGracePeriodSeconds` unless it sets one. The launcher is told only of another.
+pub const DEFAULT_GRACE_PERIOD_SECONDS: u32 = 30;
 /// How a summary's line in the sidecar's log begins. The line as a whole is a JSON object.
 const LOG_MARK: &str = r#"{"trialtap_summary":"#;
 
@@ -91,6 +99,12 @@ pub enum FindingCode {
     /// The stop rules were met only by values that came as the command ended.
     StopMissed,
     OutputDropped,
+    /// The command's output could not be written to where it was meant to go.
+    OutputFailed,
+    /// TERM or INT came from outside before the command had ended.
+    Interrupted,
+    /// Katib has only a part of the values, since its readers could not take them all.
+    RowsThinned,
     DeliveryFailed,
     LauncherLost,
     /// The collector could not do its work, or did not finish it.
@@ -108,6 +122,19 @@ impl Finding {
 
     pub fn new(code: FindingCode, message: impl Into<String>) -> Self {
         Self { code, message: message.into() }
+    }
+
+    pub fn interrupted(is_trial: bool) -> Self {
+        let effect = if is_trial { "this pod gives the Trial no result" } else { "training may not have finished" };
+        let message =
+            format!("the run was told to end from outside, as by an eviction, a suspension or Ctrl-C, so {effect}");
+        Self::new(FindingCode::Interrupted, message)
+    }
+
+    pub fn output_failed(errno: i32) -> Self {
+        let error = std::io::Error::from_raw_os_error(errno);
+        let message = format!("some of the command's output was lost, since it could not be written: {error}");
+        Self::new(FindingCode::OutputFailed, message)
     }
 
     pub fn launcher_lost() -> Self {
@@ -134,6 +161,10 @@ impl Summary {
             findings: Vec::new(),
             last_output: Vec::new(),
         }
+    }
+
+    pub fn has_finding(&self, code: FindingCode) -> bool {
+        self.findings.iter().any(|finding| finding.code == code)
     }
 
     pub fn to_json(&self) -> String {

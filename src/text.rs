@@ -26,6 +26,11 @@ pub fn clip(text: &str, bytes: usize) -> Cow<'_, str> {
     }
 }
 
+/// What is left of a message without its numbers, to tell whether two say the same.
+pub fn without_digits(text: &str) -> String {
+    text.replace(|c: char| c.is_ascii_digit(), "")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

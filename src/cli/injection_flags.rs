@@ -43,7 +43,7 @@ impl InjectionFlags {
     pub fn settings(self) -> Settings {
         Settings {
             image: self.image,
-            resources: Resources { cpu: self.sidecar_cpu, memory: self.sidecar_memory },
+            resources: Resources::new(self.sidecar_cpu, self.sidecar_memory),
             db_manager: self.db_manager,
             shell_join: self.shell_join,
             delivery_timeout_seconds: self.delivery_timeout.as_secs_f64().ceil() as u64,

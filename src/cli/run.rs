@@ -18,6 +18,9 @@ use crate::spec::{Source, Spec, StopRules};
 use crate::summary::{Finding, Outcome, Summary};
 use crate::text::printable;
 
+const BACKGROUND_WRITER: &str = "a background process of the command is still running, and can't print any more: its \
+    next write ends it with SIGPIPE. Redirect its output to a file, or have the command `wait` for it";
+
 #[derive(clap::Args)]
 pub struct Args {
     /// The run directory, which `status` and `wait` read; each run in it is a new attempt
@@ -52,19 +55,15 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
         run_dir: RunDir::at(&args.dir),
         program: args.words.remove(0),
         arguments: args.words,
-        delivery_timeout: None,
+        trial: None,
         stop_grace: args.stop_grace.unwrap_or(launch::STOP_GRACE),
         started_from_shell: true,
     };
     let unwritable =
         || Usage(format!("the run directory {} can't be written: choose another --dir", args.dir.display()));
-    if options.run_dir.attempts().is_ok_and(|attempts| attempts.last().is_some_and(|last| last.launcher_is_alive())) {
-        return Err(Usage(format!(
-            "{} is in use by a run that has not ended: choose another --dir",
-            args.dir.display()
-        ))
-        .into());
-    }
+    let in_use =
+        || Usage(format!("{} is in use by a run that has not ended: choose another --dir", args.dir.display()));
+    let _lock = options.run_dir.lock().with_context(unwritable)?.ok_or_else(in_use)?;
     let feed = collect::feed_since(&spec, SystemTime::now());
     let claim = options.run_dir.claim().with_context(unwritable)?;
     let attempt = claim.attempt.clone();
@@ -74,15 +73,18 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     let (mut pace, wake) = Pace::new();
     let collector = std::thread::Builder::new()
         .spawn(move || collect::follow_attempt(&attempt, &spec, feed, &mut sinks, &mut pace))?;
-    let code = launch::launch(&options, Some(claim), &signals, || drop(wake.send(Wake::Look)));
+    let exit = launch::launch(&options, Some(claim), &signals, || drop(wake.send(Wake::Look)));
     let _ = wake.send(Wake::End);
     // The command's status stands even if the collector broke, or standard error is closed.
     if let Ok(summary) = collector.join() {
         let _ = tell(&summary);
     }
-    let code = code?;
-    signals.follow_ctrl_c(code);
-    Ok(ExitCode::from(code))
+    let exit = exit?;
+    if exit.output_left_open {
+        let _ = writeln!(io::stderr(), "trialtap: {BACKGROUND_WRITER}");
+    }
+    signals.follow_ctrl_c(exit.code);
+    Ok(ExitCode::from(exit.code))
 }
 
 /// Standard error is the command's too, so the table is only for a person who is watching.

@@ -14,7 +14,7 @@ use super::reading_flags::ReadingFlags;
 use super::{Usage, table};
 use crate::buffer::ReadBuffer;
 use crate::collect::source::{Feed, is_event_file};
-use crate::metrics::{Observation, Tally};
+use crate::metrics::{LastLine, Observation, Tally};
 use crate::spec::{Format, Source, Spec};
 use crate::summary::FindingCode;
 
@@ -65,7 +65,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             }
         }
     }
-    feed.finish(false, &mut |observation| sink.take(observation));
+    feed.drain(&mut |observation| sink.take(observation));
+    feed.finish(LastLine::Whole, &mut |observation| sink.take(observation));
     if args.output == Output::Table {
         let table = match console::Term::stdout().size_checked().filter(|_| io::stdout().is_terminal()) {
             Some((_, columns)) => table::metrics_on_terminal(&sink.tally.summaries(), columns.into()),

@@ -2,15 +2,24 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::exceptions::{Exceptions, is_exception};
 use crate::text::clip;
 
 const KEPT_BYTES: usize = 16 << 10;
 const SHOWN_LINES: usize = 12;
+/// The termination message keeps this many lines for as long as it can.
+const CLOSING_LINES: usize = 3;
 const SHOWN_LINE_BYTES: usize = 400;
 
 /// The lines as they will be shown, so that little has to be saved.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct LastOutput(Vec<String>);
+#[serde(transparent)]
+pub struct LastOutput {
+    lines: Vec<String>,
+    /// Not saved: a collector that restarts between an exception and the command's end shows only the last lines.
+    #[serde(skip)]
+    exceptions: Exceptions,
+}
 
 impl LastOutput {
     /// Takes whole lines.
@@ -22,12 +31,19 @@ impl LastOutput {
             .map(shown)
             .collect();
         newest.reverse();
-        self.0.append(&mut newest);
-        self.0.drain(..self.0.len().saturating_sub(SHOWN_LINES));
+        self.lines.append(&mut newest);
+        self.lines.drain(..self.lines.len().saturating_sub(SHOWN_LINES));
+        self.exceptions.push(bytes, shown);
     }
 
+    /// Exceptions that other output has followed come last, where no Event or termination message cuts them off.
     pub fn lines(&self) -> Vec<String> {
-        self.0.iter().filter(|line| !line.is_empty()).cloned().collect()
+        let mut lines: Vec<_> = self.lines.iter().filter(|line| !line.is_empty()).cloned().collect();
+        let ends_in_exception = lines.iter().rev().take(CLOSING_LINES).any(|line| is_exception(line.as_bytes()));
+        if !ends_in_exception {
+            lines.extend(self.exceptions.lines().map(|exception| format!("(earlier in the output) {exception}")));
+        }
+        lines
     }
 }
 

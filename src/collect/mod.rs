@@ -3,6 +3,7 @@
 //! It never gives up on bad input or a dead sink, since a sidecar's restarts count toward a Job's backoff limit.
 
 mod collection;
+mod exceptions;
 mod last_output;
 mod pace;
 pub mod sink;

@@ -1,6 +1,6 @@
 //! Reads the launcher's spool, whole lines at a time, and frees it behind.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
 
@@ -37,7 +37,7 @@ impl<'a> SpoolReader<'a> {
         let current = self.position.segment;
         // Looked at before reading: the launcher starts the next segment only after its last write to this one.
         let mut next = Some(current + 1).filter(|&next| self.attempt.has(Entry::Spool(next)));
-        match File::open(self.attempt.path(Entry::Spool(current))) {
+        match self.attempt.open(Entry::Spool(current)) {
             Ok(file) => {
                 while let lines @ [_, ..] = next_lines(&file, self.position.offset, &mut self.buffer)? {
                     take(lines);
@@ -68,7 +68,7 @@ impl<'a> SpoolReader<'a> {
     fn free_below(&self, limit: u64) {
         for segment in self.attempt.segments().into_iter().flatten().filter(|&segment| segment < limit) {
             // If this fails the launcher sees no progress, drops output and says so.
-            let _ = fs::remove_file(self.attempt.path(Entry::Spool(segment)));
+            let _ = self.attempt.remove(Entry::Spool(segment));
         }
     }
 }

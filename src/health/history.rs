@@ -11,6 +11,17 @@ const OUTPUT_MARK: &str = "; last output: ";
 const LINE_MARK: &str = " ⏎ ";
 const MAX_LINES: usize = 8;
 
+/// The Warning Events of a run, oldest first.
+#[derive(Default)]
+pub struct Events<'a> {
+    /// trialtap's, on the run or on a Job below it.
+    pub ours: Vec<&'a Event>,
+    /// Kubernetes', on those or on a pod.
+    pub others: Vec<&'a Event>,
+    /// Those of `ours` that are on a Job below the run which has no pod.
+    pub of_jobs_without_pods: Vec<&'a Event>,
+}
+
 impl Finding {
     /// One line of at most `limit` bytes. The last line of output, which holds a Python exception, always gets in.
     pub fn to_event_message(&self, limit: usize) -> String {
@@ -46,8 +57,9 @@ impl Report {
     /// only where it says more than its pods do.
     pub fn warnings(&self) -> impl Iterator<Item = &Finding> {
         self.findings.iter().filter(|finding| match finding.code.as_str() {
-            code::DISRUPTED | code::DELETED | code::NO_COLLECTOR | "SchedulingGated" => false,
-            code::DEADLINE_EXCEEDED => true,
+            code::DISRUPTED | code::DELETED | code::INTERRUPTED | code::NO_COLLECTOR => false,
+            "SchedulingGated" | "RowsThinned" => false,
+            code::DEADLINE_EXCEEDED | code::NO_PRIMARY_POD | code::NOTHING_REPORTED => true,
             code::BACKOFF_LIMIT_EXCEEDED => self.max_attempts != Some(1),
             // Until then the collector may still be trying.
             "DeliveryFailed" => {
@@ -57,30 +69,79 @@ impl Report {
         })
     }
 
+    /// Why a job's pod was ended from outside. An Event has to keep that, since the pod is about to go. A job that has
+    /// failed ends its other pods by itself.
+    pub fn disruption(&self) -> Option<&Finding> {
+        let disruption = self.findings.iter().find(|finding| finding.is_disruption());
+        disruption.filter(|finding| finding.code == code::DISRUPTED || self.state != State::Failed)
+    }
+
+    /// Whether Kubernetes' own Events may explain the state. trialtap's are of use in every state.
     pub fn needs_history(&self) -> bool {
         matches!(self.state, State::Pending | State::Failed)
     }
 
-    /// Adds what only Events tell. `ours` are trialtap's on the run; `others` are Kubernetes' on it or its pods.
-    pub fn add_history(&mut self, ours: &[&Event], others: &[&Event]) {
-        let is_present = |pod: &String| self.pods.iter().any(|row| row.name == *pod);
+    /// Adds what only Events tell.
+    pub fn add_history(&mut self, events: &Events) {
+        let (disruptions, mut causes): (Vec<_>, Vec<_>) = self.news(&events.ours).partition(Finding::is_disruption);
+        if self.needs_history() {
+            self.take_causes(&mut causes, &events.others);
+        } else {
+            // One part of a JobSet or an MPIJob may run while the pods of another are refused.
+            let is_open = |finding: &Finding| self.state == State::Running && finding.code == code::INJECTION_DENIED;
+            causes = self.news(&events.of_jobs_without_pods).filter(is_open).collect();
+        }
+        let mut findings = self.earlier_pods(disruptions);
+        findings.append(&mut causes);
+        findings.append(&mut self.findings);
+        self.findings = findings;
+    }
+
+    /// The findings in these Events that the report does not have from the pods themselves.
+    fn news(&self, events: &[&Event]) -> impl Iterator<Item = Finding> {
         let is_news = |finding: &Finding| match &finding.pod {
-            Some(pod) => !is_present(pod),
+            Some(pod) => !self.pods.iter().any(|row| row.name == *pod),
             None => !self.has_finding(&finding.code),
         };
-        let mut news: Vec<_> = ours.iter().map(|event| Finding::from_event(event)).filter(is_news).collect();
-        let crashed: BTreeSet<_> = news.iter().filter(|finding| finding.is_crash()).map(|it| &it.pod).collect();
+        events.iter().map(|event| Finding::from_event(event)).filter(is_news)
+    }
+
+    /// For a run that is pending or has failed: lets the causes from Events take the place of bare verdicts.
+    fn take_causes(&mut self, causes: &mut Vec<Finding>, kubernetes_events: &[&Event]) {
+        let crashed: BTreeSet<_> = causes.iter().filter(|finding| finding.is_crash()).map(|it| &it.pod).collect();
         if self.state == State::Failed {
             self.failed_pods = self.failed_pods.max(crashed.len() as u64);
         }
-        if self.state == State::Pending && self.findings.is_empty() && (news.is_empty() || !self.pods.is_empty()) {
+        if !crashed.is_empty() {
+            self.findings.retain(|finding| finding.code != code::POD_FAILURE_POLICY);
+        }
+        if self.lacks_cause && causes.iter().any(|finding| finding.code != code::INJECTION_WARNING) {
+            self.findings.clear();
+        }
+        if self.state == State::Pending && self.findings.is_empty() && (causes.is_empty() || !self.pods.is_empty()) {
             // Such as a quota that refuses the pod, or a volume that can't be mounted.
             let of_pod = |event: &&&Event| event.involved_object.kind.as_deref() == Some("Pod");
-            let current = others.iter().filter(|event| of_pod(event) != self.pods.is_empty());
+            let current = kubernetes_events.iter().filter(|event| of_pod(event) != self.pods.is_empty());
             let latest = current.max_by_key(|event| event.last_timestamp.as_ref().map(|time| time.0));
-            news.extend(latest.map(|event| Finding::from_event(event)));
+            causes.extend(latest.map(|event| Finding::from_event(event)));
         }
-        news.append(&mut self.findings);
-        self.findings = news;
+    }
+
+    /// One finding for each pod that was disrupted and has gone, and one for those of which only a count is left.
+    fn earlier_pods(&mut self, mut disruptions: Vec<Finding>) -> Vec<Finding> {
+        let mut pods = BTreeSet::new();
+        disruptions.retain(|finding| pods.insert(finding.pod.clone()));
+        disruptions.iter_mut().for_each(Finding::mark_as_earlier);
+        let evicted = disruptions.iter().filter(|finding| finding.code == code::DISRUPTED).count() as u64;
+        self.failed_pods -= evicted.min(self.gone_pods);
+        let unexplained = self.gone_pods.saturating_sub(disruptions.len() as u64);
+        if unexplained > 0 && !self.needs_history() {
+            let message = format!(
+                "{unexplained} of the job's earlier pods no longer exist: they were disrupted, or failed and were \
+                 deleted. Their values are not counted"
+            );
+            disruptions.push(Finding::new(code::PODS_GONE, message));
+        }
+        disruptions
     }
 }

@@ -3,6 +3,7 @@
 
 use serde_json::Value;
 
+use super::katib::{collector_kind, is_primary};
 use super::{Finding, PodView, Report, code, text};
 use crate::spec::names::{INJECT_LABEL, PREFIX};
 
@@ -33,11 +34,9 @@ impl Report {
 }
 
 fn missed_trial(trial: &Value, view: &PodView) -> Option<String> {
-    let mut primary_labels = trial["spec"]["primaryPodLabels"].as_object().into_iter().flatten();
-    let is_primary = primary_labels.all(|(key, value)| view.label(key) == value.as_str());
-    let has_its_own = matches!(text(&trial["spec"]["metricsCollector"]["collector"]["kind"]), "Push" | "Custom");
+    let has_its_own = matches!(collector_kind(trial), "Push" | "Custom");
     let namespace = text(&trial["metadata"]["namespace"]);
-    (is_primary && !has_its_own).then(|| {
+    (is_primary(trial, view) && !has_its_own).then(|| {
         format!(
             "neither trialtap nor Katib injected this Trial's pod. Check the namespace's labels with \
              `trialtap doctor -n {namespace}`, and the server with `trialtap doctor`"

@@ -1,10 +1,36 @@
 //! The verdict on a Trial or an Experiment. It runs ahead of Katib's controller, and stands when the job is gone.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-use super::{Finding, PodView, Report, State, Trials, condition, condition_finding, items, job, name, text};
+use super::{
+    Finding, PodFacts, PodView, Report, State, Trials, code, condition, condition_finding, items, job, name, text,
+};
 use crate::summary::MetricSummary;
+
+/// How long Katib's controller may take to read the rows of a job that has succeeded. It tries once a second.
+const KATIB_PATIENCE: SignedDuration = SignedDuration::from_secs(20);
+const FAILURES: [&str; 3] = ["Failed", "Killed", "MetricsUnavailable"];
+
+/// Whether Katib has given its own verdict.
+pub fn trial_has_ended(trial: &Value) -> bool {
+    condition(trial, &FAILURES).or(condition(trial, &["EarlyStopped", "Succeeded"])).is_some()
+}
+
+/// Each of the Trial's `primaryPodLabels`, as `KEY=VALUE`.
+pub fn primary_labels(trial: &Value) -> Vec<String> {
+    let labels = trial["spec"]["primaryPodLabels"].as_object().into_iter().flatten();
+    labels.map(|(key, value)| format!("{key}={}", text(value))).collect()
+}
+
+pub fn collector_kind(trial: &Value) -> &str {
+    text(&trial["spec"]["metricsCollector"]["collector"]["kind"])
+}
+
+pub(super) fn is_primary(trial: &Value, view: &PodView) -> bool {
+    let mut labels = trial["spec"]["primaryPodLabels"].as_object().into_iter().flatten();
+    labels.all(|(key, value)| view.label(key) == value.as_str())
+}
 
 impl Report {
     pub fn of_trial(trial: &Value, job: Option<&Value>, pods: &[PodView], now: Timestamp) -> Self {
@@ -14,12 +40,18 @@ impl Report {
             None => {
                 let mut report = Self::of(trial, job::progress(pods));
                 report.take_pods(pods);
+                report.keep_what_the_run_lacks(pods, pods.iter().map(PodFacts::of).collect::<Vec<_>>().iter());
                 report
             }
         };
-        if let Some(failure) = condition(trial, &["Failed", "Killed", "MetricsUnavailable"]) {
+        if trial_has_ended(trial) {
+            // Katib deletes the job of a Trial that has ended, which says nothing about the Trial.
+            report.findings.retain(|finding| !matches!(finding.code.as_str(), code::DELETED | code::INTERRUPTED));
+        }
+        if let Some(failure) = condition(trial, &FAILURES) {
             report.state = State::Failed;
-            if report.findings.is_empty() {
+            report.lacks_cause = report.findings.is_empty();
+            if report.lacks_cause {
                 report.findings.push(condition_finding(failure));
             }
         } else if condition(trial, &["EarlyStopped"]).is_some() {
@@ -28,6 +60,8 @@ impl Report {
             report.state = State::Succeeded;
         } else if report.state == State::Succeeded && report.lacks_objective() {
             report.state = State::Failed;
+        } else if let Some(job) = job {
+            report.await_rows(trial, job, pods, now);
         }
         if report.metrics.is_empty() {
             report.metrics = items(&trial["status"]["observation"]["metrics"]).filter_map(observed).collect();
@@ -65,8 +99,28 @@ impl Report {
         report
     }
 
+    /// Katib waits for ever for the rows of a job that has succeeded. trialtap's own sidecar lets no pod succeed
+    /// without them, and for `Push` Katib does not wait. Of any other Trial, only Katib can say that it succeeded.
+    fn await_rows(&mut self, trial: &Value, job: &Value, pods: &[PodView], now: Timestamp) {
+        if collector_kind(trial) == "Push" || pods.iter().any(PodView::has_collector) {
+            return;
+        }
+        let job_succeeded = self.state == State::Succeeded;
+        let pods_are_alike = job["kind"] == "Job" && job["spec"]["completionMode"] != "Indexed";
+        let lacks_primary = !pods.is_empty() && !pods.iter().any(|view| is_primary(trial, view) || view.is_deleted());
+        if lacks_primary && (job_succeeded || pods_are_alike) {
+            self.findings.push(no_primary_pod(trial));
+            self.state = if job_succeeded { State::Failed } else { self.state };
+        } else if job_succeeded {
+            let succeeded_at = job::succeeded_at(job).or_else(|| pods.iter().filter_map(PodView::ended_at).max());
+            let is_overdue = succeeded_at.is_some_and(|time| now.duration_since(time) >= KATIB_PATIENCE);
+            self.findings.extend(is_overdue.then(|| nothing_reported(trial)));
+            self.state = if is_overdue { State::Failed } else { State::Running };
+        }
+    }
+
     fn lacks_objective(&self) -> bool {
-        self.has_finding("ObjectiveMissing")
+        self.has_finding(code::OBJECTIVE_MISSING)
             && self.objective.as_ref().is_some_and(|name| !self.metrics.contains_key(name))
     }
 
@@ -83,6 +137,24 @@ impl Report {
             ranked.unwrap_or(&metric.latest).clone()
         });
     }
+}
+
+fn no_primary_pod(trial: &Value) -> Finding {
+    let labels = primary_labels(trial).join(",");
+    let message = format!(
+        "no pod has the Trial's primaryPodLabels ({labels}), so none has a collector, and Katib will wait for metrics \
+         for ever. Set spec.trialTemplate.primaryPodLabels to labels of the pod that prints them"
+    );
+    Finding::new(code::NO_PRIMARY_POD, message)
+}
+
+fn nothing_reported(trial: &Value) -> Finding {
+    let collector = if collector_kind(trial) == "Custom" { "its Custom collector" } else { "a collector" };
+    let message = format!(
+        "the job has succeeded, and Katib still has no result for the Trial. It waits for metrics for ever unless \
+         {collector} reports them to the DB manager. Read that container's log, and check that Katib's controller runs"
+    );
+    Finding::new(code::NOTHING_REPORTED, message)
 }
 
 /// Katib keeps no count, so that is 0.

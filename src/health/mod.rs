@@ -6,6 +6,7 @@ mod job;
 mod katib;
 mod kind;
 mod pod;
+mod siblings;
 #[cfg(test)]
 mod tests;
 
@@ -16,14 +17,17 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::documents::{items, name, text};
-use crate::summary::{MetricSummary, Outcome, Summary};
-pub use job::counts_restarts;
+use crate::summary::{FindingCode, LAUNCHER_FAILED_EXIT_CODE, MetricSummary, Outcome, Summary};
+pub use history::Events;
+pub use job::has_one_pod;
+pub use katib::{collector_kind, primary_labels, trial_has_ended};
 pub use kind::{Family, Kind};
 pub use pod::PodView;
+pub use siblings::PodFacts;
 
 const VERSION: u32 = 1;
 
-/// The codes that trialtap gives. Others are Kubernetes' own reasons, or the collector's.
+/// The codes that the verdict gives or looks for. Others are Kubernetes' own reasons, or the collector's.
 pub mod code {
     pub const CONTAINER_FAILED: &str = "ContainerFailed";
     pub const INIT_CONTAINER_FAILED: &str = "InitContainerFailed";
@@ -39,6 +43,16 @@ pub mod code {
     pub const NO_COLLECTOR: &str = "NoCollector";
     pub const IGNORED_ANNOTATION: &str = "IgnoredAnnotation";
     pub const NOT_STARTED: &str = "NotStarted";
+    pub const NODE_LOST: &str = "NodeLost";
+    pub const PODS_GONE: &str = "PodsGone";
+    pub const NO_PRIMARY_POD: &str = "NoPrimaryPod";
+    pub const NOTHING_REPORTED: &str = "NothingReported";
+    pub const INJECTION_DENIED: &str = "InjectionDenied";
+    pub const INJECTION_WARNING: &str = "InjectionWarning";
+    pub const INTERRUPTED: &str = "Interrupted";
+    pub const OBJECTIVE_MISSING: &str = "ObjectiveMissing";
+    pub const METRIC_MISSING: &str = "MetricMissing";
+    pub const POD_FAILURE_POLICY: &str = "PodFailurePolicy";
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
@@ -91,6 +105,21 @@ impl Finding {
     pub fn is_crash(&self) -> bool {
         [code::CONTAINER_FAILED, code::INIT_CONTAINER_FAILED, code::OOM_KILLED].contains(&self.code.as_str())
     }
+
+    /// Whether it is about a metric that never had a value.
+    pub fn awaits_value(&self) -> bool {
+        matches!(self.code.as_str(), code::OBJECTIVE_MISSING | code::METRIC_MISSING)
+    }
+
+    /// Whether the pod was ended from outside before its training had.
+    fn is_disruption(&self) -> bool {
+        matches!(self.code.as_str(), code::DISRUPTED | code::INTERRUPTED)
+    }
+
+    /// Words a disruption for a pod whose metrics are not the ones shown.
+    fn mark_as_earlier(&mut self) {
+        self.message = format!("an earlier pod was disrupted, and its values are not counted: {}", self.message);
+    }
 }
 
 /// How a run stands. This is the JSON of `trialtap status`.
@@ -120,6 +149,12 @@ pub struct Report {
     pub objective_value: Option<String>,
     #[serde(flatten)]
     pub experiment: Option<Trials>,
+    /// The pods that the Job counts as failed, and that no longer exist.
+    #[serde(skip)]
+    gone_pods: u64,
+    /// The one finding only repeats a Trial's condition, for want of a cause.
+    #[serde(skip)]
+    lacks_cause: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -156,9 +191,11 @@ impl Report {
         };
         let mut report = Self::new(path, state);
         report.attempt = (summary.attempt > 0).then_some(summary.attempt.into());
+        let launcher_failed =
+            summary.exit_code == Some(LAUNCHER_FAILED_EXIT_CODE) && summary.has_finding(FindingCode::OutputFailed);
         if summary.attempt == 0 {
             report.findings.push(Finding::new(code::NOT_STARTED, "no run has started in this directory"));
-        } else if summary.outcome == Outcome::Failed {
+        } else if summary.outcome == Outcome::Failed && !launcher_failed {
             let how = summary.exit_code.map_or("failed".to_owned(), |code| pod::exited_with(code.into()));
             let finding = Finding::new(code::COMMAND_FAILED, format!("the command {how}"));
             report.findings.push(Finding { last_output: summary.last_output.clone(), ..finding });
@@ -202,5 +239,7 @@ fn condition<'a>(object: &'a Value, types: &[&str]) -> Option<&'a Value> {
 fn condition_finding(condition: &Value) -> Finding {
     let or_type =
         |field: &str| Some(text(&condition[field])).filter(|it| !it.is_empty()).unwrap_or(text(&condition["type"]));
-    Finding::new(or_type("reason"), or_type("message"))
+    // Katib writes a sentence as the reason: `TrialFailed. Job reason: BackoffLimitExceeded`.
+    let reason = or_type("reason");
+    Finding::new(reason.split_once(". ").map_or(reason, |(code, _)| code), or_type("message"))
 }

@@ -7,10 +7,9 @@ use serde_json::json;
 use super::patch::Patch;
 use super::pod::{Metadata, Pod};
 use super::{Code, Decision, Note, Trial, Verdict};
+use crate::summary::{INTERRUPTED_EXIT_CODE, LOST_NODE_EXIT_CODE};
 
 const DEFAULT_BACKOFF_LIMIT: i64 = 6;
-/// A pod that is deleted ends with this status and, unlike an evicted one, has no condition that says so.
-const ENDED_BY_TERM: u8 = 143;
 
 #[derive(Deserialize)]
 #[serde(bound = "'de: 'a")]
@@ -46,11 +45,18 @@ pub fn decide(job: &Job, trial: &Trial) -> Decision {
     if template.spec.restart_policy.as_deref() != Some("Never") {
         return Decision::skip(Code::RetriesKept, "a failure policy needs `restartPolicy: Never`");
     }
+    // Under a policy, the Job waits for an evicted pod's own status, and takes a 0 for success.
+    if !trial.wraps_command() {
+        let reason = "with no launcher in its pods, a policy could not tell an interruption from a result or a crash";
+        return Decision::skip(Code::RetriesKept, reason);
+    }
     // A rule for an unknown container would make the Job invalid. Its pods are denied, with the cause.
     if template.container(trial.primary_container()).is_none() {
         return Decision::skip(Code::NoSuchContainer, "the Job has no container of the Trial's `primaryContainerName`");
     }
-    let crashed = json!({"containerName": trial.primary_container(), "operator": "NotIn", "values": [ENDED_BY_TERM]});
+    // A deleted pod and one whose node went down have no condition that says so, only their status.
+    let retried = [INTERRUPTED_EXIT_CODE, LOST_NODE_EXIT_CODE];
+    let crashed = json!({"containerName": trial.primary_container(), "operator": "NotIn", "values": retried});
     let rules = json!([
         {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]},
         {"action": "FailJob", "onExitCodes": crashed},

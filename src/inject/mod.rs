@@ -1,6 +1,7 @@
 //! Decides what happens to a pod: its annotations or its Trial give a plan, and the plan gives a patch.
 
 mod annotations;
+mod budget;
 mod decision;
 mod image;
 pub mod job;

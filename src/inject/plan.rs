@@ -10,7 +10,7 @@ use super::patch::{self, Patch};
 use super::pod::{Container, Pod};
 use super::sidecar::Sidecar;
 use super::{Code, Context, Decision, INJECTED_LABEL, ImageQuery, LAUNCHER, Note, RUN_DIR, SHARED_DIR, SIDECAR};
-use super::{MAX_TEXT_BYTES, TRIAL_LABEL, TRIAL_SIDECAR, Verdict, image, literal};
+use super::{MAX_TEXT_BYTES, TRIAL_LABEL, TRIAL_SIDECAR, Verdict, budget, image, literal};
 use crate::documents;
 use crate::spec::{Source, Spec};
 use crate::summary;
@@ -94,7 +94,7 @@ impl Plan<'_> {
                     None => {}
                 }
                 if spec.wrapped {
-                    let Some(command) = wrapped_command(training, context, shell_join)? else {
+                    let Some(command) = wrapped_command(pod, training, context, shell_join)? else {
                         return Ok(ImageQuery::new(pod, training).into_denial());
                     };
                     patch.add(format_args!("/spec/containers/{index}/command"), command);
@@ -106,7 +106,8 @@ impl Plan<'_> {
                     return Err(Code::TooLarge
                         .with("the metric names, filters and rules take over 128 KiB: use fewer or shorter"));
                 }
-                let sidecar = Sidecar::new(name, &spec, pod, training, &mounts, context);
+                let resources = budget::share(pod, context.resources, &mut patch);
+                let sidecar = Sidecar::new(name, &spec, pod, training, &mounts, resources, context);
                 patch.append(format_args!("/spec/initContainers"), pod.spec.init_containers.is_some(), &[sidecar]);
             }
         }
@@ -160,6 +161,7 @@ fn require_free_name(pod: &Pod, name: &str) -> Result<(), Note> {
 
 /// The launcher, then the container's command. `None` if that is the image's, and the image has not been read.
 fn wrapped_command<'a>(
+    pod: &Pod,
     training: &'a Container,
     context: Context,
     shell_join: bool,
@@ -168,8 +170,16 @@ fn wrapped_command<'a>(
     if shell_join {
         words.push("--shell-join".into());
     }
-    if context.trial.is_some() {
+    if let Some(trial) = context.trial {
         words.extend(["--delivery-timeout".into(), context.settings.delivery_timeout_seconds.to_string().into()]);
+        let grace_period = pod.grace_period(training);
+        if grace_period != summary::DEFAULT_GRACE_PERIOD_SECONDS {
+            words.extend(["--grace-period".into(), grace_period.to_string().into()]);
+        }
+        let never_restarts = pod.spec.restart_policy.as_deref() == Some("Never");
+        if trial.leaves_retries_open() && never_restarts && !context.settings.keep_retries {
+            words.push("--avoid-255".into());
+        }
     }
     words.push("--".into());
     match (training.command(), context.image_command) {

@@ -7,11 +7,27 @@ use serde::Serialize;
 
 #[derive(Debug, Clone)]
 pub struct Resources {
-    pub cpu: Quantity,
-    pub memory: Quantity,
+    pub(super) cpu: Amount,
+    pub(super) memory: Amount,
 }
 
-/// An amount above zero in Kubernetes' notation, such as `100m` or `64Mi`.
+#[derive(Debug, Clone)]
+pub(super) struct Amount {
+    pub quantity: Quantity,
+    pub demand: Demand,
+}
+
+/// What a namespace's LimitRanges want of each container, for one resource. A later one includes the earlier.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Demand {
+    Nothing,
+    /// A request or limit that is left out is filled in.
+    Defaults,
+    /// A request above zero.
+    Request,
+}
+
+/// An amount in Kubernetes' notation, such as `100m` or `64Mi`.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[serde(transparent)]
 pub struct Quantity {
@@ -21,17 +37,49 @@ pub struct Quantity {
 }
 
 impl Resources {
+    pub fn new(cpu: Quantity, memory: Quantity) -> Self {
+        let [cpu, memory] = [cpu, memory].map(|quantity| Amount { quantity, demand: Demand::Nothing });
+        Self { cpu, memory }
+    }
+
     /// Raises each amount to the limit's minimum, or lowers it to its maximum.
     pub fn within(self, limit: &LimitRangeItem) -> Self {
-        let fit = |wanted: Quantity, name: &str| {
-            let [min, max] = [&limit.min, &limit.max].map(|side| side.as_ref()?.get(name)?.0.parse::<Quantity>().ok());
-            min.filter(|min| wanted.value < min.value).or(max.filter(|max| wanted.value > max.value)).unwrap_or(wanted)
+        Self { cpu: self.cpu.within(limit, "cpu"), memory: self.memory.within(limit, "memory") }
+    }
+}
+
+impl Amount {
+    fn within(self, limit: &LimitRangeItem, name: &str) -> Self {
+        let fields = [&limit.min, &limit.max, &limit.max_limit_request_ratio, &limit.default, &limit.default_request];
+        let [min, max, ratio, default, default_request] =
+            fields.map(|field| field.as_ref()?.get(name)?.0.parse::<Quantity>().ok());
+        let demand = if min.is_some() || ratio.is_some() {
+            Demand::Request
+        } else if max.is_some() || default.is_some() || default_request.is_some() {
+            Demand::Defaults
+        } else {
+            Demand::Nothing
         };
-        Self { cpu: fit(self.cpu, "cpu"), memory: fit(self.memory, "memory") }
+        let moved = min.filter(|min| self.quantity.is_below(min)).or(max.filter(|max| max.is_below(&self.quantity)));
+        Self { quantity: moved.unwrap_or(self.quantity), demand: demand.max(self.demand) }
     }
 }
 
 impl Quantity {
+    pub(super) fn zero() -> Self {
+        Self { text: "0".to_owned(), value: 0.0 }
+    }
+
+    pub(super) fn is_below(&self, other: &Self) -> bool {
+        self.value < other.value
+    }
+
+    /// The sum, in the thousandths that Kubernetes counts in.
+    pub(super) fn plus(&self, other: &Self) -> Self {
+        let thousandths: u128 = [self, other].map(|part| (part.value * 1000.0).round() as u128).iter().sum();
+        Self { text: format!("{thousandths}m"), value: self.value + other.value }
+    }
+
     /// Catches `100` for `100m`, which would leave every pod pending.
     pub fn sidecar_cpu(text: &str) -> Result<Self, &'static str> {
         let fix = "a bare number counts whole cores, and the sidecar has no use for over 16: write one such as 100m";
@@ -73,9 +121,9 @@ mod tests {
     #[test]
     fn amounts_move_only_as_far_as_a_limit_needs() {
         let fitted = |limit: serde_json::Value| {
-            let wanted = Resources { cpu: "100m".parse().unwrap(), memory: "64Mi".parse().unwrap() };
+            let wanted = Resources::new("100m".parse().unwrap(), "64Mi".parse().unwrap());
             let Resources { cpu, memory } = wanted.within(&serde_json::from_value(limit).unwrap());
-            [cpu.text, memory.text]
+            [cpu.quantity.text, memory.quantity.text]
         };
         assert_eq!(fitted(json!({"min": {"cpu": "0", "memory": "64M"}, "max": {"cpu": "2"}})), ["100m", "64Mi"]);
         assert_eq!(fitted(json!({"min": {"cpu": "1"}, "max": {"memory": "64M"}})), ["1", "64M"]);

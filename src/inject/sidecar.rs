@@ -6,9 +6,10 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use super::budget::Requirements;
 use super::mounts::Mounts;
 use super::pod::{Container, Mount, Pod, Variable};
-use super::{COLLECTOR, Context, Quantity, RUN_DIR, SHARED_DIR};
+use super::{COLLECTOR, Context, RUN_DIR, SHARED_DIR};
 
 /// The kubelet starts no later container until this hook has ended.
 static INSTALL_LAUNCHER: LazyLock<Value> = LazyLock::new(
@@ -20,9 +21,10 @@ static RESTRICTED: LazyLock<Value> = LazyLock::new(|| {
         "allowPrivilegeEscalation": false,
         "capabilities": {"drop": ["ALL"]},
         "readOnlyRootFilesystem": true,
-        "seccompProfile": {"type": "RuntimeDefault"},
     })
 });
+
+static DEFAULT_SECCOMP_PROFILE: LazyLock<Value> = LazyLock::new(|| json!({"type": "RuntimeDefault"}));
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -42,26 +44,13 @@ pub struct Sidecar<'a> {
     volume_mounts: &'a [Mount<'a>],
 }
 
-/// Requests equal limits, so that a Guaranteed pod stays Guaranteed.
-#[derive(Serialize)]
-struct Requirements<'a> {
-    requests: Amounts<'a>,
-    limits: Amounts<'a>,
-}
-
-#[derive(Clone, Copy, Serialize)]
-struct Amounts<'a> {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    cpu: Option<&'a Quantity>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    memory: Option<&'a Quantity>,
-}
-
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Security<'a> {
     #[serde(flatten)]
     restricted: &'a Value,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    seccomp_profile: Option<&'a Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     run_as_non_root: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -79,16 +68,9 @@ impl<'a> Sidecar<'a> {
         pod: &'a Pod,
         training: &'a Container,
         mounts: &'a Mounts,
+        resources: Requirements<'a>,
         context: Context<'a>,
     ) -> Self {
-        // Where the pod has a budget of its own the sidecar shares it: a request on top might exceed it.
-        let budgets = || pod.spec.resources.iter().flat_map(|own| own.requests.iter().chain(&own.limits));
-        let unless_budgeted = |name, amount| (!budgets().any(|budget| budget.contains_key(name))).then_some(amount);
-        let resources = context.resources;
-        let amounts = Amounts {
-            cpu: unless_budgeted("cpu", &resources.cpu),
-            memory: unless_budgeted("memory", &resources.memory),
-        };
         Self {
             name,
             image: &context.settings.image,
@@ -98,7 +80,7 @@ impl<'a> Sidecar<'a> {
             working_dir: "/",
             env: &mounts.variables,
             lifecycle: &INSTALL_LAUNCHER,
-            resources: Requirements { requests: amounts, limits: amounts },
+            resources,
             security_context: Security::like(pod, training),
             volume_mounts: &mounts.collector,
         }
@@ -113,6 +95,8 @@ impl<'a> Security<'a> {
         let run_as_user = own.run_as_user.or(shared.run_as_user);
         Self {
             restricted: &RESTRICTED,
+            // A pod with no profile is not `restricted`, and may need OpenShift's `anyuid`, which forbids any.
+            seccomp_profile: own.seccomp_profile.or(shared.seccomp_profile).map(|_| &*DEFAULT_SECCOMP_PROFILE),
             // The kubelet never starts uid 0 under `runAsNonRoot`, whether that is set here or on the pod.
             run_as_non_root: if run_as_user == Some(0) { shared.run_as_non_root.and(Some(false)) } else { Some(true) },
             run_as_user,

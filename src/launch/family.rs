@@ -1,64 +1,94 @@
 //! The command's processes. The launcher adopts their orphans, so all of them stay its descendants.
 
-use std::fs;
-
 use nix::sys::prctl;
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::{Pid, getpid};
 
+use super::process::{OnTerm, Process};
+
 pub struct Family {
     /// Children that this process had before the command, such as the `tee` of a shell's `> >(tee log)`.
     strangers: Vec<Pid>,
+    pub adopts_orphans: bool,
 }
+
+/// The family's processes at one moment. Parents come before their children.
+pub struct Tree(Vec<Process>);
 
 impl Family {
     pub fn adopt() -> Self {
         // A sandbox may refuse this. Orphans then go to its init, and the command still runs.
-        let _ = prctl::set_child_subreaper(true);
-        let mut family = Self { strangers: Vec::new() };
+        let adopts_orphans = prctl::set_child_subreaper(true).is_ok();
+        let mut family = Self { strangers: Vec::new(), adopts_orphans };
         if waitid(Id::All, WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT).is_ok() {
-            family.strangers = family.children();
+            family.strangers = family.tree().roots().collect();
         }
         family
     }
 
-    pub fn children(&self) -> Vec<Pid> {
-        self.children_among(&parents())
-    }
-
-    /// Parents come before their children.
-    pub fn descendants(&self) -> Vec<Pid> {
-        let parents = parents();
-        let mut found = self.children_among(&parents);
+    pub fn tree(&self) -> Tree {
+        let (all, launcher) = (Process::all(), getpid());
+        let is_root = |process: &&Process| process.parent == launcher && !self.strangers.contains(&process.pid);
+        let mut found: Vec<_> = all.iter().filter(is_root).copied().collect();
         let mut next = 0;
-        while let Some(&ancestor) = found.get(next).filter(|_| next < parents.len()) {
-            found.extend(parents.iter().filter(|(_, parent)| *parent == ancestor).map(|(pid, _)| *pid));
+        while let Some(parent) = found.get(next).map(|process| process.pid).filter(|_| next < all.len()) {
+            found.extend(all.iter().filter(|process| process.parent == parent));
             next += 1;
         }
-        found
-    }
-
-    fn children_among(&self, parents: &[(Pid, Pid)]) -> Vec<Pid> {
-        let own = getpid();
-        parents
-            .iter()
-            .filter(|(pid, parent)| *parent == own && !self.strangers.contains(pid))
-            .map(|(pid, _)| *pid)
-            .collect()
+        Tree(found)
     }
 }
 
-/// Each process in sight, with its parent.
-fn parents() -> Vec<(Pid, Pid)> {
-    let with_parent = |entry: fs::DirEntry| {
-        let pid = entry.file_name().to_str()?.parse().ok()?;
-        let stat = fs::read(entry.path().join("stat")).ok()?;
-        // The name before the last bracket may hold any byte.
-        let after_name = stat.rsplit(|&byte| byte == b')').next()?;
-        let parent = str::from_utf8(after_name).ok()?.split_whitespace().nth(1)?.parse().ok()?;
-        Some((Pid::from_raw(pid), Pid::from_raw(parent)))
-    };
-    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(with_parent).collect()
+impl Tree {
+    pub fn processes(&self) -> &[Process] {
+        &self.0
+    }
+
+    pub fn get(&self, pid: Pid) -> Option<&Process> {
+        self.0.iter().find(|process| process.pid == pid)
+    }
+
+    /// The launcher's own children: the command, and the orphans.
+    pub fn roots(&self) -> impl Iterator<Item = Pid> {
+        self.0.iter().filter(|process| self.get(process.parent).is_none()).map(|process| process.pid)
+    }
+
+    /// Nearest first.
+    pub fn ancestors(&self, process: &Process) -> impl Iterator<Item = &Process> {
+        std::iter::successors(self.get(process.parent), |ancestor| self.get(ancestor.parent)).take(self.0.len())
+    }
+
+    /// The processes that read what another one prints, as `tee` does in `train | tee log`. Ending one of them would
+    /// kill its writer at the next print.
+    ///
+    /// A reader that handles TERM may be the trainer itself, as in `cat data | train`. It counts only if its writer
+    /// has work to do on TERM too, and is not its own descendant.
+    pub fn pipe_readers(&self) -> Vec<&Process> {
+        let pipes: Vec<_> = self.0.iter().map(Process::pipes).collect();
+        let feeds = |writer: usize, reader: usize| {
+            writer != reader && pipes[writer].outputs.iter().any(|pipe| pipes[reader].inputs.contains(pipe))
+        };
+        let everyone = || 0..self.0.len();
+        // The search starts at the heads of pipelines, so processes that feed each other in a circle are no readers.
+        let mut reached: Vec<_> = everyone().filter(|&index| !everyone().any(|writer| feeds(writer, index))).collect();
+        let mut readers: Vec<usize> = Vec::new();
+        let mut next = 0;
+        while let Some(&writer) = reached.get(next) {
+            let outlives_term = self.0[writer].on_term == OnTerm::Handles || readers.contains(&writer);
+            for reader in everyone().filter(|&reader| feeds(writer, reader)) {
+                let Process { pid, on_term, .. } = self.0[reader];
+                let started_writer = self.ancestors(&self.0[writer]).any(|ancestor| ancestor.pid == pid);
+                if on_term != OnTerm::Handles || (outlives_term && !started_writer) {
+                    readers.push(reader);
+                }
+                if !reached.contains(&reader) {
+                    reached.push(reader);
+                }
+            }
+            next += 1;
+        }
+        readers.into_iter().map(|index| &self.0[index]).collect()
+    }
 }
 
 /// Takes a raw number, since nix has no name for real-time signals. A process that has gone needs none.

@@ -4,7 +4,10 @@ use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::Signals;
+use super::deadline::Deadline;
 use crate::rundir::RunDir;
+use crate::summary::DEFAULT_GRACE_PERIOD_SECONDS;
 
 pub const STOP_GRACE: Duration = Duration::from_secs(10);
 pub const USAGE: &str = "\
@@ -16,9 +19,13 @@ Runs COMMAND as written, and copies its output to the run directory for `trialta
 Options:
   --dir DIR                   The run directory
   --shell-join                Join the words into one shell script, as Katib does
-  --delivery-timeout SECONDS  Wait this long for a good result to be delivered, then exit 75
   --stop-grace SECONDS        The time between TERM and KILL at an early stop [default: 10]
-  --install DIR               Copy this program to DIR/launch, and make DIR/run";
+  --install DIR               Copy this program to DIR/launch, and make DIR/run
+
+For a Katib Trial, which exits 143 whenever TERM interrupts it:
+  --delivery-timeout SECONDS  Wait this long for a good result to be delivered, then exit 75
+  --grace-period SECONDS      The time between the kubelet's TERM and its KILL [default: 30]
+  --avoid-255                 Exit 254 in place of 255, which the Job takes for a lost node";
 
 pub enum Request {
     Launch(Options),
@@ -30,15 +37,31 @@ pub struct Options {
     pub run_dir: RunDir,
     pub program: OsString,
     pub arguments: Vec<OsString>,
-    pub delivery_timeout: Option<Duration>,
+    pub trial: Option<TrialOptions>,
     pub stop_grace: Duration,
     /// A shell runs a script that has no `#!` line, and a container runtime refuses it.
     pub started_from_shell: bool,
 }
 
+#[derive(Clone, Copy)]
+pub struct TrialOptions {
+    pub delivery_timeout: Duration,
+    pub grace_period: Duration,
+    pub avoids_lost_node_code: bool,
+}
+
+impl Options {
+    /// Only a Trial has one, and only once TERM has come.
+    pub(super) fn deadline(&self, signals: &Signals) -> Option<Deadline> {
+        Some(Deadline::new(signals.interrupted_at()?, self.trial?.grace_period))
+    }
+}
+
 impl Request {
     pub fn parse(mut words: impl Iterator<Item = OsString>) -> Result<Self, String> {
         let (mut directory, mut joins, mut delivery_timeout, mut stop_grace) = (None, false, None, STOP_GRACE);
+        let mut grace_period = Duration::from_secs(DEFAULT_GRACE_PERIOD_SECONDS.into());
+        let mut avoids_lost_node_code = false;
         while let Some(word) = words.next() {
             let flag = word.to_string_lossy();
             let mut value = || words.next().ok_or_else(|| format!("{flag} needs a value"));
@@ -47,6 +70,8 @@ impl Request {
                 "--dir" => directory = Some(value()?),
                 "--shell-join" => joins = true,
                 "--delivery-timeout" => delivery_timeout = Some(seconds(&flag, &value()?)?),
+                "--grace-period" => grace_period = seconds(&flag, &value()?)?,
+                "--avoid-255" => avoids_lost_node_code = true,
                 "--stop-grace" => stop_grace = seconds(&flag, &value()?)?,
                 "--install" => return Ok(Self::Install(value()?.into())),
                 "-h" | "--help" => return Ok(Self::Print(USAGE)),
@@ -63,14 +88,12 @@ impl Request {
             arguments = shell_join(&arguments);
         }
         let program = arguments.remove(0);
-        Ok(Self::Launch(Options {
-            run_dir,
-            program,
-            arguments,
+        let trial = delivery_timeout.map(|delivery_timeout| TrialOptions {
             delivery_timeout,
-            stop_grace,
-            started_from_shell: false,
-        }))
+            grace_period,
+            avoids_lost_node_code,
+        });
+        Ok(Self::Launch(Options { run_dir, program, arguments, trial, stop_grace, started_from_shell: false }))
     }
 }
 

@@ -4,11 +4,12 @@ use std::cell::Cell;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal, raise};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::Pid;
 
 use super::terminal::Seat;
 
@@ -47,6 +48,7 @@ pub struct Signals {
     pub(super) inherited: Inherited,
     pub(super) seat: Seat,
     had_ctrl_c: Cell<bool>,
+    interrupted_at: Cell<Option<Instant>>,
 }
 
 /// The signal mask that the launcher was given.
@@ -59,9 +61,17 @@ pub(super) struct Received {
     pub number: i32,
     /// The kernel sent it, as it does for Ctrl-C, to the whole process group.
     pub from_terminal: bool,
+    /// 0 for the kernel, and for a sender outside the container.
+    pub sender: Pid,
 }
 
 impl Received {
+    /// INT counts as TERM does, since an image may name it as its STOPSIGNAL. HUP and QUIT often only ask for a reload
+    /// or a dump.
+    pub fn interrupts(self) -> bool {
+        matches!(self.number, libc::SIGTERM | libc::SIGINT)
+    }
+
     pub fn asks_to_end(self) -> bool {
         matches!(self.number, libc::SIGTERM | libc::SIGINT | libc::SIGHUP | libc::SIGQUIT)
     }
@@ -80,7 +90,18 @@ impl Signals {
         // With CHLD ignored, the kernel would discard the command's status.
         swap_ignored(libc::SIGCHLD, Some(false));
         let descriptor = SignalFd::with_flags(&taken, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
-        Ok(Self { descriptor, inherited: Inherited(mask), seat, had_ctrl_c: Cell::new(false) })
+        Ok(Self {
+            descriptor,
+            inherited: Inherited(mask),
+            seat,
+            had_ctrl_c: Cell::new(false),
+            interrupted_at: Cell::new(None),
+        })
+    }
+
+    /// When the first signal that interrupts was read.
+    pub(super) fn interrupted_at(&self) -> Option<Instant> {
+        self.interrupted_at.get()
     }
 
     /// Sleeps until a signal is pending, `also` is readable or closed, or the time is up. Tells whether it was `also`.
@@ -99,10 +120,12 @@ impl Signals {
             .map(|info| Received {
                 number: info.ssi_signo.cast_signed(),
                 from_terminal: info.ssi_code == libc::SI_KERNEL,
+                sender: Pid::from_raw(info.ssi_pid.cast_signed()),
             })
             .filter(|received| received.number != libc::SIGCHLD)
             .inspect(|received| {
-                self.had_ctrl_c.update(|had| had || received.from_terminal && received.number == libc::SIGINT)
+                self.had_ctrl_c.update(|had| had || received.from_terminal && received.number == libc::SIGINT);
+                self.interrupted_at.update(|first| first.or_else(|| received.interrupts().then(Instant::now)));
             })
     }
 

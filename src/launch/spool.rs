@@ -48,6 +48,18 @@ impl Spool {
         }
     }
 
+    /// Stores the streams' last lines that have no end. They stay out of the spool, since only the collector can judge
+    /// whether they were cut off.
+    pub fn keep_unfinished<'a>(&mut self, lines: impl Iterator<Item = &'a OpenLine>) {
+        let lines: Vec<_> = lines.map(OpenLine::bytes).filter(|line| !line.is_empty()).collect();
+        let bytes = lines.join(&b'\n');
+        if let Some(attempt) = self.attempt.as_ref().filter(|_| !bytes.is_empty())
+            && attempt.replace(Entry::Unfinished, &bytes).is_err()
+        {
+            self.dropped_bytes += bytes.len() as u64;
+        }
+    }
+
     fn is_full(&mut self) -> bool {
         let Some(attempt) = &self.attempt else { return false };
         while self.next_segment - self.oldest_segment > MAX_UNREAD_SEGMENTS {
@@ -119,16 +131,8 @@ impl OpenLine {
         self.extend(rest);
     }
 
-    /// Spools the last line. If its writer was cut off, a word at the very end may be half a number, and is left out.
-    pub fn close(mut self, cut_off: bool, spool: &mut Spool) {
-        if cut_off && self.0.len() <= MAX_LINE_BYTES {
-            let in_number = |byte: &u8| byte.is_ascii_alphanumeric() || b".,:+-_/".contains(byte);
-            self.0.truncate(self.0.iter().rposition(|byte| !in_number(byte)).map_or(0, |last| last + 1));
-        }
-        if !self.0.is_empty() {
-            self.0.push(b'\n');
-            spool.write(&self.0);
-        }
+    fn bytes(&self) -> &[u8] {
+        &self.0
     }
 
     fn extend(&mut self, bytes: &[u8]) {

@@ -12,6 +12,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 
 use super::spool::{OpenLine, Spool};
+use super::status::OutputTotals;
 use super::terminal;
 use crate::buffer::ReadBuffer;
 
@@ -26,13 +27,13 @@ struct Stream {
     from: Option<File>,
     to: File,
     line: OpenLine,
-    ended_by_writer: bool,
 }
 
 pub struct Streams {
     streams: Vec<Stream>,
     spool: Spool,
     ready: Epoll,
+    errno: Option<i32>,
     /// Closed by the other side when the time for draining is up.
     _end_request: PipeReader,
 }
@@ -49,7 +50,7 @@ impl Streams {
     pub fn open(spool: Spool, end_request: PipeReader) -> io::Result<(Self, Inlets)> {
         let ready = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
         ready.add(&end_request, EpollEvent::new(EpollFlags::EPOLLIN, END_REQUEST))?;
-        let mut all = Self { streams: Vec::new(), spool, ready, _end_request: end_request };
+        let mut all = Self { streams: Vec::new(), spool, ready, errno: None, _end_request: end_request };
         let mut terminals = Vec::new();
         let out = File::from(io::stdout().as_fd().try_clone_to_owned()?);
         let err = File::from(io::stderr().as_fd().try_clone_to_owned()?);
@@ -71,7 +72,7 @@ impl Streams {
         };
         fcntl(&from, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
         self.ready.add(&from, once_readable(self.streams.len()))?;
-        self.streams.push(Stream { from: Some(from.into()), to, line: OpenLine::default(), ended_by_writer: false });
+        self.streams.push(Stream { from: Some(from.into()), to, line: OpenLine::default() });
         Ok(inlet)
     }
 
@@ -90,12 +91,14 @@ impl Streams {
         }
     }
 
-    /// Spools the lines left open. `killed` says that the command did not choose its last byte.
-    pub fn close(mut self, killed: bool) -> Spool {
-        for stream in self.streams {
-            stream.line.close(killed || !stream.ended_by_writer, &mut self.spool);
+    pub fn close(mut self) -> OutputTotals {
+        self.spool.keep_unfinished(self.streams.iter().map(|stream| &stream.line));
+        OutputTotals {
+            spooled_bytes: self.spool.spooled_bytes,
+            dropped_bytes: self.spool.dropped_bytes,
+            left_open: self.streams.iter().any(|stream| stream.from.is_some()),
+            errno: self.errno,
         }
-        self.spool
     }
 
     /// What was written in time is passed on however slow the reader is. A writer that goes on is not waited for.
@@ -120,15 +123,22 @@ impl Streams {
             Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => 0,
             // A terminal reports its end as an error.
             _ => {
-                (stream.from, stream.ended_by_writer) = (None, true);
+                stream.from = None;
                 return 0;
             }
         };
         // Armed again only now, the stream queues behind the other if that one was written to first.
         let _ = self.ready.modify(&*from, &mut once_readable(index));
         stream.line.push(&buffer[..count], &mut self.spool);
-        if pass_on(&mut stream.to, &buffer[..count]).is_err_and(|error| error.kind() == ErrorKind::BrokenPipe) {
-            stream.from = None;
+        match pass_on(&mut stream.to, &buffer[..count]) {
+            Ok(()) => {}
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => stream.from = None,
+            // A pipe can't carry this error to the command, so training goes on and the user is told.
+            Err(error) if self.errno.is_none() => {
+                self.errno = Some(error.raw_os_error().unwrap_or(libc::EIO));
+                let _ = writeln!(io::stderr(), "trialtap-launch: the command's output is being lost: {error}");
+            }
+            Err(_) => {}
         }
         self.spool.await_room();
         count

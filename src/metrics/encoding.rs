@@ -50,6 +50,11 @@ impl Decoder {
     }
 }
 
+/// Whether a stream that starts with these bytes is read as UTF-16, in which NUL bytes are part of the text.
+pub fn is_utf16(start: &[u8]) -> bool {
+    matches!(recognise(start), Some(Encoding::Utf16Le | Encoding::Utf16Be))
+}
+
 /// A byte-order mark alone is not enough: stray bytes can look like one, and must not spoil the lines after them.
 fn recognise(start: &[u8]) -> Option<Encoding> {
     let (encoding, unit): (_, fn([u8; 2]) -> u16) = match start {

@@ -55,6 +55,9 @@ pub enum Skip {
     ExtraName,
     BadRecord,
     LargeRecord,
+    ExtraSeries,
+    Hole,
+    ChangedHistory,
 }
 
 impl Skip {
@@ -65,11 +68,14 @@ impl Skip {
             Self::NotWhole => "values that are not one plain number",
             Self::Cut => "values that may have lost their last digits",
             Self::LongLine => "lines over 1 MiB",
-            Self::LongValue => "captures with a name over 255 bytes or a value over 8 KiB",
+            Self::LongValue => "values with a name over 255 bytes or a text over 8 KiB",
             Self::BadJson => "lines that are not one whole JSON object",
             Self::ExtraName => "values past the limit of 256 names (list the metrics you want)",
             Self::BadRecord => "damaged or unfinished event records",
             Self::LargeRecord => "event records over 4 MiB",
+            Self::ExtraSeries => "values past the limit of 1,024 series (choose some by their labels)",
+            Self::Hole => "runs of NUL bytes whose data never came, each with the rest of its line",
+            Self::ChangedHistory => "rewrites that changed values which had been read already",
         }
     }
 }

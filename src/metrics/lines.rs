@@ -51,8 +51,8 @@ impl Lines {
         std::mem::take(self).unfinished
     }
 
-    pub fn unfinished_bytes(&self) -> usize {
-        self.unfinished.len()
+    pub fn unfinished(&self) -> &[u8] {
+        &self.unfinished
     }
 
     fn hold(&mut self, bytes: &[u8], take: &mut impl FnMut(Piece)) {

@@ -6,6 +6,7 @@ mod encoding;
 mod escapes;
 mod grammar;
 mod intake;
+mod last_line;
 mod lines;
 mod missing;
 mod near_miss;
@@ -15,15 +16,19 @@ pub mod prometheus;
 mod quoted;
 mod reader;
 mod repeats;
+mod rewrites;
 mod tally;
 pub mod tensorboard;
 #[cfg(test)]
 mod tests;
 
+pub use encoding::is_utf16;
 pub use intake::{Intake, Skip};
+pub use last_line::LastLine;
 pub use missing::others_missing;
 pub use observation::{Observation, Step};
 pub use reader::{Reader, ReaderState};
+pub use rewrites::Rewrites;
 pub use tally::Tally;
 
 use crate::text::{clip, printable};

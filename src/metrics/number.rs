@@ -157,6 +157,8 @@ fn is_no_unit(number: &[u8], rest: &[u8]) -> bool {
         (_, [b'0'..=b'9' | b'_', ..]) | (b"D" | b"d", [b'+' | b'-', b'0'..=b'9', ..]) => true,
         // An exponent without its digits, or a multiplier.
         (b"e" | b"E" | b"k" | b"K" | b"M" | b"B" | b"G" | b"T", _) => true,
+        // What a shell or Python says of a program that died in the middle of this number.
+        (b"Killed" | b"Terminated" | b"Aborted" | b"Segmentation" | b"Bus" | b"Traceback", _) => true,
         ([b'x' | b'X', _, ..], _) => number == b"0",
         // `2m 13s`
         (b"d" | b"h" | b"m" | b"min", [b' ', smaller @ ..]) => {

@@ -90,7 +90,7 @@ impl<'a> Sample<'a> {
             }
             return;
         } else if last_value.is_none() && last.len() >= MAX_SERIES {
-            return intake.skip(Skip::ExtraName, quoted);
+            return intake.skip(Skip::ExtraSeries, quoted);
         }
         last.insert(self.series.to_owned(), self.value.to_owned());
         for name in names {

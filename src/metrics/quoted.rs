@@ -1,6 +1,11 @@
-//! Lines that only quote code: the source that Python shows in a warning or a traceback, and the launcher's messages.
+//! Text that only quotes code: the source that Python shows in a warning or a traceback, the command that bash shows
+//! when it has died, and the launcher's messages.
+
+use std::ops::Range;
+use std::sync::LazyLock;
 
 use memchr::{memchr_iter, memmem, memrchr2};
+use regex::bytes::Regex;
 use serde::{Deserialize, Serialize};
 
 /// What a line says of the next one that isn't empty.
@@ -38,4 +43,23 @@ impl Header {
             line => line.starts_with(b"trialtap-launch: "),
         }
     }
+}
+
+/// Where bash reports a command's death in a line, as in `bash: line 1: 42 Killed      train lr=0.1`. The command
+/// follows the range. The range begins with a whole word, since the report may be stuck to half a number.
+#[inline]
+pub fn death_notice(line: &[u8]) -> Option<Range<usize>> {
+    /// bash pads the cause, and few other lines have such a gap.
+    static PADDING: LazyLock<memmem::Finder> = LazyLock::new(|| memmem::Finder::new("    "));
+    static NOTICE: LazyLock<Regex> = LazyLock::new(|| {
+        let causes = "Killed|Terminated|Aborted|Segmentation fault|Bus error|Illegal instruction|Broken pipe|Hangup";
+        let pattern = format!(r"(?-u)(?:^|\S*: (?:line \d+:)?) *\d+ (?:{causes}|Done|Exit \d+) {{4}}");
+        Regex::new(&pattern).expect("the pattern is valid")
+    });
+    const SHORTEST: usize = 28;
+    if line.len() < SHORTEST {
+        return None;
+    }
+    PADDING.find(line)?;
+    NOTICE.find(line).map(|notice| notice.range())
 }

@@ -11,9 +11,9 @@ use super::intake::{Intake, Notes, Skip};
 use super::lines::{Lines, Piece, line_around, lines_with};
 use super::near_miss::Examiner;
 use super::number::Refusal;
-use super::quoted::Header;
+use super::quoted::{Header, death_notice};
 use super::repeats::Repeats;
-use super::{Observation, escapes, quote};
+use super::{LastLine, Observation, escapes, quote};
 use crate::spec::{Format, Reading, StopRules};
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
@@ -53,12 +53,14 @@ enum Grammar {
 }
 
 /// What is worked out once for all the values of a line.
-#[derive(Default)]
-struct Line {
+struct Line<'a> {
     range: Range<usize>,
     context: Context,
-    /// A value that ends here or later may have lost its end.
+    /// A value that ends here or later may have lost its end, and `end` decides.
     doubtful_from: usize,
+    end: LastLine<'a>,
+    /// From here on the line quotes a command.
+    quoted_from: usize,
 }
 
 impl Reader {
@@ -95,18 +97,17 @@ impl Reader {
         decoder.push(bytes, |text| lines.push(text, |piece| parser.take(piece, stripped, emit)));
     }
 
-    /// Reads a last line that has no end, and gets ready for a new stream. If the writer was `cut_short`, a number at
-    /// the very end may lack digits, and is not read.
-    pub fn finish(&mut self, cut_short: bool, emit: &mut impl FnMut(&Observation)) {
+    /// Reads a last line that has no end, and gets ready for a new stream.
+    pub fn finish(&mut self, last_line: LastLine, emit: &mut impl FnMut(&Observation)) {
         let Self { decoder, lines, stripped, parser } = self;
         lines.push(&decoder.finish(), |piece| parser.take(piece, stripped, emit));
-        parser.read(escapes::strip(&lines.finish(), stripped), cut_short, emit);
+        parser.read(escapes::strip(&lines.finish(), stripped), last_line, emit);
         parser.header = Header::None;
     }
 
-    /// How much has been pushed since the last line end.
-    pub fn unfinished_bytes(&self) -> usize {
-        self.lines.unfinished_bytes()
+    /// What has been pushed since the last line end.
+    pub fn unfinished(&self) -> &[u8] {
+        self.lines.unfinished()
     }
 
     pub fn next_attempt(&mut self) {
@@ -135,7 +136,7 @@ impl Reader {
 impl Parser {
     fn take(&mut self, piece: Piece, stripped: &mut Vec<u8>, emit: &mut impl FnMut(&Observation)) {
         match piece {
-            Piece::Block(block) => self.read(escapes::strip(block, stripped), false, emit),
+            Piece::Block(block) => self.read(escapes::strip(block, stripped), LastLine::Whole, emit),
             Piece::Overlong(start) => {
                 self.header = Header::None;
                 self.intake.skip(Skip::LongLine, || format!("a line from {}", quote(start, 0)));
@@ -143,15 +144,16 @@ impl Parser {
         }
     }
 
-    fn read(&mut self, block: &[u8], cut_short: bool, emit: &mut impl FnMut(&Observation)) {
+    fn read(&mut self, block: &[u8], last_line: LastLine, emit: &mut impl FnMut(&Observation)) {
         let Self { grammar, listed, ruled, header, repeats, examiner, intake } = self;
+        let end_of = |line: &Range<usize>| if line.end == block.len() { last_line } else { LastLine::Whole };
         match grammar {
             Grammar::Pairs(style) => {
-                let (mut line, mut quoted) = (Line::default(), false);
+                let (mut line, mut quoted) = (Line::new(block, 0..0, LastLine::Whole), false);
                 for pair in style.pairs(block, listed.as_ref().map_or(Names::AnyAnd(ruled), Names::Listed)) {
                     if pair.span.start >= line.range.end {
                         let range = line_around(block, pair.span.start);
-                        line = Line::new(block, range.clone(), cut_short && range.end == block.len());
+                        line = Line::new(block, range.clone(), end_of(&range));
                         quoted = header.quotes(block, range.start);
                         repeats.next_line();
                     }
@@ -166,13 +168,13 @@ impl Parser {
             Grammar::Filters(captures) => {
                 let find = |from| listed.as_ref().map_or(Some(from), |names| Some(names.find(block, from)?.start));
                 for range in lines_with(block, find).filter(|line| !header.quotes(block, line.start)) {
-                    let cut_short = cut_short && range.end == block.len();
+                    let end = end_of(&range);
                     // Go, too, matches a byte that isn't UTF-8 as U+FFFD.
                     let text = String::from_utf8_lossy(without_mark(&block[range]));
                     let mut line = None;
                     captures.pairs(&text, |pair| {
                         if str::from_utf8(pair.name).is_ok_and(|name| intake.wants(name)) {
-                            let line = line.get_or_insert_with(|| Line::new(text.as_bytes(), 0..text.len(), cut_short));
+                            let line = line.get_or_insert_with(|| Line::new(text.as_bytes(), 0..text.len(), end));
                             line.offer(text.as_bytes(), &pair, intake, emit);
                         }
                     });
@@ -208,24 +210,38 @@ fn read_object(line: &[u8], intake: &mut Intake, emit: &mut impl FnMut(&Observat
     }
 }
 
-impl Line {
-    fn new(block: &[u8], range: Range<usize>, cut_short: bool) -> Self {
+impl<'a> Line<'a> {
+    fn new(block: &[u8], range: Range<usize>, mut end: LastLine<'a>) -> Self {
         let mut text = without_mark(&block[range.clone()]);
-        let mut doubtful_from = usize::MAX;
-        if cut_short || is_clipped_bar(text) {
+        let (mut doubtful_from, mut quoted_from) = (usize::MAX, usize::MAX);
+        if is_clipped_bar(text) {
+            end = LastLine::Cut;
+        }
+        if let Some(notice) = death_notice(text) {
+            let start = range.end - text.len();
+            (doubtful_from, quoted_from) = (start + notice.start, start + notice.end);
+            (text, end) = (&text[..notice.start], LastLine::Cut);
+        } else if !matches!(end, LastLine::Whole) {
             let doubtful = text.iter().rev().take_while(|byte| b"0123456789.,:eE+-_/".contains(byte)).count();
-            (text, doubtful_from) = (&text[..text.len() - doubtful], range.end - doubtful);
+            doubtful_from = range.end - doubtful;
+            if matches!(end, LastLine::Cut) {
+                text = &text[..text.len() - doubtful];
+            }
         }
         let object = text.trim_ascii_start().starts_with(b"{\"").then(|| Object::parse(text)?.ok()).flatten();
         let context = object.map_or_else(|| Context::of_text(text), |object| object.context);
-        Self { range, context, doubtful_from }
+        Self { range, context, doubtful_from, end, quoted_from }
     }
 
     #[inline]
     fn offer(&self, block: &[u8], pair: &Pair, intake: &mut Intake, emit: &mut impl FnMut(&Observation)) {
         let Ok(name) = str::from_utf8(pair.name) else { return };
+        if pair.span.start >= self.quoted_from {
+            return;
+        }
         let value = pair.value.and_then(|value| str::from_utf8(value).map_err(|_| Refusal::Text));
-        match value.and_then(|value| if pair.span.end < self.doubtful_from { Ok(value) } else { Err(Refusal::Cut) }) {
+        let is_cut = |value| pair.span.end >= self.doubtful_from && self.end.doubts(name, value);
+        match value.and_then(|value| if is_cut(value) { Err(Refusal::Cut) } else { Ok(value) }) {
             Ok(value) => intake.accept(name, value, self.context, emit),
             Err(refusal) => {
                 intake.refuse(name, refusal, || quote(&block[self.range.clone()], pair.span.start - self.range.start));

@@ -80,6 +80,10 @@ impl Tally {
         valued.map(|(name, series)| (name.clone(), series.summary())).collect()
     }
 
+    pub(super) fn latest(&self, name: &str) -> Option<&str> {
+        self.series.get(name).filter(|series| series.count > 0).map(|series| series.latest.as_str())
+    }
+
     /// The listed metrics that have no value.
     pub fn missing(&self) -> impl Iterator<Item = &str> {
         self.series.iter().filter(|(_, series)| series.count == 0).map(|(name, _)| name.as_str())

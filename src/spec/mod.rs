@@ -41,6 +41,9 @@ pub struct Trial {
     /// `HOST:PORT`, for a Trial with stop rules.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub early_stopping: Option<String>,
+    /// The Trial has one primary pod at a time, so any rows that it has already are an earlier pod's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub sole_reporter: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 use tokio::time::Instant;
 
 use super::review::{self, NotAReview, Request};
-use crate::cluster::events::Recorder;
+use crate::cluster::events::{INJECTION_DENIED, INJECTION_WARNING, Recorder};
 use crate::cluster::limit_ranges::LimitRanges;
 use crate::cluster::owners::{Owners, OwningTrial};
 use crate::cluster::registry::Registry;
@@ -210,10 +210,10 @@ impl Admission {
             events.warn(subject, reason, message);
         };
         if let Verdict::Deny(message) = &self.decision.verdict {
-            warn("InjectionDenied", message);
+            warn(INJECTION_DENIED, message);
         }
         for warning in self.decision.warnings.iter().take(review::MAX_WARNINGS) {
-            warn("InjectionWarning", &warning.message);
+            warn(INJECTION_WARNING, &warning.message);
         }
     }
 

@@ -20,6 +20,7 @@ use tokio::time::Instant;
 
 use super::admit::{Admission, Admitter, Route};
 use super::review::{self, MAX_MESSAGE_BYTES};
+use super::server::{LARGE_BODY_BYTES, Seat, Upload};
 use crate::text::clip;
 
 const MAX_BODY_BYTES: usize = 8 << 20;
@@ -66,7 +67,7 @@ pub fn router(admitter: Admitter, registry: &mut Registry) -> Router {
 async fn handle(service: Arc<Service>, route: Route, request: Request) -> Response {
     let start = Instant::now();
     let deadline = start + time_allowed(request.uri());
-    let answer = contain_panic(service.answer(route, request.into_body(), deadline)).await;
+    let answer = contain_panic(service.answer(route, request, deadline)).await;
     let route = if route == Route::Pod { "pod" } else { "job" };
     let response = match answer {
         Ok(admission) => {
@@ -91,21 +92,35 @@ fn time_allowed(uri: &Uri) -> Duration {
     Duration::from_millis(seconds.clamp(1, 30) * 800)
 }
 
-/// Gathers the body in one allocation, so that a large one is not held twice.
-async fn read(mut body: Body) -> Result<Vec<u8>, Refusal> {
+/// Gathers the body in one allocation, so that a large one is not held twice. A large one comes with its turn, which it
+/// takes only once that much has really arrived.
+async fn read(request: Request) -> Result<(Vec<u8>, Option<Seat>), Refusal> {
+    let (head, mut body) = request.into_parts();
+    let (upload, mut turn) = (head.extensions.get::<Upload>(), None);
     let fit = |length: usize| match length {
         ..=MAX_BODY_BYTES => Ok(length),
         _ => Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "body_too_large", "the body is over the limit of 8 MiB")),
     };
-    let mut bytes = Vec::with_capacity(fit(body.size_hint().lower().try_into().unwrap_or(usize::MAX))?);
+    let declared = fit(body.size_hint().lower().try_into().unwrap_or(usize::MAX))?;
+    // A client that asks before it sends a large body is told to go on when it has its turn.
+    if let Some(upload) = upload.filter(|_| declared > LARGE_BODY_BYTES && head.headers.contains_key(header::EXPECT)) {
+        turn = Some(upload.large_body_turn().await);
+    }
+    let mut bytes = Vec::with_capacity(declared.min(LARGE_BODY_BYTES));
     while let Some(frame) = body.frame().await {
         let frame = frame.map_err(|error| Refusal::not_a_review(format!("the body was cut short: {error}")))?;
         if let Some(data) = frame.data_ref() {
-            fit(bytes.len() + data.len())?;
+            if fit(bytes.len() + data.len())? > LARGE_BODY_BYTES {
+                if let Some(upload) = upload.filter(|_| turn.is_none()) {
+                    turn = Some(upload.large_body_turn().await);
+                }
+                bytes.reserve(declared.saturating_sub(bytes.len()));
+            }
             bytes.extend_from_slice(data);
         }
     }
-    Ok(bytes)
+    upload.inspect(|upload| upload.finish());
+    Ok((bytes, turn))
 }
 
 async fn contain_panic<T>(work: impl Future<Output = Result<T, Refusal>>) -> Result<T, Refusal> {
@@ -125,8 +140,9 @@ impl Refusal {
 }
 
 impl Service {
-    async fn answer(&self, route: Route, body: Body, deadline: Instant) -> Result<Admission, Refusal> {
-        self.admitter.admit(route, &mut read(body).await?, deadline).await.map_err(Refusal::not_a_review)
+    async fn answer(&self, route: Route, request: Request, deadline: Instant) -> Result<Admission, Refusal> {
+        let (mut body, _turn) = read(request).await?;
+        self.admitter.admit(route, &mut body, deadline).await.map_err(Refusal::not_a_review)
     }
 
     /// Only names and codes are logged: messages may quote the pod.

@@ -41,7 +41,6 @@ fn each_difference_after_the_move_is_found() {
     let stopping = json!({"algorithmName": "medianstop"});
     for (patch, expected) in [
         (json!({}), "ok ready"),
-        (json!({"trialTemplate": {"trialSpec": {"spec": {"backoffLimit": null}}}}), "ok failure_policy_added"),
         (running(json!({"args": ["--out=$HOME/model"]})), "warning needs_shell_join"),
         (running(json!({"command": null})), "warning command_unknown"),
         (running(json!({"args": [5]})), "error unreadable"),
@@ -56,6 +55,8 @@ fn each_difference_after_the_move_is_found() {
     ] {
         assert_eq!(findings(&[], experiment(patch.clone())), [expected], "{patch}");
     }
+    let retrying = experiment(json!({"trialTemplate": {"trialSpec": {"spec": {"backoffLimit": null}}}}));
+    assert_eq!(findings(&[], retrying), ["ok failure_policy_added", "ok ready"]);
 }
 
 #[test]

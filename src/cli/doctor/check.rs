@@ -6,6 +6,9 @@ use serde::Serialize;
 use crate::cli::status::render::{Page, count};
 use crate::text::printable;
 
+/// How the subject of an Experiment's findings begins.
+pub const EXPERIMENT_PREFIX: &str = "experiment/";
+
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
@@ -51,6 +54,18 @@ pub fn tally(checks: &[Check], severity: Severity) -> usize {
     checks.iter().filter(|check| check.severity == severity).count()
 }
 
+/// The verdict on an Experiment that has no finding `ready`.
+fn readiness(group: &[Check]) -> Option<&'static str> {
+    if !group[0].subject.starts_with(EXPERIMENT_PREFIX) {
+        return None;
+    }
+    match [Severity::Error, Severity::Warning].map(|severity| tally(group, severity)) {
+        [0, 0] => None,
+        [0, _] => Some("It is not known to be ready: see the warnings."),
+        _ => Some("It is not ready."),
+    }
+}
+
 pub fn render(checks: &[Check], page: &Page) -> String {
     const INDENT: &str = "           ";
     let mut text = String::new();
@@ -66,6 +81,7 @@ pub fn render(checks: &[Check], page: &Page) -> String {
             // Not wrapped, so that a command can be copied.
             text.extend(check.fix.iter().map(|fix| format!("{INDENT}fix: {}\n", printable(fix))));
         }
+        text.extend(readiness(group).map(|verdict| format!("  {verdict}\n")));
     }
     let [errors, warnings] = [Severity::Error, Severity::Warning].map(|severity| tally(checks, severity));
     format!("{text}\n{}, {}\n", count(errors, "error"), count(warnings, "warning"))

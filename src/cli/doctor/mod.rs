@@ -5,6 +5,7 @@ mod check;
 mod db_manager;
 mod installation;
 mod namespaces;
+mod primary_pods;
 mod rehearsal;
 mod server;
 mod stored;
@@ -14,7 +15,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use console::Term;
 use indexmap::IndexSet;
 use k8s_openapi::api::core::v1::Namespace;
@@ -26,10 +27,11 @@ use super::kube_flags::KubeFlags;
 use super::status::Output;
 use super::status::render::Page;
 use crate::cluster::lookup::cause;
+use crate::cluster::owners::store::manifest_files;
 use crate::documents;
 use crate::health::Kind;
 use crate::inject::Settings;
-use check::{Check, Severity};
+use check::{Check, EXPERIMENT_PREFIX, Severity};
 
 const JSON_VERSION: u32 = 1;
 const TIMEOUT: Duration = Duration::from_secs(120);
@@ -38,7 +40,8 @@ const TIMEOUT: Duration = Duration::from_secs(120);
 #[command(after_help = "With FILES, checks the Experiments in them. With --namespace, checks the Experiments there. \
                         With neither, checks the installation. Exits 1 on any error.")]
 pub struct Args {
-    /// Experiments, and the ConfigMaps of their trial templates, as YAML or JSON; `-` is stdin
+    /// Experiments, and the ConfigMaps of their trial templates, as YAML or JSON files or directories of them; `-` is
+    /// stdin
     #[arg(conflicts_with = "namespace")]
     files: Vec<PathBuf>,
     /// How to print the findings
@@ -69,7 +72,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn in_files(files: &[PathBuf], settings: &Settings) -> Vec<Check> {
-    let files: Vec<_> = files.iter().map(|file| (file.display(), read(file))).collect();
+    let files: Vec<_> = files.iter().flat_map(|path| read_all(path)).collect();
     let all: Vec<Value> = files.iter().flat_map(|(_, objects)| objects.iter().flatten()).cloned().collect();
     let is_experiment = |object: &&Value| object["kind"] == Kind::EXPERIMENT.name;
     let has_any = all.iter().any(|object| is_experiment(&object));
@@ -100,6 +103,19 @@ fn in_files(files: &[PathBuf], settings: &Settings) -> Vec<Check> {
         }
     }
     checks
+}
+
+/// Each file that a path stands for, by its name, with its objects.
+fn read_all(path: &Path) -> Vec<(String, Result<Vec<Value>>)> {
+    let named = |file: &Path| (file.display().to_string(), read(file));
+    if !path.is_dir() {
+        return vec![named(path)];
+    }
+    match manifest_files(path) {
+        Ok(files) if !files.is_empty() => files.iter().map(|file| named(file)).collect(),
+        Ok(_) => vec![(path.display().to_string(), Err(anyhow!("it holds no .yaml, .yml or .json file")))],
+        Err(error) => vec![(path.display().to_string(), Err(error.into()))],
+    }
 }
 
 fn read(file: &Path) -> Result<Vec<Value>> {
@@ -150,5 +166,5 @@ async fn in_namespace(client: &Client, name: &str, settings: &Settings) -> Resul
 }
 
 fn subject(experiment: &Value) -> String {
-    format!("experiment/{}", experiment["metadata"]["name"].as_str().unwrap_or("(no name)"))
+    format!("{EXPERIMENT_PREFIX}{}", experiment["metadata"]["name"].as_str().unwrap_or("(no name)"))
 }

@@ -2,16 +2,15 @@
 
 use serde_json::{Value, json};
 
-use super::check::Check;
+use super::check::{Check, Severity};
+use super::primary_pods;
 use crate::documents::{self, items, text};
-use crate::health::{Family, Kind};
 use crate::inject::pod::parse;
 use crate::inject::templates::{self, Template};
 use crate::inject::{self, Code, Context, EXPERIMENT_LABEL, Settings, Suggestion, Trial, Verdict};
 
 /// How many of a parameter's listed values are tried.
 const MAX_ROUNDS: usize = 64;
-const LEADERS: [&str; 3] = ["master", "chief", "launcher"];
 
 /// The namespace and name of the ConfigMap that holds the trial template, unless that is inline.
 pub fn config_map(experiment: &Value) -> Option<(&str, &str)> {
@@ -55,8 +54,12 @@ pub fn check(subject: &str, experiment: &Value, template: Result<Value, String>,
         let message = "Katib deletes a stopped Trial's job before it reads the metrics, so that Trial gets no result";
         checks.push(Check::warning(subject, "not_retained", message).fix("set spec.trialTemplate.retain: true"));
     }
-    if checks.is_empty() {
-        checks.push(Check::ok(subject, "ready", "trialtap can inject its Trials; Katib's own validation was not run"));
+    if checks.iter().all(|check| check.severity == Severity::Ok) {
+        checks.push(Check::ok(
+            subject,
+            "ready",
+            "it is ready: trialtap can inject its Trials; Katib's own validation was not run",
+        ));
     }
     checks
 }
@@ -67,14 +70,18 @@ fn rehearse(subject: &str, experiment: &Value, job: &Value, settings: &Settings)
     let namespace = experiment["metadata"]["namespace"].as_str().unwrap_or("default");
     let context = Context { trial: Some(&trial), suggestion: Some(&suggestion), ..Context::new(settings, namespace) };
     let mut checks = Vec::new();
-    let mut pods = primary_pods(experiment, job);
+    let mut pods = select_primary(subject, experiment, job).map_err(|error| checks.push(error)).unwrap_or_default();
     if pods.is_empty() {
         // A stand-in still shows what is wrong with the collector's settings.
         let trainer = &job["spec"]["trainer"];
         let command = Some(&trainer["command"]).filter(|command| command.is_array());
-        if command.is_none() {
-            let message =
-                format!("the pods of a {} are made elsewhere, so their commands were not checked", text(&job["kind"]));
+        if templates::find(job).is_empty() {
+            let unseen = if command.is_some() { "" } else { "their commands, " };
+            let message = format!(
+                "the pods of a {} are made elsewhere, so {unseen}`primaryContainerName` and `primaryPodLabels` were \
+                 not checked",
+                text(&job["kind"])
+            );
             let fix = "run one Trial after the move, and read its Events";
             checks.push(Check::warning(subject, "not_checked", message).fix(fix));
         }
@@ -87,24 +94,38 @@ fn rehearse(subject: &str, experiment: &Value, job: &Value, settings: &Settings)
         checks.extend(decision.warnings.iter().map(|note| Check::warning(subject, note.code.name(), &note.message)));
         match decision.verdict {
             Verdict::Deny(_) if decision.image_query.is_some() => {
-                let message = "the container has no `command`, so trialtap must read it from the image's registry";
-                let fix = "set `command`; or, for a private image, bind the ClusterRole trialtap-pull-secrets";
+                let message = "the container has no `command`, so trialtap must read it from the image's registry. It \
+                               logs in with pull secrets only, and not by a cloud identity as Katib can";
+                let fix = "set `command`; or, for a private image, add a pull secret and bind the ClusterRole trialtap-pull-secrets";
                 checks.push(Check::warning(subject, decision.code.name(), message).fix(fix));
             }
             Verdict::Deny(why) => checks.push(Check::error(subject, decision.code.name(), why)),
             Verdict::Patch(_) | Verdict::Skip(_) => {}
         }
     }
-    let batch_job = job.to_string();
-    if let Ok(parsed) = serde_json::from_str(&batch_job)
-        && job["kind"] == "Job"
-        && !settings.keep_retries
-        && inject::job::decide(&parsed, &trial).code == Code::FailurePolicyAdded
-    {
-        let message = "a crash will fail its Trial at once; set `backoffLimit` to keep retries";
-        checks.push(Check::ok(subject, Code::FailurePolicyAdded.name(), message));
-    }
+    checks.extend(after_a_crash(subject, job, &pods, &trial, settings));
     Ok(checks)
+}
+
+/// What becomes of a Trial when its primary pod crashes, unless the user has chosen its retries.
+fn after_a_crash(subject: &str, job: &Value, pods: &[Value], trial: &Trial, settings: &Settings) -> Option<Check> {
+    if pods.iter().any(|pod| pod["spec"]["restartPolicy"] == "OnFailure") {
+        let message = "under `restartPolicy: OnFailure` a crash won't fail its Trial at once: the container restarts \
+                       until `backoffLimit` is used up. Use `Never` to change that";
+        return Some(Check::ok(subject, Code::RetriesKept.name(), message));
+    }
+    let json = job.to_string();
+    let parsed = serde_json::from_str(&json).ok().filter(|_| trial.leaves_retries_open() && !settings.keep_retries)?;
+    let code = inject::job::decide(&parsed, trial).code;
+    let message = match code {
+        Code::FailurePolicyAdded => "a crash will fail its Trial at once; set `backoffLimit` to keep retries",
+        Code::RetriesKept if !trial.wraps_command() => {
+            "a crash won't fail its Trial at once, since a Push or Custom pod has no launcher: the Job retries it six \
+             times. Set `backoffLimit` to change that"
+        }
+        _ => return None,
+    };
+    Some(Check::ok(subject, code.name(), message))
 }
 
 /// Has no `primaryPodLabels`, since it is shown only primary pods.
@@ -123,27 +144,23 @@ fn trial_of(experiment: &Value, job: &Value) -> Value {
     })
 }
 
-/// Operators add the labels that select primary pods, and their values name a replica type or the leading role.
-fn primary_pods(experiment: &Value, job: &Value) -> Vec<Value> {
-    let given = &experiment["spec"]["trialTemplate"];
-    let labels: Vec<_> = given["primaryPodLabels"].as_object().into_iter().flatten().collect();
-    let is_training = Kind::of_object(job).is_some_and(|kind| kind.family == Family::Training);
-    let selects = !labels.is_empty() || (is_training && given["trialSpec"].is_object());
-    let is_replica = |template: &Template, name: &str| {
-        template.pointer.rsplit('/').nth(1).is_some_and(|replica| replica.eq_ignore_ascii_case(name))
-    };
-    let named = |template: &Template| {
-        let carries = |(key, value): &(&String, &Value)| template.pod["metadata"]["labels"][key] == **value;
-        labels.iter().any(|label| carries(label) || is_replica(template, text(label.1)))
-    };
-    let leads = |template: &Template| LEADERS.iter().any(|leader| is_replica(template, leader));
-    let mut found = templates::find(job);
-    if found.iter().any(named) {
-        found.retain(named);
-    } else if selects && found.iter().any(leads) {
-        found.retain(leads);
+/// The pods that get a collector. An error if the template has pods, and none of them would.
+fn select_primary(subject: &str, experiment: &Value, job: &Value) -> Result<Vec<Value>, Check> {
+    let (all, labels) = (templates::find(job), primary_pods::labels(experiment, job));
+    let is_primary =
+        |template: &&Template| labels.iter().all(|label| primary_pods::can_have(job, &all, template, *label));
+    let pods: Vec<_> = all.iter().filter(is_primary).map(|template| template.pod.clone()).collect();
+    if pods.is_empty() && !all.is_empty() && experiment["spec"]["metricsCollectorSpec"]["collector"]["kind"] != "Push" {
+        let labels: Vec<_> = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        let message = format!(
+            "no pod of the template would have the primaryPodLabels ({}), so none gets a collector, and Katib waits \
+             for metrics for ever",
+            labels.join(",")
+        );
+        let fix = "set spec.trialTemplate.primaryPodLabels to labels of the pod that prints the metrics";
+        return Err(Check::error(subject, "no_primary_pod", message).fix(fix));
     }
-    found.into_iter().map(|template| template.pod).collect()
+    Ok(pods)
 }
 
 /// Each placeholder with a value that it can take. Listed values matter: one may hold a space or a quote.

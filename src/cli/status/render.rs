@@ -5,9 +5,10 @@ use indexmap::IndexMap;
 
 use crate::cli::table;
 use crate::health::{Finding, Report, State, Trials};
-use crate::text::printable;
+use crate::text::{printable, without_digits};
 
 const MAX_CAUSES: usize = 10;
+const MAX_PLACES: usize = 12;
 const MAX_PODS: usize = 12;
 const MAX_CURVE_WIDTH: usize = 24;
 
@@ -56,7 +57,7 @@ impl Page {
     pub fn causes<'a>(&self, findings: impl IntoIterator<Item = &'a Finding>) -> String {
         let mut groups: IndexMap<_, Vec<&Finding>> = IndexMap::new();
         for finding in findings {
-            groups.entry((&finding.code, &finding.message, finding.last_output.last())).or_default().push(finding);
+            groups.entry(likeness(finding)).or_default().push(finding);
         }
         let mut blocks: Vec<_> = groups.values().take(MAX_CAUSES).map(|group| self.cause(group)).collect();
         if groups.len() > MAX_CAUSES {
@@ -69,12 +70,11 @@ impl Page {
         let finding = group[group.len() - 1];
         let mut places: Vec<_> = group.iter().filter_map(|it| it.trial.as_deref().or(it.pod.as_deref())).collect();
         places.dedup();
-        let places = match places[..] {
-            [first, _, _, _, ..] => format!("{first} and {} more", places.len() - 1),
-            _ => places.join(", "),
-        };
-        let title =
-            format!("{}  {}", self.paint(&printable(&finding.code), Style::new().red().bold()), printable(&places));
+        let more = places.drain(MAX_PLACES.min(places.len())..).count();
+        let places = places.join(", ") + &if more > 0 { format!(" and {more} more") } else { String::new() };
+        let code = printable(&finding.code);
+        let places = self.wrap(&printable(&places), &" ".repeat(measure_text_width(&code) + 2));
+        let title = format!("{}  {}", self.paint(&code, Style::new().red().bold()), places.trim_start());
         let mut block = format!("{}\n{}", title.trim_end(), self.wrap(&finding.message, "  "));
         for line in &finding.last_output {
             block += &format!("  {} {}\n", self.paint("│", Style::new().dim()), printable(&line.replace('\t', "    ")));
@@ -169,6 +169,14 @@ impl Page {
         }
         lines.into_iter().map(|line| line + "\n").collect()
     }
+}
+
+/// What two findings of the same cause have in common. A message may name its pod, and an exception has its own numbers.
+fn likeness(finding: &Finding) -> (&str, Vec<&str>, Option<String>) {
+    let place = finding.trial.as_deref().or(finding.pod.as_deref());
+    let names_place = |word: &&str| place.is_some_and(|place| word.contains(&format!("{place}-")));
+    let words = finding.message.split(' ').filter(|word| !names_place(word)).collect();
+    (&finding.code, words, finding.last_output.last().map(|line| without_digits(line.trim())))
 }
 
 fn assignments(report: &Report) -> String {

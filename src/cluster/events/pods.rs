@@ -1,4 +1,4 @@
-//! Watches the injected pods and records their findings. No pod is kept: memory doesn't grow with the cluster.
+//! Watches the injected pods and records their findings. Of each pod only a few facts are kept.
 
 use std::future::ready;
 use std::hash::{BuildHasher, RandomState};
@@ -11,10 +11,14 @@ use k8s_openapi::api::core::v1::{ObjectReference, Pod};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Resource, ResourceExt};
 use lru::LruCache;
+use serde_json::Value;
+use tokio::time::{Instant, timeout_at};
 
-use super::recorder::{MAX_MESSAGE_BYTES, Recorder, Warning};
+use super::ledger::{Ledger, Siblings};
+use super::recorder::{Recorder, Warning, reference_to};
+use super::stuck_trials::StuckTrials;
 use crate::cluster::lookup::{Lookup, job_of};
-use crate::health::{Kind, PodView, Report};
+use crate::health::{self, Finding, Kind, PodFacts, PodView, Report};
 use crate::inject::{INJECTED_LABEL, TRIAL_LABEL};
 
 const PODS_AT_ONCE: usize = 8;
@@ -24,75 +28,119 @@ const LOOKUP_TIMEOUT: Duration = Duration::from_secs(20);
 /// A server that starts does not bring back the expired Events of pods that ended longer ago.
 const NEWS: SignedDuration = SignedDuration::from_mins(30);
 
+/// Tells the changes that may need an Event from the rest.
+struct Triage {
+    ledger: Ledger,
+    stuck_trials: StuckTrials,
+    seen: LruCache<u64, ()>,
+    hasher: RandomState,
+}
+
 /// Never returns.
 pub async fn watch(client: kube::Client, recorder: Recorder) {
     let injected = watcher::Config::default().labels(&format!("{INJECTED_LABEL}=true")).page_size(PAGE_SIZE);
-    let (mut seen, hasher) = (LruCache::new(REMEMBERED), RandomState::new());
-    let changes = watcher(Api::<Pod>::all(client.clone()), injected).default_backoff().filter_map(|change| {
-        let troubled = match change {
+    let mut triage = Triage {
+        ledger: Ledger::default(),
+        stuck_trials: StuckTrials::new(client.clone(), recorder.clone()),
+        seen: LruCache::new(REMEMBERED),
+        hasher: RandomState::new(),
+    };
+    let changes = watcher(Api::<Pod>::all(client.clone()), injected).default_backoff();
+    let troubled = changes.filter_map(|change| ready(triage.troubled_pod(change)));
+    troubled.for_each_concurrent(PODS_AT_ONCE, |(view, siblings)| record(&client, &recorder, view, siblings)).await;
+}
+
+impl Triage {
+    fn troubled_pod(&mut self, change: watcher::Result<watcher::Event<Pod>>) -> Option<(PodView, Siblings)> {
+        match change {
             Ok(watcher::Event::Apply(pod) | watcher::Event::InitApply(pod)) => {
-                Some(PodView::new(pod)).filter(|view| !view.awaits_summary())
+                let view = PodView::new(pod);
+                self.ledger.update(&view);
+                return if view.awaits_summary() { None } else { self.if_news(view) };
             }
-            Ok(watcher::Event::Delete(pod)) => Some(PodView::new(pod)),
-            Ok(watcher::Event::Init | watcher::Event::InitDone) => None,
+            Ok(watcher::Event::Delete(pod)) => {
+                let view = PodView::new(pod);
+                self.ledger.remove(&view);
+                return self.if_news(view);
+            }
+            Ok(watcher::Event::Init) => self.ledger.begin_listing(),
+            Ok(watcher::Event::InitDone) => self.ledger.end_listing(),
             Err(error) => {
                 tracing::warn!(%error, "the injected pods can't be watched, so their failures get no Events for now");
-                None
             }
-        };
-        let is_news = |view: &PodView| trouble(view, &hasher).is_some_and(|trouble| seen.put(trouble, ()).is_none());
-        ready(troubled.filter(is_news).map(|view| view.pod))
-    });
-    changes.for_each_concurrent(PODS_AT_ONCE, |pod| record(&client, &recorder, pod)).await;
+        }
+        None
+    }
+
+    /// Passes a pod on if it has findings, and the verdict on it or its job may have changed.
+    fn if_news(&mut self, view: PodView) -> Option<(PodView, Siblings)> {
+        if view.ended_at().is_some_and(|end| Timestamp::now().duration_since(end) > NEWS) {
+            return None;
+        }
+        self.stuck_trials.note(&view);
+        let codes: Vec<_> = view.findings().into_iter().map(|finding| (finding.code, finding.container)).collect();
+        // The Job controller counts an ended pod before it takes its finalizer off.
+        let life = (view.phase(), view.restarts(), view.is_deleted(), view.pod.finalizers().is_empty());
+        let state = self.hasher.hash_one((view.pod.uid(), &codes, life));
+        if codes.is_empty() || self.seen.put(state, ()).is_some() {
+            return None;
+        }
+        let siblings = self.ledger.siblings(&view);
+        Some((view, siblings))
+    }
 }
 
-/// A hash that changes whenever the verdict on this pod or its job may have. `None` for a pod with no trouble.
-fn trouble(view: &PodView, hasher: &RandomState) -> Option<u64> {
-    let codes: Vec<_> = view.findings().into_iter().map(|finding| (finding.code, finding.container)).collect();
-    let is_old = view.ended_at().is_some_and(|end| Timestamp::now().duration_since(end) > NEWS);
-    // The Job controller counts a failed pod before it takes its finalizer off.
-    let life = (view.phase(), view.restarts(), view.is_deleted(), view.pod.finalizers().is_empty());
-    (!codes.is_empty() && !is_old).then(|| hasher.hash_one((view.pod.uid(), codes, life)))
-}
-
-async fn record(client: &kube::Client, recorder: &Recorder, pod: Pod) {
-    let lookup = Lookup { client: client.clone(), namespace: pod.namespace().unwrap_or_default(), live: false };
-    let look = futures_util::future::join(trial_of(&lookup, &pod), lookup.report_around(pod.clone()));
-    let (trial, report) = match tokio::time::timeout(LOOKUP_TIMEOUT, look).await {
-        Ok(found) => found,
-        Err(_) => (None, Report::of_pod(&PodView::new(pod.clone()))),
+/// Whatever can't be read in time is done without, since the pod's own findings matter most.
+async fn record(client: &kube::Client, recorder: &Recorder, view: PodView, mut siblings: Siblings) {
+    let lookup = Lookup { client: client.clone(), namespace: view.pod.namespace().unwrap_or_default(), live: false };
+    let deadline = Instant::now() + LOOKUP_TIMEOUT;
+    let this = ObjectReference { resource_version: None, ..view.pod.object_ref(&()) };
+    let trial = timeout_at(deadline, trial_of(&lookup, &view)).await.ok().flatten();
+    let subject = trial.as_ref().map(reference_to).or_else(|| job_reference(&view.pod)).unwrap_or_else(|| this.clone());
+    if recorder.has_enough_of(&subject) {
+        return;
+    }
+    let job = timeout_at(deadline, living_job(&lookup, &view.pod)).await.ok().flatten();
+    let view = lookup.view(view.pod).await;
+    let report = match &job {
+        Some(job) => {
+            // A deleted pod's siblings may be gone already, with the values that it lacks.
+            if (siblings.is_partial || view.is_deleted()) && !health::has_one_pod(job) {
+                siblings.facts.push(PodFacts::unknown());
+            }
+            Report::of_job_among(job, std::slice::from_ref(&view), &siblings.facts, Timestamp::now())
+        }
+        None => Report::of_pod(&view),
     };
-    let this = ObjectReference { resource_version: None, ..pod.object_ref(&()) };
-    let job = job_of(&pod).map(|(_, job)| reference(&job.api_version, &job.kind, &job.name, &job.uid, &lookup));
-    let subject = trial.or(job).unwrap_or_else(|| this.clone());
-    for finding in report.warnings().filter(|finding| finding.pod.is_none() || finding.pod == this.name) {
+    // Under a Trial's failure policy a disrupted pod costs no attempt, and its result was never to be counted.
+    let is_replaced_for_free = trial.is_some() && report.max_attempts.is_none();
+    let disruption = report.disruption().filter(|_| job.is_some() && !is_replaced_for_free);
+    // A pod that is deleted along with its job has been judged already, beside its siblings.
+    let is_judged = |finding: &&Finding| job.is_none() && view.is_deleted() && finding.awaits_value();
+    for finding in report.warnings().filter(|finding| !is_judged(finding)).chain(disruption) {
         let related = finding.pod.is_some().then(|| this.clone());
-        let uid = related.as_ref().and_then(|pod| pod.uid.as_deref()).unwrap_or_default();
-        let warning = Warning {
-            subject: subject.clone(),
-            reason: finding.code.clone(),
-            message: finding.to_event_message(MAX_MESSAGE_BYTES),
-            // Not the message, which differs with each turn of a crash loop.
-            identity: format!("{uid}/{}", finding.container.as_deref().unwrap_or_default()),
-            related,
-        };
-        recorder.record(warning).await;
+        recorder.record(Warning::of(finding, subject.clone(), related)).await;
     }
 }
 
-async fn trial_of(lookup: &Lookup, pod: &Pod) -> Option<ObjectReference> {
-    let name = pod.labels().get(TRIAL_LABEL)?;
-    let trial = lookup.get(&Kind::TRIAL, name).await.ok()??;
-    Some(reference(trial["apiVersion"].as_str()?, Kind::TRIAL.name, name, trial["metadata"]["uid"].as_str()?, lookup))
+async fn trial_of(lookup: &Lookup, view: &PodView) -> Option<Value> {
+    lookup.get(&Kind::TRIAL, view.label(TRIAL_LABEL)?).await.ok()?
 }
 
-fn reference(api_version: &str, kind: &str, name: &str, uid: &str, lookup: &Lookup) -> ObjectReference {
-    ObjectReference {
-        api_version: Some(api_version.to_owned()),
-        kind: Some(kind.to_owned()),
-        name: Some(name.to_owned()),
-        namespace: Some(lookup.namespace.clone()),
-        uid: Some(uid.to_owned()),
+async fn living_job(lookup: &Lookup, pod: &Pod) -> Option<Value> {
+    let (kind, owner) = job_of(pod)?;
+    let job = lookup.get(kind, &owner.name).await.ok()??;
+    (job["metadata"]["uid"] == owner.uid && job["metadata"]["deletionTimestamp"].is_null()).then_some(job)
+}
+
+fn job_reference(pod: &Pod) -> Option<ObjectReference> {
+    let (_, job) = job_of(pod)?;
+    Some(ObjectReference {
+        api_version: Some(job.api_version.clone()),
+        kind: Some(job.kind.clone()),
+        name: Some(job.name.clone()),
+        namespace: pod.namespace(),
+        uid: Some(job.uid.clone()),
         ..Default::default()
-    }
+    })
 }

@@ -1,7 +1,7 @@
 //! Writes Warning Events. An Event's name comes from its content, so replicas that see the same thing make one Event.
 
 use std::num::NonZeroUsize;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
@@ -9,20 +9,23 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::{Api, ObjectMeta, PostParams};
 use lru::LruCache;
 use ring::digest::{SHA256, digest};
+use serde_json::Value;
 use tokio::sync::Semaphore;
 
+use crate::cluster::lookup::COMPONENT;
+use crate::health::Finding;
 use crate::text::{clip, printable};
 
-/// The source of trialtap's Events.
-pub const COMPONENT: &str = "trialtap";
 /// The limit of a message in the events.k8s.io API.
-pub const MAX_MESSAGE_BYTES: usize = 1024;
+const MAX_MESSAGE_BYTES: usize = 1024;
 const MAX_SUBJECTS: NonZeroUsize = NonZeroUsize::new(2048).expect("not zero");
 const MAX_EVENTS_A_SUBJECT: usize = 20;
 /// How long an Event counts as recorded. The API server keeps one for an hour by default.
 const WINDOW: Duration = Duration::from_secs(30 * 60);
 const MAX_IN_FLIGHT: usize = 64;
-const RETRY_DELAYS: [Duration; 3] = [Duration::from_secs(1), Duration::from_secs(5), Duration::from_secs(20)];
+/// So many Events that could not be stored are tried again, for as long as the window lasts.
+const MAX_RETRYING: usize = 1024;
+const RETRY_DELAYS: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(120));
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
@@ -30,6 +33,7 @@ pub struct Recorder {
     client: kube::Client,
     recent: Arc<Mutex<Recent>>,
     in_flight: Arc<Semaphore>,
+    retrying: Arc<Semaphore>,
 }
 
 pub struct Warning {
@@ -44,7 +48,13 @@ pub struct Warning {
 
 impl Recorder {
     pub fn new(client: kube::Client) -> Self {
-        Self { client, recent: Arc::default(), in_flight: Arc::new(Semaphore::new(MAX_IN_FLIGHT)) }
+        let [in_flight, retrying] = [MAX_IN_FLIGHT, MAX_RETRYING].map(|permits| Arc::new(Semaphore::new(permits)));
+        Self { client, recent: Arc::default(), in_flight, retrying }
+    }
+
+    /// Whether any further Event on this subject would be dropped for now.
+    pub fn has_enough_of(&self, subject: &ObjectReference) -> bool {
+        self.recent().within_window(subject_id(subject), Instant::now()).len() >= MAX_EVENTS_A_SUBJECT
     }
 
     /// Returns at once. A repeat is dropped, and so is a warning for which too many others are waiting.
@@ -59,43 +69,71 @@ impl Recorder {
         });
     }
 
-    /// Returns when the Event is stored or given up.
+    /// Returns after one try. An Event that could not be stored is tried again in the background.
     pub async fn record(&self, warning: Warning) {
-        let subject = &warning.subject;
-        let subject_id = hash(&[&subject.kind, &subject.namespace, &subject.name, &subject.uid].map(Option::as_deref));
-        let id = hash(&[Some(&subject_id.to_string()), Some(&warning.reason), Some(&warning.identity)]);
-        let recent = || self.recent.lock().unwrap_or_else(PoisonError::into_inner);
-        if !recent().admit(subject_id, id, Instant::now()) {
+        let subject = subject_id(&warning.subject);
+        let id = hash(&[Some(&subject.to_string()), Some(&warning.reason), Some(&warning.identity)]);
+        if !self.recent().admit(subject, id, Instant::now()) {
             return;
         }
         let event = warning.into_event(id, jiff::Timestamp::now());
-        if let Err(error) = self.create(&event).await {
-            recent().forget(subject_id, id);
-            let (namespace, reason) = (event.metadata.namespace.as_deref(), event.reason.as_deref());
-            tracing::warn!(namespace, reason, error, "an Event could not be recorded");
+        let Err(error) = self.create(&event).await else { return };
+        let permit = self.retrying.clone().try_acquire_owned();
+        let (namespace, reason) = (event.metadata.namespace.as_deref(), event.reason.as_deref());
+        tracing::warn!(namespace, reason, error, will_retry = permit.is_ok(), "an Event could not be recorded");
+        let Ok(permit) = permit else { return self.recent().forget(subject, id) };
+        let recorder = self.clone();
+        tokio::spawn(async move {
+            recorder.retry(&event).await;
+            drop(permit);
+        });
+    }
+
+    /// A refusal is tried again too: a role or a quota may be mended, and a pod that has ended gives no second chance.
+    async fn retry(&self, event: &Event) {
+        let start = Instant::now();
+        while start.elapsed() < WINDOW {
+            tokio::time::sleep((start.elapsed() / 3).clamp(RETRY_DELAYS.0, RETRY_DELAYS.1)).await;
+            if self.create(event).await.is_ok() {
+                return;
+            }
         }
     }
 
+    /// Also succeeds where another replica has stored the Event, or its namespace is going away.
     async fn create(&self, event: &Event) -> Result<(), String> {
         let events = Api::namespaced(self.client.clone(), event.metadata.namespace.as_deref().unwrap_or("default"));
-        let mut delays = RETRY_DELAYS.into_iter();
-        loop {
-            let error = match tokio::time::timeout(REQUEST_TIMEOUT, events.create(&PostParams::default(), event)).await
-            {
-                Ok(Ok(_)) => return Ok(()),
-                Ok(Err(kube::Error::Api(status))) if status.code == 409 => return Ok(()),
-                Ok(Err(kube::Error::Api(status))) if status.code < 500 && status.code != 429 => {
-                    return Err(status.message);
-                }
-                Ok(Err(error)) => error.to_string(),
-                Err(elapsed) => elapsed.to_string(),
-            };
-            tokio::time::sleep(delays.next().ok_or(error)?).await;
+        match tokio::time::timeout(REQUEST_TIMEOUT, events.create(&PostParams::default(), event)).await {
+            Ok(Ok(_)) => Ok(()),
+            Ok(Err(kube::Error::Api(status))) => {
+                let mut causes = status.details.iter().flat_map(|details| &details.causes);
+                let is_moot = matches!(status.code, 404 | 409) || causes.any(|it| it.reason == "NamespaceTerminating");
+                if is_moot { Ok(()) } else { Err(status.message) }
+            }
+            Ok(Err(error)) => Err(error.to_string()),
+            Err(elapsed) => Err(elapsed.to_string()),
         }
+    }
+
+    fn recent(&self) -> MutexGuard<'_, Recent> {
+        self.recent.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Warning {
+    /// `related` is the finding's pod, if it has one.
+    pub fn of(finding: &Finding, subject: ObjectReference, related: Option<ObjectReference>) -> Self {
+        let uid = related.as_ref().and_then(|pod| pod.uid.as_deref()).unwrap_or_default();
+        Self {
+            subject,
+            reason: finding.code.clone(),
+            message: finding.to_event_message(MAX_MESSAGE_BYTES),
+            // Not the message, which differs with each turn of a crash loop.
+            identity: format!("{uid}/{}", finding.container.as_deref().unwrap_or_default()),
+            related,
+        }
+    }
+
     fn into_event(self, id: u64, now: jiff::Timestamp) -> Event {
         let subject = self.subject.name.as_deref().unwrap_or_default();
         let prefix = subject[..subject.floor_char_boundary(200)].trim_end_matches(['-', '.']);
@@ -117,6 +155,22 @@ impl Warning {
     }
 }
 
+pub fn reference_to(object: &Value) -> ObjectReference {
+    let field = |value: &Value| value.as_str().map(str::to_owned);
+    ObjectReference {
+        api_version: field(&object["apiVersion"]),
+        kind: field(&object["kind"]),
+        name: field(&object["metadata"]["name"]),
+        namespace: field(&object["metadata"]["namespace"]),
+        uid: field(&object["metadata"]["uid"]),
+        ..Default::default()
+    }
+}
+
+fn subject_id(subject: &ObjectReference) -> u64 {
+    hash(&[&subject.kind, &subject.namespace, &subject.name, &subject.uid].map(Option::as_deref))
+}
+
 /// The same in every replica and release.
 fn hash(parts: &[Option<&str>]) -> u64 {
     let joined = parts.iter().map(|part| part.unwrap_or_default()).collect::<Vec<_>>().join("\0");
@@ -133,9 +187,14 @@ impl Default for Recent {
 }
 
 impl Recent {
-    fn admit(&mut self, subject: u64, event: u64, now: Instant) -> bool {
+    fn within_window(&mut self, subject: u64, now: Instant) -> &mut Vec<(u64, Instant)> {
         let events = self.0.get_or_insert_mut(subject, Vec::new);
         events.retain(|(_, at)| now.duration_since(*at) < WINDOW);
+        events
+    }
+
+    fn admit(&mut self, subject: u64, event: u64, now: Instant) -> bool {
+        let events = self.within_window(subject, now);
         let admitted = events.len() < MAX_EVENTS_A_SUBJECT && events.iter().all(|(known, _)| *known != event);
         if admitted {
             events.push((event, now));

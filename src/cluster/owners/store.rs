@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Context;
@@ -56,15 +56,10 @@ impl Store {
     }
 
     pub fn files(directory: &Path) -> anyhow::Result<Self> {
-        let listing = || fs::read_dir(directory)?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>();
-        let mut paths = listing().with_context(|| format!("can't list the objects in {}", directory.display()))?;
-        paths.sort();
+        let paths =
+            manifest_files(directory).with_context(|| format!("can't list the objects in {}", directory.display()))?;
         let mut objects = HashMap::<_, Vec<_>>::new();
         for path in paths {
-            let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
-            if !["yaml", "yml", "json"].iter().any(|known| extension == *known) {
-                continue;
-            }
             let parsed = fs::read(&path).map_err(anyhow::Error::from).and_then(|bytes| documents::parse(&bytes));
             for object in parsed.with_context(|| format!("can't read {}", path.display()))? {
                 let name = documents::name(&object).to_owned();
@@ -89,6 +84,17 @@ impl Store {
             }
         }
     }
+}
+
+/// The YAML and JSON files directly in a directory, by name, as `kubectl apply -f` takes them.
+pub fn manifest_files(directory: &Path) -> std::io::Result<Vec<PathBuf>> {
+    let mut paths = fs::read_dir(directory)?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
+    paths.retain(|path| {
+        let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+        ["yaml", "yml", "json"].iter().any(|known| extension == *known) && !path.is_dir()
+    });
+    paths.sort();
+    Ok(paths)
 }
 
 async fn read_from_cluster(

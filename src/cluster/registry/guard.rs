@@ -8,6 +8,12 @@ use url::{Host, Url};
 
 use super::reference::{DOCKER_HUB, canonical_registry};
 
+/// The buckets that Docker Hub redirects to for blobs. Anyone can have another under the same domains.
+const DOCKER_HUB_STORES: [&str; 2] = [
+    "docker-images-prod.6aa30f8b08e16409b46e0173d6de2f56.r2.cloudflarestorage.com",
+    "docker-images-prod.s3.dualstack.us-east-1.amazonaws.com",
+];
+
 /// One entry of `--registry-allow`.
 #[derive(Clone, Debug)]
 pub struct Allowed {
@@ -59,7 +65,10 @@ impl Allowed {
             Hosts::Any => true,
             Hosts::Under(suffix) => is_under(suffix),
             // Its tokens and blobs come from other hosts.
-            Hosts::DockerHub => is_under(".docker.io") || is_under(".docker.com"),
+            Hosts::DockerHub => {
+                let is_store = matches!(host, Host::Domain(name) if DOCKER_HUB_STORES.contains(&&**name));
+                is_under(".docker.io") || is_under(".docker.com") || is_store
+            }
             Hosts::Exactly(_) => self.names(host),
         };
         covers_host && self.port.is_none_or(|listed| Some(listed) == port)
@@ -192,6 +201,12 @@ mod tests {
             "r.example:444 corp.example xcorp.example",
         );
         judge("docker.io", "registry-1.docker.io auth.docker.io production.cloudflare.docker.com", "notdocker.io");
+        judge(
+            "docker.io",
+            "docker-images-prod.s3.dualstack.us-east-1.amazonaws.com \
+             docker-images-prod.6aa30f8b08e16409b46e0173d6de2f56.r2.cloudflarestorage.com",
+            "mine.s3.dualstack.us-east-1.amazonaws.com docker-images-prod.mine.r2.cloudflarestorage.com",
+        );
         judge(
             "* 127.0.0.1:5000 [::1]",
             "127.0.0.1:5000 http://127.0.0.1:5000/ [::1]:1",

@@ -1,5 +1,7 @@
 //! From an image's manifest or index to its command.
 
+use std::collections::HashSet;
+
 use anyhow::{Result, anyhow, bail, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
@@ -32,15 +34,25 @@ struct Platform {
     variant: Option<String>,
 }
 
+impl Platform {
+    /// The architecture as a node's label has it, and the variant unless that is the default one.
+    fn normalized(&self) -> (&str, Option<&str>) {
+        let architecture = match &*self.architecture {
+            "x86_64" => "amd64",
+            "aarch64" => "arm64",
+            other => other,
+        };
+        let is_default =
+            |variant: &&str| matches!((architecture, *variant), ("amd64", "v1") | ("arm64", "v8") | (_, ""));
+        (architecture, self.variant.as_deref().filter(|variant| !is_default(variant)))
+    }
+}
+
 impl Descriptor {
     /// A node's label has no variant, so `arm64` takes in `arm64/v8`. Attestations have the system `unknown`.
     fn suits(&self, architectures: &[String]) -> bool {
         self.platform.as_ref().is_none_or(|platform| {
-            let architecture = match &*platform.architecture {
-                "x86_64" => "amd64",
-                "aarch64" => "arm64",
-                other => other,
-            };
+            let (architecture, _) = platform.normalized();
             platform.os == "linux"
                 && (architectures.is_empty() || architectures.iter().any(|allowed| allowed == architecture))
         })
@@ -62,7 +74,10 @@ pub async fn command(session: &Session<'_>, top: Vec<u8>, architectures: &[Strin
     }
     let Some(all) = &manifest.manifests else { return configured(session, manifest).await };
 
-    let suitable: Vec<_> = all.iter().filter(|entry| entry.suits(architectures)).collect();
+    // A node runs the first entry of its platform. A later one may be no image at all, such as SOCI's index.
+    let mut platforms = HashSet::new();
+    let mut suitable: Vec<_> = all.iter().filter(|entry| entry.suits(architectures)).collect();
+    suitable.retain(|entry| platforms.insert(entry.platform.as_ref().map(Platform::normalized)));
     ensure!(suitable.len() <= MAX_PLATFORMS, "it has more than {MAX_PLATFORMS} platforms");
     let look_ups: Vec<_> = suitable.iter().map(|entry| of_platform(session, entry)).collect();
     let commands: Vec<_> = stream::iter(look_ups).buffered(PLATFORMS_AT_ONCE).try_collect().await?;

@@ -6,7 +6,7 @@ use crate::collect::sink::Sinks;
 use crate::collect::sink::katib::{self, Courier, Progress};
 use crate::collect::watch::Watch;
 use crate::rundir::Entry;
-use crate::summary::{Finding, FindingCode, Outcome, Summary, UNDELIVERED_EXIT_CODE};
+use crate::summary::{Finding, FindingCode, INTERRUPTED_EXIT_CODE, Outcome, Summary, UNDELIVERED_EXIT_CODE};
 
 impl Collection<'_> {
     /// Reports a Trial's good result to Katib, for as long as the launcher waits for that.
@@ -25,7 +25,8 @@ impl Collection<'_> {
         self.state.findings.extend(self.state.journal.finding().filter(|lost| !self.state.findings.contains(lost)));
         let stopped = self.state.outcome == Outcome::Stopped;
         let mut courier = Courier::new(trial, report, stopped, self.state.delivery);
-        let earlier_cause = std::fs::read_to_string(self.attempt.path(Entry::Undelivered));
+        let earlier_cause =
+            self.attempt.read(Entry::Undelivered).map(|cause| String::from_utf8_lossy(&cause).into_owned());
         let mut cause =
             earlier_cause.unwrap_or_else(|_| "the launcher stopped waiting before the collector was ready".to_owned());
         self.publish_waiting(None, sinks);
@@ -36,7 +37,9 @@ impl Collection<'_> {
             match courier.step() {
                 // From here on the result is Katib's, whatever becomes of the call that marks an early stop.
                 Ok(katib::Step::More) if courier.progress() == Progress::Stored => {
-                    drop(self.attempt.create(Entry::Stored))
+                    let _ = self.attempt.create(Entry::Stored);
+                    // Rows that were lost have a finding of their own.
+                    self.state.findings.extend(courier.thinning().filter(|_| self.state.journal.finding().is_none()));
                 }
                 Ok(katib::Step::More) => {}
                 Ok(katib::Step::Delivered(finding)) => {
@@ -57,6 +60,11 @@ impl Collection<'_> {
         if courier.progress() == Progress::Stored && watch.exit().is_some_and(|exit| exit.outcome.has_result()) {
             self.state.delivery = Progress::Delivered;
             self.state.findings.extend(stopped.then(|| katib::unmarked(&cause)));
+            return self.save();
+        }
+        if watch.exit().is_some_and(|exit| exit.code == INTERRUPTED_EXIT_CODE) {
+            (self.state.outcome, self.state.exit_code) = (Outcome::Failed, Some(INTERRUPTED_EXIT_CODE));
+            self.state.findings.push(Finding::interrupted(true));
             return self.save();
         }
         (self.state.outcome, self.state.exit_code) = (Outcome::Failed, Some(UNDELIVERED_EXIT_CODE));

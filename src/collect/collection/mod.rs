@@ -9,6 +9,7 @@ use super::pace::Traffic;
 use super::sink::Sinks;
 use super::source::Feed;
 use super::spool::SpoolReader;
+use crate::metrics::LastLine;
 use crate::rundir::{Attempt, Entry, Exit};
 use crate::spec::{Source, Spec};
 use crate::summary::{Finding, FindingCode, Outcome, Summary};
@@ -91,8 +92,17 @@ impl<'a> Collection<'a> {
             self.commit(sinks);
             self.spool.free_finished_segments();
         }
-        let killed = exit.is_none_or(|exit| exit.outcome == Outcome::Stopped || exit.code > 128);
-        self.finish_feed(killed, sinks);
+        let interrupted = self.attempt.has(Entry::Interrupted);
+        let ended_well = !interrupted && exit.is_some_and(|exit| exit.outcome == Outcome::Succeeded);
+        let writer_goes_on = self.reads_output() && exit.is_some_and(|exit| exit.output_left_open);
+        self.feed.drain(&mut self.state.recorder(self.spec, sinks, &mut false));
+        let earlier = self.state.tally.clone();
+        self.read_last_lines(
+            if ended_well && !writer_goes_on { LastLine::Unsure(&earlier) } else { LastLine::Cut },
+            sinks,
+        );
+        self.state.findings.extend(interrupted.then(|| Finding::interrupted(self.spec.trial.is_some())));
+        self.state.findings.extend(exit.and_then(|exit| exit.output_errno).map(Finding::output_failed));
         self.state.outcome = exit.map_or(Outcome::Lost, |exit| exit.outcome);
         self.state.exit_code = exit.map(|exit| exit.code);
         let missing = |exit: Exit| exit.dropped_bytes + exit.spooled_bytes.saturating_sub(self.spool.position.bytes);
@@ -104,7 +114,7 @@ impl<'a> Collection<'a> {
             Some(0) => {}
             Some(bytes) => self.state.findings.push(output_dropped(bytes, self.reads_output())),
         }
-        if self.state.outcome == Outcome::Succeeded && self.state.tally.stop_rules_met() {
+        if ended_well && self.state.tally.stop_rules_met() {
             self.state.findings.push(stop_missed());
         }
         self.state.overlaps_next = !self.reads_output() && self.attempt.next().has(Entry::Spool(0));
@@ -114,7 +124,8 @@ impl<'a> Collection<'a> {
 
     /// The outcome isn't saved: TERM may mean that only the sidecar restarts.
     pub fn finish_unwrapped(&mut self, sinks: &mut Sinks) {
-        self.finish_feed(false, sinks);
+        self.feed.drain(&mut self.state.recorder(self.spec, sinks, &mut false));
+        self.read_last_lines(LastLine::Whole, sinks);
         self.commit(sinks);
         self.state.outcome = Outcome::Unknown;
     }
@@ -147,8 +158,17 @@ impl<'a> Collection<'a> {
         (more, observed)
     }
 
-    fn finish_feed(&mut self, cut_short: bool, sinks: &mut Sinks) {
-        self.feed.finish(cut_short, &mut self.state.recorder(self.spec, sinks, &mut false));
+    /// Reads the lines that have no end: those of the command's streams, and that of a file.
+    fn read_last_lines(&mut self, last_line: LastLine, sinks: &mut Sinks) {
+        let unfinished = self.attempt.read(Entry::Unfinished).unwrap_or_default();
+        for line in unfinished.split(|byte| *byte == b'\n').filter(|line| !line.is_empty()) {
+            if self.spec.trial.is_some() {
+                sinks.log.output(&[line, b"\n"].concat());
+            }
+            self.state.last_output.push(line);
+            self.feed.push_unfinished(line, last_line, &mut self.state.recorder(self.spec, sinks, &mut false));
+        }
+        self.feed.finish(last_line, &mut self.state.recorder(self.spec, sinks, &mut false));
     }
 
     fn commit(&mut self, sinks: &mut Sinks) {

@@ -117,14 +117,16 @@ impl EventFiles {
             let listing = fs::read_dir(&directory).map_err(|error| self.note(&directory, &error));
             for entry in listing.into_iter().flatten().map_while(Result::ok) {
                 *entries += 1;
-                if *entries > MAX_ENTRIES || files.len() == MAX_FILES {
+                let is_directory = entry.file_type().is_ok_and(|kind| kind.is_dir());
+                let is_events = !is_directory && is_event_file(&entry.path());
+                if *entries > MAX_ENTRIES || (is_events && files.len() == MAX_FILES) {
                     let limits = format!("{MAX_FILES} event files or {MAX_ENTRIES} entries");
                     self.problem =
                         Some(format!("{} has over {limits}: name a narrower directory", self.root.display()));
                     return files;
-                } else if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                } else if is_directory {
                     directories.push(entry.path());
-                } else if is_event_file(&entry.path()) {
+                } else if is_events {
                     let metadata = fs::metadata(entry.path()).map_err(|error| self.note(&entry.path(), &error));
                     files.extend(metadata.ok().filter(Metadata::is_file).map(|metadata| (entry.path(), metadata)));
                 }

@@ -1,21 +1,24 @@
 //! A Prometheus endpoint on localhost.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpStream};
+use std::net::{Ipv4Addr, Ipv6Addr};
 use std::time::{Duration, Instant};
 
+use reqwest::header::{ACCEPT, CONTENT_ENCODING, TRANSFER_ENCODING};
+use reqwest::{Client, StatusCode, redirect};
 use serde::{Deserialize, Serialize};
+use tokio::runtime::Runtime;
 
 use crate::metrics::prometheus::Samples;
 use crate::metrics::{Intake, Observation, quote};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 const TIMEOUT: Duration = Duration::from_secs(2);
-const MAX_HEAD_BYTES: u64 = 64 << 10;
+const MAX_REDIRECTS: usize = 5;
 
 pub struct Scraper {
     port: u16,
     path: String,
+    http: Option<(Runtime, Client)>,
     next_scrape: Instant,
     pub scraped: Scraped,
     pub problem: Option<String>,
@@ -27,9 +30,33 @@ pub struct Scraped {
     answered: bool,
 }
 
+enum ScrapeError {
+    /// Before training starts and after it ends nothing listens, which is no problem.
+    NobodyListens,
+    /// The server went away in the middle of a scrape, or speaks no HTTP.
+    Broken(String),
+    /// The server's answer can't be used.
+    Unusable(String),
+}
+
+impl From<reqwest::Error> for ScrapeError {
+    fn from(error: reqwest::Error) -> Self {
+        let cause = anyhow::Chain::new(&error).last().map(ToString::to_string).unwrap_or_default();
+        if error.is_connect() {
+            Self::NobodyListens
+        } else if error.is_timeout() {
+            Self::Unusable(format!("its answer takes over {} s", TIMEOUT.as_secs()))
+        } else if error.is_redirect() || error.is_builder() {
+            Self::Unusable(cause)
+        } else {
+            Self::Broken(cause)
+        }
+    }
+}
+
 impl Scraper {
     pub fn new(port: u16, path: String, scraped: Scraped) -> Self {
-        Self { port, path, next_scrape: Instant::now(), scraped, problem: None }
+        Self { port, path, http: None, next_scrape: Instant::now(), scraped, problem: None }
     }
 
     pub fn poll(&mut self, intake: &mut Intake, emit: &mut impl FnMut(&Observation)) {
@@ -40,14 +67,15 @@ impl Scraper {
 
     pub fn scrape(&mut self, intake: &mut Intake, emit: &mut impl FnMut(&Observation)) {
         let start = Instant::now();
-        let connect = |ip: IpAddr| TcpStream::connect_timeout(&(ip, self.port).into(), TIMEOUT / 4);
-        // Before training starts and after it ends nothing listens, which is no problem.
-        if let Ok(stream) = connect(Ipv4Addr::LOCALHOST.into()).or_else(|_| connect(Ipv6Addr::LOCALHOST.into())) {
-            let result = self.fetch(Timed { stream, deadline: start + TIMEOUT }, intake, emit);
-            self.scraped.answered |= result.is_ok();
-            // Nor is a server that goes away in the middle of a scrape.
-            let lasting = |error: &io::Error| !self.scraped.answered || error.kind() == io::ErrorKind::Other;
-            self.problem = result.err().filter(lasting).map(|error| format!("{} can't be read: {error}", self.url()));
+        let unreadable = |cause| format!("{} can't be read: {cause}", local_url(self.port, &self.path));
+        let result = started(&mut self.http, self.port).and_then(|(runtime, client)| {
+            runtime.block_on(fetch(client, &local_url(self.port, &self.path), &mut self.scraped.samples, intake, emit))
+        });
+        match result {
+            Ok(()) => (self.scraped.answered, self.problem) = (true, None),
+            Err(ScrapeError::NobodyListens) => {}
+            Err(ScrapeError::Broken(cause)) => self.problem = (!self.scraped.answered).then(|| unreadable(cause)),
+            Err(ScrapeError::Unusable(cause)) => self.problem = Some(unreadable(cause)),
         }
         // A slow server is left alone for longer, so that it doesn't hold up the collector all the time.
         self.next_scrape = Instant::now() + INTERVAL.max(start.elapsed() * 4);
@@ -62,69 +90,77 @@ impl Scraper {
     }
 
     fn url(&self) -> String {
-        format!("http://localhost:{}{}", self.port, self.path)
-    }
-
-    fn fetch(&mut self, mut timed: Timed, intake: &mut Intake, emit: &mut impl FnMut(&Observation)) -> io::Result<()> {
-        // With HTTP/1.0 the body is never chunked, and the server closes the connection after it.
-        let Self { port, path, .. } = self;
-        let request =
-            format!("GET {path} HTTP/1.0\r\nHost: localhost:{port}\r\nAccept: text/plain;version=0.0.4\r\n\r\n");
-        timed.stream.set_write_timeout(Some(TIMEOUT))?;
-        timed.stream.write_all(request.as_bytes())?;
-        let mut reply = BufReader::new(timed);
-        let length = read_head(&mut reply)?;
-        let mut body = reply.take(length.unwrap_or(u64::MAX));
-        self.scraped.samples.begin_scrape();
-        while let bytes @ [_, ..] = body.fill_buf()? {
-            self.scraped.samples.push(bytes, intake, emit);
-            let length = bytes.len();
-            body.consume(length);
-        }
-        // Only a declared length shows that a last line with no end is whole.
-        if body.limit() == 0 {
-            self.scraped.samples.push(b"\n", intake, emit);
-        }
-        Ok(())
+        local_url(self.port, &self.path)
     }
 }
 
-/// The declared length of the body.
-fn read_head(reply: &mut impl BufRead) -> io::Result<Option<u64>> {
-    let mut lines = reply.take(MAX_HEAD_BYTES).split(b'\n');
-    let status = lines.next().ok_or(io::ErrorKind::UnexpectedEof)??;
-    if !status.starts_with(b"HTTP/") || status.trim_ascii().split(|byte| *byte == b' ').nth(1) != Some(b"200") {
-        let answer = quote(&status, 0);
-        return Err(io::Error::other(format!("it answers {answer}; give the path of its metrics, over plain HTTP")));
-    }
-    let mut length = None;
-    for line in lines {
-        let line = String::from_utf8_lossy(&line?).to_ascii_lowercase();
-        match line.split_once(':').map(|(name, value)| (name, value.trim())) {
-            None => return Ok(length),
-            Some(("content-length", value)) => length = value.parse().ok(),
-            // A chunk's size could land in the middle of a number.
-            Some(("transfer-encoding" | "content-encoding", coding)) if coding != "identity" => {
-                let coding = quote(coding.as_bytes(), 0);
-                return Err(io::Error::other(format!("it answers an HTTP/1.0 request as {coding}; serve plain text")));
-            }
-            Some(_) => {}
+fn local_url(port: u16, path: &str) -> String {
+    format!("http://localhost:{port}{path}")
+}
+
+/// The runtime and the client, which the first scrape makes.
+fn started(http: &mut Option<(Runtime, Client)>, port: u16) -> Result<&(Runtime, Client), ScrapeError> {
+    let ready = match http.take() {
+        Some(ready) => ready,
+        None => {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+            (runtime.map_err(|error| ScrapeError::Unusable(error.to_string()))?, client(port)?)
         }
-    }
-    Err(io::ErrorKind::UnexpectedEof.into())
+    };
+    Ok(http.insert(ready))
 }
 
-/// One deadline for all the reads of a reply.
-struct Timed {
-    stream: TcpStream,
-    deadline: Instant,
+fn client(port: u16) -> reqwest::Result<Client> {
+    let same_port = redirect::Policy::custom(move |redirect| {
+        let url = redirect.url();
+        let is_local = matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));
+        if !is_local || url.scheme() != "http" || url.port_or_known_default() != Some(port) {
+            let target = quote(url.as_str().as_bytes(), 0);
+            redirect.error(format!("it redirects to {target}; only plain HTTP on the same port is followed"))
+        } else if redirect.previous().len() > MAX_REDIRECTS {
+            redirect.error(format!("it redirects more than {MAX_REDIRECTS} times"))
+        } else {
+            redirect.follow()
+        }
+    });
+    Client::builder()
+        // The image has no CA files, and no TLS is spoken.
+        .tls_certs_only([])
+        .resolve_to_addrs("localhost", &[(Ipv4Addr::LOCALHOST, port).into(), (Ipv6Addr::LOCALHOST, port).into()])
+        .no_proxy()
+        .redirect(same_port)
+        // A server of one thread could serve nobody else while a connection is kept open.
+        .pool_max_idle_per_host(0)
+        .timeout(TIMEOUT)
+        .build()
 }
 
-impl Read for Timed {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let late = || io::Error::other(format!("its answer takes over {} s", TIMEOUT.as_secs()));
-        let left = self.deadline.checked_duration_since(Instant::now()).filter(|left| !left.is_zero());
-        self.stream.set_read_timeout(Some(left.ok_or_else(late)?))?;
-        self.stream.read(buffer).map_err(|error| if error.kind() == io::ErrorKind::WouldBlock { late() } else { error })
+async fn fetch(
+    client: &Client,
+    url: &str,
+    samples: &mut Samples,
+    intake: &mut Intake,
+    emit: &mut impl FnMut(&Observation),
+) -> Result<(), ScrapeError> {
+    let mut response = client.get(url).header(ACCEPT, "text/plain;version=0.0.4").send().await?;
+    if response.status() != StatusCode::OK {
+        let answer = format!("{:?} {}", response.version(), response.status());
+        return Err(ScrapeError::Unusable(format!(
+            "it answers `{answer}`; give the path of its metrics, over plain HTTP"
+        )));
     }
+    if let Some(coding) = response.headers().get(CONTENT_ENCODING).filter(|coding| *coding != "identity") {
+        let coding = quote(coding.as_bytes(), 0);
+        return Err(ScrapeError::Unusable(format!("it answers in the encoding {coding}; serve plain text")));
+    }
+    let has_marked_end = response.content_length().is_some() || response.headers().contains_key(TRANSFER_ENCODING);
+    samples.begin_scrape();
+    while let Some(chunk) = response.chunk().await? {
+        samples.push(&chunk, intake, emit);
+    }
+    // A body that ends with its connection may have been cut off in its last line.
+    if has_marked_end {
+        samples.push(b"\n", intake, emit);
+    }
+    Ok(())
 }

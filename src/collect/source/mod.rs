@@ -14,7 +14,7 @@ use std::time::SystemTime;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::metrics::{Observation, Reader, ReaderState, Tally, others_missing};
+use crate::metrics::{LastLine, Observation, Reader, ReaderState, Tally, others_missing};
 use crate::spec::{Source, Spec};
 use crate::summary::{Finding, FindingCode};
 use crate::text::printable;
@@ -81,6 +81,14 @@ impl Feed {
         }
     }
 
+    /// Takes the last line of one of the command's streams, which has no end.
+    pub fn push_unfinished(&mut self, line: &[u8], last_line: LastLine, emit: &mut impl FnMut(&Observation)) {
+        if let Origin::Output = self.origin {
+            self.push_output(line, emit);
+            self.reader.finish(last_line, emit);
+        }
+    }
+
     /// Does a bounded piece of work on any other source. True if more is ready now.
     pub fn poll(&mut self, emit: &mut impl FnMut(&Observation)) -> bool {
         self.reader.intake_mut().set_time(Timestamp::now());
@@ -95,8 +103,8 @@ impl Feed {
         }
     }
 
-    /// Reads all that is left. If the writer was `cut_short`, a number at the very end of its text is not whole.
-    pub fn finish(&mut self, cut_short: bool, emit: &mut impl FnMut(&Observation)) {
+    /// Reads all that is left, but for a last line that has no end.
+    pub fn drain(&mut self, emit: &mut impl FnMut(&Observation)) {
         self.reader.intake_mut().set_time(Timestamp::now());
         match &mut self.origin {
             Origin::Output => {}
@@ -104,7 +112,14 @@ impl Feed {
             Origin::Directory(files) => files.drain(self.reader.intake_mut(), emit),
             Origin::Endpoint(scraper) => scraper.scrape(self.reader.intake_mut(), emit),
         }
-        self.reader.finish(cut_short, emit);
+    }
+
+    /// After `drain`, reads a last line that has no end.
+    pub fn finish(&mut self, last_line: LastLine, emit: &mut impl FnMut(&Observation)) {
+        match &mut self.origin {
+            Origin::File(follower) => follower.finish(last_line, &mut self.reader, emit),
+            Origin::Output | Origin::Directory(_) | Origin::Endpoint(_) => self.reader.finish(last_line, emit),
+        }
     }
 
     /// Keeps the positions in files, and forgets all else.

@@ -1,15 +1,30 @@
 //! What is wrong with one container of a pod.
 
-use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus};
+use k8s_openapi::api::core::v1::{ContainerRestartRule, ContainerStateTerminated, ContainerStatus};
 
 use super::{PodView, last_terminated, runs, terminated, with_detail};
 use crate::health::{Finding, code};
 use crate::spec::names::LAUNCHER;
+use crate::summary::LOST_NODE_EXIT_CODE;
 
 const KILL: i32 = 137;
 const TERM: i32 = 143;
 
 impl PodView {
+    /// How a container ended, unless the kubelet is going to start it again.
+    pub(super) fn final_end<'a>(&self, status: &'a ContainerStatus) -> Option<&'a ContainerStateTerminated> {
+        let (end, spec) = (terminated(status)?, self.container(&status.name));
+        let mut rules = spec.into_iter().flat_map(|spec| spec.restart_policy_rules.iter().flatten());
+        let own_policy = spec.and_then(|spec| spec.restart_policy.as_deref());
+        let restarts = match own_policy.or_else(|| self.pod.spec.as_ref()?.restart_policy.as_deref()) {
+            Some("Never") => false,
+            Some("OnFailure") => end.exit_code != 0,
+            _ => true,
+        };
+        // Every action of a rule is some kind of restart.
+        (!restarts && !rules.any(|rule| applies(rule, end.exit_code))).then_some(end)
+    }
+
     pub(super) fn container_findings(&self, status: &ContainerStatus, init: bool) -> impl Iterator<Item = Finding> {
         let name = &status.name;
         let spec = self.container(name);
@@ -17,11 +32,14 @@ impl PodView {
         let ended_from_outside =
             native_sidecar || self.is_deleted() || self.status().is_some_and(|it| it.reason.is_some());
         let told_to_end = |end: &ContainerStateTerminated| {
+            // A program chooses its own status on TERM: torchrun's is 1.
             ended_from_outside
-                && matches!(end.exit_code, KILL | TERM)
+                && (matches!(end.exit_code, KILL | TERM) || self.was_interrupted())
                 && end.reason.as_deref() != Some(code::OOM_KILLED)
         };
         let now = terminated(status).filter(|end| end.exit_code != 0 && !told_to_end(end));
+        // Every container of a lost node ends so, and the training container says it for all.
+        let now = now.filter(|end| !(native_sidecar && is_lost_with_node(end)));
         let before = last_terminated(status);
         // The kubelet makes this state up for a container that it has removed.
         let before = before.filter(|end| end.exit_code != 0 && end.reason.as_deref() != Some("ContainerStatusUnknown"));
@@ -50,6 +68,9 @@ impl PodView {
                     limit.map_or("it has no limit of its own".into(), |limit| format!("its limit is {}", limit.0));
                 (code::OOM_KILLED, format!("{subject} ran out of memory and was killed; {limit}"))
             }
+            _ if is_lost_with_node(end) => {
+                (code::NODE_LOST, format!("{subject} was lost with its node, as when that restarts or loses power"))
+            }
             reason => {
                 let reason = reason.filter(|reason| *reason != "Error").map(|reason| format!(" ({reason})"));
                 let code = if init { code::INIT_CONTAINER_FAILED } else { code::CONTAINER_FAILED };
@@ -63,6 +84,17 @@ impl PodView {
         }
         finding
     }
+}
+
+fn applies(rule: &ContainerRestartRule, exit_code: i32) -> bool {
+    rule.exit_codes.as_ref().is_some_and(|codes| {
+        let is_listed = codes.values.iter().flatten().any(|listed| *listed == exit_code);
+        is_listed == (codes.operator == "In")
+    })
+}
+
+fn is_lost_with_node(end: &ContainerStateTerminated) -> bool {
+    end.exit_code == i32::from(LOST_NODE_EXIT_CODE) && end.reason.as_deref() == Some("Unknown")
 }
 
 pub fn exited_with(code: i32) -> String {

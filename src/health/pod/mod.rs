@@ -1,13 +1,14 @@
 //! What is wrong with one pod.
 
 mod containers;
+mod report;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Container, ContainerStateTerminated, ContainerStatus, Pod, PodCondition, PodStatus};
 
-use super::{Finding, PodRow, Report, State, code, collector_findings};
+use super::{Finding, PodRow, State, code, collector_findings};
 use crate::spec::names::{COLLECTOR, TRIAL_LABEL, TRIAL_SIDECAR};
-use crate::summary::{Outcome, Summary};
+use crate::summary::{FindingCode, Outcome, Summary};
 pub use containers::exited_with;
 
 /// A pod, and what its collector last said.
@@ -47,10 +48,30 @@ impl PodView {
 
     /// By trialtap or by Katib. Both label each pod of a Trial, even one that needs no collector.
     pub fn was_injected(&self) -> bool {
+        self.has_collector() || self.label(TRIAL_LABEL).is_some() || self.container(TRIAL_SIDECAR).is_some()
+    }
+
+    /// Whether it has trialtap's own sidecar.
+    pub fn has_collector(&self) -> bool {
         let mut init = self.pod.spec.iter().flat_map(|spec| spec.init_containers.iter().flatten());
         init.any(|container| runs(container, COLLECTOR))
-            || self.label(TRIAL_LABEL).is_some()
-            || self.container(TRIAL_SIDECAR).is_some()
+    }
+
+    /// With no list of names, any metric will do.
+    pub(super) fn has_objective(&self) -> bool {
+        self.summary.as_ref().is_some_and(|Summary { objective, metrics, .. }| match objective {
+            Some(name) => metrics.contains_key(name),
+            None => !metrics.is_empty(),
+        })
+    }
+
+    /// Whether it was ended from outside before its training had, whatever its status.
+    pub(super) fn was_cut_short(&self) -> bool {
+        self.was_interrupted() || (self.disruption().is_some() && self.phase() != "Succeeded")
+    }
+
+    fn was_interrupted(&self) -> bool {
+        self.summary.as_ref().is_some_and(|summary| summary.has_finding(FindingCode::Interrupted))
     }
 
     /// The container whose log has a summary that the pod's status lacks.
@@ -62,7 +83,7 @@ impl PodView {
     /// Whether only the sidecar is left, so that its summary is about to appear.
     pub fn awaits_summary(&self) -> bool {
         let running = self.sidecar().and_then(|status| status.state.as_ref()?.running.as_ref());
-        running.is_some() && self.never_restarts() && self.ordinary().all(|status| terminated(status).is_some())
+        running.is_some() && self.ordinary().all(|status| self.final_end(status).is_some())
     }
 
     pub fn ended_at(&self) -> Option<Timestamp> {
@@ -70,7 +91,7 @@ impl PodView {
         ends.map(|time| time.0).max().filter(|_| self.has_ended())
     }
 
-    fn has_ended(&self) -> bool {
+    pub(super) fn has_ended(&self) -> bool {
         matches!(self.phase(), "Succeeded" | "Failed")
     }
 
@@ -88,13 +109,13 @@ impl PodView {
     }
 
     pub fn state(&self) -> State {
-        let crashed = |status| terminated(status).is_some_and(|end| end.exit_code != 0);
+        let crashed = |status| self.final_end(status).is_some_and(|end| end.exit_code != 0);
         match self.phase() {
             "Succeeded" if self.summary.as_ref().is_some_and(|it| it.outcome == Outcome::Stopped) => State::Stopped,
             "Succeeded" => State::Succeeded,
             "Failed" => State::Failed,
             // Another container may hold the pod for ever, but its end is settled.
-            _ if self.never_restarts() && self.ordinary().any(crashed) => State::Failed,
+            _ if self.ordinary().any(crashed) => State::Failed,
             "Pending" => State::Pending,
             _ => State::Running,
         }
@@ -111,9 +132,10 @@ impl PodView {
 
     pub fn findings(&self) -> Vec<Finding> {
         let mut findings = Vec::new();
-        if let Some(disruption) = self.disruption().filter(|_| self.phase() != "Succeeded") {
+        if let Some(disruption) = self.disruption().filter(|_| self.was_cut_short()) {
             let cause = disruption.message.as_deref().or(disruption.reason.as_deref());
             findings.push(Finding::new(code::DISRUPTED, with_detail("the cluster ended the pod".into(), cause)));
+            findings.extend(self.summary.iter().flat_map(collector_findings).filter(Finding::is_disruption));
         } else {
             findings.extend(self.own_finding());
             findings.extend(self.init().flat_map(|status| self.container_findings(status, true)));
@@ -126,7 +148,8 @@ impl PodView {
             let unread =
                 |error| Finding::new(code::LOG_UNREADABLE, format!("the metrics so far can't be read: {error}"));
             findings.extend(self.log_error.as_ref().map(unread));
-            if findings.is_empty() && self.is_deleted() && !self.state().has_result() {
+            let trained = self.state().has_result() || self.summary.as_ref().is_some_and(|it| it.outcome.has_result());
+            if findings.iter().all(Finding::is_disruption) && self.is_deleted() && !trained {
                 findings.push(Finding::new(code::DELETED, "the pod was deleted before it had ended"));
             }
         }
@@ -167,7 +190,7 @@ impl PodView {
         self.conditions().find(|condition| condition.type_ == "DisruptionTarget" && condition.status == "True")
     }
 
-    fn never_restarts(&self) -> bool {
+    pub(super) fn never_restarts(&self) -> bool {
         self.pod.spec.as_ref().is_some_and(|spec| spec.restart_policy.as_deref() == Some("Never"))
     }
 
@@ -178,40 +201,6 @@ impl PodView {
 
     fn sidecar(&self) -> Option<&ContainerStatus> {
         self.init().find(|status| self.container(&status.name).is_some_and(|spec| runs(spec, COLLECTOR)))
-    }
-}
-
-impl Report {
-    pub fn of_pod(view: &PodView) -> Self {
-        let mut report = Self::new(format!("pod/{}", view.name()), view.state());
-        report.take_pods(std::slice::from_ref(view));
-        report.attempt = view.summary.as_ref().map(|summary| summary.attempt.into()).filter(|attempt| *attempt > 0);
-        report
-    }
-
-    /// Takes the findings of all pods, and the metrics of the newest leading pod that has not failed.
-    pub(super) fn take_pods(&mut self, pods: &[PodView]) {
-        self.findings.extend(pods.iter().flat_map(PodView::findings));
-        self.pods = pods.iter().map(PodView::row).collect();
-        self.failed_pods = pods.iter().filter(|view| view.has_failed()).count() as u64;
-        let rank = |view: &&PodView| {
-            let leads = view.label("training.kubeflow.org/job-role") == Some("master")
-                || view.label("batch.kubernetes.io/job-completion-index") == Some("0");
-            let has_metrics = view.summary.as_ref().is_some_and(|summary| !summary.metrics.is_empty());
-            (
-                view.state() != State::Failed,
-                has_metrics,
-                leads,
-                view.pod.metadata.creation_timestamp.as_ref().map(|it| it.0),
-            )
-        };
-        let chosen = pods.iter().filter(|view| view.sidecar().is_some()).max_by_key(rank);
-        if let Some(summary) = chosen.and_then(|view| view.summary.as_ref()) {
-            self.take_metrics(summary);
-            if self.state == State::Succeeded && summary.outcome == Outcome::Stopped {
-                self.state = State::Stopped;
-            }
-        }
     }
 }
 

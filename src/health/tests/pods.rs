@@ -87,7 +87,7 @@ fn an_event_keeps_the_exception_however_long_the_rest_is_and_reads_back() {
     let short = finding("it failed".into(), vec!["Traceback".into(), "ValueError: boom".into()]);
     let event = json!({"reason": "C", "message": short.to_event_message(1024), "related": {"name": "p"}});
     let mut report = Report::new("job/j".into(), State::Failed);
-    report.add_history(&[&serde_json::from_value::<Event>(event).unwrap()], &[]);
+    report.add_history(&Events { ours: vec![&serde_json::from_value::<Event>(event).unwrap()], ..Events::default() });
     assert_eq!(report.findings, [short]);
 }
 

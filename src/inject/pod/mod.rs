@@ -10,10 +10,13 @@ use std::ops::Deref;
 use indexmap::IndexMap;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use serde_json::value::RawValue;
 
 use parsing::Containers;
 pub use parsing::{Text, parse};
+
+use crate::summary::DEFAULT_GRACE_PERIOD_SECONDS;
 
 type Texts<'a> = Option<Vec<Text<'a>>>;
 type Pairs<'a> = Option<IndexMap<Text<'a>, Text<'a>>>;
@@ -52,6 +55,7 @@ pub struct PodSpec<'a> {
     pub init_containers: Option<Containers<'a>>,
     pub volumes: Option<Vec<Named<'a>>>,
     pub restart_policy: Option<Text<'a>>,
+    termination_grace_period_seconds: Option<i64>,
     pub security_context: Option<SecurityContext<'a>>,
     pub resources: Option<PodResources<'a>>,
     #[serde(rename = "hostPID")]
@@ -77,6 +81,8 @@ pub struct Container<'a> {
     pub volume_mounts: Option<Vec<Mount<'a>>>,
     pub restart_policy: Option<Text<'a>>,
     pub security_context: Option<SecurityContext<'a>>,
+    /// Parsed only for a Trial.
+    lifecycle: Option<&'a RawValue>,
 }
 
 #[derive(Deserialize)]
@@ -122,13 +128,14 @@ pub struct SecurityContext<'a> {
     pub run_as_group: Option<i64>,
     pub run_as_non_root: Option<bool>,
     pub se_linux_options: Option<&'a RawValue>,
+    pub seccomp_profile: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
 #[serde(bound = "'de: 'a", expecting = "requests and limits")]
 pub struct PodResources<'a> {
-    pub requests: Option<IndexMap<Text<'a>, IgnoredAny>>,
-    pub limits: Option<IndexMap<Text<'a>, IgnoredAny>>,
+    pub requests: Option<IndexMap<Text<'a>, &'a RawValue>>,
+    pub limits: Option<IndexMap<Text<'a>, &'a RawValue>>,
 }
 
 #[derive(Deserialize)]
@@ -167,6 +174,15 @@ impl<'a> Pod<'a> {
         if names.is_empty() { "none".to_owned() } else { names.join(", ") }
     }
 
+    /// The seconds between the TERM and the KILL that a container gets. A `preStop` hook uses up a part of the pod's
+    /// grace period, and only a `sleep` says how much.
+    pub fn grace_period(&self, container: &Container) -> u32 {
+        let whole = self.spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE_PERIOD_SECONDS.into());
+        let hooks = container.lifecycle.and_then(|raw| serde_json::from_str::<Value>(raw.get()).ok());
+        let hook = hooks.and_then(|hooks| sleep_seconds(&hooks["preStop"])).unwrap_or(0);
+        whole.saturating_sub(hook).max(1).try_into().unwrap_or(u32::MAX)
+    }
+
     /// Fails, with the cause, if the container would start again after a stop rule had ended it.
     pub fn stays_stopped(&self, container: usize) -> Result<(), &'static str> {
         match self.spec.containers[container].restart_policy.as_deref().or(self.spec.restart_policy.as_deref()) {
@@ -175,6 +191,17 @@ impl<'a> Pod<'a> {
             Some(_) => Ok(()),
         }
     }
+}
+
+/// How long a hook sleeps: by the action `sleep`, or by a command that ends in `sleep N`.
+fn sleep_seconds(hook: &Value) -> Option<i64> {
+    hook["sleep"]["seconds"].as_i64().or_else(|| {
+        let command = hook["exec"]["command"].as_array()?.iter().filter_map(Value::as_str);
+        match command.flat_map(str::split_whitespace).collect::<Vec<_>>()[..] {
+            [.., program, seconds] if program.rsplit('/').next() == Some("sleep") => seconds.parse().ok(),
+            _ => None,
+        }
+    })
 }
 
 impl Metadata<'_> {

@@ -10,6 +10,14 @@ use serde_json::Value;
 use super::pod::{Owner, Pod};
 use super::{EXPERIMENT_LABEL, SIDECAR, TRIAL_LABEL};
 
+/// Labels that operators give to one pod of a job only, each with the values for which that holds.
+const LABELS_OF_ONE_POD: [(&str, &[&str]); 2] = [
+    ("training.kubeflow.org/job-role", &["master", "launcher"]),
+    ("training.kubeflow.org/replica-type", &["master", "chief", "launcher"]),
+];
+const INDEX_LABEL: &str = "batch.kubernetes.io/job-completion-index";
+const REPLICATED_JOB_LABEL: &str = "jobset.sigs.k8s.io/replicatedjob-name";
+
 #[derive(Debug, Deserialize)]
 pub struct Trial {
     metadata: Metadata,
@@ -104,13 +112,16 @@ struct Rule {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 struct RunSpec {
+    kind: String,
     #[serde(deserialize_with = "nullable")]
-    spec: Retries,
+    spec: JobSpec,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Retries {
+struct JobSpec {
+    parallelism: Option<Value>,
+    completions: Option<Value>,
     backoff_limit: Option<IgnoredAny>,
     backoff_limit_per_index: Option<IgnoredAny>,
     pod_failure_policy: Option<IgnoredAny>,
@@ -176,6 +187,29 @@ impl Trial {
 
     fn is_primary(&self, pod: &Pod) -> bool {
         self.spec.primary_pod_labels.iter().all(|(key, value)| pod.label(key) == Some(value))
+    }
+
+    /// Whether its primary pods get the launcher. Those of the other kinds report by themselves.
+    pub fn wraps_command(&self) -> bool {
+        !matches!(self.spec.metrics_collector.collector.kind.as_str(), "Push" | "Custom")
+    }
+
+    /// Whether it is certain that only one pod at a time reports.
+    fn has_sole_reporter(&self) -> bool {
+        let (RunSpec { kind, spec }, labels) = (&self.spec.run_spec, &self.spec.primary_pod_labels);
+        let has_one_pod = [&spec.parallelism, &spec.completions].into_iter().flatten().all(|count| count == 1);
+        let selects_leader =
+            |(key, values): &(&str, &[&str])| labels.get(*key).is_some_and(|it| values.contains(&&**it));
+        match kind.as_str() {
+            "Job" => has_one_pod || labels.contains_key(INDEX_LABEL),
+            "TrainJob" => labels.contains_key(INDEX_LABEL) && labels.contains_key(REPLICATED_JOB_LABEL),
+            _ => LABELS_OF_ONE_POD.iter().any(selects_leader),
+        }
+    }
+
+    /// Whether the Trial's job is of the kind that gets the failure policy, and leaves the choice to trialtap.
+    pub fn leaves_retries_open(&self) -> bool {
+        self.spec.run_spec.kind == "Job" && !self.sets_retries()
     }
 
     /// Whether the user chose how failed pods are retried. The Job itself can't tell: it has defaults by now.

@@ -142,7 +142,8 @@ impl Trial {
             Ok(format!("{service}.{}:{EARLY_STOPPING_PORT}", context.namespace))
         });
         let (name, db_manager) = (self.name().to_owned(), context.settings.db_manager.clone());
-        Ok(spec::Trial { name, goal, db_manager, early_stopping: early_stopping.transpose()? })
+        let (early_stopping, sole_reporter) = (early_stopping.transpose()?, self.has_sole_reporter());
+        Ok(spec::Trial { name, goal, db_manager, early_stopping, sole_reporter })
     }
 
     /// The name of the Suggestion's Service, and of its volume claim.

@@ -4,10 +4,11 @@ use std::ops::Range;
 
 use super::NameFinder;
 use crate::metrics::number::{self, Refusal, skip_blanks};
-use crate::spec::MetricNames;
 
 /// How PyTorch, MONAI, TensorFlow, JAX and NumPy print a scalar. NumPy's number types are known by their prefix.
 const WRAPPERS: [&str; 7] = ["tensor", "metatensor", "Tensor", "tf.Tensor", "Array", "DeviceArray", "array"];
+/// A longer run of a name's characters is data, such as base64.
+const MAX_REPORTED_NAME_BYTES: usize = 4096;
 /// What stands before a colon in an address, as in `cuda:0`.
 const PLACES: [&str; 7] = ["cuda", "cpu", "gpu", "mps", "tpu", "xla", "localhost"];
 
@@ -105,8 +106,9 @@ impl Style {
         }
     }
 
+    /// The name may be over the limit, so that it is reported.
     fn name_ending_at(self, text: &[u8], end: usize) -> Option<Range<usize>> {
-        let earliest = end.saturating_sub(MetricNames::MAX_BYTES + 2);
+        let earliest = end.saturating_sub(MAX_REPORTED_NAME_BYTES);
         let name = if let (Self::Auto, Some(quote @ (b'"' | b'\''))) = (self, text[..end].last()) {
             earliest + memchr::memrchr(*quote, &text[earliest..end - 1])? + 1..end - 1
         } else {
@@ -116,7 +118,7 @@ impl Style {
             }
             start..end
         };
-        let word = str::from_utf8(&text[name.clone()]).ok().filter(|word| word.len() <= MetricNames::MAX_BYTES)?;
+        let word = str::from_utf8(&text[name.clone()]).ok()?;
         (word.contains(char::is_alphabetic) && !word.contains(char::is_control)).then_some(name)
     }
 }

@@ -3,7 +3,7 @@ mod properties;
 mod reasons;
 mod tally;
 
-use super::{Observation, Reader, ReaderState};
+use super::{LastLine, Observation, Reader, ReaderState};
 use crate::spec::{Reading, Source};
 
 fn reading(format: &str, metrics: &str, filters: &[&str]) -> Reading {
@@ -15,8 +15,12 @@ fn reading(format: &str, metrics: &str, filters: &[&str]) -> Reading {
 fn read<T>(reading: &Reading, input: &[u8], cut_short: bool, show: impl Fn(&Observation) -> T) -> (Vec<T>, Reader) {
     let (mut rows, mut reader) = (Vec::new(), Reader::new(reading, ReaderState::default()));
     reader.push(input, &mut |row| rows.push(show(row)));
-    reader.finish(cut_short, &mut |row| rows.push(show(row)));
+    reader.finish(last_line(cut_short), &mut |row| rows.push(show(row)));
     (rows, reader)
+}
+
+fn last_line(cut_short: bool) -> LastLine<'static> {
+    if cut_short { LastLine::Cut } else { LastLine::Whole }
 }
 
 fn pair(row: &Observation) -> String {

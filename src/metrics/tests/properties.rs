@@ -54,7 +54,7 @@ proptest! {
                 reader = Reader::new(&reading, serde_json::from_str(&saved).unwrap());
             }
         }
-        reader.finish(cut_short, &mut |row| rows.push(json(row)));
+        reader.finish(super::last_line(cut_short), &mut |row| rows.push(json(row)));
         prop_assert_eq!(&rows, &expected);
         prop_assert_eq!(skipped(&reader), skipped(&whole));
         prop_assert!(reader.intake().mixed().eq(whole.intake().mixed()));

@@ -6,7 +6,13 @@ use crate::spec::{Goal, Spec, Trial};
 fn tally(rules: &str, goal: Option<Goal>, values: &str) -> (Tally, Option<usize>) {
     let mut spec = Spec::new(reading("auto", "loss,acc", &[]));
     spec.stop = rules.parse().unwrap();
-    spec.trial = goal.map(|goal| Trial { name: "t".into(), goal, db_manager: String::new(), early_stopping: None });
+    spec.trial = goal.map(|goal| Trial {
+        name: "t".into(),
+        goal,
+        db_manager: String::new(),
+        early_stopping: None,
+        sole_reporter: false,
+    });
     let (mut tally, mut met) = (Tally::new(&spec), Vec::new());
     for (name, value) in values.split(' ').filter_map(|pair| pair.split_once('=')) {
         tally.record(&Observation { name, value, time: jiff::Timestamp::UNIX_EPOCH, step: None });

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use hyper::body::{Body, Incoming};
+use hyper::body::Incoming;
 use hyper::header::{CONNECTION, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -16,7 +16,6 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
@@ -25,11 +24,17 @@ use tower::ServiceExt;
 
 use super::Limits;
 use super::pace::{Pace, Paced, Phase, REQUEST_TIMEOUT};
+use super::seats::Seats;
+use super::upload::{LARGE_BODY_BYTES, Upload};
 
 const MAX_HEADER_BYTES: usize = 16 << 10;
-/// Bodies over this size, or of no stated size, take turns. That bounds the memory of all connections together.
-const LARGE_BODY_BYTES: u64 = 128 << 10;
 const LARGE_BODIES_AT_ONCE: usize = 4;
+/// How long a large body may take while another waits. An API server sends its largest in a fraction of that.
+const LARGE_BODY_PATIENCE: Duration = Duration::from_millis(500);
+/// How long a connection is safe from being displaced by a new one. No connection is accepted meanwhile.
+const CONNECTION_PATIENCE: Duration = Duration::from_millis(100);
+/// How long a new connection waits for a place while the others are all in use.
+const PLACE_WAIT: Duration = Duration::from_secs(1);
 /// Connections past the limit that are told why. Any more are just closed.
 const REFUSALS_AT_ONCE: usize = 32;
 /// How long a refused client gets to read the answer: closing on bytes that it has sent would reset the connection.
@@ -56,20 +61,27 @@ pub struct Listener {
     limits: Limits,
     drain: Drain,
     metrics: Metrics,
-    large_bodies: Semaphore,
+    large_bodies: Arc<Seats>,
 }
 
 impl Listener {
     pub fn new(router: Router, tls: Option<TlsAcceptor>, limits: Limits, drain: Drain, metrics: Metrics) -> Self {
         // Without this, axum builds each handler's service anew for every request.
         let router = router.with_state(());
-        Self { router, tls, limits, drain, metrics, large_bodies: Semaphore::new(LARGE_BODIES_AT_ONCE) }
+        Self {
+            router,
+            tls,
+            limits,
+            drain,
+            metrics,
+            large_bodies: Seats::new(LARGE_BODIES_AT_ONCE, LARGE_BODY_PATIENCE),
+        }
     }
 
     /// Ends once the drain is closing and the last request has its answer.
     pub async fn serve(self, socket: TcpListener) {
         let (this, connections) = (Arc::new(self), TaskTracker::new());
-        let places = Arc::new(Semaphore::new(this.limits.connections));
+        let places = Seats::new(this.limits.connections, CONNECTION_PATIENCE);
         while let Some(accepted) = this.drain.closing.run_until_cancelled(socket.accept()).await {
             let stream = match accepted {
                 Ok((stream, _)) => stream,
@@ -79,7 +91,8 @@ impl Listener {
                     continue;
                 }
             };
-            let place = places.clone().try_acquire_owned().ok();
+            let pace = Arc::new(Pace::new(this.limits));
+            let place = timeout(PLACE_WAIT, places.take(&pace)).await.ok().flatten();
             if place.is_none() {
                 this.count_refusal("too-many-connections");
                 if connections.len() >= this.limits.connections + REFUSALS_AT_ONCE {
@@ -89,7 +102,9 @@ impl Listener {
             let this = this.clone();
             connections.spawn(async move {
                 this.metrics.open.inc();
-                this.connection(stream, place.is_some()).await;
+                if pace.unless_displaced(this.connection(stream, &pace, place.is_some())).await.is_none() {
+                    this.count_refusal("displaced");
+                }
                 this.metrics.open.dec();
             });
         }
@@ -102,13 +117,13 @@ impl Listener {
         self.metrics.refused.get_or_create(&[("reason", reason)]).inc();
     }
 
-    async fn connection(&self, stream: TcpStream, has_place: bool) {
+    async fn connection(&self, stream: TcpStream, pace: &Arc<Pace>, has_place: bool) {
         let _ = stream.set_nodelay(true);
-        let Some(tls) = &self.tls else { return self.requests(stream, has_place).await };
+        let Some(tls) = &self.tls else { return self.requests(stream, pace, has_place).await };
         let peer = stream.peer_addr().ok().map(|peer| peer.to_string());
         let handshake = timeout(self.limits.header_timeout, tls.accept(stream));
         match self.drain.closing.run_until_cancelled(handshake).await {
-            Some(Ok(Ok(stream))) => self.requests(stream, has_place).await,
+            Some(Ok(Ok(stream))) => self.requests(stream, pace, has_place).await,
             Some(Ok(Err(error))) if error.kind() == std::io::ErrorKind::InvalidData => {
                 self.count_refusal("handshake");
                 tracing::warn!(peer, %error, "TLS handshake failed");
@@ -119,12 +134,13 @@ impl Listener {
         }
     }
 
-    async fn requests(&self, mut stream: impl AsyncRead + AsyncWrite + Unpin, has_place: bool) {
+    async fn requests(&self, mut stream: impl AsyncRead + AsyncWrite + Unpin, pace: &Arc<Pace>, has_place: bool) {
+        pace.enter(Phase::Headers);
         let (status, cause) = if has_place {
-            let overdue = self.until_overdue(&mut stream).await;
+            let overdue = self.until_overdue(&mut stream, pace).await;
             let (part, allowed) = match overdue {
                 Some(Phase::Headers) => ("the headers", self.limits.header_timeout),
-                Some(Phase::Request) => ("the request", REQUEST_TIMEOUT),
+                Some(Phase::Body | Phase::Answer) => ("the request", REQUEST_TIMEOUT),
                 Some(Phase::Idle) | None => return linger(stream, "").await,
             };
             self.count_refusal("timeout");
@@ -138,12 +154,16 @@ impl Listener {
     }
 
     /// Answers requests until the connection ends, or gives the phase that took too long.
-    async fn until_overdue(&self, stream: &mut (impl AsyncRead + AsyncWrite + Unpin)) -> Option<Phase> {
-        let pace = &Pace::new(self.limits);
-        let answer = service_fn(|request: hyper::Request<Incoming>| async move {
-            pace.enter(Phase::Request);
-            let is_large = request.body().size_hint().upper().is_none_or(|bytes| bytes > LARGE_BODY_BYTES);
-            let _turn = if is_large { self.large_bodies.acquire().await.ok() } else { None };
+    async fn until_overdue(
+        &self,
+        stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
+        pace: &Arc<Pace>,
+    ) -> Option<Phase> {
+        let answer = service_fn(|mut request: hyper::Request<Incoming>| async move {
+            pace.enter(Phase::Body);
+            request
+                .extensions_mut()
+                .insert(Upload { connection: pace.clone(), large_bodies: self.large_bodies.clone() });
             let mut response = self.router.clone().oneshot(request).await?;
             if self.drain.begun.is_cancelled() {
                 response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
@@ -155,7 +175,7 @@ impl Listener {
             http1::Builder::new()
                 .header_read_timeout(None)
                 .max_header_size(MAX_HEADER_BYTES)
-                .max_buf_size(LARGE_BODY_BYTES as usize)
+                .max_buf_size(LARGE_BODY_BYTES)
                 .serve_connection(TokioIo::new(Paced { stream, pace }), answer)
         );
         let mut overdue = pin!(pace.overdue());

@@ -4,6 +4,8 @@ mod listener;
 pub mod log;
 mod ops;
 mod pace;
+mod seats;
+mod upload;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -19,6 +21,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_rustls::TlsAcceptor;
 
 use self::listener::{Drain, Listener, Metrics};
+pub use self::seats::Seat;
+pub use self::upload::{LARGE_BODY_BYTES, Upload};
 use crate::cluster::certs::{Identity, crypto};
 
 #[derive(Clone, Copy)]

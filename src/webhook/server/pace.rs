@@ -11,27 +11,30 @@ use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
 
 use super::Limits;
 
-/// For the body and the answer. No API server waits for more than 30 s.
+/// For the body, and again for the answer. No API server waits for more than 30 s.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(31);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Phase {
     Headers,
-    Request,
+    Body,
+    Answer,
     Idle,
 }
 
 pub struct Pace {
     limits: Limits,
     current: Mutex<(Phase, Instant)>,
+    displaced: CancellationToken,
 }
 
 impl Pace {
     pub fn new(limits: Limits) -> Self {
-        Self { limits, current: Mutex::new((Phase::Headers, Instant::now())) }
+        Self { limits, current: Mutex::new((Phase::Headers, Instant::now())), displaced: CancellationToken::new() }
     }
 
     fn current(&self) -> MutexGuard<'_, (Phase, Instant)> {
@@ -40,6 +43,22 @@ impl Pace {
 
     pub fn enter(&self, phase: Phase) {
         *self.current() = (phase, Instant::now());
+    }
+
+    /// Since when the server has been waiting for the client. `None` while it is the other way round.
+    pub fn waiting_since(&self) -> Option<Instant> {
+        let (phase, since) = *self.current();
+        (phase != Phase::Answer).then_some(since)
+    }
+
+    /// Ends the connection, to make room for another.
+    pub fn displace(&self) {
+        self.displaced.cancel();
+    }
+
+    /// Runs the connection. `None` if it was displaced.
+    pub async fn unless_displaced<T>(&self, connection: impl Future<Output = T>) -> Option<T> {
+        self.displaced.run_until_cancelled(connection).await
     }
 
     /// Ends when a phase has taken too long. A change of phase needn't touch the timer, which never sleeps for
@@ -51,7 +70,7 @@ impl Pace {
             let (phase, since) = *self.current();
             let allowed = match phase {
                 Phase::Headers => header_timeout,
-                Phase::Request => REQUEST_TIMEOUT,
+                Phase::Body | Phase::Answer => REQUEST_TIMEOUT,
                 Phase::Idle => idle_timeout,
             };
             let left = allowed.saturating_sub(since.elapsed());

@@ -31,6 +31,8 @@ type Failed = Box<dyn Error + Send + Sync>;
 pub enum Progress {
     #[default]
     NotBegun,
+    /// Nothing has been sent, and the rows of an earlier pod are being removed.
+    Clearing,
     /// All batches before this one are stored, and this one may be.
     Sending(usize),
     Stored,
@@ -60,19 +62,27 @@ pub struct Courier<'a> {
     progress: Progress,
     /// The current batch was sent before, to an unknown end. Katib would store it again.
     in_doubt: bool,
+    /// The batches that are stored, as of the last one sent.
+    stored_batches: usize,
     failures: u32,
     first_status_call: Option<Instant>,
 }
 
 impl<'a> Courier<'a> {
     pub fn new(trial: &'a Trial, report: Report<'a>, stopped_early: bool, saved: Progress) -> Self {
-        let progress = if saved.has_begun() { saved } else { Progress::Sending(0) };
+        let progress = match saved {
+            // A report of `unavailable` must not take the place of an earlier pod's real result.
+            Progress::NotBegun if trial.sole_reporter && report.values > 0 => Progress::Clearing,
+            Progress::NotBegun => Progress::Sending(0),
+            begun => begun,
+        };
         Self {
             trial,
             report,
             stopped_early,
             progress,
-            in_doubt: saved.has_begun(),
+            in_doubt: matches!(saved, Progress::Sending(_)),
+            stored_batches: 0,
             failures: 0,
             first_status_call: None,
         }
@@ -82,13 +92,23 @@ impl<'a> Courier<'a> {
         self.progress
     }
 
+    /// Once the last batch is stored: a finding if Katib has fewer rows than the run had values.
+    pub fn thinning(&self) -> Option<Finding> {
+        let (rows, values) = (self.report.rows_before(self.stored_batches), self.report.values);
+        let message = format!(
+            "Katib has {rows} of the {values} values, thinned evenly, since its readers take at most 4 MiB; minimum, \
+             maximum and latest are exact"
+        );
+        (rows < values).then(|| Finding::new(FindingCode::RowsThinned, message))
+    }
+
     pub fn step(&mut self) -> Result<Step, Failure> {
         let trial = self.trial;
+        let from_db_manager =
+            |error: Failed| format!("Katib's DB manager at {}: {}", trial.db_manager, describe(&*error));
         let result = match (self.progress, trial.early_stopping.as_ref().filter(|_| self.stopped_early)) {
-            (Progress::Sending(batch), _) => {
-                let sent = block_on(self.send(batch));
-                sent.map_err(|error| format!("Katib's DB manager at {}: {}", trial.db_manager, describe(&*error)))
-            }
+            (Progress::Clearing, _) => block_on(self.clear()).map_err(from_db_manager),
+            (Progress::Sending(batch), _) => block_on(self.send(batch)).map_err(from_db_manager),
             (Progress::Stored, Some(address)) => {
                 let since = *self.first_status_call.get_or_insert_with(Instant::now);
                 let told = block_on(set_status(address, &trial.name));
@@ -110,10 +130,23 @@ impl<'a> Courier<'a> {
         Ok(if self.progress == Progress::Delivered { Step::Delivered(None) } else { Step::More })
     }
 
+    /// Kubernetes runs a pod again that was suspended or lost just after it had reported. Its rows would then stand
+    /// beside those of the next pod.
+    async fn clear(&self) -> Result<Progress, Failed> {
+        let (mut client, trial_name) = (db_manager(self.trial).await?, self.trial.name.clone());
+        let metric_name = self.report.objective().to_owned();
+        let query = api::Query { trial_name: trial_name.clone(), metric_name, ..api::Query::default() };
+        let earlier = client.get_observation_log(query).await?.into_inner().rows.unwrap_or_default();
+        if !earlier.rows.is_empty() {
+            client.delete_observation_log(api::TrialName { trial_name }).await?;
+        }
+        Ok(Progress::Sending(0))
+    }
+
     async fn send(&mut self, batch: usize) -> Result<Progress, Failed> {
+        self.stored_batches = batch;
         let Some(rows) = self.report.batch(batch) else { return Ok(Progress::Stored) };
-        let channel = connect(&self.trial.db_manager).await?;
-        let mut client = DbManagerClient::new(channel).max_decoding_message_size(MAX_READ_BACK_BYTES);
+        let mut client = db_manager(self.trial).await?;
         let trial_name = self.trial.name.clone();
         let essential = self.report.is_essential(batch);
         if self.in_doubt || !essential {
@@ -144,6 +177,10 @@ async fn set_status(address: &str, trial: &str) -> Result<(), Failed> {
     let mut client = EarlyStoppingClient::new(connect(address).await?);
     client.set_trial_status(api::TrialName { trial_name: trial.to_owned() }).await?;
     Ok(())
+}
+
+async fn db_manager(trial: &Trial) -> Result<DbManagerClient<Channel>, Failed> {
+    Ok(DbManagerClient::new(connect(&trial.db_manager).await?).max_decoding_message_size(MAX_READ_BACK_BYTES))
 }
 
 async fn connect(address: &str) -> Result<Channel, Failed> {

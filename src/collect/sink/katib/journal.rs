@@ -1,6 +1,5 @@
 //! Keeps a Trial's rows on disk until its outcome is known, and thins a series that Katib's readers could not take.
 
-use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::fs::FileExt;
 
@@ -75,7 +74,8 @@ impl Journal {
         }
         let mut others = Vec::new();
         self.rows_were_lost |= self.select(attempt, &mut essential, &mut others).is_err();
-        Report::new(names, essential, others)
+        let values = self.series.iter().filter_map(|series| series.latest.as_ref()).map(|last| last.index + 1).sum();
+        Report::new(names, essential, others, values)
     }
 
     pub fn finding(&self) -> Option<Finding> {
@@ -97,7 +97,7 @@ impl Journal {
             series.bytes.div_ceil(share.max(1)).max(1).next_multiple_of(series.journal_stride())
         };
         let strides: Vec<_> = self.series.iter().zip(shares).map(stride_of).collect();
-        for line in BufReader::new(File::open(attempt.path(Entry::Rows))?.take(self.file_bytes)).lines() {
+        for line in BufReader::new(attempt.open(Entry::Rows)?.take(self.file_bytes)).lines() {
             let (metric, index, micros, value): (usize, u64, i64, String) = serde_json::from_str(&line?)?;
             let series = self.series.get(metric).ok_or(io::ErrorKind::InvalidData)?;
             let point = Point { index, micros, value };

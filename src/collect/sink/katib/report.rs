@@ -30,6 +30,8 @@ pub struct Report<'a> {
     batches: Vec<Vec<(usize, Point)>>,
     /// So many batches, at the start, are sent however much other pods have stored.
     essential_batches: usize,
+    /// How many values the run had. 0 for a report that only says `unavailable`.
+    pub values: u64,
 }
 
 pub fn row_bytes(name: &str, value: &str) -> usize {
@@ -38,12 +40,17 @@ pub fn row_bytes(name: &str, value: &str) -> usize {
 
 pub fn unavailable(names: &[String]) -> Report<'_> {
     let point = Point { index: 0, micros: ZERO_TIME, value: "unavailable".to_owned() };
-    Report::new(names, names.first().map(|_| (0, point)).into_iter().collect(), Vec::new())
+    Report::new(names, names.first().map(|_| (0, point)).into_iter().collect(), Vec::new(), 0)
 }
 
 impl<'a> Report<'a> {
     /// The other points are dealt out like cards, so that any number of batches covers the whole run.
-    pub fn new(names: &'a [String], mut essential: Vec<(usize, Point)>, mut others: Vec<(usize, Point)>) -> Self {
+    pub fn new(
+        names: &'a [String],
+        mut essential: Vec<(usize, Point)>,
+        mut others: Vec<(usize, Point)>,
+        values: u64,
+    ) -> Self {
         essential.sort_by_key(|(_, point)| point.micros);
         let mut batches: Vec<_> = essential.chunks(BATCH_ROWS).map(<[_]>::to_vec).collect();
         let essential_batches = batches.len();
@@ -53,7 +60,16 @@ impl<'a> Report<'a> {
         for (position, point) in others.into_iter().enumerate() {
             batches[essential_batches + position % hands].push(point);
         }
-        Self { names, batches, essential_batches }
+        Self { names, batches, essential_batches, values }
+    }
+
+    pub fn objective(&self) -> &str {
+        self.names.first().map_or("", String::as_str)
+    }
+
+    /// How many rows the batches before this one hold.
+    pub fn rows_before(&self, batch: usize) -> u64 {
+        self.batches.iter().take(batch).map(|rows| rows.len() as u64).sum()
     }
 
     pub fn is_essential(&self, batch: usize) -> bool {

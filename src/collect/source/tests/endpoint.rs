@@ -4,6 +4,7 @@ use std::net::TcpListener;
 use super::*;
 
 fn listen(metrics: &str) -> (Driven, TcpListener) {
+    let _ = std::sync::Arc::unwrap_or_clone(crate::cluster::certs::crypto()).install_default();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     (Driven::new(Source::Http { port: listener.local_addr().unwrap().port(), path: "/m".into() }, metrics), listener)
 }

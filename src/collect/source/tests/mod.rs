@@ -39,7 +39,10 @@ impl Driven {
     }
 
     fn finish(&mut self) -> String {
-        self.read(|feed, mut emit| feed.finish(false, &mut emit))
+        self.read(|feed, mut emit| {
+            feed.drain(&mut emit);
+            feed.finish(LastLine::Whole, &mut emit);
+        })
     }
 
     /// As a killed collector would. The first poll after it is not held back by any interval.

@@ -1,26 +1,23 @@
 //! Reads what a verdict needs: the object, its pods, the summaries in their sidecars' logs, and Events.
 
-use std::collections::HashMap;
-use std::pin::pin;
-use std::time::Duration;
+mod history;
+mod logs;
 
-use futures_util::{AsyncBufReadExt, StreamExt, stream};
+use std::collections::HashMap;
+
+use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Event, Pod};
+use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, OwnerReference};
-use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind, ListParams, LogParams, ResourceExt};
+use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind, ListParams, ResourceExt};
 use kube::core::{GroupVersion, Selector};
 use serde_json::{Value, json};
 
-use super::events::COMPONENT;
 use crate::documents::{name, text};
-use crate::health::{self, Family, Finding, Kind, PodView, Report};
+use crate::health::{Family, Kind, PodView, Report};
 use crate::inject::{EXPERIMENT_LABEL, TRIAL_LABEL};
-use crate::summary::Summary;
+pub use history::COMPONENT;
 
-/// The sidecar writes a summary at least once a MiB, so the longest tail holds one.
-const LOG_TAILS: [i64; 3] = [64, 4096, 1 << 20];
-const LOG_TIMEOUT: Duration = Duration::from_secs(10);
 const LOGS_AT_ONCE: usize = 8;
 /// Job, JobSet, TrainJob and Trial.
 const MAX_OWNERS: usize = 4;
@@ -41,8 +38,9 @@ impl Lookup {
             let Some(pod) = self.api().get_opt(name).await? else { return Ok(None) };
             let pods = [self.view(pod).await];
             let mut report = Report::of_pod(&pods[0]);
-            let history = self.history(report.needs_history()).await;
-            history.add_to(&mut report, &[], &pods);
+            if report.needs_history() {
+                self.history(true, &[]).await.add_to(&mut report, &[], &pods);
+            }
             let owners = self.owners(&json!(pods[0].pod), &pods).await;
             report.add_injection(&Vec::from_iter(&owners), &pods);
             return Ok(Some(report));
@@ -59,10 +57,7 @@ impl Lookup {
             Family::Trial => self.trials(&[object], pods).await?.remove(0),
             _ => {
                 let mut report = Report::of_job(&object, &pods, Timestamp::now());
-                let owners = [&object["metadata"]["uid"], &object["metadata"]["ownerReferences"][0]["uid"]];
-                // trialtap's Events about a Trial's job are on the Trial.
-                let owners = &owners[..if object["metadata"]["ownerReferences"][0]["kind"] == "Trial" { 2 } else { 1 }];
-                self.history(report.needs_history()).await.add_to(&mut report, owners, &pods);
+                self.history(report.needs_history(), &[&object]).await.add_to(&mut report, &[&object], &pods);
                 let above = self.owners(&object, &pods).await;
                 report.add_injection(&Vec::from_iter([&object].into_iter().chain(&above)), &pods);
                 report
@@ -82,23 +77,6 @@ impl Lookup {
         owners
     }
 
-    /// The verdict on the job of a pod that has changed, from as few other pods as it needs. Whatever can't be read
-    /// is done without, since the pod's own findings matter most.
-    pub async fn report_around(&self, pod: Pod) -> Report {
-        let owner = job_of(&pod).map(|(kind, owner)| (kind, owner.clone()));
-        let view = self.view(pod).await;
-        let Some((kind, owner)) = owner else { return Report::of_pod(&view) };
-        let job = self.get(kind, &owner.name).await.ok().flatten().filter(|job| job["metadata"]["uid"] == owner.uid);
-        let Some(job) = job else { return Report::of_pod(&view) };
-        let mut pods = Vec::new();
-        if view.restarts() > 0 && health::counts_restarts(&job) {
-            let others = self.list_pods(kind, &job).await.unwrap_or_default();
-            pods.extend(others.into_iter().map(PodView::new).filter(|other| other.name() != view.name()));
-        }
-        pods.push(view);
-        Report::of_job(&job, &pods, Timestamp::now())
-    }
-
     pub async fn get(&self, kind: &Kind, name: &str) -> Result<Option<Value>> {
         for version in kind.versions {
             if let Some(object) = self.get_as(&resource(kind, version), name).await? {
@@ -108,7 +86,7 @@ impl Lookup {
         Ok(None)
     }
 
-    async fn get_as(&self, resource: &ApiResource, name: &str) -> Result<Option<Value>> {
+    pub async fn get_as(&self, resource: &ApiResource, name: &str) -> Result<Option<Value>> {
         match self.dynamic(resource).get(name).await {
             Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
             result => Ok(Some(json!(result?))),
@@ -143,11 +121,12 @@ impl Lookup {
         let parts = |trial| (jobs.get(name(trial)), pods_by_trial.get(name(trial)).map_or(&[][..], Vec::as_slice));
         let report = |trial| Report::of_trial(trial, parts(trial).0, parts(trial).1, Timestamp::now());
         let mut reports: Vec<_> = trials.iter().map(report).collect();
-        let history = self.history(reports.iter().any(Report::needs_history)).await;
+        let history = self.history(reports.iter().any(Report::needs_history), &Vec::from_iter(jobs.values())).await;
         for (report, trial) in reports.iter_mut().zip(trials) {
             let (job, pods) = parts(trial);
-            history.add_to(report, &[trial, job.unwrap_or(&Value::Null)].map(|it| &it["metadata"]["uid"]), pods);
-            report.add_injection(&Vec::from_iter(job.into_iter().chain([trial])), pods);
+            let owners = Vec::from_iter(job.into_iter().chain([trial]));
+            history.add_to(report, &owners, pods);
+            report.add_injection(&owners, pods);
         }
         Ok(reports)
     }
@@ -191,85 +170,12 @@ impl Lookup {
         Ok(pods)
     }
 
-    async fn view(&self, pod: Pod) -> PodView {
-        let mut view = PodView::new(pod);
-        let crashed = view.findings().iter().any(Finding::is_crash);
-        if let Some(sidecar) = view.unread_sidecar().filter(|_| self.live || crashed || view.lacks_summary()) {
-            let read = tokio::time::timeout(LOG_TIMEOUT, self.logged_summary(view.name(), sidecar, crashed));
-            match read.await.map_err(|elapsed| elapsed.to_string()).flatten() {
-                Ok(summary) => view.summary = summary,
-                Err(error) if self.live && !view.is_deleted() => view.log_error = Some(error),
-                Err(_) => {}
-            }
-        }
-        view
-    }
-
-    /// The last summary in the log, with the last output of the last attempt that failed.
-    async fn logged_summary(
-        &self,
-        pod: &str,
-        sidecar: &str,
-        crashed: bool,
-    ) -> std::result::Result<Option<Summary>, String> {
-        let mut latest: Option<Summary> = None;
-        for tail in LOG_TAILS {
-            let which = LogParams { container: Some(sidecar.to_owned()), tail_lines: Some(tail), ..Default::default() };
-            let mut log = pin!(self.api::<Pod>().log_stream(pod, &which).await.map_err(|error| cause(&error))?);
-            let (mut line, mut lines) = (Vec::new(), 0);
-            while log.read_until(b'\n', &mut line).await.map_err(|error| error.to_string())? > 0 {
-                if let Some(mut summary) = str::from_utf8(&line).ok().and_then(Summary::from_log_line) {
-                    if let Some(earlier) = latest.filter(|_| summary.last_output.is_empty()) {
-                        summary.last_output = earlier.last_output;
-                    }
-                    latest = Some(summary);
-                }
-                lines += 1;
-                line.clear();
-            }
-            if lines < tail || latest.as_ref().is_some_and(|summary| !crashed || !summary.last_output.is_empty()) {
-                break;
-            }
-        }
-        Ok(latest)
-    }
-
-    /// Empty where Events may not be read: they only add to a report.
-    async fn history(&self, needed: bool) -> History {
-        let mut history = History::default();
-        if needed && let Ok(mut events) = self.api::<Event>().list(&ListParams::default().fields("type=Warning")).await
-        {
-            events.items.sort_by_key(|event| event.creation_timestamp().map(|time| time.0));
-            for event in events {
-                history.0.entry(event.involved_object.uid.clone().unwrap_or_default()).or_default().push(event);
-            }
-        }
-        history
-    }
-
-    fn api<K: kube::Resource<DynamicType = (), Scope = kube::core::NamespaceResourceScope>>(&self) -> Api<K> {
+    pub fn api<K: kube::Resource<DynamicType = (), Scope = kube::core::NamespaceResourceScope>>(&self) -> Api<K> {
         Api::namespaced(self.client.clone(), &self.namespace)
     }
 
     fn dynamic(&self, resource: &ApiResource) -> Api<DynamicObject> {
         Api::namespaced_with(self.client.clone(), &self.namespace, resource)
-    }
-}
-
-/// A namespace's Warning Events by the uid of their subject.
-#[derive(Default)]
-struct History(HashMap<String, Vec<Event>>);
-
-impl History {
-    fn add_to(&self, report: &mut Report, owners: &[&Value], pods: &[PodView]) {
-        let pods = pods.iter().filter_map(|view| view.pod.metadata.uid.as_deref());
-        let events =
-            owners.iter().filter_map(|uid| uid.as_str()).chain(pods).filter_map(|uid| self.0.get(uid)).flatten();
-        let (ours, others): (Vec<_>, Vec<_>) =
-            events.partition(|it| it.reporting_component.as_deref() == Some(COMPONENT));
-        if report.needs_history() {
-            report.add_history(&ours, &others);
-        }
     }
 }
 

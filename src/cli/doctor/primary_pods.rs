@@ -1,0 +1,64 @@
+//! Which of a trial template's pods the Experiment's `primaryPodLabels` would select, once controllers have added
+//! their own labels.
+
+use serde_json::Value;
+
+use crate::documents::text;
+use crate::health::{Family, Kind};
+use crate::inject::templates::Template;
+
+const LEADERS: [&str; 3] = ["master", "chief", "launcher"];
+const ROLE_LABEL: &str = "training.kubeflow.org/job-role";
+
+/// The labels as given, or else Katib's default for a training job.
+pub fn labels<'a>(experiment: &'a Value, job: &Value) -> Vec<(&'a str, &'a str)> {
+    let template = &experiment["spec"]["trialTemplate"];
+    let given = template["primaryPodLabels"].as_object().into_iter().flatten();
+    let given: Vec<_> = given.map(|(key, value)| (key.as_str(), text(value))).collect();
+    let has_default = family(job) == Some(Family::Training) && template["trialSpec"].is_object();
+    if given.is_empty() && has_default { vec![(ROLE_LABEL, "master")] } else { given }
+}
+
+/// Whether a pod made from `template`, which is one of the job's `all`, can have this label.
+pub fn can_have(job: &Value, all: &[Template], template: &Template, (key, value): (&str, &str)) -> bool {
+    if let Some(own) = template.pod["metadata"]["labels"][key].as_str() {
+        return own == value;
+    }
+    let (prefix, name) = key.rsplit_once('/').unwrap_or(("", key));
+    let is_batch_label = matches!(prefix, "" | "batch.kubernetes.io") && matches!(name, "job-name" | "controller-uid");
+    match family(job) {
+        Some(Family::Batch) if key == "batch.kubernetes.io/job-completion-index" => {
+            job["spec"]["completionMode"] == "Indexed"
+        }
+        Some(Family::Batch) => is_batch_label,
+        // Older operators write these without the prefix.
+        Some(Family::Training) if matches!(prefix, "" | "training.kubeflow.org") => match name {
+            "replica-type" => value == replica_type(template),
+            "job-role" if job["apiVersion"] == "kubeflow.org/v2beta1" => value == replica_type(template),
+            "job-role" => value == "master" && leads(all, template),
+            _ => matches!(name, "replica-index" | "job-name" | "operator-name" | "group-name"),
+        },
+        Some(Family::Training) => is_batch_label,
+        Some(Family::JobSet) if key == "jobset.sigs.k8s.io/replicatedjob-name" => {
+            let replicated_job = template.pointer.split("/template").next().and_then(|pointer| job.pointer(pointer));
+            replicated_job.is_some_and(|replicated_job| replicated_job["name"] == value)
+        }
+        Some(Family::JobSet) => is_batch_label || matches!(prefix, "jobset.sigs.k8s.io" | "batch.kubernetes.io"),
+        // What another controller adds is not known.
+        _ => true,
+    }
+}
+
+fn family(job: &Value) -> Option<Family> {
+    Kind::of_object(job).map(|kind| kind.family)
+}
+
+fn replica_type(template: &Template) -> String {
+    template.pointer.rsplit('/').nth(1).unwrap_or_default().to_lowercase()
+}
+
+/// In a job with no leading replica, the first worker leads.
+fn leads(all: &[Template], template: &Template) -> bool {
+    let is_leader = |template: &Template| LEADERS.contains(&replica_type(template).as_str());
+    is_leader(template) || (!all.iter().any(is_leader) && replica_type(template) == "worker")
+}

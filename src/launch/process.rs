@@ -1,0 +1,99 @@
+//! What /proc tells of one process.
+
+use std::fs;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+
+use nix::unistd::Pid;
+
+const SHELLS: [&str; 7] = ["sh", "bash", "dash", "ash", "zsh", "ksh", "busybox"];
+/// A program's input is among its first descriptors, and a data loader may have thousands of others.
+const INPUT_DESCRIPTORS: u32 = 32;
+const TERM_BIT: u64 = 1 << (libc::SIGTERM - 1);
+
+#[derive(Debug, Clone, Copy)]
+pub struct Process {
+    pub pid: Pid,
+    pub parent: Pid,
+    pub group: Pid,
+    pub session: Pid,
+    pub is_stopped: bool,
+    pub on_term: OnTerm,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum OnTerm {
+    Dies,
+    Ignores,
+    Handles,
+}
+
+/// A pipe, named or not, by its device and inode.
+pub type PipeId = (u64, u64);
+
+/// The pipes that a process reads, and those that its standard output and error go to.
+#[derive(Default)]
+pub struct Pipes {
+    pub inputs: Vec<PipeId>,
+    pub outputs: Vec<PipeId>,
+}
+
+impl Process {
+    /// Every process in sight.
+    pub fn all() -> Vec<Self> {
+        let pid_of = |entry: fs::DirEntry| entry.file_name().to_str()?.parse().ok().map(Pid::from_raw);
+        fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(pid_of).filter_map(Self::read).collect()
+    }
+
+    /// `None` for a process that has gone.
+    pub fn read(pid: Pid) -> Option<Self> {
+        let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+        // The program's name, before the last bracket, may hold any byte. proc(5) numbers the next field 3.
+        let after_name = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
+        let fields: Vec<_> = after_name.split_whitespace().collect();
+        let field = |number: usize| fields.get(number - 3).copied().unwrap_or_default();
+        let pid_in = |number| field(number).parse().ok().map(Pid::from_raw);
+        let has_term = |number| field(number).parse().is_ok_and(|signals: u64| signals & TERM_BIT != 0);
+        let on_term = match (has_term(33), has_term(34)) {
+            (true, _) => OnTerm::Ignores,
+            (_, true) => OnTerm::Handles,
+            _ => OnTerm::Dies,
+        };
+        Some(Self {
+            pid,
+            parent: pid_in(4)?,
+            group: pid_in(5)?,
+            session: pid_in(6)?,
+            is_stopped: field(3) == "T",
+            on_term,
+        })
+    }
+
+    /// Whether TERM has been sent to this process and not yet taken. That lasts only while it is stopped.
+    pub fn has_term_pending(&self) -> bool {
+        let status = fs::read(format!("/proc/{}/status", self.pid)).unwrap_or_default();
+        let status = String::from_utf8_lossy(&status);
+        let pending = status.lines().find_map(|line| line.strip_prefix("ShdPnd:"));
+        pending.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok()).is_some_and(|mask| mask & TERM_BIT != 0)
+    }
+
+    pub fn is_shell(&self) -> bool {
+        let program = fs::read_link(format!("/proc/{}/exe", self.pid)).unwrap_or_default();
+        program.file_name().is_some_and(|name| SHELLS.iter().any(|shell| name == *shell))
+    }
+
+    pub fn pipes(&self) -> Pipes {
+        let mut pipes = Pipes::default();
+        for descriptor in 0..INPUT_DESCRIPTORS {
+            let link = format!("/proc/{}/fd/{descriptor}", self.pid);
+            let Some(pipe) = fs::metadata(&link).ok().filter(|target| target.file_type().is_fifo()) else { continue };
+            // The link's own mode tells how the descriptor was opened.
+            let is_read_end = fs::symlink_metadata(&link).is_ok_and(|link| link.mode() & libc::S_IWUSR == 0);
+            if is_read_end {
+                pipes.inputs.push((pipe.dev(), pipe.ino()));
+            } else if matches!(descriptor, 1 | 2) {
+                pipes.outputs.push((pipe.dev(), pipe.ino()));
+            }
+        }
+        pipes
+    }
+}

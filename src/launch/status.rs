@@ -1,0 +1,43 @@
+//! From how the command ended to what the launcher records and exits with.
+
+use crate::rundir::Exit;
+use crate::summary::{INTERRUPTED_EXIT_CODE, LAUNCHER_FAILED_EXIT_CODE, Outcome};
+
+/// How the command ended, and what became of its output.
+#[derive(Default)]
+pub struct Ending {
+    /// The command's status, or 128 plus the signal that ended it.
+    pub code: u8,
+    pub stopped_by_rule: bool,
+    /// The launcher was told to end, from outside, while the command ran.
+    pub interrupted: bool,
+    pub output: OutputTotals,
+}
+
+#[derive(Default)]
+pub struct OutputTotals {
+    pub spooled_bytes: u64,
+    pub dropped_bytes: u64,
+    /// A background process still held the command's output when the launcher stopped reading it.
+    pub left_open: bool,
+    /// The first error in passing output on, other than a closed reader.
+    pub errno: Option<i32>,
+}
+
+impl Ending {
+    pub fn to_exit(&self, is_trial: bool) -> Exit {
+        let OutputTotals { spooled_bytes, dropped_bytes, left_open, errno } = self.output;
+        let (outcome, code) = match self.code {
+            // Status 0 would complete the Trial with a half-trained result, and any other but this would fail it.
+            _ if is_trial && self.interrupted => (Outcome::Failed, INTERRUPTED_EXIT_CODE),
+            // Alone, the command would have met the error itself.
+            code if errno.is_some() && (code == 0 || self.stopped_by_rule) => {
+                (Outcome::Failed, LAUNCHER_FAILED_EXIT_CODE)
+            }
+            _ if self.stopped_by_rule => (Outcome::Stopped, 0),
+            0 => (Outcome::Succeeded, 0),
+            code => (Outcome::Failed, code),
+        };
+        Exit { outcome, code, spooled_bytes, dropped_bytes, output_left_open: left_open, output_errno: errno }
+    }
+}

@@ -1,0 +1,173 @@
+//! Ends the command's process tree, so that whatever handles TERM gets it once and can still print.
+//!
+//! TERM goes down the tree a level at a time, since a parent may pass it on by itself, as torchrun does. Linux tells
+//! nobody that it has, except while the child is stopped and the signal still pending. So the processes that handle
+//! TERM are paused until their parent has had a moment for that.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use nix::unistd::{Pid, getpid};
+
+use super::family::{Family, Tree, send};
+use super::process::{OnTerm, Process};
+
+/// How long a process has to pass TERM on to its children, unless the grace time is short.
+const HANDOVER: Duration = Duration::from_secs(1);
+/// How long the reader of a pipe has to finish by itself once its writers have gone.
+const READER_LINGER: Duration = Duration::from_secs(2);
+/// The same for a reader that started its writer, and would go on to its own next step.
+const PARENT_LINGER: Duration = Duration::from_millis(100);
+const PAUSE_WAIT: Duration = Duration::from_millis(100);
+
+pub struct Termination {
+    began: Instant,
+    /// The time until KILL, after a stop rule. Without it, someone else decides how long the processes have.
+    stop_grace: Option<Duration>,
+    /// The processes as they were at the beginning. A later one may be a handler's work, such as an upload.
+    original: Tree,
+    /// When each process had its TERM, from the launcher or from its parent.
+    signalled: HashMap<Pid, Instant>,
+    paused: Vec<Pid>,
+    /// Until when each reader of a pipe is left alone.
+    spared: HashMap<Pid, Instant>,
+}
+
+impl Termination {
+    /// Pauses the command's descendants that handle TERM. It signals nobody yet.
+    pub fn begin(family: &Family, command: Pid, stop_grace: Option<Duration>) -> Self {
+        let tree = family.tree();
+        let session = Process::read(getpid()).map(|launcher| launcher.session);
+        let is_worth_pausing = |process: &&Process| {
+            process.pid != command
+                && process.on_term == OnTerm::Handles
+                && family.adopts_orphans
+                && can_pause_unnoticed(process, &tree, session)
+        };
+        let paused: Vec<_> = tree.processes().iter().filter(is_worth_pausing).map(|process| process.pid).collect();
+        paused.iter().for_each(|&pid| send(pid, libc::SIGSTOP));
+        let start = Instant::now();
+        let still_runs = |&pid: &Pid| Process::read(pid).is_some_and(|process| !process.is_stopped);
+        while paused.iter().any(still_runs) && start.elapsed() < PAUSE_WAIT {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        Self {
+            began: Instant::now(),
+            stop_grace,
+            original: tree,
+            signalled: HashMap::new(),
+            paused,
+            spared: HashMap::new(),
+        }
+    }
+
+    pub fn signal(&mut self, pid: Pid) {
+        send(pid, libc::SIGTERM);
+        self.signalled.insert(pid, Instant::now());
+    }
+
+    pub fn has_signalled(&self, pid: Pid) -> bool {
+        self.signalled.contains_key(&pid)
+    }
+
+    /// Whether all that is left has ignored TERM from the start, as a daemon may. A handler often ignores a second one.
+    pub fn is_ignored_by(&self, tree: &Tree) -> bool {
+        let has_ignored =
+            |process: &Process| self.original.get(process.pid).unwrap_or(process).on_term == OnTerm::Ignores;
+        tree.processes().iter().all(has_ignored)
+    }
+
+    /// Whether a process has just had TERM, so that the tree is about to change.
+    pub fn is_in_handover(&self) -> bool {
+        !self.paused.is_empty() || self.signalled.values().any(|time| time.elapsed() < self.handover())
+    }
+
+    /// Sends no TERM, for as long as the command itself decides what becomes of its processes.
+    pub fn observe(&mut self, tree: &Tree) {
+        self.note_passed_on(tree);
+        self.resume(tree);
+    }
+
+    /// Sends TERM to each process whose turn has come.
+    pub fn spread(&mut self, tree: &Tree) {
+        self.note_passed_on(tree);
+        if tree.processes().iter().any(|process| self.is_owed_term(process, tree)) {
+            self.spare_readers(tree);
+        }
+        for process in tree.processes() {
+            let is_spared = self.spared.get(&process.pid).is_some_and(|until| Instant::now() < *until);
+            if self.is_owed_term(process, tree)
+                && !is_spared
+                && !tree.ancestors(process).any(|ancestor| self.answers_for_descendants(ancestor))
+            {
+                self.signal(process.pid);
+            }
+        }
+        self.resume(tree);
+    }
+
+    fn handover(&self) -> Duration {
+        self.stop_grace.map_or(HANDOVER, |grace| HANDOVER.min(grace / 4))
+    }
+
+    fn note_passed_on(&mut self, tree: &Tree) {
+        for process in self.paused.iter().filter_map(|&pid| tree.get(pid)).filter(|it| it.has_term_pending()) {
+            self.signalled.entry(process.pid).or_insert_with(Instant::now);
+        }
+    }
+
+    fn is_owed_term(&self, process: &Process, tree: &Tree) -> bool {
+        // With no KILL to come, nothing else would end a late process that has lost its parent.
+        let is_abandoned = self.stop_grace.is_none() && tree.get(process.parent).is_none();
+        !self.has_signalled(process.pid) && (self.original.get(process.pid).is_some() || is_abandoned)
+    }
+
+    fn spare_readers(&mut self, tree: &Tree) {
+        for reader in tree.pipe_readers() {
+            let is_parent = tree.processes().iter().any(|process| process.parent == reader.pid);
+            let linger = if is_parent { PARENT_LINGER } else { READER_LINGER };
+            self.spared.insert(reader.pid, Instant::now() + linger);
+        }
+    }
+
+    fn may_pass_on(&self, process: &Process) -> bool {
+        let has_just_had_it = self.signalled.get(&process.pid).is_some_and(|time| time.elapsed() < self.handover());
+        has_just_had_it && process.on_term != OnTerm::Ignores
+    }
+
+    /// A program that handles TERM may need its workers while it saves, so it keeps them until it ends, or for half
+    /// of a stop rule's grace time. A shell does not, since it runs no trap until its current child has ended.
+    fn answers_for_descendants(&self, process: &Process) -> bool {
+        let has_time = self.stop_grace.is_none_or(|grace| self.began.elapsed() < grace / 2);
+        let is_saving = self.has_signalled(process.pid) && process.on_term == OnTerm::Handles;
+        self.may_pass_on(process) || (is_saving && has_time && !process.is_shell())
+    }
+
+    fn resume(&mut self, tree: &Tree) {
+        let awaits_parent = |pid: &Pid| {
+            let mut ancestors = tree.get(*pid).into_iter().flat_map(|process| tree.ancestors(process));
+            !self.has_signalled(*pid) && ancestors.any(|ancestor| self.may_pass_on(ancestor))
+        };
+        let (paused, released): (Vec<_>, Vec<_>) = self.paused.iter().copied().partition(awaits_parent);
+        // `su` and its kin stop themselves when they see their child stopped.
+        let followers = tree.processes().iter().filter(|it| it.is_stopped).map(|it| it.pid);
+        let was_running = |pid: &Pid| self.original.get(*pid).is_some_and(|process| !process.is_stopped);
+        let followers = followers.filter(|pid| !self.paused.contains(pid) && was_running(pid));
+        released.into_iter().chain(followers).for_each(|pid| send(pid, libc::SIGCONT));
+        self.paused = paused;
+    }
+}
+
+impl Drop for Termination {
+    fn drop(&mut self) {
+        self.paused.iter().for_each(|&pid| send(pid, libc::SIGCONT));
+    }
+}
+
+/// A shell with job control would take a stopped job for finished, and go on. And in another session than the
+/// launcher's, the kernel sends HUP to a stopped process group that loses its parent.
+fn can_pause_unnoticed(process: &Process, tree: &Tree, launchers_session: Option<Pid>) -> bool {
+    let in_parents_group = tree.get(process.parent).is_none_or(|parent| parent.group == process.group);
+    let in_leading_group = process.group == process.session;
+    !process.is_stopped && (in_leading_group || (in_parents_group && Some(process.session) == launchers_session))
+}

@@ -1,0 +1,221 @@
+//! The files of one start of the launcher.
+
+use std::borrow::Cow;
+use std::fs::File;
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::folder::Folder;
+use crate::summary::{Finding, FindingCode, Outcome, Summary};
+
+const VERSION: u32 = 1;
+
+#[derive(Debug, Clone)]
+pub struct Attempt {
+    pub number: u32,
+    folder: Folder,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Entry {
+    Started,
+    Spool(u64),
+    Interrupted,
+    Unfinished,
+    Exit,
+    State,
+    Rows,
+    Summary,
+    Log,
+    Stop,
+    Undelivered,
+    Stored,
+    Done,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Started {
+    version: u32,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Exit {
+    pub outcome: Outcome,
+    /// The run's status: as a rule the command's, or 128 plus the signal that ended it.
+    pub code: u8,
+    /// The bytes of whole lines that the spool was given, over all segments.
+    pub spooled_bytes: u64,
+    /// The bytes of output that never reached the spool.
+    pub dropped_bytes: u64,
+    /// A background process still held the command's output when the launcher stopped reading it.
+    #[serde(default)]
+    pub output_left_open: bool,
+    /// Why output could not be passed on.
+    #[serde(default)]
+    pub output_errno: Option<i32>,
+}
+
+/// The launcher's hold on its attempt. While it exists, the launcher counts as alive.
+pub struct Claim {
+    pub attempt: Attempt,
+    _lock: File,
+    /// Space taken at the start, so that the exit can be recorded on a full disk.
+    reserved_exit: File,
+}
+
+impl Entry {
+    fn name(self) -> Cow<'static, str> {
+        Cow::Borrowed(match self {
+            Self::Started => "started",
+            Self::Spool(segment) => return format!("spool.{segment}").into(),
+            Self::Interrupted => "interrupted",
+            Self::Unfinished => "unfinished",
+            Self::Exit => "exit",
+            Self::State => "state",
+            Self::Rows => "rows",
+            Self::Summary => "summary",
+            Self::Log => "log.jsonl",
+            Self::Stop => "stop",
+            Self::Undelivered => "undelivered",
+            Self::Stored => "stored",
+            Self::Done => "done",
+        })
+    }
+
+    fn draft_name(self) -> String {
+        format!("{}.draft", self.name())
+    }
+}
+
+impl Claim {
+    /// Takes an attempt whose folder is new and empty.
+    pub(super) fn new(mut attempt: Attempt) -> io::Result<Self> {
+        attempt.folder.pin()?;
+        let mut reserved_exit = attempt.folder.create(&Entry::Exit.draft_name())?;
+        reserved_exit.write_all(&[b' '; 256])?;
+        let mut lock = attempt.folder.create(&Entry::Started.draft_name())?;
+        lock.lock()?;
+        lock.write_all(&serde_json::to_vec(&Started { version: VERSION })?)?;
+        attempt.publish(Entry::Started)?;
+        Ok(Self { attempt, _lock: lock, reserved_exit })
+    }
+
+    pub fn record_exit(&self, exit: &Exit) -> io::Result<()> {
+        self.reserved_exit.write_all_at(&serde_json::to_vec(exit)?, 0)?;
+        self.attempt.publish(Entry::Exit)
+    }
+}
+
+impl Attempt {
+    pub(super) fn at(number: u32, path: PathBuf) -> Self {
+        Self { number, folder: Folder::at(path) }
+    }
+
+    /// The attempt after this one, which may not have started.
+    pub fn next(&self) -> Self {
+        let number = self.number.saturating_add(1);
+        Self::at(number, self.directory().with_file_name(number.to_string()))
+    }
+
+    pub fn started_at(&self) -> SystemTime {
+        let modified = self.open(Entry::Started).and_then(|file| file.metadata()?.modified());
+        modified.unwrap_or(SystemTime::UNIX_EPOCH)
+    }
+
+    pub fn directory(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn has(&self, entry: Entry) -> bool {
+        self.folder.has(&entry.name())
+    }
+
+    pub fn open(&self, entry: Entry) -> io::Result<File> {
+        self.folder.open(&entry.name())
+    }
+
+    /// Creates a file under its final name: for one that is empty or only grows.
+    pub fn create(&self, entry: Entry) -> io::Result<File> {
+        self.folder.create(&entry.name())
+    }
+
+    /// Opens a file that only grows, keeping what it holds.
+    pub fn reopen(&self, entry: Entry) -> io::Result<File> {
+        self.folder.reopen(&entry.name())
+    }
+
+    pub fn replace(&self, entry: Entry, contents: &[u8]) -> io::Result<()> {
+        self.folder.create(&entry.draft_name())?.write_all(contents)?;
+        self.publish(entry)
+    }
+
+    pub fn remove(&self, entry: Entry) -> io::Result<()> {
+        self.folder.remove(&entry.name())
+    }
+
+    pub fn read(&self, entry: Entry) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.open(entry)?.read_to_end(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    pub fn read_json<T: DeserializeOwned>(&self, entry: Entry) -> io::Result<Option<T>> {
+        let named = |error: &dyn std::fmt::Display| {
+            io::Error::other(format!("{}: {error}", self.directory().join(&*entry.name()).display()))
+        };
+        match self.read(entry) {
+            Ok(bytes) => serde_json::from_slice(&bytes).map(Some).map_err(|error| named(&error)),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(named(&error)),
+        }
+    }
+
+    /// The numbers of the spool's segments that have not been deleted, in no order.
+    pub fn segments(&self) -> io::Result<impl Iterator<Item = u64>> {
+        Ok(self.folder.names()?.filter_map(|name| name.strip_prefix("spool.")?.parse().ok()))
+    }
+
+    /// The lock works across containers and users, where a process id would not.
+    pub fn launcher_is_alive(&self) -> bool {
+        let probe = self.open(Entry::Started).map(|file| file.try_lock_shared());
+        matches!(probe, Ok(Err(_)))
+    }
+
+    pub(super) fn report(&self) -> io::Result<Summary> {
+        if let Some(Started { version }) =
+            self.read_json(Entry::Started)?.filter(|started: &Started| started.version > VERSION)
+        {
+            let path = self.directory().display();
+            return Err(io::Error::other(format!(
+                "{path} has format version {version}: read it with a newer trialtap"
+            )));
+        }
+        // In this order, a launcher that ends in between is not taken for lost.
+        let alive = self.launcher_is_alive();
+        let exit: Option<Exit> = self.read_json(Entry::Exit)?;
+        let mut summary =
+            self.read_json(Entry::Summary)?.unwrap_or_else(|| Summary::new(self.number, Outcome::Running));
+        if alive && !self.has(Entry::Done) {
+            summary.outcome = Outcome::Running;
+        } else if summary.outcome == Outcome::Running && !alive {
+            summary.outcome = exit.map_or(Outcome::Lost, |exit| exit.outcome);
+            summary.exit_code = exit.map(|exit| exit.code);
+            summary.findings.extend(self.has(Entry::Interrupted).then(|| Finding::interrupted(false)));
+            let unfinished = "the collector has not read all the output, so metrics may be missing";
+            summary.findings.push(match exit {
+                Some(_) => Finding::new(FindingCode::CollectorFailed, unfinished),
+                None => Finding::launcher_lost(),
+            });
+        }
+        Ok(summary)
+    }
+
+    fn publish(&self, entry: Entry) -> io::Result<()> {
+        self.folder.rename(&entry.draft_name(), &entry.name())
+    }
+}

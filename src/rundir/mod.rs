@@ -1,0 +1,141 @@
+//! The files that launcher and collector share. They share nothing else.
+//!
+//! Each start of the launcher makes a numbered folder in the run directory, holding:
+//!
+//! | File | Writer | Holds |
+//! | --- | --- | --- |
+//! | `started` | launcher | the format's version; locked for as long as the launcher lives |
+//! | `spool.N` | launcher | both streams as whole lines; the collector deletes a segment once it has read it |
+//! | `interrupted` | launcher | nothing: it was told to end, from outside, while the command ran |
+//! | `unfinished` | launcher | the last line of each stream, if that had no end |
+//! | `exit` | launcher | an [`Exit`], written after the last segment |
+//! | `state`, `rows` | collector | what a restarted collector needs to neither lose nor repeat |
+//! | `summary` | collector | the latest [`Summary`] |
+//! | `log.jsonl` | collector | under `trialtap run`, what the sidecar would log |
+//! | `stop` | collector | nothing: the request to stop early |
+//! | `undelivered` | collector | why Katib does not have the result yet |
+//! | `stored` | collector | nothing: Katib has the rows, though perhaps not yet the news of an early stop |
+//! | `done` | collector | nothing: the attempt is read and its result delivered |
+//!
+//! Beside those folders is `lock`, which `trialtap run` holds so that no second run starts in the directory.
+//!
+//! Files appear by rename, and their modes ignore the umask, since the two may run as different users.
+
+mod attempt;
+mod folder;
+
+use std::fs::{self, File, Permissions, TryLockError};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+pub use attempt::{Attempt, Claim, Entry, Exit};
+
+use crate::summary::{Outcome, Summary};
+use folder::Folder;
+
+const LOCK: &str = "lock";
+/// The longest line that is read. The launcher spools one byte more, so that the collector knows it was longer.
+pub const MAX_LINE_BYTES: usize = 1 << 20;
+const WORLD_WRITABLE: u32 = 0o002;
+const STICKY: u32 = 0o1000;
+
+#[derive(Debug, Clone)]
+pub struct RunDir(PathBuf);
+
+impl RunDir {
+    pub fn at(path: impl Into<PathBuf>) -> Self {
+        Self(path.into())
+    }
+
+    /// Creates the directory if it is missing. It is open to other users only where its parent is, as in an emptyDir.
+    pub fn create(&self) -> io::Result<()> {
+        let parent = self.0.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        fs::create_dir_all(parent)?;
+        let shared = mode_of(parent)? & (WORLD_WRITABLE | STICKY) == WORLD_WRITABLE;
+        match create_directory(&self.0, shared) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists && self.0.is_dir() => Ok(()),
+            result => result,
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// Keeps other runs out for as long as the file is open. `None` if the directory is in use.
+    pub fn lock(&self) -> io::Result<Option<File>> {
+        self.create()?;
+        let folder = Folder::at(self.0.clone());
+        // A lock file that another user made can only be read, which is enough on a local disk.
+        let file = folder.reopen(LOCK).or_else(|error| folder.open(LOCK).map_err(|_| error))?;
+        match file.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => return Ok(None),
+            Err(TryLockError::Error(error)) => return Err(error),
+        }
+        // A launcher that was started by itself holds only its attempt.
+        let in_use = self.attempts()?.last().is_some_and(Attempt::launcher_is_alive);
+        Ok((!in_use).then_some(file))
+    }
+
+    /// Starts the next attempt.
+    pub fn claim(&self) -> io::Result<Claim> {
+        self.create()?;
+        let shared = mode_of(&self.0)? & WORLD_WRITABLE != 0;
+        let mut number = self.numbers()?.max().unwrap_or(0);
+        loop {
+            number = number.checked_add(1).ok_or(ErrorKind::StorageFull)?;
+            let attempt = self.attempt(number);
+            match create_directory(attempt.directory(), shared) {
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+                result => return result.and_then(|()| Claim::new(attempt)),
+            }
+        }
+    }
+
+    pub fn attempt(&self, number: u32) -> Attempt {
+        Attempt::at(number, self.0.join(number.to_string()))
+    }
+
+    /// The attempts that have started, oldest first.
+    pub fn attempts(&self) -> io::Result<Vec<Attempt>> {
+        let mut attempts: Vec<_> = self.numbers()?.map(|number| self.attempt(number)).collect();
+        attempts.retain(|attempt| attempt.has(Entry::Started));
+        attempts.sort_by_key(|attempt| attempt.number);
+        Ok(attempts)
+    }
+
+    /// How the latest attempt stands, also when its processes are gone. With no attempt yet it is pending.
+    pub fn report(&self) -> io::Result<Summary> {
+        match self.attempts()?.last() {
+            Some(attempt) => attempt.report(),
+            None => Ok(Summary::new(0, Outcome::Pending)),
+        }
+    }
+
+    /// For a path with no attempts: the run directory that it is an attempt of, or one that it holds.
+    pub fn nearby(&self) -> Option<PathBuf> {
+        let above = self.0.join("started").exists().then(|| self.0.parent().map(Path::to_owned)).flatten();
+        let below = fs::read_dir(&self.0).ok()?.flatten().map(|entry| entry.path());
+        above.or_else(|| below.take(100).find(|path| Self::at(path).attempt(1).has(Entry::Started)))
+    }
+
+    fn numbers(&self) -> io::Result<impl Iterator<Item = u32>> {
+        Ok(fs::read_dir(&self.0)?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()))
+    }
+}
+
+/// The bytes up to and including the last line end.
+pub fn whole_lines(bytes: &[u8]) -> &[u8] {
+    &bytes[..memchr::memrchr2(b'\n', b'\r', bytes).map_or(0, |end| end + 1)]
+}
+
+fn mode_of(path: &Path) -> io::Result<u32> {
+    Ok(fs::metadata(path)?.permissions().mode())
+}
+
+fn create_directory(path: &Path, shared: bool) -> io::Result<()> {
+    fs::create_dir(path)?;
+    fs::set_permissions(path, Permissions::from_mode(if shared { 0o777 } else { 0o755 }))
+}
