@@ -34,7 +34,7 @@ interop: $(VENV)/installed
 e2e: image $(VENV)/installed
 	tests/e2e/run $(ONLY)
 
-chaos: image
+chaos: image $(VENV)/installed
 	SUITE=chaos E2E_THREADS=1 tests/e2e/run --nocapture $(ONLY)
 
 bench: image

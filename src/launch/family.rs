@@ -13,6 +13,7 @@ pub struct Family {
 }
 
 /// The family's processes at one moment. Parents come before their children.
+#[derive(Clone)]
 pub struct Tree(Vec<Process>);
 
 impl Family {

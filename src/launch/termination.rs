@@ -24,6 +24,8 @@ pub struct Termination {
     began: Instant,
     /// The time until KILL, after a stop rule. Without it, someone else decides how long the processes have.
     stop_grace: Option<Duration>,
+    /// A paused process that the launcher can't adopt might never be found again.
+    may_pause: bool,
     /// The processes as they were at the beginning. A later one may be a handler's work, such as an upload.
     original: Tree,
     /// When each process had its TERM, from the launcher or from its parent.
@@ -37,28 +39,17 @@ impl Termination {
     /// Pauses the command's descendants that handle TERM. It signals nobody yet.
     pub fn begin(family: &Family, command: Pid, stop_grace: Option<Duration>) -> Self {
         let tree = family.tree();
-        let session = Process::read(getpid()).map(|launcher| launcher.session);
-        let is_worth_pausing = |process: &&Process| {
-            process.pid != command
-                && process.on_term == OnTerm::Handles
-                && family.adopts_orphans
-                && can_pause_unnoticed(process, &tree, session)
-        };
-        let paused: Vec<_> = tree.processes().iter().filter(is_worth_pausing).map(|process| process.pid).collect();
-        paused.iter().for_each(|&pid| send(pid, libc::SIGSTOP));
-        let start = Instant::now();
-        let still_runs = |&pid: &Pid| Process::read(pid).is_some_and(|process| !process.is_stopped);
-        while paused.iter().any(still_runs) && start.elapsed() < PAUSE_WAIT {
-            std::thread::sleep(Duration::from_millis(1));
-        }
-        Self {
+        let mut termination = Self {
             began: Instant::now(),
             stop_grace,
-            original: tree,
+            may_pause: family.adopts_orphans,
+            original: tree.clone(),
             signalled: HashMap::new(),
-            paused,
+            paused: Vec::new(),
             spared: HashMap::new(),
-        }
+        };
+        termination.pause(&tree, |process| process.pid != command);
+        termination
     }
 
     pub fn signal(&mut self, pid: Pid) {
@@ -100,6 +91,9 @@ impl Termination {
                 && !is_spared
                 && !tree.ancestors(process).any(|ancestor| self.answers_for_descendants(ancestor))
             {
+                if process.on_term == OnTerm::Handles {
+                    self.pause(tree, |other| tree.ancestors(other).any(|ancestor| ancestor.pid == process.pid));
+                }
                 self.signal(process.pid);
             }
         }
@@ -108,6 +102,27 @@ impl Termination {
 
     fn handover(&self) -> Duration {
         self.stop_grace.map_or(HANDOVER, |grace| HANDOVER.min(grace / 4))
+    }
+
+    /// Stops the chosen processes that handle TERM and have yet to get it, and waits until they stand still.
+    fn pause(&mut self, tree: &Tree, is_chosen: impl Fn(&Process) -> bool) {
+        let session = Process::read(getpid()).map(|launcher| launcher.session);
+        let is_worth_pausing = |process: &&Process| {
+            self.may_pause
+                && process.on_term == OnTerm::Handles
+                && !self.has_signalled(process.pid)
+                && !self.paused.contains(&process.pid)
+                && is_chosen(process)
+                && can_pause_unnoticed(process, tree, session)
+        };
+        let pids: Vec<_> = tree.processes().iter().filter(is_worth_pausing).map(|process| process.pid).collect();
+        pids.iter().for_each(|&pid| send(pid, libc::SIGSTOP));
+        let start = Instant::now();
+        let still_runs = |&pid: &Pid| Process::read(pid).is_some_and(|process| !process.is_stopped);
+        while pids.iter().any(still_runs) && start.elapsed() < PAUSE_WAIT {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        self.paused.extend(pids);
     }
 
     fn note_passed_on(&mut self, tree: &Tree) {

@@ -42,6 +42,14 @@ fn the_policy_is_added_once_and_only_where_it_is_valid() {
 }
 
 #[test]
+fn a_trial_with_no_launcher_gets_no_policy() {
+    for kind in ["Push", "Custom"] {
+        let webhook = Webhook::with_objects(&[trial(json!({"metricsCollector": {"collector": {"kind": kind}}}))], &[]);
+        webhook.admit(&job(json!({}))).assert_skipped("retries_kept");
+    }
+}
+
+#[test]
 fn a_job_is_never_denied() {
     let webhook = Webhook::with_objects(&[trial(json!({"objective": 5}))], &[]);
     let answer = webhook.admit(&job(json!({})));

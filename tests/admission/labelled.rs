@@ -224,3 +224,18 @@ fn the_sidecar_takes_the_uid_and_shares_a_pod_level_budget() {
     let budgeted = webhook.admit(&pod(&[], json!({}), json!({"resources": {"limits": {"memory": "2Gi"}}})));
     assert_eq!(budgeted.sidecar()["resources"], json!({"requests": {"cpu": "1"}, "limits": {"cpu": "1"}}));
 }
+
+#[test]
+fn the_sidecar_has_a_seccomp_profile_only_where_the_training_container_has_one() {
+    // OpenShift's `anyuid` refuses any profile, and the standard `restricted` wants one for each container.
+    let webhook = Webhook::start(&[]);
+    let confined = json!({"securityContext": {"seccompProfile": {"type": "RuntimeDefault"}}});
+    let profile = |container: &Value, spec: &Value| {
+        webhook.admit(&pod(&[], container.clone(), spec.clone())).sidecar()["securityContext"]["seccompProfile"].clone()
+    };
+    assert_eq!(profile(&json!({"securityContext": {"runAsUser": 0}}), &json!({})), Value::Null);
+    assert_eq!(
+        [&profile(&confined, &json!({}))["type"], &profile(&json!({}), &confined)["type"]],
+        ["RuntimeDefault"; 2]
+    );
+}

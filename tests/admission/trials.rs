@@ -70,6 +70,31 @@ fn a_chain_of_any_kinds_leads_to_the_trial_which_wins_over_the_label() {
 }
 
 #[test]
+fn the_launcher_is_told_how_much_of_the_grace_period_term_leaves_it() {
+    let webhook = katib(json!({}));
+    let sleeping = json!({"lifecycle": {"preStop": {"sleep": {"seconds": 5}}}});
+    for (container, seconds, expected) in [(json!({}), 120, "120"), (json!({}), 5, "5"), (sleeping, 30, "25")] {
+        let answer = admit(&webhook, &trial_pod(&[], container, json!({"terminationGracePeriodSeconds": seconds})));
+        assert_eq!(answer.training()["command"].as_array().unwrap()[5..7], ["--grace-period", expected]);
+    }
+}
+
+#[test]
+fn a_collector_may_replace_stored_rows_only_if_no_other_pod_reports() {
+    let job = |spec| json!({"runSpec": {"kind": "Job", "spec": spec}});
+    let torch = |role| json!({"runSpec": {"kind": "PyTorchJob"}, "primaryPodLabels": {"training.kubeflow.org/replica-type": role}});
+    for (patch, is_sole) in [
+        (job(json!({})), true),
+        (job(json!({"completions": 2})), false),
+        (torch("master"), true),
+        (torch("worker"), false),
+    ] {
+        let pod = merged(plain_pod(), json!({"metadata": {"labels": patch["primaryPodLabels"]}}));
+        assert_eq!(admit(&katib(patch.clone()), &pod).spec()["trial"]["sole_reporter"] == true, is_sole, "{patch}");
+    }
+}
+
+#[test]
 fn each_kind_of_collector_has_its_source_and_format() {
     let path = |path, format| json!({"fileSystemPath": {"path": path, "format": format}});
     let cases = [

@@ -4,20 +4,30 @@
 //! CHAOS_SEED chooses the commands and moments, and CHAOS_RUNS how many there are of each fault.
 #![allow(clippy::unwrap_used)]
 
+#[path = "../support/connection.rs"]
+mod connection;
 #[path = "../e2e/harness/mod.rs"]
 mod harness;
+#[path = "../katib/mod.rs"]
+mod katib_services;
 #[path = "../support/rig.rs"]
 mod rig;
+#[path = "../support/server.rs"]
+mod server;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod crowds;
 mod local;
 mod pods;
 mod training;
+mod trials;
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use nix::unistd::Pid;
 use training::{Training, Verdict};
 
 fn setting(name: &str, default: u64) -> u64 {
@@ -43,6 +53,16 @@ fn tell(fault: &str, verdicts: &[Verdict]) {
         verdicts.len(),
         verdicts.len() - exact
     );
+}
+
+/// The test cluster's processes that pass a test on their folder in /proc, which shows no others here.
+fn processes(test: impl Fn(&Path) -> bool) -> Vec<Pid> {
+    let found = fs::read_dir("/proc").unwrap().flatten().filter(|entry| test(&entry.path()));
+    found.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).map(Pid::from_raw).collect()
+}
+
+fn holds(folder: &Path, file: &str, text: &str) -> bool {
+    fs::read_to_string(folder.join(file)).is_ok_and(|contents| contents.contains(text))
 }
 
 /// A small file system in the cluster's own mount namespace.

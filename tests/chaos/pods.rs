@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::harness::*;
 use crate::support::{Ran, eventually};
 use crate::training::{Training, Verdict};
-use crate::{SmallDisk, series, setting, tell};
+use crate::{SmallDisk, holds, processes, series, setting, tell};
 
 fn runs() -> u64 {
     setting("CHAOS_RUNS", 60).div_ceil(5)
@@ -46,7 +46,7 @@ impl<'a> Gated<'a> {
     fn open(&self) -> Pid {
         fs::write(self.volumes.join("gate/open"), "").unwrap();
         eventually("training", 90, || self.volumes.join("trialtap/run/1/started").exists().then_some(()));
-        process(|folder| holds(folder, "cmdline", "trialtap\0collect") && holds(folder, "cgroup", &self.uid))
+        processes(|folder| holds(folder, "cmdline", "trialtap\0collect") && holds(folder, "cgroup", &self.uid))[0]
     }
 
     fn judge(&self) -> Verdict {
@@ -55,16 +55,6 @@ impl<'a> Gated<'a> {
         let ran = Ran { code: exit_code(&pod).unwrap() as i32, stdout, stderr: String::new() };
         self.training.judge(&ran, &self.namespace.trialtap(&["status", &self.target, "-o", "json"]).json())
     }
-}
-
-/// One of the test cluster's processes: /proc shows no others here.
-fn process(test: impl Fn(&Path) -> bool) -> Pid {
-    let found = fs::read_dir("/proc").unwrap().flatten().find(|entry| test(&entry.path())).expect("the process runs");
-    Pid::from_raw(found.file_name().to_str().unwrap().parse().unwrap())
-}
-
-fn holds(folder: &Path, file: &str, text: &str) -> bool {
-    fs::read_to_string(folder.join(file)).is_ok_and(|contents| contents.contains(text))
 }
 
 fn in_pods(fault: &str, run: impl Fn(&Gated) -> Verdict + Sync) {
@@ -118,7 +108,7 @@ fn the_disk_is_full() {
 fn the_api_server_is_away() {
     alone();
     let namespace = Namespace::new("chaos");
-    let api_server = process(|folder| holds(folder, "comm", "kube-apiserver"));
+    let api_server = processes(|folder| holds(folder, "comm", "kube-apiserver"))[0];
     let trainings: Vec<_> = (0..runs()).map(|run| Training::new(setting("CHAOS_SEED", 1) * 1000 + run)).collect();
     let mut verdicts = Vec::new();
     for together in trainings.chunks(6) {

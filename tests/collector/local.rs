@@ -1,11 +1,11 @@
 //! `trialtap run`, and the run directory that it leaves.
 
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 
 use crate::rig::Rig;
-use crate::support::{Background, TRIALTAP, repo, run, trialtap};
+use crate::support::{Background, TRIALTAP, eventually, repo, run, trialtap};
 
 fn local(rig: &Rig, flags: &[&str], script: &str) -> Command {
     rig.command(&[&[TRIALTAP, "run", "--dir", "runs/one"], flags, &["--", "sh", "-c", script]].concat())
@@ -81,4 +81,40 @@ fn a_stop_rule_that_buffered_output_met_too_late_is_reported() {
     let ran = run(&mut local(&rig, &["--stop", "loss<0.5"], "printf 'loss=0.9 loss=0.4 loss=0.3'")).success();
     assert!(ran.stderr.contains("PYTHONUNBUFFERED"), "{ran:?}");
     assert_eq!(status(&rig)["state"], "succeeded");
+}
+
+#[test]
+fn of_runs_that_start_at_once_in_one_directory_all_but_one_are_refused() {
+    for _ in 0..15 {
+        let rig = Rig::new(json!({}));
+        let start = |_| {
+            let script = "echo >>started; until [ -e go ]; do sleep 0.02; done";
+            Background::start(local(&rig, &[], script).stderr(Stdio::null()))
+        };
+        let mut runs = [0; 3].map(start);
+        eventually("each run to start or be refused", 20, || {
+            let ended = runs.iter_mut().filter_map(|run| run.0.try_wait().unwrap()).count();
+            (ended + rig.read("started").len() == 3).then_some(())
+        });
+        rig.write("go", "");
+        let mut codes = runs.map(|mut run| run.wait(20));
+        codes.sort_unstable();
+        assert_eq!(codes, [0, 2, 2]);
+    }
+}
+
+#[test]
+fn a_new_runs_stop_rule_does_not_stop_the_run_whose_directory_was_deleted() {
+    let rig = Rig::new(json!({}));
+    let script = ": >ready; until [ -e go ]; do sleep 0.02; done; echo loss=7; exit 3";
+    let mut old = Background::start(local(&rig, &[], script).stdout(Stdio::null()).stderr(Stdio::null()));
+    rig.await_file("ready");
+    eventually("the directory to go", 20, || std::fs::remove_dir_all(rig.path("runs")).ok());
+    // The handler leaves the old run time to see the request to stop.
+    let converging = "trap 'sleep 1; exit' TERM; echo loss=0.1; while :; do sleep 0.05; done";
+    run(&mut local(&rig, &["--stop", "loss<0.5"], converging)).success();
+    rig.write("go", "");
+    assert_eq!(old.wait(20), 3);
+    let status = status(&rig);
+    assert_eq!((&status["state"], &status["metrics"]["loss"]["max"]), (&json!("stopped"), &json!("0.1")));
 }

@@ -5,7 +5,7 @@ use std::process::Stdio;
 use serde_json::{Value, json};
 
 use crate::rig::{Rig, finding};
-use crate::support::{Background, eventually, run};
+use crate::support::{Background, TRIALTAP, eventually, run};
 
 #[test]
 fn both_streams_are_read_and_the_summary_does_not_wait_for_term() {
@@ -104,4 +104,32 @@ fn an_unwrapped_container_is_finished_on_term_with_outcome_unknown() {
 fn a_command_that_never_started_is_not_called_lost() {
     let rig = Rig::new(json!({}));
     assert_eq!(rig.end(rig.start_collector())["outcome"], "pending");
+}
+
+#[test]
+fn a_value_that_a_killed_writer_left_unfinished_does_not_count() {
+    let killed = "(printf 'loss=25.5\\nloss=2'; kill -9 $BASHPID)";
+    for (script, expected) in [
+        (format!("{killed} || exit 1"), &["25.5"][..]),
+        (format!("{killed} | tee out"), &["25.5"]),
+        (format!("{killed} 2>&1 | tee out; echo done >&2"), &["25.5"]),
+        ("printf 'loss=25.5\\nloss=21.5' | tee out".to_owned(), &["25.5", "21.5"]),
+    ] {
+        let rig = Rig::new(json!({"metrics": ["loss"]}));
+        let _collector = rig.start_collector();
+        run(&mut rig.launcher(&[], &["bash", "-c", &script]));
+        assert_eq!(rig.logged("loss"), expected, "{script}");
+        assert_eq!(finding(&rig.message(), "InputSkipped").is_some(), expected.len() == 1, "{}", rig.message());
+    }
+}
+
+#[test]
+fn a_workers_exception_is_shown_though_a_long_report_follows_it() {
+    let rig = Rig::new(json!({}));
+    let script = "for rank in 0 1; do echo \"[rank$rank]: ValueError: bad shape\"; done; seq -f '  frame %.0f' 60
+        echo 'torch.distributed.elastic.multiprocessing.errors.ChildFailedError: '; seq -f '  field %.0f' 30; exit 1";
+    run(&mut rig.command(&[TRIALTAP, "run", "--dir", "run", "--", "sh", "-c", script]));
+    let status = run(&mut rig.command(&[TRIALTAP, "status", "run", "-o", "json"])).json();
+    let findings = status["findings"].to_string();
+    assert!(findings.matches("ValueError: bad shape").count() == 1 && findings.contains("field 30"), "{findings}");
 }

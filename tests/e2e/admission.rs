@@ -140,6 +140,25 @@ fn the_sidecar_is_fitted_into_a_limit_range() {
 
 #[test]
 #[ignore = "needs a cluster: run `make e2e`"]
+fn a_pod_whose_container_takes_its_whole_budget_runs_under_any_limit_range() {
+    let budget = json!({"cpu": "100m", "memory": "128Mi"});
+    let resources = json!({"resources": {"requests": budget, "limits": budget}});
+    let small = json!({"cpu": "20m", "memory": "32Mi"});
+    let large = json!({"cpu": "500m", "memory": "512Mi"});
+    for mut limits in [json!({"default": large, "defaultRequest": small}), json!({"max": large}), json!({"min": small})]
+    {
+        let ns = Namespace::new("budget");
+        limits["type"] = json!("Container");
+        let spec = json!({"limits": [limits]});
+        ns.create(json!({"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "l"}, "spec": spec}));
+        ns.create(Job::bash("j", "echo loss=1").pod_spec(resources.clone()).container(resources.clone()));
+        assert_eq!(latest(&ns, "j", "loss"), "1");
+        assert_eq!(ns.completed("j")["status"]["qosClass"], "Guaranteed");
+    }
+}
+
+#[test]
+#[ignore = "needs a cluster: run `make e2e`"]
 fn denials_and_warnings_reach_people_and_a_dry_run_leaves_no_event() {
     let ns = Namespace::katib("denials");
     let owner = ns.create(Job::plain("rehearsed", &["true"]).spec(json!({"suspend": true})));

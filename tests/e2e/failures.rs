@@ -8,17 +8,13 @@ use serde_json::{Value, json};
 use crate::harness::*;
 use crate::support::{eventually, run, trialtap};
 
-fn status(ns: &Namespace, target: &str) -> Value {
-    ns.trialtap(&["status", target, "-o", "json"]).success().json()
-}
-
 /// Waits for the Event, and asserts that `status` has the same finding.
 #[track_caller]
 fn assert_cause(ns: &Namespace, job: &str, code: &str, text: &str) -> Value {
     let event = ns.event(job, code);
     assert_eq!((&event["type"], &event["involvedObject"]["kind"]), (&json!("Warning"), &json!("Job")));
     assert!(event["message"].as_str().is_some_and(|message| message.contains(text)), "{event:#}");
-    let status = status(ns, &format!("job/{job}"));
+    let status = ns.status(&format!("job/{job}"));
     let shows = |finding: &Value| finding.to_string().contains(code) && finding.to_string().contains(text);
     assert!(status["findings"].as_array().is_some_and(|findings| findings.iter().any(shows)), "{status:#}");
     status
@@ -48,7 +44,7 @@ fn three_raising_trials_are_three_pods_three_failed_jobs_and_three_events() {
         assert_eq!(ns.pods(trial).len(), 1);
         assert_eq!(ns.event(trial, "ValueError: learning rate must be positive")["involvedObject"]["kind"], "Trial");
     }
-    let counts = || ["failed_trials", "failed_pods"].map(|count| status(&ns, "experiment/search")[count].clone());
+    let counts = || ["failed_trials", "failed_pods"].map(|count| ns.status("experiment/search")[count].clone());
     assert_eq!(counts(), [3, 3]);
 
     // Katib deletes a failed Trial's Job, and the cause outlives it.
@@ -84,15 +80,11 @@ fn an_evicted_pod_is_replaced_and_is_no_failure() {
     let ns = Namespace::katib("evicted");
     ns.trial(Job::plain("t", &["bash", "-c", "echo loss=0.5; sleep 600"]), json!({}));
     let first = ns.pod("t", is_training);
-    let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name(&first)}});
-    let path = format!("--raw=/api/v1/namespaces/{}/pods/{}/eviction", ns.name, name(&first));
-    let mut evict = std::process::Command::new("kubectl");
-    crate::support::run_with_input(evict.args(["create", &path, "--filename=-"]), eviction.to_string().as_bytes())
-        .success();
+    ns.evict(&first).success();
     ns.pod("t", |pod| is_training(pod) && name(pod) != name(&first));
 
     let live =
-        eventually("a live value", 60, || Some(status(&ns, "trial/t")).filter(|it| it["objective_value"] == "0.5"));
+        eventually("a live value", 60, || Some(ns.status("trial/t")).filter(|it| it["objective_value"] == "0.5"));
     assert_eq!(json!([live["state"], live["attempt"], live["failed_pods"]]), json!(["running", 1, 0]), "{live:#}");
     assert_eq!(ns.events(), [] as [Value; 0]);
 }
@@ -117,7 +109,7 @@ fn pods_that_cannot_start_show_why() {
     let waited = ns.trialtap(&["wait", "job/huge", "--timeout", "3"]);
     assert!(waited.code == 124 && waited.stderr.contains("Unschedulable"), "{waited:?}");
     for (job, cause) in [("job/mount", "FailedMount"), ("job/denied", TRAINING)] {
-        eventually(cause, 60, || status(&ns, job)["findings"].to_string().contains(cause).then_some(()));
+        eventually(cause, 60, || ns.status(job)["findings"].to_string().contains(cause).then_some(()));
     }
     let waited = ns.trialtap(&["wait", "job/denied", "--timeout", "5"]).stderr;
     assert!(waited.split("timed out").next().is_some_and(|meanwhile| meanwhile.contains(TRAINING)), "{waited}");
@@ -144,11 +136,12 @@ fn a_pod_with_no_collector_says_why() {
     ] {
         let pod = format!("pod/{}", name(&ns.completed(job)));
         for target in kinds.iter().map(|kind| format!("{kind}/{job}")).chain([pod]) {
-            let findings = status(&ns, &target)["findings"].to_string();
+            let findings = ns.status(&target)["findings"].to_string();
             assert!(cause.map_or(findings == "[]", |cause| findings.contains(cause)), "{target}: {findings}");
         }
     }
-    assert_eq!(ns.events(), [] as [Value; 0]);
+    // The Trial that was missed gets NothingReported in time, since no controller of Katib's ends it here.
+    assert!(ns.events().iter().all(|event| event["reason"] == "NothingReported"), "{:?}", ns.events());
 }
 
 #[test]

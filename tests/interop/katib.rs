@@ -3,6 +3,7 @@
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::katib_services::{Katib, assert_thinned, long_series};
@@ -98,6 +99,35 @@ fn a_long_series_is_thinned_and_a_short_one_beside_it_is_not() {
     let stored = katib.stored("long");
     assert_thinned(&stored, 200_000);
     assert_eq!(stored.values("accuracy").len(), 2000);
+    let message = finding(&rig.message(), "RowsThinned").unwrap().replace(',', "");
+    assert!(message.contains("202000") && message.contains(&stored.rows.len().to_string()), "{message}");
+}
+
+#[test]
+#[ignore = "needs kubeflow-katib: run `make interop`"]
+fn an_interrupted_trial_stores_no_row_though_its_command_exits_0() {
+    let katib = Katib::start("127.0.0.1", 0);
+    let (rig, collector) = trial(&katib, "evicted", json!({}));
+    let script = "trap 'exit 0' TERM; echo loss=0.9; sleep 600 & wait";
+    let mut launcher = Background::start(training(&rig, script).stdout(Stdio::null()));
+    rig.await_message(|summary| summary["metrics"]["loss"].is_object());
+    launcher.signal(Signal::SIGTERM);
+    assert_eq!(launcher.wait(20), 143);
+    assert!(finding(&rig.end(collector), "Interrupted").is_some());
+    assert_eq!(katib.stored("evicted").call_names(), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs kubeflow-katib: run `make interop`"]
+fn a_trials_only_pod_replaces_the_rows_of_a_pod_that_was_lost_after_it_had_reported() {
+    let katib = Katib::start("127.0.0.1", 0);
+    for script in ["echo loss=0.1 accuracy=0.5", "echo loss=0.9; echo loss=0.8"] {
+        let (rig, _collector) = trial(&katib, "again", json!({"trial": {"sole_reporter": true}}));
+        run(&mut training(&rig, script)).success();
+    }
+    let stored = katib.stored("again");
+    assert_eq!((stored.values("loss"), stored.values("accuracy")), (vec!["0.9", "0.8"], vec![]));
+    assert_eq!(stored.call_names(), ["report", "delete", "report"]);
 }
 
 #[test]

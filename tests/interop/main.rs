@@ -19,3 +19,4 @@ mod support;
 mod katib;
 mod libraries;
 mod registry;
+mod signals;

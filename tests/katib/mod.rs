@@ -25,7 +25,7 @@ pub struct Stored {
 
 #[derive(Deserialize)]
 pub struct Call {
-    /// `report` or `status`
+    /// `report`, `delete` or `status`
     pub call: String,
     /// Unix seconds.
     pub time: f64,

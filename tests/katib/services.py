@@ -99,6 +99,11 @@ class Katib(services.DBManagerServicer, services.EarlyStoppingServicer):
         ]
         return api.GetObservationLogReply(observation_log=api.ObservationLog(metric_logs=logs))
 
+    def DeleteObservationLog(self, request: api.DeleteObservationLogRequest, context: grpc.ServicerContext) -> object:
+        self.rows[request.trial_name] = []
+        self.calls[request.trial_name].append({"call": "delete", "time": time.time()})
+        return api.DeleteObservationLogReply()
+
     def SetTrialStatus(self, request: api.SetTrialStatusRequest, context: grpc.ServicerContext) -> object:
         self.calls[request.trial_name].append({"call": "status", "time": time.time()})
         return api.SetTrialStatusReply()

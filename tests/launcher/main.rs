@@ -8,6 +8,9 @@ mod support;
 
 mod as_written;
 mod endings;
+mod interruptions;
+mod output_errors;
+mod process_trees;
 mod signals;
 mod terminals;
 

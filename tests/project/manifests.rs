@@ -102,3 +102,10 @@ fn pods_fail_closed_jobs_fail_open_and_system_namespaces_are_never_selected() {
         assert_eq!(entry["namespaceSelector"]["matchExpressions"], exempt);
     }
 }
+
+#[test]
+fn the_deployment_leaves_its_user_to_the_image_or_to_openshift() {
+    let pod = object("deployment.yaml", "Deployment")["spec"]["template"]["spec"].take();
+    assert_eq!(pod["securityContext"]["runAsNonRoot"], true);
+    assert!(["runAsUser", "runAsGroup", "fsGroup"].iter().all(|field| !pod.to_string().contains(field)), "{pod}");
+}

@@ -1,6 +1,8 @@
 //! `trialtap serve` as a process: certificates, limits, the log and draining.
 #![allow(clippy::unwrap_used)]
 
+#[path = "../support/connection.rs"]
+mod connection;
 #[path = "../support/lookup.rs"]
 mod lookup;
 #[path = "../support/pki.rs"]
@@ -11,7 +13,6 @@ mod server;
 mod support;
 
 mod certificates;
-mod connection;
 mod life;
 mod limits;
 mod registry;

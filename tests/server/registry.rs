@@ -133,3 +133,17 @@ fn many_pods_cost_one_look_up_and_always_costs_one_head_request() {
     }
     assert_eq!(methods(), ["GET", "GET", "GET", "GET", "HEAD"]);
 }
+
+#[test]
+fn of_an_indexs_entries_for_one_platform_the_first_counts() {
+    // SOCI adds its own index under the platform of the image that it describes.
+    let manifests = [CONFIG, "{}"].map(|config| json!({"config": {"digest": sha256(config)}}).to_string());
+    let platform = json!({"os": "linux", "architecture": "amd64"});
+    let entries = manifests.each_ref().map(|manifest| json!({"digest": sha256(manifest), "platform": platform}));
+    let index = json!({"schemaVersion": 2, "manifests": entries}).to_string();
+    let registry = Scripted::start(move |head| {
+        let mut documents = manifests.iter().map(String::as_str).chain([CONFIG, "{}"]);
+        ("200 OK".into(), documents.find(|document| head.contains(&sha256(document))).unwrap_or(&index).to_owned())
+    });
+    assert_eq!(look_up(&allowing(&[&registry.host]), &registry.host), Ok(json!(["train"])));
+}

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Ran, run_with_input, trialtap};
+use crate::support::{Ran, run, run_with_input, trialtap};
 
 fn job(container: Value) -> Value {
     let mut training = json!({"name": "train", "image": "trainer:1", "command": ["python3", "/code/train.py"]});
@@ -109,4 +109,52 @@ fn input_without_an_experiment_is_an_error_and_hides_no_other_file() {
 fn the_all_clear_claims_only_what_was_checked() {
     let shown = doctor(&["-o", "json"], experiment(json!({}))).success().stdout;
     assert!(shown.contains("Katib's own validation was not run"), "{shown}");
+}
+
+#[test]
+fn primary_pod_labels_that_no_pod_would_have_are_an_error() {
+    let labelled = json!({"spec": {"template": {"metadata": {"labels": {"role": "master"}}}}});
+    for (labels, expected) in [
+        (json!({"role": "master"}), "ok ready"),
+        (json!({"role": "Master"}), "error no_primary_pod"),
+        (json!({"training.kubeflow.org/job-role": "master"}), "error no_primary_pod"),
+        (json!({"batch.kubernetes.io/job-completion-index": "0"}), "error no_primary_pod"),
+    ] {
+        let input = experiment(json!({"trialTemplate": {"trialSpec": labelled, "primaryPodLabels": labels}}));
+        assert_eq!(findings(&[], input), [expected], "{labels}");
+    }
+}
+
+#[test]
+fn a_trainjob_is_not_called_ready_since_its_runtime_was_never_seen() {
+    let spec = json!({"template": null, "runtimeRef": {"name": "torch"}, "trainer": {"command": ["train"]}});
+    let train_job = json!({"apiVersion": "trainer.kubeflow.org/v1alpha1", "kind": "TrainJob", "spec": spec});
+    let input = experiment(json!({"trialTemplate": {"trialSpec": train_job, "primaryContainerName": "wrong"}}));
+    assert_eq!(findings(&[], &input), ["warning not_checked"]);
+    assert!(doctor(&[], input).stdout.contains("primaryContainerName"));
+}
+
+#[test]
+fn an_image_that_must_be_looked_up_is_told_that_a_cloud_identity_is_not_used() {
+    let input = experiment(json!({"trialTemplate": {"trialSpec": job(json!({"command": null}))}}));
+    assert!(doctor(&["-o", "json"], input).stdout.contains("cloud identity"));
+}
+
+#[test]
+fn a_directory_is_read_and_each_experiment_gets_a_verdict() {
+    let directory = tempfile::tempdir().unwrap();
+    let check = || run(trialtap(&["doctor"]).arg(directory.path()));
+    assert!(check().code == 1 && check().stdout.contains("holds no .yaml"), "{:?}", check());
+    let restarting = json!({"trialSpec": {"spec": {"template": {"spec": {"restartPolicy": "OnFailure"}}}}});
+    for (name, template) in [("a", json!({})), ("b", restarting), ("c", json!({"primaryContainerName": "other"}))] {
+        let mut input = experiment(json!({"trialTemplate": template}));
+        input["metadata"]["name"] = json!(name);
+        std::fs::write(directory.path().join(format!("{name}.yaml")), input.to_string()).unwrap();
+    }
+    std::fs::write(directory.path().join("README.md"), "Not: [a manifest").unwrap();
+    let shown = check().stdout.split_whitespace().collect::<Vec<_>>().join(" ");
+    let [_, plain, restarting, wrong] = shown.split("experiment/").collect::<Vec<_>>()[..] else { panic!("{shown}") };
+    assert!(plain.contains("it is ready") && restarting.contains("it is ready"), "{shown}");
+    assert!(restarting.contains("a crash won't fail its Trial at once") && !plain.contains("won't"), "{shown}");
+    assert!(wrong.contains("It is not ready") && wrong.ends_with("1 error, 0 warnings"), "{shown}");
 }

@@ -96,3 +96,29 @@ fn a_failed_attempts_metrics_give_way_to_the_next() {
     let report = Report::of_job(&job, &[stopped, finished(1, loss("0.1"))], after(0));
     assert_eq!((report.state, report.metrics["loss"].latest.as_str(), report.failed_pods), (State::Stopped, "0.5", 1));
 }
+
+#[test]
+fn the_restarts_of_an_mpi_launcher_count_though_it_has_only_a_role() {
+    let spec = json!({"runPolicy": {"backoffLimit": 6}, "mpiReplicaSpecs": {"Launcher": {}, "Worker": {}}});
+    let job = json!({"apiVersion": "kubeflow.org/v2beta1", "kind": "MPIJob", "spec": spec});
+    let pods = [("launcher", 3), ("worker", 1)].map(|(role, restarts)| {
+        pod(json!({
+            "metadata": {"labels": {"training.kubeflow.org/job-role": role}},
+            "spec": {"restartPolicy": "OnFailure"},
+            "status": {"containerStatuses": [{"name": "train", "restartCount": restarts}]},
+        }))
+    });
+    assert_eq!(Report::of_job(&job, &pods, after(0)).attempt, Some(4));
+}
+
+#[test]
+fn the_objective_is_missing_only_if_no_pod_of_the_job_has_it() {
+    let missing = json!([{"code": "ObjectiveMissing", "message": "no loss"}]);
+    let silent = finished(0, json!({"objective": "loss", "findings": missing}));
+    let mut printing = finished(0, json!({"objective": "loss", "metrics": {"loss": {"latest": "1", "count": 1}}}));
+    printing.pod.metadata.name = Some("second".into());
+    let job = batch(json!({"completions": 2}), merged(holds("Complete", ""), json!({"succeeded": 2})));
+    let report = Report::of_job(&job, &[silent.clone(), printing], after(0));
+    assert_eq!((codes(&report.findings), report.metrics["loss"].latest.as_str()), (vec![], "1"));
+    assert!(Report::of_job(&job, &[silent.clone(), silent], after(0)).has_finding("ObjectiveMissing"));
+}

@@ -1,3 +1,4 @@
+mod disruptions;
 mod injection;
 mod jobs;
 mod pods;

@@ -119,3 +119,18 @@ fn a_pod_that_ends_without_a_final_summary_says_that_metrics_may_be_missing() {
         assert_eq!(Report::of_pod(&view).has_finding("CollectorFailed"), missing, "{sidecar}");
     }
 }
+
+#[test]
+fn a_container_that_a_rule_will_restart_has_not_failed() {
+    for (operator, code, state) in [
+        ("In", 42, State::Running),
+        ("In", 1, State::Failed),
+        ("NotIn", 1, State::Running),
+        ("NotIn", 42, State::Failed),
+    ] {
+        let rule = json!({"action": "Restart", "exitCodes": {"operator": operator, "values": [42]}});
+        let training = json!({"name": "train", "restartPolicy": "Never", "restartPolicyRules": [rule]});
+        let status = json!({"containerStatuses": [ended("train", code, "Error", None)]});
+        assert_eq!(pod(json!({"spec": {"containers": [training]}, "status": status})).state(), state, "{rule} {code}");
+    }
+}

@@ -88,3 +88,50 @@ fn a_delivery_that_is_still_tried_is_shown_but_changes_no_state_and_makes_no_eve
         assert_eq!(report.warnings().count(), events);
     }
 }
+
+/// A pod that has succeeded with no collector of trialtap's.
+fn without_collector(labels: Value) -> PodView {
+    pod(json!({"metadata": {"labels": labels}, "spec": {"initContainers": null}, "status": {"phase": "Succeeded"}}))
+}
+
+#[test]
+fn a_trial_that_katib_will_wait_on_for_ever_has_not_succeeded() {
+    let job =
+        batch(json!({}), json!({"conditions": [{"type": "Complete", "status": "True", "lastTransitionTime": START}]}));
+    let collector = |kind| json!({"spec": {"metricsCollector": {"collector": {"kind": kind}}}});
+    for (trial, seconds, state, findings) in [
+        (json!({"spec": {"primaryPodLabels": {"role": "master"}}}), 0, State::Failed, &["NoPrimaryPod"][..]),
+        (collector("Custom"), 5, State::Running, &[]),
+        (collector("Custom"), 20, State::Failed, &["NothingReported"]),
+        (merged(collector("Custom"), json!({"status": holds("Succeeded", "")})), 99, State::Succeeded, &[]),
+        (collector("Push"), 99, State::Succeeded, &[]),
+    ] {
+        let pods = [without_collector(json!({"role": "worker"}))];
+        let report = Report::of_trial(&trial, Some(&job), &pods, after(seconds * 1000));
+        assert_eq!((report.state, &codes(&report.findings)[..]), (state, findings), "{trial}");
+        assert_eq!(report.warnings().count(), findings.len());
+    }
+}
+
+#[test]
+fn a_failed_trial_whose_job_is_gone_has_one_finding() {
+    let trial = json!({"status": holds("Failed", "TrialFailed. Job reason: PodFailurePolicy")});
+    let crash = json!({"reason": "ContainerFailed", "message": "pod p: exited with code 1", "related": {"name": "p"}});
+    let crash: Event = serde_json::from_value(crash).unwrap();
+    for (ours, expected) in [(vec![&crash], "ContainerFailed"), (vec![], "TrialFailed")] {
+        let mut report = Report::of_trial(&trial, None, &[], after(0));
+        report.add_history(&Events { ours, ..Events::default() });
+        assert_eq!(codes(&report.findings), [expected]);
+    }
+}
+
+#[test]
+fn an_early_stopped_trial_whose_job_katib_deletes_has_no_finding() {
+    let going = pod(json!({"metadata": {"deletionTimestamp": START}}));
+    assert_eq!(codes(&going.findings()), ["Deleted"]);
+    for job in [None, Some(&batch(json!({}), json!({})))] {
+        let trial = json!({"status": holds("EarlyStopped", "")});
+        let report = Report::of_trial(&trial, job, std::slice::from_ref(&going), after(0));
+        assert_eq!((report.state, codes(&report.findings)), (State::Stopped, vec![]));
+    }
+}

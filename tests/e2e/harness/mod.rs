@@ -176,6 +176,30 @@ impl Namespace {
         self.watch(&["pods", &format!("--selector=job-name={job}")], test)
     }
 
+    /// Asks for the pod's eviction, as `kubectl drain` does.
+    pub fn evict(&self, pod: &Value) -> Ran {
+        let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name(pod)}});
+        let path = format!("--raw=/api/v1/namespaces/{}/pods/{}/eviction", self.name, name(pod));
+        run_with_input(&mut kubectl_command(&["create", &path, "--filename=-"]), eviction.to_string().as_bytes())
+    }
+
+    /// Suspends or resumes a Job, as Kueue does.
+    #[track_caller]
+    pub fn suspend(&self, job: &str, suspend: bool) {
+        self.patch(&format!("job/{job}"), json!({"spec": {"suspend": suspend}}));
+    }
+
+    #[track_caller]
+    pub fn patch(&self, object: &str, merge_patch: Value) {
+        self.kubectl(&["patch", object, "--type=merge", "--patch", &merge_patch.to_string()]).success();
+    }
+
+    /// What `trialtap status` says, as JSON.
+    #[track_caller]
+    pub fn status(&self, target: &str) -> Value {
+        self.trialtap(&["status", target, "-o", "json"]).success().json()
+    }
+
     #[track_caller]
     pub fn logs(&self, pod: &Value, container: &str) -> String {
         self.kubectl(&["logs", name(pod), "--container", container]).success().stdout

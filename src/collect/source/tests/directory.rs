@@ -76,6 +76,18 @@ fn an_earlier_runs_files_are_passed_over() {
     assert_eq!(driven.finish(), LOSSES);
 }
 
+#[test]
+fn only_an_event_file_past_the_limit_is_warned_of() {
+    let (mut driven, path, _directory) = watch();
+    (0..4096).for_each(|index| append(&path.with_extension(index.to_string()), ""));
+    (0..50).for_each(|index| append(&path.with_file_name(format!("weights-{index}.pt")), ""));
+    driven.finish();
+    assert!(driven.feed.findings(&driven.tally).iter().all(|it| it.code == FindingCode::ObjectiveMissing));
+    append(&path.with_extension("4096"), "");
+    driven.finish();
+    driven.assert_finding(FindingCode::SourceUnreadable, "over 4096 event files");
+}
+
 proptest! {
     #![proptest_config(ProptestConfig::with_cases(64))]
     #[test]

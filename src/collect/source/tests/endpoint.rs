@@ -10,11 +10,18 @@ fn listen(metrics: &str) -> (Driven, TcpListener) {
 }
 
 fn answer(driven: &mut Driven, listener: &TcpListener, reply: &str) -> String {
+    answer_each(driven, listener, &[reply])
+}
+
+/// One poll, during which each request gets the next reply.
+fn answer_each(driven: &mut Driven, listener: &TcpListener, replies: &[&str]) -> String {
     std::thread::scope(|scope| {
         scope.spawn(|| {
-            let (mut stream, _) = listener.accept().unwrap();
-            BufReader::new(&stream).lines().find(|line| line.as_ref().unwrap().is_empty());
-            stream.write_all(reply.as_bytes()).unwrap();
+            for reply in replies {
+                let (mut stream, _) = listener.accept().unwrap();
+                BufReader::new(&stream).lines().find(|line| line.as_ref().unwrap().is_empty());
+                stream.write_all(reply.as_bytes()).unwrap();
+            }
         });
         driven.restart().poll()
     })
@@ -73,4 +80,35 @@ fn a_wrong_slow_or_absent_server_is_named() {
     drop(listener);
     assert_eq!(driven.restart().finish(), "");
     driven.assert_finding(FindingCode::ObjectiveMissing, "nothing ever answered");
+}
+
+#[test]
+fn an_answer_in_chunks_is_read_wherever_they_are_parted() {
+    let (mut driven, listener) = listen("a");
+    let reply = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n5\r\na 0.1\r\n3\r\n25\n\r\n0\r\n\r\n";
+    assert_eq!(answer(&mut driven, &listener, reply), "a=0.125");
+}
+
+#[test]
+fn a_redirect_is_followed_on_the_same_port_only() {
+    let (mut driven, listener) = listen("a");
+    let redirect = |location: &str| format!("HTTP/1.0 307 Moved\r\nLocation: {location}\r\n\r\n");
+    let whole_url = format!("http://localhost:{}/m/", listener.local_addr().unwrap().port());
+    for (location, value) in [("/m/", 1), (&whole_url, 2)] {
+        let replies = [&*redirect(location), &format!("HTTP/1.0 200 OK\r\n\r\na {value}\n")];
+        assert_eq!(answer_each(&mut driven, &listener, &replies), format!("a={value}"));
+    }
+    let other = TcpListener::bind("127.0.0.1:0").unwrap();
+    answer(&mut driven, &listener, &redirect(&format!("http://{}/", other.local_addr().unwrap())));
+    driven.assert_finding(FindingCode::SourceUnreadable, "the same port");
+    other.set_nonblocking(true).unwrap();
+    assert!(other.accept().is_err());
+}
+
+#[test]
+fn too_many_series_of_one_name_are_told_the_limit_on_series() {
+    let (mut driven, listener) = listen("a");
+    scrape(&mut driven, &listener, &(0..1030).map(|n| format!("a{{n=\"{n}\"}} 1\n")).collect::<String>());
+    driven.assert_finding(FindingCode::InputSkipped, "1,024 series");
+    assert!(driven.feed.findings(&driven.tally).iter().all(|finding| !finding.message.contains("256")));
 }

@@ -1,8 +1,10 @@
-use std::fs;
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use proptest::prelude::*;
+use serde_json::json;
 use tempfile::TempDir;
 
 use super::*;
@@ -91,7 +93,7 @@ fn what_an_earlier_run_wrote_counts_only_if_it_is_written_again() {
     let rewrite = |path: &Path| {
         fs::write(path, "a=1\n").unwrap();
         // The clock that stamps files moves in ticks of some milliseconds.
-        fs::File::open(path).unwrap().set_modified(SystemTime::now() + Duration::from_secs(1)).unwrap();
+        File::open(path).unwrap().set_modified(SystemTime::now() + Duration::from_secs(1)).unwrap();
     };
     let add: fn(&Path) = |path| append(path, "a=2\n");
     for (change, expected) in [(add, "a=2"), (rewrite, "a=1")] {
@@ -138,6 +140,65 @@ fn a_source_that_cannot_be_read_gives_cause_and_fix_until_it_can() {
     replace(&path, "a=1\n");
     assert_eq!(driven.poll(), "a=1");
     driven.assert_no_finding();
+}
+
+/// The two ways to write a file anew.
+const REWRITES: [fn(&Path, &str); 2] = [|path, text| fs::write(path, text).unwrap(), replace];
+
+#[test]
+fn each_version_of_a_file_of_the_latest_state_counts_wherever_it_differs() {
+    let config = json!({"note": "x".repeat(2000)});
+    let layouts: [&dyn Fn(u8) -> String; 3] = [
+        &|epoch| format!("{{\"a\": 0.{epoch}, \"config\": {config}}}"),
+        &|epoch| format!("{{\"config\": {config}, \"a\": 0.{epoch}}}\n"),
+        &|epoch| format!("{{\"before\": {config}, \"a\": 0.{epoch}, \"after\": {config}}}\n"),
+    ];
+    for (rewrite, layout) in REWRITES.iter().flat_map(|rewrite| layouts.map(|layout| (rewrite, layout))) {
+        let (mut driven, path, _directory) = follow();
+        for epoch in 1..=8 {
+            rewrite(&path, &layout(epoch));
+            assert_eq!(driven.poll(), format!("a=0.{epoch}"));
+        }
+        assert_eq!(driven.finish(), "");
+    }
+}
+
+#[test]
+fn a_history_that_is_written_again_each_epoch_gives_each_value_once() {
+    // A heading that changes keeps a version from beginning as the one before did.
+    for (rewrite, has_heading) in REWRITES.iter().flat_map(|rewrite| [(rewrite, false), (rewrite, true)]) {
+        let (mut driven, path, _directory) = follow();
+        let (mut history, mut read) = (String::new(), Vec::new());
+        for epoch in 0..60 {
+            history += &format!("a={}\n", epoch / 2);
+            if epoch % 3 == 0 {
+                rewrite(&path, "");
+                read.push(driven.poll());
+            }
+            rewrite(&path, &if has_heading { format!("# after epoch {epoch}\n{history}") } else { history.clone() });
+            read.push(if epoch % 7 == 0 { driven.restart() } else { &mut driven }.poll());
+        }
+        read.push(driven.finish());
+        assert!(read.join(" ").split_whitespace().eq(history.lines()), "{read:?}");
+    }
+}
+
+#[test]
+fn data_that_lands_after_the_file_has_grown_is_waited_for() {
+    let (mut driven, path, _directory) = follow();
+    append(&path, "a=0.5\na=0.1\0\0\0\na=2\n");
+    assert_eq!(driven.poll(), "a=0.5");
+    File::options().write(true).open(&path).unwrap().write_all_at(b"234", 11).unwrap();
+    assert_eq!(driven.poll(), "a=0.1234 a=2");
+    driven.assert_no_finding();
+}
+
+#[test]
+fn data_that_never_lands_costs_its_line_and_is_a_finding() {
+    let (mut driven, path, _directory) = follow();
+    append(&path, "a=0.5\na=0.1\0\0\0\na=2\n");
+    assert_eq!(driven.finish(), "a=0.5 a=2");
+    driven.assert_finding(FindingCode::InputSkipped, "NUL bytes");
 }
 
 proptest! {

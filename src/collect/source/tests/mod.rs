@@ -95,3 +95,13 @@ fn with_no_list_a_rules_name_is_read_from_text_as_a_listed_one_is() {
         assert_eq!(driven.read(|feed, mut emit| feed.push_output(input.as_bytes(), &mut emit)), expected);
     }
 }
+
+#[test]
+fn a_name_that_is_too_long_is_reported() {
+    let (longest, too_long) = ("n".repeat(255), "n".repeat(256));
+    for line in [format!("{longest}=1 {too_long}=2\n"), format!("{{\"{longest}\": 1, \"{too_long}\": 2}}\n")] {
+        let mut driven = Driven::new(Source::Stdout, "");
+        assert_eq!(driven.read(|feed, mut emit| feed.push_output(line.as_bytes(), &mut emit)), format!("{longest}=1"));
+        driven.assert_finding(FindingCode::InputSkipped, "a name over 255 bytes");
+    }
+}

@@ -1,7 +1,8 @@
 //! A client that sends exactly the bytes it is given, when it is given them.
+#![allow(dead_code, reason = "each test binary uses a part")]
 
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpStream;
+use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,13 +16,17 @@ use crate::server::Server;
 pub struct Connection(BufReader<StreamOwned<ClientConnection, TcpStream>>);
 
 impl Connection {
-    #[allow(deprecated, reason = "ring is the project's only crypto back end")]
     pub fn open(server: &Server) -> Self {
+        Self::open_to(server.address, "localhost", &std::fs::read(&server.ca).unwrap())
+    }
+
+    #[allow(deprecated, reason = "ring is the project's only crypto back end")]
+    pub fn open_to(address: SocketAddr, name: &'static str, ca_pem: &[u8]) -> Self {
         let mut roots = RootCertStore::empty();
-        roots.add(CertificateDer::from_pem_file(&server.ca).unwrap()).unwrap();
+        roots.add(CertificateDer::from_pem_slice(ca_pem).unwrap()).unwrap();
         let config = Arc::new(ClientConfig::builder().with_root_certificates(roots).with_no_client_auth());
-        let mut tls = ClientConnection::new(config, "localhost".try_into().unwrap()).unwrap();
-        let mut socket = TcpStream::connect(server.address).unwrap();
+        let mut tls = ClientConnection::new(config, name.try_into().unwrap()).unwrap();
+        let mut socket = TcpStream::connect(address).unwrap();
         socket.set_read_timeout(Some(Duration::from_secs(20))).unwrap();
         socket.set_nodelay(true).unwrap();
         tls.complete_io(&mut socket).unwrap();
@@ -31,6 +36,11 @@ impl Connection {
     pub fn send(&mut self, text: &str) -> &mut Self {
         self.0.get_mut().write_all(text.as_bytes()).unwrap();
         self
+    }
+
+    /// Sends to a server that may have closed the connection already.
+    pub fn offer(&mut self, text: &str) {
+        let _ = self.0.get_mut().write_all(text.as_bytes());
     }
 
     /// The next answer, head and body.
@@ -61,6 +71,11 @@ impl Connection {
 
 /// A whole request for a labelled pod.
 pub fn request(uid: &str) -> String {
+    let review = review(uid);
+    format!("{}\r\n{review}", head(review.len()))
+}
+
+pub fn review(uid: &str) -> String {
     let pod = json!({
         "apiVersion": "v1", "kind": "Pod",
         "metadata": {"name": "train", "labels": {"trialtap.dev/inject": "true"}},
@@ -71,7 +86,7 @@ pub fn request(uid: &str) -> String {
         "kind": {"group": "", "version": "v1", "kind": "Pod"},
         "resource": {"group": "", "version": "v1", "resource": "pods"},
     }});
-    format!("{}\r\n{review}", head(review.to_string().len()))
+    review.to_string()
 }
 
 /// Without the empty line that ends it.
