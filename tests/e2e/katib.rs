@@ -195,6 +195,20 @@ fn one_label_moves_a_namespace_over_and_back_and_other_workloads_are_untouched()
 
 #[test]
 #[ignore = "needs a cluster: run `make e2e`"]
+fn the_undo_gives_katibs_webhook_its_own_selector_back() {
+    let _turn = namespace("undo");
+    let selector = |patch: &str| {
+        let file = format!("--patch-file={}", repo("manifests/katib").join(patch).display());
+        let patch = ["patch", "mutatingwebhookconfiguration/katib.kubeflow.org", &file, "--dry-run=server", "-o=json"];
+        kubectl(&patch).success().json()["webhooks"][1]["namespaceSelector"].take()
+    };
+    let own = json!({"matchLabels": {"katib.kubeflow.org/metrics-collector-injection": "enabled"}});
+    assert_ne!(selector("katib-webhook-patch.yaml"), own);
+    assert_eq!(selector("katib-webhook-undo.yaml"), own);
+}
+
+#[test]
+#[ignore = "needs a cluster: run `make e2e`"]
 fn push_and_custom_trials_run_unwrapped_and_pbt_gets_its_volume() {
     let namespace = namespace("kinds");
     let push = bash("push", "test $KATIB_TRIAL_NAME = push && test ! -e /trialtap");
