@@ -14,6 +14,8 @@ pub const UNDELIVERED_EXIT_CODE: u8 = 75;
 pub const LAUNCHER_FAILED_EXIT_CODE: u8 = 125;
 /// What an interrupted Trial exits with, as a process does that TERM ends. Its Job starts another pod.
 pub const INTERRUPTED_EXIT_CODE: u8 = 143;
+/// What a Trial's sidecar exits with when the pod ends before the command has started. Programs seldom use it.
+pub const NEVER_STARTED_EXIT_CODE: u8 = 199;
 /// What the container runtime reports for the containers that ran when their node went down.
 pub const LOST_NODE_EXIT_CODE: u8 = 255;
 /// A pod's `terminationGracePeriodSeconds` unless it sets one. The launcher is told only of another.

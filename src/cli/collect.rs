@@ -44,12 +44,16 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let limit = spec.as_ref().map_or(summary::MAX_BYTES, |spec| spec.summary_limit);
     let mut sinks = Sinks::new(io::stdout()).with_termination_message(args.termination_log, limit);
     let followed = spec.map_err(anyhow::Error::from).and_then(|spec| {
-        let follow = || collect::follow_directory(&RunDir::at(args.dir), &spec, &mut sinks, &mut pace);
-        catch_unwind(AssertUnwindSafe(follow)).map_err(|_| anyhow::anyhow!("the collector met a bug: see its log"))
+        let run_dir = RunDir::at(args.dir);
+        let follow = || collect::follow_directory(&run_dir, &spec, &mut sinks, &mut pace);
+        catch_unwind(AssertUnwindSafe(follow)).map_err(|_| anyhow::anyhow!("the collector met a bug: see its log"))?;
+        // A Trial's failure policy reads this status.
+        let never_started = spec.trial.is_some() && run_dir.attempts().is_ok_and(|attempts| attempts.is_empty());
+        Ok(if never_started { summary::NEVER_STARTED_EXIT_CODE.into() } else { ExitCode::SUCCESS })
     });
     // A sidecar that exits keeps training from starting, or uses up the Job's retries.
     if let (Err(error), true) = (&followed, in_pod) {
         collect::stand_aside(&error.to_string(), &mut sinks, &mut pace);
     }
-    followed.map(|()| ExitCode::SUCCESS)
+    followed
 }

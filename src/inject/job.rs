@@ -7,7 +7,7 @@ use serde_json::json;
 use super::patch::Patch;
 use super::pod::{Metadata, Pod};
 use super::{Code, Decision, Note, Trial, Verdict};
-use crate::summary::{INTERRUPTED_EXIT_CODE, LOST_NODE_EXIT_CODE};
+use crate::summary::{INTERRUPTED_EXIT_CODE, LOST_NODE_EXIT_CODE, NEVER_STARTED_EXIT_CODE};
 
 const DEFAULT_BACKOFF_LIMIT: i64 = 6;
 
@@ -57,8 +57,12 @@ pub fn decide(job: &Job, trial: &Trial) -> Decision {
     // A deleted pod and one whose node went down have no condition that says so, only their status.
     let retried = [INTERRUPTED_EXIT_CODE, LOST_NODE_EXIT_CODE];
     let crashed = json!({"containerName": trial.primary_container(), "operator": "NotIn", "values": retried});
+    // The kubelet gives 137 to a container that it never ran, as when a Job is suspended during a pull. Only the sidecar
+    // can tell that from an out-of-memory kill, and a rule can't name it, since it is not in the template.
+    let never_started = json!({"operator": "In", "values": [NEVER_STARTED_EXIT_CODE]});
     let rules = json!([
         {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]},
+        {"action": "Count", "onExitCodes": never_started},
         {"action": "FailJob", "onExitCodes": crashed},
     ]);
     let mut patch = Patch::new();

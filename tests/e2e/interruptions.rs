@@ -128,6 +128,7 @@ fn a_trial_that_is_suspended_while_its_image_is_pulled_has_not_failed() {
     );
     ns.suspend("t", false);
     ns.pod("t", |pod| name(pod) != name(&waiting));
+    assert!(ns.events().iter().all(|event| event["reason"] != "ContainerFailed"), "{:#?}", ns.events());
 }
 
 #[test]

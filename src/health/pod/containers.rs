@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::{ContainerRestartRule, ContainerStateTerminated,
 use super::{PodView, last_terminated, runs, terminated, with_detail};
 use crate::health::{Finding, code};
 use crate::spec::names::LAUNCHER;
-use crate::summary::LOST_NODE_EXIT_CODE;
+use crate::summary::{LOST_NODE_EXIT_CODE, NEVER_STARTED_EXIT_CODE};
 
 const KILL: i32 = 137;
 const TERM: i32 = 143;
@@ -38,8 +38,11 @@ impl PodView {
                 && end.reason.as_deref() != Some(code::OOM_KILLED)
         };
         let now = terminated(status).filter(|end| end.exit_code != 0 && !told_to_end(end));
-        // Every container of a lost node ends so, and the training container says it for all.
-        let now = now.filter(|end| !(native_sidecar && is_lost_with_node(end)));
+        // These two ends of a sidecar only repeat what the training container's status says.
+        let is_echo = |end: &ContainerStateTerminated| {
+            is_lost_with_node(end) || end.exit_code == i32::from(NEVER_STARTED_EXIT_CODE)
+        };
+        let now = now.filter(|end| !(native_sidecar && is_echo(end)));
         let before = last_terminated(status);
         // The kubelet makes this state up for a container that it has removed.
         let before = before.filter(|end| end.exit_code != 0 && end.reason.as_deref() != Some("ContainerStatusUnknown"));
