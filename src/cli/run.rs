@@ -69,7 +69,7 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     let attempt = claim.attempt.clone();
     let mut sinks = Sinks::new(attempt.create(Entry::Log).with_context(unwritable)?);
 
-    let signals = Signals::take()?;
+    let signals = Signals::take(options.started_from_shell)?;
     let (mut pace, wake) = Pace::new();
     let collector = std::thread::Builder::new()
         .spawn(move || collect::follow_attempt(&attempt, &spec, feed, &mut sinks, &mut pace))?;

@@ -12,7 +12,7 @@ use jiff::SignedDuration;
 use super::status::render::Page;
 use super::status::target::{Look, TargetFlags};
 use super::{Usage, duration};
-use crate::health::{Report, State, code};
+use crate::health::{Finding, Report, State, code};
 use crate::text::printable;
 
 /// As `timeout` exits.
@@ -132,7 +132,7 @@ async fn follow(args: &Args, patience: &Patience, progress: &ProgressBar, latest
                 // These two say only that there is nothing to show yet.
                 let causes =
                     report.findings.iter().filter(|it| ![code::NOT_STARTED, code::LOG_UNREADABLE].contains(&&*it.code));
-                let new = page.causes(causes.filter(|it| told.insert((it.code.clone(), it.message.clone()))));
+                let new = page.causes(causes.filter(|it| told.insert(identity(it))));
                 if !done && !new.is_empty() {
                     let _ = progress.suspend(|| writeln!(io::stderr(), "{new}"));
                 }
@@ -150,6 +150,14 @@ async fn follow(args: &Args, patience: &Patience, progress: &ProgressBar, latest
             }
         }
         tokio::time::sleep(patience.interval(follower.usual_interval())).await;
+    }
+}
+
+/// A disruption is told once for each pod, though its words change as the pod goes and another takes its place.
+fn identity(finding: &Finding) -> (String, String) {
+    match finding.pod.as_ref().filter(|_| finding.is_disruption()) {
+        Some(pod) => (code::DISRUPTED.to_owned(), pod.clone()),
+        None => (finding.code.clone(), finding.message.clone()),
     }
 }
 

@@ -112,7 +112,7 @@ impl Finding {
     }
 
     /// Whether the pod was ended from outside before its training had.
-    fn is_disruption(&self) -> bool {
+    pub fn is_disruption(&self) -> bool {
         matches!(self.code.as_str(), code::DISRUPTED | code::INTERRUPTED)
     }
 

@@ -36,7 +36,7 @@ const PREVIOUS_ATTEMPT_WAIT: Duration = Duration::from_secs(2);
 /// The entry point of `trialtap-launch`.
 pub fn main() -> ExitCode {
     let result = match Request::parse(std::env::args_os().skip(1)) {
-        Ok(Request::Launch(options)) => Signals::take().and_then(|signals| {
+        Ok(Request::Launch(options)) => Signals::take(options.started_from_shell).and_then(|signals| {
             let claim = options.run_dir.claim().inspect_err(|error| {
                 let path = options.run_dir.path().display();
                 say(format_args!("no metrics will be collected, since {path} can't be written: {error}"));

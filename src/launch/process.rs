@@ -9,6 +9,8 @@ const SHELLS: [&str; 7] = ["sh", "bash", "dash", "ash", "zsh", "ksh", "busybox"]
 /// A program's input is among its first descriptors, and a data loader may have thousands of others.
 const INPUT_DESCRIPTORS: u32 = 32;
 const TERM_BIT: u64 = 1 << (libc::SIGTERM - 1);
+const INT_BIT: u64 = 1 << (libc::SIGINT - 1);
+const QUIT_BIT: u64 = 1 << (libc::SIGQUIT - 1);
 
 #[derive(Debug, Clone, Copy)]
 pub struct Process {
@@ -18,10 +20,12 @@ pub struct Process {
     pub session: Pid,
     pub is_stopped: bool,
     pub on_term: OnTerm,
+    ignored_signals: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum OnTerm {
+    /// Or waits for it without a handler, as tini does.
     Dies,
     Ignores,
     Handles,
@@ -52,8 +56,8 @@ impl Process {
         let fields: Vec<_> = after_name.split_whitespace().collect();
         let field = |number: usize| fields.get(number - 3).copied().unwrap_or_default();
         let pid_in = |number| field(number).parse().ok().map(Pid::from_raw);
-        let has_term = |number| field(number).parse().is_ok_and(|signals: u64| signals & TERM_BIT != 0);
-        let on_term = match (has_term(33), has_term(34)) {
+        let [ignored, handled] = [33, 34].map(|number| field(number).parse::<u64>().unwrap_or_default());
+        let on_term = match (ignored & TERM_BIT != 0, handled & TERM_BIT != 0) {
             (true, _) => OnTerm::Ignores,
             (_, true) => OnTerm::Handles,
             _ => OnTerm::Dies,
@@ -65,6 +69,7 @@ impl Process {
             session: pid_in(6)?,
             is_stopped: field(3) == "T",
             on_term,
+            ignored_signals: ignored,
         })
     }
 
@@ -74,6 +79,12 @@ impl Process {
         let status = String::from_utf8_lossy(&status);
         let pending = status.lines().find_map(|line| line.strip_prefix("ShdPnd:"));
         pending.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok()).is_some_and(|mask| mask & TERM_BIT != 0)
+    }
+
+    /// A script starts a job with `&` with INT and QUIT ignored. A program may take either back, and bash always
+    /// ignores QUIT.
+    pub fn seems_in_background(&self) -> bool {
+        self.ignored_signals & INT_BIT != 0 || (self.ignored_signals & QUIT_BIT != 0 && !self.is_shell())
     }
 
     pub fn is_shell(&self) -> bool {

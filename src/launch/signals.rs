@@ -79,8 +79,8 @@ impl Received {
 
 impl Signals {
     /// Must come before any thread starts, or that thread would receive signals itself.
-    pub fn take() -> io::Result<Self> {
-        let seat = Seat::find();
+    pub fn take(started_from_shell: bool) -> io::Result<Self> {
+        let seat = Seat::find(started_from_shell);
         let mut taken = SigSet::all();
         if seat == Seat::ShellJob {
             // The shell waits for this process, so Ctrl-Z has to stop it along with the command.

@@ -89,10 +89,8 @@ impl Supervisor<'_> {
                 return;
             }
             self.step();
-            if let Some(termination) = self.termination.as_mut().filter(|it| it.is_in_handover())
-                && self.command.is_some()
-            {
-                termination.observe(&self.family.tree());
+            if let (Some(termination), Some(command)) = (&mut self.termination, self.command) {
+                termination.observe(&self.family.tree(), command);
             }
         }
     }
@@ -193,7 +191,9 @@ impl Supervisor<'_> {
 
     fn forward(&mut self, signal: Received) {
         // In the launcher's own group, the command has had it from the terminal already.
-        if signal.from_terminal && self.signals.seat == Seat::ShellJob {
+        // A hangup goes only to the leader of the session.
+        let is_own_hangup = signal.number == libc::SIGHUP && terminal::leads_session();
+        if signal.from_terminal && self.signals.seat == Seat::ShellJob && !is_own_hangup {
             return;
         }
         if signal.number != libc::SIGTERM {

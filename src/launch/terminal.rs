@@ -21,13 +21,18 @@ pub enum Seat {
 }
 
 impl Seat {
-    pub fn find() -> Self {
+    /// A person's run stays in the terminal's group even where it leads the session, as under `ssh -t`, to see Ctrl-C.
+    pub fn find(started_from_shell: bool) -> Self {
         match controlling() {
             Err(_) => Self::Detached,
-            Ok(_) if getsid(None) == Ok(getpid()) => Self::SessionLeader,
+            Ok(_) if leads_session() && !started_from_shell => Self::SessionLeader,
             Ok(_) => Self::ShellJob,
         }
     }
+}
+
+pub fn leads_session() -> bool {
+    getsid(None) == Ok(getpid())
 }
 
 pub fn controlling() -> io::Result<File> {

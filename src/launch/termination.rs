@@ -31,6 +31,8 @@ pub struct Termination {
     /// When each process had its TERM, from the launcher or from its parent.
     signalled: HashMap<Pid, Instant>,
     paused: Vec<Pid>,
+    /// The paused processes that were seen to stop. One that is busy in a driver takes its time.
+    stood_still: Vec<Pid>,
     /// Until when each reader of a pipe is left alone.
     spared: HashMap<Pid, Instant>,
 }
@@ -46,6 +48,7 @@ impl Termination {
             original: tree.clone(),
             signalled: HashMap::new(),
             paused: Vec::new(),
+            stood_still: Vec::new(),
             spared: HashMap::new(),
         };
         termination.pause(&tree, |process| process.pid != command);
@@ -61,11 +64,14 @@ impl Termination {
         self.signalled.contains_key(&pid)
     }
 
-    /// Whether all that is left has ignored TERM from the start, as a daemon may. A handler often ignores a second one.
+    /// Whether all that is left has ignored TERM from the start, as a daemon may.
     pub fn is_ignored_by(&self, tree: &Tree) -> bool {
-        let has_ignored =
-            |process: &Process| self.original.get(process.pid).unwrap_or(process).on_term == OnTerm::Ignores;
-        tree.processes().iter().all(has_ignored)
+        tree.processes().iter().all(|process| self.has_always_ignored(process))
+    }
+
+    /// A handler often ignores a second TERM, so what a process does now says little.
+    fn has_always_ignored(&self, process: &Process) -> bool {
+        self.original.get(process.pid).unwrap_or(process).on_term == OnTerm::Ignores
     }
 
     /// Whether a process has just had TERM, so that the tree is about to change.
@@ -73,9 +79,21 @@ impl Termination {
         !self.paused.is_empty() || self.signalled.values().any(|time| time.elapsed() < self.handover())
     }
 
-    /// Sends no TERM, for as long as the command itself decides what becomes of its processes.
-    pub fn observe(&mut self, tree: &Tree) {
+    /// For as long as the command lives, it decides what becomes of its processes. But a shell runs no trap until its
+    /// foreground job has ended, so whatever handles TERM in that job would never hear of it.
+    pub fn observe(&mut self, tree: &Tree, command: Pid) {
         self.note_passed_on(tree);
+        if let Some(shell) = tree.get(command).filter(|command| self.has_put_off_its_trap(command, tree)) {
+            let readers: Vec<_> = tree.pipe_readers().iter().map(|reader| reader.pid).collect();
+            let is_foreground_job =
+                |job: &Process| job.parent == command && job.group == shell.group && !job.seems_in_background();
+            for process in tree.processes() {
+                let is_in_foreground = is_foreground_job(process) || tree.ancestors(process).any(is_foreground_job);
+                if is_in_foreground && process.on_term == OnTerm::Handles && !readers.contains(&process.pid) {
+                    self.signal_if_due(process, tree);
+                }
+            }
+        }
         self.resume(tree);
     }
 
@@ -86,18 +104,30 @@ impl Termination {
             self.spare_readers(tree);
         }
         for process in tree.processes() {
-            let is_spared = self.spared.get(&process.pid).is_some_and(|until| Instant::now() < *until);
-            if self.is_owed_term(process, tree)
-                && !is_spared
-                && !tree.ancestors(process).any(|ancestor| self.answers_for_descendants(ancestor))
-            {
-                if process.on_term == OnTerm::Handles {
-                    self.pause(tree, |other| tree.ancestors(other).any(|ancestor| ancestor.pid == process.pid));
-                }
-                self.signal(process.pid);
+            if self.spared.get(&process.pid).is_none_or(|until| Instant::now() >= *until) {
+                self.signal_if_due(process, tree);
             }
         }
         self.resume(tree);
+    }
+
+    fn signal_if_due(&mut self, process: &Process, tree: &Tree) {
+        if !self.is_owed_term(process, tree) || tree.ancestors(process).any(|it| self.answers_for_descendants(it)) {
+            return;
+        }
+        if process.on_term != OnTerm::Ignores {
+            self.pause(tree, |other| tree.ancestors(other).any(|ancestor| ancestor.pid == process.pid));
+        }
+        self.signal(process.pid);
+    }
+
+    /// A trap that is at work would have started a process, or passed TERM on.
+    fn has_put_off_its_trap(&self, command: &Process, tree: &Tree) -> bool {
+        let mut children = tree.processes().iter().filter(|process| process.parent == command.pid);
+        command.on_term == OnTerm::Handles
+            && !self.may_pass_on(command)
+            && children.all(|child| self.original.get(child.pid).is_some())
+            && command.is_shell()
     }
 
     fn handover(&self) -> Duration {
@@ -122,12 +152,20 @@ impl Termination {
         while pids.iter().any(still_runs) && start.elapsed() < PAUSE_WAIT {
             std::thread::sleep(Duration::from_millis(1));
         }
+        self.stood_still.retain(|pid| !pids.contains(pid));
+        self.stood_still.extend(pids.iter().filter(|pid| !still_runs(pid)));
         self.paused.extend(pids);
     }
 
     fn note_passed_on(&mut self, tree: &Tree) {
-        for process in self.paused.iter().filter_map(|&pid| tree.get(pid)).filter(|it| it.has_term_pending()) {
-            self.signalled.entry(process.pid).or_insert_with(Instant::now);
+        for process in self.paused.iter().filter_map(|&pid| tree.get(pid)) {
+            // `timeout` sends CONT after TERM, so that is taken before it can be seen.
+            let was_woken = self.stood_still.contains(&process.pid)
+                && !process.is_stopped
+                && tree.ancestors(process).any(|ancestor| self.may_pass_on(ancestor));
+            if was_woken || process.has_term_pending() {
+                self.signalled.entry(process.pid).or_insert_with(Instant::now);
+            }
         }
     }
 
@@ -147,14 +185,14 @@ impl Termination {
 
     fn may_pass_on(&self, process: &Process) -> bool {
         let has_just_had_it = self.signalled.get(&process.pid).is_some_and(|time| time.elapsed() < self.handover());
-        has_just_had_it && process.on_term != OnTerm::Ignores
+        has_just_had_it && !self.has_always_ignored(process)
     }
 
-    /// A program that handles TERM may need its workers while it saves, so it keeps them until it ends, or for half
+    /// A program that outlives its TERM may need its workers while it saves, so it keeps them until it ends, or for half
     /// of a stop rule's grace time. A shell does not, since it runs no trap until its current child has ended.
     fn answers_for_descendants(&self, process: &Process) -> bool {
         let has_time = self.stop_grace.is_none_or(|grace| self.began.elapsed() < grace / 2);
-        let is_saving = self.has_signalled(process.pid) && process.on_term == OnTerm::Handles;
+        let is_saving = self.has_signalled(process.pid) && !self.has_always_ignored(process);
         self.may_pass_on(process) || (is_saving && has_time && !process.is_shell())
     }
 
@@ -182,7 +220,8 @@ impl Drop for Termination {
 /// A shell with job control would take a stopped job for finished, and go on. And in another session than the
 /// launcher's, the kernel sends HUP to a stopped process group that loses its parent.
 fn can_pause_unnoticed(process: &Process, tree: &Tree, launchers_session: Option<Pid>) -> bool {
-    let in_parents_group = tree.get(process.parent).is_none_or(|parent| parent.group == process.group);
+    let is_shells_job =
+        tree.get(process.parent).is_some_and(|parent| parent.group != process.group && parent.is_shell());
     let in_leading_group = process.group == process.session;
-    !process.is_stopped && (in_leading_group || (in_parents_group && Some(process.session) == launchers_session))
+    !process.is_stopped && (in_leading_group || (!is_shells_job && Some(process.session) == launchers_session))
 }

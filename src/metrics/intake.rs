@@ -75,7 +75,7 @@ impl Skip {
             Self::LargeRecord => "event records over 4 MiB",
             Self::ExtraSeries => "values past the limit of 1,024 series (choose some by their labels)",
             Self::Hole => "runs of NUL bytes whose data never came, each with the rest of its line",
-            Self::ChangedHistory => "rewrites that changed values which had been read already",
+            Self::ChangedHistory => "rewrites of a history that was too long to find the new values in",
         }
     }
 }

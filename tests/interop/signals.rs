@@ -29,12 +29,14 @@ fn python_prints_and_saves_after_term() {
 }
 
 #[test]
-#[ignore = "needs Python: run `make interop`"]
+#[ignore = "needs Python and tini: run `make interop`"]
 fn python_prints_into_its_pipe_and_saves_after_a_stop_rule() {
-    let rig = Rig::new(json!({}));
-    assert_eq!(start(&rig, &["--stop", "loss<1"], "train 2>&1 | tee log").wait(30), 0);
-    assert_eq!(rig.read("checkpoint"), "after 1 TERM");
-    assert!(rig.read("log").ends_with("saving\nsaved\n"), "{}", rig.read("log"));
+    for script in ["train 2>&1 | tee log", "tini -s -- train 2>&1 | tee log"] {
+        let rig = Rig::new(json!({}));
+        assert_eq!(start(&rig, &["--stop", "loss<1"], script).wait(30), 0);
+        assert_eq!(rig.read("checkpoint"), "after 1 TERM", "{script}");
+        assert!(rig.read("log").ends_with("saving\nsaved\n"), "{}", rig.read("log"));
+    }
 }
 
 #[test]

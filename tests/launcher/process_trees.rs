@@ -6,7 +6,7 @@ use nix::sys::signal::Signal;
 use serde_json::json;
 
 use crate::rig::{Rig, is_running};
-use crate::support::Background;
+use crate::support::{Background, LAUNCHER};
 
 /// Notes each TERM. After the first it prints, takes its time to save, and prints again.
 const TRAIN: &str = "trap 'echo TERM >>got; stopping=1' TERM; : >ready
@@ -14,7 +14,7 @@ const TRAIN: &str = "trap 'echo TERM >>got; stopping=1' TERM; : >ready
     echo saving; for i in $(seq 30); do sleep 0.05; done; echo loss=0.025; : >saved";
 
 /// Ways to start it. `exit` keeps a shell from replacing itself with its last command.
-const STARTS: [&str; 11] = [
+const STARTS: [&str; 15] = [
     "bash train 2>&1 | tee out",
     "bash train | cat | grep --line-buffered . | tee out",
     "bash train > >(tee out) 2>&1; exit",
@@ -25,6 +25,10 @@ const STARTS: [&str; 11] = [
     "trap 'kill $!; wait' TERM; bash train & wait",
     "sh -c 'trap \"kill \\$!; wait\" TERM; bash train & wait' 2>&1 | tee out",
     "trap 'sleep 1.5; exit' TERM; sh -c 'trap \"kill \\$!; wait\" TERM; bash train & wait' & wait",
+    "trap 'exit 0' TERM; bash train; exit",
+    "trap 'exit 0' TERM; bash train 2>&1 | tee out",
+    "exec timeout 600 bash train",
+    "timeout 600 bash train | tee out",
     "timeout --foreground 600 bash train | tee out",
 ];
 
@@ -33,7 +37,9 @@ fn assert_each_start_saves(stop: impl Fn(&Rig, &Background) + Sync, outcome: Opt
         let rig = Rig::new(json!({"stop": [{"name": "loss", "comparison": "less", "threshold": 0.1, "after": 1}]}));
         let collector = rig.start_collector();
         rig.write("train", TRAIN);
-        let mut command = rig.launcher(&["--stop-grace", "30"], &["bash", "-c", start]);
+        let words =
+            ["env", "--default-signal", LAUNCHER, "--dir", "run", "--stop-grace", "30", "--", "bash", "-c", start];
+        let mut command = rig.command(&words);
         let mut launcher = Background::start(command.stdout(Stdio::null()).stderr(Stdio::null()));
         rig.await_file("ready");
         stop(&rig, &launcher);
@@ -59,6 +65,20 @@ fn after_term_the_program_gets_it_once_can_print_and_is_waited_for() {
 #[test]
 fn after_a_stop_rule_the_program_gets_term_once_can_print_and_is_waited_for() {
     assert_each_start_saves(|rig, _| rig.write("converge", ""), Some("stopped"));
+}
+
+#[test]
+fn a_script_that_handles_term_itself_decides_when_its_background_job_gets_it() {
+    let (rig, _collector) = crate::collecting();
+    rig.write("train", TRAIN);
+    let script = "bash train & job=$!; trap 'sleep 2.5; [ -e got ] || kill $job; wait; exit 4' TERM; : >trapped; wait";
+    let words = ["env", "--default-signal", LAUNCHER, "--dir", "run", "--", "bash", "-c", script];
+    let mut launcher = Background::start(rig.command(&words).stdout(Stdio::null()));
+    ["ready", "trapped"].into_iter().for_each(|name| rig.await_file(name));
+    launcher.signal(Signal::SIGTERM);
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    assert_eq!(rig.read("got"), "");
+    assert_eq!((launcher.wait(25), &*rig.read("got")), (4, "TERM\n"));
 }
 
 #[test]

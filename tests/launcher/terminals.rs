@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{Read, Write};
 
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::pty::{Winsize, openpty};
 
 use crate::collecting;
@@ -18,6 +19,8 @@ struct Terminal {
 impl Terminal {
     fn start(rig: &Rig, words: &[&str]) -> Self {
         let pair = openpty(&Winsize { ws_row: 31, ws_col: 97, ws_xpixel: 0, ws_ypixel: 0 }, None).unwrap();
+        // No child may hold the terminal's own end, or closing that would not hang it up.
+        fcntl(&pair.master, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC)).unwrap();
         let mut command = rig.command(&[&["env", "--default-signal", "setsid", "--ctty"], words].concat());
         command.stdin(pair.slave.try_clone().unwrap()).stdout(pair.slave.try_clone().unwrap()).stderr(pair.slave);
         Self { leader: Background::start(&mut command), screen: pair.master.into(), shown: String::new() }
@@ -87,4 +90,19 @@ fn ctrl_c_under_run_ends_a_shells_loop() {
     terminal.press("\x03");
     assert_eq!(terminal.leader.wait(20), -1);
     assert!(!rig.path("went-on").exists() && rig.read("local/1/summary").contains(r#""exit_code":130"#));
+}
+
+#[test]
+fn ctrl_c_interrupts_a_run_that_leads_its_terminals_session_and_a_hangup_reaches_the_command() {
+    let script =
+        "trap 'echo INT >>got' INT; trap 'echo HUP >>got; exit 0' HUP; echo started; while :; do sleep 0.05; done";
+    let rig = Rig::new(serde_json::json!({}));
+    let mut terminal = Terminal::start(&rig, &[TRIALTAP, "run", "--dir", "local", "--", "bash", "-c", script]);
+    terminal.expect("started");
+    terminal.press("\x03");
+    rig.await_file("got");
+    drop(terminal.screen);
+    terminal.leader.wait(20);
+    assert_eq!(rig.read("got"), "INT\nHUP\n");
+    assert!(rig.read("local/1/summary").contains("Interrupted"), "{}", rig.read("local/1/summary"));
 }

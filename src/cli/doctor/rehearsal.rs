@@ -152,8 +152,10 @@ fn select_primary(subject: &str, experiment: &Value, job: &Value) -> Result<Vec<
     let pods: Vec<_> = all.iter().filter(is_primary).map(|template| template.pod.clone()).collect();
     if pods.is_empty() && !all.is_empty() && experiment["spec"]["metricsCollectorSpec"]["collector"]["kind"] != "Push" {
         let labels: Vec<_> = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        let is_given = experiment["spec"]["trialTemplate"]["primaryPodLabels"].is_object();
+        let which = if is_given { "the" } else { "Katib's default" };
         let message = format!(
-            "no pod of the template would have the primaryPodLabels ({}), so none gets a collector, and Katib waits \
+            "no pod of the template would have {which} primaryPodLabels ({}), so none gets a collector, and Katib waits \
              for metrics for ever",
             labels.join(",")
         );

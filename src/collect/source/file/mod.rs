@@ -208,15 +208,15 @@ impl Follower {
         {
             reader.push(b"\n", &mut |observation| self.position.rewrites.filter(observation, emit));
         }
-        if reader.unfinished().is_empty() {
-            self.settle(reader, emit);
-        }
+        self.settle(reader, emit);
     }
 
-    /// Draws the conclusions from a version whose lines have all been read.
+    /// Draws the conclusions from a version whose whole lines have all been read.
     fn settle(&mut self, reader: &mut Reader, emit: &mut impl FnMut(&Observation)) {
         let Position { read, previous, rewrites, .. } = &mut self.position;
-        if rewrites.has_new_values() || (read.length >= previous.length && read != previous) {
+        rewrites.reach_end(emit);
+        let has_changed = rewrites.has_new_values() || (read.length >= previous.length && read != previous);
+        if has_changed && reader.unfinished().is_empty() {
             rewrites.confirm_change(emit);
         }
         if std::mem::take(&mut rewrites.has_unseen_changes) {

@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
@@ -181,6 +182,62 @@ fn a_history_that_is_written_again_each_epoch_gives_each_value_once() {
         read.push(driven.finish());
         assert!(read.join(" ").split_whitespace().eq(history.lines()), "{read:?}");
     }
+}
+
+/// One object a line, as `json.dump` writes a list with `indent`: the last line has no end.
+fn listing(values: impl IntoIterator<Item = u32>) -> String {
+    format!("[\n{}]", values.into_iter().map(|value| format!("{{\"a\": {value}}},\n")).collect::<String>())
+}
+
+#[test]
+fn a_history_gives_each_value_once_wherever_the_new_one_stands() {
+    let by_text = |epoch| BTreeMap::from_iter((0..=epoch).map(|it: u32| (it.to_string(), it))).into_values();
+    let orders: [(&str, &dyn Fn(u32) -> String); 3] = [
+        ("newest first", &|epoch| listing((0..=epoch).rev())),
+        ("sorted as text", &|epoch| listing(by_text(epoch))),
+        ("the last five", &|epoch| listing(epoch.saturating_sub(4)..=epoch)),
+    ];
+    for (order, version) in orders {
+        let (mut driven, path, _directory) = follow();
+        for epoch in 0..120 {
+            replace(&path, &version(epoch));
+            assert_eq!(driven.poll(), format!("a={epoch}"), "{order}");
+        }
+        assert_eq!(driven.finish(), "");
+        driven.assert_no_finding();
+    }
+}
+
+#[test]
+fn two_histories_of_one_name_give_each_value_once_even_across_restarts() {
+    let (mut driven, path, _directory) = follow();
+    for epoch in 0..12 {
+        replace(&path, &listing((0..=epoch).chain(100..=100 + epoch)));
+        assert_eq!(driven.restart().poll(), format!("a={epoch} a={}", 100 + epoch));
+    }
+}
+
+#[test]
+fn a_long_reordered_history_that_a_restarted_collector_cannot_compare_is_a_finding_and_no_repeat() {
+    let (mut driven, path, _directory) = follow();
+    replace(&path, &listing((0..100).rev()));
+    driven.poll();
+    replace(&path, &listing((0..101).rev()));
+    assert_eq!(driven.restart().poll(), "a=100");
+    driven.assert_finding(FindingCode::InputSkipped, "rewrites");
+    replace(&path, &listing((0..102).rev()));
+    assert_eq!(driven.poll(), "a=101");
+}
+
+#[test]
+fn a_file_that_starts_afresh_keeps_values_that_the_old_one_happened_to_have() {
+    let (mut driven, path, _directory) = follow();
+    fs::write(&path, "a=1\na=2\na=3\na=4\na=5\n").unwrap();
+    driven.poll();
+    fs::write(&path, "a=4\na=9\n").unwrap();
+    assert_eq!(driven.poll(), "a=4 a=9");
+    append(&path, "a=2\na=3\na=5\n");
+    assert_eq!(driven.poll(), "a=2 a=3 a=5");
 }
 
 #[test]
