@@ -80,7 +80,9 @@ fn an_earlier_runs_files_are_passed_over() {
 fn only_an_event_file_past_the_limit_is_warned_of() {
     let (mut driven, path, _directory) = watch();
     (0..4096).for_each(|index| append(&path.with_extension(index.to_string()), ""));
-    (0..50).for_each(|index| append(&path.with_file_name(format!("weights-{index}.pt")), ""));
+    // A subdirectory is walked after the files beside it.
+    fs::create_dir(path.with_file_name("checkpoints")).unwrap();
+    append(&path.with_file_name("checkpoints/last.pt"), "");
     driven.finish();
     assert!(driven.feed.findings(&driven.tally).iter().all(|it| it.code == FindingCode::ObjectiveMissing));
     append(&path.with_extension("4096"), "");
