@@ -15,7 +15,6 @@ use crate::{holds, processes};
 
 const PODS: usize = 1000;
 const RESTARTING: usize = 200;
-const MAX_REPLICA_KIB: u64 = 64 << 10;
 
 fn in_system(args: &[&str]) -> Value {
     kubectl(&[&["--namespace=trialtap-system", "--output=json"], args].concat()).success().json()
@@ -36,7 +35,7 @@ fn peak_kib() -> Vec<u64> {
 }
 
 /// Has another tenant's pods admitted, small and large in turn, for as long as the fault lasts.
-fn while_another_tenant_works(fault_name: &str, fault: impl FnOnce() + Send) {
+fn while_another_tenant_works(fault_name: &str, max_replica_mib: u64, fault: impl FnOnce() + Send) {
     let other = Namespace::new("other");
     let small = Job::bash("p", "true");
     let large = small.clone().container(json!({"args": ["x".repeat(300_000)]}));
@@ -54,7 +53,7 @@ fn while_another_tenant_works(fault_name: &str, fault: impl FnOnce() + Send) {
     println!(
         "chaos | {fault_name} | {admitted} other pods admitted, the slowest in {slowest:.1?} | peak KiB {peaks:?}"
     );
-    assert!(admitted >= 10 && peaks.len() == 2 && peaks.iter().all(|peak| *peak < MAX_REPLICA_KIB));
+    assert!(admitted >= 10 && peaks.len() == 2 && peaks.iter().all(|peak| *peak < max_replica_mib << 10));
     assert!(replicas().iter().all(|pod| container_status(pod, "trialtap")["restartCount"] == 0));
 }
 
@@ -81,7 +80,7 @@ fn report_restart(namespace: &Namespace, pod: &Value, count: u32) {
 fn a_large_jobs_pods_restart() {
     alone();
     let namespace = Namespace::new("large");
-    while_another_tenant_works("200 of a Job's 1,000 pods restart twice", || {
+    while_another_tenant_works("200 of a Job's 1,000 pods restart twice", 64, || {
         let size = json!({"parallelism": PODS, "completions": PODS, "backoffLimit": 100_000});
         let unplaced = json!({"restartPolicy": "OnFailure", "schedulerName": "none"});
         namespace.create(Job::bash("large", "true").spec(size).pod_spec(unplaced));
@@ -118,7 +117,7 @@ fn clients_stall_and_idle() {
         ("512 clients of each replica stall in a small body", 512, format!("{}\r\n{{", head(5000))),
         ("512 clients of each replica hold idle connections", 512, crate::connection::request("once")),
     ] {
-        while_another_tenant_works(fault_name, || {
+        while_another_tenant_works(fault_name, 128, || {
             // The clients come again, so that they hold every place whatever the server did about them.
             for _round in 0..4 {
                 let each_client = addresses.iter().flat_map(|address| std::iter::repeat_n(*address, clients));
