@@ -27,7 +27,6 @@ sidecar := {
 		"allowPrivilegeEscalation": false,
 		"capabilities": {"drop": ["ALL"]},
 		"readOnlyRootFilesystem": true,
-		"seccompProfile": {"type": "RuntimeDefault"},
 		"runAsNonRoot": true,
 	},
 	"volumeMounts": [mount],
