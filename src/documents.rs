@@ -36,7 +36,11 @@ fn decode(bytes: &[u8]) -> anyhow::Result<Cow<'_, str>> {
     let unit = match bytes {
         [0xff, 0xfe, ..] | [1..=127, 0, ..] => u16::from_le_bytes,
         [0xfe, 0xff, ..] | [0, 1..=127, ..] => u16::from_be_bytes,
-        _ => return Ok(str::from_utf8(bytes).context("the file is not UTF-8 text: save it as UTF-8")?.into()),
+        _ => {
+            return Ok(str::from_utf8(bytes)
+                .context("the file is not UTF-8 text: save it as UTF-8")?
+                .into());
+        }
     };
     let (pairs, rest) = bytes.as_chunks();
     let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
@@ -66,7 +70,10 @@ fn collect(mut document: Value, objects: &mut Vec<Value>) -> anyhow::Result<()> 
         Value::Null => {}
         Value::Array(items) => items.into_iter().try_for_each(|item| collect(item, objects))?,
         _ if kind.is_some() => objects.push(document),
-        _ => bail!("document {} has no `kind`: give Kubernetes objects, as YAML or JSON", objects.len() + 1),
+        _ => bail!(
+            "document {} has no `kind`: give Kubernetes objects, as YAML or JSON",
+            objects.len() + 1
+        ),
     }
     Ok(())
 }
@@ -95,7 +102,12 @@ mod tests {
             json!({"kind": "List", "items": expected}).to_string().into_bytes(),
         ];
         for file in files {
-            assert_eq!(json!(parse(&file).unwrap()), expected, "{}", String::from_utf8_lossy(&file));
+            assert_eq!(
+                json!(parse(&file).unwrap()),
+                expected,
+                "{}",
+                String::from_utf8_lossy(&file)
+            );
         }
     }
 

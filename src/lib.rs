@@ -7,6 +7,7 @@ mod cli;
 mod cluster;
 mod collect;
 mod documents;
+mod finding;
 mod health;
 mod inject;
 #[allow(unsafe_code, reason = "signals, terminals and exec have no safe interface")]

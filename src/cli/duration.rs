@@ -16,7 +16,11 @@ pub fn signed(text: &str) -> Result<SignedDuration, String> {
 
 pub fn positive(text: &str) -> Result<Duration, String> {
     let duration = signed(text)?;
-    if duration.is_positive() { Ok(duration.unsigned_abs()) } else { Err("the duration must be above zero".to_owned()) }
+    if duration.is_positive() {
+        Ok(duration.unsigned_abs())
+    } else {
+        Err("the duration must be above zero".to_owned())
+    }
 }
 
 #[cfg(test)]
@@ -25,7 +29,9 @@ mod tests {
 
     #[test]
     fn every_documented_form_is_read() {
-        for (text, millis) in [("90", 90_000), ("90s", 90_000), ("1500ms", 1500), ("1m30s", 90_000), ("0.5", 500)] {
+        for (text, millis) in
+            [("90", 90_000), ("90s", 90_000), ("1500ms", 1500), ("1m30s", 90_000), ("0.5", 500)]
+        {
             assert_eq!(positive(text), Ok(Duration::from_millis(millis)), "{text}");
         }
         for text in ["", "soon", "nan", "inf", "0", "-5s", "1e40"] {

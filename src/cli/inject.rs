@@ -61,7 +61,8 @@ struct Call {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let documents = read(&args.file).with_context(|| format!("can't read {}", args.file.display()))?;
+    let documents =
+        read(&args.file).with_context(|| format!("can't read {}", args.file.display()))?;
     let owners = args.objects.as_deref().map(Owners::from_directory).transpose()?;
     let admitter = Admitter {
         settings: args.injection.settings(),
@@ -79,14 +80,20 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Ok(changes)
     })?;
     // Half a manifest must not reach a `kubectl apply` further down the pipe.
-    let Some(changes): Option<Vec<_>> = changes.into_iter().collect() else { return Ok(ExitCode::FAILURE) };
+    let Some(changes): Option<Vec<_>> = changes.into_iter().collect() else {
+        return Ok(ExitCode::FAILURE);
+    };
     io::stdout().write_all(render(&changes, args.output)?.as_bytes())?;
     Ok(ExitCode::SUCCESS)
 }
 
 fn read(path: &Path) -> anyhow::Result<Vec<Value>> {
     let mut bytes = Vec::new();
-    if path == "-" { io::stdin().read_to_end(&mut bytes) } else { std::fs::File::open(path)?.read_to_end(&mut bytes) }?;
+    if path == "-" {
+        io::stdin().read_to_end(&mut bytes)
+    } else {
+        std::fs::File::open(path)?.read_to_end(&mut bytes)
+    }?;
     let documents = documents::parse(&bytes)?;
     if documents.is_empty() {
         bail!("it holds no object: give a pod, a workload or an AdmissionReview");
@@ -104,17 +111,29 @@ async fn admit(admitter: &Admitter, document: Value) -> anyhow::Result<Option<Ch
         let calls = calls_for(&document);
         (document, calls)
     };
-    let name = ["name", "generateName"].into_iter().find_map(|key| before["metadata"][key].as_str());
-    let title = format!("{}/{}", before["kind"].as_str().unwrap_or("object").to_lowercase(), name.unwrap_or_default());
+    let name =
+        ["name", "generateName"].into_iter().find_map(|key| before["metadata"][key].as_str());
+    let title = format!(
+        "{}/{}",
+        before["kind"].as_str().unwrap_or("object").to_lowercase(),
+        name.unwrap_or_default()
+    );
     let say = |level: &str, message: &str, code: Code| {
-        let _ = writeln!(io::stderr(), "{}", printable(&format!("{level}: {title}: {message} [{}]", code.name())));
+        let _ = writeln!(
+            io::stderr(),
+            "{}",
+            printable(&format!("{level}: {title}: {message} [{}]", code.name()))
+        );
     };
     if calls.is_empty() {
         say("skipped", "it has no pod template to inject", Code::NotApplicable);
     } else {
-        near_misses::find(&before).iter().for_each(|warning| say("warning", &warning.message, warning.code));
+        near_misses::find(&before)
+            .iter()
+            .for_each(|warning| say("warning", &warning.message, warning.code));
     }
-    let owners_unread = admitter.owners.is_none() && before["metadata"]["ownerReferences"][0].is_object();
+    let owners_unread =
+        admitter.owners.is_none() && before["metadata"]["ownerReferences"][0].is_object();
     let (mut patch, mut denied) = (Vec::new(), false);
     for Call { route, review, pointer } in calls {
         let deadline = Instant::now() + Duration::from_secs(60);
@@ -128,7 +147,9 @@ async fn admit(admitter: &Admitter, document: Value) -> anyhow::Result<Option<Ch
                 } else {
                     ""
                 };
-                let reason = format!("{label}its owners were not looked up: if it is a Trial's, give `--objects DIR`");
+                let reason = format!(
+                    "{label}its owners were not looked up: if it is a Trial's, give `--objects DIR`"
+                );
                 say("skipped", &reason, decision.code);
             }
             Verdict::Skip(reason) => say("skipped", reason, decision.code),
@@ -140,11 +161,16 @@ async fn admit(admitter: &Admitter, document: Value) -> anyhow::Result<Option<Ch
                 denied = true;
             }
             Verdict::Patch(bytes) => {
-                if !pointer.is_empty() && before.pointer(&format!("{pointer}/metadata")).is_none_or(Value::is_null) {
-                    patch.push(json!({"op": "add", "path": format!("{pointer}/metadata"), "value": {}}));
+                if !pointer.is_empty()
+                    && before.pointer(&format!("{pointer}/metadata")).is_none_or(Value::is_null)
+                {
+                    patch.push(
+                        json!({"op": "add", "path": format!("{pointer}/metadata"), "value": {}}),
+                    );
                 }
                 for mut operation in serde_json::from_slice::<Vec<Value>>(&bytes)? {
-                    operation["path"] = format!("{pointer}{}", documents::text(&operation["path"])).into();
+                    operation["path"] =
+                        format!("{pointer}{}", documents::text(&operation["path"])).into();
                     patch.push(operation);
                 }
             }
@@ -184,7 +210,9 @@ fn calls_for(document: &Value) -> Vec<Call> {
 }
 
 fn render(changes: &[Change], output: Output) -> anyhow::Result<String> {
-    let each = |part: fn(&Change) -> anyhow::Result<String>| changes.iter().map(part).collect::<Result<Vec<_>, _>>();
+    let each = |part: fn(&Change) -> anyhow::Result<String>| {
+        changes.iter().map(part).collect::<Result<Vec<_>, _>>()
+    };
     Ok(match (output, changes) {
         (Output::Yaml, _) => each(|change| yaml(&change.after))?.join("---\n"),
         (Output::Json, [only]) => format!("{:#}\n", only.after),
@@ -204,7 +232,8 @@ fn yaml(value: &Value) -> anyhow::Result<String> {
 }
 
 fn diff(change: &Change) -> anyhow::Result<String> {
-    let (before, after, title) = (yaml(&change.before)?, yaml(&change.after)?, printable(&change.title));
+    let (before, after, title) =
+        (yaml(&change.before)?, yaml(&change.after)?, printable(&change.title));
     let lines = similar::TextDiff::from_lines(&before, &after);
     let unified = lines.unified_diff().header(&title, &format!("{title} (injected)")).to_string();
     let coloured = unified.lines().map(|line| {

@@ -53,8 +53,12 @@ impl InjectionFlags {
 }
 
 fn image(text: &str) -> Result<String, String> {
-    let valid = !text.trim().is_empty() && !text.trim().contains(char::is_whitespace) && !text.contains("://");
-    valid.then(|| text.trim().to_owned()).ok_or_else(|| format!("name an image, such as {DEFAULT_IMAGE}"))
+    let valid = !text.trim().is_empty()
+        && !text.trim().contains(char::is_whitespace)
+        && !text.contains("://");
+    valid
+        .then(|| text.trim().to_owned())
+        .ok_or_else(|| format!("name an image, such as {DEFAULT_IMAGE}"))
 }
 
 fn address(text: &str) -> Result<String, String> {

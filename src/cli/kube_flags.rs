@@ -27,11 +27,18 @@ impl KubeFlags {
     pub async fn connect(&self) -> anyhow::Result<(kube::Client, String)> {
         let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
         let loaded = match &self.kubeconfig {
-            Some(path) => async { Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await }.await,
+            Some(path) => {
+                async {
+                    Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await
+                }
+                .await
+            }
             None => Config::from_kubeconfig(&options).await,
         };
         // A cluster that was named and can't be used must not turn into another one.
-        let named = self.kubeconfig.is_some() || self.context.is_some() || std::env::var_os("KUBECONFIG").is_some();
+        let named = self.kubeconfig.is_some()
+            || self.context.is_some()
+            || std::env::var_os("KUBECONFIG").is_some();
         let mut config = match loaded {
             Ok(config) => config,
             Err(error) => (!named).then(Config::incluster).and_then(Result::ok).ok_or_else(|| {
@@ -53,5 +60,7 @@ pub fn object_name(name: &str) -> Result<String, Usage> {
     if name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.chars().all(allowed) {
         return Ok(name.to_owned());
     }
-    Err(Usage(format!("`{name}` is not a Kubernetes name: those have only lower-case letters, digits, `-` and `.`")))
+    Err(Usage(format!(
+        "`{name}` is not a Kubernetes name: those have only lower-case letters, digits, `-` and `.`"
+    )))
 }

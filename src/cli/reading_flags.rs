@@ -23,6 +23,7 @@ impl ReadingFlags {
                 "use --source stdout, which reads both streams, or ./stderr for a file of that name".into(),
             ));
         }
-        Reading::new(self.metrics.unwrap_or_default(), source, self.format, self.filters).map_err(Usage)
+        Reading::new(self.metrics.unwrap_or_default(), source, self.format, self.filters)
+            .map_err(Usage)
     }
 }

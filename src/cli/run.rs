@@ -12,10 +12,11 @@ use super::reading_flags::ReadingFlags;
 use super::{Usage, duration, table};
 use crate::collect::sink::Sinks;
 use crate::collect::{self, Pace, Wake};
+use crate::finding::Finding;
 use crate::launch::{self, Options, Signals};
 use crate::rundir::{Entry, RunDir};
 use crate::spec::{Source, Spec, StopRules};
-use crate::summary::{Finding, Outcome, Summary};
+use crate::summary::{Outcome, Summary};
 use crate::text::printable;
 
 const BACKGROUND_WRITER: &str = "a background process of the command is still running, and can't print any more: its \
@@ -44,7 +45,8 @@ pub struct Args {
 
 pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     let stop = args.stop.unwrap_or_default();
-    args.reading.metrics = args.reading.metrics.map(|names| stop.extend_names(names)).transpose().map_err(Usage)?;
+    args.reading.metrics =
+        args.reading.metrics.map(|names| stop.extend_names(names)).transpose().map_err(Usage)?;
     let mut spec = Spec::new(args.reading.reading(args.source)?);
     spec.stop = stop;
     for warning in spec.reading.filters().iter().filter_map(|filter| filter.warning()) {
@@ -59,10 +61,18 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
         stop_grace: args.stop_grace.unwrap_or(launch::STOP_GRACE),
         started_from_shell: true,
     };
-    let unwritable =
-        || Usage(format!("the run directory {} can't be written: choose another --dir", args.dir.display()));
-    let in_use =
-        || Usage(format!("{} is in use by a run that has not ended: choose another --dir", args.dir.display()));
+    let unwritable = || {
+        Usage(format!(
+            "the run directory {} can't be written: choose another --dir",
+            args.dir.display()
+        ))
+    };
+    let in_use = || {
+        Usage(format!(
+            "{} is in use by a run that has not ended: choose another --dir",
+            args.dir.display()
+        ))
+    };
     let _lock = options.run_dir.lock().with_context(unwritable)?.ok_or_else(in_use)?;
     let feed = collect::feed_since(&spec, SystemTime::now());
     let claim = options.run_dir.claim().with_context(unwritable)?;
@@ -98,8 +108,9 @@ fn tell(summary: &Summary) -> io::Result<()> {
         writeln!(stderr, "trialtap: the stop rules were met, so the command was ended early")?;
     }
     // That a command which failed printed no metric is no news, unless one was asked for by name.
-    let is_news =
-        |finding: &&Finding| !finding.awaits_value() || summary.outcome.has_result() || summary.objective.is_some();
+    let is_news = |finding: &&Finding| {
+        !finding.awaits_value() || summary.outcome.has_result() || summary.objective.is_some()
+    };
     summary
         .findings
         .iter()

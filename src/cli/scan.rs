@@ -14,9 +14,9 @@ use super::reading_flags::ReadingFlags;
 use super::{Usage, table};
 use crate::buffer::ReadBuffer;
 use crate::collect::source::{Feed, is_event_file};
+use crate::finding::FindingCode;
 use crate::metrics::{LastLine, Observation, Tally};
 use crate::spec::{Format, Source, Spec};
-use crate::summary::FindingCode;
 
 /// Small enough to stay in the processor's cache while it is searched.
 const BUFFER_BYTES: usize = 128 << 10;
@@ -68,10 +68,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     feed.drain(&mut |observation| sink.take(observation));
     feed.finish(LastLine::Whole, &mut |observation| sink.take(observation));
     if args.output == Output::Table {
-        let table = match console::Term::stdout().size_checked().filter(|_| io::stdout().is_terminal()) {
-            Some((_, columns)) => table::metrics_on_terminal(&sink.tally.summaries(), columns.into()),
-            None => table::metrics(&sink.tally.summaries(), 120),
-        };
+        let table =
+            match console::Term::stdout().size_checked().filter(|_| io::stdout().is_terminal()) {
+                Some((_, columns)) => {
+                    table::metrics_on_terminal(&sink.tally.summaries(), columns.into())
+                }
+                None => table::metrics(&sink.tally.summaries(), 120),
+            };
         sink.stdout.write_all(table.as_bytes())?;
     }
     sink.flush()?;
@@ -100,8 +103,9 @@ fn source_of(path: &Path, format: Format) -> Result<Source, Usage> {
         || named_as_events
         || format == Format::Tensorboard
     {
-        let path =
-            path.to_str().ok_or_else(|| Usage(format!("{text} is not UTF-8: rename it, or scan `.` inside it")))?;
+        let path = path.to_str().ok_or_else(|| {
+            Usage(format!("{text} is not UTF-8: rename it, or scan `.` inside it"))
+        })?;
         Ok(Source::Directory(path.to_owned()))
     } else {
         Ok(Source::Stdout)
@@ -113,13 +117,19 @@ fn unopened(path: &Path, error: &io::Error) -> Usage {
 }
 
 fn stream(path: &Path, feed: &mut Feed, sink: &mut Sink) -> anyhow::Result<()> {
-    let opened = if path == "-" { io::stdin().as_fd().try_clone_to_owned().map(File::from) } else { File::open(path) };
+    let opened = if path == "-" {
+        io::stdin().as_fd().try_clone_to_owned().map(File::from)
+    } else {
+        File::open(path)
+    };
     let mut input = opened.map_err(|error| unopened(path, &error))?;
-    let length = input.metadata().ok().filter(|metadata| metadata.is_file()).map(|metadata| metadata.len());
+    let length =
+        input.metadata().ok().filter(|metadata| metadata.is_file()).map(|metadata| metadata.len());
     let mut progress = Progress::new(length, sink.output);
     let mut buffer = ReadBuffer::new(BUFFER_BYTES);
     loop {
-        let length = input.read(&mut buffer).with_context(|| format!("can't read {}", path.display()))?;
+        let length =
+            input.read(&mut buffer).with_context(|| format!("can't read {}", path.display()))?;
         if length == 0 {
             return Ok(());
         }
@@ -156,7 +166,8 @@ impl Progress {
         length.inspect(|length| bar.set_length(*length));
         Self {
             bar,
-            show_at: (io::stderr().is_terminal() && !rows_on_terminal).then(|| Instant::now() + PROGRESS_DELAY),
+            show_at: (io::stderr().is_terminal() && !rows_on_terminal)
+                .then(|| Instant::now() + PROGRESS_DELAY),
         }
     }
 
@@ -168,7 +179,9 @@ impl Progress {
                 (None, 0) => "{spinner} {elapsed}",
                 (None, _) => "{spinner} {bytes}",
             };
-            self.bar.set_style(ProgressStyle::with_template(template).expect("the templates are valid"));
+            self.bar.set_style(
+                ProgressStyle::with_template(template).expect("the templates are valid"),
+            );
             self.bar.set_draw_target(indicatif::ProgressDrawTarget::stderr());
         }
     }

@@ -42,7 +42,13 @@ pub struct Args {
     #[arg(long, env = "TRIALTAP_OBJECTS", value_name = "DIR")]
     objects: Option<PathBuf>,
     /// The least severe lines to log
-    #[arg(long, env = "TRIALTAP_LOG_LEVEL", value_name = "LEVEL", default_value = "info", ignore_case = true)]
+    #[arg(
+        long,
+        env = "TRIALTAP_LOG_LEVEL",
+        value_name = "LEVEL",
+        default_value = "info",
+        ignore_case = true
+    )]
     #[arg(value_parser = PossibleValuesParser::new(["error", "warn", "info", "debug"]).try_map(|level| level.parse::<LevelFilter>()))]
     log_level: LevelFilter,
     #[command(flatten)]
@@ -112,9 +118,15 @@ fn address(text: &str) -> Result<Address, String> {
     let text = text.trim();
     let mut candidates: Vec<SocketAddr> = match text.strip_prefix(':').map(str::parse::<u16>) {
         Some(Ok(port)) => {
-            return Ok(Address(vec![(Ipv6Addr::UNSPECIFIED, port).into(), (Ipv4Addr::UNSPECIFIED, port).into()]));
+            return Ok(Address(vec![
+                (Ipv6Addr::UNSPECIFIED, port).into(),
+                (Ipv4Addr::UNSPECIFIED, port).into(),
+            ]));
         }
-        _ => text.to_socket_addrs().map_err(|error| format!("{error}: write HOST:PORT or :PORT"))?.collect(),
+        _ => text
+            .to_socket_addrs()
+            .map_err(|error| format!("{error}: write HOST:PORT or :PORT"))?
+            .collect(),
     };
     candidates.sort_by_key(SocketAddr::is_ipv6);
     Ok(Address(candidates))
@@ -122,7 +134,9 @@ fn address(text: &str) -> Result<Address, String> {
 
 fn lifetime(text: &str) -> Result<Duration, String> {
     let allowed = Duration::from_mins(1)..=Duration::from_hours(87_600);
-    Some(duration::positive(text)?).filter(|lifetime| allowed.contains(lifetime)).ok_or("give from 1m to 87600h".into())
+    Some(duration::positive(text)?)
+        .filter(|lifetime| allowed.contains(lifetime))
+        .ok_or("give from 1m to 87600h".into())
 }
 
 fn delay(text: &str) -> Result<Duration, String> {
@@ -131,7 +145,10 @@ fn delay(text: &str) -> Result<Duration, String> {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let _log = Log::start(args.log_level)?;
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(WORKER_THREADS).enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(WORKER_THREADS)
+        .enable_all()
+        .build()?;
     let served = runtime.block_on(serve(args));
     // A name look-up that hangs must not hold the process.
     runtime.shutdown_background();
@@ -156,12 +173,19 @@ async fn serve(args: Args) -> Result<()> {
         tokio::spawn(limit_ranges.clone().watch(client.clone()));
     }
     let serves_trials = args.katib || args.objects.is_some();
-    let admitter =
-        Admitter { settings: args.injection.settings(), owners, serves_trials, registry, events, limit_ranges };
+    let admitter = Admitter {
+        settings: args.injection.settings(),
+        owners,
+        serves_trials,
+        registry,
+        events,
+        limit_ranges,
+    };
     let mut metrics = prometheus_client::registry::Registry::default();
     let router = routes::router(admitter, &mut metrics);
 
-    let ConnectionFlags { max_connections, header_timeout, idle_timeout, drain_delay } = args.connections;
+    let ConnectionFlags { max_connections, header_timeout, idle_timeout, drain_delay } =
+        args.connections;
     let server = Server {
         listen: args.listen,
         ops_listen: args.ops_listen,
@@ -198,8 +222,13 @@ fn cas(flag: &str, file: Option<&Path>) -> Result<Option<RootCertStore>, Usage> 
     file.map(certs::trust_anchors).transpose().map_err(|error| Usage(format!("{flag}: {error:#}")))
 }
 
-fn registry(flags: RegistryFlags, objects: Option<&Path>, client: Option<kube::Client>) -> Result<Option<Registry>> {
-    let roots = cas("--registry-ca", flags.registry_ca.as_deref())?.unwrap_or_else(RootCertStore::empty);
+fn registry(
+    flags: RegistryFlags,
+    objects: Option<&Path>,
+    client: Option<kube::Client>,
+) -> Result<Option<Registry>> {
+    let roots =
+        cas("--registry-ca", flags.registry_ca.as_deref())?.unwrap_or_else(RootCertStore::empty);
     let secrets = match objects {
         Some(_) if flags.registry_allow.is_empty() => return Ok(None),
         Some(directory) => Some(Store::files(directory).context("--objects")?),
@@ -210,11 +239,14 @@ fn registry(flags: RegistryFlags, objects: Option<&Path>, client: Option<kube::C
 
 fn identity(flags: CertificateFlags, client: Option<kube::Client>) -> Result<Identity> {
     if let Some((secret, client)) = flags.cert_secret.zip(client) {
-        let keeper = Keeper::new(client, secret, &flags.service, flags.registration, flags.cert_lifetime);
+        let keeper =
+            Keeper::new(client, secret, &flags.service, flags.registration, flags.cert_lifetime);
         let identity = keeper.identity();
         tokio::spawn(keeper.run());
         return Ok(identity);
     }
     let directory = Directory::open(&flags.cert_dir, flags.cert_lifetime);
-    Ok(Identity::Files(directory.with_context(|| format!("--cert-dir {}", flags.cert_dir.display()))?.into()))
+    Ok(Identity::Files(
+        directory.with_context(|| format!("--cert-dir {}", flags.cert_dir.display()))?.into(),
+    ))
 }

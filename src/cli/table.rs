@@ -39,20 +39,29 @@ fn draw(metrics: &IndexMap<String, MetricSummary>, width: usize, shorten_names: 
         for [name, ..] in &mut rows {
             *name = shorten(name, width.saturating_sub(values).max(MIN_NAME_WIDTH));
         }
-        widths[0] = rows.iter().chain([&header]).map(|[name, ..]| measure_text_width(name)).max().unwrap_or(0);
+        widths[0] = rows
+            .iter()
+            .chain([&header])
+            .map(|[name, ..]| measure_text_width(name))
+            .max()
+            .unwrap_or(0);
     }
-    let room = width.saturating_sub(widths.iter().map(|width| width + GAP.len()).sum()).min(*CURVE_WIDTHS.end());
+    let room = width
+        .saturating_sub(widths.iter().map(|width| width + GAP.len()).sum())
+        .min(*CURVE_WIDTHS.end());
     let room = if CURVE_WIDTHS.contains(&room) { room } else { 0 };
     let curves: Vec<_> = metrics.values().map(|metric| curve(&metric.curve, room)).collect();
 
     let line = |cells: &[String; 5], curve: &str| {
         let align = |column| if column == 0 { Alignment::Left } else { Alignment::Right };
-        let padded: Vec<_> =
-            (0..5).map(|column| pad_str(&cells[column], widths[column], align(column), None)).collect();
+        let padded: Vec<_> = (0..5)
+            .map(|column| pad_str(&cells[column], widths[column], align(column), None))
+            .collect();
         format!("{}{GAP}{curve}", padded.join(GAP)).trim_end().to_owned() + "\n"
     };
     let title = if curves.iter().all(String::is_empty) { "" } else { "CURVE" };
-    line(&header, title) + &rows.iter().zip(&curves).map(|(row, curve)| line(row, curve)).collect::<String>()
+    line(&header, title)
+        + &rows.iter().zip(&curves).map(|(row, curve)| line(row, curve)).collect::<String>()
 }
 
 fn shorten(name: &str, width: usize) -> String {
@@ -61,18 +70,23 @@ fn shorten(name: &str, width: usize) -> String {
     }
     let head = truncate_str(name, width / 2, "…");
     let room = width - measure_text_width(&head);
-    let tail = name.char_indices().map(|(at, _)| &name[at..]).find(|tail| measure_text_width(tail) <= room);
+    let tail = name
+        .char_indices()
+        .map(|(at, _)| &name[at..])
+        .find(|tail| measure_text_width(tail) <= room);
     format!("{head}{}", tail.unwrap_or_default())
 }
 
 fn cells(name: &str, metric: &MetricSummary) -> [String; 5] {
     let (min, max) = (metric.min.as_deref().unwrap_or("-"), metric.max.as_deref().unwrap_or("-"));
-    [name, &metric.count.to_string(), min, max, &metric.latest].map(|cell| printable(cell).into_owned())
+    [name, &metric.count.to_string(), min, max, &metric.latest]
+        .map(|cell| printable(cell).into_owned())
 }
 
 /// Draws a summary's heights as at most `width` bars, keeping the first and the last.
 pub fn curve(heights: &str, width: usize) -> String {
-    let bars: Vec<char> = heights.chars().filter_map(|digit| Some(BARS[digit.to_digit(8)? as usize])).collect();
+    let bars: Vec<char> =
+        heights.chars().filter_map(|digit| Some(BARS[digit.to_digit(8)? as usize])).collect();
     let shown = bars.len().min(width);
     (0..shown).map(|index| bars[index * (bars.len() - 1) / (shown - 1).max(1)]).collect()
 }
@@ -83,8 +97,15 @@ mod tests {
 
     fn sample() -> IndexMap<String, MetricSummary> {
         let (min, max) = (Some("0.1".into()), Some("0.875".into()));
-        let loss = MetricSummary { min, max, latest: "0.1".into(), count: 8, curve: "76543210".into() };
-        let cell = MetricSummary { min: None, max: None, latest: "a\x07".into(), count: 1, curve: String::new() };
+        let loss =
+            MetricSummary { min, max, latest: "0.1".into(), count: 8, curve: "76543210".into() };
+        let cell = MetricSummary {
+            min: None,
+            max: None,
+            latest: "a\x07".into(),
+            count: 1,
+            curve: String::new(),
+        };
         IndexMap::from([("损失".into(), loss), ("cell".into(), cell)])
     }
 

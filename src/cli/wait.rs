@@ -49,28 +49,40 @@ struct Patience {
 }
 
 impl Patience {
-    fn new(timeout: Option<SignedDuration>, interval: Option<SignedDuration>) -> Result<Self, Usage> {
+    fn new(
+        timeout: Option<SignedDuration>,
+        interval: Option<SignedDuration>,
+    ) -> Result<Self, Usage> {
         let rule = match (timeout, interval) {
             (Some(timeout), _) if !timeout.is_positive() => "--timeout must be above zero",
             (_, Some(interval)) if !interval.is_positive() => "--poll-interval must be above zero",
-            (Some(timeout), Some(interval)) if interval >= timeout => "--poll-interval must be below --timeout",
+            (Some(timeout), Some(interval)) if interval >= timeout => {
+                "--poll-interval must be below --timeout"
+            }
             _ => {
-                let [timeout, interval] = [timeout, interval].map(|it| it.map(SignedDuration::unsigned_abs));
+                let [timeout, interval] =
+                    [timeout, interval].map(|it| it.map(SignedDuration::unsigned_abs));
                 return Ok(Self { timeout, interval });
             }
         };
-        let [timeout, interval] = [timeout, interval].map(|it| it.map_or("not set".to_owned(), spelled));
+        let [timeout, interval] =
+            [timeout, interval].map(|it| it.map_or("not set".to_owned(), spelled));
         Err(Usage(format!("{rule}: --timeout is {timeout} and --poll-interval is {interval}")))
     }
 
     fn interval(&self, usual: Duration) -> Duration {
-        self.interval.unwrap_or_else(|| self.timeout.map_or(usual, |timeout| usual.min(timeout / 2)))
+        self.interval
+            .unwrap_or_else(|| self.timeout.map_or(usual, |timeout| usual.min(timeout / 2)))
     }
 }
 
 /// In the form that the flags read.
 fn spelled(duration: SignedDuration) -> String {
-    format!("{}{}", if duration.is_negative() { "-" } else { "" }, format!("{:#}", duration.abs()).replace(' ', ""))
+    format!(
+        "{}{}",
+        if duration.is_negative() { "-" } else { "" },
+        format!("{:#}", duration.abs()).replace(' ', "")
+    )
 }
 
 fn is_met(goal: Option<Goal>, state: State) -> bool {
@@ -91,12 +103,15 @@ struct Latest {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let patience = Patience::new(args.timeout, args.poll_interval)?;
-    let progress =
-        ProgressBar::new_spinner().with_style(ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}")?);
+    let progress = ProgressBar::new_spinner()
+        .with_style(ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}")?);
     let mut latest = Latest::default();
     let in_time = super::block_on(async {
         let following = follow(&args, &patience, &progress, &mut latest);
-        tokio::time::timeout(patience.timeout.unwrap_or(Duration::MAX), following).await.ok().transpose()
+        tokio::time::timeout(patience.timeout.unwrap_or(Duration::MAX), following)
+            .await
+            .ok()
+            .transpose()
     });
     progress.finish_and_clear();
     let timed_out = in_time?.is_none();
@@ -104,10 +119,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     // The exit status is the answer, so a closed stream must not change it.
     let page = Page::on(&Term::stderr());
     if let Some(timeout) = args.timeout.filter(|_| timed_out) {
-        let trouble = latest.trouble.map(|why| format!(": {}", printable(&why))).unwrap_or_default();
+        let trouble =
+            latest.trouble.map(|why| format!(": {}", printable(&why))).unwrap_or_default();
         let _ = writeln!(io::stderr(), "timed out after {}{trouble}", spelled(timeout));
     }
-    let met = !timed_out && latest.report.as_ref().is_some_and(|report| is_met(args.goal, report.state));
+    let met =
+        !timed_out && latest.report.as_ref().is_some_and(|report| is_met(args.goal, report.state));
     if let Some(report) = &latest.report {
         let _ = match met {
             true => writeln!(io::stdout(), "{}", Page::on(&Term::stdout()).headline(report)),
@@ -119,7 +136,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 /// Returns when the goal is met, or the run has ended without that.
-async fn follow(args: &Args, patience: &Patience, progress: &ProgressBar, latest: &mut Latest) -> anyhow::Result<()> {
+async fn follow(
+    args: &Args,
+    patience: &Patience,
+    progress: &ProgressBar,
+    latest: &mut Latest,
+) -> anyhow::Result<()> {
     let mut follower = args.target.follower().await?;
     let page = Page::on(&Term::stderr());
     progress.enable_steady_tick(Duration::from_millis(120));
@@ -128,10 +150,16 @@ async fn follow(args: &Args, patience: &Patience, progress: &ProgressBar, latest
         match follower.look().await? {
             Look::Seen(report) => {
                 let done = report.state.has_ended() || is_met(args.goal, report.state);
-                progress.set_message(format!("{}  {}", page.headline(&report), printable(&news(&report))));
+                progress.set_message(format!(
+                    "{}  {}",
+                    page.headline(&report),
+                    printable(&news(&report))
+                ));
                 // These two say only that there is nothing to show yet.
-                let causes =
-                    report.findings.iter().filter(|it| ![code::NOT_STARTED, code::LOG_UNREADABLE].contains(&&*it.code));
+                let causes = report
+                    .findings
+                    .iter()
+                    .filter(|it| ![code::NOT_STARTED, code::LOG_UNREADABLE].contains(&&*it.code));
                 let new = page.causes(causes.filter(|it| told.insert(identity(it))));
                 if !done && !new.is_empty() {
                     let _ = progress.suspend(|| writeln!(io::stderr(), "{new}"));

@@ -23,7 +23,8 @@ impl LimitRanges {
     /// Never returns.
     pub async fn watch(self, client: kube::Client) {
         let mut listed = Known::new();
-        let events = watcher::watcher(Api::<LimitRange>::all(client), watcher::Config::default()).default_backoff();
+        let events = watcher::watcher(Api::<LimitRange>::all(client), watcher::Config::default())
+            .default_backoff();
         let follow = events.for_each(|event| {
             let known = || self.0.write().unwrap_or_else(PoisonError::into_inner);
             match event {
@@ -48,7 +49,11 @@ impl LimitRanges {
 
 fn store(known: &mut Known, range: LimitRange) {
     let (namespace, name) = (range.namespace().unwrap_or_default(), range.name_any());
-    let limits = range.spec.into_iter().flat_map(|spec| spec.limits).filter(|limit| limit.type_ == "Container");
+    let limits = range
+        .spec
+        .into_iter()
+        .flat_map(|spec| spec.limits)
+        .filter(|limit| limit.type_ == "Container");
     let ranges = known.entry(namespace.clone()).or_default();
     ranges.insert(name, limits.collect());
     ranges.retain(|_, limits| !limits.is_empty());

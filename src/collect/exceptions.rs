@@ -14,7 +14,8 @@ const WINDOW_BYTES: usize = 64 << 10;
 /// One may have been handled, and other ranks fail after the first for want of their peer, so several are kept.
 const MAX_KEPT: usize = 3;
 /// These say only that another process has failed.
-const WRAPPERS: [&str; 4] = ["ChildFailedError", "CalledProcessError", "ProcessExitedException", "SignalException"];
+const WRAPPERS: [&str; 4] =
+    ["ChildFailedError", "CalledProcessError", "ProcessExitedException", "SignalException"];
 
 /// The exceptions near the end of the output, oldest first, each with the bytes that have followed it.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -24,13 +25,16 @@ impl Exceptions {
     /// Takes whole lines. `shown` turns one into the text that is kept.
     pub fn push(&mut self, lines: &[u8], shown: impl Fn(&[u8]) -> String) {
         /// Found many times faster than the shape of a line.
-        static WORD: LazyLock<Regex> = LazyLock::new(|| Regex::new("Error|Exception").expect("the pattern is valid"));
+        static WORD: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new("Error|Exception").expect("the pattern is valid"));
         self.0.iter_mut().for_each(|(_, distance)| *distance += lines.len());
         self.0.retain(|(_, distance)| *distance <= WINDOW_BYTES);
         let mut from = lines.len().saturating_sub(WINDOW_BYTES);
         while let Some(word) = WORD.find_at(lines, from) {
-            let start = memchr::memrchr2(b'\n', b'\r', &lines[..word.start()]).map_or(0, |end| end + 1);
-            from = memchr::memchr2(b'\n', b'\r', &lines[word.end()..]).map_or(lines.len(), |end| word.end() + end);
+            let start =
+                memchr::memrchr2(b'\n', b'\r', &lines[..word.start()]).map_or(0, |end| end + 1);
+            from = memchr::memchr2(b'\n', b'\r', &lines[word.end()..])
+                .map_or(lines.len(), |end| word.end() + end);
             let line = &lines[start..from];
             if is_exception(line) {
                 self.keep(shown(line), lines.len() - from);
@@ -60,5 +64,7 @@ pub fn is_exception(line: &[u8]) -> bool {
         Regex::new(&pattern).expect("the pattern is valid")
     });
     let name = EXCEPTION.captures(line).and_then(|found| found.get(1));
-    name.is_some_and(|name| !WRAPPERS.iter().any(|wrapper| name.as_bytes().ends_with(wrapper.as_bytes())))
+    name.is_some_and(|name| {
+        !WRAPPERS.iter().any(|wrapper| name.as_bytes().ends_with(wrapper.as_bytes()))
+    })
 }

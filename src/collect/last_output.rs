@@ -38,10 +38,16 @@ impl LastOutput {
 
     /// Exceptions that other output has followed come last, where no Event or termination message cuts them off.
     pub fn lines(&self) -> Vec<String> {
-        let mut lines: Vec<_> = self.lines.iter().filter(|line| !line.is_empty()).cloned().collect();
-        let ends_in_exception = lines.iter().rev().take(CLOSING_LINES).any(|line| is_exception(line.as_bytes()));
+        let mut lines: Vec<_> =
+            self.lines.iter().filter(|line| !line.is_empty()).cloned().collect();
+        let ends_in_exception =
+            lines.iter().rev().take(CLOSING_LINES).any(|line| is_exception(line.as_bytes()));
         if !ends_in_exception {
-            lines.extend(self.exceptions.lines().map(|exception| format!("(earlier in the output) {exception}")));
+            lines.extend(
+                self.exceptions
+                    .lines()
+                    .map(|exception| format!("(earlier in the output) {exception}")),
+            );
         }
         lines
     }
@@ -63,6 +69,9 @@ mod tests {
         last.push("chatter\n".repeat(50).as_bytes());
         last.push(b"\r\n  File \"train.py\"\r\n\x1b[1;35mValueError\x1b[0m: bad \xff\x07\n\n");
         assert_eq!(last.lines().len(), SHOWN_LINES);
-        assert_eq!(last.lines()[SHOWN_LINES - 3..], ["chatter", "  File \"train.py\"", "ValueError: bad \u{fffd}"]);
+        assert_eq!(
+            last.lines()[SHOWN_LINES - 3..],
+            ["chatter", "  File \"train.py\"", "ValueError: bad \u{fffd}"]
+        );
     }
 }

@@ -15,9 +15,10 @@ use std::time::{Duration, SystemTime};
 
 pub use pace::{Pace, Wake};
 
+use crate::finding::{Finding, FindingCode};
 use crate::rundir::{Attempt, Entry, RunDir};
 use crate::spec::Spec;
-use crate::summary::{Finding, FindingCode, Outcome, Summary};
+use crate::summary::{Outcome, Summary};
 use collection::Collection;
 use pace::Traffic;
 use sink::Sinks;
@@ -33,12 +34,17 @@ pub fn follow_directory(run_dir: &RunDir, spec: &Spec, sinks: &mut Sinks, pace: 
         return follow_unwrapped(run_dir, spec, sinks, pace);
     }
     let now = SystemTime::now();
-    let mut early_feed = run_dir.attempts().unwrap_or_default().is_empty().then(|| feed_since(spec, now));
+    let mut early_feed =
+        run_dir.attempts().unwrap_or_default().is_empty().then(|| feed_since(spec, now));
     let mut previous: Option<Attempt> = None;
     loop {
         let ending = pace.is_ending();
         let seen = previous.as_ref().map_or(0, |attempt| attempt.number);
-        let Some(attempt) = run_dir.attempts().unwrap_or_default().into_iter().find(|attempt| attempt.number > seen)
+        let Some(attempt) = run_dir
+            .attempts()
+            .unwrap_or_default()
+            .into_iter()
+            .find(|attempt| attempt.number > seen)
         else {
             if ending {
                 break;
@@ -50,7 +56,8 @@ pub fn follow_directory(run_dir: &RunDir, spec: &Spec, sinks: &mut Sinks, pace: 
             // A restarted container has a new log and a new termination message.
             Ok(Some(summary)) if attempt.has(Entry::Done) => sinks.announce(&summary),
             _ => {
-                let first_feed = || early_feed.take().unwrap_or_else(|| feed_since(spec, attempt.started_at()));
+                let first_feed =
+                    || early_feed.take().unwrap_or_else(|| feed_since(spec, attempt.started_at()));
                 let collection = Collection::resume(spec, &attempt, previous.as_ref(), first_feed);
                 follow(collection, &attempt, sinks, pace);
             }
@@ -63,7 +70,13 @@ pub fn follow_directory(run_dir: &RunDir, spec: &Spec, sinks: &mut Sinks, pace: 
 }
 
 /// Collects one attempt, from a feed that was opened before it started.
-pub fn follow_attempt(attempt: &Attempt, spec: &Spec, feed: Feed, sinks: &mut Sinks, pace: &mut Pace) -> Summary {
+pub fn follow_attempt(
+    attempt: &Attempt,
+    spec: &Spec,
+    feed: Feed,
+    sinks: &mut Sinks,
+    pace: &mut Pace,
+) -> Summary {
     follow(Collection::resume(spec, attempt, None, || feed), attempt, sinks, pace)
 }
 
@@ -74,7 +87,12 @@ pub fn feed_since(spec: &Spec, start: SystemTime) -> Feed {
     feed
 }
 
-fn follow(mut collection: Collection, attempt: &Attempt, sinks: &mut Sinks, pace: &mut Pace) -> Summary {
+fn follow(
+    mut collection: Collection,
+    attempt: &Attempt,
+    sinks: &mut Sinks,
+    pace: &mut Pace,
+) -> Summary {
     let mut watch = Watch::new(attempt);
     let exit = loop {
         // Looked at before the pass, so that the pass sees all that the launcher wrote.
@@ -101,8 +119,12 @@ fn follow(mut collection: Collection, attempt: &Attempt, sinks: &mut Sinks, pace
 
 fn follow_unwrapped(run_dir: &RunDir, spec: &Spec, sinks: &mut Sinks, pace: &mut Pace) {
     let attempt = run_dir.attempt(1);
-    if let Err(error) = run_dir.create().and_then(|()| std::fs::create_dir_all(attempt.directory())) {
-        sinks.note(&format!("a restarted collector would start afresh: {}: {error}", run_dir.path().display()));
+    if let Err(error) = run_dir.create().and_then(|()| std::fs::create_dir_all(attempt.directory()))
+    {
+        sinks.note(&format!(
+            "a restarted collector would start afresh: {}: {error}",
+            run_dir.path().display()
+        ));
     }
     let first_feed = || feed_since(spec, SystemTime::now() - UNWRAPPED_HEAD_START);
     let mut collection = Collection::resume(spec, &attempt, None, first_feed);

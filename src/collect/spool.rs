@@ -39,7 +39,9 @@ impl<'a> SpoolReader<'a> {
         let mut next = Some(current + 1).filter(|&next| self.attempt.has(Entry::Spool(next)));
         match self.attempt.open(Entry::Spool(current)) {
             Ok(file) => {
-                while let lines @ [_, ..] = next_lines(&file, self.position.offset, &mut self.buffer)? {
+                while let lines @ [_, ..] =
+                    next_lines(&file, self.position.offset, &mut self.buffer)?
+                {
                     take(lines);
                     self.position.offset += lines.len() as u64;
                     self.position.bytes += lines.len() as u64;
@@ -66,7 +68,9 @@ impl<'a> SpoolReader<'a> {
     }
 
     fn free_below(&self, limit: u64) {
-        for segment in self.attempt.segments().into_iter().flatten().filter(|&segment| segment < limit) {
+        for segment in
+            self.attempt.segments().into_iter().flatten().filter(|&segment| segment < limit)
+        {
             // If this fails the launcher sees no progress, drops output and says so.
             let _ = self.attempt.remove(Entry::Spool(segment));
         }

@@ -27,8 +27,12 @@ impl Finding {
     pub fn to_event_message(&self, limit: usize) -> String {
         let pod = self.pod.as_ref().map(|pod| format!("pod {pod}: ")).unwrap_or_default();
         let head = format!("{pod}{}", printable(&self.message));
-        let mut lines =
-            self.last_output.iter().rev().map(|line| printable(line.trim())).filter(|line| !line.is_empty());
+        let mut lines = self
+            .last_output
+            .iter()
+            .rev()
+            .map(|line| printable(line.trim()))
+            .filter(|line| !line.is_empty());
         let Some(last) = lines.next() else { return clip(&head, limit).into_owned() };
         let head = clip(&head, limit / 2);
         let room = limit - head.len() - OUTPUT_MARK.len();
@@ -45,7 +49,10 @@ impl Finding {
     fn from_event(event: &Event) -> Self {
         let pod = event.related.as_ref().and_then(|pod| pod.name.clone());
         let message = event.message.as_deref().unwrap_or_default();
-        let message = pod.as_ref().and_then(|pod| message.strip_prefix(&format!("pod {pod}: "))).unwrap_or(message);
+        let message = pod
+            .as_ref()
+            .and_then(|pod| message.strip_prefix(&format!("pod {pod}: ")))
+            .unwrap_or(message);
         let (message, output) = message.split_once(OUTPUT_MARK).unwrap_or((message, ""));
         let last_output = output.split_terminator(LINE_MARK).map(str::to_owned).collect();
         Self { pod, last_output, ..Self::new(event.reason.as_deref().unwrap_or_default(), message) }
@@ -62,9 +69,10 @@ impl Report {
             code::DEADLINE_EXCEEDED | code::NO_PRIMARY_POD | code::NOTHING_REPORTED => true,
             code::BACKOFF_LIMIT_EXCEEDED => self.max_attempts != Some(1),
             // Until then the collector may still be trying.
-            "DeliveryFailed" => {
-                self.pods.iter().any(|row| finding.pod.as_ref() == Some(&row.name) && row.state.has_ended())
-            }
+            "DeliveryFailed" => self
+                .pods
+                .iter()
+                .any(|row| finding.pod.as_ref() == Some(&row.name) && row.state.has_ended()),
             _ => finding.pod.is_some(),
         })
     }
@@ -83,12 +91,15 @@ impl Report {
 
     /// Adds what only Events tell.
     pub fn add_history(&mut self, events: &Events) {
-        let (disruptions, mut causes): (Vec<_>, Vec<_>) = self.news(&events.ours).partition(Finding::is_disruption);
+        let (disruptions, mut causes): (Vec<_>, Vec<_>) =
+            self.news(&events.ours).partition(Finding::is_disruption);
         if self.needs_history() {
             self.take_causes(&mut causes, &events.others);
         } else {
             // One part of a JobSet or an MPIJob may run while the pods of another are refused.
-            let is_open = |finding: &Finding| self.state == State::Running && finding.code == code::INJECTION_DENIED;
+            let is_open = |finding: &Finding| {
+                self.state == State::Running && finding.code == code::INJECTION_DENIED
+            };
             causes = self.news(&events.of_jobs_without_pods).filter(is_open).collect();
         }
         let mut findings = self.earlier_pods(disruptions);
@@ -108,21 +119,28 @@ impl Report {
 
     /// For a run that is pending or has failed: lets the causes from Events take the place of bare verdicts.
     fn take_causes(&mut self, causes: &mut Vec<Finding>, kubernetes_events: &[&Event]) {
-        let crashed: BTreeSet<_> = causes.iter().filter(|finding| finding.is_crash()).map(|it| &it.pod).collect();
+        let crashed: BTreeSet<_> =
+            causes.iter().filter(|finding| finding.is_crash()).map(|it| &it.pod).collect();
         if self.state == State::Failed {
             self.failed_pods = self.failed_pods.max(crashed.len() as u64);
         }
         if !crashed.is_empty() {
             self.findings.retain(|finding| finding.code != code::POD_FAILURE_POLICY);
         }
-        if self.lacks_cause && causes.iter().any(|finding| finding.code != code::INJECTION_WARNING) {
+        if self.lacks_cause && causes.iter().any(|finding| finding.code != code::INJECTION_WARNING)
+        {
             self.findings.clear();
         }
-        if self.state == State::Pending && self.findings.is_empty() && (causes.is_empty() || !self.pods.is_empty()) {
+        if self.state == State::Pending
+            && self.findings.is_empty()
+            && (causes.is_empty() || !self.pods.is_empty())
+        {
             // Such as a quota that refuses the pod, or a volume that can't be mounted.
             let of_pod = |event: &&&Event| event.involved_object.kind.as_deref() == Some("Pod");
-            let current = kubernetes_events.iter().filter(|event| of_pod(event) != self.pods.is_empty());
-            let latest = current.max_by_key(|event| event.last_timestamp.as_ref().map(|time| time.0));
+            let current =
+                kubernetes_events.iter().filter(|event| of_pod(event) != self.pods.is_empty());
+            let latest =
+                current.max_by_key(|event| event.last_timestamp.as_ref().map(|time| time.0));
             causes.extend(latest.map(|event| Finding::from_event(event)));
         }
     }
@@ -132,7 +150,8 @@ impl Report {
         let mut pods = BTreeSet::new();
         disruptions.retain(|finding| pods.insert(finding.pod.clone()));
         disruptions.iter_mut().for_each(Finding::mark_as_earlier);
-        let evicted = disruptions.iter().filter(|finding| finding.code == code::DISRUPTED).count() as u64;
+        let evicted =
+            disruptions.iter().filter(|finding| finding.code == code::DISRUPTED).count() as u64;
         self.failed_pods -= evicted.min(self.gone_pods);
         let unexplained = self.gone_pods.saturating_sub(disruptions.len() as u64);
         if unexplained > 0 && !self.needs_history() {

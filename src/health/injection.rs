@@ -15,7 +15,8 @@ impl Report {
     pub fn add_injection(&mut self, owners: &[&Value], pods: &[PodView]) {
         let trial = owners.iter().find(|owner| owner["kind"] == "Trial");
         // It is usual to label only the master of several pods.
-        let any_asks = pods.iter().any(|view| view.was_injected() || view.label(INJECT_LABEL).is_some());
+        let any_asks =
+            pods.iter().any(|view| view.was_injected() || view.label(INJECT_LABEL).is_some());
         for view in pods.iter().filter(|view| !view.was_injected()) {
             let cause = match (trial, view.label(INJECT_LABEL)) {
                 (Some(trial), _) => missed_trial(trial, view),
@@ -28,7 +29,8 @@ impl Report {
             }));
         }
         if !pods.is_empty() {
-            self.findings.extend(owners.iter().filter_map(|owner| ignored_annotations(owner, pods)));
+            self.findings
+                .extend(owners.iter().filter_map(|owner| ignored_annotations(owner, pods)));
         }
     }
 }
@@ -50,7 +52,9 @@ fn missed_label(value: &str) -> String {
             "the pod has the label {INJECT_LABEL}, but the webhook never saw it: trialtap was not registered when it \
              was created, or leaves out its namespace. Run `trialtap doctor`, then create it again"
         ),
-        _ => format!("the label {INJECT_LABEL} is {value:?}, and only \"true\" counts. Set that, and create it again"),
+        _ => format!(
+            "the label {INJECT_LABEL} is {value:?}, and only \"true\" counts. Set that, and create it again"
+        ),
     }
 }
 
@@ -71,11 +75,19 @@ fn no_label(owners: &[&Value]) -> String {
 /// Some tools copy annotations to both places, which does no harm.
 fn ignored_annotations(owner: &Value, pods: &[PodView]) -> Option<Finding> {
     let is_on_pod = |key: &str| {
-        pods.iter().any(|view| view.pod.metadata.annotations.as_ref().is_some_and(|it| it.contains_key(key)))
+        pods.iter().any(|view| {
+            view.pod.metadata.annotations.as_ref().is_some_and(|it| it.contains_key(key))
+        })
     };
     let keys = owner["metadata"]["annotations"].as_object()?.keys().map(String::as_str);
-    let ignored = keys.filter(|key| key.starts_with(PREFIX) && !is_on_pod(key)).collect::<Vec<_>>().join(", ");
-    let message = format!("annotations on {} have no effect. Move {ignored} to {TEMPLATE}", own_metadata(owner));
+    let ignored = keys
+        .filter(|key| key.starts_with(PREFIX) && !is_on_pod(key))
+        .collect::<Vec<_>>()
+        .join(", ");
+    let message = format!(
+        "annotations on {} have no effect. Move {ignored} to {TEMPLATE}",
+        own_metadata(owner)
+    );
     (!ignored.is_empty()).then(|| Finding::new(code::IGNORED_ANNOTATION, message))
 }
 

@@ -3,7 +3,10 @@
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Family, Finding, Kind, PodFacts, PodView, Report, State, code, condition, condition_finding, items, text};
+use super::{
+    Family, Finding, Kind, PodFacts, PodView, Report, State, code, condition, condition_finding,
+    items, text,
+};
 
 const SUCCESSES: [&str; 3] = ["Complete", "Succeeded", "Completed"];
 
@@ -37,7 +40,13 @@ impl Report {
         } else if condition(job, &["SuccessCriteriaMet"]).is_some() {
             (State::Running, None)
         } else if suspended {
-            (State::Pending, Some(Finding::new(code::SUSPENDED, "the job is suspended, by a person or by a queue")))
+            (
+                State::Pending,
+                Some(Finding::new(
+                    code::SUSPENDED,
+                    "the job is suspended, by a person or by a queue",
+                )),
+            )
         } else if let Some(passed) = retries.as_ref().filter(|retries| retries.passed) {
             (State::Failed, passed.finding())
         } else if is_past_deadline(job, now) {
@@ -51,15 +60,21 @@ impl Report {
         report.keep_what_the_run_lacks(pods, all.iter().chain(&pods_to_come));
         // The policy's verdict only repeats the exit code.
         let crashed = report.findings.iter().any(Finding::is_crash);
-        report.findings.extend(verdict.filter(|verdict| !(crashed && verdict.code == code::POD_FAILURE_POLICY)));
+        report.findings.extend(
+            verdict.filter(|verdict| !(crashed && verdict.code == code::POD_FAILURE_POLICY)),
+        );
         if family(job) == Some(Family::Batch) {
-            let still_there = pods.iter().filter(|view| view.state() == State::Failed || view.is_deleted()).count();
+            let still_there = pods
+                .iter()
+                .filter(|view| view.state() == State::Failed || view.is_deleted())
+                .count();
             report.gone_pods = failed_count(job).saturating_sub(still_there as u64);
             report.failed_pods += report.gone_pods;
         }
         if let Some(retries) = retries {
             let last_has_failed = state == State::Failed && retries.unit == FAILED_PODS;
-            report.max_attempts = retries.limit.filter(|_| !fails_at_once(job)).map(|limit| limit + 1);
+            report.max_attempts =
+                retries.limit.filter(|_| !fails_at_once(job)).map(|limit| limit + 1);
             let attempt = (retries.used + u64::from(!last_has_failed)).max(1);
             report.attempt = Some(attempt.min(report.max_attempts.unwrap_or(u64::MAX)));
         }
@@ -72,11 +87,17 @@ const FAILED_PODS: &str = "failed pods";
 impl Retries {
     /// A limit of 0 is passed by any restart, and another once the sum reaches it.
     fn of_restarts(used: u64, limit: Option<u64>) -> Self {
-        Self { used, limit, passed: limit.is_some_and(|limit| used >= limit.max(1)), unit: "restarts" }
+        Self {
+            used,
+            limit,
+            passed: limit.is_some_and(|limit| used >= limit.max(1)),
+            unit: "restarts",
+        }
     }
 
     fn finding(&self) -> Option<Finding> {
-        let message = format!("the job's {} have used up its backoffLimit of {}", self.unit, self.limit?);
+        let message =
+            format!("the job's {} have used up its backoffLimit of {}", self.unit, self.limit?);
         Some(Finding::new(code::BACKOFF_LIMIT_EXCEEDED, message))
     }
 }
@@ -84,17 +105,27 @@ impl Retries {
 /// Whether one pod at a time is the whole run.
 pub fn has_one_pod(job: &Value) -> bool {
     let is_one = |field: &str| job["spec"][field].as_u64().is_none_or(|count| count <= 1);
-    let in_job_set = items(&job["metadata"]["ownerReferences"]).any(|owner| owner["kind"] == "JobSet");
-    family(job) == Some(Family::Batch) && is_one("completions") && is_one("parallelism") && !in_job_set
+    let in_job_set =
+        items(&job["metadata"]["ownerReferences"]).any(|owner| owner["kind"] == "JobSet");
+    family(job) == Some(Family::Batch)
+        && is_one("completions")
+        && is_one("parallelism")
+        && !in_job_set
 }
 
 /// Whether a Job of several completions has yet to make them all, perhaps with pods that don't exist yet.
 fn awaits_completions(job: &Value) -> bool {
-    job["spec"]["completions"].as_u64().is_some_and(|wanted| wanted > 1 && pod_count(job, "succeeded") < wanted)
+    job["spec"]["completions"]
+        .as_u64()
+        .is_some_and(|wanted| wanted > 1 && pod_count(job, "succeeded") < wanted)
 }
 
 pub(super) fn progress(pods: &[PodView]) -> State {
-    if pods.iter().all(|view| view.state() == State::Pending) { State::Pending } else { State::Running }
+    if pods.iter().all(|view| view.state() == State::Pending) {
+        State::Pending
+    } else {
+        State::Running
+    }
 }
 
 pub(super) fn succeeded_at(job: &Value) -> Option<Timestamp> {
@@ -112,19 +143,25 @@ fn policy(job: &Value) -> &Value {
 fn is_past_deadline(job: &Value, now: Timestamp) -> bool {
     let start = text(&job["status"]["startTime"]).parse::<Timestamp>().ok();
     let allowed = policy(job)["activeDeadlineSeconds"].as_i64();
-    start.zip(allowed).is_some_and(|(start, allowed)| now.duration_since(start).as_secs() >= allowed)
+    start
+        .zip(allowed)
+        .is_some_and(|(start, allowed)| now.duration_since(start).as_secs() >= allowed)
 }
 
 fn deadline_finding(job: &Value) -> Option<Finding> {
     let seconds = policy(job)["activeDeadlineSeconds"].as_i64()?;
-    Some(Finding::new(code::DEADLINE_EXCEEDED, format!("the job has run for its activeDeadlineSeconds of {seconds}")))
+    Some(Finding::new(
+        code::DEADLINE_EXCEEDED,
+        format!("the job has run for its activeDeadlineSeconds of {seconds}"),
+    ))
 }
 
 fn retries(job: &Value, pods: &[PodFacts]) -> Option<Retries> {
     // The largest limit is how Kubernetes writes "none".
     let limit = policy(job)["backoffLimit"].as_u64().filter(|limit| *limit < i32::MAX as u64);
-    let restarts =
-        |counted: &dyn Fn(&PodFacts) -> bool| pods.iter().filter(|pod| counted(pod)).map(|pod| pod.restarts).sum();
+    let restarts = |counted: &dyn Fn(&PodFacts) -> bool| {
+        pods.iter().filter(|pod| counted(pod)).map(|pod| pod.restarts).sum()
+    };
     match family(job)? {
         Family::Training => {
             let sum = restarts(&|pod| pod.is_running && replica_restarts(job, pod));
@@ -138,9 +175,10 @@ fn retries(job: &Value, pods: &[PodFacts]) -> Option<Retries> {
             }
             let mut retries = Retries::of_restarts(restarts(&|pod| !pod.has_ended), limit);
             // What is shown counts the restarts of ended pods too, and those of pods that the limit has removed.
-            let used_up =
-                condition(job, &["Failed", "FailureTarget"]).filter(|it| it["reason"] == code::BACKOFF_LIMIT_EXCEEDED);
-            retries.used = limit.filter(|_| used_up.is_some()).unwrap_or_else(|| restarts(&|_| true));
+            let used_up = condition(job, &["Failed", "FailureTarget"])
+                .filter(|it| it["reason"] == code::BACKOFF_LIMIT_EXCEEDED);
+            retries.used =
+                limit.filter(|_| used_up.is_some()).unwrap_or_else(|| restarts(&|_| true));
             Some(retries)
         }
         _ => None,
@@ -165,9 +203,14 @@ fn replica_restarts(job: &Value, pod: &PodFacts) -> bool {
         return false;
     }
     let fields = job["spec"].as_object().into_iter().flatten();
-    let mut replicas =
-        fields.filter(|(key, _)| key.ends_with("ReplicaSpecs")).filter_map(|(_, it)| it.as_object()).flatten();
-    let Some((_, replica)) = replicas.find(|(name, _)| name.eq_ignore_ascii_case(replica_type)) else { return false };
+    let mut replicas = fields
+        .filter(|(key, _)| key.ends_with("ReplicaSpecs"))
+        .filter_map(|(_, it)| it.as_object())
+        .flatten();
+    let Some((_, replica)) = replicas.find(|(name, _)| name.eq_ignore_ascii_case(replica_type))
+    else {
+        return false;
+    };
     // An operator may apply its default without storing it.
     replica["restartPolicy"].as_str().map_or(pod.restarts_in_place, |policy| policy != "Never")
 }

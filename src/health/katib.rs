@@ -4,7 +4,8 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use super::{
-    Finding, PodFacts, PodView, Report, State, Trials, code, condition, condition_finding, items, job, name, text,
+    Finding, PodFacts, PodView, Report, State, Trials, code, condition, condition_finding, items,
+    job, name, text,
 };
 use crate::summary::MetricSummary;
 
@@ -36,17 +37,24 @@ impl Report {
     pub fn of_trial(trial: &Value, job: Option<&Value>, pods: &[PodView], now: Timestamp) -> Self {
         // What the conditions of another kind of job mean, only the Trial's own conditions tell.
         let mut report = match job.filter(|job| job::family(job).is_some()) {
-            Some(job) => Self { target: format!("trial/{}", name(trial)), ..Self::of_job(job, pods, now) },
+            Some(job) => {
+                Self { target: format!("trial/{}", name(trial)), ..Self::of_job(job, pods, now) }
+            }
             None => {
                 let mut report = Self::of(trial, job::progress(pods));
                 report.take_pods(pods);
-                report.keep_what_the_run_lacks(pods, pods.iter().map(PodFacts::of).collect::<Vec<_>>().iter());
+                report.keep_what_the_run_lacks(
+                    pods,
+                    pods.iter().map(PodFacts::of).collect::<Vec<_>>().iter(),
+                );
                 report
             }
         };
         if trial_has_ended(trial) {
             // Katib deletes the job of a Trial that has ended, which says nothing about the Trial.
-            report.findings.retain(|finding| !matches!(finding.code.as_str(), code::DELETED | code::INTERRUPTED));
+            report.findings.retain(|finding| {
+                !matches!(finding.code.as_str(), code::DELETED | code::INTERRUPTED)
+            });
         }
         if let Some(failure) = condition(trial, &FAILURES) {
             report.state = State::Failed;
@@ -64,7 +72,8 @@ impl Report {
             report.await_rows(trial, job, pods, now);
         }
         if report.metrics.is_empty() {
-            report.metrics = items(&trial["status"]["observation"]["metrics"]).filter_map(observed).collect();
+            report.metrics =
+                items(&trial["status"]["observation"]["metrics"]).filter_map(observed).collect();
         }
         let assignment = |it: &Value| (text(&it["name"]).to_owned(), text(&it["value"]).to_owned());
         report.parameters = items(&trial["spec"]["parameterAssignments"]).map(assignment).collect();
@@ -82,9 +91,14 @@ impl Report {
         } else if condition(experiment, &["Succeeded"]).is_some() {
             report.state = State::Succeeded;
         }
-        report.findings.extend(other_pods.iter().filter(|view| !view.is_deleted()).flat_map(PodView::findings));
+        report.findings.extend(
+            other_pods.iter().filter(|view| !view.is_deleted()).flat_map(PodView::findings),
+        );
         for trial in &trials {
-            let named = |finding: &Finding| Finding { trial: Some(trial.name().to_owned()), ..finding.clone() };
+            let named = |finding: &Finding| Finding {
+                trial: Some(trial.name().to_owned()),
+                ..finding.clone()
+            };
             report.findings.extend(trial.findings.iter().map(named));
         }
         report.failed_pods = trials.iter().map(|trial| trial.failed_pods).sum();
@@ -95,7 +109,11 @@ impl Report {
         }
         report.rank_by(&experiment["spec"]["objective"]);
         let failed_trials = trials.iter().filter(|trial| trial.state == State::Failed).count();
-        report.experiment = Some(Trials { best_trial: best.map(|best| best.name().to_owned()), failed_trials, trials });
+        report.experiment = Some(Trials {
+            best_trial: best.map(|best| best.name().to_owned()),
+            failed_trials,
+            trials,
+        });
         report
     }
 
@@ -107,13 +125,16 @@ impl Report {
         }
         let job_succeeded = self.state == State::Succeeded;
         let pods_are_alike = job["kind"] == "Job" && job["spec"]["completionMode"] != "Indexed";
-        let lacks_primary = !pods.is_empty() && !pods.iter().any(|view| is_primary(trial, view) || view.is_deleted());
+        let lacks_primary = !pods.is_empty()
+            && !pods.iter().any(|view| is_primary(trial, view) || view.is_deleted());
         if lacks_primary && (job_succeeded || pods_are_alike) {
             self.findings.push(no_primary_pod(trial));
             self.state = if job_succeeded { State::Failed } else { self.state };
         } else if job_succeeded {
-            let succeeded_at = job::succeeded_at(job).or_else(|| pods.iter().filter_map(PodView::ended_at).max());
-            let is_overdue = succeeded_at.is_some_and(|time| now.duration_since(time) >= KATIB_PATIENCE);
+            let succeeded_at =
+                job::succeeded_at(job).or_else(|| pods.iter().filter_map(PodView::ended_at).max());
+            let is_overdue =
+                succeeded_at.is_some_and(|time| now.duration_since(time) >= KATIB_PATIENCE);
             self.findings.extend(is_overdue.then(|| nothing_reported(trial)));
             self.state = if is_overdue { State::Failed } else { State::Running };
         }
@@ -127,13 +148,15 @@ impl Report {
     fn rank_by(&mut self, objective: &Value) {
         let name = text(&objective["objectiveMetricName"]);
         self.objective = Some(name.to_owned()).filter(|name| !name.is_empty());
-        let strategy = items(&objective["metricStrategies"]).find(|strategy| strategy["name"] == name);
+        let strategy =
+            items(&objective["metricStrategies"]).find(|strategy| strategy["name"] == name);
         self.objective_value = self.metrics.get(name).map(|metric| {
-            let ranked = match text(strategy.map_or(&objective["type"], |strategy| &strategy["value"])) {
-                "min" | "minimize" => metric.min.as_ref(),
-                "max" | "maximize" => metric.max.as_ref(),
-                _ => None,
-            };
+            let ranked =
+                match text(strategy.map_or(&objective["type"], |strategy| &strategy["value"])) {
+                    "min" | "minimize" => metric.min.as_ref(),
+                    "max" | "maximize" => metric.max.as_ref(),
+                    _ => None,
+                };
             ranked.unwrap_or(&metric.latest).clone()
         });
     }
@@ -149,7 +172,8 @@ fn no_primary_pod(trial: &Value) -> Finding {
 }
 
 fn nothing_reported(trial: &Value) -> Finding {
-    let collector = if collector_kind(trial) == "Custom" { "its Custom collector" } else { "a collector" };
+    let collector =
+        if collector_kind(trial) == "Custom" { "its Custom collector" } else { "a collector" };
     let message = format!(
         "the job has succeeded, and Katib still has no result for the Trial. It waits for metrics for ever unless \
          {collector} reports them to the DB manager. Read that container's log, and check that Katib's controller runs"
@@ -159,7 +183,9 @@ fn nothing_reported(trial: &Value) -> Finding {
 
 /// Katib keeps no count, so that is 0.
 fn observed(metric: &Value) -> Option<(String, MetricSummary)> {
-    let value = |field: &str| metric[field].as_str().filter(|value| *value != "unavailable").map(str::to_owned);
+    let value = |field: &str| {
+        metric[field].as_str().filter(|value| *value != "unavailable").map(str::to_owned)
+    };
     let summary = MetricSummary {
         min: value("min"),
         max: value("max"),
@@ -174,7 +200,9 @@ fn observed(metric: &Value) -> Option<(String, MetricSummary)> {
 fn best<'a>(experiment: &Value, trials: &'a [Report]) -> Option<&'a Report> {
     let chosen = &experiment["status"]["currentOptimalTrial"]["bestTrialName"];
     let sign = if experiment["spec"]["objective"]["type"] == "maximize" { -1.0 } else { 1.0 };
-    let cost = |trial: &'a Report| Some((sign * trial.objective_value.as_ref()?.parse::<f64>().ok()?, trial));
+    let cost = |trial: &'a Report| {
+        Some((sign * trial.objective_value.as_ref()?.parse::<f64>().ok()?, trial))
+    };
     trials.iter().find(|trial| chosen == trial.name()).or_else(|| {
         let finished = trials.iter().filter(|trial| trial.state.has_result());
         finished.filter_map(cost).min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, trial)| trial)

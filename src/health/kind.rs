@@ -30,8 +30,13 @@ const fn training(name: &'static str, versions: &'static [&'static str]) -> Kind
 }
 
 impl Kind {
-    pub const TRIAL: Kind =
-        Kind { name: "Trial", group: "kubeflow.org", versions: &["v1beta1"], family: Family::Trial, short: None };
+    pub const TRIAL: Kind = Kind {
+        name: "Trial",
+        group: "kubeflow.org",
+        versions: &["v1beta1"],
+        family: Family::Trial,
+        short: None,
+    };
     pub const EXPERIMENT: Kind =
         Kind { name: "Experiment", family: Family::Experiment, short: Some("exp"), ..Self::TRIAL };
     pub const ALL: &[Kind] = &[
@@ -52,15 +57,23 @@ impl Kind {
             family: Family::JobSet,
             short: None,
         },
-        Kind { name: "JobSet", group: "jobset.x-k8s.io", versions: &["v1alpha2"], family: Family::JobSet, short: None },
+        Kind {
+            name: "JobSet",
+            group: "jobset.x-k8s.io",
+            versions: &["v1alpha2"],
+            family: Family::JobSet,
+            short: None,
+        },
     ];
 
     /// As kubectl reads it: in any case, singular, plural or short, and with or without the group.
     pub fn named(word: &str) -> Option<&'static Self> {
         let word = word.to_ascii_lowercase();
-        let (word, group) = word.split_once('.').map_or((word.as_str(), None), |(word, group)| (word, Some(group)));
+        let (word, group) =
+            word.split_once('.').map_or((word.as_str(), None), |(word, group)| (word, Some(group)));
         let singular = word.strip_suffix('s').unwrap_or(word);
-        let spelled = |kind: &&Self| kind.name.eq_ignore_ascii_case(singular) || kind.short == Some(word);
+        let spelled =
+            |kind: &&Self| kind.name.eq_ignore_ascii_case(singular) || kind.short == Some(word);
         Self::ALL.iter().filter(spelled).find(|kind| group.is_none_or(|group| group == kind.group))
     }
 

@@ -17,7 +17,8 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::documents::{items, name, text};
-use crate::summary::{FindingCode, LAUNCHER_FAILED_EXIT_CODE, MetricSummary, Outcome, Summary};
+use crate::finding::FindingCode;
+use crate::summary::{LAUNCHER_FAILED_EXIT_CODE, MetricSummary, Outcome, Summary};
 pub use history::Events;
 pub use job::has_one_pod;
 pub use katib::{collector_kind, primary_labels, trial_has_ended};
@@ -103,7 +104,8 @@ impl Finding {
 
     /// Whether a container ended badly, as opposed to one that can't start.
     pub fn is_crash(&self) -> bool {
-        [code::CONTAINER_FAILED, code::INIT_CONTAINER_FAILED, code::OOM_KILLED].contains(&self.code.as_str())
+        [code::CONTAINER_FAILED, code::INIT_CONTAINER_FAILED, code::OOM_KILLED]
+            .contains(&self.code.as_str())
     }
 
     /// Whether it is about a metric that never had a value.
@@ -118,7 +120,10 @@ impl Finding {
 
     /// Words a disruption for a pod whose metrics are not the ones shown.
     fn mark_as_earlier(&mut self) {
-        self.message = format!("an earlier pod was disrupted, and its values are not counted: {}", self.message);
+        self.message = format!(
+            "an earlier pod was disrupted, and its values are not counted: {}",
+            self.message
+        );
     }
 }
 
@@ -191,12 +196,15 @@ impl Report {
         };
         let mut report = Self::new(path, state);
         report.attempt = (summary.attempt > 0).then_some(summary.attempt.into());
-        let launcher_failed =
-            summary.exit_code == Some(LAUNCHER_FAILED_EXIT_CODE) && summary.has_finding(FindingCode::OutputFailed);
+        let launcher_failed = summary.exit_code == Some(LAUNCHER_FAILED_EXIT_CODE)
+            && summary.has_finding(FindingCode::OutputFailed);
         if summary.attempt == 0 {
-            report.findings.push(Finding::new(code::NOT_STARTED, "no run has started in this directory"));
+            report
+                .findings
+                .push(Finding::new(code::NOT_STARTED, "no run has started in this directory"));
         } else if summary.outcome == Outcome::Failed && !launcher_failed {
-            let how = summary.exit_code.map_or("failed".to_owned(), |code| pod::exited_with(code.into()));
+            let how =
+                summary.exit_code.map_or("failed".to_owned(), |code| pod::exited_with(code.into()));
             let finding = Finding::new(code::COMMAND_FAILED, format!("the command {how}"));
             report.findings.push(Finding { last_output: summary.last_output.clone(), ..finding });
         }
@@ -231,14 +239,19 @@ fn collector_findings(summary: &Summary) -> impl Iterator<Item = Finding> {
 
 /// The first of these condition types that is true.
 fn condition<'a>(object: &'a Value, types: &[&str]) -> Option<&'a Value> {
-    let holds =
-        |wanted| items(&object["status"]["conditions"]).find(|it| it["type"] == wanted && it["status"] == "True");
+    let holds = |wanted| {
+        items(&object["status"]["conditions"])
+            .find(|it| it["type"] == wanted && it["status"] == "True")
+    };
     types.iter().copied().find_map(holds)
 }
 
 fn condition_finding(condition: &Value) -> Finding {
-    let or_type =
-        |field: &str| Some(text(&condition[field])).filter(|it| !it.is_empty()).unwrap_or(text(&condition["type"]));
+    let or_type = |field: &str| {
+        Some(text(&condition[field]))
+            .filter(|it| !it.is_empty())
+            .unwrap_or(text(&condition["type"]))
+    };
     // Katib writes a sentence as the reason: `TrialFailed. Job reason: BackoffLimitExceeded`.
     let reason = or_type("reason");
     Finding::new(reason.split_once(". ").map_or(reason, |(code, _)| code), or_type("message"))

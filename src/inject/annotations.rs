@@ -10,7 +10,8 @@ use crate::spec::names::PREFIX;
 use crate::spec::{Filter, MetricNames, Reading, Source, Spec, StopRules};
 use crate::text::clip;
 
-const NAMES: [&str; 8] = ["metrics", "container", "source", "format", "filters", "stop", "wrap", "shell-join"];
+const NAMES: [&str; 8] =
+    ["metrics", "container", "source", "format", "filters", "stop", "wrap", "shell-join"];
 const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 /// Service meshes may put these first in a pod before trialtap sees it.
 const MESH_PROXIES: [&str; 2] = ["istio-proxy", "linkerd-proxy"];
@@ -23,7 +24,9 @@ pub struct Annotations<'a>(Vec<(&'a str, &'a str)>);
 impl<'a> Annotations<'a> {
     pub fn of(pod: &'a Pod, warnings: &mut Vec<Note>) -> Result<Self, Note> {
         let mut known = Vec::new();
-        for (name, value) in pod.annotations().filter_map(|(key, value)| Some((key.strip_prefix(PREFIX)?, value))) {
+        for (name, value) in
+            pod.annotations().filter_map(|(key, value)| Some((key.strip_prefix(PREFIX)?, value)))
+        {
             if !NAMES.contains(&name) {
                 warnings.push(unknown(&clip(name, 30)));
             } else if value.len() > MAX_TEXT_BYTES {
@@ -32,8 +35,13 @@ impl<'a> Annotations<'a> {
                 known.push((name, value));
             }
         }
-        for name in pod.label_keys().filter_map(|key| key.strip_prefix(PREFIX)).filter(|name| NAMES.contains(name)) {
-            let message = format!("{PREFIX}{name} has no effect as a label: move it to `annotations`");
+        for name in pod
+            .label_keys()
+            .filter_map(|key| key.strip_prefix(PREFIX))
+            .filter(|name| NAMES.contains(name))
+        {
+            let message =
+                format!("{PREFIX}{name} has no effect as a label: move it to `annotations`");
             warnings.push(Code::MisplacedSetting.with(message));
         }
         Ok(Self(known))
@@ -53,7 +61,10 @@ impl<'a> Annotations<'a> {
 
     pub fn switch(&self, name: &str) -> Result<Option<bool>, Note> {
         let parse = |text: &str| text.trim().to_ascii_lowercase().parse();
-        self.text(name).map(parse).transpose().map_err(|_| invalid(name, r#"use "true" or "false""#))
+        self.text(name)
+            .map(parse)
+            .transpose()
+            .map_err(|_| invalid(name, r#"use "true" or "false""#))
     }
 }
 
@@ -75,11 +86,20 @@ pub fn invalid(name: &str, cause: impl Display) -> Note {
 pub fn filters(patterns: &[&str], warnings: &mut Vec<Note>) -> Result<Vec<Filter>, String> {
     // Counted before any is compiled, since compiling is the cost.
     if patterns.len() > Reading::MAX_FILTERS {
-        return Err(format!("there are {} filters: use at most {}", patterns.len(), Reading::MAX_FILTERS));
+        return Err(format!(
+            "there are {} filters: use at most {}",
+            patterns.len(),
+            Reading::MAX_FILTERS
+        ));
     }
     let compile = |(pattern, number): (&&str, usize)| {
-        let filter: Filter = pattern.parse().map_err(|error| format!("filter {number}: {error}"))?;
-        warnings.extend(filter.warning().map(|doubt| Code::DoubtfulFilter.with(format!("filter {number}: {doubt}"))));
+        let filter: Filter =
+            pattern.parse().map_err(|error| format!("filter {number}: {error}"))?;
+        warnings.extend(
+            filter
+                .warning()
+                .map(|doubt| Code::DoubtfulFilter.with(format!("filter {number}: {doubt}"))),
+        );
         Ok(filter)
     };
     patterns.iter().zip(1..).map(compile).collect()
@@ -106,7 +126,9 @@ pub fn plan(pod: &Pod, warnings: &mut Vec<Note>) -> Result<Plan<'static>, Note> 
         shell_join.then_some("`shell-join`: remove one of the two annotations")
     };
     let wrapped = match (annotations.switch("wrap")?, needs_launcher) {
-        (Some(false), Some(need)) => return Err(invalid("wrap", format!(r#""false" doesn't work with {need}"#))),
+        (Some(false), Some(need)) => {
+            return Err(invalid("wrap", format!(r#""false" doesn't work with {need}"#)));
+        }
         (Some(wrap), _) => wrap,
         // The image's entrypoint is not worth a look-up where the collector can do without the launcher.
         (None, need) => need.is_some() || !pod.spec.containers[container].command().is_empty(),
@@ -118,16 +140,29 @@ pub fn plan(pod: &Pod, warnings: &mut Vec<Note>) -> Result<Plan<'static>, Note> 
     }
 
     let clashing = if annotations.text("format").is_some() { "format" } else { "filters" };
-    let mut spec = Spec::new(Reading::new(names, source, format, filters).map_err(|error| invalid(clashing, error))?);
+    let mut spec = Spec::new(
+        Reading::new(names, source, format, filters).map_err(|error| invalid(clashing, error))?,
+    );
     (spec.stop, spec.wrapped) = (stop, wrapped);
     let collector = Collector::Sidecar { spec: Box::new(spec), shell_join };
-    Ok(Plan { collection: Some(Collection { container, collector, checkpoints: None }), ..Plan::default() })
+    Ok(Plan {
+        collection: Some(Collection { container, collector, checkpoints: None }),
+        ..Plan::default()
+    })
 }
 
-fn training_container(pod: &Pod, annotations: &Annotations, warnings: &mut Vec<Note>) -> Result<usize, Note> {
+fn training_container(
+    pod: &Pod,
+    annotations: &Annotations,
+    warnings: &mut Vec<Note>,
+) -> Result<usize, Note> {
     if let Some(name) = annotations.text("container").map(str::trim) {
         return pod.container(name).ok_or_else(|| {
-            let cause = format!("the pod has no container `{}`: use one of {}", clip(name, 63), pod.container_names());
+            let cause = format!(
+                "the pod has no container `{}`: use one of {}",
+                clip(name, 63),
+                pod.container_names()
+            );
             Note { code: Code::NoSuchContainer, ..invalid("container", cause) }
         });
     }
@@ -137,12 +172,17 @@ fn training_container(pod: &Pod, annotations: &Annotations, warnings: &mut Vec<N
         return Ok(index);
     }
     let names = || pod.spec.containers.iter().map(|container| &*container.name).enumerate();
-    let (index, first) = names()
-        .find(|(_, name)| !MESH_PROXIES.contains(name))
-        .ok_or_else(|| Code::NoSuchContainer.with("the pod has no training container: add one to `containers`"))?;
-    if let Some((_, likely)) = names().find(|(_, name)| FRAMEWORKS.contains(name)).filter(|(at, _)| *at != index) {
-        let message =
-            format!("metrics are read from `{}`, not `{likely}`: set {PREFIX}container to choose", clip(first, 40));
+    let (index, first) =
+        names().find(|(_, name)| !MESH_PROXIES.contains(name)).ok_or_else(|| {
+            Code::NoSuchContainer.with("the pod has no training container: add one to `containers`")
+        })?;
+    if let Some((_, likely)) =
+        names().find(|(_, name)| FRAMEWORKS.contains(name)).filter(|(at, _)| *at != index)
+    {
+        let message = format!(
+            "metrics are read from `{}`, not `{likely}`: set {PREFIX}container to choose",
+            clip(first, 40)
+        );
         warnings.push(Code::DoubtfulContainer.with(message));
     }
     Ok(index)

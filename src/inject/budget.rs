@@ -53,12 +53,18 @@ fn request_and_limit<'a>(
         // What is left out would be filled in, and might exceed it too.
         Demand::Defaults => {
             let limit = limit.filter(|limit| limit.is_below(&wanted.quantity));
-            [Some(Cow::Owned(Quantity::zero())), Some(limit.map_or(Cow::Borrowed(&wanted.quantity), Cow::Owned))]
+            [
+                Some(Cow::Owned(Quantity::zero())),
+                Some(limit.map_or(Cow::Borrowed(&wanted.quantity), Cow::Owned)),
+            ]
         }
         Demand::Request => {
             for (side, total) in [("requests", request), ("limits", limit)] {
                 if let Some(total) = total {
-                    patch.add(format_args!("/spec/resources/{side}/{name}"), total.plus(&wanted.quantity));
+                    patch.add(
+                        format_args!("/spec/resources/{side}/{name}"),
+                        total.plus(&wanted.quantity),
+                    );
                 }
             }
             whole

@@ -118,7 +118,10 @@ impl Decision {
     }
 
     pub fn not_asked() -> Self {
-        Self::skip(Code::NotAsked, "the pod has no label `trialtap.dev/inject: \"true\"` and belongs to no Trial")
+        Self::skip(
+            Code::NotAsked,
+            "the pod has no label `trialtap.dev/inject: \"true\"` and belongs to no Trial",
+        )
     }
 
     pub fn deny(cause: Note) -> Self {

@@ -5,7 +5,8 @@ use k8s_openapi::api::core::v1::{NodeAffinity, NodeSelectorRequirement, NodeSele
 use super::pod::{Container, Pod};
 use super::{Code, Decision, Note};
 
-const ARCHITECTURES: [&str; 9] = ["amd64", "arm64", "arm", "386", "ppc64le", "s390x", "riscv64", "loong64", "mips64le"];
+const ARCHITECTURES: [&str; 9] =
+    ["amd64", "arm64", "arm", "386", "ppc64le", "s390x", "riscv64", "loong64", "mips64le"];
 
 /// Everything that decides which image a node would run.
 #[derive(Debug, Clone, PartialEq)]
@@ -33,7 +34,12 @@ pub struct ImageCommand {
 
 impl ImageQuery {
     pub(super) fn new(pod: &Pod, container: &Container) -> Self {
-        let secrets = pod.spec.image_pull_secrets.iter().flatten().filter_map(|secret| secret.name.as_deref());
+        let secrets = pod
+            .spec
+            .image_pull_secrets
+            .iter()
+            .flatten()
+            .filter_map(|secret| secret.name.as_deref());
         let mut architectures = allowed(pod, "arch", &ARCHITECTURES);
         if architectures.len() == ARCHITECTURES.len() {
             architectures.clear();
@@ -46,16 +52,21 @@ impl ImageQuery {
                 _ => PullPolicy::Always,
             },
             pull_secrets: secrets.map(str::to_owned).collect(),
-            service_account: pod.spec.service_account_name.as_deref().unwrap_or("default").to_owned(),
+            service_account: pod
+                .spec
+                .service_account_name
+                .as_deref()
+                .unwrap_or("default")
+                .to_owned(),
             architectures: architectures.into_iter().map(str::to_owned).collect(),
         }
     }
 
     /// The decision that stands unless the registry answers.
     pub(super) fn into_denial(self) -> Decision {
-        let denial = Decision::deny(
-            self.unanswered("its registry is not asked offline, or with --objects and no --registry-allow"),
-        );
+        let denial = Decision::deny(self.unanswered(
+            "its registry is not asked offline, or with --objects and no --registry-allow",
+        ));
         Decision { image_query: Some(self), ..denial }
     }
 
@@ -69,7 +80,10 @@ impl ImageQuery {
 
 impl ImageCommand {
     /// The words that come before the container's `args`: ENTRYPOINT, and CMD only if there are no `args`.
-    pub(super) fn words(&self, container: &Container) -> Result<impl Iterator<Item = &String> + use<'_>, Note> {
+    pub(super) fn words(
+        &self,
+        container: &Container,
+    ) -> Result<impl Iterator<Item = &String> + use<'_>, Note> {
         // `ENTRYPOINT [""]` is how an image clears that of its base.
         let entrypoint = if self.entrypoint == [""] { &[] } else { self.entrypoint.as_slice() };
         let cmd = if container.args().is_empty() { self.cmd.as_slice() } else { &[] };
@@ -88,18 +102,26 @@ pub fn runs_on_windows(pod: &Pod) -> bool {
 
 /// Those `values` of the node label `kubernetes.io/NAME` that the pod can be scheduled on.
 fn allowed(pod: &Pod, name: &str, values: &[&'static str]) -> Vec<&'static str> {
-    let is_label = |key: &str| key.trim_start_matches("beta.").strip_prefix("kubernetes.io/") == Some(name);
+    let is_label =
+        |key: &str| key.trim_start_matches("beta.").strip_prefix("kubernetes.io/") == Some(name);
     let affinity = pod.spec.affinity.as_ref().and_then(|affinity| affinity.node_affinity);
     let affinity = affinity.and_then(|raw| serde_json::from_str::<NodeAffinity>(raw.get()).ok());
-    let required = affinity.and_then(|affinity| affinity.required_during_scheduling_ignored_during_execution);
+    let required =
+        affinity.and_then(|affinity| affinity.required_during_scheduling_ignored_during_execution);
     let terms = required.map(|selector| selector.node_selector_terms).unwrap_or_default();
     let fits = |value: &&str| {
         let meets = |requirement: &NodeSelectorRequirement| {
             let listed = requirement.values.iter().flatten().any(|listed| listed == value);
-            !is_label(&requirement.key) || if requirement.operator == "In" { listed } else { !listed }
+            !is_label(&requirement.key)
+                || if requirement.operator == "In" { listed } else { !listed }
         };
-        let meets_term = |term: &NodeSelectorTerm| term.match_expressions.iter().flatten().all(meets);
-        pod.spec.node_selector.iter().flatten().all(|(key, selected)| !is_label(key) || **selected == **value)
+        let meets_term =
+            |term: &NodeSelectorTerm| term.match_expressions.iter().flatten().all(meets);
+        pod.spec
+            .node_selector
+            .iter()
+            .flatten()
+            .all(|(key, selected)| !is_label(key) || **selected == **value)
             && (terms.is_empty() || terms.iter().any(meets_term))
     };
     values.iter().copied().filter(fits).collect()
@@ -117,7 +139,10 @@ mod tests {
             let owned = |words: &[&str]| words.iter().map(ToString::to_string).collect();
             let image = ImageCommand { entrypoint: owned(entrypoint), cmd: owned(cmd) };
             let container = json!({"name": "c", "args": args}).to_string();
-            image.words(&serde_json::from_str(&container).unwrap()).map(|words| words.cloned().collect::<String>()).ok()
+            image
+                .words(&serde_json::from_str(&container).unwrap())
+                .map(|words| words.cloned().collect::<String>())
+                .ok()
         };
         assert_eq!(words(&["e"], &["c"], Value::Null).unwrap(), "ec");
         assert_eq!(words(&["e"], &["c"], json!([])).unwrap(), "ec");
@@ -131,7 +156,8 @@ mod tests {
         let architectures = |selector: Value, terms: &[(&str, &str, &[&str])]| {
             let term = |(key, operator, values): &(_, _, _)| json!({"matchExpressions": [{"key": key, "operator": operator, "values": values}]});
             let terms = json!({"nodeSelectorTerms": terms.iter().map(term).collect::<Vec<_>>()});
-            let affinity = json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}});
+            let affinity =
+                json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}});
             let spec = json!({"containers": [{"name": "c"}], "nodeSelector": selector, "affinity": affinity});
             let text = json!({"spec": spec}).to_string();
             let pod: Pod = serde_json::from_str(&text).unwrap();
@@ -140,9 +166,18 @@ mod tests {
         let arch = "kubernetes.io/arch";
         assert_eq!(architectures(json!({"zone": "a"}), &[]), "");
         assert_eq!(architectures(json!({"beta.kubernetes.io/arch": "arm64"}), &[]), "arm64");
-        assert_eq!(architectures(json!({}), &[(arch, "In", &["s390x"]), (arch, "In", &["arm64"])]), "arm64 s390x");
-        assert_eq!(architectures(json!({arch: "arm64"}), &[(arch, "In", &["amd64", "arm64"])]), "arm64");
-        assert_eq!(architectures(json!({}), &[(arch, "In", &["arm64"]), ("zone", "In", &["a"])]), "");
+        assert_eq!(
+            architectures(json!({}), &[(arch, "In", &["s390x"]), (arch, "In", &["arm64"])]),
+            "arm64 s390x"
+        );
+        assert_eq!(
+            architectures(json!({arch: "arm64"}), &[(arch, "In", &["amd64", "arm64"])]),
+            "arm64"
+        );
+        assert_eq!(
+            architectures(json!({}), &[(arch, "In", &["arm64"]), ("zone", "In", &["a"])]),
+            ""
+        );
         assert!(architectures(json!({}), &[(arch, "NotIn", &["amd64"])]).starts_with("arm64 "));
     }
 }

@@ -40,7 +40,10 @@ pub fn decide(job: &Job, trial: &Trial) -> Decision {
     let JobSpec { template, backoff_limit, pod_failure_policy } = &job.spec;
     let has_own_limit = backoff_limit.is_some_and(|limit| limit != DEFAULT_BACKOFF_LIMIT);
     if trial.sets_retries() || has_own_limit || pod_failure_policy.is_some() {
-        return Decision::skip(Code::RetriesKept, "the Job has a backoff limit or a failure policy already");
+        return Decision::skip(
+            Code::RetriesKept,
+            "the Job has a backoff limit or a failure policy already",
+        );
     }
     if template.spec.restart_policy.as_deref() != Some("Never") {
         return Decision::skip(Code::RetriesKept, "a failure policy needs `restartPolicy: Never`");
@@ -52,11 +55,15 @@ pub fn decide(job: &Job, trial: &Trial) -> Decision {
     }
     // A rule for an unknown container would make the Job invalid. Its pods are denied, with the cause.
     if template.container(trial.primary_container()).is_none() {
-        return Decision::skip(Code::NoSuchContainer, "the Job has no container of the Trial's `primaryContainerName`");
+        return Decision::skip(
+            Code::NoSuchContainer,
+            "the Job has no container of the Trial's `primaryContainerName`",
+        );
     }
     // A deleted pod and one whose node went down have no condition that says so, only their status.
     let retried = [INTERRUPTED_EXIT_CODE, LOST_NODE_EXIT_CODE];
-    let crashed = json!({"containerName": trial.primary_container(), "operator": "NotIn", "values": retried});
+    let crashed =
+        json!({"containerName": trial.primary_container(), "operator": "NotIn", "values": retried});
     // The kubelet gives 137 to a container that it never ran, as when a Job is suspended during a pull. Only the sidecar
     // can tell that from an out-of-memory kill, and a rule can't name it, since it is not in the template.
     let never_started = json!({"operator": "In", "values": [NEVER_STARTED_EXIT_CODE]});

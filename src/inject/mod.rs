@@ -23,7 +23,9 @@ pub use resources::{Quantity, Resources};
 pub use trial::{Suggestion, Trial};
 
 use crate::spec::names::{COLLECTOR, LAUNCHER};
-pub use crate::spec::names::{EXPERIMENT_LABEL, INJECT_LABEL, INJECTED_LABEL, SIDECAR, TRIAL_LABEL, TRIAL_SIDECAR};
+pub use crate::spec::names::{
+    EXPERIMENT_LABEL, INJECT_LABEL, INJECTED_LABEL, SIDECAR, TRIAL_LABEL, TRIAL_SIDECAR,
+};
 
 /// Linux starts no program with a longer argument. Annotations are held to the same, since they become one.
 pub const MAX_TEXT_BYTES: usize = 128 * 1024 - 1;
@@ -58,7 +60,14 @@ pub struct Context<'a> {
 
 impl<'a> Context<'a> {
     pub fn new(settings: &'a Settings, namespace: &'a str) -> Self {
-        Self { settings, namespace, resources: &settings.resources, trial: None, suggestion: None, image_command: None }
+        Self {
+            settings,
+            namespace,
+            resources: &settings.resources,
+            trial: None,
+            suggestion: None,
+            image_command: None,
+        }
     }
 }
 
@@ -83,7 +92,9 @@ fn passed_over(pod: &Pod, trial: Option<&Trial>) -> Option<Decision> {
     let sidecar = pod.all_containers().find(
         |container| matches!(container.command(), [program, verb] if **program == *COLLECTOR && **verb == *"collect"),
     );
-    let marked = |trial: &Trial| pod.label(INJECTED_LABEL).is_some() && pod.label(TRIAL_LABEL) == Some(trial.name());
+    let marked = |trial: &Trial| {
+        pod.label(INJECTED_LABEL).is_some() && pod.label(TRIAL_LABEL) == Some(trial.name())
+    };
     if trial.is_some() && sidecar.is_some_and(|sidecar| *sidecar.name != *TRIAL_SIDECAR) {
         let message = "the pod has a collector that doesn't report to Katib: \
             use the template as it was before `trialtap inject`";
@@ -94,7 +105,9 @@ fn passed_over(pod: &Pod, trial: Option<&Trial>) -> Option<Decision> {
             to change them, edit the original manifest and inject that";
         return Some(Decision::skip(Code::AlreadyInjected, reason));
     }
-    if pod.container(TRIAL_SIDECAR).is_some() || trial.is_some_and(|trial| trial.has_katib_collector(pod)) {
+    if pod.container(TRIAL_SIDECAR).is_some()
+        || trial.is_some_and(|trial| trial.has_katib_collector(pod))
+    {
         let warning = "Katib has injected this pod, so trialtap left it alone: run `trialtap doctor` to see why";
         let skip = Decision::skip(Code::InjectedByKatib, "Katib has injected it");
         return Some(Decision { warnings: vec![Code::InjectedByKatib.with(warning)], ..skip });

@@ -54,14 +54,22 @@ pub struct SharedDirectory {
 
 impl SharedDirectory {
     pub fn of(source: Option<&Source>) -> Result<Option<Self>, Note> {
-        let Some(kind @ (Source::File(text) | Source::Directory(text))) = source else { return Ok(None) };
+        let Some(kind @ (Source::File(text) | Source::Directory(text))) = source else {
+            return Ok(None);
+        };
         let source: PathBuf = Path::new(text).components().collect();
-        let refuse = |cause: &str| Err(Code::BadSource.with(format!("the source `{}` {cause}", clip(text, 200))));
+        let refuse = |cause: &str| {
+            Err(Code::BadSource.with(format!("the source `{}` {cause}", clip(text, 200))))
+        };
         if !source.is_absolute() || source.components().any(|part| part == Component::ParentDir) {
-            return refuse("is not valid: use `stdout`, an absolute path without `..`, or http://localhost:PORT/PATH");
+            return refuse(
+                "is not valid: use `stdout`, an absolute path without `..`, or http://localhost:PORT/PATH",
+            );
         }
         if text.contains(char::is_control) || text.len() > 1024 {
-            return refuse("is not valid: use one path of at most 1024 bytes, without control characters");
+            return refuse(
+                "is not valid: use one path of at most 1024 bytes, without control characters",
+            );
         }
         if source.starts_with(SHARED_DIR) {
             return refuse("is in trialtap's own directory: use another, such as /metrics");
@@ -77,12 +85,20 @@ fn point<'a>(mount: &'a Mount) -> &'a Path {
 
 impl<'a> Mounts<'a> {
     pub fn new(pod: &'a Pod, container: &'a Container) -> Self {
-        Self { pod, container, volumes: Vec::new(), training: Vec::new(), collector: Vec::new(), variables: Vec::new() }
+        Self {
+            pod,
+            container,
+            volumes: Vec::new(),
+            training: Vec::new(),
+            collector: Vec::new(),
+            variables: Vec::new(),
+        }
     }
 
     /// Adds a volume under its usual name, or with a number if the pod has one of that name.
     fn add_volume(&mut self, usual: &str, kind: VolumeKind) -> String {
-        let names = self.pod.spec.volumes.iter().flatten().filter_map(|volume| volume.name.as_deref());
+        let names =
+            self.pod.spec.volumes.iter().flatten().filter_map(|volume| volume.name.as_deref());
         let taken: HashSet<_> = names.filter(|name| name.starts_with(usual)).collect();
         let (mut name, mut number) = (usual.to_owned(), 1);
         while taken.contains(name.as_str()) {
@@ -100,8 +116,13 @@ impl<'a> Mounts<'a> {
     pub fn add_run_directory(&mut self, wrapped: bool) -> Result<(), Note> {
         let mount = Mount::new(self.add_volume("trialtap", VolumeKind::EmptyDir {}), SHARED_DIR);
         if wrapped {
-            if let Some(own) = self.container.mounts().iter().find(|own| point(own).starts_with(SHARED_DIR)) {
-                let message = format!("the launcher needs {SHARED_DIR}: mount the volume `{}` elsewhere", own.name);
+            if let Some(own) =
+                self.container.mounts().iter().find(|own| point(own).starts_with(SHARED_DIR))
+            {
+                let message = format!(
+                    "the launcher needs {SHARED_DIR}: mount the volume `{}` elsewhere",
+                    own.name
+                );
                 return Err(Code::NameTaken.with(message));
             }
             self.training.push(mount.clone());
@@ -115,30 +136,48 @@ impl<'a> Mounts<'a> {
         Checkpoints { claim, sub_path, mount_path }: Checkpoints<'a>,
     ) -> Result<(), Note> {
         if let Some(own) = self.mounted_at(Path::new(mount_path)) {
-            let message = format!("the volume `{}` is mounted at `suggestion_trial_dir`: move one of them", own.name);
+            let message = format!(
+                "the volume `{}` is mounted at `suggestion_trial_dir`: move one of them",
+                own.name
+            );
             return Err(Code::NameTaken.with(message));
         }
-        let volume = self.add_volume("suggestion-volume", VolumeKind::PersistentVolumeClaim { claim_name: claim });
-        self.training.push(Mount { sub_path: Some(Text(sub_path.into())), ..Mount::new(volume, mount_path) });
+        let volume = self.add_volume(
+            "suggestion-volume",
+            VolumeKind::PersistentVolumeClaim { claim_name: claim },
+        );
+        self.training.push(Mount {
+            sub_path: Some(Text(sub_path.into())),
+            ..Mount::new(volume, mount_path)
+        });
         Ok(())
     }
 
     /// Shows the source to the collector through the pod's own volume if it is in one, or else through a new one.
-    pub fn reach(&mut self, shared: &SharedDirectory, warnings: &mut Vec<Note>) -> Result<(), Note> {
+    pub fn reach(
+        &mut self,
+        shared: &SharedDirectory,
+        warnings: &mut Vec<Note>,
+    ) -> Result<(), Note> {
         let own = self.container.mounts();
         let holding = own.iter().filter(|mount| shared.source.starts_with(point(mount)));
         if let Some(innermost) = holding.max_by_key(|mount| point(mount).components().count()) {
             return self.mirror(innermost);
         }
         self.cover(shared, warnings)?;
-        own.iter().filter(|mount| point(mount).starts_with(&shared.source)).try_for_each(|mount| self.mirror(mount))
+        own.iter()
+            .filter(|mount| point(mount).starts_with(&shared.source))
+            .try_for_each(|mount| self.mirror(mount))
     }
 
     fn mirror(&mut self, mount: &'a Mount) -> Result<(), Note> {
-        let refuse =
-            |cause: String| Code::BadSource.with(format!("the source is in the volume `{}`, {cause}", mount.name));
+        let refuse = |cause: String| {
+            Code::BadSource.with(format!("the source is in the volume `{}`, {cause}", mount.name))
+        };
         if Path::new(COLLECTOR).starts_with(point(mount)) {
-            return Err(refuse(format!("which would hide the collector's {COLLECTOR}: use another directory")));
+            return Err(refuse(format!(
+                "which would hide the collector's {COLLECTOR}: use another directory"
+            )));
         }
         let references = mount.sub_path_expr.as_deref().unwrap_or_default().split("$(").skip(1);
         for name in references.filter_map(|rest| Some(rest.split_once(')')?.0)) {
@@ -146,9 +185,13 @@ impl<'a> Mounts<'a> {
                 continue;
             }
             if self.variables.len() == MAX_VARIABLES {
-                return Err(refuse(format!("whose `subPathExpr` has too many variables: use at most {MAX_VARIABLES}")));
+                return Err(refuse(format!(
+                    "whose `subPathExpr` has too many variables: use at most {MAX_VARIABLES}"
+                )));
             }
-            let stands_alone = |variable: &&Variable| variable.value.is_none_or(|value| !value.get().contains("$("));
+            let stands_alone = |variable: &&Variable| {
+                variable.value.is_none_or(|value| !value.get().contains("$("))
+            };
             let variable = self.container.variable(name).filter(stands_alone).ok_or_else(|| {
                 refuse(format!("whose `subPathExpr` needs $({name}): define it in `env`, without other variables"))
             })?;
@@ -159,7 +202,11 @@ impl<'a> Mounts<'a> {
     }
 
     /// Puts a new, empty volume on the source's directory.
-    pub fn cover(&mut self, shared: &SharedDirectory, warnings: &mut Vec<Note>) -> Result<(), Note> {
+    pub fn cover(
+        &mut self,
+        shared: &SharedDirectory,
+        warnings: &mut Vec<Note>,
+    ) -> Result<(), Note> {
         let directory = shared.directory.as_path();
         let shown = directory.to_string_lossy().into_owned();
         let in_kernel = KERNEL_DIRECTORIES.iter().any(|kernel| directory.starts_with(kernel));
@@ -179,7 +226,10 @@ impl<'a> Mounts<'a> {
             )));
         }
         if let Some(hidden) = self.hidden_by(directory) {
-            let message = format!("the metrics volume at {} hides {hidden}: use a subdirectory", clip(&shown, 40));
+            let message = format!(
+                "the metrics volume at {} hides {hidden}: use a subdirectory",
+                clip(&shown, 40)
+            );
             warnings.push(Code::HiddenFiles.with(message));
         }
         let mount = Mount::new(self.add_volume("metrics-volume", VolumeKind::EmptyDir {}), shown);
@@ -191,7 +241,8 @@ impl<'a> Mounts<'a> {
     /// Something that the container seems to need and that an empty volume on `directory` would hide.
     fn hidden_by(&self, directory: &Path) -> Option<&'static str> {
         let container = self.container;
-        let inner: HashSet<_> = container.mounts().iter().map(point).filter(|own| own.starts_with(directory)).collect();
+        let inner: HashSet<_> =
+            container.mounts().iter().map(point).filter(|own| own.starts_with(directory)).collect();
         let hidden = |path: &str| {
             path.len() <= MAX_WORD_BYTES
                 && Path::new(path).starts_with(directory)
@@ -201,11 +252,13 @@ impl<'a> Mounts<'a> {
             return Some("the working directory");
         }
         let words = container.command().iter().chain(container.args());
-        let words =
-            words.flat_map(|word| word.split([' ', '\t', '\n', ';', '&', '"', '\''])).filter(|word| !word.is_empty());
+        let words = words
+            .flat_map(|word| word.split([' ', '\t', '\n', ';', '&', '"', '\'']))
+            .filter(|word| !word.is_empty());
         let mut before = None;
         for word in words {
-            let is_code = matches!(before, None | Some("cd")) || SCRIPT_ENDINGS.iter().any(|end| word.ends_with(end));
+            let is_code = matches!(before, None | Some("cd"))
+                || SCRIPT_ENDINGS.iter().any(|end| word.ends_with(end));
             if is_code && hidden(word) {
                 return Some("code that the command runs");
             }

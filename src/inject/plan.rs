@@ -9,7 +9,10 @@ use super::mounts::{Mounts, SharedDirectory};
 use super::patch::{self, Patch};
 use super::pod::{Container, Pod};
 use super::sidecar::Sidecar;
-use super::{Code, Context, Decision, INJECTED_LABEL, ImageQuery, LAUNCHER, Note, RUN_DIR, SHARED_DIR, SIDECAR};
+use super::{
+    Code, Context, Decision, INJECTED_LABEL, ImageQuery, LAUNCHER, Note, RUN_DIR, SHARED_DIR,
+    SIDECAR,
+};
 use super::{MAX_TEXT_BYTES, TRIAL_LABEL, TRIAL_SIDECAR, Verdict, budget, image, literal};
 use crate::documents;
 use crate::spec::{Source, Spec};
@@ -58,7 +61,12 @@ pub struct Checkpoints<'a> {
 }
 
 impl Plan<'_> {
-    pub fn apply(self, pod: &Pod, context: Context, warnings: &mut Vec<Note>) -> Result<Decision, Note> {
+    pub fn apply(
+        self,
+        pod: &Pod,
+        context: Context,
+        warnings: &mut Vec<Note>,
+    ) -> Result<Decision, Note> {
         let mut patch = Patch::new();
         let code = if self.collection.is_some() { Code::Injected } else { Code::TrialLabelled };
         add_labels(&mut patch, pod, &self.labels);
@@ -89,7 +97,9 @@ impl Plan<'_> {
                 require_free_name(pod, name)?;
                 mounts.add_run_directory(spec.wrapped)?;
                 match SharedDirectory::of(Some(spec.reading.source()))? {
-                    Some(directory) if spec.trial.is_some() => mounts.cover(&directory, warnings)?,
+                    Some(directory) if spec.trial.is_some() => {
+                        mounts.cover(&directory, warnings)?
+                    }
                     Some(directory) => mounts.reach(&directory, warnings)?,
                     None => {}
                 }
@@ -108,11 +118,19 @@ impl Plan<'_> {
                 }
                 let resources = budget::share(pod, context.resources, &mut patch);
                 let sidecar = Sidecar::new(name, &spec, pod, training, &mounts, resources, context);
-                patch.append(format_args!("/spec/initContainers"), pod.spec.init_containers.is_some(), &[sidecar]);
+                patch.append(
+                    format_args!("/spec/initContainers"),
+                    pod.spec.init_containers.is_some(),
+                    &[sidecar],
+                );
             }
         }
         let has_mounts = training.volume_mounts.is_some();
-        patch.append(format_args!("/spec/containers/{index}/volumeMounts"), has_mounts, &mounts.training);
+        patch.append(
+            format_args!("/spec/containers/{index}/volumeMounts"),
+            has_mounts,
+            &mounts.training,
+        );
         patch.append(format_args!("/spec/volumes"), pod.spec.volumes.is_some(), &mounts.volumes);
         Ok(Decision::new(code, Verdict::Patch(patch.finish())))
     }
@@ -124,7 +142,9 @@ fn add_labels(patch: &mut Patch, pod: &Pod, labels: &[(&str, &str)]) {
         patch.add(format_args!("/metadata"), json!({}));
     }
     if pod.metadata.as_ref().is_some_and(|metadata| metadata.labels.is_some()) {
-        labels.for_each(|(key, value)| patch.add(format_args!("/metadata/labels/{}", patch::escape(key)), value));
+        labels.for_each(|(key, value)| {
+            patch.add(format_args!("/metadata/labels/{}", patch::escape(key)), value)
+        });
     } else {
         patch.add(format_args!("/metadata/labels"), labels.collect::<IndexMap<_, _>>());
     }
@@ -133,18 +153,32 @@ fn add_labels(patch: &mut Patch, pod: &Pod, labels: &[(&str, &str)]) {
 fn add_trial_variable(patch: &mut Patch, index: usize, container: &Container) {
     if container.variable(TRIAL_VARIABLE).is_none() {
         let field = format!("metadata.labels['{TRIAL_LABEL}']");
-        let variable = json!({"name": TRIAL_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": field}}});
-        patch.append(format_args!("/spec/containers/{index}/env"), container.env.is_some(), &[variable]);
+        let variable =
+            json!({"name": TRIAL_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": field}}});
+        patch.append(
+            format_args!("/spec/containers/{index}/env"),
+            container.env.is_some(),
+            &[variable],
+        );
     }
 }
 
-fn add_custom_collector(patch: &mut Patch, pod: &Pod, collector: &Value, mounts: &Mounts) -> Result<(), Note> {
+fn add_custom_collector(
+    patch: &mut Patch,
+    pod: &Pod,
+    collector: &Value,
+    mounts: &Mounts,
+) -> Result<(), Note> {
     require_free_name(pod, documents::text(&collector["name"]))?;
     patch.add(format_args!("/spec/containers/-"), collector);
     let own = collector["volumeMounts"].as_array();
     let taken = |path: &str| own.into_iter().flatten().any(|mount| mount["mountPath"] == path);
     let added: Vec<_> = mounts.collector.iter().filter(|mount| !taken(&mount.mount_path)).collect();
-    patch.append(format_args!("/spec/containers/{}/volumeMounts", pod.spec.containers.len()), own.is_some(), &added);
+    patch.append(
+        format_args!("/spec/containers/{}/volumeMounts", pod.spec.containers.len()),
+        own.is_some(),
+        &added,
+    );
     // The two exclude each other, and either shows the training processes to the collector.
     if pod.spec.host_pid != Some(true) {
         patch.add(format_args!("/spec/shareProcessNamespace"), true);
@@ -154,7 +188,8 @@ fn add_custom_collector(patch: &mut Patch, pod: &Pod, collector: &Value, mounts:
 
 fn require_free_name(pod: &Pod, name: &str) -> Result<(), Note> {
     if pod.all_containers().any(|container| *container.name == *name) {
-        return Err(Code::NameTaken.with(format!("the collector needs the name `{name}`: rename that container")));
+        return Err(Code::NameTaken
+            .with(format!("the collector needs the name `{name}`: rename that container")));
     }
     Ok(())
 }
@@ -171,7 +206,10 @@ fn wrapped_command<'a>(
         words.push("--shell-join".into());
     }
     if let Some(trial) = context.trial {
-        words.extend(["--delivery-timeout".into(), context.settings.delivery_timeout_seconds.to_string().into()]);
+        words.extend([
+            "--delivery-timeout".into(),
+            context.settings.delivery_timeout_seconds.to_string().into(),
+        ]);
         let grace_period = pod.grace_period(training);
         if grace_period != summary::DEFAULT_GRACE_PERIOD_SECONDS {
             words.extend(["--grace-period".into(), grace_period.to_string().into()]);
@@ -184,7 +222,9 @@ fn wrapped_command<'a>(
     words.push("--".into());
     match (training.command(), context.image_command) {
         ([first, ..], _) if **first == *LAUNCHER => {
-            let message = format!("`command` runs a program from {SHARED_DIR}: remove everything up to `--` from it");
+            let message = format!(
+                "`command` runs a program from {SHARED_DIR}: remove everything up to `--` from it"
+            );
             return Err(Code::NameTaken.with(message));
         }
         (command, _)

@@ -38,7 +38,8 @@ pub struct Quantity {
 
 impl Resources {
     pub fn new(cpu: Quantity, memory: Quantity) -> Self {
-        let [cpu, memory] = [cpu, memory].map(|quantity| Amount { quantity, demand: Demand::Nothing });
+        let [cpu, memory] =
+            [cpu, memory].map(|quantity| Amount { quantity, demand: Demand::Nothing });
         Self { cpu, memory }
     }
 
@@ -50,7 +51,13 @@ impl Resources {
 
 impl Amount {
     fn within(self, limit: &LimitRangeItem, name: &str) -> Self {
-        let fields = [&limit.min, &limit.max, &limit.max_limit_request_ratio, &limit.default, &limit.default_request];
+        let fields = [
+            &limit.min,
+            &limit.max,
+            &limit.max_limit_request_ratio,
+            &limit.default,
+            &limit.default_request,
+        ];
         let [min, max, ratio, default, default_request] =
             fields.map(|field| field.as_ref()?.get(name)?.0.parse::<Quantity>().ok());
         let demand = if min.is_some() || ratio.is_some() {
@@ -60,7 +67,9 @@ impl Amount {
         } else {
             Demand::Nothing
         };
-        let moved = min.filter(|min| self.quantity.is_below(min)).or(max.filter(|max| max.is_below(&self.quantity)));
+        let moved = min
+            .filter(|min| self.quantity.is_below(min))
+            .or(max.filter(|max| max.is_below(&self.quantity)));
         Self { quantity: moved.unwrap_or(self.quantity), demand: demand.max(self.demand) }
     }
 }
@@ -76,7 +85,8 @@ impl Quantity {
 
     /// The sum, in the thousandths that Kubernetes counts in.
     pub(super) fn plus(&self, other: &Self) -> Self {
-        let thousandths: u128 = [self, other].map(|part| (part.value * 1000.0).round() as u128).iter().sum();
+        let thousandths: u128 =
+            [self, other].map(|part| (part.value * 1000.0).round() as u128).iter().sum();
         Self { text: format!("{thousandths}m"), value: self.value + other.value }
     }
 
@@ -125,13 +135,18 @@ mod tests {
             let Resources { cpu, memory } = wanted.within(&serde_json::from_value(limit).unwrap());
             [cpu.quantity.text, memory.quantity.text]
         };
-        assert_eq!(fitted(json!({"min": {"cpu": "0", "memory": "64M"}, "max": {"cpu": "2"}})), ["100m", "64Mi"]);
+        assert_eq!(
+            fitted(json!({"min": {"cpu": "0", "memory": "64M"}, "max": {"cpu": "2"}})),
+            ["100m", "64Mi"]
+        );
         assert_eq!(fitted(json!({"min": {"cpu": "1"}, "max": {"memory": "64M"}})), ["1", "64M"]);
     }
 
     #[test]
     fn quantities_are_read_as_kubernetes_reads_them() {
-        for (text, value) in [("500m", 0.5), ("1.5", 1.5), ("64Mi", 67_108_864.0), ("1e3", 1000.0), ("2G", 2e9)] {
+        for (text, value) in
+            [("500m", 0.5), ("1.5", 1.5), ("64Mi", 67_108_864.0), ("1e3", 1000.0), ("2G", 2e9)]
+        {
             assert_eq!(text.parse::<Quantity>().unwrap().value, value, "{text}");
         }
         for text in ["", "Mi", "64MB", "64 Mi", "1K", "0", "-1", "inf", "nan"] {

@@ -8,11 +8,13 @@ const BUILT_INS: [&str; 7] = ["cd", "source", ".", "export", "exec", "set", "uli
 const INTERPRETERS: [&str; 6] = ["sh", "bash", "dash", "ash", "zsh", "ksh"];
 
 pub fn warning(container: &Container) -> Option<Note> {
-    let words: Vec<&str> = container.command().iter().chain(container.args()).map(|word| &**word).collect();
+    let words: Vec<&str> =
+        container.command().iter().chain(container.args()).map(|word| &**word).collect();
     let commands = container.command().len();
     let (index, habit) = first_reliance(&words, commands > 0)?;
-    let place =
-        index.checked_sub(commands).map_or_else(|| format!("command[{index}]"), |index| format!("args[{index}]"));
+    let place = index
+        .checked_sub(commands)
+        .map_or_else(|| format!("command[{index}]"), |index| format!("args[{index}]"));
     let fix = r#"set the annotation trialtap.dev/shell-join: "true""#;
     Some(Code::NeedsShellJoin.with(format!("{place} seems to need Katib's shell ({habit}): {fix}")))
 }
@@ -20,7 +22,10 @@ pub fn warning(container: &Container) -> Option<Note> {
 fn first_reliance(words: &[&str], starts_with_program: bool) -> Option<(usize, &'static str)> {
     match words {
         ["sh" | "bash", "-c", _, _, ..] => return Some((3, "script in pieces")),
-        [first, ..] if starts_with_program && (first.contains([' ', '\n', '=']) || BUILT_INS.contains(first)) => {
+        [first, ..]
+            if starts_with_program
+                && (first.contains([' ', '\n', '=']) || BUILT_INS.contains(first)) =>
+        {
             return Some((0, "not a program"));
         }
         _ => {}
@@ -31,7 +36,10 @@ fn first_reliance(words: &[&str], starts_with_program: bool) -> Option<(usize, &
         interpreted |= INTERPRETERS.contains(&program) || program.starts_with("python");
         let before = index.checked_sub(1).map_or("", |before| words[before]);
         // An interpreter's own script is meant to hold such things, unless it was quoted for an outer shell.
-        let is_script = interpreted && before.starts_with('-') && !before.starts_with("--") && before.ends_with('c');
+        let is_script = interpreted
+            && before.starts_with('-')
+            && !before.starts_with("--")
+            && before.ends_with('c');
         if let Some(habit) = habit(word).filter(|_| !is_script || is_quoted(word)) {
             return Some((index, habit));
         }
@@ -41,7 +49,9 @@ fn first_reliance(words: &[&str], starts_with_program: bool) -> Option<(usize, &
 
 fn is_quoted(text: &str) -> bool {
     ['"', '\''].into_iter().any(|quote| {
-        text.strip_prefix(quote).and_then(|rest| rest.strip_suffix(quote)).is_some_and(|inner| !inner.contains(quote))
+        text.strip_prefix(quote)
+            .and_then(|rest| rest.strip_suffix(quote))
+            .is_some_and(|inner| !inner.contains(quote))
     })
 }
 
@@ -50,13 +60,20 @@ fn habit(word: &str) -> Option<&'static str> {
     let redirects = word.trim_start_matches(['1', '2', '&']).starts_with('>');
     // `$(NAME)` is the kubelet's, and `${trialParameters.x}` is replaced by Katib before there is a pod.
     let names_variable = |rest: &str| {
-        !rest.starts_with("{trial") && rest.starts_with(|next: char| next.is_ascii_alphabetic() || "{_".contains(next))
+        !rest.starts_with("{trial")
+            && rest.starts_with(|next: char| next.is_ascii_alphabetic() || "{_".contains(next))
     };
     if is_quoted(word) || is_quoted(value) {
         Some("quotes")
-    } else if redirects || word.ends_with(';') || word.split_whitespace().any(|part| OPERATORS.contains(&part)) {
+    } else if redirects
+        || word.ends_with(';')
+        || word.split_whitespace().any(|part| OPERATORS.contains(&part))
+    {
         Some("an operator")
-    } else if word.split('$').skip(1).any(names_variable) || word.contains('`') || word.starts_with("~/") {
+    } else if word.split('$').skip(1).any(names_variable)
+        || word.contains('`')
+        || word.starts_with("~/")
+    {
         Some("an expansion")
     } else if word.starts_with('-') && (flag.trim().contains(' ') || value.contains(" --")) {
         Some("several words")

@@ -24,7 +24,8 @@ static RESTRICTED: LazyLock<Value> = LazyLock::new(|| {
     })
 });
 
-static DEFAULT_SECCOMP_PROFILE: LazyLock<Value> = LazyLock::new(|| json!({"type": "RuntimeDefault"}));
+static DEFAULT_SECCOMP_PROFILE: LazyLock<Value> =
+    LazyLock::new(|| json!({"type": "RuntimeDefault"}));
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -96,9 +97,16 @@ impl<'a> Security<'a> {
         Self {
             restricted: &RESTRICTED,
             // A pod with no profile is not `restricted`, and may need OpenShift's `anyuid`, which forbids any.
-            seccomp_profile: own.seccomp_profile.or(shared.seccomp_profile).map(|_| &*DEFAULT_SECCOMP_PROFILE),
+            seccomp_profile: own
+                .seccomp_profile
+                .or(shared.seccomp_profile)
+                .map(|_| &*DEFAULT_SECCOMP_PROFILE),
             // The kubelet never starts uid 0 under `runAsNonRoot`, whether that is set here or on the pod.
-            run_as_non_root: if run_as_user == Some(0) { shared.run_as_non_root.and(Some(false)) } else { Some(true) },
+            run_as_non_root: if run_as_user == Some(0) {
+                shared.run_as_non_root.and(Some(false))
+            } else {
+                Some(true)
+            },
             run_as_user,
             run_as_group: own.run_as_group,
             se_linux_options: own.se_linux_options,

@@ -35,9 +35,11 @@ fn search(value: &Value, pointer: &str, found: &mut Vec<Template>) {
         let mut pod = member.clone();
         // Training jobs keep the policy beside the template. They and JobSets have a default other than `Always`.
         if pod["spec"]["restartPolicy"].is_null() {
-            let is_replica = pointer.contains("ReplicaSpecs/") || pointer.contains("/replicatedJobs/");
+            let is_replica =
+                pointer.contains("ReplicaSpecs/") || pointer.contains("/replicatedJobs/");
             let default = if is_replica { "Never" } else { "Always" };
-            pod["spec"]["restartPolicy"] = json!(value["restartPolicy"].as_str().unwrap_or(default));
+            pod["spec"]["restartPolicy"] =
+                json!(value["restartPolicy"].as_str().unwrap_or(default));
         }
         found.push(Template { pointer, pod });
     }

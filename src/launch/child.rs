@@ -17,11 +17,17 @@ use super::{Options, Signals};
 
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
-pub fn spawn(options: &Options, signals: &Signals, stdout: OwnedFd, stderr: OwnedFd) -> io::Result<Pid> {
+pub fn spawn(
+    options: &Options,
+    signals: &Signals,
+    stdout: OwnedFd,
+    stderr: OwnedFd,
+) -> io::Result<Pid> {
     let words = std::iter::once(&options.program).chain(&options.arguments);
     let argv = words.map(|word| CString::new(word.as_bytes())).collect::<Result<Vec<_>, _>>()?;
     let candidates = candidates(&options.program)?;
-    let (inherited, seat, started_from_shell) = (signals.inherited, signals.seat, options.started_from_shell);
+    let (inherited, seat, started_from_shell) =
+        (signals.inherited, signals.seat, options.started_from_shell);
     let terminal = if seat == Seat::SessionLeader { terminal::controlling().ok() } else { None };
 
     let become_command = move || {
@@ -57,7 +63,9 @@ fn candidates(program: &OsStr) -> io::Result<Vec<CString>> {
         return Ok(vec![CString::new(program.as_bytes())?]);
     }
     let path = std::env::var_os("PATH").unwrap_or_else(|| DEFAULT_PATH.into());
-    std::env::split_paths(&path).map(|folder| Ok(CString::new(folder.join(program).as_os_str().as_bytes())?)).collect()
+    std::env::split_paths(&path)
+        .map(|folder| Ok(CString::new(folder.join(program).as_os_str().as_bytes())?))
+        .collect()
 }
 
 /// Returns only if no candidate could be run.

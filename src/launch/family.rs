@@ -21,7 +21,9 @@ impl Family {
         // A sandbox may refuse this. Orphans then go to its init, and the command still runs.
         let adopts_orphans = prctl::set_child_subreaper(true).is_ok();
         let mut family = Self { strangers: Vec::new(), adopts_orphans };
-        if waitid(Id::All, WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT).is_ok() {
+        if waitid(Id::All, WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT)
+            .is_ok()
+        {
             family.strangers = family.tree().roots().collect();
         }
         family
@@ -29,10 +31,14 @@ impl Family {
 
     pub fn tree(&self) -> Tree {
         let (all, launcher) = (Process::all(), getpid());
-        let is_root = |process: &&Process| process.parent == launcher && !self.strangers.contains(&process.pid);
+        let is_root = |process: &&Process| {
+            process.parent == launcher && !self.strangers.contains(&process.pid)
+        };
         let mut found: Vec<_> = all.iter().filter(is_root).copied().collect();
         let mut next = 0;
-        while let Some(parent) = found.get(next).map(|process| process.pid).filter(|_| next < all.len()) {
+        while let Some(parent) =
+            found.get(next).map(|process| process.pid).filter(|_| next < all.len())
+        {
             found.extend(all.iter().filter(|process| process.parent == parent));
             next += 1;
         }
@@ -51,12 +57,16 @@ impl Tree {
 
     /// The launcher's own children: the command, and the orphans.
     pub fn roots(&self) -> impl Iterator<Item = Pid> {
-        self.0.iter().filter(|process| self.get(process.parent).is_none()).map(|process| process.pid)
+        self.0
+            .iter()
+            .filter(|process| self.get(process.parent).is_none())
+            .map(|process| process.pid)
     }
 
     /// Nearest first.
     pub fn ancestors(&self, process: &Process) -> impl Iterator<Item = &Process> {
-        std::iter::successors(self.get(process.parent), |ancestor| self.get(ancestor.parent)).take(self.0.len())
+        std::iter::successors(self.get(process.parent), |ancestor| self.get(ancestor.parent))
+            .take(self.0.len())
     }
 
     /// The processes that read what another one prints, as `tee` does in `train | tee log`. Ending one of them would
@@ -67,18 +77,22 @@ impl Tree {
     pub fn pipe_readers(&self) -> Vec<&Process> {
         let pipes: Vec<_> = self.0.iter().map(Process::pipes).collect();
         let feeds = |writer: usize, reader: usize| {
-            writer != reader && pipes[writer].outputs.iter().any(|pipe| pipes[reader].inputs.contains(pipe))
+            writer != reader
+                && pipes[writer].outputs.iter().any(|pipe| pipes[reader].inputs.contains(pipe))
         };
         let everyone = || 0..self.0.len();
         // The search starts at the heads of pipelines, so processes that feed each other in a circle are no readers.
-        let mut reached: Vec<_> = everyone().filter(|&index| !everyone().any(|writer| feeds(writer, index))).collect();
+        let mut reached: Vec<_> =
+            everyone().filter(|&index| !everyone().any(|writer| feeds(writer, index))).collect();
         let mut readers: Vec<usize> = Vec::new();
         let mut next = 0;
         while let Some(&writer) = reached.get(next) {
-            let outlives_term = self.0[writer].on_term == OnTerm::Handles || readers.contains(&writer);
+            let outlives_term =
+                self.0[writer].on_term == OnTerm::Handles || readers.contains(&writer);
             for reader in everyone().filter(|&reader| feeds(writer, reader)) {
                 let Process { pid, on_term, .. } = self.0[reader];
-                let started_writer = self.ancestors(&self.0[writer]).any(|ancestor| ancestor.pid == pid);
+                let started_writer =
+                    self.ancestors(&self.0[writer]).any(|ancestor| ancestor.pid == pid);
                 if on_term != OnTerm::Handles || (outlives_term && !started_writer) {
                     readers.push(reader);
                 }
@@ -104,7 +118,11 @@ pub fn reap() -> impl Iterator<Item = (Pid, u8)> {
         let mut status = 0;
         // SAFETY: `status` outlives the call. nix's `waitpid` loses a child that a real-time signal ended.
         let pid = unsafe { libc::waitpid(-1, &raw mut status, libc::WNOHANG) };
-        let code = if libc::WIFSIGNALED(status) { 128 + libc::WTERMSIG(status) } else { libc::WEXITSTATUS(status) };
+        let code = if libc::WIFSIGNALED(status) {
+            128 + libc::WTERMSIG(status)
+        } else {
+            libc::WEXITSTATUS(status)
+        };
         (pid > 0).then_some((Pid::from_raw(pid), code as u8))
     })
 }

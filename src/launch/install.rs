@@ -8,9 +8,14 @@ use std::path::Path;
 use crate::rundir::RunDir;
 
 pub fn install(directory: &Path) -> io::Result<()> {
-    copy_self(directory)
-        .and_then(|()| RunDir::at(directory.join("run")).create())
-        .map_err(|error| io::Error::new(error.kind(), format!("can't install into {}: {error}", directory.display())))
+    copy_self(directory).and_then(|()| RunDir::at(directory.join("run")).create()).map_err(
+        |error| {
+            io::Error::new(
+                error.kind(),
+                format!("can't install into {}: {error}", directory.display()),
+            )
+        },
+    )
 }
 
 fn copy_self(directory: &Path) -> io::Result<()> {

@@ -24,7 +24,8 @@ pub use signals::Signals;
 
 use crate::rundir::{Attempt, Claim, Entry, Exit, RunDir};
 use crate::summary::{
-    INTERRUPTED_EXIT_CODE, LAUNCHER_FAILED_EXIT_CODE, LOST_NODE_EXIT_CODE, Outcome, UNDELIVERED_EXIT_CODE,
+    INTERRUPTED_EXIT_CODE, LAUNCHER_FAILED_EXIT_CODE, LOST_NODE_EXIT_CODE, Outcome,
+    UNDELIVERED_EXIT_CODE,
 };
 use options::Request;
 use spool::Spool;
@@ -36,13 +37,18 @@ const PREVIOUS_ATTEMPT_WAIT: Duration = Duration::from_secs(2);
 /// The entry point of `trialtap-launch`.
 pub fn main() -> ExitCode {
     let result = match Request::parse(std::env::args_os().skip(1)) {
-        Ok(Request::Launch(options)) => Signals::take(options.started_from_shell).and_then(|signals| {
-            let claim = options.run_dir.claim().inspect_err(|error| {
-                let path = options.run_dir.path().display();
-                say(format_args!("no metrics will be collected, since {path} can't be written: {error}"));
-            });
-            launch(&options, claim.ok(), &signals, || {}).map(|exit| container_status(exit.code, &options))
-        }),
+        Ok(Request::Launch(options)) => {
+            Signals::take(options.started_from_shell).and_then(|signals| {
+                let claim = options.run_dir.claim().inspect_err(|error| {
+                    let path = options.run_dir.path().display();
+                    say(format_args!(
+                        "no metrics will be collected, since {path} can't be written: {error}"
+                    ));
+                });
+                launch(&options, claim.ok(), &signals, || {})
+                    .map(|exit| container_status(exit.code, &options))
+            })
+        }
         Ok(Request::Install(directory)) => install::install(&directory).map(|()| 0),
         Ok(Request::Print(text)) => writeln!(io::stdout(), "{text}").map(|()| 0),
         Err(mistake) => {
@@ -57,7 +63,12 @@ pub fn main() -> ExitCode {
 }
 
 /// Runs the command and tells how it ended. Without a claim it still runs, and nothing is collected.
-pub fn launch(options: &Options, claim: Option<Claim>, signals: &Signals, on_exit: impl FnOnce()) -> io::Result<Exit> {
+pub fn launch(
+    options: &Options,
+    claim: Option<Claim>,
+    signals: &Signals,
+    on_exit: impl FnOnce(),
+) -> io::Result<Exit> {
     let attempt = claim.as_ref().map(|claim| &claim.attempt);
     if let Some(attempt) = attempt {
         await_previous(&options.run_dir, attempt);
@@ -69,10 +80,12 @@ pub fn launch(options: &Options, claim: Option<Claim>, signals: &Signals, on_exi
     }
     on_exit();
 
-    let delivery_timeout = options.trial.map(|trial| trial.delivery_timeout).filter(|_| exit.outcome.has_result());
+    let delivery_timeout =
+        options.trial.map(|trial| trial.delivery_timeout).filter(|_| exit.outcome.has_result());
     let patience = delivery_timeout.unwrap_or(ACKNOWLEDGEMENT_WAIT);
-    let delivered =
-        attempt.is_some_and(|attempt| await_done(attempt, patience, options, signals) || attempt.has(Entry::Stored));
+    let delivered = attempt.is_some_and(|attempt| {
+        await_done(attempt, patience, options, signals) || attempt.has(Entry::Stored)
+    });
     if delivery_timeout.is_some() && !delivered {
         return give_up_delivery(exit, attempt, signals);
     }
@@ -81,10 +94,16 @@ pub fn launch(options: &Options, claim: Option<Claim>, signals: &Signals, on_exi
 
 /// Ends a Trial whose good result Katib does not have. If TERM cut the wait short, a new pod can still deliver one.
 fn give_up_delivery(exit: Exit, attempt: Option<&Attempt>, signals: &Signals) -> io::Result<Exit> {
-    let cause = attempt.and_then(|attempt| String::from_utf8(attempt.read(Entry::Undelivered).ok()?).ok());
-    let cause = cause.unwrap_or_else(|| "the collector did not answer: see the sidecar's log".to_owned());
+    let cause =
+        attempt.and_then(|attempt| String::from_utf8(attempt.read(Entry::Undelivered).ok()?).ok());
+    let cause =
+        cause.unwrap_or_else(|| "the collector did not answer: see the sidecar's log".to_owned());
     say(format_args!("training ended well, but its result did not reach Katib: {cause}"));
-    let code = if signals.interrupted_at().is_some() { INTERRUPTED_EXIT_CODE } else { UNDELIVERED_EXIT_CODE };
+    let code = if signals.interrupted_at().is_some() {
+        INTERRUPTED_EXIT_CODE
+    } else {
+        UNDELIVERED_EXIT_CODE
+    };
     let failed = Exit { outcome: Outcome::Failed, code, ..exit };
     // A report after this would stand beside that of the retry, so the collector must know.
     if let Some(attempt) = attempt {
@@ -95,8 +114,11 @@ fn give_up_delivery(exit: Exit, attempt: Option<&Attempt>, signals: &Signals) ->
 
 /// A Trial's Job retries the status of a lost node, so a command that chooses the same one must not pass for that.
 fn container_status(code: u8, options: &Options) -> u8 {
-    if code == LOST_NODE_EXIT_CODE && options.trial.is_some_and(|trial| trial.avoids_lost_node_code) {
-        say("the command exited 255, which the Job would take for a lost node, so the container exits 254");
+    if code == LOST_NODE_EXIT_CODE && options.trial.is_some_and(|trial| trial.avoids_lost_node_code)
+    {
+        say(
+            "the command exited 255, which the Job would take for a lost node, so the container exits 254",
+        );
         return LOST_NODE_EXIT_CODE - 1;
     }
     code
@@ -106,22 +128,33 @@ fn container_status(code: u8, options: &Options) -> u8 {
 fn await_previous(run_dir: &RunDir, attempt: &Attempt) {
     let previous = run_dir.attempt(attempt.number - 1);
     let start = Instant::now();
-    while previous.has(Entry::State) && !previous.has(Entry::Done) && start.elapsed() < PREVIOUS_ATTEMPT_WAIT {
+    while previous.has(Entry::State)
+        && !previous.has(Entry::Done)
+        && start.elapsed() < PREVIOUS_ATTEMPT_WAIT
+    {
         std::thread::sleep(Duration::from_millis(10));
     }
 }
 
-fn await_done(attempt: &Attempt, mut patience: Duration, options: &Options, signals: &Signals) -> bool {
+fn await_done(
+    attempt: &Attempt,
+    mut patience: Duration,
+    options: &Options,
+    signals: &Signals,
+) -> bool {
     if signals.interrupted_at().is_some() {
         patience = patience.min(ACKNOWLEDGEMENT_WAIT);
     }
     let start = Instant::now();
     while !attempt.has(Entry::Done) {
         let waited = start.elapsed();
-        if waited >= patience || options.deadline(signals).is_some_and(|deadline| deadline.is_time_to_exit()) {
+        if waited >= patience
+            || options.deadline(signals).is_some_and(|deadline| deadline.is_time_to_exit())
+        {
             return false;
         }
-        signals.wait(None, (waited / 8).clamp(Duration::from_millis(1), Duration::from_millis(100)));
+        signals
+            .wait(None, (waited / 8).clamp(Duration::from_millis(1), Duration::from_millis(100)));
         if signals.pending().any(|signal| signal.asks_to_end()) {
             patience = patience.min(waited + ACKNOWLEDGEMENT_WAIT);
         }

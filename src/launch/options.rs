@@ -59,7 +59,8 @@ impl Options {
 
 impl Request {
     pub fn parse(mut words: impl Iterator<Item = OsString>) -> Result<Self, String> {
-        let (mut directory, mut joins, mut delivery_timeout, mut stop_grace) = (None, false, None, STOP_GRACE);
+        let (mut directory, mut joins, mut delivery_timeout, mut stop_grace) =
+            (None, false, None, STOP_GRACE);
         let mut grace_period = Duration::from_secs(DEFAULT_GRACE_PERIOD_SECONDS.into());
         let mut avoids_lost_node_code = false;
         while let Some(word) = words.next() {
@@ -75,7 +76,9 @@ impl Request {
                 "--stop-grace" => stop_grace = seconds(&flag, &value()?)?,
                 "--install" => return Ok(Self::Install(value()?.into())),
                 "-h" | "--help" => return Ok(Self::Print(USAGE)),
-                "-V" | "--version" => return Ok(Self::Print(concat!("trialtap-launch ", env!("CARGO_PKG_VERSION")))),
+                "-V" | "--version" => {
+                    return Ok(Self::Print(concat!("trialtap-launch ", env!("CARGO_PKG_VERSION"))));
+                }
                 _ => return Err(format!("{flag:?} is not an option: put `--` before the command")),
             }
         }
@@ -93,7 +96,14 @@ impl Request {
             grace_period,
             avoids_lost_node_code,
         });
-        Ok(Self::Launch(Options { run_dir, program, arguments, trial, stop_grace, started_from_shell: false }))
+        Ok(Self::Launch(Options {
+            run_dir,
+            program,
+            arguments,
+            trial,
+            stop_grace,
+            started_from_shell: false,
+        }))
     }
 }
 
@@ -108,7 +118,9 @@ fn seconds(flag: &str, value: &OsStr) -> Result<Duration, String> {
 /// Katib's join: only a leading `sh -c` or `bash -c`, spelled exactly so, chooses the shell.
 fn shell_join(words: &[OsString]) -> Vec<OsString> {
     let (shell, script) = match words {
-        [shell, flag, script @ ..] if (shell == "sh" || shell == "bash") && flag == "-c" => (shell.clone(), script),
+        [shell, flag, script @ ..] if (shell == "sh" || shell == "bash") && flag == "-c" => {
+            (shell.clone(), script)
+        }
         _ => ("sh".into(), words),
     };
     vec![shell, "-c".into(), script.join(OsStr::new(" "))]

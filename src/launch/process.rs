@@ -44,8 +44,15 @@ pub struct Pipes {
 impl Process {
     /// Every process in sight.
     pub fn all() -> Vec<Self> {
-        let pid_of = |entry: fs::DirEntry| entry.file_name().to_str()?.parse().ok().map(Pid::from_raw);
-        fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(pid_of).filter_map(Self::read).collect()
+        let pid_of =
+            |entry: fs::DirEntry| entry.file_name().to_str()?.parse().ok().map(Pid::from_raw);
+        fs::read_dir("/proc")
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(pid_of)
+            .filter_map(Self::read)
+            .collect()
     }
 
     /// `None` for a process that has gone.
@@ -56,7 +63,8 @@ impl Process {
         let fields: Vec<_> = after_name.split_whitespace().collect();
         let field = |number: usize| fields.get(number - 3).copied().unwrap_or_default();
         let pid_in = |number| field(number).parse().ok().map(Pid::from_raw);
-        let [ignored, handled] = [33, 34].map(|number| field(number).parse::<u64>().unwrap_or_default());
+        let [ignored, handled] =
+            [33, 34].map(|number| field(number).parse::<u64>().unwrap_or_default());
         let on_term = match (ignored & TERM_BIT != 0, handled & TERM_BIT != 0) {
             (true, _) => OnTerm::Ignores,
             (_, true) => OnTerm::Handles,
@@ -78,13 +86,16 @@ impl Process {
         let status = fs::read(format!("/proc/{}/status", self.pid)).unwrap_or_default();
         let status = String::from_utf8_lossy(&status);
         let pending = status.lines().find_map(|line| line.strip_prefix("ShdPnd:"));
-        pending.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok()).is_some_and(|mask| mask & TERM_BIT != 0)
+        pending
+            .and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok())
+            .is_some_and(|mask| mask & TERM_BIT != 0)
     }
 
     /// A script starts a job with `&` with INT and QUIT ignored. A program may take either back, and bash always
     /// ignores QUIT.
     pub fn seems_in_background(&self) -> bool {
-        self.ignored_signals & INT_BIT != 0 || (self.ignored_signals & QUIT_BIT != 0 && !self.is_shell())
+        self.ignored_signals & INT_BIT != 0
+            || (self.ignored_signals & QUIT_BIT != 0 && !self.is_shell())
     }
 
     pub fn is_shell(&self) -> bool {
@@ -96,9 +107,13 @@ impl Process {
         let mut pipes = Pipes::default();
         for descriptor in 0..INPUT_DESCRIPTORS {
             let link = format!("/proc/{}/fd/{descriptor}", self.pid);
-            let Some(pipe) = fs::metadata(&link).ok().filter(|target| target.file_type().is_fifo()) else { continue };
+            let Some(pipe) = fs::metadata(&link).ok().filter(|target| target.file_type().is_fifo())
+            else {
+                continue;
+            };
             // The link's own mode tells how the descriptor was opened.
-            let is_read_end = fs::symlink_metadata(&link).is_ok_and(|link| link.mode() & libc::S_IWUSR == 0);
+            let is_read_end =
+                fs::symlink_metadata(&link).is_ok_and(|link| link.mode() & libc::S_IWUSR == 0);
             if is_read_end {
                 pipes.inputs.push((pipe.dev(), pipe.ino()));
             } else if matches!(descriptor, 1 | 2) {

@@ -84,12 +84,15 @@ impl Signals {
         let mut taken = SigSet::all();
         if seat == Seat::ShellJob {
             // The shell waits for this process, so Ctrl-Z has to stop it along with the command.
-            [Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU].into_iter().for_each(|stop| taken.remove(stop));
+            [Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU]
+                .into_iter()
+                .for_each(|stop| taken.remove(stop));
         }
         let mask = taken.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
         // With CHLD ignored, the kernel would discard the command's status.
         swap_ignored(libc::SIGCHLD, Some(false));
-        let descriptor = SignalFd::with_flags(&taken, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
+        let descriptor =
+            SignalFd::with_flags(&taken, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
         Ok(Self {
             descriptor,
             inherited: Inherited(mask),
@@ -107,7 +110,8 @@ impl Signals {
     /// Sleeps until a signal is pending, `also` is readable or closed, or the time is up. Tells whether it was `also`.
     pub(super) fn wait(&self, also: Option<BorrowedFd>, timeout: Duration) -> bool {
         let own = self.descriptor.as_fd();
-        let mut watched = [own, also.unwrap_or(own)].map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN));
+        let mut watched =
+            [own, also.unwrap_or(own)].map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN));
         // An interrupted wait is only a shorter one.
         let _ = poll(&mut watched, PollTimeout::try_from(timeout).unwrap_or(PollTimeout::MAX));
         also.is_some() && watched[1].any() == Some(true)
@@ -124,15 +128,18 @@ impl Signals {
             })
             .filter(|received| received.number != libc::SIGCHLD)
             .inspect(|received| {
-                self.had_ctrl_c.update(|had| had || received.from_terminal && received.number == libc::SIGINT);
-                self.interrupted_at.update(|first| first.or_else(|| received.interrupts().then(Instant::now)));
+                self.had_ctrl_c
+                    .update(|had| had || received.from_terminal && received.number == libc::SIGINT);
+                self.interrupted_at
+                    .update(|first| first.or_else(|| received.interrupts().then(Instant::now)));
             })
     }
 
     /// If Ctrl-C ended the command, ends this process by the same signal. A shell leaves its loop only then.
     pub fn follow_ctrl_c(&self, code: u8) {
         if self.had_ctrl_c.get() && i32::from(code) == 128 + libc::SIGINT {
-            let _ = SigSet::from(Signal::SIGINT).thread_unblock().and_then(|()| raise(Signal::SIGINT));
+            let _ =
+                SigSet::from(Signal::SIGINT).thread_unblock().and_then(|()| raise(Signal::SIGINT));
         }
     }
 }

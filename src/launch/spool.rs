@@ -93,7 +93,10 @@ impl Spool {
     }
 
     fn start_segment(&mut self) {
-        self.file = self.attempt.as_ref().and_then(|attempt| attempt.create(Entry::Spool(self.next_segment)).ok());
+        self.file = self
+            .attempt
+            .as_ref()
+            .and_then(|attempt| attempt.create(Entry::Spool(self.next_segment)).ok());
         self.next_segment += u64::from(self.file.is_some());
         self.bytes_in_file = 0;
     }

@@ -38,6 +38,13 @@ impl Ending {
             0 => (Outcome::Succeeded, 0),
             code => (Outcome::Failed, code),
         };
-        Exit { outcome, code, spooled_bytes, dropped_bytes, output_left_open: left_open, output_errno: errno }
+        Exit {
+            outcome,
+            code,
+            spooled_bytes,
+            dropped_bytes,
+            output_left_open: left_open,
+            output_errno: errno,
+        }
     }
 }

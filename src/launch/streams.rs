@@ -50,11 +50,13 @@ impl Streams {
     pub fn open(spool: Spool, end_request: PipeReader) -> io::Result<(Self, Inlets)> {
         let ready = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
         ready.add(&end_request, EpollEvent::new(EpollFlags::EPOLLIN, END_REQUEST))?;
-        let mut all = Self { streams: Vec::new(), spool, ready, errno: None, _end_request: end_request };
+        let mut all =
+            Self { streams: Vec::new(), spool, ready, errno: None, _end_request: end_request };
         let mut terminals = Vec::new();
         let out = File::from(io::stdout().as_fd().try_clone_to_owned()?);
         let err = File::from(io::stderr().as_fd().try_clone_to_owned()?);
-        let identity = |file: &File| file.metadata().map(|metadata| (metadata.dev(), metadata.ino()));
+        let identity =
+            |file: &File| file.metadata().map(|metadata| (metadata.dev(), metadata.ino()));
         // Two streams with one destination share a pipe, which keeps their order exactly.
         let merged = identity(&out)? == identity(&err)?;
         let stdout = all.add(out, &mut terminals)?;
@@ -104,8 +106,12 @@ impl Streams {
     /// What was written in time is passed on however slow the reader is. A writer that goes on is not waited for.
     fn copy_what_is_waiting(&mut self, buffer: &mut [u8]) {
         for index in 0..self.streams.len() {
-            let capacity = self.streams[index].from.as_ref().and_then(|from| fcntl(from, FcntlArg::F_GETPIPE_SZ).ok());
-            let mut allowance = capacity.map_or(READ_BYTES, |bytes| bytes as usize).min(MAX_PIPE_BYTES) + 1;
+            let capacity = self.streams[index]
+                .from
+                .as_ref()
+                .and_then(|from| fcntl(from, FcntlArg::F_GETPIPE_SZ).ok());
+            let mut allowance =
+                capacity.map_or(READ_BYTES, |bytes| bytes as usize).min(MAX_PIPE_BYTES) + 1;
             while let copied @ 1.. = self.copy(index, buffer) {
                 allowance = allowance.saturating_sub(copied);
                 if allowance == 0 {
@@ -120,7 +126,11 @@ impl Streams {
         let Some(from) = &mut stream.from else { return 0 };
         let count = match from.read(buffer) {
             Ok(count @ 1..) => count,
-            Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => 0,
+            Err(error)
+                if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) =>
+            {
+                0
+            }
             // A terminal reports its end as an error.
             _ => {
                 stream.from = None;
@@ -136,7 +146,10 @@ impl Streams {
             // A pipe can't carry this error to the command, so training goes on and the user is told.
             Err(error) if self.errno.is_none() => {
                 self.errno = Some(error.raw_os_error().unwrap_or(libc::EIO));
-                let _ = writeln!(io::stderr(), "trialtap-launch: the command's output is being lost: {error}");
+                let _ = writeln!(
+                    io::stderr(),
+                    "trialtap-launch: the command's output is being lost: {error}"
+                );
             }
             Err(_) => {}
         }
@@ -155,7 +168,9 @@ fn pass_on(to: &mut File, mut bytes: &[u8]) -> io::Result<()> {
             Ok(0) => return Err(ErrorKind::WriteZero.into()),
             Ok(count) => bytes = &bytes[count..],
             // The descriptor is shared, and someone else may have made it non-blocking.
-            Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
+            Err(error)
+                if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) =>
+            {
                 let _ = poll(&mut [PollFd::new(to.as_fd(), PollFlags::POLLOUT)], PollTimeout::NONE);
             }
             Err(error) => return Err(error),

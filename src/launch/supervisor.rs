@@ -38,7 +38,12 @@ struct Supervisor<'a> {
     ending: Ending,
 }
 
-pub fn supervise(options: &Options, attempt: Option<&Attempt>, spool: Spool, signals: &Signals) -> io::Result<Ending> {
+pub fn supervise(
+    options: &Options,
+    attempt: Option<&Attempt>,
+    spool: Spool,
+    signals: &Signals,
+) -> io::Result<Ending> {
     let (end_requested, end_request) = io::pipe()?;
     let (pump_ended, pump_running) = io::pipe()?;
     let (mut streams, inlets) = Streams::open(spool, end_requested)?;
@@ -63,7 +68,8 @@ pub fn supervise(options: &Options, attempt: Option<&Attempt>, spool: Spool, sig
     match child::spawn(options, signals, inlets.stdout, inlets.stderr) {
         Ok(pid) => supervisor.command = Some(pid),
         Err(error) => {
-            let _ = writeln!(complaints, "trialtap-launch: can't run {:?}: {error}", options.program);
+            let _ =
+                writeln!(complaints, "trialtap-launch: can't run {:?}: {error}", options.program);
             supervisor.ending.code = child::status_of_failure(&error);
         }
     }
@@ -74,7 +80,8 @@ pub fn supervise(options: &Options, attempt: Option<&Attempt>, spool: Spool, sig
         // Nobody reads the output, and the launcher has been told to go. Any message would block too.
         std::process::exit(supervisor.ending.to_exit(options.trial.is_some()).code.into());
     }
-    let streams = pump.join().map_err(|_| io::Error::other("the command's output could not be copied"))?;
+    let streams =
+        pump.join().map_err(|_| io::Error::other("the command's output could not be copied"))?;
     Ok(Ending { output: streams.close(), ..supervisor.ending })
 }
 
@@ -83,9 +90,12 @@ impl Supervisor<'_> {
     fn await_command(&mut self) {
         while let Some(command) = self.command.filter(|_| !self.is_out_of_time()) {
             // An interrupted command keeps its own status and time, whatever it prints while it saves.
-            if self.termination.is_none() && self.attempt.is_some_and(|attempt| attempt.has(Entry::Stop)) {
+            if self.termination.is_none()
+                && self.attempt.is_some_and(|attempt| attempt.has(Entry::Stop))
+            {
                 self.ending.stopped_by_rule = true;
-                self.termination = Some(Termination::begin(&self.family, command, Some(self.options.stop_grace)));
+                self.termination =
+                    Some(Termination::begin(&self.family, command, Some(self.options.stop_grace)));
                 return;
             }
             self.step();
@@ -106,17 +116,22 @@ impl Supervisor<'_> {
             termination.spread(&tree);
             // Without /proc, the command is all that is known.
             let unseen_command = self.command.filter(|&command| tree.get(command).is_none());
-            if let Some(command) = unseen_command.filter(|&command| !termination.has_signalled(command)) {
+            if let Some(command) =
+                unseen_command.filter(|&command| !termination.has_signalled(command))
+            {
                 termination.signal(command);
             }
-            let left: Vec<_> = tree.processes().iter().map(|process| process.pid).chain(unseen_command).collect();
+            let left: Vec<_> =
+                tree.processes().iter().map(|process| process.pid).chain(unseen_command).collect();
             let waited = start.elapsed();
             let is_over = if self.ending.stopped_by_rule {
                 // A process of another user, or one stuck in a driver, outlives even KILL.
                 waited >= grace + DRAIN
             } else {
                 // A command that chose its own end has no more use for a daemon, and no KILL may ever come for that.
-                waited >= grace && self.ending.code != ENDED_BY_TERM && termination.is_ignored_by(&tree)
+                waited >= grace
+                    && self.ending.code != ENDED_BY_TERM
+                    && termination.is_ignored_by(&tree)
             };
             if left.is_empty() || is_over || out_of_time {
                 break;
@@ -135,7 +150,8 @@ impl Supervisor<'_> {
 
     /// Whether an interrupted Trial must end now, to exit with its own status before the kubelet's KILL.
     fn is_out_of_time(&self) -> bool {
-        self.ending.interrupted && self.options.deadline(self.signals).is_some_and(|it| it.is_time_to_kill())
+        self.ending.interrupted
+            && self.options.deadline(self.signals).is_some_and(|it| it.is_time_to_kill())
     }
 
     /// Tells whether the output was passed on. Only a signal ends the wait for a reader that takes nothing.
@@ -149,10 +165,13 @@ impl Supervisor<'_> {
             }
             self.reap();
             let deadline = self.options.deadline(self.signals);
-            if start.elapsed() + ENDING_TICK >= DRAIN || deadline.is_some_and(|it| it.is_time_to_kill()) {
+            if start.elapsed() + ENDING_TICK >= DRAIN
+                || deadline.is_some_and(|it| it.is_time_to_kill())
+            {
                 drop(end_request.take());
             }
-            let must_exit = self.ending.interrupted && deadline.is_some_and(|it| it.is_time_to_exit());
+            let must_exit =
+                self.ending.interrupted && deadline.is_some_and(|it| it.is_time_to_exit());
             if must_exit || told_to_end.is_some_and(|told| told.elapsed() >= DRAIN * 2) {
                 return false;
             }
@@ -169,7 +188,10 @@ impl Supervisor<'_> {
             None => TICK,
         };
         self.signals.wait(None, timeout);
-        let resized = self.terminals.iter().filter(|(real, own)| terminal::follow_size(real.as_fd(), own.as_fd()));
+        let resized = self
+            .terminals
+            .iter()
+            .filter(|(real, own)| terminal::follow_size(real.as_fd(), own.as_fd()));
         if resized.count() > 0 {
             self.recipients().into_iter().for_each(|pid| family::send(pid, libc::SIGWINCH));
         }
@@ -201,11 +223,14 @@ impl Supervisor<'_> {
         }
         match (&self.termination, self.command) {
             (None, Some(command)) => {
-                self.termination.insert(Termination::begin(&self.family, command, None)).signal(command);
+                self.termination
+                    .insert(Termination::begin(&self.family, command, None))
+                    .signal(command);
             }
             // A repeated TERM is passed on too, but not to a process that is being spared.
             (Some(termination), _) if !self.ending.stopped_by_rule => {
-                let signalled = self.recipients().into_iter().filter(|&pid| termination.has_signalled(pid));
+                let signalled =
+                    self.recipients().into_iter().filter(|&pid| termination.has_signalled(pid));
                 signalled.for_each(|pid| family::send(pid, libc::SIGTERM));
             }
             // The stop rule has given each process its TERM.

@@ -62,5 +62,6 @@ pub fn follow_size(real: BorrowedFd, stand_in: BorrowedFd) -> bool {
 fn size(terminal: BorrowedFd) -> Option<Winsize> {
     let mut size = Winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
     // SAFETY: TIOCGWINSZ writes one `winsize`, which outlives the call.
-    (unsafe { libc::ioctl(terminal.as_raw_fd(), libc::TIOCGWINSZ, &raw mut size) } == 0).then_some(size)
+    (unsafe { libc::ioctl(terminal.as_raw_fd(), libc::TIOCGWINSZ, &raw mut size) } == 0)
+        .then_some(size)
 }

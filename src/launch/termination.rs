@@ -76,20 +76,28 @@ impl Termination {
 
     /// Whether a process has just had TERM, so that the tree is about to change.
     pub fn is_in_handover(&self) -> bool {
-        !self.paused.is_empty() || self.signalled.values().any(|time| time.elapsed() < self.handover())
+        !self.paused.is_empty()
+            || self.signalled.values().any(|time| time.elapsed() < self.handover())
     }
 
     /// For as long as the command lives, it decides what becomes of its processes. But a shell runs no trap until its
     /// foreground job has ended, so whatever handles TERM in that job would never hear of it.
     pub fn observe(&mut self, tree: &Tree, command: Pid) {
         self.note_passed_on(tree);
-        if let Some(shell) = tree.get(command).filter(|command| self.has_put_off_its_trap(command, tree)) {
+        if let Some(shell) =
+            tree.get(command).filter(|command| self.has_put_off_its_trap(command, tree))
+        {
             let readers: Vec<_> = tree.pipe_readers().iter().map(|reader| reader.pid).collect();
-            let is_foreground_job =
-                |job: &Process| job.parent == command && job.group == shell.group && !job.seems_in_background();
+            let is_foreground_job = |job: &Process| {
+                job.parent == command && job.group == shell.group && !job.seems_in_background()
+            };
             for process in tree.processes() {
-                let is_in_foreground = is_foreground_job(process) || tree.ancestors(process).any(is_foreground_job);
-                if is_in_foreground && process.on_term == OnTerm::Handles && !readers.contains(&process.pid) {
+                let is_in_foreground =
+                    is_foreground_job(process) || tree.ancestors(process).any(is_foreground_job);
+                if is_in_foreground
+                    && process.on_term == OnTerm::Handles
+                    && !readers.contains(&process.pid)
+                {
                     self.signal_if_due(process, tree);
                 }
             }
@@ -112,11 +120,15 @@ impl Termination {
     }
 
     fn signal_if_due(&mut self, process: &Process, tree: &Tree) {
-        if !self.is_owed_term(process, tree) || tree.ancestors(process).any(|it| self.answers_for_descendants(it)) {
+        if !self.is_owed_term(process, tree)
+            || tree.ancestors(process).any(|it| self.answers_for_descendants(it))
+        {
             return;
         }
         if process.on_term != OnTerm::Ignores {
-            self.pause(tree, |other| tree.ancestors(other).any(|ancestor| ancestor.pid == process.pid));
+            self.pause(tree, |other| {
+                tree.ancestors(other).any(|ancestor| ancestor.pid == process.pid)
+            });
         }
         self.signal(process.pid);
     }
@@ -145,7 +157,8 @@ impl Termination {
                 && is_chosen(process)
                 && can_pause_unnoticed(process, tree, session)
         };
-        let pids: Vec<_> = tree.processes().iter().filter(is_worth_pausing).map(|process| process.pid).collect();
+        let pids: Vec<_> =
+            tree.processes().iter().filter(is_worth_pausing).map(|process| process.pid).collect();
         pids.iter().for_each(|&pid| send(pid, libc::SIGSTOP));
         let start = Instant::now();
         let still_runs = |&pid: &Pid| Process::read(pid).is_some_and(|process| !process.is_stopped);
@@ -172,7 +185,8 @@ impl Termination {
     fn is_owed_term(&self, process: &Process, tree: &Tree) -> bool {
         // With no KILL to come, nothing else would end a late process that has lost its parent.
         let is_abandoned = self.stop_grace.is_none() && tree.get(process.parent).is_none();
-        !self.has_signalled(process.pid) && (self.original.get(process.pid).is_some() || is_abandoned)
+        !self.has_signalled(process.pid)
+            && (self.original.get(process.pid).is_some() || is_abandoned)
     }
 
     fn spare_readers(&mut self, tree: &Tree) {
@@ -184,7 +198,8 @@ impl Termination {
     }
 
     fn may_pass_on(&self, process: &Process) -> bool {
-        let has_just_had_it = self.signalled.get(&process.pid).is_some_and(|time| time.elapsed() < self.handover());
+        let has_just_had_it =
+            self.signalled.get(&process.pid).is_some_and(|time| time.elapsed() < self.handover());
         has_just_had_it && !self.has_always_ignored(process)
     }
 
@@ -198,13 +213,16 @@ impl Termination {
 
     fn resume(&mut self, tree: &Tree) {
         let awaits_parent = |pid: &Pid| {
-            let mut ancestors = tree.get(*pid).into_iter().flat_map(|process| tree.ancestors(process));
+            let mut ancestors =
+                tree.get(*pid).into_iter().flat_map(|process| tree.ancestors(process));
             !self.has_signalled(*pid) && ancestors.any(|ancestor| self.may_pass_on(ancestor))
         };
-        let (paused, released): (Vec<_>, Vec<_>) = self.paused.iter().copied().partition(awaits_parent);
+        let (paused, released): (Vec<_>, Vec<_>) =
+            self.paused.iter().copied().partition(awaits_parent);
         // `su` and its kin stop themselves when they see their child stopped.
         let followers = tree.processes().iter().filter(|it| it.is_stopped).map(|it| it.pid);
-        let was_running = |pid: &Pid| self.original.get(*pid).is_some_and(|process| !process.is_stopped);
+        let was_running =
+            |pid: &Pid| self.original.get(*pid).is_some_and(|process| !process.is_stopped);
         let followers = followers.filter(|pid| !self.paused.contains(pid) && was_running(pid));
         released.into_iter().chain(followers).for_each(|pid| send(pid, libc::SIGCONT));
         self.paused = paused;
@@ -220,8 +238,10 @@ impl Drop for Termination {
 /// A shell with job control would take a stopped job for finished, and go on. And in another session than the
 /// launcher's, the kernel sends HUP to a stopped process group that loses its parent.
 fn can_pause_unnoticed(process: &Process, tree: &Tree, launchers_session: Option<Pid>) -> bool {
-    let is_shells_job =
-        tree.get(process.parent).is_some_and(|parent| parent.group != process.group && parent.is_shell());
+    let is_shells_job = tree
+        .get(process.parent)
+        .is_some_and(|parent| parent.group != process.group && parent.is_shell());
     let in_leading_group = process.group == process.session;
-    !process.is_stopped && (in_leading_group || (!is_shells_job && Some(process.session) == launchers_session))
+    !process.is_stopped
+        && (in_leading_group || (!is_shells_job && Some(process.session) == launchers_session))
 }

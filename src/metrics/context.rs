@@ -21,9 +21,14 @@ impl Context {
 /// RFC 3339 or the default of Python's logging, perhaps in brackets, and the text after it. No zone means UTC.
 pub fn leading_time(line: &[u8]) -> Option<(Timestamp, &[u8])> {
     let line = number::skip_blanks(line.strip_prefix(b"[").unwrap_or(line));
-    let [_, _, _, _, b'-', _, _, b'-', _, _, _, _, _, b':', _, _, b':', _, _, rest @ ..] = line else { return None };
+    let [_, _, _, _, b'-', _, _, b'-', _, _, _, _, _, b':', _, _, b':', _, _, rest @ ..] = line
+    else {
+        return None;
+    };
     let digits = match rest {
-        [b'.' | b',', fraction @ ..] => fraction.iter().take_while(|byte| byte.is_ascii_digit()).count(),
+        [b'.' | b',', fraction @ ..] => {
+            fraction.iter().take_while(|byte| byte.is_ascii_digit()).count()
+        }
         _ => 0,
     };
     let fraction = if digits == 0 { 0 } else { 1 + digits };
@@ -36,13 +41,14 @@ pub fn leading_time(line: &[u8]) -> Option<(Timestamp, &[u8])> {
 fn offset(text: &[u8]) -> Option<(i32, &[u8])> {
     let (sign, digits, rest) = match text.strip_prefix(b" ").unwrap_or(text) {
         [b'Z' | b'z', rest @ ..] => return Some((0, rest)),
-        [sign @ (b'+' | b'-'), a, b, b':', c, d, rest @ ..] | [sign @ (b'+' | b'-'), a, b, c, d, rest @ ..] => {
-            (sign, [*a, *b, *c, *d], rest)
-        }
+        [sign @ (b'+' | b'-'), a, b, b':', c, d, rest @ ..]
+        | [sign @ (b'+' | b'-'), a, b, c, d, rest @ ..] => (sign, [*a, *b, *c, *d], rest),
         _ => return None,
     };
     let mut weighted = digits.iter().zip([36_000, 3600, 600, 60]);
-    let seconds = weighted.try_fold(0, |sum, (digit, weight)| Some(sum + char::from(*digit).to_digit(10)? * weight))?;
+    let seconds = weighted.try_fold(0, |sum, (digit, weight)| {
+        Some(sum + char::from(*digit).to_digit(10)? * weight)
+    })?;
     Some((if *sign == b'-' { -seconds.cast_signed() } else { seconds.cast_signed() }, rest))
 }
 
@@ -60,8 +66,11 @@ fn step(line: &[u8]) -> Option<Step> {
         let is = |word: &[u8], before: usize| {
             let start = p.checked_sub(before)?;
             let end = start + word.len();
-            let joined = line[..start].last().is_some_and(|byte| byte.is_ascii_alphanumeric() || b"_-/".contains(byte));
-            (line.get(start..end)?.eq_ignore_ascii_case(word) && !joined).then(|| count(&line[end..]))?
+            let joined = line[..start]
+                .last()
+                .is_some_and(|byte| byte.is_ascii_alphanumeric() || b"_-/".contains(byte));
+            (line.get(start..end)?.eq_ignore_ascii_case(word) && !joined)
+                .then(|| count(&line[end..]))?
         };
         if let Some(step @ Step::Whole(_)) = is(b"step", 3).or_else(|| is(b"global_step", 10)) {
             return Some(step);
@@ -96,7 +105,11 @@ mod tests {
             ("0001-01-01T00:00:00Z loss=1", None),
             ("due 2026-03-04T10:15:02Z", None),
         ] {
-            assert_eq!(Context::of_text(line.as_bytes()).time, expected.map(|time| time.parse().unwrap()), "{line}");
+            assert_eq!(
+                Context::of_text(line.as_bytes()).time,
+                expected.map(|time| time.parse().unwrap()),
+                "{line}"
+            );
         }
     }
 

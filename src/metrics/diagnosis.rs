@@ -43,17 +43,29 @@ impl Diagnosis {
 
     pub fn note_refusal(&mut self, refusal: Refusal, quote: impl FnOnce() -> String) {
         let (clue, what, advice) = match refusal {
-            Refusal::NotFinite => (Clue::BadNumber, "values that are not finite", "; training may have diverged"),
-            Refusal::NotWhole => (Clue::BadNumber, "values that are not one plain number", "; print it as 1234.5"),
+            Refusal::NotFinite => {
+                (Clue::BadNumber, "values that are not finite", "; training may have diverged")
+            }
+            Refusal::NotWhole => {
+                (Clue::BadNumber, "values that are not one plain number", "; print it as 1234.5")
+            }
             Refusal::Cut => (Clue::BadNumber, "values that may have lost their last digits", ""),
             Refusal::Null => (Clue::TextValue, "values that are not numbers", ""),
-            Refusal::Text => (Clue::TextValue, "values that are not numbers", "; a filter can capture text"),
+            Refusal::Text => {
+                (Clue::TextValue, "values that are not numbers", "; a filter can capture text")
+            }
         };
         self.note(clue, || format!("only {what} came, as in {}{advice}", quote()));
     }
 
     /// Notes another name that has a number. `advice` is said after the quote if the name is close to the objective.
-    pub fn note_name(&mut self, reading: &Reading, name: &str, quote: impl FnOnce() -> String, advice: &str) {
+    pub fn note_name(
+        &mut self,
+        reading: &Reading,
+        name: &str,
+        quote: impl FnOnce() -> String,
+        advice: &str,
+    ) {
         let objective = reading.metrics().objective();
         if self.names.contains(name) || objective == Some(name) {
             return;
@@ -88,7 +100,9 @@ impl Diagnosis {
             ),
             (0, None) => format!("{subject}: {seen}"),
             _ => match &self.best {
-                Some((Clue::BadNumber | Clue::TextValue, clue)) => format!("{subject}: {seen}, and {clue}"),
+                Some((Clue::BadNumber | Clue::TextValue, clue)) => {
+                    format!("{subject}: {seen}, and {clue}")
+                }
                 Some((_, clue)) => format!("{subject}: {seen}, none matched; {clue}"),
                 None => format!("{subject}: {seen}, none matched"),
             },
@@ -98,12 +112,22 @@ impl Diagnosis {
                 .push("the input holds NUL bytes: if it is compressed, UTF-16 or UTF-32, write it as UTF-8".into());
         }
         for filter in reading.filters().iter().take(3) {
-            let warning = filter.warning().map(|warning| format!(" ({warning})")).unwrap_or_default();
-            sentences.push(format!("filter as received: `{}`{warning}", printable(&clip(&filter.to_string(), 200))));
+            let warning =
+                filter.warning().map(|warning| format!(" ({warning})")).unwrap_or_default();
+            sentences.push(format!(
+                "filter as received: `{}`{warning}",
+                printable(&clip(&filter.to_string(), 200))
+            ));
         }
-        if !self.names.is_empty() && self.best.as_ref().is_none_or(|(clue, _)| *clue < Clue::Separator) {
-            let shown: Vec<_> =
-                self.names.iter().take(MAX_NAMES).map(|name| printable(&clip(name, 60)).into_owned()).collect();
+        if !self.names.is_empty()
+            && self.best.as_ref().is_none_or(|(clue, _)| *clue < Clue::Separator)
+        {
+            let shown: Vec<_> = self
+                .names
+                .iter()
+                .take(MAX_NAMES)
+                .map(|name| printable(&clip(name, 60)).into_owned())
+                .collect();
             let more = if self.names.len() > MAX_NAMES { ", …" } else { "" };
             sentences.push(format!("{kind} found: {}{more}", shown.join(", ")));
         }
@@ -118,13 +142,18 @@ pub fn fold(byte: u8) -> u8 {
 
 /// How alike two names are in per cent, if a person might have meant one by the other.
 pub fn likeness(wanted: &str, found: &str) -> Option<u8> {
-    let folded = |name: &str| String::from_utf8_lossy(&name.bytes().map(fold).collect::<Vec<_>>()).into_owned();
+    let folded = |name: &str| {
+        String::from_utf8_lossy(&name.bytes().map(fold).collect::<Vec<_>>()).into_owned()
+    };
     let (wanted, found) = (folded(wanted), folded(found));
     let spelling = strsim::normalized_damerau_levenshtein(&wanted, &found);
     // `acc`, `val_acc` and `val_accuracy` are all near `accuracy`.
-    let abbreviates = |short: &str, long: &str| short == long || short.len() >= 3 && long.starts_with(short);
+    let abbreviates =
+        |short: &str, long: &str| short == long || short.len() >= 3 && long.starts_with(short);
     let covers = |whole: &str, part: &str| {
-        part.split('_').all(|word| whole.split('_').any(|other| abbreviates(word, other) || abbreviates(other, word)))
+        part.split('_').all(|word| {
+            whole.split('_').any(|other| abbreviates(word, other) || abbreviates(other, word))
+        })
     };
     let score = match (covers(&found, &wanted), covers(&wanted, &found)) {
         (true, true) => 0.9 + spelling / 10.0,

@@ -42,8 +42,10 @@ impl Decoder {
 
     fn transcode(&mut self, encoding: Encoding) -> String {
         let (pairs, odd) = self.held.as_chunks();
-        let unit = if encoding == Encoding::Utf16Le { u16::from_le_bytes } else { u16::from_be_bytes };
-        let mut units: Vec<u16> = self.high_surrogate.into_iter().chain(pairs.iter().copied().map(unit)).collect();
+        let unit =
+            if encoding == Encoding::Utf16Le { u16::from_le_bytes } else { u16::from_be_bytes };
+        let mut units: Vec<u16> =
+            self.high_surrogate.into_iter().chain(pairs.iter().copied().map(unit)).collect();
         self.high_surrogate = units.pop_if(|last| (0xd800..0xdc00).contains(last));
         self.held = odd.to_vec();
         String::from_utf16_lossy(&units)

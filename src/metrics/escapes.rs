@@ -27,7 +27,9 @@ pub fn strip<'a>(mut block: &'a [u8], scratch: &'a mut Vec<u8>) -> &'a [u8] {
 
 /// The length of the sequence that `text` begins with, and what takes its place. None runs past the end of a line.
 fn sequence(text: &[u8]) -> (usize, Option<u8>) {
-    let run = |from: usize, inside: fn(&u8) -> bool| from + text[from..].iter().take_while(|byte| inside(byte)).count();
+    let run = |from: usize, inside: fn(&u8) -> bool| {
+        from + text[from..].iter().take_while(|byte| inside(byte)).count()
+    };
     match text {
         [BACKSPACE, ..] => (run(0, |byte| *byte == BACKSPACE), Some(b'\n')),
         [_, b'[', ..] => {

@@ -10,8 +10,8 @@ use super::Observation;
 use super::context::Context;
 use super::diagnosis::Diagnosis;
 use super::number::Refusal;
+use crate::finding::{Finding, FindingCode};
 use crate::spec::{Format, MetricNames, Reading, StopRules};
-use crate::summary::{Finding, FindingCode};
 
 /// Room for the longest texts that Katib's examples capture, many times over.
 const MAX_VALUE_BYTES: usize = 8192;
@@ -73,9 +73,13 @@ impl Skip {
             Self::ExtraName => "values past the limit of 256 names (list the metrics you want)",
             Self::BadRecord => "damaged or unfinished event records",
             Self::LargeRecord => "event records over 4 MiB",
-            Self::ExtraSeries => "values past the limit of 1,024 series (choose some by their labels)",
+            Self::ExtraSeries => {
+                "values past the limit of 1,024 series (choose some by their labels)"
+            }
             Self::Hole => "runs of NUL bytes whose data never came, each with the rest of its line",
-            Self::ChangedHistory => "rewrites of a history that was too long to find the new values in",
+            Self::ChangedHistory => {
+                "rewrites of a history that was too long to find the new values in"
+            }
         }
     }
 }
@@ -117,7 +121,8 @@ impl Intake {
         matches: impl Fn(&str) -> bool,
         quote: impl FnOnce() -> String,
     ) -> Vec<String> {
-        let mut names: Vec<_> = self.given().iter().filter(|given| matches(given)).cloned().collect();
+        let mut names: Vec<_> =
+            self.given().iter().filter(|given| matches(given)).cloned().collect();
         for name in &names {
             self.note_series(name, series);
         }
@@ -158,7 +163,13 @@ impl Intake {
 
     /// Takes a value of a wanted name.
     #[inline]
-    pub(super) fn accept(&mut self, name: &str, value: &str, context: Context, emit: &mut impl FnMut(&Observation)) {
+    pub(super) fn accept(
+        &mut self,
+        name: &str,
+        value: &str,
+        context: Context,
+        emit: &mut impl FnMut(&Observation),
+    ) {
         if name.len() > MetricNames::MAX_BYTES || value.len() > MAX_VALUE_BYTES {
             return self.skip(Skip::LongValue, || super::quote(name.as_bytes(), 0));
         }
@@ -166,7 +177,8 @@ impl Intake {
             return;
         }
         let notes = &mut self.notes;
-        notes.objective_seen = notes.objective_seen || self.reading.metrics().objective().is_none_or(|it| it == name);
+        notes.objective_seen =
+            notes.objective_seen || self.reading.metrics().objective().is_none_or(|it| it == name);
         let time = context.time.unwrap_or_else(|| {
             notes.arrival += 1;
             Timestamp::from_microsecond(notes.arrival - 1).unwrap_or(Timestamp::MAX)
@@ -201,7 +213,10 @@ impl Intake {
             Refusal::NotWhole | Refusal::Null | Refusal::Text => {}
         }
         if let Some((diagnosis, reading)) = self.open_diagnosis()
-            && reading.metrics().objective().map_or(refusal == Refusal::NotFinite, |objective| objective == name)
+            && reading
+                .metrics()
+                .objective()
+                .map_or(refusal == Refusal::NotFinite, |objective| objective == name)
         {
             diagnosis.note_refusal(refusal, quote);
         }
@@ -226,19 +241,29 @@ impl Intake {
     }
 
     pub(super) fn next_attempt(&mut self) {
-        self.notes = Notes { arrival: self.notes.arrival, discovered: self.reserved.clone(), ..Notes::default() };
+        self.notes = Notes {
+            arrival: self.notes.arrival,
+            discovered: self.reserved.clone(),
+            ..Notes::default()
+        };
     }
 
     /// Why the objective has no value. A source that knows why it gave nothing passes that as `source_reason`.
     pub fn objective_missing(&self, source_reason: Option<String>) -> Finding {
-        Finding::new(FindingCode::ObjectiveMissing, self.notes.diagnosis.explain(&self.reading, source_reason))
+        Finding::new(
+            FindingCode::ObjectiveMissing,
+            self.notes.diagnosis.explain(&self.reading, source_reason),
+        )
     }
 
     /// Listed names whose values come from more than one series, such as those of training and of validation.
     pub fn mixed(&self) -> impl Iterator<Item = Finding> {
         self.notes.series.iter().filter_map(|(name, (first, second))| {
-            let [name, first, second] = [name, first, second.as_ref()?].map(|text| super::quote(text.as_bytes(), 0));
-            let message = format!("{name} mixes several series, such as {first} and {second}: list one in full");
+            let [name, first, second] =
+                [name, first, second.as_ref()?].map(|text| super::quote(text.as_bytes(), 0));
+            let message = format!(
+                "{name} mixes several series, such as {first} and {second}: list one in full"
+            );
             Some(Finding::new(FindingCode::SeriesMixed, message))
         })
     }
@@ -246,7 +271,10 @@ impl Intake {
     pub fn skipped(&self) -> impl Iterator<Item = Finding> {
         self.notes.skips.iter().map(|(skip, (count, example))| {
             let first = if *count == 1 { "" } else { "the first " };
-            Finding::new(FindingCode::InputSkipped, format!("skipped {}: {count}, {first}in {example}", skip.what()))
+            Finding::new(
+                FindingCode::InputSkipped,
+                format!("skipped {}: {count}, {first}in {example}", skip.what()),
+            )
         })
     }
 }

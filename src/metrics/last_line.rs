@@ -22,7 +22,9 @@ impl LastLine<'_> {
     pub(super) fn doubts(self, name: &str, value: &str) -> bool {
         match self {
             Self::Whole => false,
-            Self::Unsure(earlier) => earlier.latest(name).is_some_and(|latest| is_shorter(value, latest)),
+            Self::Unsure(earlier) => {
+                earlier.latest(name).is_some_and(|latest| is_shorter(value, latest))
+            }
             Self::Cut => true,
         }
     }
@@ -31,10 +33,14 @@ impl LastLine<'_> {
 /// Whether `value` lacks decimals, digits or an exponent that `earlier` had.
 fn is_shorter(value: &str, earlier: &str) -> bool {
     let has_exponent = |number: &str| number.contains(['e', 'E']);
-    let after_whole_part = |number: &str| number.find(['.', 'e', 'E']).map_or(0, |point| number.len() - point);
+    let after_whole_part =
+        |number: &str| number.find(['.', 'e', 'E']).map_or(0, |point| number.len() - point);
     match (after_whole_part(value), after_whole_part(earlier)) {
         (0, 0) => value.len() < earlier.len(),
-        (own, expected) => own < expected.min(MAX_COMPARED_BYTES) || (has_exponent(earlier) && !has_exponent(value)),
+        (own, expected) => {
+            own < expected.min(MAX_COMPARED_BYTES)
+                || (has_exponent(earlier) && !has_exponent(value))
+        }
     }
 }
 
@@ -52,7 +58,11 @@ mod tests {
             ("1e-05", "9e-0", "9e-06"),
             ("0.12345678901234567", "0.1234", "0.123456789012345"),
         ] {
-            assert_eq!((is_shorter(cut, earlier), is_shorter(whole, earlier)), (true, false), "{earlier}");
+            assert_eq!(
+                (is_shorter(cut, earlier), is_shorter(whole, earlier)),
+                (true, false),
+                "{earlier}"
+            );
         }
     }
 }

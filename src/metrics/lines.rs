@@ -38,7 +38,8 @@ impl Lines {
                 }
                 chunk = &chunk[end + 1..];
             }
-            let (block, rest) = chunk.split_at(memrchr2(b'\n', b'\r', chunk).map_or(0, |end| end + 1));
+            let (block, rest) =
+                chunk.split_at(memrchr2(b'\n', b'\r', chunk).map_or(0, |end| end + 1));
             if !block.is_empty() {
                 take(Piece::Block(block));
             }
@@ -81,7 +82,8 @@ pub fn lines_with(
 ) -> impl Iterator<Item = std::ops::Range<usize>> {
     let mut from = 0;
     std::iter::from_fn(move || {
-        let line = line_around(block, Some(from).filter(|from| *from < block.len()).and_then(&mut find)?);
+        let line =
+            line_around(block, Some(from).filter(|from| *from < block.len()).and_then(&mut find)?);
         from = line.end + 1;
         Some(line)
     })

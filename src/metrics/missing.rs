@@ -2,7 +2,7 @@
 
 use super::diagnosis::likeness;
 use super::{Intake, Tally, quote};
-use crate::summary::{Finding, FindingCode};
+use crate::finding::{Finding, FindingCode};
 use crate::text::clip;
 
 /// Each takes a search for its near miss, and room in the termination message.
@@ -13,17 +13,25 @@ pub fn others_missing(tally: &Tally, intake: &Intake) -> Vec<Finding> {
     let mut messages = Vec::new();
     for (name, text) in idle.iter().take(MAX_EXPLAINED) {
         let why = match text {
-            Some(text) => format!("it had only text, such as {}; have the filter capture just a number", shown(text)),
+            Some(text) => format!(
+                "it had only text, such as {}; have the filter capture just a number",
+                shown(text)
+            ),
             None => {
                 let hint = near_miss(name, intake.unlisted().chain(tally.found()));
-                format!("it had no value{}", hint.map(|hint| format!("; {hint}")).unwrap_or_default())
+                format!(
+                    "it had no value{}",
+                    hint.map(|hint| format!("; {hint}")).unwrap_or_default()
+                )
             }
         };
         messages.push(format!("the stop rule on {} could never be met: {why}", shown(name)));
     }
     // Without the objective, its reason is most likely theirs too.
     let mut unexplained = Vec::new();
-    for (index, name) in tally.missing().filter(|name| tally.has_objective() && !idle.contains_key(name)).enumerate() {
+    for (index, name) in
+        tally.missing().filter(|name| tally.has_objective() && !idle.contains_key(name)).enumerate()
+    {
         match (index < MAX_EXPLAINED).then(|| near_miss(name, intake.unlisted())).flatten() {
             Some(hint) => messages.push(format!("no value for {}: {hint}", shown(name))),
             None => unexplained.push(shown(name)),

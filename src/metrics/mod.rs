@@ -37,7 +37,9 @@ use crate::text::{clip, printable};
 pub fn quote(line: &[u8], at: usize) -> String {
     const BYTES: usize = 160;
     let start = at.saturating_sub(BYTES / 3).min(line.len().saturating_sub(BYTES));
-    let text = String::from_utf8_lossy(&line[start..line.len().min(start + BYTES + 1)]).replace('\t', " ");
-    let text = text.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{fffd}'));
+    let text =
+        String::from_utf8_lossy(&line[start..line.len().min(start + BYTES + 1)]).replace('\t', " ");
+    let text =
+        text.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{fffd}'));
     format!("`{}{}`", if start > 0 { "…" } else { "" }, printable(&clip(text, BYTES)))
 }

@@ -27,13 +27,22 @@ pub struct Examiner {
 }
 
 impl Examiner {
-    pub fn examine(&mut self, block: &[u8], header: Header, reading: &Reading, diagnosis: &mut Diagnosis) {
+    pub fn examine(
+        &mut self,
+        block: &[u8],
+        header: Header,
+        reading: &Reading,
+        diagnosis: &mut Diagnosis,
+    ) {
         diagnosis.seen += count_lines(block);
         let examined = std::cell::Cell::new(diagnosis.examined_bytes);
         let find = |from| match examined.get() {
             ..EVERY_LINE_BYTES => Some(from),
             EVERY_LINE_BYTES..MAX_EXAMINED_BYTES => {
-                let stem = self.stem.get_or_insert_with(|| stem(reading.metrics().objective()?)).as_ref()?;
+                let stem = self
+                    .stem
+                    .get_or_insert_with(|| stem(reading.metrics().objective()?))
+                    .as_ref()?;
                 Some(stem.find_at(block, from)?.start())
             }
             _ => None,
@@ -50,7 +59,10 @@ impl Examiner {
 
 fn count_lines(block: &[u8]) -> u64 {
     let is_end = |byte: &u8| matches!(byte, b'\n' | b'\r');
-    let ended = block.iter().zip(block.iter().skip(1)).map(|(last, next)| u32::from(!is_end(last) & is_end(next)));
+    let ended = block
+        .iter()
+        .zip(block.iter().skip(1))
+        .map(|(last, next)| u32::from(!is_end(last) & is_end(next)));
     u64::from(ended.sum::<u32>()) + u64::from(block.last().is_some_and(|last| !is_end(last)))
 }
 
@@ -58,7 +70,10 @@ fn count_lines(block: &[u8]) -> u64 {
 fn stem(objective: &str) -> Option<Regex> {
     let word = objective.split(|c: char| !c.is_alphanumeric()).max_by_key(|word| word.len())?;
     let letters: String = word.bytes().take(3).map(|byte| format!(r"\x{byte:02x}")).collect();
-    RegexBuilder::new(&format!(r"(?i){letters}[^\s=:]{{0,40}}[^\r\n]{{0,5}}[0-9]")).unicode(false).build().ok()
+    RegexBuilder::new(&format!(r"(?i){letters}[^\s=:]{{0,40}}[^\r\n]{{0,5}}[0-9]"))
+        .unicode(false)
+        .build()
+        .ok()
 }
 
 fn examine_line(line: &[u8], reading: &Reading, diagnosis: &mut Diagnosis) {
@@ -85,13 +100,22 @@ fn examine_mention(line: &[u8], name: Range<usize>, reading: &Reading, diagnosis
         None if Style::Auto.name_character_before(line, name.start).is_none()
             && !after.first().is_some_and(|next| next.is_ascii_alphanumeric() || *next == b'_') =>
         {
-            let listing = if exact { String::new() } else { format!(", with the metric listed as `{printed}`") };
+            let listing = if exact {
+                String::new()
+            } else {
+                format!(", with the metric listed as `{printed}`")
+            };
             match link(after) {
                 Some(link) => diagnosis.note(Clue::Separator, || {
                     let filter = filter_for(printed, link);
-                    format!("{} has another separator: the filter `{filter}` reads it{listing}", quoted())
+                    format!(
+                        "{} has another separator: the filter `{filter}` reads it{listing}",
+                        quoted()
+                    )
                 }),
-                None => diagnosis.note(Clue::Mention, || format!("{} has the name, but no number after it", quoted())),
+                None => diagnosis.note(Clue::Mention, || {
+                    format!("{} has the name, but no number after it", quoted())
+                }),
             }
         }
         _ => {}
@@ -102,15 +126,24 @@ fn examine_mention(line: &[u8], name: Range<usize>, reading: &Reading, diagnosis
 fn note_pair(line: &[u8], pair: &Pair, reading: &Reading, diagnosis: &mut Diagnosis) {
     let (Ok(name), Ok(value)) = (str::from_utf8(pair.name), pair.value) else { return };
     let (start, quoted) = (pair.span.start, || quote(line, pair.span.start));
-    let katib_reads_it = Style::Katib.pair_at(line, start..start + name.len()).is_some_and(|pair| pair.value.is_ok());
-    let needs_auto = reading.format() == Format::Katib && !katib_reads_it || reading.format() == Format::Json;
+    let katib_reads_it = Style::Katib
+        .pair_at(line, start..start + name.len())
+        .is_some_and(|pair| pair.value.is_ok());
+    let needs_auto =
+        reading.format() == Format::Katib && !katib_reads_it || reading.format() == Format::Json;
     if reading.metrics().objective().is_some_and(|objective| objective != name) {
-        let advice = if needs_auto && !line.starts_with(b"{\"") { ", and set the format to `auto`" } else { "" };
+        let advice = if needs_auto && !line.starts_with(b"{\"") {
+            ", and set the format to `auto`"
+        } else {
+            ""
+        };
         return diagnosis.note_name(reading, name, quoted, advice);
     }
     let filter = || filter_for(name, &line[start + name.len()..pair.span.end - value.len()]);
     if !reading.filters().is_empty() {
-        diagnosis.note(Clue::Format, || format!("no filter reads {}: the filter `{}` does", quoted(), filter()));
+        diagnosis.note(Clue::Format, || {
+            format!("no filter reads {}: the filter `{}` does", quoted(), filter())
+        });
     } else if reading.format() == Format::Json {
         let only = "the format `json` takes only the top level of a valid object";
         diagnosis.note(Clue::Format, || format!("{only}: the format `auto` reads {}", quoted()));
@@ -135,7 +168,8 @@ fn filter_for(name: &str, link: &[u8]) -> String {
     let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_./@-".contains(&byte));
     let name = if plain { r"[\w./@-]+".to_owned() } else { regex::escape(name) };
     let link = String::from_utf8_lossy(link);
-    let words: String = link.split_ascii_whitespace().map(|word| regex::escape(word) + r"\s*").collect();
+    let words: String =
+        link.split_ascii_whitespace().map(|word| regex::escape(word) + r"\s*").collect();
     let gap = if words.is_empty() { r"\s+" } else { r"\s*" };
     printable(&format!("({name}){gap}{words}{NUMBER}")).into_owned()
 }

@@ -42,14 +42,16 @@ pub fn read(text: &[u8]) -> Result<&[u8], Refusal> {
 pub fn read_alone(text: &[u8]) -> Result<&[u8], Refusal> {
     let text = text.trim_ascii();
     let number = read(text)?;
-    let is_unit = |byte: &u8| byte.is_ascii_alphabetic() || b"%/.".contains(byte) || !byte.is_ascii();
+    let is_unit =
+        |byte: &u8| byte.is_ascii_alphabetic() || b"%/.".contains(byte) || !byte.is_ascii();
     if text[number.len()..].iter().all(is_unit) { Ok(number) } else { Err(Refusal::NotWhole) }
 }
 
 /// How many bytes of `text` are sign, digits, fraction and exponent. A point with nothing after it is punctuation.
 pub fn length(text: &[u8]) -> usize {
     let after_sign = |at: usize| at + usize::from(matches!(text.get(at), Some(b'+' | b'-')));
-    let after_digits = |at: usize| at + text[at..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+    let after_digits =
+        |at: usize| at + text[at..].iter().take_while(|byte| byte.is_ascii_digit()).count();
     let start = after_sign(0);
     let point = after_digits(start);
     let mantissa = if text.get(point) == Some(&b'.') { after_digits(point + 1) } else { point };
@@ -93,9 +95,12 @@ fn is_nan_or_infinity(text: &[u8]) -> bool {
 }
 
 fn is_null(text: &[u8]) -> bool {
-    ["null", "none", "n/a"].iter().filter_map(|word| Some((word, text.split_at_checked(word.len())?))).any(
-        |(word, (start, rest))| start.eq_ignore_ascii_case(word.as_bytes()) && !rest.first().is_some_and(is_in_word),
-    )
+    ["null", "none", "n/a"]
+        .iter()
+        .filter_map(|word| Some((word, text.split_at_checked(word.len())?)))
+        .any(|(word, (start, rest))| {
+            start.eq_ignore_ascii_case(word.as_bytes()) && !rest.first().is_some_and(is_in_word)
+        })
 }
 
 fn is_in_word(byte: &u8) -> bool {
@@ -118,7 +123,9 @@ fn goes_on(number: &[u8], rest: &[u8]) -> bool {
         // Groups of digits, a decimal comma, a clock, a date or a range.
         [b',' | b'\'' | b':' | b'-', b'0'..=b'9', ..] | [b'_' | b'^', ..] => true,
         [b'A'..=b'Z' | b'a'..=b'z', ..] => is_no_unit(number, rest),
-        [b' ', letter @ (b'k' | b'K' | b'M' | b'B' | b'G' | b'T'), after @ ..] => is_multiplier(*letter, after),
+        [b' ', letter @ (b'k' | b'K' | b'M' | b'B' | b'G' | b'T'), after @ ..] => {
+            is_multiplier(*letter, after)
+        }
         _ => match (skip_blanks(rest), rest) {
             // `9812/10000`, `3 * 1e-4`, `2**10` and `1.5 × 10⁻⁵`.
             ([b'/' | b'*', operand @ ..] | [0xc3, 0x97, operand @ ..], _) => {
@@ -128,7 +135,9 @@ fn goes_on(number: &[u8], rest: &[u8]) -> bool {
                 // Text cut to fit a terminal, or a power.
                 '…' | '⁻' => true,
                 // Groups of digits in some locales, or a range.
-                '\u{a0}' | '\u{2009}' | '\u{202f}' | '’' | '·' | '–' => digit_first(&rest[next.len_utf8()..]),
+                '\u{a0}' | '\u{2009}' | '\u{202f}' | '’' | '·' | '–' => {
+                    digit_first(&rest[next.len_utf8()..])
+                }
                 _ => next.is_numeric(),
             }),
             _ => false,
@@ -141,8 +150,11 @@ fn is_multiplier(letter: u8, after: &[u8]) -> bool {
     match after {
         [b' ' | b'\t', ..] => {
             let next = skip_blanks(after);
-            let word =
-                if b"GT".contains(&letter) { next.iter().take_while(|byte| is_in_word(byte)).count() } else { 0 };
+            let word = if b"GT".contains(&letter) {
+                next.iter().take_while(|byte| is_in_word(byte)).count()
+            } else {
+                0
+            };
             length(next) == 0 && !matches!(skip_blanks(&next[word..]), [b'=' | b':', ..])
         }
         [b'.', next, ..] => !is_in_word(next),
@@ -158,7 +170,9 @@ fn is_no_unit(number: &[u8], rest: &[u8]) -> bool {
         // An exponent without its digits, or a multiplier.
         (b"e" | b"E" | b"k" | b"K" | b"M" | b"B" | b"G" | b"T", _) => true,
         // What a shell or Python says of a program that died in the middle of this number.
-        (b"Killed" | b"Terminated" | b"Aborted" | b"Segmentation" | b"Bus" | b"Traceback", _) => true,
+        (b"Killed" | b"Terminated" | b"Aborted" | b"Segmentation" | b"Bus" | b"Traceback", _) => {
+            true
+        }
         ([b'x' | b'X', _, ..], _) => number == b"0",
         // `2m 13s`
         (b"d" | b"h" | b"m" | b"min", [b' ', smaller @ ..]) => {

@@ -40,7 +40,8 @@ impl Samples {
         lines.push(body, |piece| match piece {
             Piece::Overlong(start) => intake.skip(Skip::LongLine, || quote(start, 0)),
             Piece::Block(block) => {
-                let lines = lines_with(block, Some).filter_map(|line| str::from_utf8(&block[line]).ok());
+                let lines =
+                    lines_with(block, Some).filter_map(|line| str::from_utf8(&block[line]).ok());
                 lines.filter_map(Sample::parse).for_each(|sample| sample.offer(last, intake, emit));
             }
         });
@@ -51,7 +52,8 @@ impl<'a> Sample<'a> {
     fn parse(line: &'a str) -> Option<Self> {
         let line = line.trim();
         let (name, rest) = line.split_at(line.find(['{', ' ', '\t'])?);
-        let is_name = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_:".contains(&byte));
+        let is_name =
+            name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_:".contains(&byte));
         let braced = rest.trim_start().starts_with('{');
         let end = name.len() + if braced { unquoted(rest, '}').next()? + 1 } else { 0 };
         let value = line[end..].split_ascii_whitespace().next()?;
@@ -66,7 +68,12 @@ impl<'a> Sample<'a> {
         })
     }
 
-    fn offer(&self, last: &mut BTreeMap<String, String>, intake: &mut Intake, emit: &mut impl FnMut(&Observation)) {
+    fn offer(
+        &self,
+        last: &mut BTreeMap<String, String>,
+        intake: &mut Intake,
+        emit: &mut impl FnMut(&Observation),
+    ) {
         let is_runtime = RUNTIME_PREFIXES.iter().any(|prefix| self.name.starts_with(prefix));
         let is_listed = intake.given().iter().any(|listed| self.is(listed));
         let last_value = last.get(self.series);
@@ -85,8 +92,9 @@ impl<'a> Sample<'a> {
             if let Some((diagnosis, reading)) = intake.open_diagnosis()
                 && reading.metrics().objective().is_none_or(|objective| self.is(objective))
             {
-                diagnosis
-                    .note(Clue::BadNumber, || format!("only {} came, as from a gauge that was never set", quoted()));
+                diagnosis.note(Clue::BadNumber, || {
+                    format!("only {} came, as from a gauge that was never set", quoted())
+                });
             }
             return;
         } else if last_value.is_none() && last.len() >= MAX_SERIES {
@@ -95,7 +103,9 @@ impl<'a> Sample<'a> {
         last.insert(self.series.to_owned(), self.value.to_owned());
         for name in names {
             match value {
-                Ok(number) => intake.accept(&name, &self.value[..number.len()], Context::default(), emit),
+                Ok(number) => {
+                    intake.accept(&name, &self.value[..number.len()], Context::default(), emit)
+                }
                 Err(refusal) => intake.refuse(&name, refusal, quoted),
             }
         }

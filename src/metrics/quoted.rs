@@ -22,7 +22,9 @@ pub enum Header {
 impl Header {
     /// What holds once `text` has followed.
     pub fn after(self, text: &[u8]) -> Self {
-        let Some(last) = text.iter().rposition(|byte| !matches!(byte, b'\n' | b'\r')) else { return self };
+        let Some(last) = text.iter().rposition(|byte| !matches!(byte, b'\n' | b'\r')) else {
+            return self;
+        };
         let line = &text[memrchr2(b'\n', b'\r', &text[..last]).map_or(0, |end| end + 1)..=last];
         let category = memchr_iter(b'W', line).find(|at| line[*at..].starts_with(b"Warning: "));
         if line.starts_with(b"  File \"") && memmem::find(line, b"\", line ").is_some() {
@@ -53,7 +55,8 @@ pub fn death_notice(line: &[u8]) -> Option<Range<usize>> {
     static PADDING: LazyLock<memmem::Finder> = LazyLock::new(|| memmem::Finder::new("    "));
     static NOTICE: LazyLock<Regex> = LazyLock::new(|| {
         let causes = "Killed|Terminated|Aborted|Segmentation fault|Bus error|Illegal instruction|Broken pipe|Hangup";
-        let pattern = format!(r"(?-u)(?:^|\S*: (?:line \d+:)?) *\d+ (?:{causes}|Done|Exit \d+) {{4}}");
+        let pattern =
+            format!(r"(?-u)(?:^|\S*: (?:line \d+:)?) *\d+ (?:{causes}|Done|Exit \d+) {{4}}");
         Regex::new(&pattern).expect("the pattern is valid")
     });
     const SHORTEST: usize = 28;

@@ -66,12 +66,15 @@ struct Line<'a> {
 impl Reader {
     pub fn new(reading: &Reading, state: ReaderState) -> Self {
         let grammar = match reading.format() {
-            _ if !reading.filters().is_empty() => Grammar::Filters(Captures::new(reading.filters())),
+            _ if !reading.filters().is_empty() => {
+                Grammar::Filters(Captures::new(reading.filters()))
+            }
             Format::Json => Grammar::Json,
             Format::Katib => Grammar::Pairs(Style::Katib),
             _ => Grammar::Pairs(Style::Auto),
         };
-        let (listed, intake) = (NameFinder::new(reading.metrics()), Intake::new(reading, state.notes));
+        let (listed, intake) =
+            (NameFinder::new(reading.metrics()), Intake::new(reading, state.notes));
         let parser = Parser {
             grammar,
             listed,
@@ -88,7 +91,11 @@ impl Reader {
     pub fn reserve(&mut self, rules: &StopRules) {
         self.parser.intake.reserve(rules);
         // A name can't reach back into the line before.
-        let names = rules.as_slice().iter().map(|rule| &rule.name).filter(|name| !name.contains(char::is_control));
+        let names = rules
+            .as_slice()
+            .iter()
+            .map(|rule| &rule.name)
+            .filter(|name| !name.contains(char::is_control));
         self.parser.ruled = names.cloned().collect();
     }
 
@@ -136,7 +143,9 @@ impl Reader {
 impl Parser {
     fn take(&mut self, piece: Piece, stripped: &mut Vec<u8>, emit: &mut impl FnMut(&Observation)) {
         match piece {
-            Piece::Block(block) => self.read(escapes::strip(block, stripped), LastLine::Whole, emit),
+            Piece::Block(block) => {
+                self.read(escapes::strip(block, stripped), LastLine::Whole, emit)
+            }
             Piece::Overlong(start) => {
                 self.header = Header::None;
                 self.intake.skip(Skip::LongLine, || format!("a line from {}", quote(start, 0)));
@@ -146,11 +155,14 @@ impl Parser {
 
     fn read(&mut self, block: &[u8], last_line: LastLine, emit: &mut impl FnMut(&Observation)) {
         let Self { grammar, listed, ruled, header, repeats, examiner, intake } = self;
-        let end_of = |line: &Range<usize>| if line.end == block.len() { last_line } else { LastLine::Whole };
+        let end_of =
+            |line: &Range<usize>| if line.end == block.len() { last_line } else { LastLine::Whole };
         match grammar {
             Grammar::Pairs(style) => {
                 let (mut line, mut quoted) = (Line::new(block, 0..0, LastLine::Whole), false);
-                for pair in style.pairs(block, listed.as_ref().map_or(Names::AnyAnd(ruled), Names::Listed)) {
+                for pair in
+                    style.pairs(block, listed.as_ref().map_or(Names::AnyAnd(ruled), Names::Listed))
+                {
                     if pair.span.start >= line.range.end {
                         let range = line_around(block, pair.span.start);
                         line = Line::new(block, range.clone(), end_of(&range));
@@ -166,22 +178,30 @@ impl Parser {
                 }
             }
             Grammar::Filters(captures) => {
-                let find = |from| listed.as_ref().map_or(Some(from), |names| Some(names.find(block, from)?.start));
-                for range in lines_with(block, find).filter(|line| !header.quotes(block, line.start)) {
+                let find = |from| {
+                    listed.as_ref().map_or(Some(from), |names| Some(names.find(block, from)?.start))
+                };
+                for range in
+                    lines_with(block, find).filter(|line| !header.quotes(block, line.start))
+                {
                     let end = end_of(&range);
                     // Go, too, matches a byte that isn't UTF-8 as U+FFFD.
                     let text = String::from_utf8_lossy(without_mark(&block[range]));
                     let mut line = None;
                     captures.pairs(&text, |pair| {
                         if str::from_utf8(pair.name).is_ok_and(|name| intake.wants(name)) {
-                            let line = line.get_or_insert_with(|| Line::new(text.as_bytes(), 0..text.len(), end));
+                            let line = line.get_or_insert_with(|| {
+                                Line::new(text.as_bytes(), 0..text.len(), end)
+                            });
                             line.offer(text.as_bytes(), &pair, intake, emit);
                         }
                     });
                 }
             }
             Grammar::Json => {
-                for range in lines_with(block, |from| Some(from + memchr::memchr(b'{', &block[from..])?)) {
+                for range in
+                    lines_with(block, |from| Some(from + memchr::memchr(b'{', &block[from..])?))
+                {
                     if !header.quotes(block, range.start) {
                         read_object(without_mark(&block[range]), intake, emit);
                     }
@@ -204,7 +224,9 @@ fn read_object(line: &[u8], intake: &mut Intake, emit: &mut impl FnMut(&Observat
             Ok(Ok(number)) => intake.accept(name, number, object.context, emit),
             Ok(Err(_)) => {}
             Err(refusal) => {
-                intake.refuse(name, refusal, || quote(line, memchr::memmem::find(line, name.as_bytes()).unwrap_or(0)));
+                intake.refuse(name, refusal, || {
+                    quote(line, memchr::memmem::find(line, name.as_bytes()).unwrap_or(0))
+                });
             }
         }),
     }
@@ -222,19 +244,30 @@ impl<'a> Line<'a> {
             (doubtful_from, quoted_from) = (start + notice.start, start + notice.end);
             (text, end) = (&text[..notice.start], LastLine::Cut);
         } else if !matches!(end, LastLine::Whole) {
-            let doubtful = text.iter().rev().take_while(|byte| b"0123456789.,:eE+-_/".contains(byte)).count();
+            let doubtful =
+                text.iter().rev().take_while(|byte| b"0123456789.,:eE+-_/".contains(byte)).count();
             doubtful_from = range.end - doubtful;
             if matches!(end, LastLine::Cut) {
                 text = &text[..text.len() - doubtful];
             }
         }
-        let object = text.trim_ascii_start().starts_with(b"{\"").then(|| Object::parse(text)?.ok()).flatten();
+        let object = text
+            .trim_ascii_start()
+            .starts_with(b"{\"")
+            .then(|| Object::parse(text)?.ok())
+            .flatten();
         let context = object.map_or_else(|| Context::of_text(text), |object| object.context);
         Self { range, context, doubtful_from, end, quoted_from }
     }
 
     #[inline]
-    fn offer(&self, block: &[u8], pair: &Pair, intake: &mut Intake, emit: &mut impl FnMut(&Observation)) {
+    fn offer(
+        &self,
+        block: &[u8],
+        pair: &Pair,
+        intake: &mut Intake,
+        emit: &mut impl FnMut(&Observation),
+    ) {
         let Ok(name) = str::from_utf8(pair.name) else { return };
         if pair.span.start >= self.quoted_from {
             return;
@@ -244,7 +277,9 @@ impl<'a> Line<'a> {
         match value.and_then(|value| if is_cut(value) { Err(Refusal::Cut) } else { Ok(value) }) {
             Ok(value) => intake.accept(name, value, self.context, emit),
             Err(refusal) => {
-                intake.refuse(name, refusal, || quote(&block[self.range.clone()], pair.span.start - self.range.start));
+                intake.refuse(name, refusal, || {
+                    quote(&block[self.range.clone()], pair.span.start - self.range.start)
+                });
             }
         }
     }
@@ -253,7 +288,10 @@ impl<'a> Line<'a> {
 /// tqdm cuts its line at the terminal's width, in the middle of a number if need be: `[00:01<00:09, loss=0.5`.
 fn is_clipped_bar(line: &[u8]) -> bool {
     let Some(bracket) = memchr::memrchr2(b'[', b']', line) else { return false };
-    let clock = line[bracket + 1..].iter().take_while(|byte| byte.is_ascii_digit() || **byte == b':').count();
+    let clock = line[bracket + 1..]
+        .iter()
+        .take_while(|byte| byte.is_ascii_digit() || **byte == b':')
+        .count();
     matches!(line[bracket..].split_at(1 + clock), ([b'[', .., b':', _, _], [b'<' | b',', ..]))
 }
 

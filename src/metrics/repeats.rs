@@ -8,7 +8,8 @@ use super::grammar::Pair;
 const MAX_NAMES: usize = 32;
 const MAX_WORD_BYTES: usize = 64;
 /// Within a line any two words count. Across lines only these do, since `INFO` or `final` names no other series.
-const SPLITS: [&str; 8] = ["train", "training", "val", "valid", "validation", "dev", "eval", "test"];
+const SPLITS: [&str; 8] =
+    ["train", "training", "val", "valid", "validation", "dev", "eval", "test"];
 
 #[derive(Default)]
 pub struct Repeats {
@@ -28,7 +29,8 @@ impl Repeats {
         if let Some(series) = with_word(block, &name) {
             // Closer to the last value, the word is that value's end, as in `1.e5`.
             if name.start > self.last_value_end + 2
-                && let Some(first) = self.names.iter().find(|first| block[(*first).clone()] == *pair.name)
+                && let Some(first) =
+                    self.names.iter().find(|first| block[(*first).clone()] == *pair.name)
                 && let first = with_word(block, first).unwrap_or(pair.name)
                 && first != series
             {
@@ -57,6 +59,7 @@ fn note_series(name: &[u8], series: &[u8], intake: &mut Intake) {
 fn with_word<'a>(block: &'a [u8], name: &Range<usize>) -> Option<&'a [u8]> {
     let [before @ .., b' ' | b'/' | b'.'] = &block[..name.start] else { return None };
     let in_word = |byte: &&u8| byte.is_ascii_alphanumeric() || b"_-'".contains(byte);
-    let word = &before[before.len() - before.iter().rev().take(MAX_WORD_BYTES).take_while(in_word).count()..];
+    let word = &before
+        [before.len() - before.iter().rev().take(MAX_WORD_BYTES).take_while(in_word).count()..];
     word.first()?.is_ascii_alphabetic().then(|| &block[before.len() - word.len()..name.end])
 }

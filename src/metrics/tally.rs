@@ -59,13 +59,15 @@ impl Tally {
     pub fn record(&mut self, observation: &Observation) {
         let Observation { name, value, .. } = *observation;
         let index = self.series.get_index_of(name);
-        let index = index.unwrap_or_else(|| self.series.insert_full(name.to_owned(), Series::default()).0);
+        let index =
+            index.unwrap_or_else(|| self.series.insert_full(name.to_owned(), Series::default()).0);
         let series = &mut self.series[index];
         series.count += 1;
         value.clone_into(&mut series.latest);
         if let Some(number) = number::parse(value.as_bytes()) {
             series.add(number, value);
-            self.unmet.retain(|watched| watched.rule.name != name || !watched.is_met(series, number));
+            self.unmet
+                .retain(|watched| watched.rule.name != name || !watched.is_met(series, number));
         }
     }
 
@@ -112,7 +114,9 @@ impl Tally {
 
 impl Rule {
     fn is_met(&self, series: &Series, current: f64) -> bool {
-        let best = self.goal.and_then(|goal| if goal == Goal::Minimize { &series.min } else { &series.max }.as_ref());
+        let best = self.goal.and_then(|goal| {
+            if goal == Goal::Minimize { &series.min } else { &series.max }.as_ref()
+        });
         let value = best.map_or(current, |best| best.number);
         series.count >= self.rule.after
             && match self.rule.comparison {
@@ -145,16 +149,26 @@ impl Series {
     fn summary(&self) -> MetricSummary {
         let text = |extreme: &Option<Extreme>| extreme.as_ref().map(|extreme| extreme.text.clone());
         let (min, max) = (text(&self.min), text(&self.max));
-        MetricSummary { min, max, latest: self.latest.clone(), count: self.count, curve: self.curve() }
+        MetricSummary {
+            min,
+            max,
+            latest: self.latest.clone(),
+            count: self.count,
+            curve: self.curve(),
+        }
     }
 
     fn curve(&self) -> String {
-        let (Some(min), Some(max), 2..) = (&self.min, &self.max, self.numbers) else { return String::new() };
+        let (Some(min), Some(max), 2..) = (&self.min, &self.max, self.numbers) else {
+            return String::new();
+        };
         let latest_is_sampled = (self.numbers - 1).trailing_zeros() >= self.halvings;
         let latest = number::parse(self.latest.as_bytes()).filter(|_| !latest_is_sampled);
         // Halved, so that the difference of two huge numbers stays finite.
         let span = max.number / 2.0 - min.number / 2.0;
-        let height = |number: f64| if span > 0.0 { (number / 2.0 - min.number / 2.0) / span * 7.0 } else { 3.0 };
+        let height = |number: f64| {
+            if span > 0.0 { (number / 2.0 - min.number / 2.0) / span * 7.0 } else { 3.0 }
+        };
         self.samples
             .iter()
             .copied()

@@ -18,7 +18,8 @@ pub fn data_length(header: &[u8; HEADER_BYTES]) -> Option<u64> {
 /// The bytes before a trailing checksum, if it holds.
 pub fn checked(bytes: &[u8]) -> Option<&[u8]> {
     let (data, stored) = bytes.split_last_chunk::<CHECKSUM_BYTES>()?;
-    (crc32c::crc32c(data).rotate_right(15).wrapping_add(0xa282_ead8) == u32::from_le_bytes(*stored)).then_some(data)
+    (crc32c::crc32c(data).rotate_right(15).wrapping_add(0xa282_ead8) == u32::from_le_bytes(*stored))
+        .then_some(data)
 }
 
 /// The directory that an event file is in.
@@ -29,12 +30,27 @@ pub struct Run<'a> {
 }
 
 /// Takes the scalars of one record. False if it holds no event.
-pub fn read_event(data: &[u8], run: &Run, intake: &mut Intake, emit: &mut impl FnMut(&Observation)) -> bool {
+pub fn read_event(
+    data: &[u8],
+    run: &Run,
+    intake: &mut Intake,
+    emit: &mut impl FnMut(&Observation),
+) -> bool {
     let Ok(event) = Event::decode(data) else { return false };
-    let context = Context { time: context::unix_time(event.wall_time), step: Some(Step::Whole(event.step)) };
-    for value in event.summary.iter().flat_map(|summary| &summary.values).filter(|value| !value.tag.is_empty()) {
+    let context =
+        Context { time: context::unix_time(event.wall_time), step: Some(Step::Whole(event.step)) };
+    for value in event
+        .summary
+        .iter()
+        .flat_map(|summary| &summary.values)
+        .filter(|value| !value.tag.is_empty())
+    {
         let Some(number) = value.scalar() else { continue };
-        let full_name = if run.name.is_empty() { value.tag.clone() } else { format!("{}/{}", run.name, value.tag) };
+        let full_name = if run.name.is_empty() {
+            value.tag.clone()
+        } else {
+            format!("{}/{}", run.name, value.tag)
+        };
         let quoted = || quote(format!("{full_name}={number}").as_bytes(), 0);
         let names = intake.names_for(&full_name, |listed| run.has(&value.tag, listed), quoted);
         for name in names {
@@ -52,7 +68,9 @@ impl Run<'_> {
     /// A listed name is a whole tag, perhaps after the last directories of the run's path.
     fn has(&self, tag: &str, listed: &str) -> bool {
         let directories = listed.strip_suffix(tag).and_then(|rest| rest.strip_suffix('/'));
-        let above = directories.filter(|names| !names.is_empty()).and_then(|names| self.path.strip_suffix(names));
+        let above = directories
+            .filter(|names| !names.is_empty())
+            .and_then(|names| self.path.strip_suffix(names));
         listed == tag || above.is_some_and(|above| above.is_empty() || above.ends_with('/'))
     }
 }
@@ -136,18 +154,28 @@ impl Value {
     fn scalar(&self) -> Option<String> {
         // Other plug-ins, such as the one for hyperparameters, store a placeholder of 0.
         let plugin = self.metadata.as_ref().and_then(|metadata| metadata.plugin.as_ref());
-        let tensor =
-            self.tensor.as_ref().filter(|_| plugin.is_none_or(|plugin| matches!(&*plugin.name, "" | "scalars")));
+        let tensor = self
+            .tensor
+            .as_ref()
+            .filter(|_| plugin.is_none_or(|plugin| matches!(&*plugin.name, "" | "scalars")));
         self.simple.map(|number| format!("{number:?}")).or_else(|| tensor?.scalar())
     }
 }
 
 impl Tensor {
     fn scalar(&self) -> Option<String> {
-        if self.shape.iter().flat_map(|shape| &shape.dimensions).any(|dimension| dimension.size != 1) {
+        if self
+            .shape
+            .iter()
+            .flat_map(|shape| &shape.dimensions)
+            .any(|dimension| dimension.size != 1)
+        {
             return None;
         }
-        let half = || self.element(&self.halves, |bytes| u16::from_le_bytes(bytes).into()).map(i32::cast_unsigned);
+        let half = || {
+            self.element(&self.halves, |bytes| u16::from_le_bytes(bytes).into())
+                .map(i32::cast_unsigned)
+        };
         // The numbers of TensorFlow's `DataType`.
         Some(match self.data_type {
             1 => format!("{:?}", self.element(&self.floats, f32::from_le_bytes)?),
@@ -160,7 +188,11 @@ impl Tensor {
         })
     }
 
-    fn element<T: Copy, const BYTES: usize>(&self, typed: &[T], decode: impl Fn([u8; BYTES]) -> T) -> Option<T> {
+    fn element<T: Copy, const BYTES: usize>(
+        &self,
+        typed: &[T],
+        decode: impl Fn([u8; BYTES]) -> T,
+    ) -> Option<T> {
         match typed {
             [only] => Some(*only),
             _ => self.content.as_slice().try_into().ok().map(decode),
@@ -170,6 +202,10 @@ impl Tensor {
 
 fn from_half(bits: u32) -> f32 {
     // Exponent and fraction move to their places in a wider float, and the product corrects the exponent's bias.
-    let size = if bits & 0x7c00 == 0x7c00 { f32::NAN } else { f32::from_bits((bits & 0x7fff) << 13) * 2f32.powi(112) };
+    let size = if bits & 0x7c00 == 0x7c00 {
+        f32::NAN
+    } else {
+        f32::from_bits((bits & 0x7fff) << 13) * 2f32.powi(112)
+    };
     if bits & 0x8000 == 0 { size } else { -size }
 }

@@ -11,7 +11,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::folder::Folder;
-use crate::summary::{Finding, FindingCode, Outcome, Summary};
+use crate::finding::{Finding, FindingCode};
+use crate::summary::{Outcome, Summary};
 
 const VERSION: u32 = 1;
 
@@ -166,7 +167,10 @@ impl Attempt {
 
     pub fn read_json<T: DeserializeOwned>(&self, entry: Entry) -> io::Result<Option<T>> {
         let named = |error: &dyn std::fmt::Display| {
-            io::Error::other(format!("{}: {error}", self.directory().join(&*entry.name()).display()))
+            io::Error::other(format!(
+                "{}: {error}",
+                self.directory().join(&*entry.name()).display()
+            ))
         };
         match self.read(entry) {
             Ok(bytes) => serde_json::from_slice(&bytes).map(Some).map_err(|error| named(&error)),
@@ -198,14 +202,17 @@ impl Attempt {
         // In this order, a launcher that ends in between is not taken for lost.
         let alive = self.launcher_is_alive();
         let exit: Option<Exit> = self.read_json(Entry::Exit)?;
-        let mut summary =
-            self.read_json(Entry::Summary)?.unwrap_or_else(|| Summary::new(self.number, Outcome::Running));
+        let mut summary = self
+            .read_json(Entry::Summary)?
+            .unwrap_or_else(|| Summary::new(self.number, Outcome::Running));
         if alive && !self.has(Entry::Done) {
             summary.outcome = Outcome::Running;
         } else if summary.outcome == Outcome::Running && !alive {
             summary.outcome = exit.map_or(Outcome::Lost, |exit| exit.outcome);
             summary.exit_code = exit.map(|exit| exit.code);
-            summary.findings.extend(self.has(Entry::Interrupted).then(|| Finding::interrupted(false)));
+            summary
+                .findings
+                .extend(self.has(Entry::Interrupted).then(|| Finding::interrupted(false)));
             let unfinished = "the collector has not read all the output, so metrics may be missing";
             summary.findings.push(match exit {
                 Some(_) => Finding::new(FindingCode::CollectorFailed, unfinished),

@@ -67,7 +67,8 @@ impl Folder {
     }
 
     fn open_for_writing(&self, name: &str, flags: OFlag) -> io::Result<File> {
-        let file = self.open_with(name, flags | OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_NOFOLLOW)?;
+        let file =
+            self.open_with(name, flags | OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_NOFOLLOW)?;
         file.set_permissions(Permissions::from_mode(FILE_MODE))?;
         Ok(file)
     }

@@ -50,7 +50,11 @@ impl RunDir {
 
     /// Creates the directory if it is missing. It is open to other users only where its parent is, as in an emptyDir.
     pub fn create(&self) -> io::Result<()> {
-        let parent = self.0.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let parent = self
+            .0
+            .parent()
+            .filter(|parent| !parent.as_os_str().is_empty())
+            .unwrap_or(Path::new("."));
         fs::create_dir_all(parent)?;
         let shared = mode_of(parent)? & (WORLD_WRITABLE | STICKY) == WORLD_WRITABLE;
         match create_directory(&self.0, shared) {
@@ -116,13 +120,15 @@ impl RunDir {
 
     /// For a path with no attempts: the run directory that it is an attempt of, or one that it holds.
     pub fn nearby(&self) -> Option<PathBuf> {
-        let above = self.0.join("started").exists().then(|| self.0.parent().map(Path::to_owned)).flatten();
+        let above =
+            self.0.join("started").exists().then(|| self.0.parent().map(Path::to_owned)).flatten();
         let below = fs::read_dir(&self.0).ok()?.flatten().map(|entry| entry.path());
         above.or_else(|| below.take(100).find(|path| Self::at(path).attempt(1).has(Entry::Started)))
     }
 
     fn numbers(&self) -> io::Result<impl Iterator<Item = u32>> {
-        Ok(fs::read_dir(&self.0)?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()))
+        Ok(fs::read_dir(&self.0)?
+            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()))
     }
 }
 

@@ -27,12 +27,12 @@ pub struct Spec {
     /// The bytes of termination message that the kubelet keeps for the sidecar.
     pub summary_limit: usize,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub trial: Option<Trial>,
+    pub trial: Option<KatibTarget>,
 }
 
 /// Where and how a Katib Trial's result is reported.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Trial {
+pub struct KatibTarget {
     pub name: String,
     /// Stop rules on the objective compare its best value so far, as Katib's do.
     pub goal: Goal,
@@ -68,7 +68,14 @@ impl Spec {
     /// A wrapped command with no stop rule and no Trial.
     pub fn new(reading: Reading) -> Self {
         let stop = StopRules::default();
-        Self { version: VERSION, reading, stop, wrapped: true, summary_limit: summary::MAX_BYTES, trial: None }
+        Self {
+            version: VERSION,
+            reading,
+            stop,
+            wrapped: true,
+            summary_limit: summary::MAX_BYTES,
+            trial: None,
+        }
     }
 
     pub fn from_json(json: &str) -> Result<Self, SpecError> {
@@ -94,7 +101,8 @@ mod tests {
 
     #[test]
     fn a_newer_spec_is_refused_by_its_version() {
-        let error = Spec::from_json(r#"{"version":2,"metrics":{"new":"shape"}}"#).unwrap_err().to_string();
+        let error =
+            Spec::from_json(r#"{"version":2,"metrics":{"new":"shape"}}"#).unwrap_err().to_string();
         assert!(error.contains("version 2") && error.contains("same image"), "{error}");
     }
 }

@@ -21,22 +21,45 @@ impl Reading {
     pub const MAX_FILTERS: usize = 32;
 
     /// `auto` becomes `tensorboard` for a directory and `prometheus` for a URL; `tensorboard` makes a path a directory.
-    pub fn new(metrics: MetricNames, source: Source, format: Format, filters: Vec<Filter>) -> Result<Self, String> {
+    pub fn new(
+        metrics: MetricNames,
+        source: Source,
+        format: Format,
+        filters: Vec<Filter>,
+    ) -> Result<Self, String> {
         let (source, format) = match (source, format) {
-            (Source::File(path), Format::Tensorboard) => (Source::Directory(path), Format::Tensorboard),
-            (source @ Source::Directory(_), Format::Auto | Format::Tensorboard) => (source, Format::Tensorboard),
-            (source @ Source::Http { .. }, Format::Auto | Format::Prometheus) => (source, Format::Prometheus),
-            (Source::Directory(_), _) => return Err("a directory is read as `tensorboard`: name a file instead".into()),
-            (Source::Http { .. }, _) => return Err("a URL is read as `prometheus`: leave the format out".into()),
-            (Source::Stdout, Format::Tensorboard) => return Err("`tensorboard` needs a directory as source".into()),
-            (_, Format::Prometheus) => return Err("`prometheus` needs http://localhost:PORT/PATH as source".into()),
+            (Source::File(path), Format::Tensorboard) => {
+                (Source::Directory(path), Format::Tensorboard)
+            }
+            (source @ Source::Directory(_), Format::Auto | Format::Tensorboard) => {
+                (source, Format::Tensorboard)
+            }
+            (source @ Source::Http { .. }, Format::Auto | Format::Prometheus) => {
+                (source, Format::Prometheus)
+            }
+            (Source::Directory(_), _) => {
+                return Err("a directory is read as `tensorboard`: name a file instead".into());
+            }
+            (Source::Http { .. }, _) => {
+                return Err("a URL is read as `prometheus`: leave the format out".into());
+            }
+            (Source::Stdout, Format::Tensorboard) => {
+                return Err("`tensorboard` needs a directory as source".into());
+            }
+            (_, Format::Prometheus) => {
+                return Err("`prometheus` needs http://localhost:PORT/PATH as source".into());
+            }
             fitting => fitting,
         };
         if !filters.is_empty() && !matches!(format, Format::Auto | Format::Katib) {
             return Err("filters read text: use them with the format `auto` or `katib`".into());
         }
         if filters.len() > Self::MAX_FILTERS {
-            return Err(format!("there are {} filters: use at most {}", filters.len(), Self::MAX_FILTERS));
+            return Err(format!(
+                "there are {} filters: use at most {}",
+                filters.len(),
+                Self::MAX_FILTERS
+            ));
         }
         Ok(Self { metrics, source, format, filters })
     }
@@ -84,13 +107,20 @@ impl TryFrom<Vec<String>> for MetricNames {
         let mut distinct: Vec<String> = Vec::new();
         for name in names.iter().map(|name| name.trim()).filter(|name| !name.is_empty()) {
             if name.len() > Self::MAX_BYTES {
-                return Err(format!("a metric name has {} bytes: use at most {}", name.len(), Self::MAX_BYTES));
+                return Err(format!(
+                    "a metric name has {} bytes: use at most {}",
+                    name.len(),
+                    Self::MAX_BYTES
+                ));
             }
             if !distinct.iter().any(|known| known == name) {
                 distinct.push(name.to_owned());
             }
             if distinct.len() > Self::MAX_COUNT {
-                return Err(format!("there are too many metric names: list at most {}", Self::MAX_COUNT));
+                return Err(format!(
+                    "there are too many metric names: list at most {}",
+                    Self::MAX_COUNT
+                ));
             }
         }
         Ok(Self(distinct))
@@ -102,21 +132,31 @@ impl FromStr for MetricNames {
 
     fn from_str(list: &str) -> Result<Self, String> {
         let bracketed = list.trim().strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
-        if let Some(names) = bracketed.filter(|names| names.contains([',', '"', '\'']) && !names.contains(']')) {
+        if let Some(names) =
+            bracketed.filter(|names| names.contains([',', '"', '\'']) && !names.contains(']'))
+        {
             let names = names.replace(['"', '\''], "");
-            return Err(format!("write the names without brackets or quotes: `{}`", printable(names.trim())));
+            return Err(format!(
+                "write the names without brackets or quotes: `{}`",
+                printable(names.trim())
+            ));
         }
         split_outside_brackets(list, &[',', '\n']).map(str::to_owned).collect::<Vec<_>>().try_into()
     }
 }
 
 /// Keeps a name such as `loss{split="val",fold="1"}` or `AP@[.5,.95]` whole. An unclosed bracket is plain text.
-pub(super) fn split_outside_brackets<'a>(text: &'a str, separators: &'a [char]) -> impl Iterator<Item = &'a str> {
+pub(super) fn split_outside_brackets<'a>(
+    text: &'a str,
+    separators: &'a [char],
+) -> impl Iterator<Item = &'a str> {
     let mut rest = Some(text);
     std::iter::from_fn(move || {
         let text = rest?;
         let mut from = 0;
-        while let Some(at) = text[from..].find(|c| separators.contains(&c) || "{[(".contains(c)).map(|at| from + at) {
+        while let Some(at) =
+            text[from..].find(|c| separators.contains(&c) || "{[(".contains(c)).map(|at| from + at)
+        {
             let closing = match text.as_bytes()[at] {
                 b'{' => b'}',
                 b'[' => b']',
@@ -126,7 +166,14 @@ pub(super) fn split_outside_brackets<'a>(text: &'a str, separators: &'a [char]) 
                     return Some(&text[..at]);
                 }
             };
-            from = at + 1 + text.bytes().skip(at).take(MetricNames::MAX_BYTES).position(|b| b == closing).unwrap_or(0);
+            from = at
+                + 1
+                + text
+                    .bytes()
+                    .skip(at)
+                    .take(MetricNames::MAX_BYTES)
+                    .position(|b| b == closing)
+                    .unwrap_or(0);
         }
         rest.take()
     })
@@ -158,18 +205,25 @@ impl FromStr for Source {
             stdout if stdout.eq_ignore_ascii_case("stdout") => Ok(Self::Stdout),
             address if address.contains("://") => {
                 let url = url::Url::parse(address).map_err(|error| format!("{error}: {VALID}"))?;
-                if url.scheme() != "http" || !matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
+                if url.scheme() != "http"
+                    || !matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"))
+                {
                     return Err(format!("only plain HTTP on localhost is scraped: {VALID}"));
                 }
                 let path = url[url::Position::BeforePath..url::Position::AfterQuery].to_owned();
                 Ok(Self::Http { port: url.port().unwrap_or(80), path })
             }
-            address if ["localhost:", "127.0.0.1:", "[::1]:"].iter().any(|host| address.starts_with(host)) => {
+            address
+                if ["localhost:", "127.0.0.1:", "[::1]:"]
+                    .iter()
+                    .any(|host| address.starts_with(host)) =>
+            {
                 Err(format!("an endpoint needs its scheme: write http://{}", printable(address)))
             }
-            glob if glob.contains(['*', '?']) => {
-                Err("patterns aren't expanded: name one file, or a TensorBoard directory ending in `/`".into())
-            }
+            glob if glob.contains(['*', '?']) => Err(
+                "patterns aren't expanded: name one file, or a TensorBoard directory ending in `/`"
+                    .into(),
+            ),
             directory if directory.ends_with('/') => Ok(Self::Directory(directory.to_owned())),
             file => Ok(Self::File(file.to_owned())),
         }

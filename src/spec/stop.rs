@@ -70,9 +70,13 @@ impl FromStr for StopRules {
     fn from_str(text: &str) -> Result<Self, String> {
         let located = |(part, problem): Fault| {
             let position = text[..part.as_ptr().addr() - text.as_ptr().addr()].chars().count() + 1;
-            format!("{problem} at character {position}: write rules such as `loss<0.1, accuracy>0.9 after 5`")
+            format!(
+                "{problem} at character {position}: write rules such as `loss<0.1, accuracy>0.9 after 5`"
+            )
         };
-        let rules = split_outside_brackets(text, &[',', '\n']).map(str::trim).filter(|rule| !rule.is_empty());
+        let rules = split_outside_brackets(text, &[',', '\n'])
+            .map(str::trim)
+            .filter(|rule| !rule.is_empty());
         rules.map(parse_rule).collect::<Result<Vec<_>, _>>().map_err(located)?.try_into()
     }
 }
@@ -101,8 +105,11 @@ fn parse_rule(rule: &str) -> Result<StopRule, Fault<'_>> {
     let mut words = sign[1..].split_whitespace();
     let mut next = || words.next().unwrap_or(&rule[rule.len()..]);
     let number = next();
-    let threshold =
-        number.parse().ok().filter(|number: &f64| number.is_finite()).ok_or((number, "expected a number"))?;
+    let threshold = number
+        .parse()
+        .ok()
+        .filter(|number: &f64| number.is_finite())
+        .ok_or((number, "expected a number"))?;
     let after = match next() {
         "" => 1,
         word if word.eq_ignore_ascii_case("after") => {
@@ -123,9 +130,13 @@ mod tests {
 
     #[test]
     fn rules_are_read_in_any_spacing() {
-        let rules: StopRules = " loss<1e-2,valid_1's auc > .9 After 5\r\nm{a=\"1\",b=\"2\"}=-3,\n".parse().unwrap();
-        let read: Vec<_> =
-            rules.0.iter().map(|rule| (&*rule.name, rule.comparison, rule.threshold, rule.after)).collect();
+        let rules: StopRules =
+            " loss<1e-2,valid_1's auc > .9 After 5\r\nm{a=\"1\",b=\"2\"}=-3,\n".parse().unwrap();
+        let read: Vec<_> = rules
+            .0
+            .iter()
+            .map(|rule| (&*rule.name, rule.comparison, rule.threshold, rule.after))
+            .collect();
         let expected = [
             ("loss", Comparison::Less, 0.01, 1),
             ("valid_1's auc", Comparison::Greater, 0.9, 5),

@@ -45,7 +45,12 @@ pub struct Admission {
 }
 
 impl Admitter {
-    pub async fn admit(&self, route: Route, body: &mut [u8], deadline: Instant) -> Result<Admission, NotAReview> {
+    pub async fn admit(
+        &self,
+        route: Route,
+        body: &mut [u8],
+        deadline: Instant,
+    ) -> Result<Admission, NotAReview> {
         let text = review::text(body)?;
         let admission = match route {
             Route::Pod => self.pod(text, deadline).await,
@@ -75,7 +80,8 @@ impl Admitter {
         let owners = admission.describe(pod.metadata.as_ref());
         let owning = if self.serves_trials {
             self.trial(owners, admission).await?
-        } else if pod.label(INJECT_LABEL) != Some("true") && matches!(self.trial(owners, admission).await, Ok(Some(_)))
+        } else if pod.label(INJECT_LABEL) != Some("true")
+            && matches!(self.trial(owners, admission).await, Ok(Some(_)))
         {
             let message = "this is a Trial's pod, and the server runs without --katib: set TRIALTAP_KATIB=true on its \
                            Deployment, or wait for the rollout that does";
@@ -98,7 +104,9 @@ impl Admitter {
             ..Context::new(&self.settings, namespace)
         };
         let decision = inject::decide(pod, context);
-        let (Some(query), Some(registry)) = (&decision.image_query, &self.registry) else { return Ok(decision) };
+        let (Some(query), Some(registry)) = (&decision.image_query, &self.registry) else {
+            return Ok(decision);
+        };
         // Boxed, so that other requests don't carry this large future.
         let command = Box::pin(registry.command(namespace, query, *deadline)).await;
         let command = command.map_err(|error| query.unanswered(&format!("{error:#}")))?;
@@ -110,8 +118,12 @@ impl Admitter {
         let mut admission = Admission::new(&request, deadline);
         let Some(job) = request.created("Job")? else { return Ok(admission) };
         // A Job further down, as in a JobSet, is retried by its own controller's rules.
-        let trials: Vec<_> =
-            admission.describe(job.metadata.as_ref()).iter().filter(|o| o.is_trial()).cloned().collect();
+        let trials: Vec<_> = admission
+            .describe(job.metadata.as_ref())
+            .iter()
+            .filter(|o| o.is_trial())
+            .cloned()
+            .collect();
         let decision = if self.settings.keep_retries {
             Decision::skip(Code::RetriesKept, "--keep-retries is set")
         } else {
@@ -126,18 +138,25 @@ impl Admitter {
     }
 
     /// The answer when the object has a field of the wrong type: a denial only for a pod that asked.
-    async fn mistyped(&self, route: Route, text: &str, deadline: Instant) -> Result<Admission, NotAReview> {
+    async fn mistyped(
+        &self,
+        route: Route,
+        text: &str,
+        deadline: Instant,
+    ) -> Result<Admission, NotAReview> {
         let request = Request::<&RawValue>::parse(text)?;
         let mut admission = Admission::new(&request, deadline);
         let Some(object) = request.created(if route == Route::Pod { "Pod" } else { "Job" })? else {
             return Ok(admission);
         };
         let metadata = member(Some(object), "metadata");
-        let owner_references = member(metadata, "ownerReferences").and_then(|raw| serde_json::from_str(raw.get()).ok());
+        let owner_references = member(metadata, "ownerReferences")
+            .and_then(|raw| serde_json::from_str(raw.get()).ok());
         let known = Metadata { owner_references, ..Metadata::default() };
         let owners = admission.describe(Some(&known));
         if route == Route::Job {
-            let cause = Code::UnreadableObject.with(parse::<Job>(object.get()).err().unwrap_or_default());
+            let cause =
+                Code::UnreadableObject.with(parse::<Job>(object.get()).err().unwrap_or_default());
             admission.conclude(if owners.iter().any(Owner::is_trial) {
                 job::undecided(cause)
             } else {
@@ -147,19 +166,28 @@ impl Admitter {
         }
         let label = member(member(metadata, "labels"), INJECT_LABEL);
         let is_trial = matches!(self.trial(owners, &mut admission).await, Ok(Some(_)));
-        admission.conclude(if is_trial || label.is_some_and(|raw| raw.get().trim_matches('"') == "true") {
-            let cause = parse::<Pod>(object.get()).err().unwrap_or_default();
-            Decision::deny(Code::UnreadableObject.with(format!("the pod is not valid: {cause}")))
-        } else {
-            Decision::not_asked()
-        });
+        admission.conclude(
+            if is_trial || label.is_some_and(|raw| raw.get().trim_matches('"') == "true") {
+                let cause = parse::<Pod>(object.get()).err().unwrap_or_default();
+                Decision::deny(
+                    Code::UnreadableObject.with(format!("the pod is not valid: {cause}")),
+                )
+            } else {
+                Decision::not_asked()
+            },
+        );
         Ok(admission)
     }
 
-    async fn trial(&self, owners: &[Owner], admission: &mut Admission) -> Result<Option<OwningTrial>, Note> {
+    async fn trial(
+        &self,
+        owners: &[Owner],
+        admission: &mut Admission,
+    ) -> Result<Option<OwningTrial>, Note> {
         let Some(reader) = &self.owners else { return Ok(None) };
         let warnings = &mut admission.decision.warnings;
-        let owning = reader.trial(&admission.namespace, owners, admission.deadline, warnings).await?;
+        let owning =
+            reader.trial(&admission.namespace, owners, admission.deadline, warnings).await?;
         if let Some(owning) = &owning {
             admission.subject = Some(owning.reference.clone());
         }
@@ -178,7 +206,10 @@ impl Admission {
             uid: request.uid.to_string(),
             namespace: request.namespace().to_owned(),
             name: String::new(),
-            decision: Decision::skip(Code::NotApplicable, "the request creates nothing that this route reads"),
+            decision: Decision::skip(
+                Code::NotApplicable,
+                "the request creates nothing that this route reads",
+            ),
             dry_run: request.dry_run == Some(true),
             subject: None,
             deadline,
@@ -188,9 +219,15 @@ impl Admission {
     /// Notes whom the request is about, and gives its owners.
     fn describe<'a>(&mut self, metadata: Option<&'a Metadata>) -> &'a [Owner] {
         let Some(metadata) = metadata else { return &[] };
-        self.name = metadata.name.as_deref().or(metadata.generate_name.as_deref()).unwrap_or_default().to_owned();
+        self.name = metadata
+            .name
+            .as_deref()
+            .or(metadata.generate_name.as_deref())
+            .unwrap_or_default()
+            .to_owned();
         let owners = metadata.owners();
-        self.subject = owners.iter().find(|owner| owner.controller == Some(true)).or(owners.first()).cloned();
+        self.subject =
+            owners.iter().find(|owner| owner.controller == Some(true)).or(owners.first()).cloned();
         owners
     }
 

@@ -19,7 +19,11 @@ pub const MAX_WARNINGS: usize = 16;
 pub const MAX_MESSAGE_BYTES: usize = 1024;
 
 #[derive(Deserialize)]
-#[serde(bound = "'de: 'a, T: Deserialize<'de>", rename_all = "camelCase", expecting = "a JSON object")]
+#[serde(
+    bound = "'de: 'a, T: Deserialize<'de>",
+    rename_all = "camelCase",
+    expecting = "a JSON object"
+)]
 struct Review<'a, T> {
     api_version: Text<'a>,
     kind: Text<'a>,
@@ -27,7 +31,11 @@ struct Review<'a, T> {
 }
 
 #[derive(Deserialize)]
-#[serde(bound = "'de: 'a, T: Deserialize<'de>", rename_all = "camelCase", expecting = "a JSON object")]
+#[serde(
+    bound = "'de: 'a, T: Deserialize<'de>",
+    rename_all = "camelCase",
+    expecting = "a JSON object"
+)]
 pub struct Request<'a, T> {
     pub uid: Text<'a>,
     kind: Option<Kind<'a>>,
@@ -166,7 +174,9 @@ pub fn reply(uid: &str, decision: &Decision) -> String {
     let (patch, status) = match &decision.verdict {
         Verdict::Skip(_) => (None, None),
         Verdict::Patch(patch) => (Some(patch), None),
-        Verdict::Deny(message) => (None, Some(Status { code: 403, message: shown(message, MAX_MESSAGE_BYTES) })),
+        Verdict::Deny(message) => {
+            (None, Some(Status { code: 403, message: shown(message, MAX_MESSAGE_BYTES) }))
+        }
     };
     let warnings = decision.warnings.iter().take(MAX_WARNINGS);
     let response = Response {
@@ -177,7 +187,8 @@ pub fn reply(uid: &str, decision: &Decision) -> String {
         warnings: warnings.map(|warning| shown(&warning.message, MAX_WARNING_BYTES)).collect(),
     };
     let reply = Reply { api_version: API_VERSION, kind: KIND, response };
-    let mut json = serde_json::to_string(&reply).expect("a reply holds only strings, numbers and lists");
+    let mut json =
+        serde_json::to_string(&reply).expect("a reply holds only strings, numbers and lists");
     // The patch is most of the reply, and base64 needs no escaping, so it is encoded straight into place.
     if let Some(patch) = patch {
         json.truncate(json.len() - "}}".len());

@@ -53,14 +53,29 @@ pub fn router(admitter: Admitter, registry: &mut Registry) -> Router {
         warnings: Family::default(),
         duration: Histogram::new(exponential_buckets(0.0001, 4.0, 10)),
     };
-    registry.register("trialtap_admissions", "Answers to admission requests", service.admissions.clone());
-    registry.register("trialtap_admission_warnings", "Warnings given with those answers", service.warnings.clone());
+    registry.register(
+        "trialtap_admissions",
+        "Answers to admission requests",
+        service.admissions.clone(),
+    );
+    registry.register(
+        "trialtap_admission_warnings",
+        "Warnings given with those answers",
+        service.warnings.clone(),
+    );
     let help = "Time from a request's headers to its answer";
-    registry.register_with_unit("trialtap_admission_duration", help, Unit::Seconds, service.duration.clone());
+    registry.register_with_unit(
+        "trialtap_admission_duration",
+        help,
+        Unit::Seconds,
+        service.duration.clone(),
+    );
     Router::new()
         .route("/mutate-pod", post(|State(service), request| handle(service, Route::Pod, request)))
         .route("/mutate-job", post(|State(service), request| handle(service, Route::Job, request)))
-        .fallback(async || (StatusCode::NOT_FOUND, "POST an AdmissionReview to /mutate-pod or /mutate-job\n"))
+        .fallback(async || {
+            (StatusCode::NOT_FOUND, "POST an AdmissionReview to /mutate-pod or /mutate-job\n")
+        })
         .with_state(Arc::new(service))
 }
 
@@ -87,8 +102,10 @@ async fn handle(service: Arc<Service>, route: Route, request: Request) -> Respon
 
 /// Four fifths of the time that the API server says it will wait, so that a denial with its cause still arrives.
 fn time_allowed(uri: &Uri) -> Duration {
-    let given = uri.query().unwrap_or_default().split('&').find_map(|pair| pair.strip_prefix("timeout="));
-    let seconds = given.and_then(|timeout| timeout.strip_suffix('s')?.parse().ok()).unwrap_or(10_u64);
+    let given =
+        uri.query().unwrap_or_default().split('&').find_map(|pair| pair.strip_prefix("timeout="));
+    let seconds =
+        given.and_then(|timeout| timeout.strip_suffix('s')?.parse().ok()).unwrap_or(10_u64);
     Duration::from_millis(seconds.clamp(1, 30) * 800)
 }
 
@@ -99,16 +116,23 @@ async fn read(request: Request) -> Result<(Vec<u8>, Option<Seat>), Refusal> {
     let (upload, mut turn) = (head.extensions.get::<Upload>(), None);
     let fit = |length: usize| match length {
         ..=MAX_BODY_BYTES => Ok(length),
-        _ => Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "body_too_large", "the body is over the limit of 8 MiB")),
+        _ => Err(Refusal::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            "body_too_large",
+            "the body is over the limit of 8 MiB",
+        )),
     };
     let declared = fit(body.size_hint().lower().try_into().unwrap_or(usize::MAX))?;
     // A client that asks before it sends a large body is told to go on when it has its turn.
-    if let Some(upload) = upload.filter(|_| declared > LARGE_BODY_BYTES && head.headers.contains_key(header::EXPECT)) {
+    if let Some(upload) =
+        upload.filter(|_| declared > LARGE_BODY_BYTES && head.headers.contains_key(header::EXPECT))
+    {
         turn = Some(upload.large_body_turn().await);
     }
     let mut bytes = Vec::with_capacity(declared.min(LARGE_BODY_BYTES));
     while let Some(frame) = body.frame().await {
-        let frame = frame.map_err(|error| Refusal::not_a_review(format!("the body was cut short: {error}")))?;
+        let frame = frame
+            .map_err(|error| Refusal::not_a_review(format!("the body was cut short: {error}")))?;
         if let Some(data) = frame.data_ref() {
             if fit(bytes.len() + data.len())? > LARGE_BODY_BYTES {
                 if let Some(upload) = upload.filter(|_| turn.is_none()) {
@@ -126,7 +150,8 @@ async fn read(request: Request) -> Result<(Vec<u8>, Option<Seat>), Refusal> {
 async fn contain_panic<T>(work: impl Future<Output = Result<T, Refusal>>) -> Result<T, Refusal> {
     let message = "trialtap failed on this request: please report it";
     let caught = std::panic::AssertUnwindSafe(work).catch_unwind().await;
-    caught.unwrap_or_else(|_| Err(Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, "panic", message)))
+    caught
+        .unwrap_or_else(|_| Err(Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, "panic", message)))
 }
 
 impl Refusal {
@@ -140,7 +165,12 @@ impl Refusal {
 }
 
 impl Service {
-    async fn answer(&self, route: Route, request: Request, deadline: Instant) -> Result<Admission, Refusal> {
+    async fn answer(
+        &self,
+        route: Route,
+        request: Request,
+        deadline: Instant,
+    ) -> Result<Admission, Refusal> {
         let (mut body, _turn) = read(request).await?;
         self.admitter.admit(route, &mut body, deadline).await.map_err(Refusal::not_a_review)
     }
@@ -180,9 +210,12 @@ mod tests {
 
     #[test]
     fn the_deadline_is_inside_that_of_the_api_server() {
-        for (uri, millis) in
-            [("/?timeout=5s", 4000), ("/", 8000), ("/?a=b&timeout=999s", 24_000), ("/?timeout=x", 8000)]
-        {
+        for (uri, millis) in [
+            ("/?timeout=5s", 4000),
+            ("/", 8000),
+            ("/?a=b&timeout=999s", 24_000),
+            ("/?timeout=x", 8000),
+        ] {
             assert_eq!(time_allowed(&uri.parse().unwrap()), Duration::from_millis(millis), "{uri}");
         }
     }

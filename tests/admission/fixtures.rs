@@ -40,7 +40,9 @@ fn curl_replays_each_review_and_inject_agrees() {
         }
         let offline = run(&mut inject(&format!("reviews/{name}"), "json"));
         match answer.denial {
-            Some(message) => assert!(offline.code == 1 && offline.stderr.contains(&message), "{offline:?}"),
+            Some(message) => {
+                assert!(offline.code == 1 && offline.stderr.contains(&message), "{offline:?}")
+            }
             None => assert_eq!(offline.success().json(), answer.object),
         }
     }
@@ -49,20 +51,29 @@ fn curl_replays_each_review_and_inject_agrees() {
 
 #[test]
 fn manifests_give_their_golden_files() {
-    assert_golden("workloads.yaml", &run(&mut inject("manifests/workloads.yaml", "yaml")).success().stdout);
+    assert_golden(
+        "workloads.yaml",
+        &run(&mut inject("manifests/workloads.yaml", "yaml")).success().stdout,
+    );
     assert_golden("job.diff", &run(&mut inject("manifests/job.yaml", "diff")).success().stdout);
 }
 
 #[test]
 fn the_demo_shows_the_change_and_serves_until_it_is_ended() {
     let directory = tempfile::tempdir().unwrap();
-    let (output, address) = (directory.path().join("output"), TcpListener::bind("127.0.0.1:0").unwrap().local_addr());
+    let (output, address) =
+        (directory.path().join("output"), TcpListener::bind("127.0.0.1:0").unwrap().local_addr());
     let address = address.unwrap();
     let mut command = Command::new(repo("tests/demo"));
-    command.arg(TRIALTAP).env("TRIALTAP_CERT_DIR", directory.path().join("certs")).env("TRIALTAP_LOG_LEVEL", "warn");
+    command
+        .arg(TRIALTAP)
+        .env("TRIALTAP_CERT_DIR", directory.path().join("certs"))
+        .env("TRIALTAP_LOG_LEVEL", "warn");
     command.env("TRIALTAP_LISTEN", address.to_string()).env("TRIALTAP_OPS_LISTEN", "127.0.0.1:0");
     let mut demo = Background::start(command.stdout(File::create(&output).unwrap()));
-    let shown = eventually("the demo", 60, || fs::read_to_string(&output).ok().filter(|text| text.contains("Ctrl-C")));
+    let shown = eventually("the demo", 60, || {
+        fs::read_to_string(&output).ok().filter(|text| text.contains("Ctrl-C"))
+    });
     let was_serving = TcpListener::bind(address).is_err();
     demo.signal(Signal::SIGTERM);
     demo.wait(30);
@@ -70,5 +81,9 @@ fn the_demo_shows_the_change_and_serves_until_it_is_ended() {
     assert!(shown.contains(r#"before  command: ["/bin/bash", "-c"]"#), "{shown}");
     let after = r#"after   command: ["/trialtap/launch", "--dir", "/trialtap/run", "--", "/bin/bash", "-c"]"#;
     assert!(shown.contains(after), "{shown}");
-    assert_eq!(shown.matches(r#"args:    ["cd /code && python3 pytorch_mnist.py"#).count(), 2, "{shown}");
+    assert_eq!(
+        shown.matches(r#"args:    ["cd /code && python3 pytorch_mnist.py"#).count(),
+        2,
+        "{shown}"
+    );
 }

@@ -12,7 +12,18 @@ use crate::webhook::Webhook;
 const ABSENT: &str = "absent";
 
 fn word() -> impl Strategy<Value = String> {
-    let awkward = ["", "--", "-c", "$(RANK)", "$$", "a b", "'\"\\", "cd /code && x\n", "~/0", "\u{0}\u{2028}"];
+    let awkward = [
+        "",
+        "--",
+        "-c",
+        "$(RANK)",
+        "$$",
+        "a b",
+        "'\"\\",
+        "cd /code && x\n",
+        "~/0",
+        "\u{0}\u{2028}",
+    ];
     prop_oneof![select(awkward.to_vec()).prop_map(str::to_owned), "\\PC{0,8}"]
 }
 
@@ -40,7 +51,8 @@ fn container() -> impl Strategy<Value = Value> {
 /// A pod, and the position of its training container.
 fn pod() -> impl Strategy<Value = (Value, usize)> {
     let source = select(vec!["stdout", "/log/a.log", "/m1/a.log", "/m2/", "http://localhost:1/m"]);
-    let parts = (vec(container(), 1..5), 0..4_usize, list(named("init")), list(named("v")), source, 0..3);
+    let parts =
+        (vec(container(), 1..5), 0..4_usize, list(named("init")), list(named("v")), source, 0..3);
     parts.prop_map(|(mut containers, index, init, volumes, source, asker)| {
         let index = index % containers.len();
         containers[index]["name"] = json!("main");
@@ -73,9 +85,10 @@ fn only_grew(before: &Value, after: &Value) -> bool {
         Value::Object(members) => {
             members.iter().all(|(key, old)| after.get(key).is_some_and(|new| only_grew(old, new)))
         }
-        Value::Array(items) => {
-            items.iter().enumerate().all(|(at, old)| after.get(at).is_some_and(|new| only_grew(old, new)))
-        }
+        Value::Array(items) => items
+            .iter()
+            .enumerate()
+            .all(|(at, old)| after.get(at).is_some_and(|new| only_grew(old, new))),
         _ => before.is_null() || before == after,
     }
 }
@@ -83,13 +96,23 @@ fn only_grew(before: &Value, after: &Value) -> bool {
 #[test]
 fn injection_only_adds_and_only_once() {
     let webhook = Webhook::with_objects(&[trial(json!({}))], &[]);
-    let config = Config { cases: 400, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() };
+    let config = Config {
+        cases: 400,
+        rng_seed: RngSeed::Fixed(7),
+        failure_persistence: None,
+        ..Config::default()
+    };
     let outcome = TestRunner::new(config).run(&pod(), |(before, index)| {
         let answer = webhook.admit(&before);
         assert_eq!(answer.sidecar()["restartPolicy"], "Always");
         for operation in answer.patch.as_array().unwrap() {
             let path = operation["path"].as_str().unwrap();
-            assert!(!["args", "futureField", "restartPolicyRules"].iter().any(|field| path.contains(field)), "{path}");
+            assert!(
+                !["args", "futureField", "restartPolicyRules"]
+                    .iter()
+                    .any(|field| path.contains(field)),
+                "{path}"
+            );
         }
         webhook.admit(&answer.object).assert_skipped("already_injected");
 

@@ -38,13 +38,18 @@ fn the_policy_is_added_once_and_only_where_it_is_valid() {
     let with_pod = |spec: Value| webhook.admit(&job(json!({"template": {"spec": spec}})));
     with_pod(json!({"restartPolicy": "OnFailure"})).assert_skipped("retries_kept");
     with_pod(json!({"containers": [{"name": "other"}]})).assert_skipped("no_such_container");
-    webhook.admit(&merged(job(json!({})), json!({"metadata": {"ownerReferences": null}}))).assert_skipped("not_asked");
+    webhook
+        .admit(&merged(job(json!({})), json!({"metadata": {"ownerReferences": null}})))
+        .assert_skipped("not_asked");
 }
 
 #[test]
 fn a_trial_with_no_launcher_gets_no_policy() {
     for kind in ["Push", "Custom"] {
-        let webhook = Webhook::with_objects(&[trial(json!({"metricsCollector": {"collector": {"kind": kind}}}))], &[]);
+        let webhook = Webhook::with_objects(
+            &[trial(json!({"metricsCollector": {"collector": {"kind": kind}}}))],
+            &[],
+        );
         webhook.admit(&job(json!({}))).assert_skipped("retries_kept");
     }
 }

@@ -8,7 +8,13 @@ use crate::webhook::{Webhook, annotated, merged, pod};
 fn annotations_reach_the_collector_however_they_are_typed() {
     let webhook = Webhook::start(&[]);
     let filters = "(a)=(\\d+)$\r\n\r\n(b)\\$\\((\\d)\\)\r\n";
-    let typed = [("metrics", " a , b,"), ("format", " Katib"), ("filters", filters), ("stop", "c<1"), ("source", "")];
+    let typed = [
+        ("metrics", " a , b,"),
+        ("format", " Katib"),
+        ("filters", filters),
+        ("stop", "c<1"),
+        ("source", ""),
+    ];
     let answer = webhook.admit(&annotated(&typed));
     let spec = answer.spec();
     assert_eq!(spec["metrics"], json!(["a", "b", "c"]));
@@ -17,14 +23,18 @@ fn annotations_reach_the_collector_however_they_are_typed() {
     assert!(!answer.sidecar()["args"].to_string().replace("$$", "").contains('$'));
     assert!(answer.warnings.is_empty());
     let joined = webhook.admit(&annotated(&[("shell-join", "True")]));
-    assert_eq!(joined.training()["command"].as_array().unwrap()[3..], ["--shell-join", "--", "train"]);
+    assert_eq!(
+        joined.training()["command"].as_array().unwrap()[3..],
+        ["--shell-join", "--", "train"]
+    );
 }
 
 #[test]
 fn a_bad_annotation_is_denied_by_name_with_what_is_valid() {
     let webhook = Webhook::start(&[]);
     let names: String = (0..257).map(|number| format!("m{number},")).collect();
-    let (rules, filters, long) = (["a<1"; 33].join(","), "(a)(b)\n".repeat(33), format!("(a)({})", "b".repeat(99_999)));
+    let (rules, filters, long) =
+        (["a<1"; 33].join(","), "(a)(b)\n".repeat(33), format!("(a)({})", "b".repeat(99_999)));
     let file = ("source", "/log/a");
     let cases: [(&[(&str, &str)], &str); 14] = [
         (&[("format", "csv")], "`auto`"),
@@ -49,8 +59,12 @@ fn a_bad_annotation_is_denied_by_name_with_what_is_valid() {
     let wide: String = (0..256).map(|number| format!("{number}{},", "\u{1}".repeat(250))).collect();
     webhook.admit(&annotated(&[("metrics", &wide)])).assert_denied("too_large", &["128 KiB"]);
     let repeated = "a,".repeat(3_000_000);
-    webhook.admit(&annotated(&[("metrics", &repeated)])).assert_denied("bad_annotation", &["metrics", "128 KiB"]);
-    webhook.admit(&pod(&[], json!({"command": [repeated]}), json!({}))).assert_denied("too_large", &["`command`"]);
+    webhook
+        .admit(&annotated(&[("metrics", &repeated)]))
+        .assert_denied("bad_annotation", &["metrics", "128 KiB"]);
+    webhook
+        .admit(&pod(&[], json!({"command": [repeated]}), json!({})))
+        .assert_denied("too_large", &["`command`"]);
 }
 
 #[test]
@@ -66,14 +80,19 @@ fn stop_rules_are_denied_where_training_would_start_again() {
 #[test]
 fn doubtful_annotations_are_warned_of() {
     let webhook = Webhook::start(&[]);
-    webhook.admit(&annotated(&[("metric", "a")])).assert_warned("did you mean trialtap.dev/metrics?");
+    webhook
+        .admit(&annotated(&[("metric", "a")]))
+        .assert_warned("did you mean trialtap.dev/metrics?");
     webhook.admit(&annotated(&[("filters", r"([\\w-]+):\\s*(\\d+)")])).assert_warned("backslashes");
 }
 
 #[test]
 fn an_annotation_among_the_labels_is_warned_of() {
-    let labelled = merged(annotated(&[]), json!({"metadata": {"labels": {"trialtap.dev/metrics": "a"}}}));
-    Webhook::with_fixtures().admit(&labelled).assert_warned("trialtap.dev/metrics has no effect as a label");
+    let labelled =
+        merged(annotated(&[]), json!({"metadata": {"labels": {"trialtap.dev/metrics": "a"}}}));
+    Webhook::with_fixtures()
+        .admit(&labelled)
+        .assert_warned("trialtap.dev/metrics has no effect as a label");
 }
 
 #[test]
@@ -93,17 +112,23 @@ fn a_default_that_passes_over_a_frameworks_container_is_warned_of() {
 #[test]
 fn the_training_container_is_the_named_the_default_or_the_first() {
     let webhook = Webhook::start(&[]);
-    let containers = ["linkerd-proxy", "a", "b", "c"].map(|name| json!({"name": name, "command": ["x"]}));
+    let containers =
+        ["linkerd-proxy", "a", "b", "c"].map(|name| json!({"name": name, "command": ["x"]}));
     let admit = |annotations: Value| {
         let pod = pod(&[], json!({}), json!({"containers": containers}));
         webhook.admit(&merged(pod, json!({"metadata": {"annotations": annotations}})))
     };
     let default = "kubectl.kubernetes.io/default-container";
-    let choices = [json!({}), json!({default: "b"}), json!({default: "b", "trialtap.dev/container": "c"})];
+    let choices =
+        [json!({}), json!({default: "b"}), json!({default: "b", "trialtap.dev/container": "c"})];
     for (annotations, index) in choices.into_iter().zip(1..) {
-        assert_eq!(admit(annotations).object["spec"]["containers"][index]["command"][0], "/trialtap/launch");
+        assert_eq!(
+            admit(annotations).object["spec"]["containers"][index]["command"][0],
+            "/trialtap/launch"
+        );
     }
-    admit(json!({"trialtap.dev/container": "d"})).assert_denied("no_such_container", &["`d`", "`a`, `b`, `c`"]);
+    admit(json!({"trialtap.dev/container": "d"}))
+        .assert_denied("no_such_container", &["`d`", "`a`, `b`, `c`"]);
 }
 
 #[test]
@@ -111,10 +136,15 @@ fn the_images_command_is_needed_only_for_the_launcher() {
     let webhook = Webhook::start(&[]);
     let bare = |annotations| webhook.admit(&pod(annotations, json!({"command": null}), json!({})));
     bare(&[]).assert_denied("command_unknown", &["set `command`"]);
-    bare(&[("source", "/log/a"), ("stop", "a<1")]).assert_denied("command_unknown", &["set `command`"]);
+    bare(&[("source", "/log/a"), ("stop", "a<1")])
+        .assert_denied("command_unknown", &["set `command`"]);
     let unwrapped = bare(&[("source", "/log/a")]);
-    assert_eq!((&unwrapped.spec()["wrapped"], &unwrapped.training()["command"]), (&json!(false), &Value::Null));
-    let declined = webhook.admit(&annotated(&[("source", "http://localhost:8000/m"), ("wrap", "false")]));
+    assert_eq!(
+        (&unwrapped.spec()["wrapped"], &unwrapped.training()["command"]),
+        (&json!(false), &Value::Null)
+    );
+    let declined =
+        webhook.admit(&annotated(&[("source", "http://localhost:8000/m"), ("wrap", "false")]));
     assert_eq!(declined.spec()["wrapped"], false);
     assert_eq!(declined.training(), &annotated(&[])["spec"]["containers"][0]);
 }
@@ -127,11 +157,15 @@ fn a_source_is_reached_through_the_pods_own_volume_or_a_new_one() {
         {"name": "runs", "mountPath": "/data/runs", "subPathExpr": "$(POD)/$(POD)"},
         {"name": "old", "mountPath": "/tb/old"},
     ]);
-    let variable = json!({"name": "POD", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}});
-    let container = json!({"volumeMounts": own, "env": [{"name": "TOKEN", "value": "secret"}, variable]});
+    let variable =
+        json!({"name": "POD", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}});
+    let container =
+        json!({"volumeMounts": own, "env": [{"name": "TOKEN", "value": "secret"}, variable]});
     let admit = |source| webhook.admit(&pod(&[("source", source)], container.clone(), json!({})));
     let seen = |source| json!(admit(source).sidecar()["volumeMounts"].as_array().unwrap()[1..]);
-    let read_only = |index: usize| merged(own[index].clone(), json!({"readOnly": true, "mountPropagation": null}));
+    let read_only = |index: usize| {
+        merged(own[index].clone(), json!({"readOnly": true, "mountPropagation": null}))
+    };
     let new = |path| json!({"name": "metrics-volume", "mountPath": path});
     assert_eq!(seen("/data/a.log"), json!([read_only(0)]));
     assert_eq!(seen("/data/runs/"), json!([read_only(1)]));
@@ -144,19 +178,25 @@ fn a_source_is_reached_through_the_pods_own_volume_or_a_new_one() {
 #[test]
 fn a_directory_that_must_not_be_covered_is_refused_or_warned_of() {
     let webhook = Webhook::start(&[]);
-    let admit = |source, container| webhook.admit(&pod(&[("source", source)], container, json!({})));
-    for source in ["/a.log", "/usr/", "/etc/a.log", "//usr/local/./bin/a", "/proc/1/fd/1", "/dev/stdout"] {
-        admit(source, json!({})).assert_denied("bad_source", &["would break the image", "subdirectory"]);
+    let admit =
+        |source, container| webhook.admit(&pod(&[("source", source)], container, json!({})));
+    for source in
+        ["/a.log", "/usr/", "/etc/a.log", "//usr/local/./bin/a", "/proc/1/fd/1", "/dev/stdout"]
+    {
+        admit(source, json!({}))
+            .assert_denied("bad_source", &["would break the image", "subdirectory"]);
     }
     for source in ["a.log", "stderr", "/log/../etc/a"] {
         admit(source, json!({})).assert_denied("bad_source", &["absolute path"]);
     }
-    let unset = json!({"volumeMounts": [{"name": "v", "mountPath": "/v", "subPathExpr": "$(UNSET)"}]});
+    let unset =
+        json!({"volumeMounts": [{"name": "v", "mountPath": "/v", "subPathExpr": "$(UNSET)"}]});
     admit("/v/a.log", unset).assert_denied("bad_source", &["$(UNSET)", "`env`"]);
     let local = json!({"volumeMounts": [{"name": "v", "mountPath": "/usr/local"}]});
     admit("/usr/local/a.log", local).assert_denied("bad_source", &["hide the collector"]);
     admit("/trialtap/a.log", json!({})).assert_denied("bad_source", &["trialtap's own"]);
-    admit("/app/a.log", json!({"workingDir": "/app/src"})).assert_warned("hides the working directory");
+    admit("/app/a.log", json!({"workingDir": "/app/src"}))
+        .assert_warned("hides the working directory");
     admit("/app/a.log", json!({"args": ["/app/train.py"]})).assert_warned("hides code");
     admit("/app/a.log", json!({"args": ["cd /app && ./train"]})).assert_warned("hides code");
     assert!(admit("/app/a.log", json!({"args": ["--log", "/app/a.log"]})).warnings.is_empty());
@@ -166,38 +206,47 @@ fn a_directory_that_must_not_be_covered_is_refused_or_warned_of() {
 fn windows_pods_are_denied_with_the_reason() {
     let webhook = Webhook::start(&[]);
     let affinity = |operator, values| {
-        let terms =
-            json!([{"matchExpressions": [{"key": "kubernetes.io/os", "operator": operator, "values": values}]}]);
-        let required = json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}});
+        let terms = json!([{"matchExpressions": [{"key": "kubernetes.io/os", "operator": operator, "values": values}]}]);
+        let required =
+            json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}});
         json!({"affinity": {"nodeAffinity": required}})
     };
     let selector = json!({"nodeSelector": {"kubernetes.io/os": "windows"}});
-    for spec in
-        [json!({"os": {"name": "windows"}}), selector, affinity("In", ["windows"]), affinity("NotIn", ["linux"])]
-    {
+    for spec in [
+        json!({"os": {"name": "windows"}}),
+        selector,
+        affinity("In", ["windows"]),
+        affinity("NotIn", ["linux"]),
+    ] {
         webhook.admit(&pod(&[], json!({}), spec)).assert_denied("windows_pod", &["only on Linux"]);
     }
-    assert_eq!(webhook.admit(&pod(&[], json!({}), affinity("NotIn", ["windows"]))).code, "injected");
+    assert_eq!(
+        webhook.admit(&pod(&[], json!({}), affinity("NotIn", ["windows"]))).code,
+        "injected"
+    );
 }
 
 #[test]
 fn a_taken_volume_name_is_avoided_and_other_clashes_are_denied() {
     let webhook = Webhook::start(&[]);
     let admit = |container, spec| webhook.admit(&pod(&[], container, spec));
-    let volumes = admit(json!({}), json!({"volumes": [{"name": "trialtap"}, {"name": "trialtap-2"}]}));
+    let volumes =
+        admit(json!({}), json!({"volumes": [{"name": "trialtap"}, {"name": "trialtap-2"}]}));
     assert_eq!(volumes.object["spec"]["volumes"][2]["name"], "trialtap-3");
     assert_eq!(volumes.training()["volumeMounts"][0]["name"], "trialtap-3");
     let container = json!({"initContainers": [{"name": "metrics-collector"}]});
     admit(json!({}), container).assert_denied("name_taken", &["`metrics-collector`", "rename"]);
     let mount = json!({"volumeMounts": [{"name": "own", "mountPath": "/trialtap/"}]});
     admit(mount, json!({})).assert_denied("name_taken", &["`own`"]);
-    admit(json!({"command": ["/trialtap/launch", "--", "x"]}), json!({})).assert_denied("name_taken", &["`command`"]);
+    admit(json!({"command": ["/trialtap/launch", "--", "x"]}), json!({}))
+        .assert_denied("name_taken", &["`command`"]);
 }
 
 #[test]
 fn a_second_call_after_a_mesh_changes_nothing_and_a_copied_label_fools_nothing() {
     let webhook = Webhook::start(&[]);
-    let copied = merged(annotated(&[]), json!({"metadata": {"labels": {"trialtap.dev/injected": "true"}}}));
+    let copied =
+        merged(annotated(&[]), json!({"metadata": {"labels": {"trialtap.dev/injected": "true"}}}));
     let first = webhook.admit(&copied);
     let mut meshed = first.object.clone();
     let init = meshed["spec"]["initContainers"].as_array_mut().unwrap();
@@ -211,8 +260,14 @@ fn a_second_call_after_a_mesh_changes_nothing_and_a_copied_label_fools_nothing()
 fn the_sidecar_takes_the_uid_and_shares_a_pod_level_budget() {
     let webhook = Webhook::start(&["--sidecar-cpu", "1", "--sidecar-memory", "1Gi"]);
     let identity = |own: Value, shared: Value| {
-        let answer = webhook.admit(&pod(&[], json!({"securityContext": own}), json!({"securityContext": shared})));
-        json!(["runAsUser", "runAsNonRoot"].map(|field| &answer.sidecar()["securityContext"][field]))
+        let answer = webhook.admit(&pod(
+            &[],
+            json!({"securityContext": own}),
+            json!({"securityContext": shared}),
+        ));
+        json!(
+            ["runAsUser", "runAsNonRoot"].map(|field| &answer.sidecar()["securityContext"][field])
+        )
     };
     assert_eq!(identity(json!({}), json!({})), json!([null, true]));
     assert_eq!(identity(json!({"runAsUser": 7}), json!({"runAsUser": 0})), json!([7, true]));
@@ -221,8 +276,12 @@ fn the_sidecar_takes_the_uid_and_shares_a_pod_level_budget() {
         identity(json!({"runAsUser": 0, "runAsNonRoot": false}), json!({"runAsNonRoot": true})),
         json!([0, false])
     );
-    let budgeted = webhook.admit(&pod(&[], json!({}), json!({"resources": {"limits": {"memory": "2Gi"}}})));
-    assert_eq!(budgeted.sidecar()["resources"], json!({"requests": {"cpu": "1"}, "limits": {"cpu": "1"}}));
+    let budgeted =
+        webhook.admit(&pod(&[], json!({}), json!({"resources": {"limits": {"memory": "2Gi"}}})));
+    assert_eq!(
+        budgeted.sidecar()["resources"],
+        json!({"requests": {"cpu": "1"}, "limits": {"cpu": "1"}})
+    );
 }
 
 #[test]

@@ -29,7 +29,8 @@ fn text(rng: &mut Rng) -> Value {
 }
 
 fn anything(rng: &mut Rng) -> Value {
-    let plain = [Value::Null, json!(true), json!(0), json!(-1.5), json!(u64::MAX), json!([]), json!({})];
+    let plain =
+        [Value::Null, json!(true), json!(0), json!(-1.5), json!(u64::MAX), json!([]), json!({})];
     match rng.u8(..6) {
         0 => text(rng),
         1 => json!([anything(rng)]),
@@ -47,7 +48,9 @@ fn mutate(rng: &mut Rng, value: &mut Value) {
             match (descend, rng.bool()) {
                 (true, _) => mutate(rng, &mut members[&key]),
                 (false, true) => _ = members.remove(&key),
-                (false, false) => _ = members.insert(pick(rng, KEYS, ' ').to_owned(), anything(rng)),
+                (false, false) => {
+                    _ = members.insert(pick(rng, KEYS, ' ').to_owned(), anything(rng))
+                }
             }
         }
         Value::Array(items) if !items.is_empty() => {
@@ -70,7 +73,8 @@ fn damaged(rng: &mut Rng, original: &Value) -> Vec<u8> {
         let key = format!("trialtap.dev/{}", pick(rng, ANNOTATIONS, ' '));
         review["request"]["object"]["metadata"]["annotations"][key] = text(rng);
     }
-    let parts = ["", "/request/object", "/request/object/metadata", "/request/object/spec/containers"];
+    let parts =
+        ["", "/request/object", "/request/object/metadata", "/request/object/spec/containers"];
     for _ in 0..rng.u8(..4) {
         if let Some(part) = review.pointer_mut(rng.choice(parts).unwrap()) {
             mutate(rng, part);
@@ -79,7 +83,8 @@ fn damaged(rng: &mut Rng, original: &Value) -> Vec<u8> {
     let mut bytes = review.to_string().into_bytes();
     let at = rng.usize(..bytes.len());
     let mut insert = |after: &str, piece: &str, times: usize| {
-        let start = memchr::memmem::find(&bytes, after.as_bytes()).map_or(at, |start| start + after.len());
+        let start =
+            memchr::memmem::find(&bytes, after.as_bytes()).map_or(at, |start| start + after.len());
         bytes.splice(start..start, piece.repeat(times).into_bytes());
     };
     match rng.u16(..1000) {
@@ -87,7 +92,11 @@ fn damaged(rng: &mut Rng, original: &Value) -> Vec<u8> {
         1 => insert(r#""command":[""#, "$x\\n", rng.usize(..2_000_000)),
         2 => insert(r#""trialtap.dev/metrics":""#, "a,", rng.usize(..4_000_000)),
         3 => insert(r#""kind":"Job","name":""#, "a", rng.usize(..8_000_000)),
-        4 => insert(r#""containers":[{"#, &format!(r#""ports":"{}","#, "\u{7f}".repeat(rng.usize(..8_000_000))), 1),
+        4 => insert(
+            r#""containers":[{"#,
+            &format!(r#""ports":"{}","#, "\u{7f}".repeat(rng.usize(..8_000_000))),
+            1,
+        ),
         5..12 => insert(r#""status":"#, "[", 100_000),
         12..50 => bytes.truncate(at),
         50..120 => bytes[at] = rng.u8(..),
@@ -100,11 +109,21 @@ fn damaged(rng: &mut Rng, original: &Value) -> Vec<u8> {
 fn no_damage_crashes_the_server_and_every_patch_applies() {
     let count = std::env::var("MUTATED_REVIEWS").map_or(2000, |count| count.parse().unwrap());
     let mut capped = Command::new("sh");
-    capped.args(["-c", &format!(r#"ulimit -d {CAP_KIB} && exec "$@""#), "sh", TRIALTAP, "serve", "--objects"]);
+    capped.args([
+        "-c",
+        &format!(r#"ulimit -d {CAP_KIB} && exec "$@""#),
+        "sh",
+        TRIALTAP,
+        "serve",
+        "--objects",
+    ]);
     let webhook = Webhook::start_command(capped.arg(repo("tests/fixtures/objects")));
-    let mut originals: Vec<Value> = review_fixtures().iter().map(|(_, text)| text.parse().unwrap()).collect();
+    let mut originals: Vec<Value> =
+        review_fixtures().iter().map(|(_, text)| text.parse().unwrap()).collect();
     // Nothing reads these, and they would take most of the damage.
-    originals.iter_mut().for_each(|review| review["request"]["object"]["metadata"]["managedFields"] = json!([]));
+    originals
+        .iter_mut()
+        .for_each(|review| review["request"]["object"]["metadata"]["managedFields"] = json!([]));
 
     let mut outcomes = BTreeMap::<String, u64>::new();
     for seed in 0..count {
@@ -114,9 +133,8 @@ fn no_damage_crashes_the_server_and_every_patch_applies() {
         let outcome = match webhook.post(route(original), body.clone()) {
             (400, _) => "400".to_owned(),
             // A number or an escape that JSON allows and a `Value` can't hold leaves nothing to compare with.
-            (200, reply) => {
-                serde_json::from_slice(&body).map_or("200".into(), |review| Answer::to(&review, &reply).code)
-            }
+            (200, reply) => serde_json::from_slice(&body)
+                .map_or("200".into(), |review| Answer::to(&review, &reply).code),
             other => panic!("seed {seed}: {other:?}"),
         };
         *outcomes.entry(outcome).or_default() += 1;
@@ -125,7 +143,17 @@ fn no_damage_crashes_the_server_and_every_patch_applies() {
     let data = webhook.server.process.kib("VmHWM") - webhook.server.process.kib("RssFile");
     println!("{count} reviews, at most {data} KiB of data: {outcomes:?}");
     assert!(data + CODE_KIB < CAP_KIB);
-    for common in ["400", "injected", "not_asked", "bad_annotation", "unreadable_object", "failure_policy_added"] {
-        assert!(outcomes[common] > count / 100, "the damage is too one-sided to test much: {outcomes:?}");
+    for common in [
+        "400",
+        "injected",
+        "not_asked",
+        "bad_annotation",
+        "unreadable_object",
+        "failure_policy_added",
+    ] {
+        assert!(
+            outcomes[common] > count / 100,
+            "the damage is too one-sided to test much: {outcomes:?}"
+        );
     }
 }

@@ -61,39 +61,68 @@ fn yaml_keeps_every_word() {
         "é\u{85}\u{2028}",
         &long,
     ];
-    let yaml = inject(&pod(&[], json!({"args": words}), json!({})).to_string(), &[]).success().stdout;
-    assert_eq!(inject(&yaml, &["-o", "json"]).json()["spec"]["containers"][0]["args"], json!(words), "{yaml}");
+    let yaml =
+        inject(&pod(&[], json!({"args": words}), json!({})).to_string(), &[]).success().stdout;
+    assert_eq!(
+        inject(&yaml, &["-o", "json"]).json()["spec"]["containers"][0]["args"],
+        json!(words),
+        "{yaml}"
+    );
 }
 
 #[test]
 fn the_patch_of_a_trials_job_applies_to_the_document() {
-    let mut job = fixture("reviews/trial-job.json").parse::<Value>().unwrap()["request"]["object"].take();
+    let mut job =
+        fixture("reviews/trial-job.json").parse::<Value>().unwrap()["request"]["object"].take();
     job = merged(job, json!({"spec": {"template": {"metadata": null}}}));
     let objects = repo("tests/fixtures/objects");
-    let output =
-        |form| inject(&job.to_string(), &["--objects", objects.to_str().unwrap(), "-o", form]).success().json();
+    let output = |form| {
+        inject(&job.to_string(), &["--objects", objects.to_str().unwrap(), "-o", form])
+            .success()
+            .json()
+    };
     let (patch, after) = (output("patch"), output("json"));
-    json_patch::patch(&mut job, &serde_json::from_value::<json_patch::Patch>(patch).unwrap()).unwrap();
+    json_patch::patch(&mut job, &serde_json::from_value::<json_patch::Patch>(patch).unwrap())
+        .unwrap();
     assert_eq!(job, after);
     assert_eq!(job["spec"]["podReplacementPolicy"], "Failed");
-    assert_eq!(job["spec"]["template"]["spec"]["initContainers"][0]["name"], "metrics-logger-and-collector");
+    assert_eq!(
+        job["spec"]["template"]["spec"]["initContainers"][0]["name"],
+        "metrics-logger-and-collector"
+    );
 }
 
 #[test]
 fn after_a_denial_nothing_is_printed() {
-    let ran = inject(&json!([annotated(&[]), annotated(&[("container", "\u{1b}[2J")])]).to_string(), &[]);
+    let ran =
+        inject(&json!([annotated(&[]), annotated(&[("container", "\u{1b}[2J")])]).to_string(), &[]);
     assert_eq!((ran.code, ran.stdout.as_str()), (1, ""));
-    assert!(ran.stderr.starts_with("denied: pod/p: annotation") && !ran.stderr.contains('\u{1b}'), "{ran:?}");
+    assert!(
+        ran.stderr.starts_with("denied: pod/p: annotation") && !ran.stderr.contains('\u{1b}'),
+        "{ran:?}"
+    );
 }
 
 #[test]
 fn mistakes_are_named() {
     let job = fixture("manifests/job.yaml");
     let cases = [
-        (job.replace(r#""true""#, "true"), 1, "`metadata.labels.trialtap.dev/inject`: invalid type: boolean"),
-        (job.replace("-c]", "-c, 5]"), 1, "in spec.template, the pod is not valid: `spec.containers[0].command[2]`"),
+        (
+            job.replace(r#""true""#, "true"),
+            1,
+            "`metadata.labels.trialtap.dev/inject`: invalid type: boolean",
+        ),
+        (
+            job.replace("-c]", "-c, 5]"),
+            1,
+            "in spec.template, the pod is not valid: `spec.containers[0].command[2]`",
+        ),
         (job.replace("-c]", "-c, 0.1]"), 1, "`0.1`, expected a string: put it in quotes ["),
-        (job.replace("accuracy,loss", "[accuracy, loss]"), 1, "expected a string: write it without brackets"),
+        (
+            job.replace("accuracy,loss", "[accuracy, loss]"),
+            1,
+            "expected a string: write it without brackets",
+        ),
         (job.replace(r#""true""#, r#""yes""#), 0, "has no label"),
         (job.replace("  name: mnist", "\tname: [mnist"), 1, "line 4"),
         (String::new(), 1, "no object"),
@@ -102,7 +131,9 @@ fn mistakes_are_named() {
         let ran = inject(&input, &[]);
         assert!(ran.code == code && ran.stderr.contains(cause), "{ran:?}");
     }
-    for flag in ["--sidecar-memory=64MB", "--db-manager=http://db:1", "--delivery-timeout=0", "--image="] {
+    for flag in
+        ["--sidecar-memory=64MB", "--db-manager=http://db:1", "--delivery-timeout=0", "--image="]
+    {
         assert_eq!(inject(&job, &[flag]).code, 2, "{flag}");
     }
 }
@@ -110,7 +141,9 @@ fn mistakes_are_named() {
 #[test]
 fn amounts_at_which_no_sidecar_starts_are_refused() {
     let job = fixture("manifests/job.yaml");
-    for (flag, fix) in [("memory=64", "64Mi"), ("memory=64m", "64Mi"), ("memory=1Mi", "16Mi"), ("cpu=100", "100m")] {
+    for (flag, fix) in
+        [("memory=64", "64Mi"), ("memory=64m", "64Mi"), ("memory=1Mi", "16Mi"), ("cpu=100", "100m")]
+    {
         let ran = inject(&job, &[&format!("--sidecar-{flag}")]);
         assert!(ran.code == 2 && ran.stderr.contains(fix), "{ran:?}");
     }
@@ -121,16 +154,32 @@ fn amounts_at_which_no_sidecar_starts_are_refused() {
 fn settings_in_the_wrong_place_are_named() {
     let said = |object: Value| inject(&object.to_string(), &[]).success().stderr;
     let asking = annotated(&[("metrics", "a")]);
-    let with = |metadata: Value| json!({"kind": "Pod", "metadata": metadata, "spec": asking["spec"]});
+    let with =
+        |metadata: Value| json!({"kind": "Pod", "metadata": metadata, "spec": asking["spec"]});
     let job = |own: &Value, template: &Value| json!({"kind": "Job", "metadata": own, "spec": {"template": template}});
     let (own, label) = (&asking["metadata"], json!({"trialtap.dev/inject": "true"}));
     let cron = json!({"kind": "CronJob", "spec": {"jobTemplate": job(own, &annotated(&[]))}});
     for (object, fix) in [
-        (job(own, &with(json!({}))), "move it from metadata.labels to spec.template.metadata.labels"),
-        (job(own, &annotated(&[])), "move it from metadata.annotations to spec.template.metadata.annotations"),
-        (cron, "from spec.jobTemplate.metadata.annotations to spec.jobTemplate.spec.template.metadata.annotations"),
-        (with(json!({"annotations": label})), "move it from metadata.annotations to metadata.labels"),
-        (with(json!({"labels": {"trialtap.dev/inject": "True"}})), r#"is "True": write exactly "true""#),
+        (
+            job(own, &with(json!({}))),
+            "move it from metadata.labels to spec.template.metadata.labels",
+        ),
+        (
+            job(own, &annotated(&[])),
+            "move it from metadata.annotations to spec.template.metadata.annotations",
+        ),
+        (
+            cron,
+            "from spec.jobTemplate.metadata.annotations to spec.jobTemplate.spec.template.metadata.annotations",
+        ),
+        (
+            with(json!({"annotations": label})),
+            "move it from metadata.annotations to metadata.labels",
+        ),
+        (
+            with(json!({"labels": {"trialtap.dev/inject": "True"}})),
+            r#"is "True": write exactly "true""#,
+        ),
     ] {
         let said = said(object);
         assert!(said.contains(fix), "{said}");
@@ -143,13 +192,17 @@ fn settings_in_the_wrong_place_are_named() {
 #[test]
 fn a_template_restarts_always_unless_its_operator_says_otherwise() {
     let template = pod(&[("stop", "a<1")], json!({}), json!({"restartPolicy": null}));
-    let code =
-        |api: &str, spec: Value| inject(&json!({"apiVersion": api, "kind": "K", "spec": spec}).to_string(), &[]).code;
+    let code = |api: &str, spec: Value| {
+        inject(&json!({"apiVersion": api, "kind": "K", "spec": spec}).to_string(), &[]).code
+    };
     for api in ["apps/v1", "batch/v1", "v1", "argoproj.io/v1alpha1"] {
         assert_eq!(code(api, json!({"template": template})), 1, "{api}");
     }
     let replicas = |policy| json!({"pytorchReplicaSpecs": {"Master": {"restartPolicy": policy, "template": template}}});
-    assert_eq!([None, Some("Always")].map(|policy| code("kubeflow.org/v1", replicas(policy))), [0, 1]);
+    assert_eq!(
+        [None, Some("Always")].map(|policy| code("kubeflow.org/v1", replicas(policy))),
+        [0, 1]
+    );
     let jobs = json!({"replicatedJobs": [{"template": {"spec": {"template": template}}}]});
     assert_eq!(code("jobset.x-k8s.io/v1alpha2", jobs), 0);
 }
@@ -160,5 +213,7 @@ fn owners_that_were_not_looked_up_are_not_ruled_out() {
         let said = inject(&fixture(name), &[]).success().stderr;
         assert!(said.contains("not looked up") && said.contains("--objects"), "{said}");
     }
-    assert!(inject(&fixture("reviews/pod-dry-run.json"), &[]).stderr.contains("belongs to no Trial"));
+    assert!(
+        inject(&fixture("reviews/pod-dry-run.json"), &[]).stderr.contains("belongs to no Trial")
+    );
 }

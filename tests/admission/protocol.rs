@@ -34,9 +34,11 @@ fn a_body_that_is_not_a_review_gets_a_400_with_the_cause() {
         assert!(status == 400 && message.contains(cause), "{status} {message}");
     }
     let brackets = json!("\\\"[".repeat(1000)).to_string();
-    for body in
-        [carrying(&("[".repeat(254) + &"]".repeat(254))), carrying(&brackets), format!("\u{feff}{}", carrying("1"))]
-    {
+    for body in [
+        carrying(&("[".repeat(254) + &"]".repeat(254))),
+        carrying(&brackets),
+        format!("\u{feff}{}", carrying("1")),
+    ] {
         assert_eq!(webhook.post("/mutate-pod", body).0, 200);
     }
     assert_eq!(webhook.post("/mutate", "").0, 404);
@@ -60,9 +62,14 @@ fn huge_strings_and_lists_are_passed_over_or_denied_but_never_altered() {
     let huge = "é\"\n".repeat(200_000);
     let answer = webhook.admit(&pod(&[], json!({"args": [huge]}), json!({})));
     assert!(answer.code == "injected" && answer.training()["args"][0] == huge);
-    webhook.admit(&pod(&[], json!({"command": [huge]}), json!({}))).assert_denied("too_large", &["128 KiB"]);
+    webhook
+        .admit(&pod(&[], json!({"command": [huge]}), json!({})))
+        .assert_denied("too_large", &["128 KiB"]);
     let longest = "\u{1}".repeat(128 * 1024 - 1);
-    assert!(webhook.admit(&pod(&[], json!({"command": [longest]}), json!({}))).training()["command"][4] == longest);
+    assert!(
+        webhook.admit(&pod(&[], json!({"command": [longest]}), json!({}))).training()["command"][4]
+            == longest
+    );
     let crowded = pod(&[], json!({}), json!({"initContainers": vec![json!({"name": "c"}); 2049]}));
     webhook.admit(&crowded).assert_denied("unreadable_object", &["2048 containers"]);
 }
@@ -77,7 +84,8 @@ fn only_the_creation_of_a_pod_is_acted_on() {
         json!({"kind": {"kind": "ConfigMap"}, "object": {"spec": null}}),
     ];
     for request in others.map(with_request) {
-        Answer::to(&request, &webhook.post("/mutate-pod", request.to_string()).1).assert_skipped("not_applicable");
+        Answer::to(&request, &webhook.post("/mutate-pod", request.to_string()).1)
+            .assert_skipped("not_applicable");
     }
 }
 
@@ -92,7 +100,8 @@ fn a_mistyped_field_denies_only_a_pod_that_asked() {
     ];
     for pod in mistyped {
         webhook.admit(&pod).assert_denied("unreadable_object", &["the pod is not valid"]);
-        let unlabelled = merged(pod, json!({"metadata": {"labels": {"trialtap.dev/inject": "false"}}}));
+        let unlabelled =
+            merged(pod, json!({"metadata": {"labels": {"trialtap.dev/inject": "false"}}}));
         webhook.admit(&unlabelled).assert_skipped("not_asked");
     }
 }

@@ -10,9 +10,11 @@ pub fn reference(object: &Value) -> Value {
 
 /// The Trial `t` of the Experiment `e`, with a merge patch for its spec.
 pub fn trial(patch: Value) -> Value {
-    let objective = json!({"type": "maximize", "objectiveMetricName": "acc", "additionalMetricNames": null});
+    let objective =
+        json!({"type": "maximize", "objectiveMetricName": "acc", "additionalMetricNames": null});
     let spec = merged(json!({"objective": objective, "primaryContainerName": "main"}), patch);
-    let metadata = json!({"name": "t", "labels": {"katib.kubeflow.org/experiment": "e", "role": "master"}});
+    let metadata =
+        json!({"name": "t", "labels": {"katib.kubeflow.org/experiment": "e", "role": "master"}});
     json!({"apiVersion": "kubeflow.org/v1beta1", "kind": "Trial", "metadata": metadata, "spec": spec})
 }
 
@@ -51,31 +53,53 @@ fn admit(webhook: &Webhook, pod: &Value) -> Answer {
 #[test]
 fn a_chain_of_any_kinds_leads_to_the_trial_which_wins_over_the_label() {
     let mut objects = vec![trial(json!({}))];
-    for (version, kind) in
-        [("trainer.kubeflow.org/v1alpha1", "TrainJob"), ("jobset.x-k8s.io/v1alpha2", "JobSet"), ("batch/v1", "Job")]
-    {
-        let metadata = json!({"name": "other-name", "ownerReferences": reference(objects.last().unwrap())});
+    for (version, kind) in [
+        ("trainer.kubeflow.org/v1alpha1", "TrainJob"),
+        ("jobset.x-k8s.io/v1alpha2", "JobSet"),
+        ("batch/v1", "Job"),
+    ] {
+        let metadata =
+            json!({"name": "other-name", "ownerReferences": reference(objects.last().unwrap())});
         objects.push(json!({"apiVersion": version, "kind": kind, "metadata": metadata}));
     }
-    let webhook = Webhook::with_objects(&objects, &["--db-manager", "db.katib:1", "--delivery-timeout", "1m30s"]);
-    let owned = json!({"metadata": {"labels": {"role": "x"}, "ownerReferences": reference(&objects[3])}});
-    let answer = admit(&webhook, &merged(pod(&[("metrics", "other")], json!({}), json!({})), owned));
+    let webhook = Webhook::with_objects(
+        &objects,
+        &["--db-manager", "db.katib:1", "--delivery-timeout", "1m30s"],
+    );
+    let owned =
+        json!({"metadata": {"labels": {"role": "x"}, "ownerReferences": reference(&objects[3])}});
+    let answer =
+        admit(&webhook, &merged(pod(&[("metrics", "other")], json!({}), json!({})), owned));
     answer.assert_warned("trialtap.dev/metrics has no effect on a Trial");
     let labels = &answer.object["metadata"]["labels"];
     assert_eq!([&labels["role"], &labels["katib.kubeflow.org/trial"]], ["master", "t"]);
     assert_eq!(answer.sidecar()["name"], "metrics-logger-and-collector");
     assert_eq!(answer.spec()["metrics"], json!(["acc"]));
-    assert_eq!(answer.spec()["trial"], json!({"name": "t", "goal": "maximize", "db_manager": "db.katib:1"}));
-    assert_eq!(answer.training()["command"].as_array().unwrap()[3..], ["--delivery-timeout", "90", "--", "train"]);
+    assert_eq!(
+        answer.spec()["trial"],
+        json!({"name": "t", "goal": "maximize", "db_manager": "db.katib:1"})
+    );
+    assert_eq!(
+        answer.training()["command"].as_array().unwrap()[3..],
+        ["--delivery-timeout", "90", "--", "train"]
+    );
 }
 
 #[test]
 fn the_launcher_is_told_how_much_of_the_grace_period_term_leaves_it() {
     let webhook = katib(json!({}));
     let sleeping = json!({"lifecycle": {"preStop": {"sleep": {"seconds": 5}}}});
-    for (container, seconds, expected) in [(json!({}), 120, "120"), (json!({}), 5, "5"), (sleeping, 30, "25")] {
-        let answer = admit(&webhook, &trial_pod(&[], container, json!({"terminationGracePeriodSeconds": seconds})));
-        assert_eq!(answer.training()["command"].as_array().unwrap()[5..7], ["--grace-period", expected]);
+    for (container, seconds, expected) in
+        [(json!({}), 120, "120"), (json!({}), 5, "5"), (sleeping, 30, "25")]
+    {
+        let answer = admit(
+            &webhook,
+            &trial_pod(&[], container, json!({"terminationGracePeriodSeconds": seconds})),
+        );
+        assert_eq!(
+            answer.training()["command"].as_array().unwrap()[5..7],
+            ["--grace-period", expected]
+        );
     }
 }
 
@@ -90,7 +114,11 @@ fn a_collector_may_replace_stored_rows_only_if_no_other_pod_reports() {
         (torch("worker"), false),
     ] {
         let pod = merged(plain_pod(), json!({"metadata": {"labels": patch["primaryPodLabels"]}}));
-        assert_eq!(admit(&katib(patch.clone()), &pod).spec()["trial"]["sole_reporter"] == true, is_sole, "{patch}");
+        assert_eq!(
+            admit(&katib(patch.clone()), &pod).spec()["trial"]["sole_reporter"] == true,
+            is_sole,
+            "{patch}"
+        );
     }
 }
 
@@ -99,10 +127,18 @@ fn each_kind_of_collector_has_its_source_and_format() {
     let path = |path, format| json!({"fileSystemPath": {"path": path, "format": format}});
     let cases = [
         ("StdOut", Value::Null, json!(["stdout", "katib", null])),
-        ("File", Value::Null, json!([{"file": "/var/log/katib/metrics.log"}, "katib", "/var/log/katib"])),
+        (
+            "File",
+            Value::Null,
+            json!([{"file": "/var/log/katib/metrics.log"}, "katib", "/var/log/katib"]),
+        ),
         ("File", path("/m/a.json", "JSON"), json!([{"file": "/m/a.json"}, "json", "/m"])),
         ("TensorFlowEvent", path("/tb", ""), json!([{"directory": "/tb"}, "tensorboard", "/tb"])),
-        ("PrometheusMetric", Value::Null, json!([{"http": {"port": 8080, "path": "/metrics"}}, "prometheus", null])),
+        (
+            "PrometheusMetric",
+            Value::Null,
+            json!([{"http": {"port": 8080, "path": "/metrics"}}, "prometheus", null]),
+        ),
         (
             "PrometheusMetric",
             json!({"httpGet": {"port": "web", "path": "m"}}),
@@ -123,8 +159,13 @@ fn other_pods_and_push_trials_get_only_labels_and_the_variable() {
     let workers = katib(json!({"primaryPodLabels": {"role": "master"}}));
     for webhook in [&workers, &katib(collector("Push", Value::Null))] {
         let answer = admit(webhook, &plain_pod());
-        let field = json!({"fieldRef": {"fieldPath": "metadata.labels['katib.kubeflow.org/trial']"}});
-        let expected = trial_pod(&[], json!({"env": [{"name": "KATIB_TRIAL_NAME", "valueFrom": field}]}), json!({}));
+        let field =
+            json!({"fieldRef": {"fieldPath": "metadata.labels['katib.kubeflow.org/trial']"}});
+        let expected = trial_pod(
+            &[],
+            json!({"env": [{"name": "KATIB_TRIAL_NAME", "valueFrom": field}]}),
+            json!({}),
+        );
         assert_eq!((&*answer.code, &answer.object["spec"]), ("trial_labelled", &expected["spec"]));
     }
     let other = trial_pod(&[], json!({"name": "worker"}), json!({}));
@@ -142,10 +183,17 @@ fn a_custom_collector_is_added_as_written() {
         json!({"metricsCollector": {"collector": {"customCollector": custom}}}),
     ));
     let answer = admit(&webhook, &plain_pod());
-    let (spec, mounts) = (&answer.object["spec"], json!([{"name": "metrics-volume", "mountPath": "/m"}]));
+    let (spec, mounts) =
+        (&answer.object["spec"], json!([{"name": "metrics-volume", "mountPath": "/m"}]));
     assert_eq!(spec["containers"][1], merged(custom, json!({"volumeMounts": mounts})));
-    assert_eq!([&answer.training()["volumeMounts"], &answer.training()["command"]], [&mounts, &json!(["train"])]);
-    assert_eq!([&spec["shareProcessNamespace"], &spec["initContainers"]], [&json!(true), &Value::Null]);
+    assert_eq!(
+        [&answer.training()["volumeMounts"], &answer.training()["command"]],
+        [&mounts, &json!(["train"])]
+    );
+    assert_eq!(
+        [&spec["shareProcessNamespace"], &spec["initContainers"]],
+        [&json!(true), &Value::Null]
+    );
     let on_host = admit(&webhook, &trial_pod(&[], json!({}), json!({"hostPID": true})));
     assert_eq!(on_host.object["spec"]["shareProcessNamespace"], Value::Null);
 }
@@ -154,25 +202,39 @@ fn a_custom_collector_is_added_as_written() {
 fn stop_rules_and_checkpoints_come_with_the_suggestion() {
     let rules = json!([{"name": "loss", "value": "0.5", "comparison": "less", "startStep": 4}]);
     let stopping = trial(json!({"earlyStoppingRules": rules}));
-    let settings = json!([{"name": "suggestion_trial_dir", "value": "/var/log/katib/checkpoints/"}]);
-    let answer = admit(&Webhook::with_objects(&[stopping.clone(), suggestion(settings)], &[]), &plain_pod());
+    let settings =
+        json!([{"name": "suggestion_trial_dir", "value": "/var/log/katib/checkpoints/"}]);
+    let answer =
+        admit(&Webhook::with_objects(&[stopping.clone(), suggestion(settings)], &[]), &plain_pod());
     let spec = answer.spec();
-    assert_eq!(spec["stop"], json!([{"name": "loss", "comparison": "less", "threshold": 0.5, "after": 4}]));
+    assert_eq!(
+        spec["stop"],
+        json!([{"name": "loss", "comparison": "less", "threshold": 0.5, "after": 4}])
+    );
     assert_eq!(
         [&spec["metrics"], &spec["trial"]["early_stopping"]],
         [&json!(["acc", "loss"]), &json!("e-pbt.team:6788")]
     );
     let mount = json!({"name": "suggestion-volume", "mountPath": "/var/log/katib/checkpoints/", "subPath": "e/t"});
     assert_eq!(answer.training()["volumeMounts"][0], mount);
-    assert_eq!(answer.object["spec"]["volumes"][0]["persistentVolumeClaim"], json!({"claimName": "e-pbt"}));
-    Webhook::with_objects(&[stopping], &[]).admit(&plain_pod()).assert_denied("bad_trial", &["Suggestion"]);
+    assert_eq!(
+        answer.object["spec"]["volumes"][0]["persistentVolumeClaim"],
+        json!({"claimName": "e-pbt"})
+    );
+    Webhook::with_objects(&[stopping], &[])
+        .admit(&plain_pod())
+        .assert_denied("bad_trial", &["Suggestion"]);
 }
 
 #[test]
 fn a_trials_metrics_never_go_to_a_volume_that_others_may_share() {
     let webhook = katib(collector("File", json!({"fileSystemPath": {"path": "/data/log/a.log"}})));
-    let mounted =
-        |path| admit(&webhook, &trial_pod(&[], json!({"volumeMounts": [{"name": "d", "mountPath": path}]}), json!({})));
+    let mounted = |path| {
+        admit(
+            &webhook,
+            &trial_pod(&[], json!({"volumeMounts": [{"name": "d", "mountPath": path}]}), json!({})),
+        )
+    };
     assert_eq!(
         mounted("/data").sidecar()["volumeMounts"][1],
         json!({"name": "metrics-volume", "mountPath": "/data/log"})
@@ -182,14 +244,17 @@ fn a_trials_metrics_never_go_to_a_volume_that_others_may_share() {
 
 #[test]
 fn words_are_joined_only_on_request_and_warned_of_otherwise() {
-    let (plain, joining) = (katib(json!({})), Webhook::with_objects(&[trial(json!({}))], &["--shell-join"]));
+    let (plain, joining) =
+        (katib(json!({})), Webhook::with_objects(&[trial(json!({}))], &["--shell-join"]));
     let outcome = |webhook: &Webhook, choice| {
-        let answer = admit(webhook, &trial_pod(&[("shell-join", choice)], json!({"args": ["&&", "test"]}), json!({})));
+        let answer = admit(
+            webhook,
+            &trial_pod(&[("shell-join", choice)], json!({"args": ["&&", "test"]}), json!({})),
+        );
         assert_eq!(answer.training()["args"], json!(["&&", "test"]));
         (answer.training()["command"][3] == "--shell-join", answer.warnings.concat())
     };
-    let warning =
-        r#"args[0] seems to need Katib's shell (an operator): set the annotation trialtap.dev/shell-join: "true""#;
+    let warning = r#"args[0] seems to need Katib's shell (an operator): set the annotation trialtap.dev/shell-join: "true""#;
     assert_eq!(outcome(&plain, ""), (false, warning.to_owned()));
     assert_eq!(outcome(&plain, "true"), (true, String::new()));
     assert_eq!(outcome(&joining, ""), (true, String::new()));
@@ -201,15 +266,20 @@ fn annotations_choose_the_format_but_can_not_unwrap() {
     let webhook = katib(json!({}));
     let annotated = |annotation| admit(&webhook, &trial_pod(&[annotation], json!({}), json!({})));
     assert_eq!(annotated(("format", "auto")).spec()["format"], "auto");
-    annotated(("wrap", "false")).assert_denied("bad_annotation", &["trialtap.dev/wrap", "known success"]);
+    annotated(("wrap", "false"))
+        .assert_denied("bad_annotation", &["trialtap.dev/wrap", "known success"]);
 }
 
 #[test]
 fn a_pod_that_katib_has_injected_is_skipped_with_a_warning() {
     let webhook = katib(json!({}));
     for name in ["metrics-logger-and-collector", "metrics-collector"] {
-        let pod = trial_pod(&[], json!({}), json!({"containers": [{"name": "main"}, {"name": name}]}));
-        let answer = webhook.admit(&merged(pod, json!({"metadata": {"labels": {"katib.kubeflow.org/trial": "t"}}})));
+        let pod =
+            trial_pod(&[], json!({}), json!({"containers": [{"name": "main"}, {"name": name}]}));
+        let answer = webhook.admit(&merged(
+            pod,
+            json!({"metadata": {"labels": {"katib.kubeflow.org/trial": "t"}}}),
+        ));
         answer.assert_skipped("injected_by_katib");
         answer.assert_warned("Katib has injected this pod");
     }
@@ -220,7 +290,10 @@ fn a_trial_that_can_not_work_is_denied_by_its_field() {
     let cases = [
         (json!({"objective": {"type": "best"}}), "objective.type"),
         (json!({"objective": {"objectiveMetricName": ""}}), "objectiveMetricName"),
-        (json!({"earlyStoppingRules": [{"name": "a", "value": "x", "comparison": "less"}]}), "earlyStoppingRules"),
+        (
+            json!({"earlyStoppingRules": [{"name": "a", "value": "x", "comparison": "less"}]}),
+            "earlyStoppingRules",
+        ),
         (collector("Stdout", Value::Null), "StdOut, File"),
         (collector("Custom", Value::Null), "customCollector"),
         (collector("StdOut", json!({"filter": {"metricsFormat": ["(a"]}})), "metricsFormat"),

@@ -48,7 +48,11 @@ impl Webhook {
         let server = Server::start_command(command);
         let ca = reqwest::Certificate::from_pem(&fs::read(&server.ca).unwrap()).unwrap();
         let client = reqwest::Client::builder().no_proxy().tls_certs_only([ca]).build().unwrap();
-        Self { server, client, runtime: tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap() }
+        Self {
+            server,
+            client,
+            runtime: tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap(),
+        }
     }
 
     pub fn post(&self, path: &str, body: impl Into<reqwest::Body>) -> (u16, String) {
@@ -56,7 +60,10 @@ impl Webhook {
             let response = self.client.post(self.server.url(path)).body(body).send().await;
             let response = response.unwrap_or_else(|error| {
                 let log = fs::read_to_string(self.server.dir.path().join("log")).unwrap();
-                panic!("{error:?}\nthe server's last lines: {:#?}", log.lines().rev().take(4).collect::<Vec<_>>())
+                panic!(
+                    "{error:?}\nthe server's last lines: {:#?}",
+                    log.lines().rev().take(4).collect::<Vec<_>>()
+                )
             });
             (response.status().as_u16(), response.text().await.unwrap())
         })
@@ -76,21 +83,31 @@ impl Answer {
     pub fn to(review: &Value, body: &str) -> Self {
         let reply: Value = body.parse().unwrap();
         let response = &reply["response"];
-        assert_eq!([&reply["apiVersion"], &reply["kind"]], ["admission.k8s.io/v1", "AdmissionReview"]);
+        assert_eq!(
+            [&reply["apiVersion"], &reply["kind"]],
+            ["admission.k8s.io/v1", "AdmissionReview"]
+        );
         assert_eq!(response["uid"], review["request"]["uid"]);
         let denial = response["status"]["message"].as_str().map(str::to_owned);
         assert_eq!(response["allowed"], denial.as_deref().is_none_or(str::is_empty), "{body}");
-        let warnings: Vec<String> = serde_json::from_value(response["warnings"].clone()).unwrap_or_default();
+        let warnings: Vec<String> =
+            serde_json::from_value(response["warnings"].clone()).unwrap_or_default();
         assert!(warnings.iter().all(|warning| warning.len() <= 120), "{body}");
-        assert!(!warnings.iter().chain(&denial).any(|text| text.contains(char::is_control)), "{body}");
+        assert!(
+            !warnings.iter().chain(&denial).any(|text| text.contains(char::is_control)),
+            "{body}"
+        );
 
         let (mut object, mut patch) = (review["request"]["object"].clone(), Value::Null);
         if let Some(encoded) = response.get("patch") {
             assert!(response["patchType"] == "JSONPatch" && denial.is_none(), "{body}");
-            let bytes = base64::engine::general_purpose::STANDARD.decode(encoded.as_str().unwrap()).unwrap();
+            let bytes = base64::engine::general_purpose::STANDARD
+                .decode(encoded.as_str().unwrap())
+                .unwrap();
             patch = serde_json::from_slice(&bytes).unwrap();
             let operations: json_patch::Patch = serde_json::from_slice(&bytes).unwrap();
-            json_patch::patch(&mut object, &operations).unwrap_or_else(|error| panic!("{error}: {patch} on {review}"));
+            json_patch::patch(&mut object, &operations)
+                .unwrap_or_else(|error| panic!("{error}: {patch} on {review}"));
         }
         Self {
             code: response["auditAnnotations"]["code"].as_str().unwrap().to_owned(),
@@ -104,7 +121,11 @@ impl Answer {
     #[track_caller]
     pub fn assert_denied(&self, code: &str, parts: &[&str]) {
         let message = self.denial.as_deref().unwrap_or_else(|| panic!("not denied: {self:?}"));
-        assert!(self.code == code && parts.iter().all(|part| message.contains(part)), "{}: {message}", self.code);
+        assert!(
+            self.code == code && parts.iter().all(|part| message.contains(part)),
+            "{}: {message}",
+            self.code
+        );
     }
 
     #[track_caller]
@@ -151,8 +172,10 @@ pub fn merged(mut value: Value, patch: Value) -> Value {
 
 /// A labelled pod with `trialtap.dev/` annotations, and with merge patches for its container and its spec.
 pub fn pod(annotations: &[(&str, &str)], container: Value, spec: Value) -> Value {
-    let annotations: Value = annotations.iter().map(|(name, value)| (format!("trialtap.dev/{name}"), *value)).collect();
-    let container = merged(json!({"name": "main", "image": "train:1", "command": ["train"]}), container);
+    let annotations: Value =
+        annotations.iter().map(|(name, value)| (format!("trialtap.dev/{name}"), *value)).collect();
+    let container =
+        merged(json!({"name": "main", "image": "train:1", "command": ["train"]}), container);
     json!({
         "kind": "Pod",
         "metadata": {"name": "p", "labels": {"trialtap.dev/inject": "true"}, "annotations": annotations},
@@ -166,8 +189,11 @@ pub fn annotated(annotations: &[(&str, &str)]) -> Value {
 
 /// The name and text of each file in tests/fixtures/reviews.
 pub fn review_fixtures() -> Vec<(String, String)> {
-    let paths = fs::read_dir(repo("tests/fixtures/reviews")).unwrap().map(|entry| entry.unwrap().path());
-    let named = paths.map(|path| (path.file_name().unwrap().display().to_string(), fs::read_to_string(path).unwrap()));
+    let paths =
+        fs::read_dir(repo("tests/fixtures/reviews")).unwrap().map(|entry| entry.unwrap().path());
+    let named = paths.map(|path| {
+        (path.file_name().unwrap().display().to_string(), fs::read_to_string(path).unwrap())
+    });
     let mut all: Vec<_> = named.collect();
     all.sort();
     all

@@ -28,7 +28,8 @@ fn replicas() -> Vec<Value> {
 fn peak_kib() -> Vec<u64> {
     let peak = |pid| {
         let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-        let figure = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+        let figure =
+            status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
         figure.unwrap().trim().parse().unwrap()
     };
     processes(|folder| holds(folder, "cmdline", "trialtap\0serve")).into_iter().map(peak).collect()
@@ -44,7 +45,13 @@ fn while_another_tenant_works(fault_name: &str, max_replica_mib: u64, fault: imp
         let fault = scope.spawn(fault);
         while !fault.is_finished() {
             let (pod, start) = ([&small, &large][admitted % 2].clone().into_pod(), Instant::now());
-            assert!(other.try_create(pod, &["--dry-run=server"]).success().stdout.contains("/trialtap/launch"));
+            assert!(
+                other
+                    .try_create(pod, &["--dry-run=server"])
+                    .success()
+                    .stdout
+                    .contains("/trialtap/launch")
+            );
             (admitted, slowest) = (admitted + 1, slowest.max(start.elapsed()));
             std::thread::sleep(Duration::from_millis(200));
         }
@@ -53,7 +60,11 @@ fn while_another_tenant_works(fault_name: &str, max_replica_mib: u64, fault: imp
     println!(
         "chaos | {fault_name} | {admitted} other pods admitted, the slowest in {slowest:.1?} | peak KiB {peaks:?}"
     );
-    assert!(admitted >= 10 && peaks.len() == 2 && peaks.iter().all(|peak| *peak < max_replica_mib << 10));
+    assert!(
+        admitted >= 10
+            && peaks.len() == 2
+            && peaks.iter().all(|peak| *peak < max_replica_mib << 10)
+    );
     assert!(replicas().iter().all(|pod| container_status(pod, "trialtap")["restartCount"] == 0));
 }
 
@@ -71,8 +82,19 @@ fn report_restart(namespace: &Namespace, pod: &Value, count: u32) {
         "name": TRAINING, "image": BASE, "imageID": "", "ready": true, "restartCount": count,
         "state": {"running": {}}, "lastState": {"terminated": {"exitCode": 1, "reason": "Error"}},
     });
-    let status = json!({"status": {"phase": "Running", "containerStatuses": [container]}}).to_string();
-    namespace.kubectl(&["patch", "pod", name(pod), "--subresource=status", "--type=merge", "-p", &status]).success();
+    let status =
+        json!({"status": {"phase": "Running", "containerStatuses": [container]}}).to_string();
+    namespace
+        .kubectl(&[
+            "patch",
+            "pod",
+            name(pod),
+            "--subresource=status",
+            "--type=merge",
+            "-p",
+            &status,
+        ])
+        .success();
 }
 
 #[test]
@@ -84,12 +106,16 @@ fn a_large_jobs_pods_restart() {
         let size = json!({"parallelism": PODS, "completions": PODS, "backoffLimit": 100_000});
         let unplaced = json!({"restartPolicy": "OnFailure", "schedulerName": "none"});
         namespace.create(Job::bash("large", "true").spec(size).pod_spec(unplaced));
-        eventually("all pods", 400, || (namespace.get("job/large")["status"]["active"] == PODS).then_some(()));
+        eventually("all pods", 400, || {
+            (namespace.get("job/large")["status"]["active"] == PODS).then_some(())
+        });
         let (pods, lists_before) = (namespace.pods("large"), pod_lists());
         std::thread::scope(|scope| {
             for lane in pods[..RESTARTING].chunks(RESTARTING / 4) {
                 scope.spawn(|| {
-                    (1..=2).for_each(|count| lane.iter().for_each(|it| report_restart(&namespace, it, count)))
+                    (1..=2).for_each(|count| {
+                        lane.iter().for_each(|it| report_restart(&namespace, it, count))
+                    })
                 });
             }
         });
@@ -108,21 +134,30 @@ fn clients_stall_and_idle() {
     let ca = BASE64_STANDARD.decode(secret["data"]["ca.crt"].as_str().unwrap()).unwrap();
     let address = |pod: &Value| {
         let port = &pod["spec"]["containers"][0]["ports"][0]["containerPort"];
-        format!("{}:{port}", pod["status"]["podIP"].as_str().unwrap()).parse::<SocketAddr>().unwrap()
+        format!("{}:{port}", pod["status"]["podIP"].as_str().unwrap())
+            .parse::<SocketAddr>()
+            .unwrap()
     };
     let addresses: Vec<_> = replicas().iter().map(address).collect();
     let half_of_a_large_body = format!("{}\r\n{}", head(1 << 20), " ".repeat(200_000));
     for (fault_name, clients, sent) in [
         ("4 clients of each replica stall in a large body", 4, half_of_a_large_body),
         ("512 clients of each replica stall in a small body", 512, format!("{}\r\n{{", head(5000))),
-        ("512 clients of each replica hold idle connections", 512, crate::connection::request("once")),
+        (
+            "512 clients of each replica hold idle connections",
+            512,
+            crate::connection::request("once"),
+        ),
     ] {
         while_another_tenant_works(fault_name, 128, || {
             // The clients come again, so that they hold every place whatever the server did about them.
             for _round in 0..4 {
-                let each_client = addresses.iter().flat_map(|address| std::iter::repeat_n(*address, clients));
+                let each_client =
+                    addresses.iter().flat_map(|address| std::iter::repeat_n(*address, clients));
                 let mut held: Vec<_> = each_client
-                    .map(|address| Connection::open_to(address, "trialtap.trialtap-system.svc", &ca))
+                    .map(|address| {
+                        Connection::open_to(address, "trialtap.trialtap-system.svc", &ca)
+                    })
                     .collect();
                 held.iter_mut().for_each(|connection| connection.offer(&sent));
                 std::thread::sleep(Duration::from_secs(4));

@@ -15,10 +15,15 @@ fn runs() -> u64 {
 }
 
 /// Runs the command while `disturb` has its way with the collector, and gives back one that is to finish the job.
-fn beside(rig: &Rig, training: &Training, disturb: impl FnOnce(Background) -> Background) -> Verdict {
+fn beside(
+    rig: &Rig,
+    training: &Training,
+    disturb: impl FnOnce(Background) -> Background,
+) -> Verdict {
     let collector = rig.start_collector();
     let (ran, collector) = std::thread::scope(|scope| {
-        let launcher = scope.spawn(|| run(&mut rig.launcher(&[], &["bash", "-c", &training.script(0.03)])));
+        let launcher =
+            scope.spawn(|| run(&mut rig.launcher(&[], &["bash", "-c", &training.script(0.03)])));
         let collector = disturb(collector);
         (launcher.join().unwrap(), collector)
     });
@@ -66,9 +71,14 @@ fn the_disk_is_full() {
     series("process: disk full, every second collector also killed", runs(), 4, |training| {
         let rig = Rig::new(json!({"metrics": ["loss"]}));
         std::fs::create_dir(rig.path("run")).unwrap();
-        let _disk = SmallDisk::mount(&rig.path("run"), fastrand::Rng::with_seed(training.seed).u64(32 << 10..1 << 20));
+        let _disk = SmallDisk::mount(
+            &rig.path("run"),
+            fastrand::Rng::with_seed(training.seed).u64(32 << 10..1 << 20),
+        );
         let kills = training.seed % 2 == 0;
-        beside(&rig, training, |collector| if kills { kill_at_random(&rig, training, collector) } else { collector })
-            .with_gap()
+        beside(&rig, training, |collector| {
+            if kills { kill_at_random(&rig, training, collector) } else { collector }
+        })
+        .with_gap()
     });
 }

@@ -37,8 +37,12 @@ fn setting(name: &str, default: u64) -> u64 {
 /// Runs one fault against a number of commands, `lanes` at a time, and prints how the results came out.
 fn series(fault: &str, runs: u64, lanes: u64, run: impl Fn(&Training) -> Verdict + Sync) {
     let seed = setting("CHAOS_SEED", 1) * 1000;
-    let lane =
-        |lane| (0..runs).filter(|n| n % lanes == lane).map(|n| run(&Training::new(seed + n))).collect::<Vec<_>>();
+    let lane = |lane| {
+        (0..runs)
+            .filter(|n| n % lanes == lane)
+            .map(|n| run(&Training::new(seed + n)))
+            .collect::<Vec<_>>()
+    };
     let verdicts: Vec<_> = std::thread::scope(|scope| {
         let threads: Vec<_> = (0..lanes).map(|number| scope.spawn(move || lane(number))).collect();
         threads.into_iter().flat_map(|thread| thread.join().expect("every run holds")).collect()
@@ -70,9 +74,15 @@ struct SmallDisk(PathBuf);
 
 impl SmallDisk {
     fn mount(path: &Path, bytes: u64) -> Self {
-        assert!(std::env::var_os("CLUSTER_DIR").is_some(), "this runs only in the test cluster: use `make chaos`");
+        assert!(
+            std::env::var_os("CLUSTER_DIR").is_some(),
+            "this runs only in the test cluster: use `make chaos`"
+        );
         let options = format!("size={bytes},mode=0777");
-        support::run(Command::new("mount").args(["-t", "tmpfs", "-o", &options, "small"]).arg(path)).success();
+        support::run(
+            Command::new("mount").args(["-t", "tmpfs", "-o", &options, "small"]).arg(path),
+        )
+        .success();
         Self(path.to_owned())
     }
 }

@@ -32,28 +32,38 @@ impl<'a> Gated<'a> {
             "name": "gate", "image": BASE, "command": ["sh", "-c", "until [ -e /gate/open ]; do sleep 0.1; done"],
             "volumeMounts": [{"name": "gate", "mountPath": "/gate"}],
         });
-        let job = Job::bash(&format!("seed-{}", training.seed), &training.script(0.2)).annotate("metrics", "loss");
-        let job = job.pod_spec(json!({"initContainers": [gate], "volumes": [{"name": "gate", "emptyDir": {}}]}));
+        let job = Job::bash(&format!("seed-{}", training.seed), &training.script(0.2))
+            .annotate("metrics", "loss");
+        let job = job.pod_spec(
+            json!({"initContainers": [gate], "volumes": [{"name": "gate", "emptyDir": {}}]}),
+        );
         let pod = namespace.create(job.into_pod());
         let target = format!("pod/{}", name(&pod));
-        namespace.wait(&target, |pod| container_status(pod, "gate")["state"]["running"].is_object());
+        namespace
+            .wait(&target, |pod| container_status(pod, "gate")["state"]["running"].is_object());
         let uid = pod["metadata"]["uid"].as_str().unwrap().to_owned();
-        let volumes = Path::new("/var/lib/kubelet/pods").join(&uid).join("volumes/kubernetes.io~empty-dir");
+        let volumes =
+            Path::new("/var/lib/kubelet/pods").join(&uid).join("volumes/kubernetes.io~empty-dir");
         Self { namespace, training, target, uid, volumes }
     }
 
     /// Returns when the command has started, with the collector's process.
     fn open(&self) -> Pid {
         fs::write(self.volumes.join("gate/open"), "").unwrap();
-        eventually("training", 90, || self.volumes.join("trialtap/run/1/started").exists().then_some(()));
-        processes(|folder| holds(folder, "cmdline", "trialtap\0collect") && holds(folder, "cgroup", &self.uid))[0]
+        eventually("training", 90, || {
+            self.volumes.join("trialtap/run/1/started").exists().then_some(())
+        });
+        processes(|folder| {
+            holds(folder, "cmdline", "trialtap\0collect") && holds(folder, "cgroup", &self.uid)
+        })[0]
     }
 
     fn judge(&self) -> Verdict {
         let pod: Value = self.namespace.wait(&self.target, has_ended);
         let stdout = self.namespace.logs(&pod, TRAINING);
         let ran = Ran { code: exit_code(&pod).unwrap() as i32, stdout, stderr: String::new() };
-        self.training.judge(&ran, &self.namespace.trialtap(&["status", &self.target, "-o", "json"]).json())
+        self.training
+            .judge(&ran, &self.namespace.trialtap(&["status", &self.target, "-o", "json"]).json())
     }
 }
 
@@ -63,7 +73,9 @@ fn in_pods(fault: &str, run: impl Fn(&Gated) -> Verdict + Sync) {
 }
 
 fn pause(pod: &Gated, which: usize, limit_seconds: u64) {
-    std::thread::sleep(pod.training.moments(Duration::from_secs(limit_seconds)).nth(which).unwrap());
+    std::thread::sleep(
+        pod.training.moments(Duration::from_secs(limit_seconds)).nth(which).unwrap(),
+    );
 }
 
 #[test]
@@ -109,10 +121,12 @@ fn the_api_server_is_away() {
     alone();
     let namespace = Namespace::new("chaos");
     let api_server = processes(|folder| holds(folder, "comm", "kube-apiserver"))[0];
-    let trainings: Vec<_> = (0..runs()).map(|run| Training::new(setting("CHAOS_SEED", 1) * 1000 + run)).collect();
+    let trainings: Vec<_> =
+        (0..runs()).map(|run| Training::new(setting("CHAOS_SEED", 1) * 1000 + run)).collect();
     let mut verdicts = Vec::new();
     for together in trainings.chunks(6) {
-        let pods: Vec<_> = together.iter().map(|training| Gated::create(&namespace, training)).collect();
+        let pods: Vec<_> =
+            together.iter().map(|training| Gated::create(&namespace, training)).collect();
         pods.iter().for_each(|pod| fs::write(pod.volumes.join("gate/open"), "").unwrap());
         pods[0].open();
         kill(api_server, Signal::SIGSTOP).unwrap();

@@ -63,19 +63,32 @@ impl Training {
     pub fn judge(&self, ran: &Ran, report: &Value) -> Verdict {
         let seed = self.seed;
         let alone = run(Command::new("bash").args(["-c", &self.script(0.0)]));
-        assert!(*ran == alone, "seed {seed}: exit {} after {} bytes; {}", ran.code, ran.stdout.len(), ran.stderr);
+        assert!(
+            *ran == alone,
+            "seed {seed}: exit {} after {} bytes; {}",
+            ran.code,
+            ran.stdout.len(),
+            ran.stderr
+        );
 
         let count = BURSTS * self.values_per_burst;
         let last = json!((100_000 + count).to_string());
-        let found = ["min", "max", "latest", "count"].map(|field| report["metrics"]["loss"][field].clone());
-        let says_so = |finding: &Value| finding["code"] == "OutputDropped" || finding["code"] == "CollectorFailed";
+        let found =
+            ["min", "max", "latest", "count"].map(|field| report["metrics"]["loss"][field].clone());
+        let says_so = |finding: &Value| {
+            finding["code"] == "OutputDropped" || finding["code"] == "CollectorFailed"
+        };
         let has_gap = report["findings"].as_array().unwrap().iter().any(says_so);
         if found == [json!("100001"), last.clone(), last, json!(count)] {
             return if has_gap { Verdict::ExactDespiteGap } else { Verdict::Exact };
         }
         assert!(has_gap, "seed {seed}: {report}");
-        let was_printed = |value: &str| (100_001..=100_000 + count).contains(&value.parse().unwrap());
-        assert!(found[..3].iter().filter_map(Value::as_str).all(was_printed), "seed {seed}: {report}");
+        let was_printed =
+            |value: &str| (100_001..=100_000 + count).contains(&value.parse().unwrap());
+        assert!(
+            found[..3].iter().filter_map(Value::as_str).all(was_printed),
+            "seed {seed}: {report}"
+        );
         assert!(found[3].as_u64().unwrap_or(0) < count.into(), "seed {seed}: {report}");
         Verdict::SaysWhatIsMissing
     }

@@ -13,8 +13,9 @@ use crate::support::{Background, LAUNCHER, run, trialtap};
 fn the_result_does_not_depend_on_where_the_collector_is_killed() {
     for seed in 0..6 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let (source, redirect) =
-            [(json!("stdout"), ""), (json!({"file": "metrics"}), ">>metrics")][seed as usize % 2].clone();
+        let (source, redirect) = [(json!("stdout"), ""), (json!({"file": "metrics"}), ">>metrics")]
+            [seed as usize % 2]
+            .clone();
         let rig = Rig::new(json!({"metrics": ["loss"], "source": source}));
         rig.write("chatter", &"some chatter of a training run\n".repeat(8000));
         let mut collector = rig.start_collector();
@@ -31,8 +32,13 @@ fn the_result_does_not_depend_on_where_the_collector_is_killed() {
         }
         assert_eq!(launcher.wait(60), 0);
         let summary = rig.end(collector);
-        let loss = ["min", "max", "latest", "count"].map(|field| summary["metrics"]["loss"][field].clone());
-        assert_eq!(loss, [json!("1"), json!("2000"), json!("2000"), json!(2000)], "seed {seed}: {summary}");
+        let loss = ["min", "max", "latest", "count"]
+            .map(|field| summary["metrics"]["loss"][field].clone());
+        assert_eq!(
+            loss,
+            [json!("1"), json!("2000"), json!("2000"), json!(2000)],
+            "seed {seed}: {summary}"
+        );
         assert_eq!(summary["findings"], json!([]), "seed {seed}");
         let logged: std::collections::HashSet<_> = rig.logged("loss").into_iter().collect();
         assert_eq!(logged.len(), 2000, "seed {seed}");
@@ -73,7 +79,11 @@ fn a_frozen_collector_costs_ten_seconds_and_a_gap_that_is_reported() {
     let summary = rig.end(collector);
     assert_eq!(rig.logged("loss"), ["1", "3"]);
     assert!(finding(&summary, "OutputDropped").unwrap().contains("values may be missing"));
-    assert!(!std::fs::read_dir(rig.path("run/1")).unwrap().any(|file| file.unwrap().path().ends_with("spool.63")));
+    assert!(
+        !std::fs::read_dir(rig.path("run/1"))
+            .unwrap()
+            .any(|file| file.unwrap().path().ends_with("spool.63"))
+    );
 }
 
 #[test]
@@ -88,7 +98,10 @@ fn a_spool_that_cannot_be_written_neither_stops_the_output_nor_cuts_a_number() {
     let logged = rig.logged("loss");
     assert!(!logged.is_empty() && logged.iter().all(|value| value.len() == 6), "{logged:?}");
     let missing = (30_000 - logged.len()) * "loss=100001\n".len();
-    assert!(finding(&summary, "OutputDropped").unwrap().starts_with(&format!("{missing} bytes")), "{summary}");
+    assert!(
+        finding(&summary, "OutputDropped").unwrap().starts_with(&format!("{missing} bytes")),
+        "{summary}"
+    );
 }
 
 #[test]
@@ -103,5 +116,8 @@ fn a_newer_spec_is_refused_without_ending_the_sidecar() {
     assert_eq!(collector.wait(20), 2);
 
     let by_hand = run(&mut trialtap(&["collect", "--dir", "unused", "--spec", r#"{"version":2}"#]));
-    assert!(by_hand.code == 2 && by_hand.stderr.contains("same image as the webhook"), "{by_hand:?}");
+    assert!(
+        by_hand.code == 2 && by_hand.stderr.contains("same image as the webhook"),
+        "{by_hand:?}"
+    );
 }

@@ -8,7 +8,9 @@ use crate::rig::Rig;
 use crate::support::{Background, TRIALTAP, eventually, repo, run, trialtap};
 
 fn local(rig: &Rig, flags: &[&str], script: &str) -> Command {
-    rig.command(&[&[TRIALTAP, "run", "--dir", "runs/one"], flags, &["--", "sh", "-c", script]].concat())
+    rig.command(
+        &[&[TRIALTAP, "run", "--dir", "runs/one"], flags, &["--", "sh", "-c", script]].concat(),
+    )
 }
 
 fn status(rig: &Rig) -> Value {
@@ -26,7 +28,10 @@ fn a_second_run_in_a_directory_is_a_new_attempt_and_a_concurrent_one_is_refused(
     rig.await_file("ready");
     assert_eq!(status(&rig)["state"], "running");
     let third = run(&mut local(&rig, &[], "echo unreached"));
-    assert!(third.code == 2 && third.stdout.is_empty() && third.stderr.contains("in use"), "{third:?}");
+    assert!(
+        third.code == 2 && third.stdout.is_empty() && third.stderr.contains("in use"),
+        "{third:?}"
+    );
     rig.write("go", "");
     assert_eq!(second.wait(20), 0);
     assert_eq!(status(&rig)["metrics"]["acc"]["max"], "0.6");
@@ -46,14 +51,18 @@ fn a_directory_that_cannot_be_written_is_refused_before_the_command_starts() {
     let rig = Rig::new(json!({}));
     rig.write("runs", "a file in the way");
     let ran = run(&mut local(&rig, &[], "echo unreached"));
-    assert!(ran.code == 2 && ran.stdout.is_empty() && ran.stderr.contains("another --dir"), "{ran:?}");
+    assert!(
+        ran.code == 2 && ran.stdout.is_empty() && ran.stderr.contains("another --dir"),
+        "{ran:?}"
+    );
 }
 
 #[test]
 fn a_run_directory_of_format_version_1_opens_whole() {
     let status = run(trialtap(&["status", "-o", "json"]).arg(repo("tests/fixtures/run-v1"))).json();
     assert_eq!(status["state"], "failed");
-    let loss = ["min", "max", "latest", "count"].map(|field| status["metrics"]["loss"][field].clone());
+    let loss =
+        ["min", "max", "latest", "count"].map(|field| status["metrics"]["loss"][field].clone());
     assert_eq!(loss, [json!("0.25"), json!("0.90"), json!("0.50"), json!(3)]);
     assert!(status["findings"].to_string().contains("ValueError: bad rate"), "{status}");
 }
@@ -72,13 +81,17 @@ fn a_path_beside_the_run_directory_points_to_it() {
 fn a_deleted_run_directory_is_named_as_the_cause() {
     let rig = Rig::new(json!({}));
     let ran = run(&mut local(&rig, &[], "until rm -r runs; do :; done; echo loss=1")).success();
-    assert!(ran.stderr.contains("the run directory was deleted") && !ran.stderr.contains("killed"), "{ran:?}");
+    assert!(
+        ran.stderr.contains("the run directory was deleted") && !ran.stderr.contains("killed"),
+        "{ran:?}"
+    );
 }
 
 #[test]
 fn a_stop_rule_that_buffered_output_met_too_late_is_reported() {
     let rig = Rig::new(json!({}));
-    let ran = run(&mut local(&rig, &["--stop", "loss<0.5"], "printf 'loss=0.9 loss=0.4 loss=0.3'")).success();
+    let ran = run(&mut local(&rig, &["--stop", "loss<0.5"], "printf 'loss=0.9 loss=0.4 loss=0.3'"))
+        .success();
     assert!(ran.stderr.contains("PYTHONUNBUFFERED"), "{ran:?}");
     assert_eq!(status(&rig)["state"], "succeeded");
 }
@@ -107,7 +120,8 @@ fn of_runs_that_start_at_once_in_one_directory_all_but_one_are_refused() {
 fn a_new_runs_stop_rule_does_not_stop_the_run_whose_directory_was_deleted() {
     let rig = Rig::new(json!({}));
     let script = ": >ready; until [ -e go ]; do sleep 0.02; done; echo loss=7; exit 3";
-    let mut old = Background::start(local(&rig, &[], script).stdout(Stdio::null()).stderr(Stdio::null()));
+    let mut old =
+        Background::start(local(&rig, &[], script).stdout(Stdio::null()).stderr(Stdio::null()));
     rig.await_file("ready");
     eventually("the directory to go", 20, || std::fs::remove_dir_all(rig.path("runs")).ok());
     // The handler leaves the old run time to see the request to stop.
@@ -116,5 +130,8 @@ fn a_new_runs_stop_rule_does_not_stop_the_run_whose_directory_was_deleted() {
     rig.write("go", "");
     assert_eq!(old.wait(20), 3);
     let status = status(&rig);
-    assert_eq!((&status["state"], &status["metrics"]["loss"]["max"]), (&json!("stopped"), &json!("0.1")));
+    assert_eq!(
+        (&status["state"], &status["metrics"]["loss"]["max"]),
+        (&json!("stopped"), &json!("0.1"))
+    );
 }

@@ -11,9 +11,11 @@ use crate::support::{Background, TRIALTAP, eventually, run};
 fn both_streams_are_read_and_the_summary_does_not_wait_for_term() {
     let rig = Rig::new(json!({"metrics": ["accuracy", "loss"]}));
     let _collector = rig.start_collector();
-    run(&mut rig.shell("echo loss=0.90; echo loss=0.10; echo accuracy=0.7 >&2; printf loss=0.50")).success();
+    run(&mut rig.shell("echo loss=0.90; echo loss=0.10; echo accuracy=0.7 >&2; printf loss=0.50"))
+        .success();
     let mut summary = rig.message();
-    let log: Vec<Value> = rig.read("log").lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let log: Vec<Value> =
+        rig.read("log").lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert_eq!(log.last().unwrap()["trialtap_summary"], summary);
     assert_eq!(rig.logged("loss"), ["0.90", "0.10", "0.50"]);
     assert_eq!(summary["metrics"]["loss"]["curve"].take(), "704");
@@ -43,10 +45,13 @@ fn one_stream_never_splits_the_others_number() {
 fn values_are_seen_while_the_command_runs() {
     let rig = Rig::new(json!({}));
     let collector = rig.start_collector();
-    let _launcher =
-        Background::start(rig.shell("printf '\\rloss=0.9\\rloss=0.5\\r'; exec sleep 600").stdout(Stdio::null()));
+    let _launcher = Background::start(
+        rig.shell("printf '\\rloss=0.9\\rloss=0.5\\r'; exec sleep 600").stdout(Stdio::null()),
+    );
     rig.await_message(|summary| summary["metrics"]["loss"]["count"] == 2);
-    eventually("a summary in the log", 20, || rig.read("log").contains("trialtap_summary").then_some(()));
+    eventually("a summary in the log", 20, || {
+        rig.read("log").contains("trialtap_summary").then_some(())
+    });
     assert_eq!(rig.end(collector)["outcome"], "running", "only the sidecar was ended");
 }
 
@@ -60,7 +65,10 @@ fn nothing_of_a_failed_attempt_counts_for_the_next() {
         run(&mut rig.shell(&format!("echo acc=0.6 {redirect}"))).success();
         let summary = rig.end(collector);
         assert_eq!(summary["attempt"], 2);
-        assert_eq!(summary["metrics"], json!({"acc": {"min": "0.6", "max": "0.6", "latest": "0.6", "count": 1}}));
+        assert_eq!(
+            summary["metrics"],
+            json!({"acc": {"min": "0.6", "max": "0.6", "latest": "0.6", "count": 1}})
+        );
     }
 }
 
@@ -83,7 +91,8 @@ fn the_termination_message_is_cut_to_the_pods_share_and_the_log_is_not() {
     assert!(rig.read("message").len() <= 1024);
     let summary = rig.message();
     assert_eq!(
-        summary["metrics"].as_object().unwrap().len() as u64 + summary["omitted_metrics"].as_u64().unwrap(),
+        summary["metrics"].as_object().unwrap().len() as u64
+            + summary["omitted_metrics"].as_u64().unwrap(),
         200
     );
     assert!(rig.read("log").lines().last().unwrap().contains("metric_200"));
@@ -119,7 +128,12 @@ fn a_value_that_a_killed_writer_left_unfinished_does_not_count() {
         let _collector = rig.start_collector();
         run(&mut rig.launcher(&[], &["bash", "-c", &script]));
         assert_eq!(rig.logged("loss"), expected, "{script}");
-        assert_eq!(finding(&rig.message(), "InputSkipped").is_some(), expected.len() == 1, "{}", rig.message());
+        assert_eq!(
+            finding(&rig.message(), "InputSkipped").is_some(),
+            expected.len() == 1,
+            "{}",
+            rig.message()
+        );
     }
 }
 
@@ -131,5 +145,8 @@ fn a_workers_exception_is_shown_though_a_long_report_follows_it() {
     run(&mut rig.command(&[TRIALTAP, "run", "--dir", "run", "--", "sh", "-c", script]));
     let status = run(&mut rig.command(&[TRIALTAP, "status", "run", "-o", "json"])).json();
     let findings = status["findings"].to_string();
-    assert!(findings.matches("ValueError: bad shape").count() == 1 && findings.contains("field 30"), "{findings}");
+    assert!(
+        findings.matches("ValueError: bad shape").count() == 1 && findings.contains("field 30"),
+        "{findings}"
+    );
 }

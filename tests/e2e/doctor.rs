@@ -31,13 +31,21 @@ fn assert_finds(subject: &str, text: &str) -> String {
 
 /// Runs the command that the first finding gives as its fix.
 fn apply_fix(found: &str) {
-    let fix = found.lines().next().and_then(|line| line.rsplit("; ").next()).expect("there is a finding");
-    run(std::process::Command::new("sh").args(["-c", fix]).current_dir(crate::support::repo(""))).success();
+    let fix =
+        found.lines().next().and_then(|line| line.rsplit("; ").next()).expect("there is a finding");
+    run(std::process::Command::new("sh").args(["-c", fix]).current_dir(crate::support::repo("")))
+        .success();
 }
 
 fn patch_registration(name: &str, entry: Value) {
-    kubectl(&["patch", "mutatingwebhookconfiguration", name, "--patch", &json!({"webhooks": [entry]}).to_string()])
-        .success();
+    kubectl(&[
+        "patch",
+        "mutatingwebhookconfiguration",
+        name,
+        "--patch",
+        &json!({"webhooks": [entry]}).to_string(),
+    ])
+    .success();
 }
 
 /// Puts the installation back however the test ends.
@@ -71,7 +79,8 @@ fn a_trial_in_a_namespace_that_the_selector_misses_is_told_the_selector_and_the_
     let subject = format!("namespace/{}", ns.name);
     let found = assert_finds(&subject, "error no_injector");
     assert!(
-        found.contains("selector is `trialtap.dev/katib=enabled") && found.contains("has trialtap.dev/katib=true"),
+        found.contains("selector is `trialtap.dev/katib=enabled")
+            && found.contains("has trialtap.dev/katib=true"),
         "{found}"
     );
     assert_eq!(findings(&["-n", &ns.name], &subject), found);
@@ -96,12 +105,15 @@ fn faults_of_the_installation_are_found_and_their_fixes_work() {
 
     let unreadable = json!({"apiVersion": "apps/v1", "kind": "StatefulSet"});
     ns.experiment("e", json!({"trialTemplate": {"trialSpec": unreadable}}));
-    let _undo = Undo(|| _ = kubectl(&["delete", "clusterrole,clusterrolebinding", "trialtap-get-statefulsets.apps"]));
+    let _undo = Undo(|| {
+        _ = kubectl(&["delete", "clusterrole,clusterrolebinding", "trialtap-get-statefulsets.apps"])
+    });
     apply_fix(&assert_finds("RBAC", "error access: the server may not get statefulsets.apps"));
     assert_finds("RBAC", "ok access");
 
     // The server repairs the caBundle of its own registration, so the broken entry is in another.
-    let service = json!({"namespace": "trialtap-system", "name": "trialtap", "path": "/mutate-pod"});
+    let service =
+        json!({"namespace": "trialtap-system", "name": "trialtap", "path": "/mutate-pod"});
     let entry = json!({
         "name": "bare.trialtap.dev", "admissionReviewVersions": ["v1"], "sideEffects": "None",
         "clientConfig": {"service": service}, "objectSelector": {"matchLabels": {"trialtap.dev/inject": "true"}},
@@ -111,7 +123,11 @@ fn faults_of_the_installation_are_found_and_their_fixes_work() {
     let undo = Undo(|| _ = kubectl(&["delete", kind, "untrusted"]));
     ns.create(json!({"apiVersion": api, "kind": kind, "metadata": {"name": "untrusted"}, "webhooks": [entry]}));
     let found = assert_finds("webhook", "error reachable");
-    assert!(found.contains("error ca_bundle: no caBundle in bare.trialtap.dev") && found.contains("x509"), "{found}");
+    assert!(
+        found.contains("error ca_bundle: no caBundle in bare.trialtap.dev")
+            && found.contains("x509"),
+        "{found}"
+    );
     drop(undo);
     assert_finds("webhook", "ok reachable");
 }
@@ -121,7 +137,8 @@ fn in_system(args: &[&str]) {
 }
 
 fn apply_again() {
-    kubectl(&["apply", "-k", &crate::support::repo("tests/e2e/setup").display().to_string()]).success();
+    kubectl(&["apply", "-k", &crate::support::repo("tests/e2e/setup").display().to_string()])
+        .success();
 }
 
 #[test]
@@ -132,9 +149,12 @@ fn wrong_settings_of_the_server_are_found() {
     assert_finds("DB manager", "10.244.0.1:6789, which is unchecked");
     // While the Deployment is paused no replica gets these settings.
     in_system(&["rollout", "pause", "deployment/trialtap"]);
-    let template = kubectl(&["-n", "trialtap-system", "get", "deployment/trialtap", "-o", "json"]).json();
+    let template =
+        kubectl(&["-n", "trialtap-system", "get", "deployment/trialtap", "-o", "json"]).json();
     let restore = json!([{"op": "replace", "path": "/spec", "value": template["spec"]}, {"op": "remove", "path": "/spec/paused"}]);
-    let _undo = Undo(|| in_system(&["patch", "deployment/trialtap", "--type=json", "-p", &restore.to_string()]));
+    let _undo = Undo(|| {
+        in_system(&["patch", "deployment/trialtap", "--type=json", "-p", &restore.to_string()])
+    });
     let set = |variable: &str| in_system(&["set", "env", "deployment/trialtap", variable]);
 
     set("TRIALTAP_KATIB-");
@@ -142,13 +162,19 @@ fn wrong_settings_of_the_server_are_found() {
     apply_fix(&found[found.find("error katib").unwrap_or_default()..]);
     assert_finds("deployment/trialtap", "ok katib");
     in_system(&["set", "image", "deployment/trialtap", "trialtap=localhost/trialtap:next"]);
-    assert_finds("deployment/trialtap", "warning sidecar_image: the server runs localhost/trialtap:next, but injects");
+    assert_finds(
+        "deployment/trialtap",
+        "warning sidecar_image: the server runs localhost/trialtap:next, but injects",
+    );
 
     ns.kubectl(&["create", "service", "clusterip", "db", "--tcp=6789"]).success();
     for (address, expected) in [
         ("katib-db-manager.kubeflow:6789", "but there is no Service katib-db-manager"),
         (&format!("db.{}:1", ns.name), "but that Service has no port 1"),
-        (&format!("db.{}.svc.cluster.local:6789", ns.name), "but that Service has no ready endpoint"),
+        (
+            &format!("db.{}.svc.cluster.local:6789", ns.name),
+            "but that Service has no ready endpoint",
+        ),
         ("trialtap.trialtap-system:443", "ok db_manager"),
         ("db.example:6789", "warning not_checked"),
     ] {
@@ -170,8 +196,12 @@ fn deleted_parts_are_found_and_applying_again_brings_them_back() {
     in_system(&["delete", "rolebinding/trialtap-certificates"]);
     in_system(&["delete", "clusterrolebinding", "trialtap-certificates", "trialtap-katib"]);
     let found = assert_finds("RBAC", "get pytorchjobs.kubeflow.org");
-    for part in ["update/create secrets", "patch mutatingwebhookconfigurations", "get trials", "your own kustomization"]
-    {
+    for part in [
+        "update/create secrets",
+        "patch mutatingwebhookconfigurations",
+        "get trials",
+        "your own kustomization",
+    ] {
         assert!(found.contains(part) && found.lines().count() == 1, "{part}: {found}");
     }
     drop(undo);

@@ -12,16 +12,24 @@ use crate::support::{eventually, run, trialtap};
 #[track_caller]
 fn assert_cause(ns: &Namespace, job: &str, code: &str, text: &str) -> Value {
     let event = ns.event(job, code);
-    assert_eq!((&event["type"], &event["involvedObject"]["kind"]), (&json!("Warning"), &json!("Job")));
+    assert_eq!(
+        (&event["type"], &event["involvedObject"]["kind"]),
+        (&json!("Warning"), &json!("Job"))
+    );
     assert!(event["message"].as_str().is_some_and(|message| message.contains(text)), "{event:#}");
     let status = ns.status(&format!("job/{job}"));
-    let shows = |finding: &Value| finding.to_string().contains(code) && finding.to_string().contains(text);
-    assert!(status["findings"].as_array().is_some_and(|findings| findings.iter().any(shows)), "{status:#}");
+    let shows =
+        |finding: &Value| finding.to_string().contains(code) && finding.to_string().contains(text);
+    assert!(
+        status["findings"].as_array().is_some_and(|findings| findings.iter().any(shows)),
+        "{status:#}"
+    );
     status
 }
 
 fn raising(name: &str) -> Job {
-    Job::plain(name, &["python3", "-c", "raise ValueError('learning rate must be positive')"]).image(PYTHON)
+    Job::plain(name, &["python3", "-c", "raise ValueError('learning rate must be positive')"])
+        .image(PYTHON)
 }
 
 #[test]
@@ -42,19 +50,26 @@ fn three_raising_trials_are_three_pods_three_failed_jobs_and_three_events() {
 
     for trial in trials {
         assert_eq!(ns.pods(trial).len(), 1);
-        assert_eq!(ns.event(trial, "ValueError: learning rate must be positive")["involvedObject"]["kind"], "Trial");
+        assert_eq!(
+            ns.event(trial, "ValueError: learning rate must be positive")["involvedObject"]["kind"],
+            "Trial"
+        );
     }
-    let counts = || ["failed_trials", "failed_pods"].map(|count| ns.status("experiment/search")[count].clone());
+    let counts = || {
+        ["failed_trials", "failed_pods"].map(|count| ns.status("experiment/search")[count].clone())
+    };
     assert_eq!(counts(), [3, 3]);
 
     // Katib deletes a failed Trial's Job, and the cause outlives it.
     let failed = r#"{"status": {"conditions": [{"type": "Failed", "status": "True"}]}}"#;
-    ns.kubectl(&[&["patch", "trial", "--type=merge", "-p", failed], &trials[..]].concat()).success();
+    ns.kubectl(&[&["patch", "trial", "--type=merge", "-p", failed], &trials[..]].concat())
+        .success();
     ns.kubectl(&["delete", "jobs,pods", "--all"]).success();
     assert_eq!(counts(), [3, 3]);
     let text = ns.trialtap(&["status", "experiment/search"]).success().stdout;
     assert!(
-        text.contains("3 Trials, 3 failed, 3 failed pods") && text.matches("ValueError: learning").count() == 1,
+        text.contains("3 Trials, 3 failed, 3 failed pods")
+            && text.matches("ValueError: learning").count() == 1,
         "{text}"
     );
     assert_eq!(ns.events().len(), 3, "two replicas give one Event a Trial");
@@ -67,7 +82,9 @@ fn a_backoff_limit_of_two_gives_three_attempts() {
     ns.trial(raising("t").spec(json!({"backoffLimit": 2})), json!({}));
     let waited = ns.trialtap(&["wait", "trial/t", "--timeout", "150", "--poll-interval", "3"]);
     assert!(
-        waited.code == 1 && waited.stderr.contains("attempt 3 of 3") && waited.stderr.contains("ValueError"),
+        waited.code == 1
+            && waited.stderr.contains("attempt 3 of 3")
+            && waited.stderr.contains("ValueError"),
         "{waited:?}"
     );
     assert_eq!((ns.job_end("t"), ns.pods("t").len()), ("Failed", 3));
@@ -83,9 +100,14 @@ fn an_evicted_pod_is_replaced_and_is_no_failure() {
     ns.evict(&first).success();
     ns.pod("t", |pod| is_training(pod) && name(pod) != name(&first));
 
-    let live =
-        eventually("a live value", 60, || Some(ns.status("trial/t")).filter(|it| it["objective_value"] == "0.5"));
-    assert_eq!(json!([live["state"], live["attempt"], live["failed_pods"]]), json!(["running", 1, 0]), "{live:#}");
+    let live = eventually("a live value", 60, || {
+        Some(ns.status("trial/t")).filter(|it| it["objective_value"] == "0.5")
+    });
+    assert_eq!(
+        json!([live["state"], live["attempt"], live["failed_pods"]]),
+        json!(["running", 1, 0]),
+        "{live:#}"
+    );
     assert_eq!(ns.events(), [] as [Value; 0]);
 }
 
@@ -109,10 +131,15 @@ fn pods_that_cannot_start_show_why() {
     let waited = ns.trialtap(&["wait", "job/huge", "--timeout", "3"]);
     assert!(waited.code == 124 && waited.stderr.contains("Unschedulable"), "{waited:?}");
     for (job, cause) in [("job/mount", "FailedMount"), ("job/denied", TRAINING)] {
-        eventually(cause, 60, || ns.status(job)["findings"].to_string().contains(cause).then_some(()));
+        eventually(cause, 60, || {
+            ns.status(job)["findings"].to_string().contains(cause).then_some(())
+        });
     }
     let waited = ns.trialtap(&["wait", "job/denied", "--timeout", "5"]).stderr;
-    assert!(waited.split("timed out").next().is_some_and(|meanwhile| meanwhile.contains(TRAINING)), "{waited}");
+    assert!(
+        waited.split("timed out").next().is_some_and(|meanwhile| meanwhile.contains(TRAINING)),
+        "{waited}"
+    );
 }
 
 #[test]
@@ -137,24 +164,33 @@ fn a_pod_with_no_collector_says_why() {
         let pod = format!("pod/{}", name(&ns.completed(job)));
         for target in kinds.iter().map(|kind| format!("{kind}/{job}")).chain([pod]) {
             let findings = ns.status(&target)["findings"].to_string();
-            assert!(cause.map_or(findings == "[]", |cause| findings.contains(cause)), "{target}: {findings}");
+            assert!(
+                cause.map_or(findings == "[]", |cause| findings.contains(cause)),
+                "{target}: {findings}"
+            );
         }
     }
     // The Trial that was missed gets NothingReported in time, since no controller of Katib's ends it here.
-    assert!(ns.events().iter().all(|event| event["reason"] == "NothingReported"), "{:?}", ns.events());
+    assert!(
+        ns.events().iter().all(|event| event["reason"] == "NothingReported"),
+        "{:?}",
+        ns.events()
+    );
 }
 
 #[test]
 #[ignore = "needs a cluster: run `make e2e`"]
 fn pods_that_end_badly_show_why() {
     let ns = Namespace::new("cut");
-    let hungry = Job::new("memory", &["python3", "-c", "print('loss=1', flush=True); b'x' * (1 << 30)"]).image(PYTHON);
+    let hungry =
+        Job::new("memory", &["python3", "-c", "print('loss=1', flush=True); b'x' * (1 << 30)"])
+            .image(PYTHON);
     ns.create(hungry.container(json!({"resources": {"limits": {"memory": "64Mi"}}})));
-    let fetch =
-        json!({"name": "fetch", "image": BASE, "command": ["sh", "-c", "echo no data >/dev/termination-log; exit 4"]});
+    let fetch = json!({"name": "fetch", "image": BASE, "command": ["sh", "-c", "echo no data >/dev/termination-log; exit 4"]});
     ns.create(Job::bash("init", "true").pod_spec(json!({"initContainers": [fetch]})));
     ns.create(Job::bash("slow", "sleep 600").spec(json!({"activeDeadlineSeconds": 5})));
-    let restarting = json!({"backoffLimit": 1, "template": {"spec": {"restartPolicy": "OnFailure"}}});
+    let restarting =
+        json!({"backoffLimit": 1, "template": {"spec": {"restartPolicy": "OnFailure"}}});
     ns.create(Job::bash("restarts", "echo broken; exit 1").spec(restarting));
     ns.create(Job::bash("silent", "echo Loss=0.5").annotate("metrics", "loss"));
 
@@ -162,16 +198,23 @@ fn pods_that_end_badly_show_why() {
     assert_cause(&ns, "restarts", "BackoffLimitExceeded", "backoffLimit of 1");
     assert_cause(&ns, "restarts", "ContainerFailed", "broken");
     assert_cause(&ns, "memory", "OOMKilled", "its limit is 64Mi");
-    assert_cause(&ns, "init", "InitContainerFailed", "init container fetch exited with code 4: no data");
-    assert_eq!(assert_cause(&ns, "slow", "DeadlineExceeded", "activeDeadlineSeconds of 5")["state"], "failed");
+    assert_cause(
+        &ns,
+        "init",
+        "InitContainerFailed",
+        "init container fetch exited with code 4: no data",
+    );
+    assert_eq!(
+        assert_cause(&ns, "slow", "DeadlineExceeded", "activeDeadlineSeconds of 5")["state"],
+        "failed"
+    );
 }
 
 #[test]
 #[ignore = "needs a cluster: run `make e2e`"]
 fn a_training_jobs_crash_loop_shows_the_exception_once_and_passes_its_limit() {
     let ns = Namespace::new("loop");
-    let spec =
-        json!({"runPolicy": {"backoffLimit": 2}, "pytorchReplicaSpecs": {"Master": {"restartPolicy": "OnFailure"}}});
+    let spec = json!({"runPolicy": {"backoffLimit": 2}, "pytorchReplicaSpecs": {"Master": {"restartPolicy": "OnFailure"}}});
     let job = ns.create(
         json!({"apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob", "metadata": {"name": "torch"}, "spec": spec}),
     );
@@ -181,8 +224,12 @@ fn a_training_jobs_crash_loop_shows_the_exception_once_and_passes_its_limit() {
     ns.create(owned_by(master.into_pod(), &job));
 
     assert_eq!(ns.event("torch", "BackoffLimitExceeded")["involvedObject"]["kind"], "PyTorchJob");
-    let crashes: Vec<_> = ns.events().into_iter().filter(|event| event["reason"] == "ContainerFailed").collect();
-    assert!(crashes.len() == 1 && crashes[0]["message"].to_string().contains("RuntimeError"), "{crashes:#?}");
+    let crashes: Vec<_> =
+        ns.events().into_iter().filter(|event| event["reason"] == "ContainerFailed").collect();
+    assert!(
+        crashes.len() == 1 && crashes[0]["message"].to_string().contains("RuntimeError"),
+        "{crashes:#?}"
+    );
     let waited = ns.trialtap(&["wait", "pytorchjob/torch", "--timeout", "30"]);
     assert!(waited.code == 1 && waited.stderr.contains("RuntimeError"), "{waited:?}");
 }
@@ -193,14 +240,21 @@ fn a_container_is_followed_through_its_mounted_run_directory() {
     let _turn = Namespace::new("container");
     let mounted = tempfile::tempdir().expect("a directory can be made");
     // The image's user is not root.
-    std::fs::set_permissions(mounted.path(), PermissionsExt::from_mode(0o777)).expect("the directory is ours");
+    std::fs::set_permissions(mounted.path(), PermissionsExt::from_mode(0o777))
+        .expect("the directory is ours");
     let mount = format!("type=bind,src={},dst=/runs,options=rbind:rw", mounted.path().display());
-    let ctr =
-        |args: &[&str]| run(std::process::Command::new("ctr").args(["--namespace", "k8s.io"]).args(args)).success();
+    let ctr = |args: &[&str]| {
+        run(std::process::Command::new("ctr").args(["--namespace", "k8s.io"]).args(args)).success()
+    };
     let start = |name: &str, words: &[&str]| {
         let image = "localhost/trialtap:0.1.0";
         let inside = ["trialtap", "run", "--dir", &format!("/runs/{name}"), "--"];
-        ctr(&[&["run", "--detach", "--null-io", "--mount", &mount, image, name], &inside[..], words].concat());
+        ctr(&[
+            &["run", "--detach", "--null-io", "--mount", &mount, image, name],
+            &inside[..],
+            words,
+        ]
+        .concat());
         mounted.path().join(name).display().to_string()
     };
     let wait = |directory: &str, flags: &[&str]| run(trialtap(&["wait", directory]).args(flags));

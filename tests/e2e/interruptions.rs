@@ -37,7 +37,9 @@ impl<'a> Resumable<'a> {
     }
 
     fn first_pod(&self) -> Value {
-        eventually("training to begin", 100, || self.checkpoints.path().join("begun").exists().then_some(()));
+        eventually("training to begin", 100, || {
+            self.checkpoints.path().join("begun").exists().then_some(())
+        });
         self.ns.pod(&self.name, is_training)
     }
 
@@ -45,9 +47,16 @@ impl<'a> Resumable<'a> {
     fn assert_one_clean_result(&self) {
         assert_eq!(self.ns.job_end(&self.name), "Complete");
         let stored = KATIB.stored(&self.name);
-        assert_eq!((stored.values("loss"), stored.call_names()), (vec!["0.2", "0.1"], vec!["report"]));
+        assert_eq!(
+            (stored.values("loss"), stored.call_names()),
+            (vec!["0.2", "0.1"], vec!["report"])
+        );
         let status = self.ns.status(&format!("trial/{}", self.name));
-        assert_eq!([&status["state"], &status["objective_value"]], ["succeeded", "0.1"], "{status:#}");
+        assert_eq!(
+            [&status["state"], &status["objective_value"]],
+            ["succeeded", "0.1"],
+            "{status:#}"
+        );
     }
 }
 
@@ -64,7 +73,8 @@ fn hold(ns: &Namespace, pod: &Value) {
 /// Waits until a held pod has ended and the Job controller has had time to judge it, and lets it go.
 fn release(ns: &Namespace, pod: &Value) -> Value {
     let target = format!("pod/{}", name(pod));
-    let ended = ns.wait(&target, |pod| has_ended(pod) && pod["metadata"]["finalizers"] == json!([HOLD]));
+    let ended =
+        ns.wait(&target, |pod| has_ended(pod) && pod["metadata"]["finalizers"] == json!([HOLD]));
     // The controller gathers the changes of pods for a second.
     std::thread::sleep(std::time::Duration::from_secs(3));
     ns.patch(&target, json!({"metadata": {"finalizers": null}}));
@@ -116,10 +126,15 @@ fn a_trial_that_is_suspended_while_its_image_is_pulled_has_not_failed() {
     let ns = katib_namespace("pulling");
     // The node has a loopback of its own, and nothing listens on this port.
     ns.trial(Job::plain("t", &["true"]).image("127.0.0.1:1/large:1"), json!({}));
-    let waiting = ns.pod("t", |pod| container_status(pod, TRAINING)["state"].to_string().contains("Pull"));
+    let waiting =
+        ns.pod("t", |pod| container_status(pod, TRAINING)["state"].to_string().contains("Pull"));
     hold(&ns, &waiting);
     ns.suspend("t", true);
-    assert_eq!(exit_code(&release(&ns, &waiting)), Some(137), "the kubelet's code for a container that never ran");
+    assert_eq!(
+        exit_code(&release(&ns, &waiting)),
+        Some(137),
+        "the kubelet's code for a container that never ran"
+    );
     let status = ns.status("trial/t");
     assert_eq!(
         (&status["state"], finding_codes(&status).last()),
@@ -128,7 +143,11 @@ fn a_trial_that_is_suspended_while_its_image_is_pulled_has_not_failed() {
     );
     ns.suspend("t", false);
     ns.pod("t", |pod| name(pod) != name(&waiting));
-    assert!(ns.events().iter().all(|event| event["reason"] != "ContainerFailed"), "{:#?}", ns.events());
+    assert!(
+        ns.events().iter().all(|event| event["reason"] != "ContainerFailed"),
+        "{:#?}",
+        ns.events()
+    );
 }
 
 #[test]
@@ -149,15 +168,24 @@ fn an_out_of_memory_kill_and_a_programs_own_255_fail_a_trial_at_once() {
 fn a_labelled_job_that_resumes_after_an_eviction_says_so() {
     let ns = Namespace::new("resumed");
     let run = Resumable::new(&ns, "j");
-    ns.create(run.job("exit 143").spec(json!({"template": {"metadata": {"labels": {"trialtap.dev/inject": "true"}}}})));
+    ns.create(
+        run.job("exit 143")
+            .spec(json!({"template": {"metadata": {"labels": {"trialtap.dev/inject": "true"}}}})),
+    );
     let first = run.first_pod();
     ns.evict(&first).success();
     assert_eq!(ns.job_end("j"), "Complete");
     ns.event("j", "Disrupted");
     let status = ns.status("job/j");
-    assert_eq!((&status["metrics"]["loss"]["count"], finding_codes(&status)), (&json!(2), vec!["Disrupted"]));
+    assert_eq!(
+        (&status["metrics"]["loss"]["count"], finding_codes(&status)),
+        (&json!(2), vec!["Disrupted"])
+    );
     let message = finding(&status, "Disrupted").unwrap();
-    assert!(message.contains("an earlier pod was disrupted") && message.contains("not counted"), "{message}");
+    assert!(
+        message.contains("an earlier pod was disrupted") && message.contains("not counted"),
+        "{message}"
+    );
 }
 
 #[test]
@@ -165,12 +193,19 @@ fn a_labelled_job_that_resumes_after_an_eviction_says_so() {
 fn a_labelled_pod_that_exits_0_on_term_keeps_that_status_and_is_marked() {
     let ns = Namespace::new("marked");
     let run = Resumable::new(&ns, "j");
-    ns.create(run.job("exit 0").spec(json!({"template": {"metadata": {"labels": {"trialtap.dev/inject": "true"}}}})));
+    ns.create(
+        run.job("exit 0")
+            .spec(json!({"template": {"metadata": {"labels": {"trialtap.dev/inject": "true"}}}})),
+    );
     let pod = run.first_pod();
     hold(&ns, &pod);
     ns.kubectl(&["delete", "pod", name(&pod), "--wait=false"]).success();
     let target = format!("pod/{}", name(&pod));
     assert_eq!(exit_code(&ns.wait(&target, has_ended)), Some(0));
-    assert!(finding_codes(&ns.status(&target)).contains(&"Interrupted"), "{:#}", ns.status(&target));
+    assert!(
+        finding_codes(&ns.status(&target)).contains(&"Interrupted"),
+        "{:#}",
+        ns.status(&target)
+    );
     release(&ns, &pod);
 }

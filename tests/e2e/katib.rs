@@ -32,8 +32,9 @@ fn assert_stored(namespace: &Namespace, job: &str, trial: &str, values: &[&str])
     let pod = namespace.completed(job);
     let stored = KATIB.stored(trial);
     assert_eq!(stored.values("loss"), values);
-    let ended =
-        pod["status"]["containerStatuses"][0]["state"]["terminated"]["finishedAt"].as_str().expect("it has ended");
+    let ended = pod["status"]["containerStatuses"][0]["state"]["terminated"]["finishedAt"]
+        .as_str()
+        .expect("it has ended");
     let ended: jiff::Timestamp = ended.parse().expect("a time");
     assert!(stored.calls.iter().all(|call| call.time as i64 <= ended.as_second()));
     pod
@@ -43,10 +44,14 @@ fn assert_stored(namespace: &Namespace, job: &str, trial: &str, values: &[&str])
 #[ignore = "needs a cluster: run `make e2e`"]
 fn the_bash_trial_stores_what_it_printed_from_its_output_or_its_file() {
     let namespace = namespace("bash");
-    let script = "cd /tmp && echo \"in $PWD as $KATIB_TRIAL_NAME\" && echo loss=0.50 && echo loss=1.e-05";
+    let script =
+        "cd /tmp && echo \"in $PWD as $KATIB_TRIAL_NAME\" && echo loss=0.50 && echo loss=1.e-05";
     namespace.trial(bash("bash-stdout", script), json!({}));
     let file = json!({"collector": {"kind": "File"}, "source": {"fileSystemPath": {"path": "/log/mnist.log", "kind": "File"}}});
-    namespace.trial(bash("bash-file", "cd /tmp && echo loss=0.25 >/log/mnist.log"), json!({"metricsCollector": file}));
+    namespace.trial(
+        bash("bash-file", "cd /tmp && echo loss=0.25 >/log/mnist.log"),
+        json!({"metricsCollector": file}),
+    );
     let joined = Job::plain("bash-joined", &["echo", "'loss=0.1'", "&&", "echo", "loss=${#PWD}"]);
     namespace.trial(joined.annotate("shell-join", "true"), json!({}));
 
@@ -61,7 +66,8 @@ fn the_bash_trial_stores_what_it_printed_from_its_output_or_its_file() {
 #[ignore = "needs a cluster: run `make e2e`"]
 fn a_trial_that_tune_generated_stores_what_it_printed() {
     let namespace = namespace("tune");
-    let generated = run(python().arg(repo("tests/katib/tune.py")).args(["tuned", PYTHON])).success().json();
+    let generated =
+        run(python().arg(repo("tests/katib/tune.py")).args(["tuned", PYTHON])).success().json();
     let template = &generated["spec"]["trialTemplate"];
     let job = template["trialSpec"].to_string().replace("${trialParameters.rate}", "0.6");
     let mut job: Value = serde_json::from_str(&job).unwrap();
@@ -76,16 +82,22 @@ fn a_trial_that_tune_generated_stores_what_it_printed() {
 #[ignore = "needs a cluster: run `make e2e`"]
 fn only_the_primary_pod_of_a_trainjob_reports() {
     let namespace = namespace("trainjob");
-    let object =
-        |version, kind| json!({"apiVersion": version, "kind": kind, "metadata": {"name": "chain"}, "spec": {}});
+    let object = |version, kind| json!({"apiVersion": version, "kind": kind, "metadata": {"name": "chain"}, "spec": {}});
     let primary = json!({"batch.kubernetes.io/job-completion-index": "0"});
     let experiment = namespace.experiment("chain", json!({}));
-    experiment.trial(object("trainer.kubeflow.org/v1alpha1", "TrainJob"), json!({"primaryPodLabels": primary}));
-    let set =
-        namespace.create(owned_by(object("jobset.x-k8s.io/v1alpha2", "JobSet"), &namespace.get("trainjob/chain")));
+    experiment.trial(
+        object("trainer.kubeflow.org/v1alpha1", "TrainJob"),
+        json!({"primaryPodLabels": primary}),
+    );
+    let set = namespace.create(owned_by(
+        object("jobset.x-k8s.io/v1alpha2", "JobSet"),
+        &namespace.get("trainjob/chain"),
+    ));
     let job = bash("chain-node-0", "echo loss=0.$JOB_COMPLETION_INDEX");
-    namespace
-        .create(owned_by(job.spec(json!({"completionMode": "Indexed", "completions": 2, "parallelism": 2})).0, &set));
+    namespace.create(owned_by(
+        job.spec(json!({"completionMode": "Indexed", "completions": 2, "parallelism": 2})).0,
+        &set,
+    ));
     assert_eq!(namespace.job_end("chain-node-0"), "Complete");
     assert_eq!(KATIB.stored("chain").values("loss"), ["0.0"]);
     assert!(
@@ -110,7 +122,10 @@ fn an_early_stopped_trial_has_its_rows_then_one_status_call_then_exit_0() {
         "ports": [{"name": "", "port": 6789}], "endpoints": [{"addresses": [NODE_IP]}],
     }));
     let rules = json!([{"name": "loss", "value": "0.5", "comparison": "greater", "startStep": 2}]);
-    namespace.trial(bash("stopped", "echo loss=0.9; echo loss=0.8; sleep 600"), json!({"earlyStoppingRules": rules}));
+    namespace.trial(
+        bash("stopped", "echo loss=0.9; echo loss=0.8; sleep 600"),
+        json!({"earlyStoppingRules": rules}),
+    );
     let pod = assert_stored(&namespace, "stopped", "stopped", &["0.9", "0.8"]);
     assert_eq!(KATIB.stored("stopped").call_names(), ["report", "status"]);
     assert_eq!((exit_code(&pod), &summary(&pod)["outcome"]), (Some(0), &json!("stopped")));
@@ -122,7 +137,9 @@ fn a_failed_first_attempt_leaves_no_row() {
     let namespace = namespace("again");
     let script = "if [ -e /kept/tried ]; then echo loss=0.6; else touch /kept/tried; echo loss=0.01; exit 1; fi";
     let job = bash("again", script)
-        .pod_spec(json!({"restartPolicy": "OnFailure", "volumes": [{"name": "kept", "emptyDir": {}}]}))
+        .pod_spec(
+            json!({"restartPolicy": "OnFailure", "volumes": [{"name": "kept", "emptyDir": {}}]}),
+        )
         .container(json!({"volumeMounts": [{"name": "kept", "mountPath": "/kept"}]}));
     namespace.trial(job, json!({}));
     assert_eq!(summary(&assert_stored(&namespace, "again", "again", &["0.6"]))["attempt"], 2);
@@ -135,7 +152,12 @@ fn long_series_are_stored_once_over_dropped_connections_and_thinned_to_fit_a_rep
     namespace.trial(bash("long-drop", "seq 31000 | sed s/^/loss=/"), json!({}));
     namespace.trial(bash("long-million", &long_series(1_000_000)), json!({}));
     let all: Vec<_> = (1..=31_000).map(|n| n.to_string()).collect();
-    assert_stored(&namespace, "long-drop", "long-drop", &all.iter().map(String::as_str).collect::<Vec<_>>());
+    assert_stored(
+        &namespace,
+        "long-drop",
+        "long-drop",
+        &all.iter().map(String::as_str).collect::<Vec<_>>(),
+    );
     let pod = namespace.completed("long-million");
     assert_thinned(&KATIB.stored("long-million"), 1_000_000);
     assert_eq!(container_status(&pod, SIDECAR)["restartCount"], 0);
@@ -143,7 +165,8 @@ fn long_series_are_stored_once_over_dropped_connections_and_thinned_to_fit_a_rep
 
 #[test]
 #[ignore = "needs a cluster: run `make e2e`"]
-fn a_database_that_is_down_for_20_seconds_is_waited_for_and_one_down_past_the_limit_fails_the_pod() {
+fn a_database_that_is_down_for_20_seconds_is_waited_for_and_one_down_past_the_limit_fails_the_pod()
+{
     alone();
     let namespace = namespace("down");
     KATIB.ask("down");
@@ -173,13 +196,18 @@ fn one_label_moves_a_namespace_over_and_back_and_other_workloads_are_untouched()
     let namespace = namespace("move");
     namespace.trial(bash("moved", "echo loss=1").spec(json!({"suspend": true})), json!({}));
     let other = namespace.create(bash("other", "true").spec(json!({"suspend": true})));
-    let create =
-        |owner: &Value| namespace.try_create(owned_by(bash("pod", "true").into_pod(), owner), &["--dry-run=server"]);
-    let label = |label| namespace.kubectl(&["label", "namespace", &namespace.name, label]).success();
+    let create = |owner: &Value| {
+        namespace.try_create(owned_by(bash("pod", "true").into_pod(), owner), &["--dry-run=server"])
+    };
+    let label =
+        |label| namespace.kubectl(&["label", "namespace", &namespace.name, label]).success();
     // Katib's entry has no server here, so a pod that is sent to it is refused in its name.
-    let goes_to_katib =
-        || Some(()).filter(|()| create(&namespace.get("job/moved")).stderr.contains("mutator.pod.katib"));
-    let goes_to_trialtap = || Some(()).filter(|()| create(&namespace.get("job/moved")).stdout.contains(SIDECAR));
+    let goes_to_katib = || {
+        Some(())
+            .filter(|()| create(&namespace.get("job/moved")).stderr.contains("mutator.pod.katib"))
+    };
+    let goes_to_trialtap =
+        || Some(()).filter(|()| create(&namespace.get("job/moved")).stdout.contains(SIDECAR));
 
     label("trialtap.dev/katib-");
     eventually("Katib's webhook", 20, goes_to_katib);
@@ -199,7 +227,13 @@ fn the_undo_gives_katibs_webhook_its_own_selector_back() {
     let _turn = namespace("undo");
     let selector = |patch: &str| {
         let file = format!("--patch-file={}", repo("manifests/katib").join(patch).display());
-        let patch = ["patch", "mutatingwebhookconfiguration/katib.kubeflow.org", &file, "--dry-run=server", "-o=json"];
+        let patch = [
+            "patch",
+            "mutatingwebhookconfiguration/katib.kubeflow.org",
+            &file,
+            "--dry-run=server",
+            "-o=json",
+        ];
         kubectl(&patch).success().json()["webhooks"][1]["namespaceSelector"].take()
     };
     let own = json!({"matchLabels": {"katib.kubeflow.org/metrics-collector-injection": "enabled"}});
@@ -215,8 +249,7 @@ fn push_and_custom_trials_run_unwrapped_and_pbt_gets_its_volume() {
     namespace.trial(push, json!({"metricsCollector": {"collector": {"kind": "Push"}}}));
 
     let watch = "until [ -s /log/own ]; do sleep 0.1; done; cat /log/own; pidof pause >/dev/null";
-    let collector =
-        json!({"kind": "Custom", "customCollector": {"name": "own", "image": BASE, "command": ["sh", "-c", watch]}});
+    let collector = json!({"kind": "Custom", "customCollector": {"name": "own", "image": BASE, "command": ["sh", "-c", watch]}});
     let source = json!({"fileSystemPath": {"kind": "File", "path": "/log/own"}});
     namespace.trial(
         bash("custom", "echo seen >/log/own"),
@@ -233,10 +266,16 @@ fn push_and_custom_trials_run_unwrapped_and_pbt_gets_its_volume() {
         "apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "bred-pbt"},
         "spec": {"volumeName": namespace.name, "accessModes": ["ReadWriteMany"], "resources": {"requests": size}},
     }));
-    let settings = json!([{"name": "suggestion_trial_dir", "value": "/var/log/katib/checkpoints/"}]);
-    let experiment =
-        namespace.experiment("bred", json!({"algorithm": {"algorithmName": "pbt", "algorithmSettings": settings}}));
-    experiment.trial(bash("bred-1", "echo weights >/var/log/katib/checkpoints/last; echo loss=1").0, json!({}));
+    let settings =
+        json!([{"name": "suggestion_trial_dir", "value": "/var/log/katib/checkpoints/"}]);
+    let experiment = namespace.experiment(
+        "bred",
+        json!({"algorithm": {"algorithmName": "pbt", "algorithmSettings": settings}}),
+    );
+    experiment.trial(
+        bash("bred-1", "echo weights >/var/log/katib/checkpoints/last; echo loss=1").0,
+        json!({}),
+    );
 
     assert!(namespace.completed("push")["spec"]["initContainers"].is_null());
     assert_eq!(namespace.logs(&namespace.completed("custom"), "own"), "seen\n");
@@ -251,15 +290,27 @@ fn a_server_without_the_katib_flag_refuses_a_trials_pod_and_no_other() {
     namespace.trial(bash("trial", "true").spec(json!({"suspend": true})), json!({}));
     namespace.create(bash("other", "true").spec(json!({"suspend": true})));
     // With no `--objects`, this server reads the test cluster.
-    let server = Server::start_command(Command::new("env").args(["--unset=TRIALTAP_OBJECTS", TRIALTAP, "serve"]));
+    let server = Server::start_command(Command::new("env").args([
+        "--unset=TRIALTAP_OBJECTS",
+        TRIALTAP,
+        "serve",
+    ]));
     let answer = |job| {
-        let mut review: Value =
-            serde_json::from_slice(&fs::read(repo("tests/fixtures/reviews/pod-bash-c.json")).unwrap()).unwrap();
+        let mut review: Value = serde_json::from_slice(
+            &fs::read(repo("tests/fixtures/reviews/pod-bash-c.json")).unwrap(),
+        )
+        .unwrap();
         review["request"]["namespace"] = json!(namespace.name);
         review["request"]["object"] = owned_by(bash("pod", "true").into_pod(), &namespace.get(job));
         server.post("/mutate-pod", review.to_string()).json()["response"].take()
     };
     let refusal = answer("job/trial");
-    assert!(refusal["status"]["message"].as_str().unwrap().contains("without --katib"), "{refusal}");
-    assert_eq!((&refusal["allowed"], &answer("job/other")["allowed"]), (&json!(false), &json!(true)));
+    assert!(
+        refusal["status"]["message"].as_str().unwrap().contains("without --katib"),
+        "{refusal}"
+    );
+    assert_eq!(
+        (&refusal["allowed"], &answer("job/other")["allowed"]),
+        (&json!(false), &json!(true))
+    );
 }

@@ -43,7 +43,9 @@ fn a_thousand_instant_runs_on_a_throttled_cpu_are_all_collected() {
         "volumeMounts": [{"name": "programs", "mountPath": "/programs"}],
     });
     namespace.create(
-        Job::plain("many", &["bash", "-c", script]).pod_spec(json!({"volumes": [programs]})).container(container),
+        Job::plain("many", &["bash", "-c", script])
+            .pod_spec(json!({"volumes": [programs]}))
+            .container(container),
     );
     assert_eq!(namespace.logs(&namespace.completed("many"), TRAINING), "1000\n");
 }
@@ -56,7 +58,10 @@ fn a_container_that_never_exits_does_not_delay_the_summary_and_a_stop_spares_it(
     for (job, script, outcome) in
         [("ends", "echo loss=1", "succeeded"), ("stops", "echo loss=0.01; sleep 600", "stopped")]
     {
-        let mut pod = Job::bash(job, script).annotate("container", TRAINING).annotate("stop", "loss<0.1").into_pod();
+        let mut pod = Job::bash(job, script)
+            .annotate("container", TRAINING)
+            .annotate("stop", "loss<0.1")
+            .into_pod();
         pod["spec"]["containers"].as_array_mut().unwrap().insert(0, company.clone());
         json_patch::merge(
             &mut pod["spec"],
@@ -77,19 +82,28 @@ fn a_terminal_and_a_script_with_no_interpreter_line_are_as_without_trialtap() {
     let script = "tty; [ -t 1 ] && echo loss=1; read -t 1 line; echo read $?; read pid _ _ _ group _ </proc/self/stat; [ $pid = $group ]";
     let data = json!({"script": "echo ran"});
     namespace.create(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "script"}, "data": data}));
-    for (suffix, build) in [("injected", Job::new as fn(&str, &[&str]) -> Job), ("plain", Job::plain)] {
+    for (suffix, build) in
+        [("injected", Job::new as fn(&str, &[&str]) -> Job), ("plain", Job::plain)]
+    {
         namespace.create(
-            build(&format!("tty-{suffix}"), &["bash", "-c", script]).container(json!({"tty": true, "stdin": true})),
+            build(&format!("tty-{suffix}"), &["bash", "-c", script])
+                .container(json!({"tty": true, "stdin": true})),
         );
-        let volume = json!({"name": "script", "configMap": {"name": "script", "defaultMode": 0o755}});
-        let job = build(&format!("script-{suffix}"), &["/code/script"]).pod_spec(json!({"volumes": [volume]}));
-        namespace.create(job.container(json!({"volumeMounts": [{"name": "script", "mountPath": "/code"}]})).into_pod());
+        let volume =
+            json!({"name": "script", "configMap": {"name": "script", "defaultMode": 0o755}});
+        let job = build(&format!("script-{suffix}"), &["/code/script"])
+            .pod_spec(json!({"volumes": [volume]}));
+        namespace.create(
+            job.container(json!({"volumeMounts": [{"name": "script", "mountPath": "/code"}]}))
+                .into_pod(),
+        );
     }
     let [injected, plain] = ["tty-injected", "tty-plain"].map(|job| namespace.completed(job));
     assert_eq!(namespace.logs(&injected, TRAINING), namespace.logs(&plain, TRAINING));
     assert!(namespace.logs(&injected, TRAINING).starts_with("/dev/pts/"));
     assert_eq!(loss(&injected), "1");
-    for pod in ["pod/script-injected", "pod/script-plain"].map(|pod| namespace.wait(pod, has_ended)) {
+    for pod in ["pod/script-injected", "pod/script-plain"].map(|pod| namespace.wait(pod, has_ended))
+    {
         assert_eq!(pod["status"]["phase"], "Failed");
         assert!(namespace.logs(&pod, TRAINING).to_lowercase().contains("exec format error"));
     }
@@ -103,7 +117,10 @@ fn a_killed_launcher_ends_the_pod_as_lost_with_the_metrics_so_far() {
     let job = Job::bash("lost", "echo loss=0.5; sleep 1; kill -KILL $PPID; sleep 600");
     namespace.create(job.pod_spec(json!({"shareProcessNamespace": true})));
     let pod = namespace.pod("lost", has_ended);
-    assert_eq!((exit_code(&pod), &summary(&pod)["outcome"], loss(&pod)), (Some(137), &json!("lost"), json!("0.5")));
+    assert_eq!(
+        (exit_code(&pod), &summary(&pod)["outcome"], loss(&pod)),
+        (Some(137), &json!("lost"), json!("0.5"))
+    );
     assert!(finding(&summary(&pod), "LauncherLost").is_some());
 }
 
@@ -111,7 +128,8 @@ fn a_killed_launcher_ends_the_pod_as_lost_with_the_metrics_so_far() {
 #[ignore = "needs a cluster: run `make e2e`"]
 fn a_start_error_fails_the_pod_and_an_image_that_is_slow_to_come_does_not() {
     let namespace = Namespace::new("start");
-    let broken = Job::bash("broken", "true").container(json!({"workingDir": "/bin/bash/not-a-directory"}));
+    let broken =
+        Job::bash("broken", "true").container(json!({"workingDir": "/bin/bash/not-a-directory"}));
     namespace.create(broken);
     namespace.create(
         Job::bash("slow", "echo loss=1")
@@ -122,8 +140,9 @@ fn a_start_error_fails_the_pod_and_an_image_that_is_slow_to_come_does_not() {
     assert_eq!(namespace.job_end("broken"), "Failed");
     assert_eq!(summary(&namespace.pod("broken", has_ended))["outcome"], "pending");
 
-    namespace
-        .wait("pod/slow", |pod| container_status(pod, TRAINING)["state"]["waiting"]["reason"] == "ErrImageNeverPull");
+    namespace.wait("pod/slow", |pod| {
+        container_status(pod, TRAINING)["state"]["waiting"]["reason"] == "ErrImageNeverPull"
+    });
     namespace.kubectl(&["set", "image", "pod/slow", &format!("{TRAINING}={BASE}")]).success();
     let pod = namespace.wait("pod/slow", has_ended);
     assert_eq!((&summary(&pod)["outcome"], loss(&pod)), (&json!("succeeded"), json!("1")));
@@ -136,7 +155,8 @@ fn a_deleted_pod_saves_its_checkpoint_and_keeps_its_values() {
     let program = "import signal, sys, time\n\
                    signal.signal(signal.SIGTERM, lambda *_: (time.sleep(2.5), print('loss=0.4'), sys.exit()))\n\
                    print('loss=0.7', flush=True); time.sleep(600)";
-    let job = Job::new("deleted", &["sh", "-c", "cd / && python3 -c \"$0\"; echo after", program]).image(PYTHON);
+    let job = Job::new("deleted", &["sh", "-c", "cd / && python3 -c \"$0\"; echo after", program])
+        .image(PYTHON);
     let mut pod = job.into_pod();
     pod["metadata"]["finalizers"] = json!(["example.com/keep"]);
     namespace.create(pod);
@@ -144,7 +164,12 @@ fn a_deleted_pod_saves_its_checkpoint_and_keeps_its_values() {
     namespace.kubectl(&["delete", "pod/deleted", "--wait=false"]).success();
     let pod = namespace.wait("pod/deleted", has_ended);
     namespace
-        .kubectl(&["patch", "pod/deleted", "--type=merge", r#"--patch={"metadata":{"finalizers":null}}"#])
+        .kubectl(&[
+            "patch",
+            "pod/deleted",
+            "--type=merge",
+            r#"--patch={"metadata":{"finalizers":null}}"#,
+        ])
         .success();
     assert_eq!((exit_code(&pod), loss(&pod)), (Some(143), json!("0.4")));
     assert_eq!(summary(&pod)["metrics"]["loss"]["max"], "0.7");

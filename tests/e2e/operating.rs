@@ -34,7 +34,8 @@ fn bundles() -> Vec<String> {
 }
 
 fn wipe_bundles() {
-    let wipe = |entry| json!({"op": "remove", "path": format!("/webhooks/{entry}/clientConfig/caBundle")});
+    let wipe =
+        |entry| json!({"op": "remove", "path": format!("/webhooks/{entry}/clientConfig/caBundle")});
     let patch: Value = (0..bundles().len()).map(wipe).collect();
     system(&["patch", REGISTRATION, "--type=json", "--patch", &patch.to_string()]);
 }
@@ -42,7 +43,8 @@ fn wipe_bundles() {
 /// The Secret's CA, once it is another one than `before`.
 fn new_ca(before: &str) -> String {
     eventually("a new CA in the Secret", 60, || {
-        let found = system(&["get", "secret/trialtap-tls", "--ignore-not-found", "--output=json"]).stdout;
+        let found =
+            system(&["get", "secret/trialtap-tls", "--ignore-not-found", "--output=json"]).stdout;
         Some(decode(&found.parse::<Value>().ok()?["data"]["ca.crt"])).filter(|ca| ca != before)
     })
 }
@@ -58,7 +60,14 @@ fn shakes_hands(replica: &str, cas: &str) -> bool {
     let file = tempfile::NamedTempFile::new().expect("a temporary file");
     fs::write(&file, cas).expect("the file is writable");
     let mut curl = Command::new("curl");
-    curl.args(["--silent", "--max-time", "30", "--resolve", &format!("{SERVICE}:8443:{replica}"), "--cacert"]);
+    curl.args([
+        "--silent",
+        "--max-time",
+        "30",
+        "--resolve",
+        &format!("{SERVICE}:8443:{replica}"),
+        "--cacert",
+    ]);
     run(curl.arg(file.path()).arg(format!("https://{SERVICE}:8443/"))).code == 0
 }
 
@@ -100,8 +109,7 @@ fn no_pod_is_refused_or_missed_during_a_renewal_a_rotation_and_a_rolling_update(
         let (first, dir) = (new_ca(""), tempfile::tempdir().unwrap());
         let aged = write_pair(dir.path(), &[SERVICE], time::OffsetDateTime::now_utc().year() + 2);
         let file = |name: &str| fs::read_to_string(aged.join(name)).unwrap();
-        let files =
-            json!({"stringData": {"ca.crt": file("ca.crt"), "tls.crt": file("tls.crt"), "tls.key": file("tls.key")}});
+        let files = json!({"stringData": {"ca.crt": file("ca.crt"), "tls.crt": file("tls.crt"), "tls.key": file("tls.key")}});
         system(&["patch", "secret/trialtap-tls", "--patch", &files.to_string()]);
         let (second, running) = (new_ca(&file("ca.crt")), replicas());
         // API servers keep their connections, so handshakes are tried beside them.
@@ -117,7 +125,11 @@ fn no_pod_is_refused_or_missed_during_a_renewal_a_rotation_and_a_rolling_update(
             system(&["rollout", "restart", "deployment/trialtap"]);
             await_rollout();
             ca = new_ca(&ca);
-            assert!(replicas().iter().all(|replica| !running.contains(replica) && shakes_hands(replica, &ca)));
+            assert!(
+                replicas()
+                    .iter()
+                    .all(|replica| !running.contains(replica) && shakes_hands(replica, &ca))
+            );
             let has_failed = clients.iter().any(|client| client.is_finished());
             if has_failed || created.load(Ordering::Relaxed) >= 2000 {
                 break eprintln!("{created:?} pods were created meanwhile");
@@ -127,8 +139,12 @@ fn no_pod_is_refused_or_missed_during_a_renewal_a_rotation_and_a_rolling_update(
 
     wipe_bundles();
     let ca = new_ca("");
-    eventually("caBundle to be repaired", 20, || bundles().iter().all(|bundle| *bundle == ca).then_some(()));
-    eventually("a pod to be admitted", 20, || (ns.try_create(&batch, &["--dry-run=server"]).code == 0).then_some(()));
+    eventually("caBundle to be repaired", 20, || {
+        bundles().iter().all(|bundle| *bundle == ca).then_some(())
+    });
+    eventually("a pod to be admitted", 20, || {
+        (ns.try_create(&batch, &["--dry-run=server"]).code == 0).then_some(())
+    });
 }
 
 #[test]
@@ -156,7 +172,9 @@ fn an_outage_holds_back_only_pods_that_need_a_collector_and_the_server_starts_fr
     kubectl(&exempt.split(' ').collect::<Vec<_>>()).success();
 
     ns.trial(Job::plain("trial", &["sleep", "600"]), json!({}));
-    ns.wait("events", |event| event["message"].as_str().is_some_and(|text| text.contains("trial-pods.trialtap.dev")));
+    ns.wait("events", |event| {
+        event["message"].as_str().is_some_and(|text| text.contains("trial-pods.trialtap.dev"))
+    });
     assert_eq!(ns.pods("trial"), [Value::Null; 0]);
 
     drop(restore);
@@ -173,36 +191,64 @@ fn a_pod_with_no_command_runs_its_private_image_as_it_would_alone_once_its_names
     let ns = Namespace::new("entrypoint");
     let mut registry = Registry::start(NODE_IP, None, Registry::basic_auth);
     // By a name, since the static server in its empty image must be able to resolve one.
-    let service =
-        json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "images"}, "spec": {"clusterIP": "None"}});
+    let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "images"}, "spec": {"clusterIP": "None"}});
     ns.create(service);
     ns.create(json!({
         "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "addressType": "IPv4",
         "metadata": {"name": "images", "labels": {"kubernetes.io/service-name": "images"}},
         "endpoints": [{"addresses": [NODE_IP]}], "ports": [{"port": 80}],
     }));
-    registry.host = registry.host.replace(NODE_IP, &format!("images.{}.svc.cluster.local", ns.name));
+    registry.host =
+        registry.host.replace(NODE_IP, &format!("images.{}.svc.cluster.local", ns.name));
     eventually("the name to resolve", 60, || registry.host.to_socket_addrs().ok());
-    registry.layer = Command::new("tar").args(["-C", "/bin", "-c", "busybox"]).output().unwrap().stdout;
+    registry.layer =
+        Command::new("tar").args(["-C", "/bin", "-c", "busybox"]).output().unwrap().stdout;
     let words = ["$$", "$(KUBERNETES_SERVICE_PORT)", "a 'b'", "", "loss=1"];
     let config = json!({"Entrypoint": ["/busybox", "printf", "[%s]\n"], "Cmd": words});
     let (image, _) = registry.push("train:1", &[("", config)], &[]);
     // The kubelet itself pulls only over TLS.
-    run(Command::new("ctr").args(["-n", "k8s.io", "images", "pull", "--plain-http", "--user", LOGIN, &image]))
-        .success();
+    run(Command::new("ctr").args([
+        "-n",
+        "k8s.io",
+        "images",
+        "pull",
+        "--plain-http",
+        "--user",
+        LOGIN,
+        &image,
+    ]))
+    .success();
     let (user, password) = LOGIN.split_once(':').unwrap();
-    let login = ["--docker-server", &registry.host, "--docker-username", user, "--docker-password", password];
+    let login = [
+        "--docker-server",
+        &registry.host,
+        "--docker-username",
+        user,
+        "--docker-password",
+        password,
+    ];
     ns.kubectl(&[&["create", "secret", "docker-registry", "pull"], &login[..]].concat()).success();
-    ns.kubectl(&["patch", "serviceaccount/default", "--patch", r#"{"imagePullSecrets": [{"name": "pull"}]}"#])
-        .success();
-    let [alone, injected] = [Job::plain("alone", &[]), Job::new("injected", &[])].map(|job| job.image(&image));
+    ns.kubectl(&[
+        "patch",
+        "serviceaccount/default",
+        "--patch",
+        r#"{"imagePullSecrets": [{"name": "pull"}]}"#,
+    ])
+    .success();
+    let [alone, injected] =
+        [Job::plain("alone", &[]), Job::new("injected", &[])].map(|job| job.image(&image));
     ns.create(alone);
 
     let try_pod = || ns.try_create(injected.clone().into_pod(), &["--dry-run=server"]);
     let refused = try_pod();
-    assert!(refused.stderr.contains("401") && refused.stderr.contains("trialtap-pull-secrets"), "{refused:?}");
-    let grant = ["--clusterrole=trialtap-pull-secrets", "--serviceaccount=trialtap-system:trialtap"];
-    ns.kubectl(&[&["create", "rolebinding", "trialtap-pull-secrets"], &grant[..]].concat()).success();
+    assert!(
+        refused.stderr.contains("401") && refused.stderr.contains("trialtap-pull-secrets"),
+        "{refused:?}"
+    );
+    let grant =
+        ["--clusterrole=trialtap-pull-secrets", "--serviceaccount=trialtap-system:trialtap"];
+    ns.kubectl(&[&["create", "rolebinding", "trialtap-pull-secrets"], &grant[..]].concat())
+        .success();
     eventually("the grant to take effect", 30, || (try_pod().code == 0).then_some(()));
     ns.create(injected);
 
@@ -218,7 +264,8 @@ fn a_pod_with_no_command_runs_its_private_image_as_it_would_alone_once_its_names
 fn one_edit_changes_both_images_and_cert_manager_replaces_the_servers_own_certificates() {
     let dir = tempfile::tempdir().unwrap();
     // kustomize takes relative paths only.
-    let manifests = format!("{}{}", "../".repeat(dir.path().iter().count()), repo("manifests").display());
+    let manifests =
+        format!("{}{}", "../".repeat(dir.path().iter().count()), repo("manifests").display());
     let overlay = json!({
         "resources": [manifests], "components": [format!("{manifests}/cert-manager")],
         "images": [{"name": "localhost/trialtap", "newName": "r.example/tap", "newTag": "9"}],
@@ -229,7 +276,11 @@ fn one_edit_changes_both_images_and_cert_manager_replaces_the_servers_own_certif
     for gone in ["localhost/trialtap", "TRIALTAP_CERT_SECRET", "trialtap-certificates"] {
         assert!(!built.contains(gone), "{gone}");
     }
-    assert_eq!(built.matches("secretName: trialtap-cert-manager").count(), 2, "the Certificate and the volume");
+    assert_eq!(
+        built.matches("secretName: trialtap-cert-manager").count(),
+        2,
+        "the Certificate and the volume"
+    );
 }
 
 #[test]
@@ -243,7 +294,12 @@ fn the_server_may_read_no_secret_but_its_own_and_change_no_workload() {
         ("patch jobs --namespace=default", "no"),
         ("patch mutatingwebhookconfigurations/katib.kubeflow.org", "no"),
     ] {
-        let question = format!("auth can-i --as=system:serviceaccount:trialtap-system:trialtap {request}");
-        assert_eq!(kubectl(&question.split(' ').collect::<Vec<_>>()).stdout.trim(), expected, "{request}");
+        let question =
+            format!("auth can-i --as=system:serviceaccount:trialtap-system:trialtap {request}");
+        assert_eq!(
+            kubectl(&question.split(' ').collect::<Vec<_>>()).stdout.trim(),
+            expected,
+            "{request}"
+        );
     }
 }

@@ -31,7 +31,8 @@ fn a_filter_with_dollars_arrives_unchanged() {
 #[ignore = "needs a cluster: run `make e2e`"]
 fn a_file_that_appears_late_is_read_and_the_output_is_not() {
     let script = r#"echo '{"loss": 9}'; sleep 1; printf '{"loss": 0.5}\n{"loss": 0.25}' > /out/metrics.json"#;
-    let job = Job::bash("j", script).annotate("source", "/out/metrics.json").annotate("format", "json");
+    let job =
+        Job::bash("j", script).annotate("source", "/out/metrics.json").annotate("format", "json");
     let (_, summary) = complete(&Namespace::new("file"), job);
     assert_eq!(loss(&summary), json!([2, "0.25", "0.5", "0.25"]));
 }
@@ -39,9 +40,14 @@ fn a_file_that_appears_late_is_read_and_the_output_is_not() {
 #[test]
 #[ignore = "needs a cluster: run `make e2e`"]
 fn a_file_that_the_sidecar_may_not_read_gives_cause_and_fix() {
-    let job = Job::bash("j", "umask 077; echo loss=1 > /out/metrics.log").annotate("source", "/out/metrics.log");
+    let job = Job::bash("j", "umask 077; echo loss=1 > /out/metrics.log")
+        .annotate("source", "/out/metrics.log");
     let (_, summary) = complete(&Namespace::new("mode"), job);
-    let finding = summary["findings"].as_array().unwrap().iter().find(|finding| finding["code"] == "SourceUnreadable");
+    let finding = summary["findings"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|finding| finding["code"] == "SourceUnreadable");
     let message = finding.unwrap_or_else(|| panic!("{summary:#}"))["message"].as_str().unwrap();
     assert!(message.contains("mode 600 and owner 0") && message.contains("runAsUser"), "{message}");
 }
@@ -49,10 +55,12 @@ fn a_file_that_the_sidecar_may_not_read_gives_cause_and_fix() {
 #[test]
 #[ignore = "needs a cluster: run `make e2e`"]
 fn a_tensorboard_directory_is_read() {
-    let fixtures = repo("tests/fixtures/tensorboard").read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let fixtures =
+        repo("tests/fixtures/tensorboard").read_dir().unwrap().map(|entry| entry.unwrap().path());
     let events: Vec<u8> = fixtures.filter_map(|path| std::fs::read(path).ok()).flatten().collect();
     let encoded = BASE64_STANDARD.encode(events);
-    let script = format!("mkdir /logs/run && echo {encoded} | base64 -d > /logs/run/events.out.tfevents.1");
+    let script =
+        format!("mkdir /logs/run && echo {encoded} | base64 -d > /logs/run/events.out.tfevents.1");
     let job = Job::bash("j", &script).annotate("source", "/logs/").annotate("metrics", "loss");
     let (_, summary) = complete(&Namespace::new("events"), job);
     assert_eq!(loss(&summary), json!([3, "1e-7", "0.9", "1e-7"]));
@@ -73,8 +81,9 @@ server = HTTPServer(("127.0.0.1", 8000), Handler)
 for _ in range(4):
     server.handle_request()
 "#;
-    let job =
-        Job::new("j", &["python3", "-c", script]).image(PYTHON).annotate("source", "http://localhost:8000/metrics");
+    let job = Job::new("j", &["python3", "-c", script])
+        .image(PYTHON)
+        .annotate("source", "http://localhost:8000/metrics");
     let (_, summary) = complete(&Namespace::new("scrape"), job);
     assert_eq!(loss(&summary), json!([2, "0.25", "0.5", "0.25"]));
     assert_eq!(summary["findings"], json!([]));
@@ -83,7 +92,8 @@ for _ in range(4):
 #[test]
 #[ignore = "needs a cluster: run `make e2e`"]
 fn an_unwrapped_command_is_process_1_and_its_file_is_read_to_the_end() {
-    let job = Job::bash("j", "echo loss=$BASHPID > /out/m.log; sleep 1; printf loss=0.5 >> /out/m.log");
+    let job =
+        Job::bash("j", "echo loss=$BASHPID > /out/m.log; sleep 1; printf loss=0.5 >> /out/m.log");
     let job = job.annotate("source", "/out/m.log").annotate("wrap", "false");
     let (_, summary) = complete(&Namespace::new("unwrapped"), job);
     assert_eq!(loss(&summary), json!([2, "0.5", "1", "0.5"]));
@@ -93,7 +103,10 @@ fn an_unwrapped_command_is_process_1_and_its_file_is_read_to_the_end() {
 #[test]
 #[ignore = "needs a cluster: run `make e2e`"]
 fn a_stop_rule_ends_the_job_early_and_well() {
-    let job = Job::bash("j", "echo loss=0.01; echo acc=0.95; echo loss=0.5; echo loss=0.05; sleep 600; exit 1");
+    let job = Job::bash(
+        "j",
+        "echo loss=0.01; echo acc=0.95; echo loss=0.5; echo loss=0.05; sleep 600; exit 1",
+    );
     let job = job.annotate("metrics", "loss").annotate("stop", "loss<0.1 after 2, acc>0.9");
     let (pod, summary) = complete(&Namespace::new("stop"), job);
     assert_eq!((exit_code(&pod), &summary["outcome"]), (Some(0), &json!("stopped")));

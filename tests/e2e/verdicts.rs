@@ -20,7 +20,8 @@ fn a_trial_that_katib_will_wait_on_for_ever_has_failed_with_its_cause() {
     ns.trial(job("unmatched"), json!({"primaryPodLabels": {"role": "master"}}));
     let silent = json!({"kind": "Custom", "customCollector": {"name": "own", "image": BASE, "command": ["true"]}});
     ns.trial(job("silent"), json!({"metricsCollector": {"collector": silent}}));
-    for (trial, code, cause) in [("unmatched", "NoPrimaryPod", "role=master"), ("silent", "NothingReported", "Custom")]
+    for (trial, code, cause) in
+        [("unmatched", "NoPrimaryPod", "role=master"), ("silent", "NothingReported", "Custom")]
     {
         let target = format!("trial/{trial}");
         assert_eq!(ns.job_end(trial), "Complete");
@@ -39,7 +40,9 @@ fn six_trials_that_crash_alike_show_the_cause_once_with_their_names() {
     let experiment = ns.experiment("search", json!({}));
     let trials = ["a", "b", "c", "d", "e", "f"].map(|name| format!("search-{name}"));
     let crash = "echo ValueError: rate 0.$RANDOM is too high; exit 1";
-    trials.iter().for_each(|trial| drop(experiment.trial(Job::plain(trial, &["bash", "-c", crash]).0, json!({}))));
+    trials.iter().for_each(|trial| {
+        drop(experiment.trial(Job::plain(trial, &["bash", "-c", crash]).0, json!({})))
+    });
     let assert_shown_once = || {
         let text = ns.trialtap(&["status", "experiment/search"]).success().stdout;
         let (_, cause) = text.split_once("ContainerFailed").unwrap();
@@ -55,9 +58,11 @@ fn six_trials_that_crash_alike_show_the_cause_once_with_their_names() {
     // As Katib's controller does: it quotes the Job's condition, which names the pod, and deletes the Job.
     for trial in &trials {
         let job = ns.get(&format!("job/{trial}"));
-        let message = format!("Trial has failed. Job message: {}", job["status"]["conditions"][0]["message"]);
+        let message =
+            format!("Trial has failed. Job message: {}", job["status"]["conditions"][0]["message"]);
         let reason = "TrialFailed. Job reason: PodFailurePolicy";
-        let failed = json!({"type": "Failed", "status": "True", "reason": reason, "message": message});
+        let failed =
+            json!({"type": "Failed", "status": "True", "reason": reason, "message": message});
         ns.patch(&format!("trial/{trial}"), json!({"status": {"conditions": [failed]}}));
     }
     ns.kubectl(&["delete", "jobs,pods", "--all"]).success();
@@ -77,10 +82,16 @@ fn a_denial_on_a_child_job_is_shown_for_its_owner() {
         ("mpijob/mpi", ns.create(object("kubeflow.org/v2beta1", "MPIJob", "mpi"))),
     ] {
         let child = format!("{}-node-0", name(&owner));
-        ns.create(owned_by(Job::bash(&child, "true").annotate("container", name(&owner)).0, &owner));
+        ns.create(owned_by(
+            Job::bash(&child, "true").annotate("container", name(&owner)).0,
+            &owner,
+        ));
         ns.event(&child, "InjectionDenied");
         let status = ns.status(target);
-        assert_eq!((&status["state"], finding_codes(&status)), (&json!("pending"), vec!["InjectionDenied"]));
+        assert_eq!(
+            (&status["state"], finding_codes(&status)),
+            (&json!("pending"), vec!["InjectionDenied"])
+        );
         assert!(finding(&status, "InjectionDenied").unwrap().contains(name(&owner)), "{status:#}");
     }
 }
@@ -95,9 +106,16 @@ fn one_pod_of_a_job_may_print_the_objective_for_all() {
     ns.create(Job::bash("none", "sleep 6").annotate("metrics", "loss").spec(indexed));
     assert_eq!(ns.job_end("two"), "Complete");
     let status = ns.status("job/two");
-    assert_eq!((&status["metrics"]["loss"]["latest"], finding_codes(&status)), (&json!("0.5"), vec![]));
+    assert_eq!(
+        (&status["metrics"]["loss"]["latest"], finding_codes(&status)),
+        (&json!("0.5"), vec![])
+    );
     ns.event("none", "ObjectiveMissing");
-    assert!(ns.events().iter().all(|event| event["involvedObject"]["name"] == "none"), "{:#?}", ns.events());
+    assert!(
+        ns.events().iter().all(|event| event["involvedObject"]["name"] == "none"),
+        "{:#?}",
+        ns.events()
+    );
 }
 
 #[test]
@@ -112,17 +130,24 @@ fn an_event_that_is_refused_for_30_seconds_comes_later() {
     let rule = json!({"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["CREATE"], "resources": ["events"]});
     let in_namespace = json!({"matchLabels": {"kubernetes.io/metadata.name": ns.name}});
     let constraints = json!({"resourceRules": [rule], "namespaceSelector": in_namespace});
-    let refuse_all = json!({"matchConstraints": constraints, "validations": [{"expression": "false"}]});
+    let refuse_all =
+        json!({"matchConstraints": constraints, "validations": [{"expression": "false"}]});
     cluster_wide("ValidatingAdmissionPolicy", refuse_all);
-    cluster_wide("ValidatingAdmissionPolicyBinding", json!({"policyName": ns.name, "validationActions": ["Deny"]}));
+    cluster_wide(
+        "ValidatingAdmissionPolicyBinding",
+        json!({"policyName": ns.name, "validationActions": ["Deny"]}),
+    );
     let probe = json!({"apiVersion": "v1", "kind": "Event", "metadata": {"name": "p"}, "involvedObject": {"namespace": ns.name}});
-    let is_refused = || ns.try_create(&probe, &["--dry-run=server"]).stderr.contains("ValidatingAdmissionPolicy");
+    let is_refused = || {
+        ns.try_create(&probe, &["--dry-run=server"]).stderr.contains("ValidatingAdmissionPolicy")
+    };
     eventually("the policy to hold", 60, || is_refused().then_some(()));
 
     ns.create(Job::bash("j", "echo ValueError: early; exit 1"));
     assert_eq!(ns.job_end("j"), "Failed");
     std::thread::sleep(Duration::from_secs(30));
     assert_eq!(ns.events(), [] as [Value; 0]);
-    kubectl(&["delete", "validatingadmissionpolicybinding,validatingadmissionpolicy", &ns.name]).success();
+    kubectl(&["delete", "validatingadmissionpolicybinding,validatingadmissionpolicy", &ns.name])
+        .success();
     ns.event("j", "ValueError: early");
 }

@@ -10,7 +10,8 @@ use crate::support::{Background, TRIALTAP, python, repo, run};
 
 /// Runs a bash script in which `train` is a Python program that saves on TERM.
 fn start(rig: &Rig, flags: &[&str], script: &str) -> Background {
-    let mut command = rig.command(&[&[TRIALTAP, "run", "--dir", "run"], flags, &["--", "bash", "-c"]].concat());
+    let mut command =
+        rig.command(&[&[TRIALTAP, "run", "--dir", "run"], flags, &["--", "bash", "-c"]].concat());
     command.arg(script.replace("train", "\"$0\" \"$1\""));
     command.arg(python().get_program()).arg(repo("tests/interop/libraries/saves_on_term.py"));
     Background::start(command.stdout(Stdio::null()))
@@ -24,7 +25,11 @@ fn python_prints_and_saves_after_term() {
         let mut launcher = start(&rig, &[], script);
         rig.await_file("ready");
         launcher.signal(Signal::SIGTERM);
-        assert_eq!((launcher.wait(30), &*rig.read("checkpoint")), (code, "after 1 TERM"), "{script}");
+        assert_eq!(
+            (launcher.wait(30), &*rig.read("checkpoint")),
+            (code, "after 1 TERM"),
+            "{script}"
+        );
     }
 }
 
@@ -49,7 +54,9 @@ fn tini_warns_that_it_is_not_process_1_unless_it_is_started_as_the_docs_say() {
         run(command.args(start.split(' ')).args(["--", "echo", "loss=1"])).success().stderr
     };
     assert!(stderr("tini").contains("not running as PID 1"));
-    for (advice, start) in [("`tini -s`", "tini -s"), ("`TINI_SUBREAPER=1`", "TINI_SUBREAPER=1 tini")] {
+    for (advice, start) in
+        [("`tini -s`", "tini -s"), ("`TINI_SUBREAPER=1`", "TINI_SUBREAPER=1 tini")]
+    {
         assert!(docs.contains(advice), "{advice}");
         assert_eq!(stderr(start), "");
     }

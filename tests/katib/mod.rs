@@ -37,12 +37,16 @@ impl Katib {
         command.arg(repo("tests/katib/services.py")).args([host, &port.to_string()]);
         let mut process = Background::start(command.stdin(Stdio::piped()).stdout(Stdio::piped()));
         let mut answers = BufReader::new(process.0.stdout.take().expect("stdout is piped"));
-        Self { address: format!("{host}:{}", answer(&mut answers)), process: Mutex::new((process, answers)) }
+        Self {
+            address: format!("{host}:{}", answer(&mut answers)),
+            process: Mutex::new((process, answers)),
+        }
     }
 
     pub fn ask(&self, command: &str) -> String {
         let (process, answers) = &mut *self.process.lock().expect("the services still run");
-        writeln!(process.0.stdin.as_ref().expect("stdin is piped"), "{command}").expect("the services still run");
+        writeln!(process.0.stdin.as_ref().expect("stdin is piped"), "{command}")
+            .expect("the services still run");
         answer(answers)
     }
 
@@ -57,7 +61,11 @@ fn answer(answers: &mut impl BufRead) -> String {
 
 impl Stored {
     pub fn values(&self, metric: &str) -> Vec<&str> {
-        self.rows.iter().filter(|(name, _)| name == metric).map(|(_, value)| value.as_str()).collect()
+        self.rows
+            .iter()
+            .filter(|(name, _)| name == metric)
+            .map(|(_, value)| value.as_str())
+            .collect()
     }
 
     pub fn call_names(&self) -> Vec<&str> {
@@ -76,11 +84,17 @@ pub fn long_series(count: u32) -> String {
 #[track_caller]
 pub fn assert_thinned(stored: &Stored, count: u32) {
     let values = stored.values("loss");
-    assert!(stored.bytes < 4 << 20 && values.len() > 20_000, "{} rows in {} bytes", values.len(), stored.bytes);
+    assert!(
+        stored.bytes < 4 << 20 && values.len() > 20_000,
+        "{} rows in {} bytes",
+        values.len(),
+        stored.bytes
+    );
     assert_eq!(values[..1000], (1..=1000).map(|n| format!("{n}.5")).collect::<Vec<_>>());
     assert!(values.contains(&"-7") && values.contains(&"9e9"));
     assert_eq!(values.last(), Some(&&*format!("{count}.5")));
-    let ordinary: Vec<u32> = values.iter().filter_map(|value| value.strip_suffix(".5")?.parse().ok()).collect();
+    let ordinary: Vec<u32> =
+        values.iter().filter_map(|value| value.strip_suffix(".5")?.parse().ok()).collect();
     assert!(
         ordinary.windows(2).all(|pair| pair[0] < pair[1] && pair[1] - pair[0] < count / 2000),
         "in order, once, evenly"

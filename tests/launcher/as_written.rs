@@ -41,7 +41,10 @@ fn a_command_behaves_as_it_does_alone() {
 fn words_and_output_that_are_not_text_pass_byte_for_byte() {
     let (rig, _collector) = collecting();
     let word = OsStr::from_bytes(b"\xff\xfe caf\xe9");
-    assert_eq!(rig.launcher(&[], &["printf", "%s"]).arg(word).output().unwrap().stdout, word.as_bytes());
+    assert_eq!(
+        rig.launcher(&[], &["printf", "%s"]).arg(word).output().unwrap().stdout,
+        word.as_bytes()
+    );
 
     let mut random = fastrand::Rng::with_seed(1);
     let mut bytes: Vec<u8> = std::iter::repeat_with(|| random.u8(..)).take(200_000).collect();
@@ -55,8 +58,13 @@ fn words_and_output_that_are_not_text_pass_byte_for_byte() {
 fn two_streams_with_one_destination_keep_their_order() {
     let (rig, _collector) = collecting();
     let script = "for i in $(seq 300); do echo out $i; echo err $i >&2; done";
-    let merged = |words: &[&str]| run(&mut rig.command(&[&["sh", "-c", "exec \"$@\" 2>&1", "sh"], words].concat()));
-    assert_eq!(merged(&[LAUNCHER, "--dir", "run", "--", "sh", "-c", script]), merged(&["sh", "-c", script]));
+    let merged = |words: &[&str]| {
+        run(&mut rig.command(&[&["sh", "-c", "exec \"$@\" 2>&1", "sh"], words].concat()))
+    };
+    assert_eq!(
+        merged(&[LAUNCHER, "--dir", "run", "--", "sh", "-c", script]),
+        merged(&["sh", "-c", script])
+    );
 }
 
 #[test]
@@ -66,8 +74,13 @@ fn the_signal_mask_dispositions_and_descriptors_are_inherited() {
     let changed = ["env", "--block-signal=USR1", "--ignore-signal=PIPE,CHLD,HUP"];
     for before in [&changed[..], &["env"]] {
         let alone = run(&mut rig.command(&[before, &show].concat())).success();
-        for front in [&[LAUNCHER, "--dir", "run", "--"][..], &[TRIALTAP, "run", "--dir", "local", "--"]] {
-            assert_eq!(run(&mut rig.command(&[before, front, &show].concat())).success().stdout, alone.stdout);
+        for front in
+            [&[LAUNCHER, "--dir", "run", "--"][..], &[TRIALTAP, "run", "--dir", "local", "--"]]
+        {
+            assert_eq!(
+                run(&mut rig.command(&[before, front, &show].concat())).success().stdout,
+                alone.stdout
+            );
         }
     }
     let script = "exec 7>seven; exec \"$0\" --dir run -- sh -c 'echo kept >&7'";
@@ -96,7 +109,12 @@ fn a_script_with_no_interpreter_line_fails_as_in_a_container_and_runs_as_from_a_
     run(&mut rig.command(&["sh", "-c", "echo 'echo ran' >script; chmod +x script"])).success();
     let ran = run(&mut rig.launcher(&[], &["./script"]));
     assert!(ran.code == 126 && ran.stderr.contains("Exec format error"), "{ran:?}");
-    assert_eq!(run(&mut rig.command(&[TRIALTAP, "run", "--dir", "local", "--", "./script"])).success().stdout, "ran\n");
+    assert_eq!(
+        run(&mut rig.command(&[TRIALTAP, "run", "--dir", "local", "--", "./script"]))
+            .success()
+            .stdout,
+        "ran\n"
+    );
 }
 
 #[test]
@@ -114,7 +132,9 @@ fn output_passes_at_once_and_a_closed_reader_ends_the_command_with_pipe() {
 #[test]
 fn shell_join_does_what_katib_does() {
     let (rig, _collector) = collecting();
-    let joined = |words: &[&str]| run(rig.launcher(&["--shell-join"], words).env("WHO", "me")).success().stdout;
+    let joined = |words: &[&str]| {
+        run(rig.launcher(&["--shell-join"], words).env("WHO", "me")).success().stdout
+    };
     assert_eq!(joined(&["echo", "'a  b'", "$WHO", "&&", "echo", "$0"]), "a  b me\nsh\n");
     assert_eq!(joined(&["bash", "-c", "echo", "$0"]), "bash\n");
 }

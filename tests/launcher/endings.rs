@@ -14,7 +14,8 @@ use crate::support::{Background, LAUNCHER, TRIALTAP, run};
 fn a_background_process_that_holds_the_pipes_delays_the_end_by_two_seconds_at_most() {
     let (rig, _collector) = collecting();
     let start = Instant::now();
-    let ran = run(&mut rig.shell("sleep 600 & echo $! >pid; (sleep 0.3; echo loss=2) & echo loss=1"));
+    let ran =
+        run(&mut rig.shell("sleep 600 & echo $! >pid; (sleep 0.3; echo loss=2) & echo loss=1"));
     let (took, left_alone) = (start.elapsed(), is_running(&rig.read("pid")));
     run(&mut rig.command(&["sh", "-c", "kill $(cat pid)"]));
     assert_eq!(ran.success().stdout, "loss=1\nloss=2\n");
@@ -32,7 +33,8 @@ fn a_background_process_that_never_stops_writing_does_not_hold_the_end() {
 #[test]
 fn a_slow_reader_gets_all_that_the_command_wrote() {
     let (rig, _collector) = collecting();
-    let mut launcher = Background::start(rig.shell("head -c 100000 /dev/zero; : >ended").stdout(Stdio::piped()));
+    let mut launcher =
+        Background::start(rig.shell("head -c 100000 /dev/zero; : >ended").stdout(Stdio::piped()));
     let mut output = vec![0; 20_000];
     let mut stdout = launcher.0.stdout.take().unwrap();
     stdout.read_exact(&mut output).unwrap();
@@ -49,7 +51,10 @@ fn with_no_collector_the_status_is_kept_and_a_late_one_loses_nothing() {
     assert_eq!(run(&mut rig.shell("echo loss=1")).success().stderr, "");
     assert!(start.elapsed() < Duration::from_secs(9));
     let summary = rig.end(rig.start_collector());
-    assert_eq!((&summary["outcome"], &summary["metrics"]["loss"]["latest"]), (&json!("succeeded"), &json!("1")));
+    assert_eq!(
+        (&summary["outcome"], &summary["metrics"]["loss"]["latest"]),
+        (&json!("succeeded"), &json!("1"))
+    );
 }
 
 #[test]
@@ -57,7 +62,10 @@ fn only_a_good_result_that_is_not_acknowledged_becomes_exit_75() {
     let rig = Rig::new(json!({}));
     let ran = run(&mut rig.launcher(&["--delivery-timeout", "1"], &["true"]));
     assert!(ran.code == 75 && ran.stderr.contains("the collector did not answer"), "{ran:?}");
-    assert_eq!(Background::start(&mut rig.launcher(&["--delivery-timeout", "600"], &["false"])).wait(20), 1);
+    assert_eq!(
+        Background::start(&mut rig.launcher(&["--delivery-timeout", "600"], &["false"])).wait(20),
+        1
+    );
 }
 
 #[test]
@@ -91,9 +99,15 @@ fn run_stops_early_on_a_metric_that_is_not_listed_and_says_so() {
     let rig = Rig::new(json!({}));
     let script = "for loss in 0.01 0.5 0.02; do echo acc=0.9 loss=$loss; done; sleep 600";
     let flags = ["--metrics", "acc", "--stop", "loss<0.1 after 2"];
-    let ran =
-        run(rig.command(&[TRIALTAP, "run", "--dir", "run"]).args(flags).args(["--", "sh", "-c", script])).success();
+    let ran = run(rig
+        .command(&[TRIALTAP, "run", "--dir", "run"])
+        .args(flags)
+        .args(["--", "sh", "-c", script]))
+    .success();
     assert!(ran.stderr.contains("stop rules were met"), "{ran:?}");
     let status = run(&mut rig.command(&[TRIALTAP, "status", "run", "-o", "json"])).json();
-    assert_eq!((&status["state"], &status["metrics"]["loss"]["count"]), (&json!("stopped"), &json!(3)));
+    assert_eq!(
+        (&status["state"], &status["metrics"]["loss"]["count"]),
+        (&json!("stopped"), &json!(3))
+    );
 }

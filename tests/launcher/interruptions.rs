@@ -13,12 +13,15 @@ use crate::support::{Background, TRIALTAP, run};
 const TRIAL: [&str; 2] = ["--delivery-timeout", "100"];
 
 fn on_term(handler: &str) -> String {
-    format!("trap '{handler}' TERM; echo loss=0.9; echo $$ >pid; : >ready; while :; do sleep 0.05 & wait $!; done")
+    format!(
+        "trap '{handler}' TERM; echo loss=0.9; echo $$ >pid; : >ready; while :; do sleep 0.05 & wait $!; done"
+    )
 }
 
 /// Starts a script under the launcher, and sends TERM once it is ready.
 fn interrupt(rig: &Rig, flags: &[&str], script: &str) -> Background {
-    let launcher = Background::start(rig.launcher(flags, &["sh", "-c", script]).stdout(Stdio::null()));
+    let launcher =
+        Background::start(rig.launcher(flags, &["sh", "-c", script]).stdout(Stdio::null()));
     rig.await_file("ready");
     launcher.signal(Signal::SIGTERM);
     launcher
@@ -30,7 +33,10 @@ fn an_interrupted_trial_exits_143_whatever_its_commands_status() {
         let (rig, collector) = collecting();
         assert_eq!(interrupt(&rig, &TRIAL, &on_term(handler)).wait(20), 143, "{handler}");
         let summary = rig.end(collector);
-        assert!(summary["outcome"] == "failed" && finding(&summary, "Interrupted").is_some(), "{summary}");
+        assert!(
+            summary["outcome"] == "failed" && finding(&summary, "Interrupted").is_some(),
+            "{summary}"
+        );
     }
 }
 
@@ -71,20 +77,29 @@ fn any_other_run_keeps_its_status_and_gets_a_finding() {
         let (rig, collector) = collecting();
         assert_eq!(interrupt(&rig, &[], &on_term(&format!("exit {code}"))).wait(20), code);
         let summary = rig.end(collector);
-        assert!(summary["exit_code"] == code && finding(&summary, "Interrupted").is_some(), "{summary}");
+        assert!(
+            summary["exit_code"] == code && finding(&summary, "Interrupted").is_some(),
+            "{summary}"
+        );
     }
 }
 
 #[test]
 fn run_keeps_the_status_too_and_the_next_attempt_is_not_interrupted() {
     let rig = Rig::new(json!({}));
-    let local = |script: &str| rig.command(&[TRIALTAP, "run", "--dir", "run", "--", "sh", "-c", script]);
+    let local =
+        |script: &str| rig.command(&[TRIALTAP, "run", "--dir", "run", "--", "sh", "-c", script]);
     let status = || run(&mut rig.command(&[TRIALTAP, "status", "run", "-o", "json"])).json();
-    let mut first = Background::start(local(&on_term("exit 0")).stdout(Stdio::null()).stderr(Stdio::null()));
+    let mut first =
+        Background::start(local(&on_term("exit 0")).stdout(Stdio::null()).stderr(Stdio::null()));
     rig.await_file("ready");
     first.signal(Signal::SIGTERM);
     assert_eq!(first.wait(20), 0);
-    assert!(status()["state"] == "succeeded" && finding(&status(), "Interrupted").is_some(), "{}", status());
+    assert!(
+        status()["state"] == "succeeded" && finding(&status(), "Interrupted").is_some(),
+        "{}",
+        status()
+    );
     run(&mut local("echo loss=0.5")).success();
     assert_eq!(status()["findings"], json!([]));
 }

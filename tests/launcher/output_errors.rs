@@ -17,8 +17,14 @@ fn a_full_device_fails_a_good_run_and_is_named() {
     let ran = redirected(&rig, "echo loss=1", ">/dev/full");
     assert!(ran.code == 125 && ran.stderr.contains("No space left on device"), "{ran:?}");
     let status = run(&mut rig.command(&[TRIALTAP, "status", "run", "-o", "json"])).json();
-    assert_eq!((&status["state"], &status["metrics"]["loss"]["latest"]), (&json!("failed"), &json!("1")));
-    assert!(finding(&status, "OutputFailed").unwrap().contains("No space left on device"), "{status}");
+    assert_eq!(
+        (&status["state"], &status["metrics"]["loss"]["latest"]),
+        (&json!("failed"), &json!("1"))
+    );
+    assert!(
+        finding(&status, "OutputFailed").unwrap().contains("No space left on device"),
+        "{status}"
+    );
 }
 
 #[test]
@@ -26,16 +32,28 @@ fn the_same_goes_for_standard_error_and_a_failed_command_keeps_its_status() {
     let rig = Rig::new(json!({}));
     assert_eq!(redirected(&rig, "echo loss=1 >&2", "2>/dev/full").code, 125);
     assert_eq!(redirected(&rig, "echo loss=1; exit 3", ">/dev/full").code, 3);
-    assert_eq!(redirected(&rig, "echo loss=1 >&2", ">/dev/full").code, 0, "nothing was written to the device");
+    assert_eq!(
+        redirected(&rig, "echo loss=1 >&2", ">/dev/full").code,
+        0,
+        "nothing was written to the device"
+    );
 }
 
 #[test]
 fn run_says_that_a_background_job_can_print_no_more() {
     let rig = Rig::new(json!({}));
     let ran = redirected(&rig, "nohup sh -c 'sleep 3; echo late' & echo loss=1", "").success();
-    assert!(ran.stderr.contains("can't print any more") && ran.stderr.contains("Redirect its output"), "{ran:?}");
+    assert!(
+        ran.stderr.contains("can't print any more") && ran.stderr.contains("Redirect its output"),
+        "{ran:?}"
+    );
 
-    let ran = redirected(&rig, "nohup sh -c 'sleep 3; echo late; : >lived' >job.log 2>&1 & echo loss=1", "").success();
+    let ran = redirected(
+        &rig,
+        "nohup sh -c 'sleep 3; echo late; : >lived' >job.log 2>&1 & echo loss=1",
+        "",
+    )
+    .success();
     assert_eq!(ran.stderr, "");
     rig.await_file("lived");
 }

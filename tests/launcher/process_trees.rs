@@ -34,11 +34,24 @@ const STARTS: [&str; 15] = [
 
 fn assert_each_start_saves(stop: impl Fn(&Rig, &Background) + Sync, outcome: Option<&str>) {
     let check = |start: &str| {
-        let rig = Rig::new(json!({"stop": [{"name": "loss", "comparison": "less", "threshold": 0.1, "after": 1}]}));
+        let rig = Rig::new(
+            json!({"stop": [{"name": "loss", "comparison": "less", "threshold": 0.1, "after": 1}]}),
+        );
         let collector = rig.start_collector();
         rig.write("train", TRAIN);
-        let words =
-            ["env", "--default-signal", LAUNCHER, "--dir", "run", "--stop-grace", "30", "--", "bash", "-c", start];
+        let words = [
+            "env",
+            "--default-signal",
+            LAUNCHER,
+            "--dir",
+            "run",
+            "--stop-grace",
+            "30",
+            "--",
+            "bash",
+            "-c",
+            start,
+        ];
         let mut command = rig.command(&words);
         let mut launcher = Background::start(command.stdout(Stdio::null()).stderr(Stdio::null()));
         rig.await_file("ready");

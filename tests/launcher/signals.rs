@@ -10,18 +10,21 @@ use crate::rig::is_running;
 use crate::support::{Background, LAUNCHER, eventually, run};
 
 /// Notes each signal, and lives on until told to go, so that a second one would be noted too.
-const NOTE_SIGNALS: &str = "for name in HUP INT QUIT TERM USR1 WINCH RTMIN; do trap \"echo $name >>got\" $name; done
+const NOTE_SIGNALS: &str =
+    "for name in HUP INT QUIT TERM USR1 WINCH RTMIN; do trap \"echo $name >>got\" $name; done
     : >ready; until [ -e go ]; do sleep 0.05 & wait $!; done; exit 0";
 
 #[test]
 fn each_signal_reaches_the_command_once() {
     let (rig, _collector) = collecting();
-    let words = ["env", "--default-signal", LAUNCHER, "--dir", "run", "--", "bash", "-c", NOTE_SIGNALS];
+    let words =
+        ["env", "--default-signal", LAUNCHER, "--dir", "run", "--", "bash", "-c", NOTE_SIGNALS];
     let mut launcher = Background::start(&mut rig.command(&words));
     rig.await_file("ready");
     let mut expected = String::new();
     for name in ["HUP", "INT", "QUIT", "TERM", "USR1", "WINCH", "RTMIN"] {
-        run(&mut rig.command(&["bash", "-c", &format!("kill -{name} {}", launcher.0.id())])).success();
+        run(&mut rig.command(&["bash", "-c", &format!("kill -{name} {}", launcher.0.id())]))
+            .success();
         expected += &format!("{name}\n");
         eventually(name, 20, || rig.read("got").starts_with(&expected).then_some(()));
     }
@@ -54,7 +57,9 @@ fn a_program_under_a_shell_that_term_ends_can_save_its_checkpoint() {
         "train",
         "trap 'echo TERM >>got; sleep 2.5; echo loss=0.25; exit' TERM; : >ready; while sleep 0.05; do :; done",
     );
-    let mut launcher = Background::start(rig.shell("sh -c 'sh train; echo inner'; echo outer").stdout(Stdio::null()));
+    let mut launcher = Background::start(
+        rig.shell("sh -c 'sh train; echo inner'; echo outer").stdout(Stdio::null()),
+    );
     rig.await_file("ready");
     launcher.signal(Signal::SIGTERM);
     assert_eq!((launcher.wait(20), &*rig.read("got")), (143, "TERM\n"));
@@ -65,7 +70,10 @@ fn a_program_under_a_shell_that_term_ends_can_save_its_checkpoint() {
 fn a_command_that_a_signal_ends_gives_128_plus_its_number() {
     let (rig, _collector) = collecting();
     for (signal, code) in [("KILL", 137), ("TERM", 143), ("40", 168)] {
-        assert_eq!(run(&mut rig.launcher(&[], &["bash", "-c", &format!("kill -{signal} $$")])).code, code);
+        assert_eq!(
+            run(&mut rig.launcher(&[], &["bash", "-c", &format!("kill -{signal} $$")])).code,
+            code
+        );
     }
 }
 
@@ -91,7 +99,9 @@ fn term_is_forwarded_while_nobody_reads_the_output() {
 #[test]
 fn killing_the_launcher_kills_the_command_and_the_outcome_is_lost() {
     let (rig, collector) = collecting();
-    let launcher = Background::start(rig.shell("echo $$ >pid; echo loss=0.5; exec sleep 600").stdout(Stdio::null()));
+    let launcher = Background::start(
+        rig.shell("echo $$ >pid; echo loss=0.5; exec sleep 600").stdout(Stdio::null()),
+    );
     rig.await_message(|summary| summary["metrics"]["loss"].is_object());
     launcher.signal(Signal::SIGKILL);
     eventually("the command to die", 20, || (!is_running(&rig.read("pid"))).then_some(()));

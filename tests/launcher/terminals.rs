@@ -18,22 +18,35 @@ struct Terminal {
 
 impl Terminal {
     fn start(rig: &Rig, words: &[&str]) -> Self {
-        let pair = openpty(&Winsize { ws_row: 31, ws_col: 97, ws_xpixel: 0, ws_ypixel: 0 }, None).unwrap();
+        let pair =
+            openpty(&Winsize { ws_row: 31, ws_col: 97, ws_xpixel: 0, ws_ypixel: 0 }, None).unwrap();
         // No child may hold the terminal's own end, or closing that would not hang it up.
         fcntl(&pair.master, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC)).unwrap();
-        let mut command = rig.command(&[&["env", "--default-signal", "setsid", "--ctty"], words].concat());
-        command.stdin(pair.slave.try_clone().unwrap()).stdout(pair.slave.try_clone().unwrap()).stderr(pair.slave);
-        Self { leader: Background::start(&mut command), screen: pair.master.into(), shown: String::new() }
+        let mut command =
+            rig.command(&[&["env", "--default-signal", "setsid", "--ctty"], words].concat());
+        command
+            .stdin(pair.slave.try_clone().unwrap())
+            .stdout(pair.slave.try_clone().unwrap())
+            .stderr(pair.slave);
+        Self {
+            leader: Background::start(&mut command),
+            screen: pair.master.into(),
+            shown: String::new(),
+        }
     }
 
     #[track_caller]
     fn expect(&mut self, text: &str) {
         use nix::poll::{PollFd, PollFlags, poll};
         while !self.shown.contains(text) {
-            let mut watched = [PollFd::new(std::os::fd::AsFd::as_fd(&self.screen), PollFlags::POLLIN)];
+            let mut watched =
+                [PollFd::new(std::os::fd::AsFd::as_fd(&self.screen), PollFlags::POLLIN)];
             assert_eq!(poll(&mut watched, 20_000u16), Ok(1), "no {text:?} in {:?}", self.shown);
             let mut buffer = [0; 4096];
-            let count = self.screen.read(&mut buffer).unwrap_or_else(|_| panic!("no {text:?} in {:?}", self.shown));
+            let count = self
+                .screen
+                .read(&mut buffer)
+                .unwrap_or_else(|_| panic!("no {text:?} in {:?}", self.shown));
             self.shown += &String::from_utf8_lossy(&buffer[..count]);
         }
     }
@@ -71,8 +84,10 @@ fn ctrl_z_gives_the_shell_its_terminal_back_and_fg_goes_on() {
     let (rig, _collector) = collecting();
     let job = "echo started; read answer; echo got $answer";
     let shell = ["bash", "-mc", "\"$@\"; echo suspended $?; fg >/dev/null", "bash"];
-    let mut terminal =
-        Terminal::start(&rig, &[&shell[..], &[LAUNCHER, "--dir", "run", "--", "sh", "-c", job]].concat());
+    let mut terminal = Terminal::start(
+        &rig,
+        &[&shell[..], &[LAUNCHER, "--dir", "run", "--", "sh", "-c", job]].concat(),
+    );
     terminal.expect("started");
     terminal.press("\x1a");
     terminal.expect("suspended 148");
@@ -89,15 +104,17 @@ fn ctrl_c_under_run_ends_a_shells_loop() {
     terminal.expect("started");
     terminal.press("\x03");
     assert_eq!(terminal.leader.wait(20), -1);
-    assert!(!rig.path("went-on").exists() && rig.read("local/1/summary").contains(r#""exit_code":130"#));
+    assert!(
+        !rig.path("went-on").exists() && rig.read("local/1/summary").contains(r#""exit_code":130"#)
+    );
 }
 
 #[test]
 fn ctrl_c_interrupts_a_run_that_leads_its_terminals_session_and_a_hangup_reaches_the_command() {
-    let script =
-        "trap 'echo INT >>got' INT; trap 'echo HUP >>got; exit 0' HUP; echo started; while :; do sleep 0.05; done";
+    let script = "trap 'echo INT >>got' INT; trap 'echo HUP >>got; exit 0' HUP; echo started; while :; do sleep 0.05; done";
     let rig = Rig::new(serde_json::json!({}));
-    let mut terminal = Terminal::start(&rig, &[TRIALTAP, "run", "--dir", "local", "--", "bash", "-c", script]);
+    let mut terminal =
+        Terminal::start(&rig, &[TRIALTAP, "run", "--dir", "local", "--", "bash", "-c", script]);
     terminal.expect("started");
     terminal.press("\x03");
     rig.await_file("got");

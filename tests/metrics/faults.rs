@@ -11,7 +11,10 @@ fn scan_events(metrics: &str) -> crate::Ran {
 
 #[test]
 fn nan_and_empty_values_are_never_stored() {
-    assert_eq!(pairs(&scan(&["-", "--metrics", "loss"], "loss=0.5\nloss=nan\nloss=\n").success()), ["loss=0.5"]);
+    assert_eq!(
+        pairs(&scan(&["-", "--metrics", "loss"], "loss=0.5\nloss=nan\nloss=\n").success()),
+        ["loss=0.5"]
+    );
     let never = scan(&["-", "--metrics", "loss"], "loss=nan\nloss=\n");
     assert_eq!((never.code, never.stdout.as_str()), (1, ""));
     assert!(never.stderr.contains("diverged"), "{never:?}");
@@ -23,19 +26,26 @@ fn a_colon_under_katib_is_quoted_with_a_filter_that_works() {
     let missed = scan(&args, line);
     assert!(missed.code == 1 && missed.stderr.contains(line), "{missed:?}");
     let filter = missed.stderr.trim_end().rsplit('`').nth(1).unwrap();
-    assert_eq!(pairs(&scan(&[&args[..], &["--filter", filter]].concat(), line)), ["val_loss=0.7312"]);
+    assert_eq!(
+        pairs(&scan(&[&args[..], &["--filter", filter]].concat(), line)),
+        ["val_loss=0.7312"]
+    );
 }
 
 #[test]
 fn a_filter_with_doubled_backslashes_is_shown_as_received() {
     let filter = r"([\\w-]+):\\s*(\\d+)";
     let ran = scan(&["-", "--metrics", "acc", "--filter", filter], "acc: 7\n");
-    assert!(ran.code == 1 && ran.stderr.contains(filter) && ran.stderr.contains("doubled backslashes"), "{ran:?}");
+    assert!(
+        ran.code == 1 && ran.stderr.contains(filter) && ran.stderr.contains("doubled backslashes"),
+        "{ran:?}"
+    );
 }
 
 #[test]
 fn no_output_is_told_apart_from_no_match() {
-    let [silent, chatty] = ["", "hello\n"].map(|input| scan(&["-", "--metrics", "acc"], input).stderr);
+    let [silent, chatty] =
+        ["", "hello\n"].map(|input| scan(&["-", "--metrics", "acc"], input).stderr);
     assert!(silent.contains("0 lines seen") && !silent.contains("none matched"), "{silent}");
     assert!(chatty.contains("1 line seen, none matched"), "{chatty}");
 }
@@ -44,7 +54,8 @@ fn no_output_is_told_apart_from_no_match() {
 fn lines_with_no_time_get_arrival_times_that_increase() {
     let before = jiff::Timestamp::now() - jiff::SignedDuration::from_secs(1);
     let rows = rows(&scan(&["-", "--metrics", "acc"], "INFO:root:acc=0.8\nacc=0.9\n"));
-    let times: Vec<jiff::Timestamp> = rows.iter().map(|row| row["time"].as_str().unwrap().parse().unwrap()).collect();
+    let times: Vec<jiff::Timestamp> =
+        rows.iter().map(|row| row["time"].as_str().unwrap().parse().unwrap()).collect();
     assert!(before < times[0] && times[0] < times[1], "{times:?}");
     assert_eq!(rows[1]["value"], "0.9");
 }
@@ -52,15 +63,24 @@ fn lines_with_no_time_get_arrival_times_that_increase() {
 #[test]
 fn fractional_seconds_are_a_fraction() {
     let ran = scan(&["-", "--format", "json"], r#"{"timestamp": 1700000000.5, "loss": 1}"#);
-    assert_eq!(rows(&ran), [json!({"name": "loss", "value": "1", "time": "2023-11-14T22:13:20.500000Z"})]);
+    assert_eq!(
+        rows(&ran),
+        [json!({"name": "loss", "value": "1", "time": "2023-11-14T22:13:20.500000Z"})]
+    );
 }
 
 #[test]
 fn both_scalar_encodings_are_read() {
     let time = "2023-11-14T22:13:20.500000Z";
-    assert_eq!(rows(&scan_events("loss"))[0], json!({"name": "loss", "value": "0.9", "time": time, "step": 0}));
+    assert_eq!(
+        rows(&scan_events("loss"))[0],
+        json!({"name": "loss", "value": "0.9", "time": time, "step": 0})
+    );
     let name = "train/epoch_accuracy";
-    assert_eq!(rows(&scan_events(name)), [json!({"name": name, "value": "0.875", "time": time, "step": 3})]);
+    assert_eq!(
+        rows(&scan_events(name)),
+        [json!({"name": name, "value": "0.875", "time": time, "step": 3})]
+    );
 }
 
 #[test]

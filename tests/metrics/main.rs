@@ -44,7 +44,12 @@ fn every_sample_log_gives_its_values_or_its_hint() {
         let mut args = vec!["-", "--format", &case.format, "--metrics", &metrics];
         args.extend(case.filters.iter().flat_map(|filter| ["--filter", filter]));
         let ran = scan(&args, &case.input);
-        assert_eq!(pairs(&ran), case.expect.iter().map(|pair| pair.join("=")).collect::<Vec<_>>(), "{}", case.id);
+        assert_eq!(
+            pairs(&ran),
+            case.expect.iter().map(|pair| pair.join("=")).collect::<Vec<_>>(),
+            "{}",
+            case.id
+        );
         assert_eq!(ran.code, i32::from(case.expect.is_empty()), "{}: {ran:?}", case.id);
         assert!(ran.stderr.contains(&case.hint.unwrap_or_default()), "{}: {ran:?}", case.id);
     }

@@ -5,7 +5,9 @@ use super::{pairs, scan};
 use crate::support::{Background, eventually, run, run_with_input, trialtap};
 
 fn piped(args: &[&str]) -> Background {
-    Background::start(trialtap(&["scan", "-"]).args(args).stdin(Stdio::piped()).stdout(Stdio::piped()))
+    Background::start(
+        trialtap(&["scan", "-"]).args(args).stdin(Stdio::piped()).stdout(Stdio::piped()),
+    )
 }
 
 #[test]
@@ -37,7 +39,8 @@ fn usage_errors_exit_2_and_name_the_cause() {
 #[test]
 fn redraws_are_seen_as_they_arrive_and_a_closed_output_ends_the_scan() {
     let mut child = piped(&["-o", "jsonl"]);
-    let (mut stdin, mut stdout) = (child.0.stdin.take().unwrap(), BufReader::new(child.0.stdout.take().unwrap()));
+    let (mut stdin, mut stdout) =
+        (child.0.stdin.take().unwrap(), BufReader::new(child.0.stdout.take().unwrap()));
     for (redraw, value) in [("\rloss=0.9\rloss=0.5", "0.9"), ("\r", "0.5")] {
         stdin.write_all(redraw.as_bytes()).unwrap();
         let mut row = String::new();
@@ -54,9 +57,17 @@ fn random_bytes_cost_only_themselves() {
     let mut random = fastrand::Rng::with_seed(7);
     let mut input: Vec<u8> = std::iter::repeat_with(|| random.u8(..)).take(300_000).collect();
     input.extend(b"\nloss=0.5\n{\"loss\": 0.25}\n");
-    assert_eq!(pairs(&scan(&["-", "--metrics", "loss"], &input).success()), ["loss=0.5", "loss=0.25"]);
-    assert_eq!(pairs(&scan(&["-", "--metrics", "loss", "--format", "json"], &input).success()), ["loss=0.25"]);
-    assert!(!run_with_input(&mut trialtap(&["scan", "-"]), &input).success().stdout.contains('\x1b'));
+    assert_eq!(
+        pairs(&scan(&["-", "--metrics", "loss"], &input).success()),
+        ["loss=0.5", "loss=0.25"]
+    );
+    assert_eq!(
+        pairs(&scan(&["-", "--metrics", "loss", "--format", "json"], &input).success()),
+        ["loss=0.25"]
+    );
+    assert!(
+        !run_with_input(&mut trialtap(&["scan", "-"]), &input).success().stdout.contains('\x1b')
+    );
 }
 
 #[test]

@@ -4,13 +4,14 @@ use crate::support::repo;
 use crate::{captures, files};
 
 /// Anyone may import these.
-const LEAVES: &[&str] = &["buffer", "documents", "summary", "text"];
+const LEAVES: &[&str] = &["buffer", "documents", "finding", "summary", "text"];
 
 /// Each module, and what it may import besides the leaves. A module may only name those above it.
 const LAYERS: &[(&str, &[&str])] = &[
     ("buffer", &[]),
     ("text", &[]),
     ("documents", &[]),
+    ("finding", &[]),
     ("summary", &[]),
     ("spec", &[]),
     ("rundir", &[]),
@@ -23,14 +24,17 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("webhook", &["cluster", "inject"]),
 ];
 
-const PURE: &[&str] = &["documents", "health", "inject", "metrics", "spec", "summary", "text"];
+const PURE: &[&str] =
+    &["documents", "finding", "health", "inject", "metrics", "spec", "summary", "text"];
 
 /// A module's source without its tests and comments.
 fn source(module: &str) -> String {
     let paths = files(&repo("src"), "rs");
-    let own = paths.iter().filter(|path| path.with_extension("").starts_with(repo("src").join(module)));
-    let texts =
-        own.filter(|path| !path.with_extension("").iter().skip(repo("").iter().count()).any(|part| part == "tests"));
+    let own =
+        paths.iter().filter(|path| path.with_extension("").starts_with(repo("src").join(module)));
+    let texts = own.filter(|path| {
+        !path.with_extension("").iter().skip(repo("").iter().count()).any(|part| part == "tests")
+    });
     let code = |text: String| text.split("#[cfg(test)]\nmod tests {").next().unwrap().to_owned();
     let whole: String = texts.map(|path| code(fs::read_to_string(path).unwrap())).collect();
     assert!(!whole.is_empty(), "there is no module {module}");
@@ -48,9 +52,11 @@ fn imports(source: &str) -> Vec<String> {
 fn imports_point_one_way() {
     assert_eq!(imports("use crate::{a::{X, Y}, b, c::Z};\ncrate::d::run()"), ["d", "a", "b", "c"]);
     let modules = captures(r"(?m)^mod (\w+);", &fs::read_to_string(repo("src/lib.rs")).unwrap());
-    let rank = |module: &str| LAYERS.iter().position(|(name, _)| *name == module).unwrap_or(usize::MAX);
+    let rank =
+        |module: &str| LAYERS.iter().position(|(name, _)| *name == module).unwrap_or(usize::MAX);
     for module in modules.iter().filter(|module| *module != "cli") {
-        let (_, allowed) = LAYERS.get(rank(module)).unwrap_or_else(|| panic!("give {module} a place in LAYERS"));
+        let (_, allowed) =
+            LAYERS.get(rank(module)).unwrap_or_else(|| panic!("give {module} a place in LAYERS"));
         for import in imports(&source(module)).iter().filter(|import| *import != module) {
             let is_listed = allowed.contains(&&**import) || LEAVES.contains(&&**import);
             assert!(is_listed && rank(import) < rank(module), "{module} must not import {import}");

@@ -12,7 +12,8 @@ fn all_text() -> String {
 
 fn object(file: &str, kind: &str) -> Value {
     let text = fs::read_to_string(repo("manifests").join(file)).unwrap();
-    let mut objects = text.split("\n---\n").map(|text| serde_saphyr::from_str::<Value>(text).unwrap());
+    let mut objects =
+        text.split("\n---\n").map(|text| serde_saphyr::from_str::<Value>(text).unwrap());
     objects.find(|object| object["kind"] == kind).unwrap()
 }
 
@@ -21,7 +22,11 @@ fn container() -> Value {
 }
 
 fn named<'a>(list: &'a Value, name: &Value) -> &'a Value {
-    list.as_array().unwrap().iter().find(|item| item["name"] == *name).unwrap_or_else(|| panic!("no {name} in {list}"))
+    list.as_array()
+        .unwrap()
+        .iter()
+        .find(|item| item["name"] == *name)
+        .unwrap_or_else(|| panic!("no {name} in {list}"))
 }
 
 fn variable(name: &str) -> Value {
@@ -29,7 +34,8 @@ fn variable(name: &str) -> Value {
 }
 
 fn entries() -> Vec<Value> {
-    let of = |file| object(file, "MutatingWebhookConfiguration")["webhooks"].as_array().unwrap().clone();
+    let of =
+        |file| object(file, "MutatingWebhookConfiguration")["webhooks"].as_array().unwrap().clone();
     [of("registration.yaml"), of("katib/registration.yaml")].concat()
 }
 
@@ -47,34 +53,54 @@ fn every_path_is_a_route() {
     for entry in entries() {
         let path = entry["clientConfig"]["service"]["path"].as_str().unwrap();
         assert_eq!(server.post(path, "{}").status, 400, "{path}");
-        assert_eq!(entry["rules"][0]["resources"], json!([format!("{}s", path.trim_start_matches("/mutate-"))]));
+        assert_eq!(
+            entry["rules"][0]["resources"],
+            json!([format!("{}s", path.trim_start_matches("/mutate-"))])
+        );
     }
     for probe in ["readinessProbe", "livenessProbe"] {
-        assert_eq!(server.ops(container()[probe]["httpGet"]["path"].as_str().unwrap()).status, 200, "{probe}");
+        assert_eq!(
+            server.ops(container()[probe]["httpGet"]["path"].as_str().unwrap()).status,
+            200,
+            "{probe}"
+        );
     }
 }
 
 #[test]
 fn the_service_and_the_probes_lead_to_the_ports_that_the_server_opens() {
-    let address = |port: &Value| format!(":{}", named(&container()["ports"], port)["containerPort"]);
+    let address =
+        |port: &Value| format!(":{}", named(&container()["ports"], port)["containerPort"]);
     assert_eq!(
         variable("TRIALTAP_LISTEN"),
         address(&object("network.yaml", "Service")["spec"]["ports"][0]["targetPort"])
     );
-    assert_eq!(variable("TRIALTAP_OPS_LISTEN"), address(&container()["readinessProbe"]["httpGet"]["port"]));
+    assert_eq!(
+        variable("TRIALTAP_OPS_LISTEN"),
+        address(&container()["readinessProbe"]["httpGet"]["port"])
+    );
 }
 
 #[test]
 fn the_certificate_flags_name_the_objects_that_are_installed() {
-    let default = |name: &str| captures(&format!(r"{name}=\]\s+\[default:\s+(\S+)\]"), &help(&["serve"])).remove(0);
+    let default = |name: &str| {
+        captures(&format!(r"{name}=\]\s+\[default:\s+(\S+)\]"), &help(&["serve"])).remove(0)
+    };
     let service = object("network.yaml", "Service")["metadata"].take();
-    let registration = object("registration.yaml", "MutatingWebhookConfiguration")["metadata"].take();
+    let registration =
+        object("registration.yaml", "MutatingWebhookConfiguration")["metadata"].take();
     assert_eq!(service["name"], default("TRIALTAP_SERVICE"));
     assert_eq!(registration["name"], default("TRIALTAP_REGISTRATION"));
-    assert_eq!(object("rbac.yaml", "Role")["rules"][0]["resourceNames"], json!([variable("TRIALTAP_CERT_SECRET")]));
+    assert_eq!(
+        object("rbac.yaml", "Role")["rules"][0]["resourceNames"],
+        json!([variable("TRIALTAP_CERT_SECRET")])
+    );
     for entry in entries() {
         let called = &entry["clientConfig"]["service"];
-        assert_eq!((&called["name"], &called["namespace"]), (&service["name"], &service["namespace"]));
+        assert_eq!(
+            (&called["name"], &called["namespace"]),
+            (&service["name"], &service["namespace"])
+        );
     }
 }
 
@@ -88,7 +114,8 @@ fn every_image_is_this_version_and_the_default_sidecar() {
         "metadata": {"name": "train", "labels": entries()[0]["objectSelector"]["matchLabels"]},
         "spec": {"containers": [{"name": "main", "image": "train:1", "command": ["train"]}]},
     });
-    let injected = run_with_input(&mut trialtap(&["inject", "-", "-o", "json"]), pod.to_string().as_bytes());
+    let injected =
+        run_with_input(&mut trialtap(&["inject", "-", "-o", "json"]), pod.to_string().as_bytes());
     assert_eq!(injected.success().json()["spec"]["initContainers"][0]["image"], image);
 }
 
@@ -107,5 +134,8 @@ fn pods_fail_closed_jobs_fail_open_and_system_namespaces_are_never_selected() {
 fn the_deployment_leaves_its_user_to_the_image_or_to_openshift() {
     let pod = object("deployment.yaml", "Deployment")["spec"]["template"]["spec"].take();
     assert_eq!(pod["securityContext"]["runAsNonRoot"], true);
-    assert!(["runAsUser", "runAsGroup", "fsGroup"].iter().all(|field| !pod.to_string().contains(field)), "{pod}");
+    assert!(
+        ["runAsUser", "runAsGroup", "fsGroup"].iter().all(|field| !pod.to_string().contains(field)),
+        "{pod}"
+    );
 }

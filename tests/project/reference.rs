@@ -12,8 +12,11 @@ fn the_command_reference_is_what_help_prints() {
         let lines: Vec<_> = help(command).lines().map(|line| line.trim_end().to_owned()).collect();
         format!("```text\n{}\n```\n", lines.join("\n"))
     };
-    let mut page = format!("# Commands\n\nGenerated from `--help` by `{REGENERATE}`.\n\n{}", block(&[]));
-    for command in captures(r"(?m)^  ([a-z]+)  ", &help(&[])).iter().filter(|command| *command != "help") {
+    let mut page =
+        format!("# Commands\n\nGenerated from `--help` by `{REGENERATE}`.\n\n{}", block(&[]));
+    for command in
+        captures(r"(?m)^  ([a-z]+)  ", &help(&[])).iter().filter(|command| *command != "help")
+    {
         page += &format!("\n## {command}\n\n{}", block(&[command]));
     }
     let path = repo("docs/cli.md");
@@ -38,7 +41,10 @@ fn every_flag_of_serve_has_a_variable_of_its_name() {
 fn the_operating_page_names_real_flags_and_every_metric() {
     let page = fs::read_to_string(repo("docs/operating.md")).unwrap();
     let help = help(&["serve"]);
-    for name in captures(r"(?:`|\b)(TRIALTAP_[A-Z_]+)", &page).into_iter().chain(captures(r"`(--[a-z-]+)", &page)) {
+    for name in captures(r"(?:`|\b)(TRIALTAP_[A-Z_]+)", &page)
+        .into_iter()
+        .chain(captures(r"`(--[a-z-]+)", &page))
+    {
         assert!(help.contains(&name), "serve has no {name}");
     }
 

@@ -34,7 +34,11 @@ fn a_request_under_way_is_finished_and_idle_connections_do_not_delay_the_end() {
     idle.admit("earlier");
     let whole = request("under way");
     let body = whole.split_once("\r\n\r\n").unwrap().1;
-    assert!(busy.send(&format!("{}expect: 100-continue\r\n\r\n", head(body.len()))).answer().contains(" 100 "));
+    assert!(
+        busy.send(&format!("{}expect: 100-continue\r\n\r\n", head(body.len())))
+            .answer()
+            .contains(" 100 ")
+    );
 
     server.process.signal(Signal::SIGTERM);
     idle.expect_end();
@@ -57,7 +61,9 @@ fn the_log_has_every_request_by_the_time_the_server_ends_and_keeps_text_as_text(
     let uids: Vec<_> = log.iter().filter_map(|line| line["uid"].as_str()).collect();
     assert_eq!(uids[0], r#"a\n"\u{1b}[2J\u{202e}"#);
     assert_eq!(uids[1..], (0..300).map(|number| number.to_string()).collect::<Vec<_>>());
-    assert!(log.iter().all(|line| line["time"].as_str().unwrap().parse::<jiff::Timestamp>().is_ok()));
+    assert!(
+        log.iter().all(|line| line["time"].as_str().unwrap().parse::<jiff::Timestamp>().is_ok())
+    );
     assert_eq!(log.last().unwrap()["message"], "stopped");
 }
 
@@ -65,12 +71,14 @@ fn the_log_has_every_request_by_the_time_the_server_ends_and_keeps_text_as_text(
 fn a_log_that_nobody_reads_holds_up_no_request() {
     // Only for its directories; the second server's log goes to a pipe.
     let mut server = Server::start(&[]);
-    let mut command = trialtap(&["serve", "--listen", "127.0.0.1:0", "--ops-listen", "127.0.0.1:0"]);
+    let mut command =
+        trialtap(&["serve", "--listen", "127.0.0.1:0", "--ops-listen", "127.0.0.1:0"]);
     command.args(["--cert-dir", "certs", "--objects", "objects"]).current_dir(&server.dir);
     server.process = Background::start(command.stderr(Stdio::piped()));
     let mut log = BufReader::new(server.process.0.stderr.take().unwrap()).lines();
     let mut find = |field: &str| {
-        log.find_map(|line| line.unwrap().parse::<Value>().unwrap().get(field).cloned()).expect("the log has it")
+        log.find_map(|line| line.unwrap().parse::<Value>().unwrap().get(field).cloned())
+            .expect("the log has it")
     };
     server.address = find("listen").as_str().unwrap().parse().unwrap();
 
@@ -87,7 +95,10 @@ fn a_taken_port_is_named() {
     let taken = server.address.to_string();
     let flags = ["serve", "--cert-dir", "certs", "--objects", "objects", "--listen", &taken];
     let ran = run(trialtap(&flags).current_dir(&server.dir));
-    assert!(ran.code == 1 && ran.stderr.contains(&format!("{taken}: choose another --listen")), "{ran:?}");
+    assert!(
+        ran.code == 1 && ran.stderr.contains(&format!("{taken}: choose another --listen")),
+        "{ran:?}"
+    );
 }
 
 #[test]
@@ -107,14 +118,20 @@ fn flags_that_cannot_work_exit_2_and_are_named() {
         "--registry-ca=missing.crt",
     ] {
         let ran = run(trialtap(&["serve", "--objects=.", flag]).current_dir(&dir));
-        assert!(ran.code == 2 && ran.stderr.contains(flag.split('=').next().unwrap()), "{flag}: {ran:?}");
+        assert!(
+            ran.code == 2 && ran.stderr.contains(flag.split('=').next().unwrap()),
+            "{flag}: {ran:?}"
+        );
     }
 }
 
 #[test]
 fn a_flag_that_needs_a_cluster_says_so_when_there_is_none() {
     let dir = tempfile::tempdir().unwrap();
-    let ran =
-        run(trialtap(&["serve"]).env_clear().env("HOME", dir.path()).env("TRIALTAP_KATIB", "1").current_dir(&dir));
+    let ran = run(trialtap(&["serve"])
+        .env_clear()
+        .env("HOME", dir.path())
+        .env("TRIALTAP_KATIB", "1")
+        .current_dir(&dir));
     assert!(ran.code == 1 && ran.stderr.contains("--katib needs a cluster"), "{ran:?}");
 }

@@ -16,10 +16,18 @@ fn slow_headers_are_cut_off_while_an_idle_connection_lasts() {
     idle.admit("before");
     slow.admit("before");
     let answer = slow.send("POST /mutate-pod HTTP/1.1\r\nhost: loc").answer();
-    assert!(answer.starts_with("HTTP/1.1 408") && answer.ends_with("the headers took more than 2s\n"), "{answer}");
+    assert!(
+        answer.starts_with("HTTP/1.1 408") && answer.ends_with("the headers took more than 2s\n"),
+        "{answer}"
+    );
     slow.expect_end();
     idle.admit("after");
-    assert!(server.ops("/metrics").body.contains("trialtap_refused_connections_total{reason=\"timeout\"} 1\n"));
+    assert!(
+        server
+            .ops("/metrics")
+            .body
+            .contains("trialtap_refused_connections_total{reason=\"timeout\"} 1\n")
+    );
 }
 
 #[test]
@@ -42,12 +50,16 @@ fn an_idle_connection_is_closed_after_its_own_timeout() {
 }
 
 #[test]
-fn a_connection_past_the_limit_is_told_so_if_all_others_await_answers_and_health_checks_still_pass() {
+fn a_connection_past_the_limit_is_told_so_if_all_others_await_answers_and_health_checks_still_pass()
+{
     let silent_registry = TcpListener::bind("127.0.0.1:0").unwrap();
     let host = silent_registry.local_addr().unwrap();
-    let server = Server::start(&["--max-connections", "1", "--registry-allow", &format!("http://{host}")]);
+    let server =
+        Server::start(&["--max-connections", "1", "--registry-allow", &format!("http://{host}")]);
     std::thread::scope(|scope| {
-        let waiting = scope.spawn(|| admit(&server, "team", &format!("{host}/train:1"), json!({"timeout": "25s"})));
+        let waiting = scope.spawn(|| {
+            admit(&server, "team", &format!("{host}/train:1"), json!({"timeout": "25s"}))
+        });
         let look_up = silent_registry.accept().unwrap();
         let refused = server.post("/mutate-pod", "{}");
         assert!(refused.status == 503 && refused.body.contains("--max-connections"), "{refused:?}");
@@ -71,7 +83,11 @@ fn idle_connections_in_every_place_give_way_to_a_review() {
 
 #[test]
 fn clients_that_stall_in_any_phase_give_way_to_a_review() {
-    for sent in ["", "POST /mutate-pod HTTP/1.1\r\nhost: loc", &format!("{}\r\n{{\"apiVersion\"", head(5000))] {
+    for sent in [
+        "",
+        "POST /mutate-pod HTTP/1.1\r\nhost: loc",
+        &format!("{}\r\n{{\"apiVersion\"", head(5000)),
+    ] {
         let server = Server::start(&["--max-connections", "4", "--header-timeout", "60s"]);
         let mut stalled = [(); 4].map(|()| Connection::open(&server));
         stalled.iter_mut().for_each(|connection| _ = connection.send(sent));
@@ -84,7 +100,9 @@ fn clients_that_stall_in_any_phase_give_way_to_a_review() {
 #[test]
 fn oversized_headers_are_refused() {
     let server = Server::start(&[]);
-    let answer = Connection::open(&server).send(&format!("{}x: {}\r\n\r\n", head(0), "x".repeat(17_000))).answer();
+    let answer = Connection::open(&server)
+        .send(&format!("{}x: {}\r\n\r\n", head(0), "x".repeat(17_000)))
+        .answer();
     assert!(answer.starts_with("HTTP/1.1 431"), "{answer}");
 }
 

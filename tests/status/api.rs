@@ -37,11 +37,13 @@ fn ask(args: &[&str], replies: &'static [Reply]) -> Ran {
 
 fn serve(listener: &TcpListener, replies: &[Reply]) {
     let (mut replies, mut held) = (replies.iter(), Vec::new());
-    let job =
-        |status: Value| json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "j"}, "status": status});
+    let job = |status: Value| json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "j"}, "status": status});
     for mut stream in listener.incoming().flatten() {
-        let head: Vec<_> =
-            BufReader::new(&stream).lines().map_while(Result::ok).take_while(|it| !it.is_empty()).collect();
+        let head: Vec<_> = BufReader::new(&stream)
+            .lines()
+            .map_while(Result::ok)
+            .take_while(|it| !it.is_empty())
+            .collect();
         let for_job = head.first().is_some_and(|line| line.contains("/namespaces/team/jobs/j"));
         let (code, body) = match for_job.then(|| replies.next().unwrap_or(&Reply::Silence)) {
             None => (200, json!({"metadata": {}, "items": []})),
@@ -51,10 +53,13 @@ fn serve(listener: &TcpListener, replies: &[Reply]) {
                 job["spec"]["suspend"] = json!(true);
                 (200, job)
             }
-            Some(Reply::Complete) => (200, job(json!({"conditions": [{"type": "Complete", "status": "True"}]}))),
-            Some(Reply::Error(code)) => {
-                (*code, json!({"status": "Failure", "code": code, "message": format!("said {code}")}))
+            Some(Reply::Complete) => {
+                (200, job(json!({"conditions": [{"type": "Complete", "status": "True"}]})))
             }
+            Some(Reply::Error(code)) => (
+                *code,
+                json!({"status": "Failure", "code": code, "message": format!("said {code}")}),
+            ),
             Some(Reply::HangUp) => continue,
             Some(Reply::Silence) => {
                 held.push(stream);
@@ -70,7 +75,9 @@ const WAIT: &[&str] = &["wait", "job/j", "--timeout", "30", "--poll-interval", "
 #[test]
 fn passing_errors_do_not_end_the_wait() {
     use Reply::*;
-    let waited = ask(WAIT, &[Error(503), HangUp, Running, Error(429), Error(500), Error(403), Complete]).success();
+    let waited =
+        ask(WAIT, &[Error(503), HangUp, Running, Error(429), Error(500), Error(403), Complete])
+            .success();
     assert_eq!(waited.stdout, "job/j  succeeded\n");
     assert!(waited.stderr.contains("said 503"), "{waited:?}");
 }

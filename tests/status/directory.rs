@@ -33,8 +33,18 @@ impl Runs {
 
     /// Prints `loss=1`, and `loss=0.5` once its stdin is closed.
     fn start(&self) -> Background {
-        let mut command = self.command(&["run", "--dir", "d", "--", "sh", "-c", "echo loss=1; cat; echo loss=0.5"]);
-        let training = Background::start(command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()));
+        let mut command = self.command(&[
+            "run",
+            "--dir",
+            "d",
+            "--",
+            "sh",
+            "-c",
+            "echo loss=1; cat; echo loss=0.5",
+        ]);
+        let training = Background::start(
+            command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()),
+        );
         self.ask(&["wait", "d", "--for", "running", "--timeout", "30"]).success();
         training
     }
@@ -53,7 +63,10 @@ fn a_finished_run_shows_its_values_as_printed_with_a_curve_and_no_colour_in_a_pi
     let loss = ["min", "max", "latest", "count"].map(|field| &status["metrics"]["loss"][field]);
     assert_eq!(json!(loss), json!(["1e-1", "0.90", "0.5", 3]));
     let text = runs.ask(&["status", "d"]).success().stdout;
-    assert!(text.starts_with("d  succeeded\n") && text.contains("█▁") && !text.contains('\x1b'), "{text}");
+    assert!(
+        text.starts_with("d  succeeded\n") && text.contains("█▁") && !text.contains('\x1b'),
+        "{text}"
+    );
     assert_eq!(runs.ask(&["wait", "d/"]).success().stdout, "d/  succeeded\n");
 }
 
@@ -64,7 +77,8 @@ fn a_failure_ends_the_wait_with_its_cause_and_its_output_stays_text() {
     let waited = runs.ask(&["wait", "d", "--timeout", "1h"]);
     assert_eq!(waited.code, 1);
     assert!(
-        waited.stderr.contains("exited with code 3") && waited.stderr.contains(r"ValueError: \u{202e}boom"),
+        waited.stderr.contains("exited with code 3")
+            && waited.stderr.contains(r"ValueError: \u{202e}boom"),
         "{waited:?}"
     );
     assert_eq!(runs.status()["findings"].as_array().unwrap().len(), 1);
@@ -93,13 +107,21 @@ fn a_stopped_run_is_a_result_unless_success_was_asked_for() {
 fn watching_shows_live_values_and_ends_with_the_run() {
     let runs = Runs::new();
     let mut training = runs.start();
-    let mut watch = Background::start(runs.command(&["status", "d", "--watch", "-o", "json"]).stdout(Stdio::piped()));
+    let mut watch = Background::start(
+        runs.command(&["status", "d", "--watch", "-o", "json"]).stdout(Stdio::piped()),
+    );
     let lines = BufReader::new(watch.0.stdout.take().unwrap()).lines();
     let mut seen = lines.map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
-    assert_eq!(seen.find(|status| status["metrics"]["loss"]["latest"] == "1").unwrap()["state"], "running");
+    assert_eq!(
+        seen.find(|status| status["metrics"]["loss"]["latest"] == "1").unwrap()["state"],
+        "running"
+    );
     drop(training.0.stdin.take());
     let last = seen.last().unwrap();
-    assert_eq!((&last["state"], &last["metrics"]["loss"]["latest"]), (&json!("succeeded"), &json!("0.5")));
+    assert_eq!(
+        (&last["state"], &last["metrics"]["loss"]["latest"]),
+        (&json!("succeeded"), &json!("0.5"))
+    );
     assert_eq!(watch.wait(30), 0);
 }
 
@@ -132,15 +154,40 @@ fn durations_are_checked_together_before_any_back_end_is_contacted() {
     let runs = Runs::new();
     for target in ["job/train", "d", "/mounted/volume/run"] {
         for (timeout, interval, expected) in [
-            ("5", "5s", "--poll-interval must be below --timeout: --timeout is 5s and --poll-interval is 5s"),
-            ("90", "1m31s", "--poll-interval must be below --timeout: --timeout is 1m30s and --poll-interval is 1m31s"),
+            (
+                "5",
+                "5s",
+                "--poll-interval must be below --timeout: --timeout is 5s and --poll-interval is 5s",
+            ),
+            (
+                "90",
+                "1m31s",
+                "--poll-interval must be below --timeout: --timeout is 1m30s and --poll-interval is 1m31s",
+            ),
             ("0", "1", "--timeout must be above zero: --timeout is 0s and --poll-interval is 1s"),
-            ("-5s", "1", "--timeout must be above zero: --timeout is -5s and --poll-interval is 1s"),
-            ("5", "0", "--poll-interval must be above zero: --timeout is 5s and --poll-interval is 0s"),
-            ("5", "-1", "--poll-interval must be above zero: --timeout is 5s and --poll-interval is -1s"),
+            (
+                "-5s",
+                "1",
+                "--timeout must be above zero: --timeout is -5s and --poll-interval is 1s",
+            ),
+            (
+                "5",
+                "0",
+                "--poll-interval must be above zero: --timeout is 5s and --poll-interval is 0s",
+            ),
+            (
+                "5",
+                "-1",
+                "--poll-interval must be above zero: --timeout is 5s and --poll-interval is -1s",
+            ),
         ] {
-            let waited = runs.ask(&["wait", target, "--timeout", timeout, "--poll-interval", interval]);
-            assert_eq!((waited.code, waited.stderr), (2, format!("error: {expected}\n")), "{target}");
+            let waited =
+                runs.ask(&["wait", target, "--timeout", timeout, "--poll-interval", interval]);
+            assert_eq!(
+                (waited.code, waited.stderr),
+                (2, format!("error: {expected}\n")),
+                "{target}"
+            );
         }
     }
 }

@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 use crate::support::{Ran, run, run_with_input, trialtap};
 
 fn job(container: Value) -> Value {
-    let mut training = json!({"name": "train", "image": "trainer:1", "command": ["python3", "/code/train.py"]});
+    let mut training =
+        json!({"name": "train", "image": "trainer:1", "command": ["python3", "/code/train.py"]});
     json_patch::merge(&mut training, &container);
     let template = json!({"spec": {"restartPolicy": "Never", "containers": [training]}});
     json!({"apiVersion": "batch/v1", "kind": "Job", "spec": {"backoffLimit": 1, "template": template}})
@@ -28,9 +29,14 @@ fn doctor(flags: &[&str], input: impl ToString) -> Ran {
 /// Each finding as `SEVERITY CODE`. Also checks the exit status against them.
 fn findings(flags: &[&str], input: impl ToString) -> Vec<String> {
     let ran = doctor(&[flags, &["-o", "json"]].concat(), input);
-    let brief = |finding: &Value| format!("{} {}", finding["severity"], finding["code"]).replace('"', "");
+    let brief =
+        |finding: &Value| format!("{} {}", finding["severity"], finding["code"]).replace('"', "");
     let found: Vec<_> = ran.json()["findings"].as_array().unwrap().iter().map(brief).collect();
-    assert_eq!(ran.code, i32::from(found.iter().any(|finding| finding.starts_with("error"))), "{ran:?}");
+    assert_eq!(
+        ran.code,
+        i32::from(found.iter().any(|finding| finding.starts_with("error"))),
+        "{ran:?}"
+    );
     found
 }
 
@@ -44,18 +50,25 @@ fn each_difference_after_the_move_is_found() {
         (running(json!({"args": ["--out=$HOME/model"]})), "warning needs_shell_join"),
         (running(json!({"command": null})), "warning command_unknown"),
         (running(json!({"args": [5]})), "error unreadable"),
-        (json!({"metricsCollectorSpec": {"source": {"filter": {"metricsFormat": ["(\\w+"]}}}}), "error bad_trial"),
+        (
+            json!({"metricsCollectorSpec": {"source": {"filter": {"metricsFormat": ["(\\w+"]}}}}),
+            "error bad_trial",
+        ),
         (json!({"trialTemplate": {"primaryContainerName": "main"}}), "error no_such_container"),
         (file("/code/metrics.log"), "warning hidden_files"),
         (file("/usr/metrics.log"), "error bad_source"),
         (json!({"earlyStopping": stopping}), "warning not_retained"),
         (json!({"earlyStopping": stopping, "trialTemplate": {"retain": true}}), "ok ready"),
-        (json!({"trialTemplate": {"trialSpec": {"kind": "Workflow", "spec": null}}}), "warning not_checked"),
+        (
+            json!({"trialTemplate": {"trialSpec": {"kind": "Workflow", "spec": null}}}),
+            "warning not_checked",
+        ),
         (json!({"trialTemplate": null}), "error unreadable"),
     ] {
         assert_eq!(findings(&[], experiment(patch.clone())), [expected], "{patch}");
     }
-    let retrying = experiment(json!({"trialTemplate": {"trialSpec": {"spec": {"backoffLimit": null}}}}));
+    let retrying =
+        experiment(json!({"trialTemplate": {"trialSpec": {"spec": {"backoffLimit": null}}}}));
     assert_eq!(findings(&[], retrying), ["ok failure_policy_added", "ok ready"]);
 }
 
@@ -81,7 +94,8 @@ fn only_a_training_jobs_primary_pods_need_the_container() {
     for (labels, expected) in
         [(Value::Null, "ok ready"), (json!({"replica-type": "worker"}), "error no_such_container")]
     {
-        let input = experiment(json!({"trialTemplate": {"trialSpec": mpi, "primaryPodLabels": labels}}));
+        let input =
+            experiment(json!({"trialTemplate": {"trialSpec": mpi, "primaryPodLabels": labels}}));
         assert_eq!(findings(&[], input), [expected]);
     }
 }
@@ -92,7 +106,8 @@ fn a_template_in_a_config_map_is_read_from_the_files() {
     let input = experiment(json!({"trialTemplate": {"trialSpec": null, "configMap": source}}));
     assert!(doctor(&[], &input).stdout.contains("give that file too"));
     let template = job(json!({"args": ["&&", "true"]})).to_string();
-    let map = json!({"kind": "ConfigMap", "metadata": {"name": "templates"}, "data": {"job": template}});
+    let map =
+        json!({"kind": "ConfigMap", "metadata": {"name": "templates"}, "data": {"job": template}});
     assert_eq!(findings(&[], format!("{input}\n{map}")), ["warning needs_shell_join"]);
 }
 
@@ -100,8 +115,14 @@ fn a_template_in_a_config_map_is_read_from_the_files() {
 fn input_without_an_experiment_is_an_error_and_hides_no_other_file() {
     assert_eq!(findings(&[], job(json!({}))), ["error no_experiment"]);
     assert_eq!(findings(&[], "kind: [Experiment"), ["error unreadable"]);
-    assert_eq!(findings(&["missing.yaml"], experiment(json!({}))), ["ok ready", "error unreadable"]);
-    assert_eq!(findings(&["/dev/null"], experiment(json!({}))), ["ok ready", "warning no_experiment"]);
+    assert_eq!(
+        findings(&["missing.yaml"], experiment(json!({}))),
+        ["ok ready", "error unreadable"]
+    );
+    assert_eq!(
+        findings(&["/dev/null"], experiment(json!({}))),
+        ["ok ready", "warning no_experiment"]
+    );
     assert!(doctor(&[], "kind: experiment").stdout.contains(r#"it holds only "experiment""#));
 }
 
@@ -120,7 +141,9 @@ fn primary_pod_labels_that_no_pod_would_have_are_an_error() {
         (json!({"training.kubeflow.org/job-role": "master"}), "error no_primary_pod"),
         (json!({"batch.kubernetes.io/job-completion-index": "0"}), "error no_primary_pod"),
     ] {
-        let input = experiment(json!({"trialTemplate": {"trialSpec": labelled, "primaryPodLabels": labels}}));
+        let input = experiment(
+            json!({"trialTemplate": {"trialSpec": labelled, "primaryPodLabels": labels}}),
+        );
         assert_eq!(findings(&[], input), [expected], "{labels}");
     }
 }
@@ -128,8 +151,11 @@ fn primary_pod_labels_that_no_pod_would_have_are_an_error() {
 #[test]
 fn a_trainjob_is_not_called_ready_since_its_runtime_was_never_seen() {
     let spec = json!({"template": null, "runtimeRef": {"name": "torch"}, "trainer": {"command": ["train"]}});
-    let train_job = json!({"apiVersion": "trainer.kubeflow.org/v1alpha1", "kind": "TrainJob", "spec": spec});
-    let input = experiment(json!({"trialTemplate": {"trialSpec": train_job, "primaryContainerName": "wrong"}}));
+    let train_job =
+        json!({"apiVersion": "trainer.kubeflow.org/v1alpha1", "kind": "TrainJob", "spec": spec});
+    let input = experiment(
+        json!({"trialTemplate": {"trialSpec": train_job, "primaryContainerName": "wrong"}}),
+    );
     assert_eq!(findings(&[], &input), ["warning not_checked"]);
     assert!(doctor(&[], input).stdout.contains("primaryContainerName"));
 }
@@ -145,16 +171,24 @@ fn a_directory_is_read_and_each_experiment_gets_a_verdict() {
     let directory = tempfile::tempdir().unwrap();
     let check = || run(trialtap(&["doctor"]).arg(directory.path()));
     assert!(check().code == 1 && check().stdout.contains("holds no .yaml"), "{:?}", check());
-    let restarting = json!({"trialSpec": {"spec": {"template": {"spec": {"restartPolicy": "OnFailure"}}}}});
-    for (name, template) in [("a", json!({})), ("b", restarting), ("c", json!({"primaryContainerName": "other"}))] {
+    let restarting =
+        json!({"trialSpec": {"spec": {"template": {"spec": {"restartPolicy": "OnFailure"}}}}});
+    for (name, template) in
+        [("a", json!({})), ("b", restarting), ("c", json!({"primaryContainerName": "other"}))]
+    {
         let mut input = experiment(json!({"trialTemplate": template}));
         input["metadata"]["name"] = json!(name);
         std::fs::write(directory.path().join(format!("{name}.yaml")), input.to_string()).unwrap();
     }
     std::fs::write(directory.path().join("README.md"), "Not: [a manifest").unwrap();
     let shown = check().stdout.split_whitespace().collect::<Vec<_>>().join(" ");
-    let [_, plain, restarting, wrong] = shown.split("experiment/").collect::<Vec<_>>()[..] else { panic!("{shown}") };
+    let [_, plain, restarting, wrong] = shown.split("experiment/").collect::<Vec<_>>()[..] else {
+        panic!("{shown}")
+    };
     assert!(plain.contains("it is ready") && restarting.contains("it is ready"), "{shown}");
-    assert!(restarting.contains("a crash won't fail its Trial at once") && !plain.contains("won't"), "{shown}");
+    assert!(
+        restarting.contains("a crash won't fail its Trial at once") && !plain.contains("won't"),
+        "{shown}"
+    );
     assert!(wrong.contains("It is not ready") && wrong.ends_with("1 error, 0 warnings"), "{shown}");
 }

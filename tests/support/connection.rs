@@ -24,7 +24,8 @@ impl Connection {
     pub fn open_to(address: SocketAddr, name: &'static str, ca_pem: &[u8]) -> Self {
         let mut roots = RootCertStore::empty();
         roots.add(CertificateDer::from_pem_slice(ca_pem).unwrap()).unwrap();
-        let config = Arc::new(ClientConfig::builder().with_root_certificates(roots).with_no_client_auth());
+        let config =
+            Arc::new(ClientConfig::builder().with_root_certificates(roots).with_no_client_auth());
         let mut tls = ClientConnection::new(config, name.try_into().unwrap()).unwrap();
         let mut socket = TcpStream::connect(address).unwrap();
         socket.set_read_timeout(Some(Duration::from_secs(20))).unwrap();
@@ -49,7 +50,8 @@ impl Connection {
         while !text.ends_with("\r\n\r\n") {
             assert_ne!(self.0.read_line(&mut text).unwrap(), 0, "closed after {text:?}");
         }
-        let length = text.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+        let length =
+            text.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
         self.0.by_ref().take(length.unwrap_or(0)).read_to_string(&mut text).unwrap();
         text
     }

@@ -14,13 +14,18 @@ use crate::server::Server;
 
 /// Admits a labelled pod, with `changes` merged into its container and its spec. Gives the words that the launcher
 /// will start, `args` included, or the denial.
-pub fn admit(server: &Server, namespace: &str, image: &str, changes: Value) -> Result<Value, String> {
-    let mut parts =
-        json!({"container": {"name": "main", "image": image, "imagePullPolicy": "IfNotPresent"}, "spec": {}});
+pub fn admit(
+    server: &Server,
+    namespace: &str,
+    image: &str,
+    changes: Value,
+) -> Result<Value, String> {
+    let mut parts = json!({"container": {"name": "main", "image": image, "imagePullPolicy": "IfNotPresent"}, "spec": {}});
     json_patch::merge(&mut parts, &changes);
     parts["spec"]["containers"] = json!([parts["container"]]);
     let metadata = json!({"name": "train", "labels": {"trialtap.dev/inject": "true"}});
-    let mut pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": parts["spec"]});
+    let mut pod =
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": parts["spec"]});
     let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": {
         "uid": "1", "namespace": namespace, "operation": "CREATE", "object": pod,
         "kind": {"group": "", "version": "v1", "kind": "Pod"},
@@ -29,20 +34,31 @@ pub fn admit(server: &Server, namespace: &str, image: &str, changes: Value) -> R
     let path = format!("/mutate-pod?timeout={}", changes["timeout"].as_str().unwrap_or("10s"));
     let response = server.post(&path, review.to_string()).json()["response"].take();
     if let Some(denial) = response["status"]["message"].as_str() {
-        assert!(response["allowed"] == false && denial.to_lowercase().contains("set `command`"), "{response}");
+        assert!(
+            response["allowed"] == false && denial.to_lowercase().contains("set `command`"),
+            "{response}"
+        );
         return Err(denial.to_owned());
     }
-    let patch = BASE64_STANDARD.decode(response["patch"].as_str().expect("a patch")).expect("base64");
-    json_patch::patch(&mut pod, &serde_json::from_slice::<json_patch::Patch>(&patch).expect("JSON"))
-        .expect("it applies");
+    let patch =
+        BASE64_STANDARD.decode(response["patch"].as_str().expect("a patch")).expect("base64");
+    json_patch::patch(
+        &mut pod,
+        &serde_json::from_slice::<json_patch::Patch>(&patch).expect("JSON"),
+    )
+    .expect("it applies");
     let container = &pod["spec"]["containers"][0];
-    let words = ["command", "args"].into_iter().filter_map(|field| container[field].as_array()).flatten();
+    let words =
+        ["command", "args"].into_iter().filter_map(|field| container[field].as_array()).flatten();
     Ok(words.skip_while(|word| *word != "--").skip(1).cloned().collect())
 }
 
 #[track_caller]
 pub fn assert_denied(answer: Result<Value, String>, cause: &str) {
-    assert!(answer.as_ref().is_err_and(|denial| denial.contains(cause)), "expected {cause:?} in {answer:?}");
+    assert!(
+        answer.as_ref().is_err_and(|denial| denial.contains(cause)),
+        "expected {cause:?} in {answer:?}"
+    );
 }
 
 /// Writes a pull secret for `serve --objects`. `login` is `USER:PASSWORD`.
@@ -52,7 +68,8 @@ pub fn write_pull_secret(objects: &Path, namespace: &str, name: &str, registry: 
         "apiVersion": "v1", "kind": "Secret", "metadata": {"namespace": namespace, "name": name},
         "type": "kubernetes.io/dockerconfigjson", "data": {".dockerconfigjson": BASE64_STANDARD.encode(config.to_string())},
     });
-    std::fs::write(objects.join(format!("{namespace}-{name}.yaml")), secret.to_string()).expect("a writable directory");
+    std::fs::write(objects.join(format!("{namespace}-{name}.yaml")), secret.to_string())
+        .expect("a writable directory");
 }
 
 pub fn with_pull_secrets(names: &[&str]) -> Value {
@@ -61,7 +78,10 @@ pub fn with_pull_secrets(names: &[&str]) -> Value {
 
 pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
     let digest = ring::digest::digest(&ring::digest::SHA256, bytes.as_ref());
-    format!("sha256:{}", digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect::<String>())
+    format!(
+        "sha256:{}",
+        digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect::<String>()
+    )
 }
 
 /// A plain HTTP server on loopback.
@@ -80,9 +100,12 @@ impl Scripted {
         std::thread::spawn(move || {
             for mut stream in listener.incoming().flatten() {
                 let mut reader = BufReader::new(&stream);
-                let is_http = reader.fill_buf().is_ok_and(|bytes| bytes.first().is_some_and(u8::is_ascii_uppercase));
+                let is_http = reader
+                    .fill_buf()
+                    .is_ok_and(|bytes| bytes.first().is_some_and(u8::is_ascii_uppercase));
                 let (status, body) = if is_http {
-                    let lines = reader.lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+                    let lines =
+                        reader.lines().map_while(Result::ok).take_while(|line| !line.is_empty());
                     let head: String = lines.map(|line| line + "\n").collect();
                     seen.lock().expect("no panic").push(head.clone());
                     script(&head)
@@ -90,8 +113,10 @@ impl Scripted {
                     ("400 Bad Request".to_owned(), String::new())
                 };
                 let length = body.len();
-                let _ =
-                    write!(stream, "HTTP/1.1 {status}\r\nconnection: close\r\ncontent-length: {length}\r\n\r\n{body}");
+                let _ = write!(
+                    stream,
+                    "HTTP/1.1 {status}\r\nconnection: close\r\ncontent-length: {length}\r\n\r\n{body}"
+                );
             }
         });
         Self { host, requests }

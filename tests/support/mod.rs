@@ -26,7 +26,10 @@ pub fn trialtap(args: &[&str]) -> Command {
 
 /// The Python that `make interop` and `make e2e` set up, with tests/requirements.txt installed.
 pub fn python() -> Command {
-    Command::new(std::env::var_os("TEST_PYTHON").expect("TEST_PYTHON is not set: use `make interop` or `make e2e`"))
+    Command::new(
+        std::env::var_os("TEST_PYTHON")
+            .expect("TEST_PYTHON is not set: use `make interop` or `make e2e`"),
+    )
 }
 
 /// A process that has ended. `code` is -1 if a signal ended it.
@@ -40,7 +43,11 @@ pub struct Ran {
 impl From<Output> for Ran {
     fn from(output: Output) -> Self {
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        Self { code: output.status.code().unwrap_or(-1), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+        Self {
+            code: output.status.code().unwrap_or(-1),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+        }
     }
 }
 
@@ -63,7 +70,8 @@ pub fn run(command: &mut Command) -> Ran {
 
 pub fn run_with_input(command: &mut Command, input: &[u8]) -> Ran {
     let piped = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let mut child = piped.spawn().unwrap_or_else(|error| panic!("can't start {command:?}: {error}"));
+    let mut child =
+        piped.spawn().unwrap_or_else(|error| panic!("can't start {command:?}: {error}"));
     let mut stdin = child.stdin.take().expect("stdin is piped");
     std::thread::scope(|scope| {
         scope.spawn(move || stdin.write_all(input));
@@ -80,14 +88,20 @@ impl Background {
     }
 
     pub fn signal(&self, signal: Signal) {
-        kill(Pid::from_raw(self.0.id().cast_signed()), signal).expect("the process has not been waited for");
+        kill(Pid::from_raw(self.0.id().cast_signed()), signal)
+            .expect("the process has not been waited for");
     }
 
     /// A memory figure from `/proc/PID/status`, such as `RssAnon`.
     pub fn kib(&self, field: &str) -> usize {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.0.id())).expect("the process runs");
-        let figure = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')?.strip_suffix("kB"));
-        figure.and_then(|figure| figure.trim().parse().ok()).unwrap_or_else(|| panic!("no {field} in {status}"))
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.0.id()))
+            .expect("the process runs");
+        let figure = status
+            .lines()
+            .find_map(|line| line.strip_prefix(field)?.strip_prefix(':')?.strip_suffix("kB"));
+        figure
+            .and_then(|figure| figure.trim().parse().ok())
+            .unwrap_or_else(|| panic!("no {field} in {status}"))
     }
 
     /// The exit code, or -1 if a signal ended it.
@@ -113,6 +127,8 @@ pub fn eventually<T>(what: &str, seconds: u64, mut probe: impl FnMut() -> Option
             return found;
         }
         assert!(start.elapsed().as_secs() < seconds, "waited {seconds} s for {what}");
-        std::thread::sleep((start.elapsed() / 5).clamp(Duration::from_millis(5), Duration::from_secs(1)));
+        std::thread::sleep(
+            (start.elapsed() / 5).clamp(Duration::from_millis(5), Duration::from_secs(1)),
+        );
     }
 }

@@ -12,7 +12,8 @@ pub fn write_pair(dir: &Path, names: &[&str], year: i32) -> PathBuf {
         ca.distinguished_name.push(DnType::CommonName, "test CA");
         ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         let ca = CertifiedIssuer::self_signed(ca, KeyPair::generate()?)?;
-        let mut leaf = CertificateParams::new(names.iter().map(ToString::to_string).collect::<Vec<_>>())?;
+        let mut leaf =
+            CertificateParams::new(names.iter().map(ToString::to_string).collect::<Vec<_>>())?;
         leaf.not_after = rcgen::date_time_ymd(year, 1, 1);
         let key = KeyPair::generate()?;
         fs::create_dir_all(dir)?;

@@ -28,7 +28,9 @@ impl Registry {
     pub fn start(ip: &str, certs: Option<&Path>, auth: impl FnOnce(&Path) -> Value) -> Self {
         let dir = tempfile::tempdir().expect("a temporary directory");
         let (config, log) = (dir.path().join("config.yaml"), dir.path().join("log"));
-        let tls = certs.map(|certs| json!({"certificate": certs.join("tls.crt"), "key": certs.join("tls.key")}));
+        let tls = certs.map(
+            |certs| json!({"certificate": certs.join("tls.crt"), "key": certs.join("tls.key")}),
+        );
         let settings = json!({
             "version": "0.1", "auth": auth(dir.path()), "http": {"addr": format!("{ip}:0"), "tls": tls},
             "storage": {"filesystem": {"rootdirectory": dir.path().join("storage")}},
@@ -55,24 +57,34 @@ impl Registry {
 
     /// Pushes an image with a `config` for each `OS/ARCHITECTURE[/VARIANT]`, or a plain one if the only platform is "".
     /// Gives its name and its digest.
-    pub fn push(&self, name: &str, platforms: &[(&str, Value)], flags: &[&str]) -> (String, String) {
+    pub fn push(
+        &self,
+        name: &str,
+        platforms: &[(&str, Value)],
+        flags: &[&str],
+    ) -> (String, String) {
         let layout = tempfile::tempdir().expect("a temporary directory");
-        let write =
-            |name: &str, bytes: &[u8]| fs::write(layout.path().join(name), bytes).expect("a writable directory");
+        let write = |name: &str, bytes: &[u8]| {
+            fs::write(layout.path().join(name), bytes).expect("a writable directory")
+        };
         fs::create_dir_all(layout.path().join("blobs/sha256")).expect("a writable directory");
         let blob = |kind: &str, bytes: &[u8]| {
             write(&format!("blobs/{}", sha256(bytes).replace(':', "/")), bytes);
             json!({"mediaType": format!("application/vnd.oci.image.{kind}"), "digest": sha256(bytes), "size": bytes.len()})
         };
-        let document = |kind: &str, value: Value| blob(&format!("{kind}.v1+json"), value.to_string().as_bytes());
+        let document = |kind: &str, value: Value| {
+            blob(&format!("{kind}.v1+json"), value.to_string().as_bytes())
+        };
 
         let layer = blob("layer.v1.tar", &self.layer);
         let manifest = |(platform, config): &(&str, Value)| {
             let names = if platform.is_empty() { "linux/amd64" } else { platform }.split('/');
-            let platform: Value = ["os", "architecture", "variant"].into_iter().zip(names).collect();
+            let platform: Value =
+                ["os", "architecture", "variant"].into_iter().zip(names).collect();
             let mut image = json!({"config": config, "rootfs": {"type": "layers", "diff_ids": [layer["digest"]]}});
             json_patch::merge(&mut image, &platform);
-            let manifest = json!({"schemaVersion": 2, "config": document("config", image), "layers": [layer]});
+            let manifest =
+                json!({"schemaVersion": 2, "config": document("config", image), "layers": [layer]});
             let mut descriptor = document("manifest", manifest);
             descriptor["platform"] = platform;
             descriptor
@@ -99,7 +111,8 @@ impl Registry {
             LOGIN,
         ]);
         skopeo.args(flags).arg("--digestfile").arg(&digest).env("NO_PROXY", "*");
-        run(skopeo.args([format!("oci:{}", layout.path().display()), format!("docker://{image}")])).success();
+        run(skopeo.args([format!("oci:{}", layout.path().display()), format!("docker://{image}")]))
+            .success();
         (image, fs::read_to_string(digest).expect("skopeo wrote the digest"))
     }
 }

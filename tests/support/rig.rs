@@ -58,9 +58,14 @@ impl Rig {
     }
 
     pub fn start_collector(&self) -> Background {
-        let log = OpenOptions::new().create(true).append(true).open(self.path("log")).expect("the folder is writable");
+        let log = OpenOptions::new()
+            .create(true)
+            .append(true)
+            .open(self.path("log"))
+            .expect("the folder is writable");
         let spec = self.spec.to_string();
-        let mut collector = trialtap(&["collect", "--dir", "run", "--spec", &spec, "--termination-log", "message"]);
+        let mut collector =
+            trialtap(&["collect", "--dir", "run", "--spec", &spec, "--termination-log", "message"]);
         Background::start(collector.current_dir(self.folder.path()).stdout(log))
     }
 
@@ -88,17 +93,21 @@ impl Rig {
     pub fn logged(&self, name: &str) -> Vec<String> {
         let rows = self.read("log");
         let rows = rows.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
-        rows.filter(|row| row["name"] == name).filter_map(|row| Some(row["value"].as_str()?.to_owned())).collect()
+        rows.filter(|row| row["name"] == name)
+            .filter_map(|row| Some(row["value"].as_str()?.to_owned()))
+            .collect()
     }
 }
 
 /// The message of a summary's finding with this code.
 pub fn finding<'a>(summary: &'a Value, code: &str) -> Option<&'a str> {
-    summary["findings"].as_array()?.iter().find(|finding| finding["code"] == code)?["message"].as_str()
+    summary["findings"].as_array()?.iter().find(|finding| finding["code"] == code)?["message"]
+        .as_str()
 }
 
 /// Whether the process whose id is in the text still runs.
 pub fn is_running(pid: &str) -> bool {
     assert!(pid.trim().parse::<u32>().is_ok(), "{pid:?} is not a process id");
-    fs::read_to_string(format!("/proc/{}/stat", pid.trim())).is_ok_and(|stat| !stat.contains(") Z "))
+    fs::read_to_string(format!("/proc/{}/stat", pid.trim()))
+        .is_ok_and(|stat| !stat.contains(") Z "))
 }

@@ -44,19 +44,32 @@ impl Server {
     /// The same for a command that a test has prepared. Flags win over the variables that this sets.
     pub fn start_command(command: &mut Command) -> Self {
         let dir = tempfile::tempdir().expect("a temporary directory");
-        let (log, certs, objects) = (dir.path().join("log"), dir.path().join("certs"), dir.path().join("objects"));
+        let (log, certs, objects) =
+            (dir.path().join("log"), dir.path().join("certs"), dir.path().join("objects"));
         fs::create_dir(&objects).expect("the directory is writable");
         command.envs([("TRIALTAP_LISTEN", "127.0.0.1:0"), ("TRIALTAP_OPS_LISTEN", "127.0.0.1:0")]);
         command.env("TRIALTAP_CERT_DIR", &certs).env("TRIALTAP_OBJECTS", objects);
-        let mut process = Background::start(command.stderr(File::create(&log).expect("the directory is writable")));
+        let mut process = Background::start(
+            command.stderr(File::create(&log).expect("the directory is writable")),
+        );
         let listening = eventually("the server to listen", 30, || {
             let ended = process.0.try_wait().expect("the server can be waited for");
             let text = fs::read_to_string(&log).ok()?;
             assert!(ended.is_none(), "the server ended: {text}");
-            text.lines().filter_map(|line| line.parse::<Value>().ok()).find(|line| line["message"] == "listening")
+            text.lines()
+                .filter_map(|line| line.parse::<Value>().ok())
+                .find(|line| line["message"] == "listening")
         });
-        let address = |field: &str| listening[field].as_str().and_then(|text| text.parse().ok()).expect("an address");
-        Self { process, address: address("listen"), ops_address: address("ops_listen"), ca: certs.join("ca.crt"), dir }
+        let address = |field: &str| {
+            listening[field].as_str().and_then(|text| text.parse().ok()).expect("an address")
+        };
+        Self {
+            process,
+            address: address("listen"),
+            ops_address: address("ops_listen"),
+            ca: certs.join("ca.crt"),
+            dir,
+        }
     }
 
     pub fn url(&self, path: &str) -> String {

@@ -27,7 +27,12 @@ pub struct Access {
 }
 
 fn rights(verbs: &[&'static str], resource: &str, namespace: &str, name: &str) -> Vec<Access> {
-    let right = |&verb| Access { resource: resource.into(), verb, namespace: namespace.into(), name: name.into() };
+    let right = |&verb| Access {
+        resource: resource.into(),
+        verb,
+        namespace: namespace.into(),
+        name: name.into(),
+    };
     verbs.iter().map(right).collect()
 }
 
@@ -40,7 +45,11 @@ pub fn to_owners(job: &Value, namespace: &str) -> Vec<Access> {
         _ => None,
     };
     let own = format!("{plural}.{group}");
-    [&*own].into_iter().chain(below).flat_map(|resource| rights(&["get"], resource, namespace, "")).collect()
+    [&*own]
+        .into_iter()
+        .chain(below)
+        .flat_map(|resource| rights(&["get"], resource, namespace, ""))
+        .collect()
 }
 
 fn to_certificates(server: &Server) -> Result<Vec<Access>, Check> {
@@ -49,31 +58,52 @@ fn to_certificates(server: &Server) -> Result<Vec<Access>, Check> {
         return Ok(Vec::new());
     }
     let registrations = "mutatingwebhookconfigurations.admissionregistration.k8s.io";
-    let mut needs = rights(&["get", "list", "watch", "patch"], registrations, "", &server.setting("registration")?);
-    needs.extend(rights(&["get", "list", "watch", "update"], "secrets", &server.namespace, &secret));
+    let mut needs = rights(
+        &["get", "list", "watch", "patch"],
+        registrations,
+        "",
+        &server.setting("registration")?,
+    );
+    needs.extend(rights(
+        &["get", "list", "watch", "update"],
+        "secrets",
+        &server.namespace,
+        &secret,
+    ));
     needs.extend(rights(&["create"], "secrets", &server.namespace, ""));
     Ok(needs)
 }
 
-pub async fn check(client: &Client, server: &Server, serves_katib: bool, owners: BTreeSet<Access>) -> Vec<Check> {
+pub async fn check(
+    client: &Client,
+    server: &Server,
+    serves_katib: bool,
+    owners: BTreeSet<Access>,
+) -> Vec<Check> {
     let mut checks = Vec::new();
-    let mut needs = to_certificates(server).map_err(|unknown| checks.push(unknown)).unwrap_or_default();
+    let mut needs =
+        to_certificates(server).map_err(|unknown| checks.push(unknown)).unwrap_or_default();
     needs.extend(rights(&["list", "watch"], "pods", "", ""));
     needs.extend(rights(&["list", "watch"], "limitranges", "", ""));
     needs.extend(rights(&["create"], "events", "", ""));
     needs.extend(rights(&["get"], "jobs.batch", "", ""));
-    for resource in ["trials.kubeflow.org", "suggestions.kubeflow.org"].into_iter().filter(|_| serves_katib) {
+    for resource in
+        ["trials.kubeflow.org", "suggestions.kubeflow.org"].into_iter().filter(|_| serves_katib)
+    {
         needs.extend(rights(&["get"], resource, "", ""));
     }
     let (mut lost, mut unlisted) = (IndexMap::<&str, IndexSet<_>>::new(), BTreeSet::new());
     for need in needs.iter().chain(&owners) {
         match is_allowed(client, server, need).await {
             Ok(true) => {}
-            Ok(false) if owners.contains(need) && !is_listed(&need.resource) => _ = unlisted.insert(&need.resource),
+            Ok(false) if owners.contains(need) && !is_listed(&need.resource) => {
+                _ = unlisted.insert(&need.resource)
+            }
             Ok(false) => _ = lost.entry(&need.resource).or_default().insert(need.verb),
             Err(error) => {
                 return vec![
-                    Check::warning(RBAC, "not_checked", cause(&error)).fix("run this as a cluster administrator"),
+                    Check::warning(RBAC, "not_checked", cause(&error))
+                        .fix("run this as a cluster administrator"),
                 ];
             }
         }
@@ -81,7 +111,10 @@ pub async fn check(client: &Client, server: &Server, serves_katib: bool, owners:
     if !lost.is_empty() {
         let spelled = |(resource, verbs)| format!("{} {resource}", Vec::from_iter(verbs).join("/"));
         let lost: Vec<_> = lost.into_iter().map(spelled).collect();
-        checks.push(Check::error(RBAC, "access", format!("the server may not {}", lost.join(", "))).fix(APPLY_AGAIN));
+        checks.push(
+            Check::error(RBAC, "access", format!("the server may not {}", lost.join(", ")))
+                .fix(APPLY_AGAIN),
+        );
     }
     checks.extend(unlisted.into_iter().map(|resource| {
         let (role, account) =
@@ -105,7 +138,8 @@ fn split(resource: &str) -> (&str, &str) {
 fn is_listed(resource: &str) -> bool {
     let (plural, group) = split(resource);
     let objects = documents::parse(OWNERS_ROLE).expect("the manifest is YAML");
-    let holds = |list: &Value, word| list.as_array().is_some_and(|list| list.contains(&json!(word)));
+    let holds =
+        |list: &Value, word| list.as_array().is_some_and(|list| list.contains(&json!(word)));
     let mut rules = objects.iter().filter_map(|object| object["rules"].as_array()).flatten();
     rules.any(|rule| holds(&rule["apiGroups"], group) && holds(&rule["resources"], plural))
 }
@@ -119,7 +153,8 @@ async fn is_allowed(client: &Client, server: &Server, need: &Access) -> Result<b
             "verb": need.verb, "resource": resource, "group": group, "namespace": need.namespace, "name": need.name,
         },
     }});
-    let review: SubjectAccessReview = serde_json::from_value(review).map_err(kube::Error::SerdeError)?;
+    let review: SubjectAccessReview =
+        serde_json::from_value(review).map_err(kube::Error::SerdeError)?;
     let answer = Api::all(client.clone()).create(&PostParams::default(), &review).await?;
     Ok(answer.status.is_some_and(|status| status.allowed))
 }

@@ -30,7 +30,13 @@ pub struct Check {
 
 impl Check {
     fn new(severity: Severity, subject: impl ToString, code: &str, message: impl ToString) -> Self {
-        Self { severity, subject: subject.to_string(), code: code.to_owned(), message: message.to_string(), fix: None }
+        Self {
+            severity,
+            subject: subject.to_string(),
+            code: code.to_owned(),
+            message: message.to_string(),
+            fix: None,
+        }
     }
 
     pub fn ok(subject: impl ToString, code: &str, message: impl ToString) -> Self {
@@ -83,6 +89,7 @@ pub fn render(checks: &[Check], page: &Page) -> String {
         }
         text.extend(readiness(group).map(|verdict| format!("  {verdict}\n")));
     }
-    let [errors, warnings] = [Severity::Error, Severity::Warning].map(|severity| tally(checks, severity));
+    let [errors, warnings] =
+        [Severity::Error, Severity::Warning].map(|severity| tally(checks, severity));
     format!("{text}\n{}, {}\n", count(errors, "error"), count(warnings, "warning"))
 }

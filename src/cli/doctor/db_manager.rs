@@ -15,22 +15,32 @@ pub async fn check(client: &Client, address: &str) -> Check {
 }
 
 fn unchecked(address: &str, why: &str) -> Check {
-    Check::warning(SUBJECT, "not_checked", format!("Trials report to {address}, which is unchecked: {why}"))
+    Check::warning(
+        SUBJECT,
+        "not_checked",
+        format!("Trials report to {address}, which is unchecked: {why}"),
+    )
 }
 
 async fn examine(client: &Client, address: &str) -> Result<Check, kube::Error> {
     let (host, port) = address.rsplit_once(':').unwrap_or((address, ""));
     let (name, namespace) = match host.trim_end_matches('.').split('.').collect::<Vec<_>>()[..] {
         [name, namespace, "svc", ..] | [name @ "katib-db-manager", namespace] => (name, namespace),
-        [name, namespace] if Api::<Namespace>::all(client.clone()).get_opt(namespace).await?.is_some() => {
+        [name, namespace]
+            if Api::<Namespace>::all(client.clone()).get_opt(namespace).await?.is_some() =>
+        {
             (name, namespace)
         }
         _ => return Ok(unchecked(address, "it is not a Service's NAME.NAMESPACE")),
     };
-    let broken = |why: &str| Check::error(SUBJECT, "db_manager", format!("Trials report to {address}, but {why}"));
+    let broken = |why: &str| {
+        Check::error(SUBJECT, "db_manager", format!("Trials report to {address}, but {why}"))
+    };
     let readdress = "set TRIALTAP_DB_MANAGER to the NAME.NAMESPACE:PORT of Katib's DB manager, in your kustomization";
-    let Some(service) = Api::<Service>::namespaced(client.clone(), namespace).get_opt(name).await? else {
-        return Ok(broken(&format!("there is no Service {name} in the namespace {namespace}")).fix(readdress));
+    let Some(service) = Api::<Service>::namespaced(client.clone(), namespace).get_opt(name).await?
+    else {
+        return Ok(broken(&format!("there is no Service {name} in the namespace {namespace}"))
+            .fix(readdress));
     };
     let service = service.spec.unwrap_or_default();
     if service.external_name.is_some() {
@@ -43,11 +53,18 @@ async fn examine(client: &Client, address: &str) -> Result<Check, kube::Error> {
     let of_service = ListParams::default().labels(&format!("kubernetes.io/service-name={name}"));
     // Untyped, since a slice with no endpoints has `null` for them.
     let resource = ApiResource::erase::<EndpointSlice>(&());
-    let slices = Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &resource).list(&of_service).await?;
+    let slices = Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &resource)
+        .list(&of_service)
+        .await?;
     let endpoints = slices.iter().filter_map(|slice| slice.data["endpoints"].as_array()).flatten();
     Ok(match endpoints.filter(|endpoint| endpoint["conditions"]["ready"] != false).count() {
-        0 => broken("that Service has no ready endpoint")
-            .fix(format!("kubectl -n {namespace} describe service {name} && kubectl -n {namespace} get pods")),
-        _ => Check::ok(SUBJECT, "db_manager", format!("Trials report to {address}, which has a ready endpoint")),
+        0 => broken("that Service has no ready endpoint").fix(format!(
+            "kubectl -n {namespace} describe service {name} && kubectl -n {namespace} get pods"
+        )),
+        _ => Check::ok(
+            SUBJECT,
+            "db_manager",
+            format!("Trials report to {address}, which has a ready endpoint"),
+        ),
     })
 }

@@ -27,13 +27,19 @@ pub async fn entries(client: &Client) -> Result<Entries, kube::Error> {
 
 pub async fn check(client: &Client) -> Result<Vec<Check>> {
     let plain = |error| anyhow::anyhow!(cause(&error));
-    let entries = entries(client).await.map_err(plain).context("the webhook registrations can't be read")?;
+    let entries =
+        entries(client).await.map_err(plain).context("the webhook registrations can't be read")?;
     let experiments = stored::experiments(client, None).await?;
-    let namespaces: Vec<Namespace> = Api::all(client.clone()).list(&ListParams::default()).await.map_err(plain)?.items;
+    let namespaces: Vec<Namespace> =
+        Api::all(client.clone()).list(&ListParams::default()).await.map_err(plain)?.items;
     let (mut routing, mut owners) = (Vec::new(), BTreeSet::new());
-    for namespace in namespaces.iter().filter(|namespace| namespace.metadata.deletion_timestamp.is_none()) {
-        let here: Vec<_> =
-            experiments.iter().filter(|it| it["metadata"]["namespace"] == namespace.name_any()).collect();
+    for namespace in
+        namespaces.iter().filter(|namespace| namespace.metadata.deletion_timestamp.is_none())
+    {
+        let here: Vec<_> = experiments
+            .iter()
+            .filter(|it| it["metadata"]["namespace"] == namespace.name_any())
+            .collect();
         routing.extend(entries.check(namespace, !here.is_empty()));
         for experiment in here.into_iter().filter(|_| entries.moved(namespace)) {
             let job = stored::template(client, experiment).await.unwrap_or_default();
@@ -61,7 +67,9 @@ async fn installed(
     ServiceReference { namespace, name, .. }: &ServiceReference,
     owners: BTreeSet<Access>,
 ) -> Vec<Check> {
-    let inspect = format!("kubectl -n {namespace} describe pods && kubectl -n {namespace} logs deployment/{name}");
+    let inspect = format!(
+        "kubectl -n {namespace} describe pods && kubectl -n {namespace} logs deployment/{name}"
+    );
     let mut checks = vec![ca_bundle(entries, &inspect), probe(client, &inspect).await];
     let server = match Api::<Deployment>::namespaced(client.clone(), namespace).get(name).await {
         Ok(deployment) => Server::new(&json!(deployment)),
@@ -84,12 +92,15 @@ async fn installed(
 }
 
 fn ca_bundle(entries: &Entries, inspect: &str) -> Check {
-    let bare =
-        entries.ours().filter(|entry| entry.client_config.ca_bundle.as_ref().is_none_or(|bundle| bundle.0.is_empty()));
+    let bare = entries.ours().filter(|entry| {
+        entry.client_config.ca_bundle.as_ref().is_none_or(|bundle| bundle.0.is_empty())
+    });
     match bare.map(|entry| entry.name.as_str()).collect::<Vec<_>>().join(", ") {
         none if none.is_empty() => Check::ok(WEBHOOK, "ca_bundle", "every entry has a caBundle"),
         names => {
-            let message = format!("no caBundle in {names}: the server, or cert-manager, fills it in once it runs");
+            let message = format!(
+                "no caBundle in {names}: the server, or cert-manager, fills it in once it runs"
+            );
             Check::error(WEBHOOK, "ca_bundle", message).fix(inspect)
         }
     }
@@ -110,25 +121,38 @@ async fn probe(client: &Client, inspect: &str) -> Check {
         }]},
     });
     let pod: Pod = serde_json::from_value(pod).expect("the probe is a pod");
-    let (dry_run, namespace) = (PostParams { dry_run: true, ..Default::default() }, client.default_namespace());
+    let (dry_run, namespace) =
+        (PostParams { dry_run: true, ..Default::default() }, client.default_namespace());
     let elsewhere = "use a context whose namespace is one where you run training";
-    match Api::default_namespaced(client.clone()).create(&dry_run, &pod).await.map_err(|error| cause(&error)) {
-        Ok(pod) if pod.labels().contains_key(INJECTED_LABEL) => {
-            Check::ok(WEBHOOK, "reachable", format!("a dry-run pod in the namespace {namespace} was injected"))
-        }
+    match Api::default_namespaced(client.clone())
+        .create(&dry_run, &pod)
+        .await
+        .map_err(|error| cause(&error))
+    {
+        Ok(pod) if pod.labels().contains_key(INJECTED_LABEL) => Check::ok(
+            WEBHOOK,
+            "reachable",
+            format!("a dry-run pod in the namespace {namespace} was injected"),
+        ),
         Ok(_) => {
             let message = format!(
                 "a labelled dry-run pod was not injected: the registration leaves out the namespace {namespace}"
             );
             Check::warning(WEBHOOK, "not_checked", message).fix(elsewhere)
         }
-        Err(why) if why.contains(".trialtap.dev") => Check::error(WEBHOOK, "reachable", why).fix(inspect),
-        Err(why) => Check::warning(WEBHOOK, "not_checked", format!("a dry-run pod was refused: {why}")).fix(elsewhere),
+        Err(why) if why.contains(".trialtap.dev") => {
+            Check::error(WEBHOOK, "reachable", why).fix(inspect)
+        }
+        Err(why) => {
+            Check::warning(WEBHOOK, "not_checked", format!("a dry-run pod was refused: {why}"))
+                .fix(elsewhere)
+        }
     }
 }
 
 async fn missed_pods(client: &Client) -> Result<Vec<Check>, kube::Error> {
-    let missed = ListParams::default().labels(&format!("{INJECT_LABEL}=true,!{INJECTED_LABEL}")).limit(10);
+    let missed =
+        ListParams::default().labels(&format!("{INJECT_LABEL}=true,!{INJECTED_LABEL}")).limit(10);
     let pods = Api::<Pod>::all(client.clone()).list_metadata(&missed).await?;
     Ok(Vec::from_iter(pods.into_iter().map(|pod| {
         let subject = format!("pod/{} in {}", pod.name_any(), pod.namespace().unwrap_or_default());

@@ -37,8 +37,10 @@ const JSON_VERSION: u32 = 1;
 const TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(clap::Args)]
-#[command(after_help = "With FILES, checks the Experiments in them. With --namespace, checks the Experiments there. \
-                        With neither, checks the installation. Exits 1 on any error.")]
+#[command(
+    after_help = "With FILES, checks the Experiments in them. With --namespace, checks the Experiments there. \
+                        With neither, checks the installation. Exits 1 on any error."
+)]
 pub struct Args {
     /// Experiments, and the ConfigMaps of their trial templates, as YAML or JSON files or directories of them; `-` is
     /// stdin
@@ -62,7 +64,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let errors = check::tally(&checks, Severity::Error);
     let text = match args.output {
         Output::Text => check::render(&checks, &Page::on(&Term::stdout())),
-        Output::Json => format!("{:#}\n", json!({"version": JSON_VERSION, "errors": errors, "findings": checks})),
+        Output::Json => format!(
+            "{:#}\n",
+            json!({"version": JSON_VERSION, "errors": errors, "findings": checks})
+        ),
     };
     match io::stdout().write_all(text.as_bytes()) {
         // A reader that has seen enough must not turn errors into a success.
@@ -73,7 +78,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 fn in_files(files: &[PathBuf], settings: &Settings) -> Vec<Check> {
     let files: Vec<_> = files.iter().flat_map(|path| read_all(path)).collect();
-    let all: Vec<Value> = files.iter().flat_map(|(_, objects)| objects.iter().flatten()).cloned().collect();
+    let all: Vec<Value> =
+        files.iter().flat_map(|(_, objects)| objects.iter().flatten()).cloned().collect();
     let is_experiment = |object: &&Value| object["kind"] == Kind::EXPERIMENT.name;
     let has_any = all.iter().any(|object| is_experiment(&object));
     let mut checks = Vec::new();
@@ -86,11 +92,20 @@ fn in_files(files: &[PathBuf], settings: &Settings) -> Vec<Check> {
             }
         };
         for experiment in objects.iter().filter(is_experiment) {
-            let subject = subject(experiment) + &if files.len() > 1 { format!(" in {file}") } else { String::new() };
-            checks.extend(rehearsal::check(&subject, experiment, rehearsal::template(experiment, &all), settings));
+            let subject = subject(experiment)
+                + &if files.len() > 1 { format!(" in {file}") } else { String::new() };
+            checks.extend(rehearsal::check(
+                &subject,
+                experiment,
+                rehearsal::template(experiment, &all),
+                settings,
+            ));
         }
-        if !has_any || !objects.iter().any(|object| is_experiment(&object) || object["kind"] == "ConfigMap") {
-            let kinds: IndexSet<_> = objects.iter().map(|object| object["kind"].to_string()).collect();
+        if !has_any
+            || !objects.iter().any(|object| is_experiment(&object) || object["kind"] == "ConfigMap")
+        {
+            let kinds: IndexSet<_> =
+                objects.iter().map(|object| object["kind"].to_string()).collect();
             let holds = if kinds.is_empty() {
                 "no object".to_owned()
             } else {
@@ -98,7 +113,8 @@ fn in_files(files: &[PathBuf], settings: &Settings) -> Vec<Check> {
             };
             let check = if has_any { Check::warning } else { Check::error };
             checks.push(
-                check(file, "no_experiment", format!("it holds {holds}")).fix("give files with `kind: Experiment`"),
+                check(file, "no_experiment", format!("it holds {holds}"))
+                    .fix("give files with `kind: Experiment`"),
             );
         }
     }
@@ -113,7 +129,10 @@ fn read_all(path: &Path) -> Vec<(String, Result<Vec<Value>>)> {
     }
     match manifest_files(path) {
         Ok(files) if !files.is_empty() => files.iter().map(|file| named(file)).collect(),
-        Ok(_) => vec![(path.display().to_string(), Err(anyhow!("it holds no .yaml, .yml or .json file")))],
+        Ok(_) => vec![(
+            path.display().to_string(),
+            Err(anyhow!("it holds no .yaml, .yml or .json file")),
+        )],
         Err(error) => vec![(path.display().to_string(), Err(error.into()))],
     }
 }
@@ -145,14 +164,25 @@ async fn in_namespace(client: &Client, name: &str, settings: &Settings) -> Resul
     let experiments = stored::experiments(client, Some(name)).await?;
     let place = format!("namespace/{name}");
     let mut checks = Vec::new();
-    let routing =
-        async { Ok((Api::<Namespace>::all(client.clone()).get(name).await?, installation::entries(client).await?)) };
+    let routing = async {
+        Ok((
+            Api::<Namespace>::all(client.clone()).get(name).await?,
+            installation::entries(client).await?,
+        ))
+    };
     match routing.await {
-        Ok((namespace, entries)) => checks.extend(entries.check(&namespace, !experiments.is_empty())),
-        Err(kube::Error::Api(status)) if status.code == 404 => anyhow::bail!("there is no namespace {name}"),
+        Ok((namespace, entries)) => {
+            checks.extend(entries.check(&namespace, !experiments.is_empty()))
+        }
+        Err(kube::Error::Api(status)) if status.code == 404 => {
+            anyhow::bail!("there is no namespace {name}")
+        }
         Err(error) => {
             let message = format!("which injector serves it is not known: {}", cause(&error));
-            checks.push(Check::warning(&place, "not_checked", message).fix("run this as a cluster administrator"));
+            checks.push(
+                Check::warning(&place, "not_checked", message)
+                    .fix("run this as a cluster administrator"),
+            );
         }
     }
     if experiments.is_empty() {

@@ -20,12 +20,18 @@ pub fn labels<'a>(experiment: &'a Value, job: &Value) -> Vec<(&'a str, &'a str)>
 }
 
 /// Whether a pod made from `template`, which is one of the job's `all`, can have this label.
-pub fn can_have(job: &Value, all: &[Template], template: &Template, (key, value): (&str, &str)) -> bool {
+pub fn can_have(
+    job: &Value,
+    all: &[Template],
+    template: &Template,
+    (key, value): (&str, &str),
+) -> bool {
     if let Some(own) = template.pod["metadata"]["labels"][key].as_str() {
         return own == value;
     }
     let (prefix, name) = key.rsplit_once('/').unwrap_or(("", key));
-    let is_batch_label = matches!(prefix, "" | "batch.kubernetes.io") && matches!(name, "job-name" | "controller-uid");
+    let is_batch_label = matches!(prefix, "" | "batch.kubernetes.io")
+        && matches!(name, "job-name" | "controller-uid");
     match family(job) {
         Some(Family::Batch) if key == "batch.kubernetes.io/job-completion-index" => {
             job["spec"]["completionMode"] == "Indexed"
@@ -34,16 +40,21 @@ pub fn can_have(job: &Value, all: &[Template], template: &Template, (key, value)
         // Older operators write these without the prefix.
         Some(Family::Training) if matches!(prefix, "" | "training.kubeflow.org") => match name {
             "replica-type" => value == replica_type(template),
-            "job-role" if job["apiVersion"] == "kubeflow.org/v2beta1" => value == replica_type(template),
+            "job-role" if job["apiVersion"] == "kubeflow.org/v2beta1" => {
+                value == replica_type(template)
+            }
             "job-role" => value == "master" && leads(all, template),
             _ => matches!(name, "replica-index" | "job-name" | "operator-name" | "group-name"),
         },
         Some(Family::Training) => is_batch_label,
         Some(Family::JobSet) if key == "jobset.sigs.k8s.io/replicatedjob-name" => {
-            let replicated_job = template.pointer.split("/template").next().and_then(|pointer| job.pointer(pointer));
+            let replicated_job =
+                template.pointer.split("/template").next().and_then(|pointer| job.pointer(pointer));
             replicated_job.is_some_and(|replicated_job| replicated_job["name"] == value)
         }
-        Some(Family::JobSet) => is_batch_label || matches!(prefix, "jobset.sigs.k8s.io" | "batch.kubernetes.io"),
+        Some(Family::JobSet) => {
+            is_batch_label || matches!(prefix, "jobset.sigs.k8s.io" | "batch.kubernetes.io")
+        }
         // What another controller adds is not known.
         _ => true,
     }

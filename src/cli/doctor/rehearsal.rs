@@ -24,26 +24,43 @@ pub fn template(experiment: &Value, objects: &[Value]) -> Result<Value, String> 
     if given["trialSpec"].is_object() {
         return Ok(given["trialSpec"].clone());
     }
-    let (_, name) = config_map(experiment).ok_or("`spec.trialTemplate` has neither `trialSpec` nor `configMap`")?;
-    let map = objects.iter().find(|object| object["kind"] == "ConfigMap" && object["metadata"]["name"] == name);
-    let map = map.ok_or(format!("it is in the ConfigMap {name}: give that file too, or use --namespace"))?;
+    let (_, name) = config_map(experiment)
+        .ok_or("`spec.trialTemplate` has neither `trialSpec` nor `configMap`")?;
+    let map = objects
+        .iter()
+        .find(|object| object["kind"] == "ConfigMap" && object["metadata"]["name"] == name);
+    let map = map
+        .ok_or(format!("it is in the ConfigMap {name}: give that file too, or use --namespace"))?;
     let key = text(&given["configMap"]["templatePath"]);
-    let yaml = map["data"][key].as_str().ok_or(format!("the ConfigMap {name} has no key `{key}`"))?;
+    let yaml =
+        map["data"][key].as_str().ok_or(format!("the ConfigMap {name} has no key `{key}`"))?;
     let jobs = documents::parse(yaml.as_bytes()).map_err(|error| format!("{error:#}"))?;
     jobs.into_iter().next().ok_or(format!("`{key}` of the ConfigMap {name} is empty"))
 }
 
-pub fn check(subject: &str, experiment: &Value, template: Result<Value, String>, settings: &Settings) -> Vec<Check> {
+pub fn check(
+    subject: &str,
+    experiment: &Value,
+    template: Result<Value, String>,
+    settings: &Settings,
+) -> Vec<Check> {
     let mut checks = Vec::new();
     let spec = &experiment["spec"];
-    let rounds = items(&spec["parameters"]).map(|parameter| items(&parameter["feasibleSpace"]["list"]).count()).max();
+    let rounds = items(&spec["parameters"])
+        .map(|parameter| items(&parameter["feasibleSpace"]["list"]).count())
+        .max();
     for round in 0..rounds.unwrap_or(0).clamp(1, MAX_ROUNDS) {
         let found = template.clone().and_then(|mut job| {
             fill(&mut job, &assignments(spec, round));
             rehearse(subject, experiment, &job, settings)
         });
-        let unread =
-            |why| vec![Check::error(subject, "unreadable", format!("the trial template can't be read: {why}"))];
+        let unread = |why| {
+            vec![Check::error(
+                subject,
+                "unreadable",
+                format!("the trial template can't be read: {why}"),
+            )]
+        };
         for check in found.unwrap_or_else(unread) {
             if !checks.contains(&check) {
                 checks.push(check);
@@ -52,7 +69,10 @@ pub fn check(subject: &str, experiment: &Value, template: Result<Value, String>,
     }
     if spec["earlyStopping"].is_object() && spec["trialTemplate"]["retain"] != true {
         let message = "Katib deletes a stopped Trial's job before it reads the metrics, so that Trial gets no result";
-        checks.push(Check::warning(subject, "not_retained", message).fix("set spec.trialTemplate.retain: true"));
+        checks.push(
+            Check::warning(subject, "not_retained", message)
+                .fix("set spec.trialTemplate.retain: true"),
+        );
     }
     if checks.iter().all(|check| check.severity == Severity::Ok) {
         checks.push(Check::ok(
@@ -64,13 +84,24 @@ pub fn check(subject: &str, experiment: &Value, template: Result<Value, String>,
     checks
 }
 
-fn rehearse(subject: &str, experiment: &Value, job: &Value, settings: &Settings) -> Result<Vec<Check>, String> {
+fn rehearse(
+    subject: &str,
+    experiment: &Value,
+    job: &Value,
+    settings: &Settings,
+) -> Result<Vec<Check>, String> {
     let trial: Trial = parse(&trial_of(experiment, job).to_string())?;
     let suggestion: Suggestion = parse(&experiment.to_string())?;
     let namespace = experiment["metadata"]["namespace"].as_str().unwrap_or("default");
-    let context = Context { trial: Some(&trial), suggestion: Some(&suggestion), ..Context::new(settings, namespace) };
+    let context = Context {
+        trial: Some(&trial),
+        suggestion: Some(&suggestion),
+        ..Context::new(settings, namespace)
+    };
     let mut checks = Vec::new();
-    let mut pods = select_primary(subject, experiment, job).map_err(|error| checks.push(error)).unwrap_or_default();
+    let mut pods = select_primary(subject, experiment, job)
+        .map_err(|error| checks.push(error))
+        .unwrap_or_default();
     if pods.is_empty() {
         // A stand-in still shows what is wrong with the collector's settings.
         let trainer = &job["spec"]["trainer"];
@@ -85,13 +116,19 @@ fn rehearse(subject: &str, experiment: &Value, job: &Value, settings: &Settings)
             let fix = "run one Trial after the move, and read its Events";
             checks.push(Check::warning(subject, "not_checked", message).fix(fix));
         }
-        let (name, command) = (trial.primary_container(), command.cloned().unwrap_or(json!(["true"])));
+        let (name, command) =
+            (trial.primary_container(), command.cloned().unwrap_or(json!(["true"])));
         let container = json!({"name": name, "command": command, "args": trainer["args"]});
         pods.push(json!({"spec": {"restartPolicy": "Never", "containers": [container]}}));
     }
     for pod in pods.iter().map(Value::to_string) {
         let decision = inject::decide(&parse(&pod)?, context);
-        checks.extend(decision.warnings.iter().map(|note| Check::warning(subject, note.code.name(), &note.message)));
+        checks.extend(
+            decision
+                .warnings
+                .iter()
+                .map(|note| Check::warning(subject, note.code.name(), &note.message)),
+        );
         match decision.verdict {
             Verdict::Deny(_) if decision.image_query.is_some() => {
                 let message = "the container has no `command`, so trialtap must read it from the image's registry. It \
@@ -108,17 +145,27 @@ fn rehearse(subject: &str, experiment: &Value, job: &Value, settings: &Settings)
 }
 
 /// What becomes of a Trial when its primary pod crashes, unless the user has chosen its retries.
-fn after_a_crash(subject: &str, job: &Value, pods: &[Value], trial: &Trial, settings: &Settings) -> Option<Check> {
+fn after_a_crash(
+    subject: &str,
+    job: &Value,
+    pods: &[Value],
+    trial: &Trial,
+    settings: &Settings,
+) -> Option<Check> {
     if pods.iter().any(|pod| pod["spec"]["restartPolicy"] == "OnFailure") {
         let message = "under `restartPolicy: OnFailure` a crash won't fail its Trial at once: the container restarts \
                        until `backoffLimit` is used up. Use `Never` to change that";
         return Some(Check::ok(subject, Code::RetriesKept.name(), message));
     }
     let json = job.to_string();
-    let parsed = serde_json::from_str(&json).ok().filter(|_| trial.leaves_retries_open() && !settings.keep_retries)?;
+    let parsed = serde_json::from_str(&json)
+        .ok()
+        .filter(|_| trial.leaves_retries_open() && !settings.keep_retries)?;
     let code = inject::job::decide(&parsed, trial).code;
     let message = match code {
-        Code::FailurePolicyAdded => "a crash will fail its Trial at once; set `backoffLimit` to keep retries",
+        Code::FailurePolicyAdded => {
+            "a crash will fail its Trial at once; set `backoffLimit` to keep retries"
+        }
         Code::RetriesKept if !trial.wraps_command() => {
             "a crash won't fail its Trial at once, since a Push or Custom pod has no launcher: the Job retries it six \
              times. Set `backoffLimit` to change that"
@@ -147,10 +194,14 @@ fn trial_of(experiment: &Value, job: &Value) -> Value {
 /// The pods that get a collector. An error if the template has pods, and none of them would.
 fn select_primary(subject: &str, experiment: &Value, job: &Value) -> Result<Vec<Value>, Check> {
     let (all, labels) = (templates::find(job), primary_pods::labels(experiment, job));
-    let is_primary =
-        |template: &&Template| labels.iter().all(|label| primary_pods::can_have(job, &all, template, *label));
+    let is_primary = |template: &&Template| {
+        labels.iter().all(|label| primary_pods::can_have(job, &all, template, *label))
+    };
     let pods: Vec<_> = all.iter().filter(is_primary).map(|template| template.pod.clone()).collect();
-    if pods.is_empty() && !all.is_empty() && experiment["spec"]["metricsCollectorSpec"]["collector"]["kind"] != "Push" {
+    if pods.is_empty()
+        && !all.is_empty()
+        && experiment["spec"]["metricsCollectorSpec"]["collector"]["kind"] != "Push"
+    {
         let labels: Vec<_> = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
         let is_given = experiment["spec"]["trialTemplate"]["primaryPodLabels"].is_object();
         let which = if is_given { "the" } else { "Katib's default" };
@@ -159,7 +210,8 @@ fn select_primary(subject: &str, experiment: &Value, job: &Value) -> Result<Vec<
              for metrics for ever",
             labels.join(",")
         );
-        let fix = "set spec.trialTemplate.primaryPodLabels to labels of the pod that prints the metrics";
+        let fix =
+            "set spec.trialTemplate.primaryPodLabels to labels of the pod that prints the metrics";
         return Err(Check::error(subject, "no_primary_pod", message).fix(fix));
     }
     Ok(pods)
@@ -168,10 +220,14 @@ fn select_primary(subject: &str, experiment: &Value, job: &Value) -> Result<Vec<
 /// Each placeholder with a value that it can take. Listed values matter: one may hold a space or a quote.
 fn assignments(spec: &Value, round: usize) -> Vec<(String, String)> {
     let assign = |placeholder: &Value| {
-        let parameter = items(&spec["parameters"]).find(|parameter| parameter["name"] == placeholder["reference"]);
-        let listed: Vec<_> =
-            parameter.into_iter().flat_map(|parameter| items(&parameter["feasibleSpace"]["list"])).collect();
-        let value = listed.get(round).or(listed.first()).and_then(|value| value.as_str()).unwrap_or("1");
+        let parameter = items(&spec["parameters"])
+            .find(|parameter| parameter["name"] == placeholder["reference"]);
+        let listed: Vec<_> = parameter
+            .into_iter()
+            .flat_map(|parameter| items(&parameter["feasibleSpace"]["list"]))
+            .collect();
+        let value =
+            listed.get(round).or(listed.first()).and_then(|value| value.as_str()).unwrap_or("1");
         (format!("${{trialParameters.{}}}", text(&placeholder["name"])), value.to_owned())
     };
     items(&spec["trialTemplate"]["trialParameters"]).map(assign).collect()
@@ -179,9 +235,9 @@ fn assignments(spec: &Value, round: usize) -> Vec<(String, String)> {
 
 fn fill(value: &mut Value, assignments: &[(String, String)]) {
     match value {
-        Value::String(text) => {
-            assignments.iter().for_each(|(placeholder, value)| *text = text.replace(placeholder, value))
-        }
+        Value::String(text) => assignments
+            .iter()
+            .for_each(|(placeholder, value)| *text = text.replace(placeholder, value)),
         Value::Array(items) => items.iter_mut().for_each(|item| fill(item, assignments)),
         Value::Object(members) => members.values_mut().for_each(|member| fill(member, assignments)),
         _ => {}

@@ -43,8 +43,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         };
         match (args.watch, args.output) {
             (true, output) => watch(follower, report, output).await?,
-            (false, Output::Text) => io::stdout().write_all(Page::on(&Term::stdout()).report(&report).as_bytes())?,
-            (false, Output::Json) => writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&report)?)?,
+            (false, Output::Text) => {
+                io::stdout().write_all(Page::on(&Term::stdout()).report(&report).as_bytes())?
+            }
+            (false, Output::Json) => {
+                writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&report)?)?
+            }
         }
         Ok(ExitCode::SUCCESS)
     })
@@ -66,7 +70,8 @@ async fn watch(mut follower: Follower, mut report: Report, output: Output) -> an
             if redraws {
                 terminal.clear_last_lines(shown.lines().count())?;
             }
-            let gap = if output == Output::Text && !redraws && !shown.is_empty() { "\n" } else { "" };
+            let gap =
+                if output == Output::Text && !redraws && !shown.is_empty() { "\n" } else { "" };
             write!(io::stdout(), "{gap}{text}")?;
             shown = text;
         }
@@ -93,9 +98,15 @@ fn fit((rows, columns): (u16, u16), text: &str, trouble: Option<&str>) -> String
     let mut lines: Vec<_> = trouble.into_iter().chain(text.lines()).map(str::to_owned).collect();
     if lines.len() > room {
         let hidden = lines.drain(room - 1..).count();
-        lines.push(format!("and {}, which status shows without --watch", count(hidden, "more line")));
+        lines.push(format!(
+            "and {}, which status shows without --watch",
+            count(hidden, "more line")
+        ));
     }
-    lines.iter().map(|line| console::truncate_str(line, columns.into(), "…").into_owned() + "\n").collect()
+    lines
+        .iter()
+        .map(|line| console::truncate_str(line, columns.into(), "…").into_owned() + "\n")
+        .collect()
 }
 
 #[cfg(test)]
@@ -105,7 +116,10 @@ mod tests {
     #[test]
     fn lines_that_do_not_fit_the_screen_are_counted() {
         assert_eq!(fit((24, 80), &"x\n".repeat(23), None), "x\n".repeat(23));
-        let expected = format!("away\n{}and 9 more lines, which status shows without --watch\n", "x\n".repeat(21));
+        let expected = format!(
+            "away\n{}and 9 more lines, which status shows without --watch\n",
+            "x\n".repeat(21)
+        );
         assert_eq!(fit((24, 80), &"x\n".repeat(30), Some("away")), expected);
     }
 }

@@ -20,9 +20,16 @@ pub struct Page {
 
 impl Page {
     pub fn on(terminal: &Term) -> Self {
-        let width = terminal.size_checked().filter(|_| terminal.is_term()).map_or(100, |(_, columns)| columns.into());
+        let width = terminal
+            .size_checked()
+            .filter(|_| terminal.is_term())
+            .map_or(100, |(_, columns)| columns.into());
         let declined = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
-        Self { width, is_terminal: terminal.is_term(), colour: !declined && terminal.features().colors_supported() }
+        Self {
+            width,
+            is_terminal: terminal.is_term(),
+            colour: !declined && terminal.features().colors_supported(),
+        }
     }
 
     pub fn report(&self, report: &Report) -> String {
@@ -34,19 +41,28 @@ impl Page {
                 [self.metrics(report), self.pods(report)]
             }
         };
-        let sections = [headline].into_iter().chain(sections).chain([self.causes(&report.findings)]);
+        let sections =
+            [headline].into_iter().chain(sections).chain([self.causes(&report.findings)]);
         sections.filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
     }
 
     /// The target, its state and its counts, on one line.
     pub fn headline(&self, report: &Report) -> String {
-        let mut parts = vec![self.paint(&printable(&report.target), Style::new().bold()), self.state(report.state)];
+        let mut parts = vec![
+            self.paint(&printable(&report.target), Style::new().bold()),
+            self.state(report.state),
+        ];
         match (&report.experiment, report.attempt, report.max_attempts) {
             (Some(Trials { trials, failed_trials, .. }), ..) => {
                 let failed_pods = count(report.failed_pods as usize, "failed pod");
-                parts.push(format!("{}, {failed_trials} failed, {failed_pods}", count(trials.len(), "Trial")));
+                parts.push(format!(
+                    "{}, {failed_trials} failed, {failed_pods}",
+                    count(trials.len(), "Trial")
+                ));
             }
-            (_, Some(attempt), Some(limit)) if limit > 1 => parts.push(format!("attempt {attempt} of {limit}")),
+            (_, Some(attempt), Some(limit)) if limit > 1 => {
+                parts.push(format!("attempt {attempt} of {limit}"))
+            }
             (_, Some(attempt), None) if attempt > 1 => parts.push(format!("attempt {attempt}")),
             _ => {}
         }
@@ -59,25 +75,36 @@ impl Page {
         for finding in findings {
             groups.entry(likeness(finding)).or_default().push(finding);
         }
-        let mut blocks: Vec<_> = groups.values().take(MAX_CAUSES).map(|group| self.cause(group)).collect();
+        let mut blocks: Vec<_> =
+            groups.values().take(MAX_CAUSES).map(|group| self.cause(group)).collect();
         if groups.len() > MAX_CAUSES {
-            blocks.push(format!("and {}, which -o json lists\n", count(groups.len() - MAX_CAUSES, "more finding")));
+            blocks.push(format!(
+                "and {}, which -o json lists\n",
+                count(groups.len() - MAX_CAUSES, "more finding")
+            ));
         }
         blocks.join("\n")
     }
 
     fn cause(&self, group: &[&Finding]) -> String {
         let finding = group[group.len() - 1];
-        let mut places: Vec<_> = group.iter().filter_map(|it| it.trial.as_deref().or(it.pod.as_deref())).collect();
+        let mut places: Vec<_> =
+            group.iter().filter_map(|it| it.trial.as_deref().or(it.pod.as_deref())).collect();
         places.dedup();
         let more = places.drain(MAX_PLACES.min(places.len())..).count();
-        let places = places.join(", ") + &if more > 0 { format!(" and {more} more") } else { String::new() };
+        let places =
+            places.join(", ") + &if more > 0 { format!(" and {more} more") } else { String::new() };
         let code = printable(&finding.code);
         let places = self.wrap(&printable(&places), &" ".repeat(measure_text_width(&code) + 2));
-        let title = format!("{}  {}", self.paint(&code, Style::new().red().bold()), places.trim_start());
+        let title =
+            format!("{}  {}", self.paint(&code, Style::new().red().bold()), places.trim_start());
         let mut block = format!("{}\n{}", title.trim_end(), self.wrap(&finding.message, "  "));
         for line in &finding.last_output {
-            block += &format!("  {} {}\n", self.paint("│", Style::new().dim()), printable(&line.replace('\t', "    ")));
+            block += &format!(
+                "  {} {}\n",
+                self.paint("│", Style::new().dim()),
+                printable(&line.replace('\t', "    "))
+            );
         }
         block
     }
@@ -86,7 +113,10 @@ impl Page {
         let draw = if self.is_terminal { table::metrics_on_terminal } else { table::metrics };
         let mut text = draw(&report.metrics, self.width);
         if report.omitted_metrics > 0 {
-            text += &format!("and {}, in the sidecar's log\n", count(report.omitted_metrics, "more metric"));
+            text += &format!(
+                "and {}, in the sidecar's log\n",
+                count(report.omitted_metrics, "more metric")
+            );
         }
         text
     }
@@ -99,7 +129,8 @@ impl Page {
         let row = |pod: &crate::health::PodRow| {
             vec![printable(&pod.name).into(), self.state(pod.state), pod.restarts.to_string()]
         };
-        let text = columns(&["POD", "STATE", "RESTARTS"], report.pods[hidden..].iter().map(row).collect());
+        let text =
+            columns(&["POD", "STATE", "RESTARTS"], report.pods[hidden..].iter().map(row).collect());
         if hidden > 0 { format!("{text}and {}\n", count(hidden, "older pod")) } else { text }
     }
 
@@ -122,12 +153,20 @@ impl Page {
         let mut rows: Vec<_> = trials.iter().map(row).collect();
         let used: usize = widths(&header[..4], &rows).iter().map(|width| width + 2).sum();
         let room = self.width.saturating_sub(used).min(MAX_CURVE_WIDTH);
-        let has_curve = |trial: &Report| trial.metrics.get(objective).is_some_and(|metric| !metric.curve.is_empty());
+        let has_curve = |trial: &Report| {
+            trial.metrics.get(objective).is_some_and(|metric| !metric.curve.is_empty())
+        };
         if room < header[4].len() || !trials.iter().any(has_curve) {
             return columns(&header[..4], rows);
         }
         for (row, trial) in rows.iter_mut().zip(trials) {
-            row.push(trial.metrics.get(objective).map(|metric| table::curve(&metric.curve, room)).unwrap_or_default());
+            row.push(
+                trial
+                    .metrics
+                    .get(objective)
+                    .map(|metric| table::curve(&metric.curve, room))
+                    .unwrap_or_default(),
+            );
         }
         columns(&header, rows)
     }
@@ -160,7 +199,10 @@ impl Page {
             let first = lines.len();
             for word in paragraph.trim_end().split(' ') {
                 match lines[first..].last_mut() {
-                    Some(line) if measure_text_width(line) + 1 + measure_text_width(word) <= self.width => {
+                    Some(line)
+                        if measure_text_width(line) + 1 + measure_text_width(word)
+                            <= self.width =>
+                    {
                         *line += &format!(" {word}");
                     }
                     _ => lines.push(format!("{indent}{word}")),
@@ -180,7 +222,8 @@ fn likeness(finding: &Finding) -> (&str, Vec<&str>, Option<String>) {
 }
 
 fn assignments(report: &Report) -> String {
-    let pairs: Vec<_> = report.parameters.iter().map(|(name, value)| format!("{name}={value}")).collect();
+    let pairs: Vec<_> =
+        report.parameters.iter().map(|(name, value)| format!("{name}={value}")).collect();
     if pairs.is_empty() { String::new() } else { format!("with {}", pairs.join(" ")) }
 }
 
@@ -190,7 +233,9 @@ pub fn count(number: usize, thing: &str) -> String {
 
 fn widths(header: &[&str], rows: &[Vec<String>]) -> Vec<usize> {
     let widest = |(column, title): (usize, &&str)| {
-        rows.iter().map(|row| measure_text_width(&row[column])).fold(measure_text_width(title), usize::max)
+        rows.iter()
+            .map(|row| measure_text_width(&row[column]))
+            .fold(measure_text_width(title), usize::max)
     };
     header.iter().enumerate().map(widest).collect()
 }
@@ -199,8 +244,11 @@ fn columns(header: &[&str], mut rows: Vec<Vec<String>>) -> String {
     let widths = widths(header, &rows);
     rows.insert(0, header.iter().map(|title| title.to_string()).collect());
     let line = |row: &Vec<String>| {
-        let cells: Vec<_> =
-            row.iter().zip(&widths).map(|(cell, width)| pad_str(cell, *width, Alignment::Left, None)).collect();
+        let cells: Vec<_> = row
+            .iter()
+            .zip(&widths)
+            .map(|(cell, width)| pad_str(cell, *width, Alignment::Left, None))
+            .collect();
         cells.join("  ").trim_end().to_owned() + "\n"
     };
     rows.iter().map(line).collect()

@@ -47,7 +47,8 @@ impl TargetFlags {
             None => Target::Directory(self.target.clone()),
             Some((kind, name)) => {
                 let (client, server) = self.kube.connect().await?;
-                let lookup = Lookup { namespace: client.default_namespace().to_owned(), client, live: true };
+                let lookup =
+                    Lookup { namespace: client.default_namespace().to_owned(), client, live: true };
                 Target::Cluster { lookup, server, kind, name }
             }
         };
@@ -67,11 +68,17 @@ impl TargetFlags {
         };
         match Kind::named(kind) {
             Some(kind) => Ok(Some((kind, object_name(name)?))),
-            None if self.name.is_none() && (name.is_empty() || Path::new(kind).is_dir()) => Ok(None),
+            None if self.name.is_none() && (name.is_empty() || Path::new(kind).is_dir()) => {
+                Ok(None)
+            }
             None => {
                 let kinds: Vec<_> = Kind::ALL.iter().map(|kind| kind.name.to_lowercase()).collect();
-                let fix = format!("for a run directory that is yet to be made, write ./{kind}/{name}");
-                Err(Usage(format!("`{kind}` is neither a directory nor one of the kinds {}; {fix}", kinds.join(", "))))
+                let fix =
+                    format!("for a run directory that is yet to be made, write ./{kind}/{name}");
+                Err(Usage(format!(
+                    "`{kind}` is neither a directory nor one of the kinds {}; {fix}",
+                    kinds.join(", ")
+                )))
             }
         }
     }
@@ -93,7 +100,8 @@ impl Follower {
                 (Ok(summary), shown) => {
                     let mut report = Report::of_directory(shown.to_string(), &summary);
                     if summary.attempt == 0
-                        && let (Some(finding), Some(run)) = (report.findings.first_mut(), RunDir::at(path).nearby())
+                        && let (Some(finding), Some(run)) =
+                            (report.findings.first_mut(), RunDir::at(path).nearby())
                     {
                         finding.message += &format!(": did you mean {}?", run.display());
                     }
@@ -104,22 +112,35 @@ impl Follower {
                 }
                 (Err(_), path) if self.has_seen => bail!("{path} was deleted"),
                 (Err(_), path) => {
-                    let job = object_name(&path.to_string()).map(|name| format!("; for a Job, write job/{name}"));
+                    let job = object_name(&path.to_string())
+                        .map(|name| format!("; for a Job, write job/{name}"));
                     let job = job.unwrap_or_default();
-                    return Ok(Look::Unseen(format!("the run directory {path} does not exist{job}")));
+                    return Ok(Look::Unseen(format!(
+                        "the run directory {path} does not exist{job}"
+                    )));
                 }
             },
             Target::Cluster { lookup, server, kind, name } => {
-                let (target, namespace) = (format!("{}/{name}", kind.name.to_lowercase()), &lookup.namespace);
+                let (target, namespace) =
+                    (format!("{}/{name}", kind.name.to_lowercase()), &lookup.namespace);
                 match tokio::time::timeout(LOOK_TIMEOUT, lookup.report(kind, name)).await {
                     Ok(Ok(Some(report))) => report,
                     Ok(Ok(None)) if self.has_seen => bail!("{target} was deleted"),
                     Ok(Ok(None)) => bail!("there is no {target} in the namespace {namespace}"),
-                    Ok(Err(error)) if self.is_lasting(&error) => return Err(anyhow!(cause(&error))),
-                    Ok(Err(error)) => {
-                        return Ok(Look::Unseen(format!("the API server {server} fails: {}", cause(&error))));
+                    Ok(Err(error)) if self.is_lasting(&error) => {
+                        return Err(anyhow!(cause(&error)));
                     }
-                    Err(_) => return Ok(Look::Unseen(format!("the API server {server} does not answer"))),
+                    Ok(Err(error)) => {
+                        return Ok(Look::Unseen(format!(
+                            "the API server {server} fails: {}",
+                            cause(&error)
+                        )));
+                    }
+                    Err(_) => {
+                        return Ok(Look::Unseen(format!(
+                            "the API server {server} does not answer"
+                        )));
+                    }
                 }
             }
         };
@@ -130,7 +151,9 @@ impl Follower {
     /// An API server that is starting refuses even those whom it served before.
     fn is_lasting(&self, error: &kube::Error) -> bool {
         let refused = match error {
-            kube::Error::Api(status) => (400..500).contains(&status.code) && !matches!(status.code, 408 | 429),
+            kube::Error::Api(status) => {
+                (400..500).contains(&status.code) && !matches!(status.code, 408 | 429)
+            }
             error => matches!(error, kube::Error::Auth(_)),
         };
         refused && !self.has_seen

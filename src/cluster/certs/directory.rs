@@ -26,9 +26,12 @@ impl Directory {
         let lock = File::open(path)?;
         let _ = lock.lock();
         if [CA_FILE, CERT_FILE, KEY_FILE].iter().all(|name| !path.join(name).exists()) {
-            for (name, text) in pair::issue(&["localhost", "127.0.0.1", "::1"], Timestamp::now(), lifetime)? {
+            for (name, text) in
+                pair::issue(&["localhost", "127.0.0.1", "::1"], Timestamp::now(), lifetime)?
+            {
                 let mode = if name == KEY_FILE { 0o600 } else { 0o644 };
-                let file = File::options().write(true).create_new(true).mode(mode).open(path.join(name));
+                let file =
+                    File::options().write(true).create_new(true).mode(mode).open(path.join(name));
                 file.and_then(|mut file| file.write_all(text.as_bytes()))
                     .with_context(|| format!("can't write {name}"))?;
             }
@@ -51,7 +54,9 @@ impl Directory {
                     tracing::info!(expires = %pair.validity.end, "loaded a new certificate");
                     self.pair = pair;
                 }
-                Err(error) => tracing::warn!(error = format!("{error:#}"), "keeping the old certificate"),
+                Err(error) => {
+                    tracing::warn!(error = format!("{error:#}"), "keeping the old certificate")
+                }
             }
         }
         self.pair.clone()
@@ -59,7 +64,8 @@ impl Directory {
 }
 
 fn digest(path: &Path) -> Vec<u8> {
-    let both = [CERT_FILE, KEY_FILE].map(|name| fs::read(path.join(name)).unwrap_or_default()).concat();
+    let both =
+        [CERT_FILE, KEY_FILE].map(|name| fs::read(path.join(name)).unwrap_or_default()).concat();
     ring::digest::digest(&ring::digest::SHA256, &both).as_ref().to_vec()
 }
 

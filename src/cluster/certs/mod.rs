@@ -26,7 +26,9 @@ pub enum Identity {
 impl Identity {
     fn current(&self) -> Option<Pair> {
         match self {
-            Self::Files(directory) => Some(directory.lock().unwrap_or_else(PoisonError::into_inner).current()),
+            Self::Files(directory) => {
+                Some(directory.lock().unwrap_or_else(PoisonError::into_inner).current())
+            }
             Self::Kept(pair) => pair.lock().unwrap_or_else(PoisonError::into_inner).clone(),
         }
     }

@@ -8,8 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use jiff::{SignedDuration, Timestamp};
 use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
-    KeyUsagePurpose, PKCS_ECDSA_P256_SHA256,
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa,
+    KeyPair, KeyUsagePurpose, PKCS_ECDSA_P256_SHA256,
 };
 use rustls::RootCertStore;
 use rustls::crypto::CryptoProvider;
@@ -46,7 +46,8 @@ impl Pair {
         let (_, leaf) = x509_parser::parse_x509_certificate(&chain[0]).context(CERT_FILE)?;
         let moment = |time: x509_parser::time::ASN1Time| Timestamp::from_second(time.timestamp());
         // The year 9999, which stands for "never", is past the end of `Timestamp`.
-        let validity = moment(leaf.validity.not_before)?..moment(leaf.validity.not_after).unwrap_or(Timestamp::MAX);
+        let validity = moment(leaf.validity.not_before)?
+            ..moment(leaf.validity.not_after).unwrap_or(Timestamp::MAX);
         let names = leaf.subject_alternative_name().context(CERT_FILE)?;
         let dns_names = (names.iter().flat_map(|names| &names.value.general_names))
             .filter_map(|name| match name {
@@ -60,18 +61,28 @@ impl Pair {
     }
 
     pub fn is_signed_by(&self, ca: &CertificateDer<'_>) -> bool {
-        let parsed = (x509_parser::parse_x509_certificate(&self.key.cert[0]), x509_parser::parse_x509_certificate(ca));
+        let parsed = (
+            x509_parser::parse_x509_certificate(&self.key.cert[0]),
+            x509_parser::parse_x509_certificate(ca),
+        );
         matches!(parsed, (Ok((_, leaf)), Ok((_, ca))) if leaf.verify_signature(Some(ca.public_key())).is_ok())
     }
 }
 
 /// Makes a CA and one pair signed by it, as files by name. The CA's key is thrown away, so nobody can steal it.
-pub fn issue(names: &[&str], now: Timestamp, lifetime: Duration) -> Result<[(&'static str, String); 3]> {
+pub fn issue(
+    names: &[&str],
+    now: Timestamp,
+    lifetime: Duration,
+) -> Result<[(&'static str, String); 3]> {
     let params = |names: &[&str], common_name: &str| -> Result<CertificateParams> {
-        let mut params = CertificateParams::new(names.iter().map(ToString::to_string).collect::<Vec<_>>())?;
+        let mut params =
+            CertificateParams::new(names.iter().map(ToString::to_string).collect::<Vec<_>>())?;
         params.distinguished_name.push(DnType::CommonName, common_name);
-        params.not_before = OffsetDateTime::from_unix_timestamp(now.checked_sub(BACKDATE)?.as_second())?;
-        params.not_after = OffsetDateTime::from_unix_timestamp(now.checked_add(lifetime)?.as_second())?;
+        params.not_before =
+            OffsetDateTime::from_unix_timestamp(now.checked_sub(BACKDATE)?.as_second())?;
+        params.not_after =
+            OffsetDateTime::from_unix_timestamp(now.checked_add(lifetime)?.as_second())?;
         Ok(params)
     };
     let mut ca = params(&[], &format!("trialtap CA {now}"))?;
@@ -84,14 +95,21 @@ pub fn issue(names: &[&str], now: Timestamp, lifetime: Duration) -> Result<[(&'s
     leaf.key_usages = vec![KeyUsagePurpose::DigitalSignature];
     leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
     let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
-    Ok([(CA_FILE, ca.pem()), (CERT_FILE, leaf.signed_by(&key, &ca)?.pem()), (KEY_FILE, key.serialize_pem())])
+    Ok([
+        (CA_FILE, ca.pem()),
+        (CERT_FILE, leaf.signed_by(&key, &ca)?.pem()),
+        (KEY_FILE, key.serialize_pem()),
+    ])
 }
 
 /// At least one certificate, from PEM text.
 pub fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>> {
     let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&tidy(pem)).collect();
     let found = found.map_err(|_| anyhow!("its PEM text is damaged"))?;
-    ensure!(!found.is_empty(), "it holds no certificate in PEM form (-----BEGIN CERTIFICATE-----, as UTF-8 text)");
+    ensure!(
+        !found.is_empty(),
+        "it holds no certificate in PEM form (-----BEGIN CERTIFICATE-----, as UTF-8 text)"
+    );
     Ok(found)
 }
 
@@ -116,7 +134,9 @@ mod tests {
     use super::*;
 
     fn issued() -> [String; 3] {
-        issue(&["a.b.svc"], Timestamp::UNIX_EPOCH + BACKDATE, Duration::from_secs(60)).unwrap().map(|(_, text)| text)
+        issue(&["a.b.svc"], Timestamp::UNIX_EPOCH + BACKDATE, Duration::from_secs(60))
+            .unwrap()
+            .map(|(_, text)| text)
     }
 
     #[test]
@@ -134,7 +154,11 @@ mod tests {
     fn pem_is_read_as_people_save_it() {
         let [ca, ..] = issued();
         let clean = certificates(ca.as_bytes()).unwrap();
-        for saved in [format!("\u{feff}{ca}"), ca.replace('\n', " \r\n\r\n    "), format!("# ours\n{}", ca.trim())] {
+        for saved in [
+            format!("\u{feff}{ca}"),
+            ca.replace('\n', " \r\n\r\n    "),
+            format!("# ours\n{}", ca.trim()),
+        ] {
             assert_eq!(certificates(saved.as_bytes()).unwrap(), clean, "{saved}");
         }
         assert!(certificates(&ca.as_bytes()[..100]).is_err());

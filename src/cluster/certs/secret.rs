@@ -44,17 +44,28 @@ struct Issued {
 
 impl Issued {
     fn read(secret: &Secret, dns_name: &str) -> Result<Self> {
-        let file = |name| secret.data.as_ref().and_then(|data| data.get(name)).map_or(&[][..], |bytes| &bytes.0);
+        let file = |name| {
+            secret.data.as_ref().and_then(|data| data.get(name)).map_or(&[][..], |bytes| &bytes.0)
+        };
         let pair = Pair::parse(file(CERT_FILE), file(KEY_FILE))?;
-        ensure!(pair.dns_names.iter().any(|name| name == dns_name), "{CERT_FILE} is not for {dns_name}");
-        let ca = pair::certificates(file(CA_FILE)).context(CA_FILE)?.into_iter().find(|ca| pair.is_signed_by(ca));
+        ensure!(
+            pair.dns_names.iter().any(|name| name == dns_name),
+            "{CERT_FILE} is not for {dns_name}"
+        );
+        let ca = pair::certificates(file(CA_FILE))
+            .context(CA_FILE)?
+            .into_iter()
+            .find(|ca| pair.is_signed_by(ca));
         Ok(Self { ca: ca.with_context(|| format!("{CA_FILE} didn't sign {CERT_FILE}"))?, pair })
     }
 
     /// How old the pair is, and how old it can get.
     fn age_and_lifetime(&self, now: Timestamp) -> (SignedDuration, SignedDuration) {
         let validity = &self.pair.validity;
-        (now.duration_since(validity.start) - BACKDATE, validity.end.duration_since(validity.start) - BACKDATE)
+        (
+            now.duration_since(validity.start) - BACKDATE,
+            validity.end.duration_since(validity.start) - BACKDATE,
+        )
     }
 
     fn is_due(&self, now: Timestamp) -> bool {
@@ -63,7 +74,12 @@ impl Issued {
     }
 
     /// The CAs to trust now: its own, and until it is in use and the overlap is over, the `earlier` ones.
-    fn bundle<'a>(&self, earlier: impl Iterator<Item = &'a Ca>, is_in_use: bool, now: Timestamp) -> Vec<Ca> {
+    fn bundle<'a>(
+        &self,
+        earlier: impl Iterator<Item = &'a Ca>,
+        is_in_use: bool,
+        now: Timestamp,
+    ) -> Vec<Ca> {
         let (age, lifetime) = self.age_and_lifetime(now);
         let mut bundle = vec![self.ca.clone()];
         if !is_in_use || age < OVERLAP.min(lifetime / 2) {
@@ -91,10 +107,25 @@ pub struct Keeper {
 
 impl Keeper {
     /// The Secret and the Service are in the client's own namespace.
-    pub fn new(client: Client, secret: String, service: &str, registration: String, lifetime: Duration) -> Self {
+    pub fn new(
+        client: Client,
+        secret: String,
+        service: &str,
+        registration: String,
+        lifetime: Duration,
+    ) -> Self {
         let dns_name = format!("{service}.{}.svc", client.default_namespace());
         let serving = Arc::default();
-        Self { client, secret, registration, dns_name, lifetime, serving, serving_ca: None, waiting: None }
+        Self {
+            client,
+            secret,
+            registration,
+            dns_name,
+            lifetime,
+            serving,
+            serving_ca: None,
+            waiting: None,
+        }
     }
 
     pub fn identity(&self) -> Identity {
@@ -102,19 +133,28 @@ impl Keeper {
     }
 
     pub async fn run(mut self) {
-        let secrets = Api::default_namespaced_with(self.client.clone(), &ApiResource::erase::<Secret>(&()));
-        let registrations = Api::all_with(self.client.clone(), &ApiResource::erase::<Registration>(&()));
-        let both =
-            futures_util::stream::select(changes(secrets, &self.secret), changes(registrations, &self.registration));
+        let secrets =
+            Api::default_namespaced_with(self.client.clone(), &ApiResource::erase::<Secret>(&()));
+        let registrations =
+            Api::all_with(self.client.clone(), &ApiResource::erase::<Registration>(&()));
+        let both = futures_util::stream::select(
+            changes(secrets, &self.secret),
+            changes(registrations, &self.registration),
+        );
         let mut changes = pin!(both.ready_chunks(16));
         loop {
-            let step = timeout(Duration::from_secs(20), self.step()).await.context("the API server doesn't answer");
+            let step = timeout(Duration::from_secs(20), self.step())
+                .await
+                .context("the API server doesn't answer");
             let pause = match step.flatten() {
                 Ok(()) if self.waiting.is_some() => Duration::from_secs(1),
                 Ok(()) => (self.lifetime / 30).min(Duration::from_secs(60)),
                 Err(error) if lost_a_race(&error) => Duration::ZERO,
                 Err(error) => {
-                    tracing::warn!(error = format!("{error:#}"), "can't keep the certificate; trying again");
+                    tracing::warn!(
+                        error = format!("{error:#}"),
+                        "can't keep the certificate; trying again"
+                    );
                     Duration::from_secs(2)
                 }
             };
@@ -126,10 +166,15 @@ impl Keeper {
 
     async fn step(&mut self) -> Result<()> {
         // Read before the Secret, so that a bundle made from an outdated Secret can't replace a newer one.
-        let registration = Api::<Registration>::all(self.client.clone()).get(&self.registration).await;
         let registration =
-            registration.with_context(|| format!("can't read MutatingWebhookConfiguration {}", self.registration))?;
-        let issued = self.ensure_secret().await.with_context(|| format!("can't keep Secret {}", self.secret))?;
+            Api::<Registration>::all(self.client.clone()).get(&self.registration).await;
+        let registration = registration.with_context(|| {
+            format!("can't read MutatingWebhookConfiguration {}", self.registration)
+        })?;
+        let issued = self
+            .ensure_secret()
+            .await
+            .with_context(|| format!("can't keep Secret {}", self.secret))?;
         let bundle = self.publish(&registration, &issued).await.context("can't set caBundle")?;
 
         if self.serving_ca.as_ref() == Some(&issued.ca) {
@@ -137,7 +182,8 @@ impl Keeper {
             return Ok(());
         }
         self.waiting.take_if(|(ca, _)| *ca != issued.ca);
-        let waited = self.waiting.get_or_insert_with(|| (issued.ca.clone(), Instant::now())).1.elapsed();
+        let waited =
+            self.waiting.get_or_insert_with(|| (issued.ca.clone(), Instant::now())).1.elapsed();
         let mut serving = self.serving.lock().unwrap_or_else(PoisonError::into_inner);
         let is_trusted = self.serving_ca.as_ref().is_some_and(|ca| bundle.contains(ca))
             && serving.as_ref().is_some_and(|pair| Timestamp::now() < pair.validity.end);
@@ -157,11 +203,14 @@ impl Keeper {
             Some(Err(error)) => format!("{error:#}"),
             None => "there was no Secret".to_owned(),
         };
-        let mut secret =
-            found.unwrap_or_else(|| Secret { type_: Some("kubernetes.io/tls".into()), ..Secret::default() });
+        let mut secret = found.unwrap_or_else(|| Secret {
+            type_: Some("kubernetes.io/tls".into()),
+            ..Secret::default()
+        });
         secret.metadata.name = Some(self.secret.clone());
         let files = pair::issue(&[&self.dns_name], Timestamp::now(), self.lifetime)?;
-        secret.data = Some(files.map(|(name, text)| (name.to_owned(), ByteString(text.into_bytes()))).into());
+        secret.data =
+            Some(files.map(|(name, text)| (name.to_owned(), ByteString(text.into_bytes()))).into());
         match secret.metadata.resource_version {
             Some(_) => secrets.replace(&self.secret, &PostParams::default(), &secret).await?,
             None => secrets.create(&PostParams::default(), &secret).await?,
@@ -172,25 +221,33 @@ impl Keeper {
 
     async fn publish(&mut self, registration: &Registration, issued: &Issued) -> Result<Vec<Ca>> {
         let entries = registration.webhooks.as_deref().unwrap_or_default();
-        let published: Vec<Vec<Ca>> = (entries.iter().map(|entry| entry.client_config.ca_bundle.as_ref()))
-            .map(|pem| pem.and_then(|pem| pair::certificates(&pem.0).ok()).unwrap_or_default())
-            .collect();
+        let published: Vec<Vec<Ca>> =
+            (entries.iter().map(|entry| entry.client_config.ca_bundle.as_ref()))
+                .map(|pem| pem.and_then(|pem| pair::certificates(&pem.0).ok()).unwrap_or_default())
+                .collect();
         let earlier = self.serving_ca.iter().chain(published.iter().flatten());
-        let bundle = issued.bundle(earlier, self.serving_ca.as_ref() == Some(&issued.ca), Timestamp::now());
+        let bundle =
+            issued.bundle(earlier, self.serving_ca.as_ref() == Some(&issued.ca), Timestamp::now());
         // In any order, since replicas differ in which CA they put second.
-        if published.iter().all(|cas| cas.len() == bundle.len() && bundle.iter().all(|ca| cas.contains(ca))) {
+        if published
+            .iter()
+            .all(|cas| cas.len() == bundle.len() && bundle.iter().all(|ca| cas.contains(ca)))
+        {
             return Ok(bundle);
         }
         if published.iter().any(|cas| !cas.contains(&issued.ca)) {
             self.waiting = None;
         }
         let pem = BASE64_STANDARD.encode(bundle.iter().map(to_pem).collect::<String>());
-        let entries: Vec<_> =
-            entries.iter().map(|entry| json!({"name": entry.name, "clientConfig": {"caBundle": pem}})).collect();
-        let patch =
-            json!({"metadata": {"resourceVersion": registration.metadata.resource_version}, "webhooks": entries});
+        let entries: Vec<_> = entries
+            .iter()
+            .map(|entry| json!({"name": entry.name, "clientConfig": {"caBundle": pem}}))
+            .collect();
+        let patch = json!({"metadata": {"resourceVersion": registration.metadata.resource_version}, "webhooks": entries});
         let registrations = Api::<Registration>::all(self.client.clone());
-        registrations.patch(&self.registration, &PatchParams::default(), &Patch::Strategic(patch)).await?;
+        registrations
+            .patch(&self.registration, &PatchParams::default(), &Patch::Strategic(patch))
+            .await?;
         tracing::info!(cas = bundle.len(), "published caBundle");
         Ok(bundle)
     }
@@ -198,7 +255,9 @@ impl Keeper {
 
 /// Only wakes the keeper, which also looks by itself from time to time and reports what goes wrong.
 fn changes(api: Api<DynamicObject>, name: &str) -> impl Stream<Item = ()> + use<> {
-    watcher(api, watcher::Config::default().fields(&format!("metadata.name={name}"))).default_backoff().map(drop)
+    watcher(api, watcher::Config::default().fields(&format!("metadata.name={name}")))
+        .default_backoff()
+        .map(drop)
 }
 
 fn lost_a_race(error: &anyhow::Error) -> bool {
@@ -230,7 +289,10 @@ mod tests {
 
     #[test]
     fn renewal_comes_after_two_thirds_of_the_lifetime() {
-        assert_eq!([0, 199, 200, 400].map(|hours| issued().is_due(at(hours))), [false, false, true, true]);
+        assert_eq!(
+            [0, 199, 200, 400].map(|hours| issued().is_due(at(hours))),
+            [false, false, true, true]
+        );
     }
 
     #[test]
@@ -248,7 +310,11 @@ mod tests {
         assert!(Issued::read(&secret(), "other.b.svc").is_err());
         for name in [CA_FILE, CERT_FILE, KEY_FILE] {
             let mut mixed = secret();
-            mixed.data.as_mut().unwrap().insert(name.into(), secret().data.unwrap().remove(name).unwrap());
+            mixed
+                .data
+                .as_mut()
+                .unwrap()
+                .insert(name.into(), secret().data.unwrap().remove(name).unwrap());
             assert!(Issued::read(&mixed, "a.b.svc").is_err(), "{name}");
         }
     }

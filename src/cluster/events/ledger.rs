@@ -77,7 +77,13 @@ impl Ledger {
 
     fn keys(&self, view: &PodView) -> Option<Keys> {
         let job = self.hasher.hash_one(&job_of(&view.pod)?.1.uid);
-        let job_set = view.label(JOB_SET_LABEL).map(|name| self.hasher.hash_one((&view.pod.metadata.namespace, name)));
-        Some(Keys { run: job_set.unwrap_or(job), job, pod: self.hasher.hash_one(&view.pod.metadata.uid) })
+        let job_set = view
+            .label(JOB_SET_LABEL)
+            .map(|name| self.hasher.hash_one((&view.pod.metadata.namespace, name)));
+        Some(Keys {
+            run: job_set.unwrap_or(job),
+            job,
+            pod: self.hasher.hash_one(&view.pod.metadata.uid),
+        })
     }
 }

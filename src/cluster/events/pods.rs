@@ -38,7 +38,8 @@ struct Triage {
 
 /// Never returns.
 pub async fn watch(client: kube::Client, recorder: Recorder) {
-    let injected = watcher::Config::default().labels(&format!("{INJECTED_LABEL}=true")).page_size(PAGE_SIZE);
+    let injected =
+        watcher::Config::default().labels(&format!("{INJECTED_LABEL}=true")).page_size(PAGE_SIZE);
     let mut triage = Triage {
         ledger: Ledger::default(),
         stuck_trials: StuckTrials::new(client.clone(), recorder.clone()),
@@ -47,11 +48,18 @@ pub async fn watch(client: kube::Client, recorder: Recorder) {
     };
     let changes = watcher(Api::<Pod>::all(client.clone()), injected).default_backoff();
     let troubled = changes.filter_map(|change| ready(triage.troubled_pod(change)));
-    troubled.for_each_concurrent(PODS_AT_ONCE, |(view, siblings)| record(&client, &recorder, view, siblings)).await;
+    troubled
+        .for_each_concurrent(PODS_AT_ONCE, |(view, siblings)| {
+            record(&client, &recorder, view, siblings)
+        })
+        .await;
 }
 
 impl Triage {
-    fn troubled_pod(&mut self, change: watcher::Result<watcher::Event<Pod>>) -> Option<(PodView, Siblings)> {
+    fn troubled_pod(
+        &mut self,
+        change: watcher::Result<watcher::Event<Pod>>,
+    ) -> Option<(PodView, Siblings)> {
         match change {
             Ok(watcher::Event::Apply(pod) | watcher::Event::InitApply(pod)) => {
                 let view = PodView::new(pod);
@@ -78,9 +86,11 @@ impl Triage {
             return None;
         }
         self.stuck_trials.note(&view);
-        let codes: Vec<_> = view.findings().into_iter().map(|finding| (finding.code, finding.container)).collect();
+        let codes: Vec<_> =
+            view.findings().into_iter().map(|finding| (finding.code, finding.container)).collect();
         // The Job controller counts an ended pod before it takes its finalizer off.
-        let life = (view.phase(), view.restarts(), view.is_deleted(), view.pod.finalizers().is_empty());
+        let life =
+            (view.phase(), view.restarts(), view.is_deleted(), view.pod.finalizers().is_empty());
         let state = self.hasher.hash_one((view.pod.uid(), &codes, life));
         if codes.is_empty() || self.seen.put(state, ()).is_some() {
             return None;
@@ -92,11 +102,19 @@ impl Triage {
 
 /// Whatever can't be read in time is done without, since the pod's own findings matter most.
 async fn record(client: &kube::Client, recorder: &Recorder, view: PodView, mut siblings: Siblings) {
-    let lookup = Lookup { client: client.clone(), namespace: view.pod.namespace().unwrap_or_default(), live: false };
+    let lookup = Lookup {
+        client: client.clone(),
+        namespace: view.pod.namespace().unwrap_or_default(),
+        live: false,
+    };
     let deadline = Instant::now() + LOOKUP_TIMEOUT;
     let this = ObjectReference { resource_version: None, ..view.pod.object_ref(&()) };
     let trial = timeout_at(deadline, trial_of(&lookup, &view)).await.ok().flatten();
-    let subject = trial.as_ref().map(reference_to).or_else(|| job_reference(&view.pod)).unwrap_or_else(|| this.clone());
+    let subject = trial
+        .as_ref()
+        .map(reference_to)
+        .or_else(|| job_reference(&view.pod))
+        .unwrap_or_else(|| this.clone());
     if recorder.has_enough_of(&subject) {
         return;
     }
@@ -108,7 +126,12 @@ async fn record(client: &kube::Client, recorder: &Recorder, view: PodView, mut s
             if (siblings.is_partial || view.is_deleted()) && !health::has_one_pod(job) {
                 siblings.facts.push(PodFacts::unknown());
             }
-            Report::of_job_among(job, std::slice::from_ref(&view), &siblings.facts, Timestamp::now())
+            Report::of_job_among(
+                job,
+                std::slice::from_ref(&view),
+                &siblings.facts,
+                Timestamp::now(),
+            )
         }
         None => Report::of_pod(&view),
     };
@@ -116,7 +139,8 @@ async fn record(client: &kube::Client, recorder: &Recorder, view: PodView, mut s
     let is_replaced_for_free = trial.is_some() && report.max_attempts.is_none();
     let disruption = report.disruption().filter(|_| job.is_some() && !is_replaced_for_free);
     // A pod that is deleted along with its job has been judged already, beside its siblings.
-    let is_judged = |finding: &&Finding| job.is_none() && view.is_deleted() && finding.awaits_value();
+    let is_judged =
+        |finding: &&Finding| job.is_none() && view.is_deleted() && finding.awaits_value();
     for finding in report.warnings().filter(|finding| !is_judged(finding)).chain(disruption) {
         let related = finding.pod.is_some().then(|| this.clone());
         recorder.record(Warning::of(finding, subject.clone(), related)).await;
@@ -130,7 +154,8 @@ async fn trial_of(lookup: &Lookup, view: &PodView) -> Option<Value> {
 async fn living_job(lookup: &Lookup, pod: &Pod) -> Option<Value> {
     let (kind, owner) = job_of(pod)?;
     let job = lookup.get(kind, &owner.name).await.ok()??;
-    (job["metadata"]["uid"] == owner.uid && job["metadata"]["deletionTimestamp"].is_null()).then_some(job)
+    (job["metadata"]["uid"] == owner.uid && job["metadata"]["deletionTimestamp"].is_null())
+        .then_some(job)
 }
 
 fn job_reference(pod: &Pod) -> Option<ObjectReference> {

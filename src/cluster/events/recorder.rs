@@ -48,20 +48,23 @@ pub struct Warning {
 
 impl Recorder {
     pub fn new(client: kube::Client) -> Self {
-        let [in_flight, retrying] = [MAX_IN_FLIGHT, MAX_RETRYING].map(|permits| Arc::new(Semaphore::new(permits)));
+        let [in_flight, retrying] =
+            [MAX_IN_FLIGHT, MAX_RETRYING].map(|permits| Arc::new(Semaphore::new(permits)));
         Self { client, recent: Arc::default(), in_flight, retrying }
     }
 
     /// Whether any further Event on this subject would be dropped for now.
     pub fn has_enough_of(&self, subject: &ObjectReference) -> bool {
-        self.recent().within_window(subject_id(subject), Instant::now()).len() >= MAX_EVENTS_A_SUBJECT
+        self.recent().within_window(subject_id(subject), Instant::now()).len()
+            >= MAX_EVENTS_A_SUBJECT
     }
 
     /// Returns at once. A repeat is dropped, and so is a warning for which too many others are waiting.
     pub fn warn(&self, subject: ObjectReference, reason: &str, message: &str) {
         let Ok(permit) = self.in_flight.clone().try_acquire_owned() else { return };
         let (reason, message) = (reason.to_owned(), message.to_owned());
-        let warning = Warning { subject, related: None, reason, identity: message.clone(), message };
+        let warning =
+            Warning { subject, related: None, reason, identity: message.clone(), message };
         let recorder = self.clone();
         tokio::spawn(async move {
             recorder.record(warning).await;
@@ -72,7 +75,8 @@ impl Recorder {
     /// Returns after one try. An Event that could not be stored is tried again in the background.
     pub async fn record(&self, warning: Warning) {
         let subject = subject_id(&warning.subject);
-        let id = hash(&[Some(&subject.to_string()), Some(&warning.reason), Some(&warning.identity)]);
+        let id =
+            hash(&[Some(&subject.to_string()), Some(&warning.reason), Some(&warning.identity)]);
         if !self.recent().admit(subject, id, Instant::now()) {
             return;
         }
@@ -80,7 +84,13 @@ impl Recorder {
         let Err(error) = self.create(&event).await else { return };
         let permit = self.retrying.clone().try_acquire_owned();
         let (namespace, reason) = (event.metadata.namespace.as_deref(), event.reason.as_deref());
-        tracing::warn!(namespace, reason, error, will_retry = permit.is_ok(), "an Event could not be recorded");
+        tracing::warn!(
+            namespace,
+            reason,
+            error,
+            will_retry = permit.is_ok(),
+            "an Event could not be recorded"
+        );
         let Ok(permit) = permit else { return self.recent().forget(subject, id) };
         let recorder = self.clone();
         tokio::spawn(async move {
@@ -102,12 +112,18 @@ impl Recorder {
 
     /// Also succeeds where another replica has stored the Event, or its namespace is going away.
     async fn create(&self, event: &Event) -> Result<(), String> {
-        let events = Api::namespaced(self.client.clone(), event.metadata.namespace.as_deref().unwrap_or("default"));
-        match tokio::time::timeout(REQUEST_TIMEOUT, events.create(&PostParams::default(), event)).await {
+        let events = Api::namespaced(
+            self.client.clone(),
+            event.metadata.namespace.as_deref().unwrap_or("default"),
+        );
+        match tokio::time::timeout(REQUEST_TIMEOUT, events.create(&PostParams::default(), event))
+            .await
+        {
             Ok(Ok(_)) => Ok(()),
             Ok(Err(kube::Error::Api(status))) => {
                 let mut causes = status.details.iter().flat_map(|details| &details.causes);
-                let is_moot = matches!(status.code, 404 | 409) || causes.any(|it| it.reason == "NamespaceTerminating");
+                let is_moot = matches!(status.code, 404 | 409)
+                    || causes.any(|it| it.reason == "NamespaceTerminating");
                 if is_moot { Ok(()) } else { Err(status.message) }
             }
             Ok(Err(error)) => Err(error.to_string()),
@@ -122,7 +138,11 @@ impl Recorder {
 
 impl Warning {
     /// `related` is the finding's pod, if it has one.
-    pub fn of(finding: &Finding, subject: ObjectReference, related: Option<ObjectReference>) -> Self {
+    pub fn of(
+        finding: &Finding,
+        subject: ObjectReference,
+        related: Option<ObjectReference>,
+    ) -> Self {
         let uid = related.as_ref().and_then(|pod| pod.uid.as_deref()).unwrap_or_default();
         Self {
             subject,
@@ -139,7 +159,11 @@ impl Warning {
         let prefix = subject[..subject.floor_char_boundary(200)].trim_end_matches(['-', '.']);
         let name = format!("{}.{id:016x}", if prefix.is_empty() { COMPONENT } else { prefix });
         Event {
-            metadata: ObjectMeta { name: Some(name), namespace: self.subject.namespace.clone(), ..Default::default() },
+            metadata: ObjectMeta {
+                name: Some(name),
+                namespace: self.subject.namespace.clone(),
+                ..Default::default()
+            },
             involved_object: self.subject,
             related: self.related,
             type_: Some("Warning".into()),
@@ -174,7 +198,11 @@ fn subject_id(subject: &ObjectReference) -> u64 {
 /// The same in every replica and release.
 fn hash(parts: &[Option<&str>]) -> u64 {
     let joined = parts.iter().map(|part| part.unwrap_or_default()).collect::<Vec<_>>().join("\0");
-    digest(&SHA256, joined.as_bytes()).as_ref().iter().take(8).fold(0, |id, byte| id << 8 | u64::from(*byte))
+    digest(&SHA256, joined.as_bytes())
+        .as_ref()
+        .iter()
+        .take(8)
+        .fold(0, |id, byte| id << 8 | u64::from(*byte))
 }
 
 /// The Events of each subject within the window.
@@ -195,7 +223,8 @@ impl Recent {
 
     fn admit(&mut self, subject: u64, event: u64, now: Instant) -> bool {
         let events = self.within_window(subject, now);
-        let admitted = events.len() < MAX_EVENTS_A_SUBJECT && events.iter().all(|(known, _)| *known != event);
+        let admitted =
+            events.len() < MAX_EVENTS_A_SUBJECT && events.iter().all(|(known, _)| *known != event);
         if admitted {
             events.push((event, now));
         }
@@ -218,7 +247,10 @@ mod tests {
         let (mut recent, now) = (Recent::default(), Instant::now());
         assert!(recent.admit(1, 0, now));
         assert!(!recent.admit(1, 0, now));
-        assert_eq!((1..100).filter(|event| recent.admit(1, *event, now)).count(), MAX_EVENTS_A_SUBJECT - 1);
+        assert_eq!(
+            (1..100).filter(|event| recent.admit(1, *event, now)).count(),
+            MAX_EVENTS_A_SUBJECT - 1
+        );
         assert!(recent.admit(2, 0, now));
         recent.forget(2, 0);
         assert!(recent.admit(2, 0, now));
@@ -227,13 +259,25 @@ mod tests {
 
     #[test]
     fn any_subject_and_message_give_a_valid_event() {
-        for (subject, expected) in [(Some("train-"), "train.00000000000000ff"), (None, "trialtap.00000000000000ff")] {
+        for (subject, expected) in
+            [(Some("train-"), "train.00000000000000ff"), (None, "trialtap.00000000000000ff")]
+        {
             let subject = ObjectReference { name: subject.map(Into::into), ..Default::default() };
             let message = "\x1b[2J".repeat(1000);
-            let warning = Warning { subject, related: None, reason: "R".into(), message, identity: String::new() };
+            let warning = Warning {
+                subject,
+                related: None,
+                reason: "R".into(),
+                message,
+                identity: String::new(),
+            };
             let event = warning.into_event(255, jiff::Timestamp::UNIX_EPOCH);
             assert_eq!(event.metadata.name.unwrap(), expected);
-            assert!(event.message.is_some_and(|message| message.len() <= 1024 && !message.contains('\x1b')));
+            assert!(
+                event
+                    .message
+                    .is_some_and(|message| message.len() <= 1024 && !message.contains('\x1b'))
+            );
         }
     }
 }

@@ -19,8 +19,13 @@ impl Lookup {
     pub async fn view(&self, pod: Pod) -> PodView {
         let mut view = PodView::new(pod);
         let crashed = view.findings().iter().any(Finding::is_crash);
-        if let Some(sidecar) = view.unread_sidecar().filter(|_| self.live || crashed || view.lacks_summary()) {
-            let read = tokio::time::timeout(LOG_TIMEOUT, self.logged_summary(view.name(), sidecar, crashed));
+        if let Some(sidecar) =
+            view.unread_sidecar().filter(|_| self.live || crashed || view.lacks_summary())
+        {
+            let read = tokio::time::timeout(
+                LOG_TIMEOUT,
+                self.logged_summary(view.name(), sidecar, crashed),
+            );
             match read.await.map_err(|elapsed| elapsed.to_string()).flatten() {
                 Ok(summary) => view.summary = summary,
                 Err(error) if self.live && !view.is_deleted() => view.log_error = Some(error),
@@ -31,14 +36,27 @@ impl Lookup {
     }
 
     /// The last summary in the log, with the last output of the last attempt that failed.
-    async fn logged_summary(&self, pod: &str, sidecar: &str, crashed: bool) -> Result<Option<Summary>, String> {
+    async fn logged_summary(
+        &self,
+        pod: &str,
+        sidecar: &str,
+        crashed: bool,
+    ) -> Result<Option<Summary>, String> {
         let mut latest: Option<Summary> = None;
         for tail in LOG_TAILS {
-            let which = LogParams { container: Some(sidecar.to_owned()), tail_lines: Some(tail), ..Default::default() };
-            let mut log = pin!(self.api::<Pod>().log_stream(pod, &which).await.map_err(|error| cause(&error))?);
+            let which = LogParams {
+                container: Some(sidecar.to_owned()),
+                tail_lines: Some(tail),
+                ..Default::default()
+            };
+            let mut log = pin!(
+                self.api::<Pod>().log_stream(pod, &which).await.map_err(|error| cause(&error))?
+            );
             let (mut line, mut lines) = (Vec::new(), 0);
             while log.read_until(b'\n', &mut line).await.map_err(|error| error.to_string())? > 0 {
-                if let Some(mut summary) = str::from_utf8(&line).ok().and_then(Summary::from_log_line) {
+                if let Some(mut summary) =
+                    str::from_utf8(&line).ok().and_then(Summary::from_log_line)
+                {
                     if let Some(earlier) = latest.filter(|_| summary.last_output.is_empty()) {
                         summary.last_output = earlier.last_output;
                     }
@@ -47,7 +65,11 @@ impl Lookup {
                 lines += 1;
                 line.clear();
             }
-            if lines < tail || latest.as_ref().is_some_and(|summary| !crashed || !summary.last_output.is_empty()) {
+            if lines < tail
+                || latest
+                    .as_ref()
+                    .is_some_and(|summary| !crashed || !summary.last_output.is_empty())
+            {
                 break;
             }
         }

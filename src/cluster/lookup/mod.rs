@@ -49,15 +49,23 @@ impl Lookup {
         let pods = self.pods(kind, &object).await?;
         Ok(Some(match kind.family {
             Family::Experiment => {
-                let of_experiment = ListParams::default().labels(&format!("{EXPERIMENT_LABEL}={name}"));
-                let trials = self.list(&resource(&Kind::TRIAL, Kind::TRIAL.versions[0]), &of_experiment).await?;
-                let (pods, others): (_, Vec<_>) = pods.into_iter().partition(|view| view.label(TRIAL_LABEL).is_some());
+                let of_experiment =
+                    ListParams::default().labels(&format!("{EXPERIMENT_LABEL}={name}"));
+                let trials = self
+                    .list(&resource(&Kind::TRIAL, Kind::TRIAL.versions[0]), &of_experiment)
+                    .await?;
+                let (pods, others): (_, Vec<_>) =
+                    pods.into_iter().partition(|view| view.label(TRIAL_LABEL).is_some());
                 Report::of_experiment(&object, self.trials(&trials, pods).await?, &others)
             }
             Family::Trial => self.trials(&[object], pods).await?.remove(0),
             _ => {
                 let mut report = Report::of_job(&object, &pods, Timestamp::now());
-                self.history(report.needs_history(), &[&object]).await.add_to(&mut report, &[&object], &pods);
+                self.history(report.needs_history(), &[&object]).await.add_to(
+                    &mut report,
+                    &[&object],
+                    &pods,
+                );
                 let above = self.owners(&object, &pods).await;
                 report.add_injection(&Vec::from_iter([&object].into_iter().chain(&above)), &pods);
                 report
@@ -100,7 +108,8 @@ impl Lookup {
         // The items of a built-in kind's list don't say what they are.
         let typed = |object| {
             let mut object = json!(object);
-            (object["apiVersion"], object["kind"]) = (json!(resource.api_version), json!(resource.kind));
+            (object["apiVersion"], object["kind"]) =
+                (json!(resource.api_version), json!(resource.kind));
             object
         };
         Ok(objects.into_iter().map(typed).collect())
@@ -110,7 +119,10 @@ impl Lookup {
         let jobs = self.jobs_of(trials).await?;
         let mut pods_by_trial: HashMap<String, Vec<PodView>> = HashMap::new();
         for view in pods {
-            pods_by_trial.entry(view.label(TRIAL_LABEL).unwrap_or_default().to_owned()).or_default().push(view);
+            pods_by_trial
+                .entry(view.label(TRIAL_LABEL).unwrap_or_default().to_owned())
+                .or_default()
+                .push(view);
         }
         // It is the injector that labels a pod with its Trial, so only the job leads to a pod that was missed.
         for (name, job) in trials.iter().filter_map(|trial| jobs.get_key_value(name(trial))) {
@@ -118,10 +130,15 @@ impl Lookup {
                 pods_by_trial.insert(name.clone(), self.pods(kind, job).await?);
             }
         }
-        let parts = |trial| (jobs.get(name(trial)), pods_by_trial.get(name(trial)).map_or(&[][..], Vec::as_slice));
-        let report = |trial| Report::of_trial(trial, parts(trial).0, parts(trial).1, Timestamp::now());
+        let parts = |trial| {
+            (jobs.get(name(trial)), pods_by_trial.get(name(trial)).map_or(&[][..], Vec::as_slice))
+        };
+        let report =
+            |trial| Report::of_trial(trial, parts(trial).0, parts(trial).1, Timestamp::now());
         let mut reports: Vec<_> = trials.iter().map(report).collect();
-        let history = self.history(reports.iter().any(Report::needs_history), &Vec::from_iter(jobs.values())).await;
+        let history = self
+            .history(reports.iter().any(Report::needs_history), &Vec::from_iter(jobs.values()))
+            .await;
         for (report, trial) in reports.iter_mut().zip(trials) {
             let (job, pods) = parts(trial);
             let owners = Vec::from_iter(job.into_iter().chain([trial]));
@@ -133,7 +150,9 @@ impl Lookup {
 
     /// A Trial's job has the Trial's name. The Trials of an Experiment share a template, and so a kind of job.
     async fn jobs_of(&self, trials: &[Value]) -> Result<HashMap<String, Value>> {
-        let Some(resource) = trials.first().and_then(|trial| resource_of(&trial["spec"]["runSpec"])) else {
+        let Some(resource) =
+            trials.first().and_then(|trial| resource_of(&trial["spec"]["runSpec"]))
+        else {
             return Ok(HashMap::new());
         };
         let jobs = match trials {
@@ -154,8 +173,11 @@ impl Lookup {
 
     /// Oldest first, and without those of an earlier object of the same name.
     async fn list_pods(&self, kind: &Kind, owner: &Value) -> Result<Vec<Pod>> {
-        let selector = serde_json::from_value::<LabelSelector>(owner["spec"]["selector"].clone()).ok();
-        let selector = selector.filter(|_| kind.family == Family::Batch).and_then(|it| Selector::try_from(it).ok());
+        let selector =
+            serde_json::from_value::<LabelSelector>(owner["spec"]["selector"].clone()).ok();
+        let selector = selector
+            .filter(|_| kind.family == Family::Batch)
+            .and_then(|it| Selector::try_from(it).ok());
         let naming = match kind.family {
             Family::Pod | Family::Batch => "batch.kubernetes.io/job-name",
             Family::Training => "training.kubeflow.org/job-name",
@@ -163,14 +185,20 @@ impl Lookup {
             Family::Trial => TRIAL_LABEL,
             Family::Experiment => EXPERIMENT_LABEL,
         };
-        let labels = selector.map_or_else(|| format!("{naming}={}", name(owner)), |selector| selector.to_string());
-        let mut pods: Vec<Pod> = self.api().list(&ListParams::default().labels(&labels)).await?.items;
-        pods.retain(|pod| job_of(pod).is_none_or(|(of, job)| of != kind || owner["metadata"]["uid"] == job.uid));
+        let labels = selector
+            .map_or_else(|| format!("{naming}={}", name(owner)), |selector| selector.to_string());
+        let mut pods: Vec<Pod> =
+            self.api().list(&ListParams::default().labels(&labels)).await?.items;
+        pods.retain(|pod| {
+            job_of(pod).is_none_or(|(of, job)| of != kind || owner["metadata"]["uid"] == job.uid)
+        });
         pods.sort_by_key(|pod| pod.creation_timestamp().map(|time| time.0));
         Ok(pods)
     }
 
-    pub fn api<K: kube::Resource<DynamicType = (), Scope = kube::core::NamespaceResourceScope>>(&self) -> Api<K> {
+    pub fn api<K: kube::Resource<DynamicType = (), Scope = kube::core::NamespaceResourceScope>>(
+        &self,
+    ) -> Api<K> {
         Api::namespaced(self.client.clone(), &self.namespace)
     }
 

@@ -31,7 +31,10 @@ impl<K: Hash + Eq + Clone, V: Clone> Cache<K, V> {
     pub async fn get(&self, key: K, read: impl Future<Output = (V, bool)>) -> V {
         let cell = {
             let (mut entries, now) = (self.lock(), Instant::now());
-            let fresh = entries.get(&key).filter(|(expiry, _)| now < *expiry).map(|(_, cell)| Arc::clone(cell));
+            let fresh = entries
+                .get(&key)
+                .filter(|(expiry, _)| now < *expiry)
+                .map(|(_, cell)| Arc::clone(cell));
             fresh.unwrap_or_else(|| {
                 let cell = Arc::default();
                 entries.put(key.clone(), (now + self.lifetime, Arc::clone(&cell)));

@@ -80,16 +80,20 @@ impl Owners {
         warnings: &mut Vec<Note>,
     ) -> Result<Option<OwningTrial>, Note> {
         let direct = owners.iter().filter(|owner| owner.api_version != "apps/v1");
-        let mut queue: VecDeque<_> = direct.take(MAX_READS + 1).map(|owner| (owner.clone(), 1)).collect();
+        let mut queue: VecDeque<_> =
+            direct.take(MAX_READS + 1).map(|owner| (owner.clone(), 1)).collect();
         let (mut seen, mut dead_ends, mut failure) = (Vec::new(), Vec::new(), None);
         while let Some((owner, depth)) = queue.pop_front() {
             if seen.contains(&owner) {
                 continue;
             }
             if depth > MAX_DEPTH || seen.len() == MAX_READS {
-                let limits = format!("at most {MAX_READS} owners are read, to a depth of {MAX_DEPTH}");
-                dead_ends
-                    .push(Code::OwnerLimit.with(format!("trialtap can't tell if this is a Trial's pod: {limits}")));
+                let limits =
+                    format!("at most {MAX_READS} owners are read, to a depth of {MAX_DEPTH}");
+                dead_ends.push(
+                    Code::OwnerLimit
+                        .with(format!("trialtap can't tell if this is a Trial's pod: {limits}")),
+                );
                 break;
             }
             let key = Key::of(namespace, &owner);
@@ -100,7 +104,8 @@ impl Owners {
                 }
             } else {
                 let link = self.read(&self.links, key, Part::Metadata, deadline).await;
-                let above = link.iter().flat_map(|link| link.metadata.owner_references.iter().flatten());
+                let above =
+                    link.iter().flat_map(|link| link.metadata.owner_references.iter().flatten());
                 queue.extend(above.take(MAX_READS).map(|above| (above.clone(), depth + 1)));
                 link.err()
             };
@@ -129,7 +134,12 @@ impl Owners {
         let Some(name) = owning.trial.experiment() else { return Ok(None) };
         // An Experiment that is made again under its old name may have another algorithm.
         let uid = owning.trial.experiment_uid().unwrap_or(&owning.reference.uid).to_owned();
-        let key = Key { kind: "Suggestion".into(), name: name.into(), uid, ..Key::of(namespace, &owning.reference) };
+        let key = Key {
+            kind: "Suggestion".into(),
+            name: name.into(),
+            uid,
+            ..Key::of(namespace, &owning.reference)
+        };
         match self.read(&self.suggestions, key, Part::Whole, deadline).await {
             Ok(suggestion) => Ok(Some(suggestion)),
             Err(Miss::Absent) => Ok(None),
@@ -156,7 +166,9 @@ impl Owners {
                 return (Err(Miss::Absent), false);
             }
             match parse(&json) {
-                Ok(object) => (Ok(Arc::new(object)), is_suggestion || json.len() <= MAX_CACHED_BYTES),
+                Ok(object) => {
+                    (Ok(Arc::new(object)), is_suggestion || json.len() <= MAX_CACHED_BYTES)
+                }
                 Err(cause) => (Err(Miss::Unreadable(cause)), false),
             }
         };
@@ -176,7 +188,10 @@ impl Miss {
     fn denial(self, kind: &str, name: &str) -> Note {
         let (code, cause) = match self {
             Self::Absent => (Code::OwnerUnavailable, "it does not exist".to_owned()),
-            Self::Forbidden => (Code::OwnerUnavailable, "let trialtap's service account `get` this kind".to_owned()),
+            Self::Forbidden => (
+                Code::OwnerUnavailable,
+                "let trialtap's service account `get` this kind".to_owned(),
+            ),
             Self::Failed(cause) => (Code::OwnerUnavailable, format!("{cause}; try again")),
             Self::Unreadable(cause) => (Code::UnreadableObject, cause),
         };

@@ -56,11 +56,13 @@ impl Store {
     }
 
     pub fn files(directory: &Path) -> anyhow::Result<Self> {
-        let paths =
-            manifest_files(directory).with_context(|| format!("can't list the objects in {}", directory.display()))?;
+        let paths = manifest_files(directory)
+            .with_context(|| format!("can't list the objects in {}", directory.display()))?;
         let mut objects = HashMap::<_, Vec<_>>::new();
         for path in paths {
-            let parsed = fs::read(&path).map_err(anyhow::Error::from).and_then(|bytes| documents::parse(&bytes));
+            let parsed = fs::read(&path)
+                .map_err(anyhow::Error::from)
+                .and_then(|bytes| documents::parse(&bytes));
             for object in parsed.with_context(|| format!("can't read {}", path.display()))? {
                 let name = documents::name(&object).to_owned();
                 objects.entry(name).or_default().push(object);
@@ -72,7 +74,9 @@ impl Store {
     /// The object as JSON.
     pub async fn read(&self, key: &Key, part: Part) -> Result<String, Miss> {
         match self {
-            Self::Cluster { client, plurals } => Box::pin(read_from_cluster(client, plurals, key, part)).await,
+            Self::Cluster { client, plurals } => {
+                Box::pin(read_from_cluster(client, plurals, key, part)).await
+            }
             Self::Files(objects) => {
                 let matches = |object: &&Value| {
                     let namespace = object["metadata"]["namespace"].as_str();
@@ -80,7 +84,13 @@ impl Store {
                         && object["apiVersion"] == *key.api_version
                         && namespace.is_none_or(|namespace| namespace == key.namespace)
                 };
-                objects.get(&key.name).into_iter().flatten().find(matches).map(Value::to_string).ok_or(Miss::Absent)
+                objects
+                    .get(&key.name)
+                    .into_iter()
+                    .flatten()
+                    .find(matches)
+                    .map(Value::to_string)
+                    .ok_or(Miss::Absent)
             }
         }
     }
@@ -88,7 +98,9 @@ impl Store {
 
 /// The YAML and JSON files directly in a directory, by name, as `kubectl apply -f` takes them.
 pub fn manifest_files(directory: &Path) -> std::io::Result<Vec<PathBuf>> {
-    let mut paths = fs::read_dir(directory)?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
+    let mut paths = fs::read_dir(directory)?
+        .map(|entry| Ok(entry?.path()))
+        .collect::<std::io::Result<Vec<_>>>()?;
     paths.retain(|path| {
         let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
         ["yaml", "yml", "json"].iter().any(|known| extension == *known) && !path.is_dir()
@@ -113,7 +125,9 @@ async fn read_from_cluster(
         return Err(Miss::Absent);
     }
     let plural = match (api_version.as_str(), kind.as_str()) {
-        ("batch/v1", "Job") | (Trial::API_VERSION, "Trial" | "Suggestion") => format!("{}s", kind.to_lowercase()),
+        ("batch/v1", "Job") | (Trial::API_VERSION, "Trial" | "Suggestion") => {
+            format!("{}s", kind.to_lowercase())
+        }
         _ => {
             let discover = async {
                 let plural = discover_plural(client, api_version, kind).await;
@@ -124,7 +138,8 @@ async fn read_from_cluster(
         }
     };
     let root = if api_version.contains('/') { "apis" } else { "api" };
-    let collection = kube::core::Request::new(format!("/{root}/{api_version}/namespaces/{namespace}/{plural}"));
+    let collection =
+        kube::core::Request::new(format!("/{root}/{api_version}/namespaces/{namespace}/{plural}"));
     let request = match part {
         Part::Metadata => collection.get_metadata(name, &GetParams::default()),
         Part::Whole => collection.get(name, &GetParams::default()),
@@ -132,14 +147,20 @@ async fn read_from_cluster(
     Ok(client.request_text(request.map_err(|_| Miss::Absent)?).await?)
 }
 
-async fn discover_plural(client: &kube::Client, api_version: &str, kind: &str) -> Result<String, Miss> {
+async fn discover_plural(
+    client: &kube::Client,
+    api_version: &str,
+    kind: &str,
+) -> Result<String, Miss> {
     let list = if api_version.contains('/') {
         client.list_api_group_resources(api_version).await?
     } else {
         client.list_core_api_resources(api_version).await?
     };
     let mut resources = list.resources.into_iter();
-    let found = resources.find(|resource| resource.kind == kind && resource.namespaced && !resource.name.contains('/'));
+    let found = resources.find(|resource| {
+        resource.kind == kind && resource.namespaced && !resource.name.contains('/')
+    });
     found.map(|resource| resource.name).ok_or(Miss::Absent)
 }
 
@@ -148,7 +169,9 @@ impl From<kube::Error> for Miss {
         match error {
             kube::Error::Api(status) if matches!(status.code, 404 | 405) => Self::Absent,
             kube::Error::Api(status) if status.code == 403 => Self::Forbidden,
-            kube::Error::Api(status) => Self::Failed(format!("the API server answered {}", status.code)),
+            kube::Error::Api(status) => {
+                Self::Failed(format!("the API server answered {}", status.code))
+            }
             error => Self::Failed(error.to_string()),
         }
     }

@@ -32,18 +32,29 @@ impl Api {
     }
 
     async fn answer(self, request: Request<Body>) -> Result<Response<Body>, Infallible> {
-        let accepted = request.headers().get(header::ACCEPT).map(|accepted| accepted.to_str().unwrap());
+        let accepted =
+            request.headers().get(header::ACCEPT).map(|accepted| accepted.to_str().unwrap());
         let path = request.uri().path().to_owned();
         let object = self.objects.lock().unwrap().get(&path).cloned().unwrap_or(json!(404));
-        self.reads.lock().unwrap().push((path, accepted.is_some_and(|kind| kind.contains("PartialObjectMetadata"))));
+        self.reads
+            .lock()
+            .unwrap()
+            .push((path, accepted.is_some_and(|kind| kind.contains("PartialObjectMetadata"))));
         tokio::time::sleep(Duration::from_millis(if object.is_null() { 60_000 } else { 5 })).await;
-        let (status, body) = object.as_u64().map_or((200, object), |code| (code, json!({"code": code})));
-        Ok(Response::builder().status(status as u16).body(body.to_string().into_bytes().into()).unwrap())
+        let (status, body) =
+            object.as_u64().map_or((200, object), |code| (code, json!({"code": code})));
+        Ok(Response::builder()
+            .status(status as u16)
+            .body(body.to_string().into_bytes().into())
+            .unwrap())
     }
 
     fn owners(&self) -> Owners {
         let api = self.clone();
-        Owners::in_cluster(kube::Client::new(tower::service_fn(move |request| api.clone().answer(request)), "default"))
+        Owners::in_cluster(kube::Client::new(
+            tower::service_fn(move |request| api.clone().answer(request)),
+            "default",
+        ))
     }
 }
 
@@ -83,7 +94,8 @@ async fn find(owners: &Owners, namespace: &str, references: &[Value]) -> String 
 async fn the_pods_of_one_job_share_one_read_of_each_owner() {
     let api = api();
     let (owners, references) = (api.owners(), [job("j")]);
-    let found = futures_util::future::join_all((0..50).map(|_| find(&owners, "team", &references))).await;
+    let found =
+        futures_util::future::join_all((0..50).map(|_| find(&owners, "team", &references))).await;
     assert_eq!(found, ["t"; 50]);
     assert_eq!(find(&owners, "team", &references).await, "t");
     assert_eq!(api.reads(), [(format!("{JOBS}/j"), true), (TRIAL.to_owned(), false)]);
@@ -115,7 +127,12 @@ async fn other_kinds_are_discovered() {
 #[tokio::test]
 async fn apps_owners_and_malformed_references_cause_no_read() {
     let api = api();
-    let odd = [reference("apps/v1", "ReplicaSet", "r"), reference("../v1", "Job", "j"), job("../j"), job("")];
+    let odd = [
+        reference("apps/v1", "ReplicaSet", "r"),
+        reference("../v1", "Job", "j"),
+        job("../j"),
+        job(""),
+    ];
     assert_eq!(find(&api.owners(), "team", &odd).await, "none");
     assert_eq!(api.reads(), []);
 }
@@ -146,7 +163,10 @@ async fn chains_are_bounded_and_cycles_end() {
     api.set(&format!("{JOBS}/1"), object("1", &[job("j")]))
         .set(&format!("{JOBS}/loop"), object("loop", &[job("loop")]));
     for step in 2..=7 {
-        api.set(&format!("{JOBS}/{step}"), object(&step.to_string(), &[job(&(step - 1).to_string())]));
+        api.set(
+            &format!("{JOBS}/{step}"),
+            object(&step.to_string(), &[job(&(step - 1).to_string())]),
+        );
     }
     assert_eq!(find(&api.owners(), "team", &[job("6")]).await, "t");
     assert_eq!(find(&api.owners(), "team", &[job("7")]).await, "none owner_limit");

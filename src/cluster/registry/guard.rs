@@ -43,7 +43,8 @@ impl FromStr for Allowed {
             Some((host, port)) => (host, Some(port.parse().map_err(|_| FORMS)?)),
             None => (text, None),
         };
-        let parse = |host: &str| Host::parse(host).ok().filter(|_| !host.contains('*')).ok_or(FORMS);
+        let parse =
+            |host: &str| Host::parse(host).ok().filter(|_| !host.contains('*')).ok_or(FORMS);
         let hosts = match host.strip_prefix("*.") {
             Some(domain) => Hosts::Under(format!(".{}", parse(domain)?)),
             None if host == "*" => Hosts::Any,
@@ -66,7 +67,8 @@ impl Allowed {
             Hosts::Under(suffix) => is_under(suffix),
             // Its tokens and blobs come from other hosts.
             Hosts::DockerHub => {
-                let is_store = matches!(host, Host::Domain(name) if DOCKER_HUB_STORES.contains(&&**name));
+                let is_store =
+                    matches!(host, Host::Domain(name) if DOCKER_HUB_STORES.contains(&&**name));
                 is_under(".docker.io") || is_under(".docker.com") || is_store
             }
             Hosts::Exactly(_) => self.names(host),
@@ -91,9 +93,12 @@ impl Guard {
     /// entries count, since `check_address` trusts the name without knowing the port.
     fn entries(&self, url: &Url) -> impl Iterator<Item = &Allowed> {
         let host = url.host().map_or(Host::Domain(String::new()), |host| host.to_owned());
-        let by_name_only = self.0.iter().any(|entry| entry.names(&host)) || address(&host).is_some_and(is_local);
+        let by_name_only =
+            self.0.iter().any(|entry| entry.names(&host)) || address(&host).is_some_and(is_local);
         let port = url.port_or_known_default();
-        self.0.iter().filter(move |entry| entry.covers(&host, port) && (!by_name_only || entry.names(&host)))
+        self.0
+            .iter()
+            .filter(move |entry| entry.covers(&host, port) && (!by_name_only || entry.names(&host)))
     }
 
     /// Whether the host is listed with `http://`.
@@ -102,12 +107,20 @@ impl Guard {
     }
 
     pub fn check_url(&self, url: &Url) -> Result<()> {
-        ensure!(matches!(url.scheme(), "http" | "https"), "the registry points to a URL that is not HTTPS");
-        ensure!(url.username().is_empty() && url.password().is_none(), "the registry points to a URL with a user");
+        ensure!(
+            matches!(url.scheme(), "http" | "https"),
+            "the registry points to a URL that is not HTTPS"
+        );
+        ensure!(
+            url.username().is_empty() && url.password().is_none(),
+            "the registry points to a URL with a user"
+        );
         let place = url.authority();
         if self.entries(url).next().is_none() {
             match url.host().and_then(|host| address(&host)).filter(|address| is_local(*address)) {
-                Some(_) => bail!("{place} is a loopback or link-local address, and is not in --registry-allow"),
+                Some(_) => bail!(
+                    "{place} is a loopback or link-local address, and is not in --registry-allow"
+                ),
                 None => bail!("{place} is not in --registry-allow"),
             }
         }
@@ -132,8 +145,9 @@ impl Guard {
 }
 
 pub fn is_loopback(url: &Url) -> bool {
-    url.host()
-        .is_some_and(|host| host == Host::Domain("localhost") || address(&host).is_some_and(|ip| ip.is_loopback()))
+    url.host().is_some_and(|host| {
+        host == Host::Domain("localhost") || address(&host).is_some_and(|ip| ip.is_loopback())
+    })
 }
 
 fn address<S>(host: &Host<S>) -> Option<IpAddr> {
@@ -158,7 +172,8 @@ fn is_local(address: IpAddr) -> bool {
             IpAddr::V6(v6) => {
                 // IPv4 inside IPv6: mapped, compatible (which takes in :: and ::1), or through NAT64.
                 let inner = v6.to_ipv4().or_else(|| {
-                    (v6.segments()[..2] == [0x64, 0xff9b]).then(|| Ipv4Addr::from_bits(v6.to_bits() as u32))
+                    (v6.segments()[..2] == [0x64, 0xff9b])
+                        .then(|| Ipv4Addr::from_bits(v6.to_bits() as u32))
                 });
                 v6.is_unicast_link_local() || inner.is_some_and(|inner| is_local(inner.into()))
             }
@@ -177,8 +192,13 @@ mod tests {
     fn judge(list: &str, allowed: &str, refused: &str) {
         for (urls, expected) in [(allowed, true), (refused, false)] {
             for url in urls.split_whitespace() {
-                let url = if url.contains("://") { url.to_owned() } else { format!("https://{url}/v2/") };
-                assert_eq!(guard(list).check_url(&url.parse().unwrap()).is_ok(), expected, "{url} with {list:?}");
+                let url =
+                    if url.contains("://") { url.to_owned() } else { format!("https://{url}/v2/") };
+                assert_eq!(
+                    guard(list).check_url(&url.parse().unwrap()).is_ok(),
+                    expected,
+                    "{url} with {list:?}"
+                );
             }
         }
     }
@@ -200,7 +220,11 @@ mod tests {
             "r.example a.b.corp.example:5000",
             "r.example:444 corp.example xcorp.example",
         );
-        judge("docker.io", "registry-1.docker.io auth.docker.io production.cloudflare.docker.com", "notdocker.io");
+        judge(
+            "docker.io",
+            "registry-1.docker.io auth.docker.io production.cloudflare.docker.com",
+            "notdocker.io",
+        );
         judge(
             "docker.io",
             "docker-images-prod.s3.dualstack.us-east-1.amazonaws.com \
@@ -226,7 +250,11 @@ mod tests {
             ("* 127.0.0.1", "127.0.0.1", true),
             ("r.example:5000", "127.0.0.1", true),
         ] {
-            assert_eq!(guard(list).check_address("r.example", address.parse().unwrap()).is_ok(), expected, "{list}");
+            assert_eq!(
+                guard(list).check_address("r.example", address.parse().unwrap()).is_ok(),
+                expected,
+                "{list}"
+            );
         }
     }
 

@@ -32,15 +32,28 @@ pub struct Logins {
 }
 
 impl Logins {
-    pub async fn read(store: Option<&Store>, namespace: &str, query: &ImageQuery, image: &Reference) -> Self {
+    pub async fn read(
+        store: Option<&Store>,
+        namespace: &str,
+        query: &ImageQuery,
+        image: &Reference,
+    ) -> Self {
         let Some(store) = store else {
-            let obstacle = query.pull_secrets.first().map(|_| "there is no cluster to read Secrets from".to_owned());
+            let obstacle = query
+                .pull_secrets
+                .first()
+                .map(|_| "there is no cluster to read Secrets from".to_owned());
             return Self { obstacle, ..Self::default() };
         };
-        let account = get::<ServiceAccount>(store, namespace, &query.service_account).await.unwrap_or_default();
+        let account = get::<ServiceAccount>(store, namespace, &query.service_account)
+            .await
+            .unwrap_or_default();
         let of_account = account.image_pull_secrets.iter().flatten().map(|secret| &secret.name);
-        let names: Vec<_> =
-            query.pull_secrets.iter().chain(of_account.filter(|name| !query.pull_secrets.contains(name))).collect();
+        let names: Vec<_> = query
+            .pull_secrets
+            .iter()
+            .chain(of_account.filter(|name| !query.pull_secrets.contains(name)))
+            .collect();
         let mut all = Self::default();
         for name in names.into_iter().take(MAX_SECRETS) {
             let problem = match get(store, namespace, name).await.map(|secret| logins(&secret, image)) {
@@ -70,8 +83,15 @@ async fn get<K: k8s_openapi::Resource + DeserializeOwned>(
     name: &str,
 ) -> Result<K, Miss> {
     let (api_version, kind) = (K::API_VERSION.into(), K::KIND.into());
-    let key = Key { namespace: namespace.into(), api_version, kind, name: name.into(), uid: String::new() };
-    serde_json::from_str(&store.read(&key, Part::Whole).await?).map_err(|_| Miss::Unreadable(String::new()))
+    let key = Key {
+        namespace: namespace.into(),
+        api_version,
+        kind,
+        name: name.into(),
+        uid: String::new(),
+    };
+    serde_json::from_str(&store.read(&key, Part::Whole).await?)
+        .map_err(|_| Miss::Unreadable(String::new()))
 }
 
 type Entries = BTreeMap<String, Entry>;
@@ -103,9 +123,17 @@ fn logins(secret: &Secret, image: &Reference) -> Option<Vec<Login>> {
     struct Config {
         auths: Entries,
     }
-    let file = |name| Some(str::from_utf8(&secret.data.as_ref()?.get(name)?.0).ok()?.trim_start_matches('\u{feff}'));
+    let file = |name| {
+        Some(
+            str::from_utf8(&secret.data.as_ref()?.get(name)?.0)
+                .ok()?
+                .trim_start_matches('\u{feff}'),
+        )
+    };
     let entries = match secret.type_.as_deref()? {
-        "kubernetes.io/dockerconfigjson" => serde_json::from_str::<Config>(file(".dockerconfigjson")?).ok()?.auths,
+        "kubernetes.io/dockerconfigjson" => {
+            serde_json::from_str::<Config>(file(".dockerconfigjson")?).ok()?.auths
+        }
         "kubernetes.io/dockercfg" => serde_json::from_str(file(".dockercfg")?).ok()?,
         _ => return None,
     };
@@ -118,9 +146,12 @@ fn applies(key: &str, image: &Reference) -> bool {
     let (registry, path) = key.split_once('/').unwrap_or((key, ""));
     let path = ["v1/", "v2/"].iter().find_map(|api| path.strip_prefix(api)).unwrap_or(path);
     let registry = canonical_registry(registry);
-    let ((pattern, wanted_port), (host, port)) = (split_port(&registry), split_port(&image.registry));
+    let ((pattern, wanted_port), (host, port)) =
+        (split_port(&registry), split_port(&image.registry));
     let fits = |(pattern, label): (&str, &str)| match pattern.split_once('*') {
-        Some((before, after)) => label.strip_prefix(before).is_some_and(|rest| rest.ends_with(after)),
+        Some((before, after)) => {
+            label.strip_prefix(before).is_some_and(|rest| rest.ends_with(after))
+        }
         None => pattern == label,
     };
     wanted_port == port
@@ -154,7 +185,11 @@ mod tests {
             ("r.example/team", "r.example/team/a", true),
             ("r.example/team", "r.example/other/a", false),
         ] {
-            assert_eq!(applies(key, &Reference::parse(image).unwrap()), expected, "{key} for {image}");
+            assert_eq!(
+                applies(key, &Reference::parse(image).unwrap()),
+                expected,
+                "{key} for {image}"
+            );
         }
     }
 
@@ -167,12 +202,25 @@ mod tests {
         });
         let read = |kind: &str, text: String| {
             let data = [(format!(".{kind}"), k8s_openapi::ByteString(text.into_bytes()))].into();
-            let secret = Secret { type_: Some(format!("kubernetes.io/{kind}")), data: Some(data), ..Secret::default() };
+            let secret = Secret {
+                type_: Some(format!("kubernetes.io/{kind}")),
+                data: Some(data),
+                ..Secret::default()
+            };
             let found = logins(&secret, &Reference::parse("r.example/team/a").unwrap())?;
-            Some(found.iter().map(|login| format!("{}={}", login.user, login.password)).collect::<Vec<_>>().join(" "))
+            Some(
+                found
+                    .iter()
+                    .map(|login| format!("{}={}", login.user, login.password))
+                    .collect::<Vec<_>>()
+                    .join(" "),
+            )
         };
         let config = json!({"auths": entries, "credsStore": "never-run"});
-        assert_eq!(read("dockerconfigjson", format!("\u{feff}{config:#}\r\n")).unwrap(), "team=word a=b:c");
+        assert_eq!(
+            read("dockerconfigjson", format!("\u{feff}{config:#}\r\n")).unwrap(),
+            "team=word a=b:c"
+        );
         assert_eq!(read("dockercfg", entries.to_string()).unwrap(), "team=word a=b:c");
         assert_eq!(read("dockerconfigjson", "not JSON".into()), None);
         assert_eq!(read("tls", config.to_string()), None);

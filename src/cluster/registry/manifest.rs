@@ -42,8 +42,9 @@ impl Platform {
             "aarch64" => "arm64",
             other => other,
         };
-        let is_default =
-            |variant: &&str| matches!((architecture, *variant), ("amd64", "v1") | ("arm64", "v8") | (_, ""));
+        let is_default = |variant: &&str| {
+            matches!((architecture, *variant), ("amd64", "v1") | ("arm64", "v8") | (_, ""))
+        };
         (architecture, self.variant.as_deref().filter(|variant| !is_default(variant)))
     }
 }
@@ -54,22 +55,35 @@ impl Descriptor {
         self.platform.as_ref().is_none_or(|platform| {
             let (architecture, _) = platform.normalized();
             platform.os == "linux"
-                && (architectures.is_empty() || architectures.iter().any(|allowed| allowed == architecture))
+                && (architectures.is_empty()
+                    || architectures.iter().any(|allowed| allowed == architecture))
         })
     }
 
     fn platform_name(&self) -> String {
-        let Some(Platform { os, architecture, variant }) = &self.platform else { return "any platform".to_owned() };
-        let name = [Some(os), Some(architecture), variant.as_ref()].into_iter().flatten().cloned().collect::<Vec<_>>();
+        let Some(Platform { os, architecture, variant }) = &self.platform else {
+            return "any platform".to_owned();
+        };
+        let name = [Some(os), Some(architecture), variant.as_ref()]
+            .into_iter()
+            .flatten()
+            .cloned()
+            .collect::<Vec<_>>();
         crate::text::clip(&name.join("/"), 32).into_owned()
     }
 }
 
 /// The command that is the same on every platform where the pod may run.
-pub async fn command(session: &Session<'_>, top: Vec<u8>, architectures: &[String]) -> Result<ImageCommand> {
+pub async fn command(
+    session: &Session<'_>,
+    top: Vec<u8>,
+    architectures: &[String],
+) -> Result<ImageCommand> {
     let mut manifest: Manifest = parse(top, "manifest")?;
     // Some tools wrap the index of platforms in another.
-    if let Some([only]) = manifest.manifests.as_deref().filter(|all| all.iter().all(|entry| entry.platform.is_none())) {
+    if let Some([only]) =
+        manifest.manifests.as_deref().filter(|all| all.iter().all(|entry| entry.platform.is_none()))
+    {
         manifest = parse(session.fetch("manifests", &only.digest).await?, "manifest")?;
     }
     let Some(all) = &manifest.manifests else { return configured(session, manifest).await };
@@ -87,7 +101,9 @@ pub async fn command(session: &Session<'_>, top: Vec<u8>, architectures: &[Strin
     };
     if let Some(other) = commands.iter().position(|command| command != first) {
         let (one, another) = (suitable[0].platform_name(), suitable[other].platform_name());
-        bail!("its commands for {one} and {another} differ, and no kubernetes.io/arch in the nodeSelector chooses one");
+        bail!(
+            "its commands for {one} and {another} differ, and no kubernetes.io/arch in the nodeSelector chooses one"
+        );
     }
     Ok(first.clone())
 }
@@ -107,11 +123,14 @@ async fn configured(session: &Session<'_>, manifest: Manifest) -> Result<ImageCo
         entrypoint: Option<Vec<String>>,
         cmd: Option<Vec<String>>,
     }
-    let Some(config) = manifest.config else { bail!("its manifest is neither OCI's nor Docker's version 2") };
+    let Some(config) = manifest.config else {
+        bail!("its manifest is neither OCI's nor Docker's version 2")
+    };
     let image: Image = parse(session.fetch("blobs", &config.digest).await?, "configuration")?;
     let Config { entrypoint, cmd } = image.config.unwrap_or_default();
     let (entrypoint, cmd) = (entrypoint.unwrap_or_default(), cmd.unwrap_or_default());
-    let bytes: usize = entrypoint.iter().chain(&cmd).map(|word| size_of::<String>() + word.len()).sum();
+    let bytes: usize =
+        entrypoint.iter().chain(&cmd).map(|word| size_of::<String>() + word.len()).sum();
     ensure!(bytes <= MAX_COMMAND_BYTES, "its ENTRYPOINT and CMD take more than 64 KiB");
     Ok(ImageCommand { entrypoint, cmd })
 }

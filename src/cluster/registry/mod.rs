@@ -59,7 +59,11 @@ struct Found {
 
 impl Registry {
     /// `roots` are trusted beside the public CAs.
-    pub fn new(allowed: Vec<Allowed>, roots: RootCertStore, secrets: Option<Store>) -> Result<Self> {
+    pub fn new(
+        allowed: Vec<Allowed>,
+        roots: RootCertStore,
+        secrets: Option<Store>,
+    ) -> Result<Self> {
         let transport = Transport::new(Guard::new(allowed), roots)?;
         Ok(Self {
             transport,
@@ -69,32 +73,60 @@ impl Registry {
         })
     }
 
-    pub async fn command(&self, namespace: &str, query: &ImageQuery, deadline: Instant) -> Result<ImageCommand> {
+    pub async fn command(
+        &self,
+        namespace: &str,
+        query: &ImageQuery,
+        deadline: Instant,
+    ) -> Result<ImageCommand> {
         let (start, image) = (Instant::now(), Reference::parse(&query.image)?);
         // Read every time, so that a login that is taken away stops working at once.
-        let logins = timeout_at(deadline, Logins::read(self.secrets.as_ref(), namespace, query, &image)).await;
-        let Logins { found: logins, obstacle } = logins.ok().context("its pull secrets couldn't be read in time")?;
-        let key = Key { namespace: namespace.to_owned(), logins, image, architectures: query.architectures.clone() };
+        let logins =
+            timeout_at(deadline, Logins::read(self.secrets.as_ref(), namespace, query, &image))
+                .await;
+        let Logins { found: logins, obstacle } =
+            logins.ok().context("its pull secrets couldn't be read in time")?;
+        let key = Key {
+            namespace: namespace.to_owned(),
+            logins,
+            image,
+            architectures: query.architectures.clone(),
+        };
         let may_reuse = query.pull_policy != PullPolicy::Always || key.image.is_pinned();
         let answer = timeout_at(deadline, self.answer(&key, start, may_reuse)).await;
-        let answer = answer.ok().with_context(|| format!("{} didn't answer in time", key.image.host()))?;
-        answer.map_err(|cause| anyhow!([Some(cause), obstacle].into_iter().flatten().collect::<Vec<_>>().join("; ")))
+        let answer =
+            answer.ok().with_context(|| format!("{} didn't answer in time", key.image.host()))?;
+        answer.map_err(|cause| {
+            anyhow!([Some(cause), obstacle].into_iter().flatten().collect::<Vec<_>>().join("; "))
+        })
     }
 
     /// Pods that come together wait for one look-up. One that began after a pod came is as good as its own.
-    async fn answer(&self, key: &Key, start: Instant, may_reuse: bool) -> Result<ImageCommand, String> {
-        let slot =
-            self.cache.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert_ref(key, Arc::default).clone();
+    async fn answer(
+        &self,
+        key: &Key,
+        start: Instant,
+        may_reuse: bool,
+    ) -> Result<ImageCommand, String> {
+        let slot = self
+            .cache
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .get_or_insert_ref(key, Arc::default)
+            .clone();
         let mut slot = slot.lock().await;
         let serves = |answer: &Answer| {
-            answer.asked >= start || (may_reuse && answer.found.is_ok() && answer.asked.elapsed() < FRESH_FOR)
+            answer.asked >= start
+                || (may_reuse && answer.found.is_ok() && answer.asked.elapsed() < FRESH_FOR)
         };
         let answer = match slot.as_ref().filter(|answer| serves(answer)) {
             Some(answer) => answer,
             None => {
                 let _turn = self.turns.acquire().await;
-                let (asked, known) = (Instant::now(), slot.as_ref().and_then(|answer| answer.found.as_ref().ok()));
-                let found = self.with_each_login(key, known).await.map_err(|error| format!("{error:#}"));
+                let (asked, known) =
+                    (Instant::now(), slot.as_ref().and_then(|answer| answer.found.as_ref().ok()));
+                let found =
+                    self.with_each_login(key, known).await.map_err(|error| format!("{error:#}"));
                 slot.insert(Answer { asked, found })
             }
         };
@@ -108,7 +140,10 @@ impl Registry {
             match self.look_up(key, Some(login), known).await {
                 Err(error) => match error.downcast_ref::<Refused>().map(|refused| refused.status) {
                     Some(StatusCode::NOT_FOUND) => most_telling = Some(error),
-                    Some(_) => most_telling = most_telling.or(Some(error.context("the pull secret was not accepted"))),
+                    Some(_) => {
+                        most_telling =
+                            most_telling.or(Some(error.context("the pull secret was not accepted")))
+                    }
                     None => return Err(error),
                 },
                 found => return found,
@@ -117,7 +152,12 @@ impl Registry {
         self.look_up(key, None, known).await.map_err(|error| most_telling.unwrap_or(error))
     }
 
-    async fn look_up(&self, key: &Key, login: Option<&Login>, known: Option<&Found>) -> Result<Found> {
+    async fn look_up(
+        &self,
+        key: &Key,
+        login: Option<&Login>,
+        known: Option<&Found>,
+    ) -> Result<Found> {
         let mut session = Session::new(&self.transport, &key.image, login)?;
         if let Some(known) = known
             && session.current_digest().await?.as_ref() == Some(&known.digest)

@@ -15,26 +15,41 @@ pub struct Reference {
 
 impl Reference {
     pub fn parse(image: &str) -> Result<Self> {
-        let (rest, digest) = image.split_once('@').map_or((image, None), |(rest, digest)| (rest, Some(digest)));
-        let (name, tag) = rest.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unwrap_or((rest, "latest"));
-        let is_host =
-            |first: &str| first == "localhost" || first.contains(|c: char| ".:".contains(c) || c.is_uppercase());
-        let (registry, path) = name.split_once('/').filter(|(first, _)| is_host(first)).unwrap_or((DOCKER_HUB, name));
+        let (rest, digest) =
+            image.split_once('@').map_or((image, None), |(rest, digest)| (rest, Some(digest)));
+        let (name, tag) =
+            rest.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unwrap_or((rest, "latest"));
+        let is_host = |first: &str| {
+            first == "localhost" || first.contains(|c: char| ".:".contains(c) || c.is_uppercase())
+        };
+        let (registry, path) =
+            name.split_once('/').filter(|(first, _)| is_host(first)).unwrap_or((DOCKER_HUB, name));
 
         // These go into URLs, so nothing in them may mean something there.
         let is_word = |text: &str, more: &str| {
             !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || more.contains(c))
         };
-        let is_component = |part: &str| is_word(part, "._-") && part.starts_with(char::is_alphanumeric);
-        let is_path = path.split('/').all(is_component) && !path.contains(char::is_uppercase) && path.len() <= 255;
+        let is_component =
+            |part: &str| is_word(part, "._-") && part.starts_with(char::is_alphanumeric);
+        let is_path = path.split('/').all(is_component)
+            && !path.contains(char::is_uppercase)
+            && path.len() <= 255;
         let is_tag = is_word(tag, "._-") && !tag.starts_with(['.', '-']) && tag.len() <= 128;
         ensure!(
-            is_word(registry, ".-:[]") && registry.len() <= 255 && is_path && is_tag && digest.is_none_or(is_digest),
+            is_word(registry, ".-:[]")
+                && registry.len() <= 255
+                && is_path
+                && is_tag
+                && digest.is_none_or(is_digest),
             "that is not an image name of the form [REGISTRY/]repository[:TAG][@sha256:HEX]"
         );
         let registry = canonical_registry(registry);
         let library = if registry == DOCKER_HUB && !path.contains('/') { "library/" } else { "" };
-        Ok(Self { registry, repository: format!("{library}{path}"), version: digest.unwrap_or(tag).to_owned() })
+        Ok(Self {
+            registry,
+            repository: format!("{library}{path}"),
+            version: digest.unwrap_or(tag).to_owned(),
+        })
     }
 
     pub fn is_pinned(&self) -> bool {
@@ -50,11 +65,17 @@ impl Reference {
 /// Gives Docker Hub's several names as one.
 pub fn canonical_registry(registry: &str) -> String {
     let registry = registry.to_ascii_lowercase();
-    if matches!(&*registry, "index.docker.io" | "registry-1.docker.io") { DOCKER_HUB.to_owned() } else { registry }
+    if matches!(&*registry, "index.docker.io" | "registry-1.docker.io") {
+        DOCKER_HUB.to_owned()
+    } else {
+        registry
+    }
 }
 
 pub fn is_digest(text: &str) -> bool {
-    let is_hex = |hex: &str, length| hex.len() == length && hex.bytes().all(|c| matches!(c, b'0'..=b'9' | b'a'..=b'f'));
+    let is_hex = |hex: &str, length| {
+        hex.len() == length && hex.bytes().all(|c| matches!(c, b'0'..=b'9' | b'a'..=b'f'))
+    };
     match text.split_once(':') {
         Some(("sha256", hex)) => is_hex(hex, 64),
         Some(("sha512", hex)) => is_hex(hex, 128),
@@ -65,9 +86,13 @@ pub fn is_digest(text: &str) -> bool {
 /// The digest of `bytes`, by the algorithm of `like` if that is a digest.
 pub fn digest(bytes: &[u8], like: &str) -> String {
     use ring::digest::{SHA256, SHA512};
-    let (name, algorithm) = if like.starts_with("sha512:") { ("sha512", &SHA512) } else { ("sha256", &SHA256) };
-    let hex: String =
-        ring::digest::digest(algorithm, bytes).as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
+    let (name, algorithm) =
+        if like.starts_with("sha512:") { ("sha512", &SHA512) } else { ("sha256", &SHA256) };
+    let hex: String = ring::digest::digest(algorithm, bytes)
+        .as_ref()
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect();
     format!("{name}:{hex}")
 }
 
@@ -91,7 +116,10 @@ mod tests {
             (&format!("r.example/a:ignored@{sha}"), "r.example", "a", &sha),
         ] {
             let name = Reference::parse(image).unwrap();
-            assert_eq!((name.host(), &*name.repository, &*name.version), (host, repository, version));
+            assert_eq!(
+                (name.host(), &*name.repository, &*name.version),
+                (host, repository, version)
+            );
             assert_eq!(name.is_pinned(), version == sha);
         }
     }

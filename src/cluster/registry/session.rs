@@ -45,8 +45,11 @@ impl Resolve for GuardedResolver {
     fn resolve(&self, name: Name) -> Resolving {
         let guard = self.0.clone();
         Box::pin(async move {
-            let found: Vec<SocketAddr> = tokio::net::lookup_host((name.as_str(), 0)).await?.collect();
-            found.iter().try_for_each(|address| guard.check_address(name.as_str(), address.ip()))?;
+            let found: Vec<SocketAddr> =
+                tokio::net::lookup_host((name.as_str(), 0)).await?.collect();
+            found
+                .iter()
+                .try_for_each(|address| guard.check_address(name.as_str(), address.ip()))?;
             Ok(Box::new(found.into_iter()) as Addrs)
         })
     }
@@ -56,7 +59,8 @@ impl Transport {
     pub fn new(guard: Guard, mut roots: RootCertStore) -> Result<Self> {
         // The image has no CA files.
         roots.extend(webpki_roots::TLS_SERVER_ROOTS.iter().cloned());
-        let tls = ClientConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions()?;
+        let tls =
+            ClientConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions()?;
         let guard = Arc::new(guard);
         let http = reqwest::Client::builder()
             .tls_backend_preconfigured(tls.with_root_certificates(roots).with_no_client_auth())
@@ -73,17 +77,26 @@ impl Transport {
     }
 
     /// Sends `authorization` to the first URL's origin only.
-    async fn send(&self, method: &Method, first: &Url, authorization: Option<&HeaderValue>) -> Result<Response> {
+    async fn send(
+        &self,
+        method: &Method,
+        first: &Url,
+        authorization: Option<&HeaderValue>,
+    ) -> Result<Response> {
         let mut url = first.clone();
         for _ in 0..=MAX_REDIRECTS {
             self.guard.check_url(&url)?;
-            let mut request = self.http.request(method.clone(), url.clone()).header(ACCEPT, MEDIA_TYPES);
+            let mut request =
+                self.http.request(method.clone(), url.clone()).header(ACCEPT, MEDIA_TYPES);
             if let Some(authorization) = authorization.filter(|_| url.origin() == first.origin()) {
                 request = request.header(AUTHORIZATION, authorization);
             }
             let response = request.send().await.map_err(|error| unreachable(&url, error))?;
             match response.headers().get(LOCATION).filter(|_| response.status().is_redirection()) {
-                Some(location) => url = url.join(location.to_str()?).context("the registry's redirect is no URL")?,
+                Some(location) => {
+                    url =
+                        url.join(location.to_str()?).context("the registry's redirect is no URL")?
+                }
                 None => return Ok(response),
             }
         }
@@ -100,8 +113,13 @@ pub struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    pub fn new(transport: &'a Transport, image: &'a Reference, login: Option<&'a Login>) -> Result<Self> {
-        let base = |scheme| Url::parse(&format!("{scheme}://{}/v2/{}/", image.host(), image.repository));
+    pub fn new(
+        transport: &'a Transport,
+        image: &'a Reference,
+        login: Option<&'a Login>,
+    ) -> Result<Self> {
+        let base =
+            |scheme| Url::parse(&format!("{scheme}://{}/v2/{}/", image.host(), image.repository));
         let plain = base("http").context("the registry's name is not valid")?;
         let base = if transport.guard.is_plain(&plain) { plain } else { base("https")? };
         Ok(Self { transport, image, login, base, authorization: None })
@@ -114,7 +132,10 @@ impl<'a> Session<'a> {
             Err(error) if !error.is::<Refused>() => return Ok(None),
             opened => opened?,
         };
-        Ok(response.headers().get("docker-content-digest").and_then(|digest| Some(digest.to_str().ok()?.to_owned())))
+        Ok(response
+            .headers()
+            .get("docker-content-digest")
+            .and_then(|digest| Some(digest.to_str().ok()?.to_owned())))
     }
 
     /// The manifest or index that the image's name stands for.
@@ -125,12 +146,21 @@ impl<'a> Session<'a> {
 
     /// One of the `manifests` or `blobs` that `top` leads to.
     pub async fn fetch(&self, kind: &str, digest: &str) -> Result<Vec<u8>> {
-        ensure!(reference::is_digest(digest), "the image's manifest holds a digest that is not valid");
+        ensure!(
+            reference::is_digest(digest),
+            "the image's manifest holds a digest that is not valid"
+        );
         verified(body(successful(self.send(&Method::GET, kind, digest).await?)?).await?, digest)
     }
 
     async fn send(&self, method: &Method, kind: &str, version: &str) -> Result<Response> {
-        self.transport.send(method, &self.base.join(&format!("{kind}/{version}"))?, self.authorization.as_ref()).await
+        self.transport
+            .send(
+                method,
+                &self.base.join(&format!("{kind}/{version}"))?,
+                self.authorization.as_ref(),
+            )
+            .await
     }
 
     /// Asks for the image's own manifest, and logs in if the registry wants that.
@@ -145,7 +175,9 @@ impl<'a> Session<'a> {
             sent => sent?,
         };
         // A host that the registry redirects to must not get to say where the login goes.
-        if response.status() == StatusCode::UNAUTHORIZED && response.url().origin() == self.base.origin() {
+        if response.status() == StatusCode::UNAUTHORIZED
+            && response.url().origin() == self.base.origin()
+        {
             self.authorization = self.answer_challenge(&response).await?;
             if self.authorization.is_some() {
                 response = self.send(method, "manifests", &image.version).await?;
@@ -160,17 +192,27 @@ impl<'a> Session<'a> {
             token: Option<String>,
             access_token: Option<String>,
         }
-        let basic = |login: &Login| BASE64_STANDARD.encode(format!("{}:{}", login.user, login.password));
+        let basic =
+            |login: &Login| BASE64_STANDARD.encode(format!("{}:{}", login.user, login.password));
         let basic = self.login.map(|login| credentials("Basic", &basic(login))).transpose()?;
         let challenges = response.headers().get_all(WWW_AUTHENTICATE);
-        let Some(mut url) = challenges.iter().find_map(|challenge| token_url(challenge.to_str().ok()?)) else {
+        let Some(mut url) =
+            challenges.iter().find_map(|challenge| token_url(challenge.to_str().ok()?))
+        else {
             return Ok(basic);
         };
-        url.query_pairs_mut().append_pair("scope", &format!("repository:{}:pull", self.image.repository));
-        let response = self.transport.send(&Method::GET, &url, basic.as_ref()).await.context("can't get a token")?;
+        url.query_pairs_mut()
+            .append_pair("scope", &format!("repository:{}:pull", self.image.repository));
+        let response = self
+            .transport
+            .send(&Method::GET, &url, basic.as_ref())
+            .await
+            .context("can't get a token")?;
         let grant = serde_json::from_slice::<Grant>(&body(successful(response)?).await?).ok();
-        let token = grant.and_then(|grant| grant.token.filter(|token| !token.is_empty()).or(grant.access_token));
-        credentials("Bearer", &token.with_context(|| format!("{} gave no token", url.authority()))?).map(Some)
+        let token = grant
+            .and_then(|grant| grant.token.filter(|token| !token.is_empty()).or(grant.access_token));
+        credentials("Bearer", &token.with_context(|| format!("{} gave no token", url.authority()))?)
+            .map(Some)
     }
 }
 
@@ -180,17 +222,21 @@ fn token_url(challenge: &str) -> Option<Url> {
     let start = lower.find("bearer ")?;
     let parameter = |name: &str| {
         let rest = &challenge[start + lower[start..].find(name)? + name.len()..];
-        rest.strip_prefix('"').map_or_else(|| rest.split([',', ' ']).next(), |quoted| quoted.split('"').next())
+        rest.strip_prefix('"')
+            .map_or_else(|| rest.split([',', ' ']).next(), |quoted| quoted.split('"').next())
     };
     let mut url = Url::parse(parameter("realm=")?).ok()?;
-    if let Some(service) = parameter("service=").filter(|_| !url.query_pairs().any(|(name, _)| name == "service")) {
+    if let Some(service) =
+        parameter("service=").filter(|_| !url.query_pairs().any(|(name, _)| name == "service"))
+    {
         url.query_pairs_mut().append_pair("service", service);
     }
     Some(url)
 }
 
 fn credentials(scheme: &str, value: &str) -> Result<HeaderValue> {
-    let mut header = HeaderValue::try_from(format!("{scheme} {value}")).context("the registry's token is not valid")?;
+    let mut header = HeaderValue::try_from(format!("{scheme} {value}"))
+        .context("the registry's token is not valid")?;
     header.set_sensitive(true);
     Ok(header)
 }
@@ -208,7 +254,11 @@ fn successful(response: Response) -> Result<Response> {
 async fn body(mut response: Response) -> Result<Vec<u8>> {
     let (url, mut bytes) = (response.url().clone(), Vec::new());
     while let Some(chunk) = response.chunk().await.map_err(|error| unreachable(&url, error))? {
-        ensure!(bytes.len() + chunk.len() <= MAX_DOCUMENT_BYTES, "{} sent a document of over 1 MiB", url.authority());
+        ensure!(
+            bytes.len() + chunk.len() <= MAX_DOCUMENT_BYTES,
+            "{} sent a document of over 1 MiB",
+            url.authority()
+        );
         bytes.extend_from_slice(&chunk);
     }
     Ok(bytes)
@@ -229,12 +279,16 @@ fn unreachable(url: &Url, error: reqwest::Error) -> anyhow::Error {
     let (place, error) = (url.authority(), anyhow::Error::from(error.without_url()));
     let cause = error.root_cause();
     let mut inner: &(dyn std::error::Error + 'static) = cause;
-    while let Some(wrapped) = inner.downcast_ref::<std::io::Error>().and_then(|error| error.get_ref()) {
+    while let Some(wrapped) =
+        inner.downcast_ref::<std::io::Error>().and_then(|error| error.get_ref())
+    {
         inner = wrapped;
     }
     match inner.downcast_ref() {
         Some(rustls::Error::InvalidMessage(_)) => NoTls(place.to_owned()).into(),
-        Some(rustls::Error::InvalidCertificate(_)) => anyhow!("can't trust {place} ({cause}): see --registry-ca"),
+        Some(rustls::Error::InvalidCertificate(_)) => {
+            anyhow!("can't trust {place} ({cause}): see --registry-ca")
+        }
         _ => anyhow!("can't reach {place}: {cause}"),
     }
 }
@@ -249,7 +303,10 @@ mod tests {
             r#"Bearer realm="https://a.example/Token",service="R x",scope="repository:a:pull,push""#,
             r#"Basic realm="other", bearer Service="R x", Realm=https://a.example/Token"#,
         ] {
-            assert_eq!(token_url(challenge).unwrap().as_str(), "https://a.example/Token?service=R+x");
+            assert_eq!(
+                token_url(challenge).unwrap().as_str(),
+                "https://a.example/Token?service=R+x"
+            );
         }
         assert_eq!(token_url(r#"Basic realm="https://a.example/""#), None);
     }

@@ -9,10 +9,11 @@ use super::pace::Traffic;
 use super::sink::Sinks;
 use super::source::Feed;
 use super::spool::SpoolReader;
+use crate::finding::{Finding, FindingCode};
 use crate::metrics::LastLine;
 use crate::rundir::{Attempt, Entry, Exit};
 use crate::spec::{Source, Spec};
-use crate::summary::{Finding, FindingCode, Outcome, Summary};
+use crate::summary::{Outcome, Summary};
 use state::State;
 
 const REFRESH_INTERVAL: Duration = Duration::from_millis(250);
@@ -93,7 +94,8 @@ impl<'a> Collection<'a> {
             self.spool.free_finished_segments();
         }
         let interrupted = self.attempt.has(Entry::Interrupted);
-        let ended_well = !interrupted && exit.is_some_and(|exit| exit.outcome == Outcome::Succeeded);
+        let ended_well =
+            !interrupted && exit.is_some_and(|exit| exit.outcome == Outcome::Succeeded);
         let writer_goes_on = self.reads_output() && exit.is_some_and(|exit| exit.output_left_open);
         self.feed.drain(&mut self.state.recorder(self.spec, sinks, &mut false));
         let earlier = self.state.tally.clone();
@@ -101,16 +103,25 @@ impl<'a> Collection<'a> {
             if ended_well && !writer_goes_on { LastLine::Unsure(&earlier) } else { LastLine::Cut },
             sinks,
         );
-        self.state.findings.extend(interrupted.then(|| Finding::interrupted(self.spec.trial.is_some())));
-        self.state.findings.extend(exit.and_then(|exit| exit.output_errno).map(Finding::output_failed));
+        self.state
+            .findings
+            .extend(interrupted.then(|| Finding::interrupted(self.spec.trial.is_some())));
+        self.state
+            .findings
+            .extend(exit.and_then(|exit| exit.output_errno).map(Finding::output_failed));
         self.state.outcome = exit.map_or(Outcome::Lost, |exit| exit.outcome);
         self.state.exit_code = exit.map(|exit| exit.code);
-        let missing = |exit: Exit| exit.dropped_bytes + exit.spooled_bytes.saturating_sub(self.spool.position.bytes);
+        let missing = |exit: Exit| {
+            exit.dropped_bytes + exit.spooled_bytes.saturating_sub(self.spool.position.bytes)
+        };
         match exit.map(missing) {
-            None if self.attempt.has(Entry::Started) => self.state.findings.push(Finding::launcher_lost()),
-            None => {
-                self.state.findings.push(Finding::new(FindingCode::CollectorFailed, "the run directory was deleted"))
+            None if self.attempt.has(Entry::Started) => {
+                self.state.findings.push(Finding::launcher_lost())
             }
+            None => self
+                .state
+                .findings
+                .push(Finding::new(FindingCode::CollectorFailed, "the run directory was deleted")),
             Some(0) => {}
             Some(bytes) => self.state.findings.push(output_dropped(bytes, self.reads_output())),
         }
@@ -152,7 +163,10 @@ impl<'a> Collection<'a> {
         });
         // Bytes that stay unread show up as a gap at the end.
         let more = result.unwrap_or_else(|error| {
-            sinks.note(&format!("the spool in {} can't be read: {error}", self.attempt.directory().display()));
+            sinks.note(&format!(
+                "the spool in {} can't be read: {error}",
+                self.attempt.directory().display()
+            ));
             false
         });
         (more, observed)
@@ -166,7 +180,11 @@ impl<'a> Collection<'a> {
                 sinks.log.output(&[line, b"\n"].concat());
             }
             self.state.last_output.push(line);
-            self.feed.push_unfinished(line, last_line, &mut self.state.recorder(self.spec, sinks, &mut false));
+            self.feed.push_unfinished(
+                line,
+                last_line,
+                &mut self.state.recorder(self.spec, sinks, &mut false),
+            );
         }
         self.feed.finish(last_line, &mut self.state.recorder(self.spec, sinks, &mut false));
     }
@@ -180,7 +198,8 @@ impl<'a> Collection<'a> {
     fn save(&mut self) {
         (self.state.position, self.state.feed) = (self.spool.position, self.feed.state());
         // On a full disk collection goes on in memory. A restart would then find a gap, and report it.
-        let _ = serde_json::to_vec(&self.state).map(|json| self.attempt.replace(Entry::State, &json));
+        let _ =
+            serde_json::to_vec(&self.state).map(|json| self.attempt.replace(Entry::State, &json));
     }
 
     fn summary(&self) -> Summary {
@@ -214,7 +233,11 @@ fn overlap() -> Finding {
 }
 
 fn output_dropped(bytes: u64, holds_metrics: bool) -> Finding {
-    let effect = if holds_metrics { "values may be missing" } else { "the metrics have another source and are whole" };
+    let effect = if holds_metrics {
+        "values may be missing"
+    } else {
+        "the metrics have another source and are whole"
+    };
     let message = format!(
         "{bytes} bytes of output did not reach the collector, because it had stalled or the run directory's disk was \
          full; {effect}"

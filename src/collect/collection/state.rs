@@ -7,10 +7,11 @@ use crate::collect::sink::Sinks;
 use crate::collect::sink::katib::{Journal, Progress};
 use crate::collect::source::FeedState;
 use crate::collect::spool::Position;
+use crate::finding::Finding;
 use crate::metrics::{Observation, Tally};
 use crate::rundir::{Attempt, Entry};
 use crate::spec::Spec;
-use crate::summary::{Finding, Outcome};
+use crate::summary::Outcome;
 
 const VERSION: u32 = 1;
 
@@ -52,7 +53,12 @@ impl State {
         attempt.read_json(Entry::State).ok()?.filter(|state: &Self| state.version == VERSION)
     }
 
-    pub fn recorder(&mut self, spec: &Spec, sinks: &mut Sinks, observed: &mut bool) -> impl FnMut(&Observation) {
+    pub fn recorder(
+        &mut self,
+        spec: &Spec,
+        sinks: &mut Sinks,
+        observed: &mut bool,
+    ) -> impl FnMut(&Observation) {
         move |observation| {
             *observed = true;
             self.tally.record(observation);

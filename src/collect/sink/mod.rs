@@ -29,7 +29,14 @@ pub struct Sinks {
 impl Sinks {
     pub fn new(log: impl Write + Send + 'static) -> Self {
         let log = Log::new(Box::new(log));
-        Self { log, termination: None, latest: None, latest_is_logged: true, logged_at: None, last_note: String::new() }
+        Self {
+            log,
+            termination: None,
+            latest: None,
+            latest_is_logged: true,
+            logged_at: None,
+            last_note: String::new(),
+        }
     }
 
     pub fn with_termination_message(self, path: Option<PathBuf>, limit: usize) -> Self {
@@ -43,7 +50,8 @@ impl Sinks {
             self.write_termination_message(&summary);
             self.latest_is_logged = summary.metrics.is_empty() && summary.findings.is_empty();
         }
-        let due = !self.latest_is_logged && self.logged_at.is_none_or(|last| last.elapsed() >= LOG_INTERVAL);
+        let due = !self.latest_is_logged
+            && self.logged_at.is_none_or(|last| last.elapsed() >= LOG_INTERVAL);
         if due || self.log.bytes_since_summary() >= LOG_DISTANCE_BYTES {
             self.log.summary(&summary);
             (self.latest_is_logged, self.logged_at) = (true, Some(Instant::now()));
@@ -72,7 +80,10 @@ impl Sinks {
     fn write_termination_message(&mut self, summary: &Summary) {
         let Some((path, limit)) = &self.termination else { return };
         if let Err(error) = overwrite(path, summary.to_json_within(*limit).into_bytes()) {
-            self.note(&format!("the termination message can't be written to {}: {error}", path.display()));
+            self.note(&format!(
+                "the termination message can't be written to {}: {error}",
+                path.display()
+            ));
         }
     }
 }

@@ -59,8 +59,13 @@ impl EventFiles {
     }
 
     pub fn skip_older_than(&mut self, start: SystemTime) {
-        for (path, metadata) in self.walk(&mut 0).into_iter().filter(|(_, metadata)| changed_before(metadata, start)) {
-            self.cursors.files.insert(self.below_root(&path), Cursor { offset: metadata.len(), searching: false });
+        for (path, metadata) in
+            self.walk(&mut 0).into_iter().filter(|(_, metadata)| changed_before(metadata, start))
+        {
+            self.cursors.files.insert(
+                self.below_root(&path),
+                Cursor { offset: metadata.len(), searching: false },
+            );
         }
         self.cursors.inherit();
     }
@@ -81,7 +86,9 @@ impl EventFiles {
         let root = self.root.display();
         match self.cursors.files.len() {
             0 => format!("no event file appeared in {root}: check the writer's log directory"),
-            all if all == self.cursors.inherited => format!("{root} holds only what an earlier run wrote"),
+            all if all == self.cursors.inherited => {
+                format!("{root} holds only what an earlier run wrote")
+            }
             _ => format!("the event files in {root} hold none: flush or close the writer"),
         }
     }
@@ -95,7 +102,10 @@ impl EventFiles {
         self.grown.clear();
         for (path, metadata) in files {
             let name = self.below_root(&path);
-            let cursor = known.remove(&name).filter(|cursor| cursor.offset <= metadata.len()).unwrap_or_default();
+            let cursor = known
+                .remove(&name)
+                .filter(|cursor| cursor.offset <= metadata.len())
+                .unwrap_or_default();
             self.cursors.files.insert(name, cursor);
             if cursor.offset < metadata.len() {
                 self.grown.push((path, metadata.len()));
@@ -121,14 +131,22 @@ impl EventFiles {
                 let is_events = !is_directory && is_event_file(&entry.path());
                 if *entries > MAX_ENTRIES || (is_events && files.len() == MAX_FILES) {
                     let limits = format!("{MAX_FILES} event files or {MAX_ENTRIES} entries");
-                    self.problem =
-                        Some(format!("{} has over {limits}: name a narrower directory", self.root.display()));
+                    self.problem = Some(format!(
+                        "{} has over {limits}: name a narrower directory",
+                        self.root.display()
+                    ));
                     return files;
                 } else if is_directory {
                     directories.push(entry.path());
                 } else if is_events {
-                    let metadata = fs::metadata(entry.path()).map_err(|error| self.note(&entry.path(), &error));
-                    files.extend(metadata.ok().filter(Metadata::is_file).map(|metadata| (entry.path(), metadata)));
+                    let metadata = fs::metadata(entry.path())
+                        .map_err(|error| self.note(&entry.path(), &error));
+                    files.extend(
+                        metadata
+                            .ok()
+                            .filter(Metadata::is_file)
+                            .map(|metadata| (entry.path(), metadata)),
+                    );
                 }
             }
         }
@@ -144,13 +162,23 @@ impl EventFiles {
     }
 
     /// True if more is ready. When the writer has `ended`, an unfinished record will stay so.
-    fn read_next(&mut self, ended: bool, intake: &mut Intake, emit: &mut impl FnMut(&Observation)) -> bool {
+    fn read_next(
+        &mut self,
+        ended: bool,
+        intake: &mut Intake,
+        emit: &mut impl FnMut(&Observation),
+    ) -> bool {
         let Some((path, length)) = self.grown.pop() else { return false };
         let directory = path.parent().unwrap_or(&self.root);
         let run = Run { path: &directory.to_string_lossy(), name: &self.below_root(directory) };
         let name = self.below_root(&path);
-        let mut file =
-            EventFile { path: &path, length, ended, run, cursor: self.cursors.files.entry(name).or_default() };
+        let mut file = EventFile {
+            path: &path,
+            length,
+            ended,
+            run,
+            cursor: self.cursors.files.entry(name).or_default(),
+        };
         match file.read(intake, emit) {
             Ok(true) => self.grown.push((path, length)),
             Ok(false) => {}
@@ -177,12 +205,17 @@ struct EventFile<'a> {
 
 impl EventFile<'_> {
     /// True if it stopped only to keep the poll short.
-    fn read(&mut self, intake: &mut Intake, emit: &mut impl FnMut(&Observation)) -> io::Result<bool> {
+    fn read(
+        &mut self,
+        intake: &mut Intake,
+        emit: &mut impl FnMut(&Observation),
+    ) -> io::Result<bool> {
         let mut file = BufReader::new(open_regular(self.path)?);
         let pause_at = file.seek(SeekFrom::Start(self.cursor.offset))? + BYTES_PER_POLL;
         let (mut header, mut data) = ([0; HEADER_BYTES], Vec::new());
         while self.cursor.offset < pause_at {
-            let Some(left) = (self.length - self.cursor.offset).checked_sub(HEADER_BYTES as u64) else {
+            let Some(left) = (self.length - self.cursor.offset).checked_sub(HEADER_BYTES as u64)
+            else {
                 if self.ended && self.cursor.offset < self.length {
                     self.note_damage(intake);
                 }
@@ -190,7 +223,8 @@ impl EventFile<'_> {
             };
             file.read_exact(&mut header)?;
             data.clear();
-            let size = tensorboard::data_length(&header).map(|length| length.saturating_add(CHECKSUM_BYTES as u64));
+            let size = tensorboard::data_length(&header)
+                .map(|length| length.saturating_add(CHECKSUM_BYTES as u64));
             let good_size = match size {
                 Some(size) if size > left && !self.ended => return Ok(false),
                 Some(size) if size > left => None,

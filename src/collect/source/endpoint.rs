@@ -67,14 +67,23 @@ impl Scraper {
 
     pub fn scrape(&mut self, intake: &mut Intake, emit: &mut impl FnMut(&Observation)) {
         let start = Instant::now();
-        let unreadable = |cause| format!("{} can't be read: {cause}", local_url(self.port, &self.path));
+        let unreadable =
+            |cause| format!("{} can't be read: {cause}", local_url(self.port, &self.path));
         let result = started(&mut self.http, self.port).and_then(|(runtime, client)| {
-            runtime.block_on(fetch(client, &local_url(self.port, &self.path), &mut self.scraped.samples, intake, emit))
+            runtime.block_on(fetch(
+                client,
+                &local_url(self.port, &self.path),
+                &mut self.scraped.samples,
+                intake,
+                emit,
+            ))
         });
         match result {
             Ok(()) => (self.scraped.answered, self.problem) = (true, None),
             Err(ScrapeError::NobodyListens) => {}
-            Err(ScrapeError::Broken(cause)) => self.problem = (!self.scraped.answered).then(|| unreadable(cause)),
+            Err(ScrapeError::Broken(cause)) => {
+                self.problem = (!self.scraped.answered).then(|| unreadable(cause))
+            }
             Err(ScrapeError::Unusable(cause)) => self.problem = Some(unreadable(cause)),
         }
         // A slow server is left alone for longer, so that it doesn't hold up the collector all the time.
@@ -83,9 +92,15 @@ impl Scraper {
 
     pub fn why_nothing(&self) -> String {
         if self.scraped.answered {
-            format!("{} served none of the program's own: check the path, and that it is in text format", self.url())
+            format!(
+                "{} served none of the program's own: check the path, and that it is in text format",
+                self.url()
+            )
         } else {
-            format!("nothing ever answered at {}: check the port that the program listens on", self.url())
+            format!(
+                "nothing ever answered at {}: check the port that the program listens on",
+                self.url()
+            )
         }
     }
 
@@ -99,7 +114,10 @@ fn local_url(port: u16, path: &str) -> String {
 }
 
 /// The runtime and the client, which the first scrape makes.
-fn started(http: &mut Option<(Runtime, Client)>, port: u16) -> Result<&(Runtime, Client), ScrapeError> {
+fn started(
+    http: &mut Option<(Runtime, Client)>,
+    port: u16,
+) -> Result<&(Runtime, Client), ScrapeError> {
     let ready = match http.take() {
         Some(ready) => ready,
         None => {
@@ -116,7 +134,9 @@ fn client(port: u16) -> reqwest::Result<Client> {
         let is_local = matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));
         if !is_local || url.scheme() != "http" || url.port_or_known_default() != Some(port) {
             let target = quote(url.as_str().as_bytes(), 0);
-            redirect.error(format!("it redirects to {target}; only plain HTTP on the same port is followed"))
+            redirect.error(format!(
+                "it redirects to {target}; only plain HTTP on the same port is followed"
+            ))
         } else if redirect.previous().len() > MAX_REDIRECTS {
             redirect.error(format!("it redirects more than {MAX_REDIRECTS} times"))
         } else {
@@ -126,7 +146,10 @@ fn client(port: u16) -> reqwest::Result<Client> {
     Client::builder()
         // The image has no CA files, and no TLS is spoken.
         .tls_certs_only([])
-        .resolve_to_addrs("localhost", &[(Ipv4Addr::LOCALHOST, port).into(), (Ipv6Addr::LOCALHOST, port).into()])
+        .resolve_to_addrs(
+            "localhost",
+            &[(Ipv4Addr::LOCALHOST, port).into(), (Ipv6Addr::LOCALHOST, port).into()],
+        )
         .no_proxy()
         .redirect(same_port)
         // A server of one thread could serve nobody else while a connection is kept open.
@@ -149,11 +172,16 @@ async fn fetch(
             "it answers `{answer}`; give the path of its metrics, over plain HTTP"
         )));
     }
-    if let Some(coding) = response.headers().get(CONTENT_ENCODING).filter(|coding| *coding != "identity") {
+    if let Some(coding) =
+        response.headers().get(CONTENT_ENCODING).filter(|coding| *coding != "identity")
+    {
         let coding = quote(coding.as_bytes(), 0);
-        return Err(ScrapeError::Unusable(format!("it answers in the encoding {coding}; serve plain text")));
+        return Err(ScrapeError::Unusable(format!(
+            "it answers in the encoding {coding}; serve plain text"
+        )));
     }
-    let has_marked_end = response.content_length().is_some() || response.headers().contains_key(TRANSFER_ENCODING);
+    let has_marked_end =
+        response.content_length().is_some() || response.headers().contains_key(TRANSFER_ENCODING);
     samples.begin_scrape();
     while let Some(chunk) = response.chunk().await? {
         samples.push(&chunk, intake, emit);

@@ -14,9 +14,9 @@ use std::time::SystemTime;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::finding::{Finding, FindingCode};
 use crate::metrics::{LastLine, Observation, Reader, ReaderState, Tally, others_missing};
 use crate::spec::{Source, Spec};
-use crate::summary::{Finding, FindingCode};
 use crate::text::printable;
 
 pub use directory::is_event_file;
@@ -51,13 +51,18 @@ impl Feed {
         let FeedState { reader, file, directory, endpoint } = saved.unwrap_or_default();
         let origin = match spec.reading.source() {
             Source::Stdout => Origin::Output,
-            Source::File(path) => Origin::File(file::Follower::new(path.into(), file.unwrap_or_default())),
-            Source::Directory(path) => {
-                Origin::Directory(directory::EventFiles::new(path.into(), directory.unwrap_or_default()))
+            Source::File(path) => {
+                Origin::File(file::Follower::new(path.into(), file.unwrap_or_default()))
             }
-            Source::Http { port, path } => {
-                Origin::Endpoint(endpoint::Scraper::new(*port, path.clone(), endpoint.unwrap_or_default()))
-            }
+            Source::Directory(path) => Origin::Directory(directory::EventFiles::new(
+                path.into(),
+                directory.unwrap_or_default(),
+            )),
+            Source::Http { port, path } => Origin::Endpoint(endpoint::Scraper::new(
+                *port,
+                path.clone(),
+                endpoint.unwrap_or_default(),
+            )),
         };
         let mut reader = Reader::new(&spec.reading, reader);
         reader.reserve(&spec.stop);
@@ -82,7 +87,12 @@ impl Feed {
     }
 
     /// Takes the last line of one of the command's streams, which has no end.
-    pub fn push_unfinished(&mut self, line: &[u8], last_line: LastLine, emit: &mut impl FnMut(&Observation)) {
+    pub fn push_unfinished(
+        &mut self,
+        line: &[u8],
+        last_line: LastLine,
+        emit: &mut impl FnMut(&Observation),
+    ) {
         if let Origin::Output = self.origin {
             self.push_output(line, emit);
             self.reader.finish(last_line, emit);
@@ -118,7 +128,9 @@ impl Feed {
     pub fn finish(&mut self, last_line: LastLine, emit: &mut impl FnMut(&Observation)) {
         match &mut self.origin {
             Origin::File(follower) => follower.finish(last_line, &mut self.reader, emit),
-            Origin::Output | Origin::Directory(_) | Origin::Endpoint(_) => self.reader.finish(last_line, emit),
+            Origin::Output | Origin::Directory(_) | Origin::Endpoint(_) => {
+                self.reader.finish(last_line, emit)
+            }
         }
     }
 
@@ -138,8 +150,12 @@ impl Feed {
         match &self.origin {
             Origin::Output => state,
             Origin::File(follower) => FeedState { file: Some(follower.position.clone()), ..state },
-            Origin::Directory(files) => FeedState { directory: Some(files.cursors.clone()), ..state },
-            Origin::Endpoint(scraper) => FeedState { endpoint: Some(scraper.scraped.clone()), ..state },
+            Origin::Directory(files) => {
+                FeedState { directory: Some(files.cursors.clone()), ..state }
+            }
+            Origin::Endpoint(scraper) => {
+                FeedState { endpoint: Some(scraper.scraped.clone()), ..state }
+            }
         }
     }
 
@@ -151,11 +167,13 @@ impl Feed {
             Origin::Directory(files) => (files.problem.as_ref(), Some(files.why_nothing())),
             Origin::Endpoint(scraper) => (scraper.problem.as_ref(), Some(scraper.why_nothing())),
         };
-        let why_nothing = problem.or(why_nothing.as_ref()).map(|reason| printable(reason).into_owned());
+        let why_nothing =
+            problem.or(why_nothing.as_ref()).map(|reason| printable(reason).into_owned());
         let intake = self.reader.intake();
         let objective = (!tally.has_objective()).then(|| intake.objective_missing(why_nothing));
         let missing = objective.into_iter().chain(others_missing(tally, intake));
-        let unreadable = problem.map(|problem| Finding::new(FindingCode::SourceUnreadable, printable(problem)));
+        let unreadable =
+            problem.map(|problem| Finding::new(FindingCode::SourceUnreadable, printable(problem)));
         missing.chain(unreadable).chain(intake.mixed()).chain(intake.skipped()).collect()
     }
 }
@@ -163,7 +181,9 @@ impl Feed {
 /// Refuses a named pipe or a device, whose opening or reading might never end.
 fn open_regular(path: &Path) -> io::Result<std::fs::File> {
     match std::fs::metadata(path)?.file_type() {
-        kind if kind.is_file() => std::fs::File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path),
+        kind if kind.is_file() => {
+            std::fs::File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)
+        }
         kind if kind.is_dir() => {
             Err(io::Error::other("it is a directory; to read it as TensorBoard's, end it with `/`"))
         }
@@ -177,7 +197,8 @@ fn unreadable(path: &Path, error: &io::Error) -> Option<String> {
         ErrorKind::NotFound => return None,
         ErrorKind::PermissionDenied => {
             // The deepest part of the path that can be seen is the one in the way.
-            let (closed, metadata) = path.ancestors().find_map(|part| Some((part, part.metadata().ok()?)))?;
+            let (closed, metadata) =
+                path.ancestors().find_map(|part| Some((part, part.metadata().ok()?)))?;
             format!(
                 "permission denied, as {} has mode {:03o} and owner {}, and the collector runs as uid {}; let others \
                  read it (umask 022), or set runAsUser on the training container, which the sidecar then takes",

@@ -4,11 +4,14 @@ mod containers;
 mod report;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Container, ContainerStateTerminated, ContainerStatus, Pod, PodCondition, PodStatus};
+use k8s_openapi::api::core::v1::{
+    Container, ContainerStateTerminated, ContainerStatus, Pod, PodCondition, PodStatus,
+};
 
 use super::{Finding, PodRow, State, code, collector_findings};
+use crate::finding::FindingCode;
 use crate::spec::names::{COLLECTOR, TRIAL_LABEL, TRIAL_SIDECAR};
-use crate::summary::{FindingCode, Outcome, Summary};
+use crate::summary::{Outcome, Summary};
 pub use containers::exited_with;
 
 /// A pod, and what its collector last said.
@@ -24,7 +27,9 @@ pub struct PodView {
 impl PodView {
     pub fn new(pod: Pod) -> Self {
         let mut view = Self { pod, summary: None, log_error: None };
-        let end = view.sidecar().and_then(|it| terminated(it).or(last_terminated(it).filter(|_| view.has_ended())));
+        let end = view
+            .sidecar()
+            .and_then(|it| terminated(it).or(last_terminated(it).filter(|_| view.has_ended())));
         let message = end.and_then(|end| end.message.as_deref());
         view.summary = message.and_then(|message| serde_json::from_str(message).ok());
         view
@@ -48,7 +53,9 @@ impl PodView {
 
     /// By trialtap or by Katib. Both label each pod of a Trial, even one that needs no collector.
     pub fn was_injected(&self) -> bool {
-        self.has_collector() || self.label(TRIAL_LABEL).is_some() || self.container(TRIAL_SIDECAR).is_some()
+        self.has_collector()
+            || self.label(TRIAL_LABEL).is_some()
+            || self.container(TRIAL_SIDECAR).is_some()
     }
 
     /// Whether it has trialtap's own sidecar.
@@ -77,7 +84,10 @@ impl PodView {
     /// The container whose log has a summary that the pod's status lacks.
     pub fn unread_sidecar(&self) -> Option<&str> {
         let started = |status: &&ContainerStatus| status.container_id.is_some();
-        self.sidecar().filter(|_| self.summary.is_none()).filter(started).map(|status| status.name.as_str())
+        self.sidecar()
+            .filter(|_| self.summary.is_none())
+            .filter(started)
+            .map(|status| status.name.as_str())
     }
 
     /// Whether only the sidecar is left, so that its summary is about to appear.
@@ -87,7 +97,10 @@ impl PodView {
     }
 
     pub fn ended_at(&self) -> Option<Timestamp> {
-        let ends = self.init().chain(self.ordinary()).filter_map(|status| terminated(status)?.finished_at.as_ref());
+        let ends = self
+            .init()
+            .chain(self.ordinary())
+            .filter_map(|status| terminated(status)?.finished_at.as_ref());
         ends.map(|time| time.0).max().filter(|_| self.has_ended())
     }
 
@@ -97,21 +110,34 @@ impl PodView {
 
     /// Whether training has run and the pod has ended, but the collector has given no final summary.
     pub fn lacks_summary(&self) -> bool {
-        let ran =
-            |end: &ContainerStateTerminated| matches!(end.reason.as_deref(), Some("Completed" | "Error" | "OOMKilled"));
-        let unfinished =
-            self.summary.as_ref().is_none_or(|it| matches!(it.outcome, Outcome::Pending | Outcome::Running));
-        unfinished && self.has_ended() && self.sidecar().is_some() && self.ordinary().filter_map(terminated).any(ran)
+        let ran = |end: &ContainerStateTerminated| {
+            matches!(end.reason.as_deref(), Some("Completed" | "Error" | "OOMKilled"))
+        };
+        let unfinished = self
+            .summary
+            .as_ref()
+            .is_none_or(|it| matches!(it.outcome, Outcome::Pending | Outcome::Running));
+        unfinished
+            && self.has_ended()
+            && self.sidecar().is_some()
+            && self.ordinary().filter_map(terminated).any(ran)
     }
 
     pub fn restarts(&self) -> u64 {
-        self.init().chain(self.ordinary()).map(|status| u64::from(status.restart_count.unsigned_abs())).sum()
+        self.init()
+            .chain(self.ordinary())
+            .map(|status| u64::from(status.restart_count.unsigned_abs()))
+            .sum()
     }
 
     pub fn state(&self) -> State {
         let crashed = |status| self.final_end(status).is_some_and(|end| end.exit_code != 0);
         match self.phase() {
-            "Succeeded" if self.summary.as_ref().is_some_and(|it| it.outcome == Outcome::Stopped) => State::Stopped,
+            "Succeeded"
+                if self.summary.as_ref().is_some_and(|it| it.outcome == Outcome::Stopped) =>
+            {
+                State::Stopped
+            }
             "Succeeded" => State::Succeeded,
             "Failed" => State::Failed,
             // Another container may hold the pod for ever, but its end is settled.
@@ -134,26 +160,41 @@ impl PodView {
         let mut findings = Vec::new();
         if let Some(disruption) = self.disruption().filter(|_| self.was_cut_short()) {
             let cause = disruption.message.as_deref().or(disruption.reason.as_deref());
-            findings.push(Finding::new(code::DISRUPTED, with_detail("the cluster ended the pod".into(), cause)));
-            findings.extend(self.summary.iter().flat_map(collector_findings).filter(Finding::is_disruption));
+            findings.push(Finding::new(
+                code::DISRUPTED,
+                with_detail("the cluster ended the pod".into(), cause),
+            ));
+            findings.extend(
+                self.summary.iter().flat_map(collector_findings).filter(Finding::is_disruption),
+            );
         } else {
             findings.extend(self.own_finding());
             findings.extend(self.init().flat_map(|status| self.container_findings(status, true)));
-            findings.extend(self.ordinary().flat_map(|status| self.container_findings(status, false)));
+            findings
+                .extend(self.ordinary().flat_map(|status| self.container_findings(status, false)));
             findings.extend(self.summary.iter().flat_map(collector_findings));
             if self.lacks_summary() && !self.is_deleted() {
                 let message = "the collector ended before it had read all the output, so metrics may be missing";
                 findings.push(Finding::new(code::COLLECTOR_FAILED, message));
             }
-            let unread =
-                |error| Finding::new(code::LOG_UNREADABLE, format!("the metrics so far can't be read: {error}"));
+            let unread = |error| {
+                Finding::new(
+                    code::LOG_UNREADABLE,
+                    format!("the metrics so far can't be read: {error}"),
+                )
+            };
             findings.extend(self.log_error.as_ref().map(unread));
-            let trained = self.state().has_result() || self.summary.as_ref().is_some_and(|it| it.outcome.has_result());
+            let trained = self.state().has_result()
+                || self.summary.as_ref().is_some_and(|it| it.outcome.has_result());
             if findings.iter().all(Finding::is_disruption) && self.is_deleted() && !trained {
-                findings.push(Finding::new(code::DELETED, "the pod was deleted before it had ended"));
+                findings
+                    .push(Finding::new(code::DELETED, "the pod was deleted before it had ended"));
             }
         }
-        findings.into_iter().map(|finding| Finding { pod: Some(self.name().to_owned()), ..finding }).collect()
+        findings
+            .into_iter()
+            .map(|finding| Finding { pod: Some(self.name().to_owned()), ..finding })
+            .collect()
     }
 
     fn own_finding(&self) -> Option<Finding> {
@@ -164,9 +205,14 @@ impl PodView {
         if self.init().chain(self.ordinary()).next().is_some() {
             return None;
         }
-        let changed = |condition: &&PodCondition| condition.last_transition_time.as_ref().map(|time| time.0);
-        let latest = self.conditions().max_by_key(changed).filter(|condition| condition.status != "True")?;
-        let message = latest.message.clone().unwrap_or_else(|| format!("{} is {}", latest.type_, latest.status));
+        let changed =
+            |condition: &&PodCondition| condition.last_transition_time.as_ref().map(|time| time.0);
+        let latest =
+            self.conditions().max_by_key(changed).filter(|condition| condition.status != "True")?;
+        let message = latest
+            .message
+            .clone()
+            .unwrap_or_else(|| format!("{} is {}", latest.type_, latest.status));
         Some(Finding::new(latest.reason.as_ref().unwrap_or(&latest.type_), message))
     }
 
@@ -187,7 +233,8 @@ impl PodView {
     }
 
     fn disruption(&self) -> Option<&PodCondition> {
-        self.conditions().find(|condition| condition.type_ == "DisruptionTarget" && condition.status == "True")
+        self.conditions()
+            .find(|condition| condition.type_ == "DisruptionTarget" && condition.status == "True")
     }
 
     pub(super) fn never_restarts(&self) -> bool {
@@ -196,11 +243,16 @@ impl PodView {
 
     fn container(&self, name: &str) -> Option<&Container> {
         let spec = self.pod.spec.as_ref()?;
-        spec.init_containers.iter().flatten().chain(&spec.containers).find(|container| container.name == name)
+        spec.init_containers
+            .iter()
+            .flatten()
+            .chain(&spec.containers)
+            .find(|container| container.name == name)
     }
 
     fn sidecar(&self) -> Option<&ContainerStatus> {
-        self.init().find(|status| self.container(&status.name).is_some_and(|spec| runs(spec, COLLECTOR)))
+        self.init()
+            .find(|status| self.container(&status.name).is_some_and(|spec| runs(spec, COLLECTOR)))
     }
 }
 

@@ -2,7 +2,10 @@ use super::*;
 
 fn interrupted(code: i32, loss: &str) -> PodView {
     let findings = json!([{"code": "Interrupted", "message": "TERM came"}]);
-    finished(code, json!({"findings": findings, "metrics": {"loss": {"latest": loss, "count": 10}}}))
+    finished(
+        code,
+        json!({"findings": findings, "metrics": {"loss": {"latest": loss, "count": 10}}}),
+    )
 }
 
 fn resumed() -> PodView {
@@ -32,8 +35,13 @@ fn an_earlier_pod_that_was_disrupted_is_named_as_not_counted_while_it_exists_and
     ] {
         let mut report = Report::of_job(&job, &pods, after(0));
         report.add_history(&Events { ours, ..Events::default() });
-        assert_eq!((report.state, report.metrics["loss"].latest.as_str()), (State::Succeeded, "0.1"));
-        let says_so = |finding: &&Finding| ["disrupted", "not counted"].iter().all(|it| finding.message.contains(it));
+        assert_eq!(
+            (report.state, report.metrics["loss"].latest.as_str()),
+            (State::Succeeded, "0.1")
+        );
+        let says_so = |finding: &&Finding| {
+            ["disrupted", "not counted"].iter().all(|it| finding.message.contains(it))
+        };
         let saying: Vec<_> = report.findings.iter().filter(says_so).cloned().collect();
         assert_eq!(codes(&saying), [code], "{:?}", report.findings);
     }
@@ -42,8 +50,7 @@ fn an_earlier_pod_that_was_disrupted_is_named_as_not_counted_while_it_exists_and
 #[test]
 fn a_lost_node_is_one_finding_and_no_crash_of_the_program() {
     let lost = |name| [ended(name, 255, "Unknown", None)];
-    let status =
-        json!({"phase": "Failed", "containerStatuses": lost("train"), "initContainerStatuses": lost("sidecar")});
+    let status = json!({"phase": "Failed", "containerStatuses": lost("train"), "initContainerStatuses": lost("sidecar")});
     assert_eq!(codes(&pod(json!({"status": status})).findings()), ["NodeLost"]);
     assert_eq!(codes(&finished(255, json!({})).findings()), ["ContainerFailed"]);
 }

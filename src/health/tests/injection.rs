@@ -2,7 +2,9 @@ use super::*;
 use crate::inject::{INJECT_LABEL, TRIAL_LABEL, TRIAL_SIDECAR};
 
 fn bare(labels: Value) -> PodView {
-    pod(json!({"metadata": {"labels": labels}, "spec": {"initContainers": null}, "status": {"phase": "Succeeded"}}))
+    pod(
+        json!({"metadata": {"labels": labels}, "spec": {"initContainers": null}, "status": {"phase": "Succeeded"}}),
+    )
 }
 
 fn job(metadata: Value) -> Value {
@@ -29,14 +31,18 @@ fn a_pod_with_no_collector_is_told_the_cause() {
         (&[], json!({}), "labels of the pod,"),
     ] {
         let found = findings(owners, &[bare(labels)]);
-        assert!(codes(&found) == ["NoCollector"] && found[0].message.contains(cause), "{cause}: {found:?}");
+        assert!(
+            codes(&found) == ["NoCollector"] && found[0].message.contains(cause),
+            "{cause}: {found:?}"
+        );
     }
 }
 
 #[test]
 fn pods_that_have_a_collector_or_need_none_are_left_alone() {
     let kind = |kind| json!({"metricsCollector": {"collector": {"kind": kind}}});
-    let katibs = pod(json!({"spec": {"initContainers": null, "containers": [{"name": TRIAL_SIDECAR}]}}));
+    let katibs =
+        pod(json!({"spec": {"initContainers": null, "containers": [{"name": TRIAL_SIDECAR}]}}));
     for (spec, view) in [
         (json!({"primaryPodLabels": {"role": "master"}}), bare(json!({"role": "worker"}))),
         (kind("Push"), bare(json!({}))),
@@ -52,8 +58,16 @@ fn pods_that_have_a_collector_or_need_none_are_left_alone() {
 
 #[test]
 fn annotations_that_only_the_job_has_are_named() {
-    let job = job(json!({"annotations": {"trialtap.dev/metrics": "loss", "trialtap.dev/stop": "loss<1", "a/b": ""}}));
-    let found = findings(&[&job], &[pod(json!({"metadata": {"annotations": {"trialtap.dev/stop": "loss<1"}}}))]);
+    let job = job(
+        json!({"annotations": {"trialtap.dev/metrics": "loss", "trialtap.dev/stop": "loss<1", "a/b": ""}}),
+    );
+    let found = findings(
+        &[&job],
+        &[pod(json!({"metadata": {"annotations": {"trialtap.dev/stop": "loss<1"}}}))],
+    );
     assert_eq!(codes(&found), ["IgnoredAnnotation"]);
-    assert!(found[0].message.contains("Move trialtap.dev/metrics to the pod template"), "{found:?}");
+    assert!(
+        found[0].message.contains("Move trialtap.dev/metrics to the pod template"),
+        "{found:?}"
+    );
 }

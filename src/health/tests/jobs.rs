@@ -28,7 +28,10 @@ fn a_job_that_has_succeeded_or_is_suspended_does_not_pass_its_deadline_later() {
         (json!({}), holds("SuccessCriteriaMet", ""), State::Running),
         (json!({"suspend": true}), json!({}), State::Pending),
     ] {
-        let job = batch(merged(spec, json!({"activeDeadlineSeconds": 1})), merged(status, json!({"startTime": START})));
+        let job = batch(
+            merged(spec, json!({"activeDeadlineSeconds": 1})),
+            merged(status, json!({"startTime": START})),
+        );
         assert_eq!(Report::of_job(&job, &[], after(9000)).state, state);
     }
 }
@@ -41,13 +44,22 @@ fn a_training_jobs_limit_is_passed_once_the_restarts_reach_it() {
         (Some(0), vec![running("master", 0, 1)], true),
         (Some(0), vec![running("master", 1, 0)], true),
         (Some(3), vec![running("master", 1, 1)], false),
-        (Some(3), vec![running("master", 1, 0), running("worker", 0, 1), running("ps", 0, 1)], true),
+        (
+            Some(3),
+            vec![running("master", 1, 0), running("worker", 0, 1), running("ps", 0, 1)],
+            true,
+        ),
         (Some(3), vec![running("master", 0, 4)], true),
         (Some(1), vec![running("evaluator", 0, 9)], false),
-        (Some(1), vec![restarted("Pending", "master", 9, 0), restarted("Failed", "worker", 0, 9)], false),
+        (
+            Some(1),
+            vec![restarted("Pending", "master", 9, 0), restarted("Failed", "worker", 0, 9)],
+            false,
+        ),
         (None, vec![running("master", 0, 1000)], false),
     ] {
-        let report = Report::of_job(&training(json!({"backoffLimit": limit}), json!({})), &pods, after(0));
+        let report =
+            Report::of_job(&training(json!({"backoffLimit": limit}), json!({})), &pods, after(0));
         let verdict = (report.state == State::Failed, report.has_finding("BackoffLimitExceeded"));
         assert_eq!(verdict, (passed, passed), "{limit:?} {:?}", report.pods);
     }
@@ -70,7 +82,11 @@ fn a_batch_job_follows_kubernetes_count() {
             json!({"failed": failed}),
         );
         let report = Report::of_job(&job, &[pod], after(0));
-        assert_eq!((report.state, report.attempt.unwrap(), report.max_attempts.unwrap()), expected, "{job}");
+        assert_eq!(
+            (report.state, report.attempt.unwrap(), report.max_attempts.unwrap()),
+            expected,
+            "{job}"
+        );
     }
 }
 
@@ -84,7 +100,10 @@ fn one_crash_is_one_warning_whichever_rule_fails_the_job() {
         let job = batch(spec, merged(holds("FailureTarget", reason), json!({"failed": 1})));
         let report = Report::of_job(&job, &[finished(1, json!({}))], after(0));
         assert_eq!((report.state, report.attempt), (State::Failed, Some(1)));
-        assert_eq!(report.warnings().map(|finding| &finding.code).collect::<Vec<_>>(), ["ContainerFailed"]);
+        assert_eq!(
+            report.warnings().map(|finding| &finding.code).collect::<Vec<_>>(),
+            ["ContainerFailed"]
+        );
     }
 }
 
@@ -94,7 +113,10 @@ fn a_failed_attempts_metrics_give_way_to_the_next() {
     let stopped = finished(0, merged(loss("0.5"), json!({"outcome": "stopped"})));
     let job = batch(json!({}), holds("Complete", ""));
     let report = Report::of_job(&job, &[stopped, finished(1, loss("0.1"))], after(0));
-    assert_eq!((report.state, report.metrics["loss"].latest.as_str(), report.failed_pods), (State::Stopped, "0.5", 1));
+    assert_eq!(
+        (report.state, report.metrics["loss"].latest.as_str(), report.failed_pods),
+        (State::Stopped, "0.5", 1)
+    );
 }
 
 #[test]
@@ -115,10 +137,14 @@ fn the_restarts_of_an_mpi_launcher_count_though_it_has_only_a_role() {
 fn the_objective_is_missing_only_if_no_pod_of_the_job_has_it() {
     let missing = json!([{"code": "ObjectiveMissing", "message": "no loss"}]);
     let silent = finished(0, json!({"objective": "loss", "findings": missing}));
-    let mut printing = finished(0, json!({"objective": "loss", "metrics": {"loss": {"latest": "1", "count": 1}}}));
+    let mut printing =
+        finished(0, json!({"objective": "loss", "metrics": {"loss": {"latest": "1", "count": 1}}}));
     printing.pod.metadata.name = Some("second".into());
-    let job = batch(json!({"completions": 2}), merged(holds("Complete", ""), json!({"succeeded": 2})));
+    let job =
+        batch(json!({"completions": 2}), merged(holds("Complete", ""), json!({"succeeded": 2})));
     let report = Report::of_job(&job, &[silent.clone(), printing], after(0));
     assert_eq!((codes(&report.findings), report.metrics["loss"].latest.as_str()), (vec![], "1"));
-    assert!(Report::of_job(&job, &[silent.clone(), silent], after(0)).has_finding("ObjectiveMissing"));
+    assert!(
+        Report::of_job(&job, &[silent.clone(), silent], after(0)).has_finding("ObjectiveMissing")
+    );
 }

@@ -22,11 +22,9 @@ fn merged(mut base: Value, patch: Value) -> Value {
 }
 
 fn pod(patch: Value) -> PodView {
-    let training =
-        json!({"name": "train", "command": ["/trialtap/launch"], "resources": {"limits": {"memory": "1Gi"}}});
+    let training = json!({"name": "train", "command": ["/trialtap/launch"], "resources": {"limits": {"memory": "1Gi"}}});
     let sidecar = json!({"name": "sidecar", "command": ["/usr/local/bin/trialtap"], "restartPolicy": "Always"});
-    let spec =
-        json!({"restartPolicy": "Never", "containers": [training], "initContainers": [{"name": "fetch"}, sidecar]});
+    let spec = json!({"restartPolicy": "Never", "containers": [training], "initContainers": [{"name": "fetch"}, sidecar]});
     let base = json!({"metadata": {"name": "p"}, "spec": spec, "status": {"phase": "Running"}});
     PodView::new(serde_json::from_value(merged(base, patch)).unwrap())
 }
@@ -38,7 +36,8 @@ fn ended(name: &str, code: i32, reason: &str, message: Option<String>) -> Value 
 /// A pod whose training ended with this code, and whose sidecar left this summary.
 fn finished(code: i32, summary: Value) -> PodView {
     let outcome = if code == 0 { "succeeded" } else { "failed" };
-    let summary = merged(json!({"version": 1, "outcome": outcome, "attempt": 1, "metrics": {}}), summary);
+    let summary =
+        merged(json!({"version": 1, "outcome": outcome, "attempt": 1, "metrics": {}}), summary);
     pod(json!({"status": {
         "phase": if code == 0 { "Succeeded" } else { "Failed" },
         "containerStatuses": [ended("train", code, "Error", None)],
@@ -47,11 +46,13 @@ fn finished(code: i32, summary: Value) -> PodView {
 }
 
 fn restarted(phase: &str, replica_type: &str, init: u32, ordinary: u32) -> PodView {
-    pod(json!({"metadata": {"labels": {"training.kubeflow.org/replica-type": replica_type}}, "status": {
-        "phase": phase,
-        "initContainerStatuses": [{"name": "fetch", "restartCount": init}],
-        "containerStatuses": [{"name": "train", "restartCount": ordinary}],
-    }}))
+    pod(
+        json!({"metadata": {"labels": {"training.kubeflow.org/replica-type": replica_type}}, "status": {
+            "phase": phase,
+            "initContainerStatuses": [{"name": "fetch", "restartCount": init}],
+            "containerStatuses": [{"name": "train", "restartCount": ordinary}],
+        }}),
+    )
 }
 
 fn batch(spec: Value, status: Value) -> Value {

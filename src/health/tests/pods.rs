@@ -2,8 +2,7 @@ use super::*;
 
 #[test]
 fn each_abnormal_container_is_a_finding_with_its_cause() {
-    let waiting =
-        |message: Value| json!({"name": "train", "state": {"waiting": {"reason": "ErrImagePull", "message": message}}});
+    let waiting = |message: Value| json!({"name": "train", "state": {"waiting": {"reason": "ErrImagePull", "message": message}}});
     let looping = json!({"name": "train", "state": {"running": {}}, "lastState": ended("", 3, "Error", None)["state"]});
     let table = [
         (ended("train", 0, "Completed", None), None),
@@ -11,17 +10,32 @@ fn each_abnormal_container_is_a_finding_with_its_cause() {
             ended("train", 1, "Error", Some("disk full\n".into())),
             Some(("ContainerFailed", "train exited with code 1: disk full")),
         ),
-        (ended("train", 128, "StartError", None), Some(("ContainerFailed", "code 128 (StartError)"))),
+        (
+            ended("train", 128, "StartError", None),
+            Some(("ContainerFailed", "code 128 (StartError)")),
+        ),
         (ended("train", 139, "Error", None), Some(("ContainerFailed", "SIGSEGV"))),
-        (ended("train", 137, "OOMKilled", None), Some(("OOMKilled", "out of memory and was killed; its limit is 1Gi"))),
+        (
+            ended("train", 137, "OOMKilled", None),
+            Some(("OOMKilled", "out of memory and was killed; its limit is 1Gi")),
+        ),
         (waiting(json!("no such image")), Some(("ErrImagePull", "train waits: no such image"))),
         (waiting(Value::Null), None),
-        (looping, Some(("ContainerFailed", "before its last restart, container train exited with code 3"))),
+        (
+            looping,
+            Some((
+                "ContainerFailed",
+                "before its last restart, container train exited with code 3",
+            )),
+        ),
     ];
     for (status, expected) in table {
         let findings = pod(json!({"status": {"containerStatuses": [status]}})).findings();
         assert_eq!(codes(&findings), Vec::from_iter(expected.map(|(code, _)| code)), "{status}");
-        assert!(expected.is_none_or(|(_, text)| findings[0].message.contains(text)), "{findings:?}");
+        assert!(
+            expected.is_none_or(|(_, text)| findings[0].message.contains(text)),
+            "{findings:?}"
+        );
     }
 }
 
@@ -44,7 +58,8 @@ fn only_a_pod_with_no_container_status_is_judged_by_its_latest_condition() {
         (json!([unscheduled(9000)]), json!([{"name": "train"}]), &[]),
         (json!([]), json!([]), &[]),
     ] {
-        let view = pod(json!({"status": {"conditions": conditions, "containerStatuses": statuses}}));
+        let view =
+            pod(json!({"status": {"conditions": conditions, "containerStatuses": statuses}}));
         assert_eq!(codes(&view.findings()), expected, "{conditions}");
     }
 }
@@ -56,7 +71,12 @@ fn a_pod_that_was_ended_from_outside_is_not_blamed_for_the_signal() {
         (json!({}), "ContainerFailed", 1, 1),
         (json!({"metadata": {"deletionTimestamp": START}}), "Deleted", 1, 0),
         (json!({"status": holds("DisruptionTarget", "EvictionByEvictionAPI")}), "Disrupted", 0, 0),
-        (json!({"status": {"reason": "Evicted", "message": "over its storage limit"}}), "Evicted", 1, 1),
+        (
+            json!({"status": {"reason": "Evicted", "message": "over its storage limit"}}),
+            "Evicted",
+            1,
+            1,
+        ),
     ] {
         let report = Report::of_pod(&pod(merged(killed.clone(), patch)));
         assert_eq!(
@@ -72,28 +92,44 @@ fn the_collectors_findings_are_passed_on_except_a_missing_objective_after_a_cras
     let summary = json!({"findings": all.map(|code| json!({"code": code, "message": "m"})), "last_output": ["boom"]});
     assert_eq!(codes(&finished(0, summary.clone()).findings()), all);
     let findings = finished(1, summary).findings();
-    assert_eq!(codes(&findings), ["ContainerFailed", "DeliveryFailed", "OutputDropped", "LauncherLost"]);
+    assert_eq!(
+        codes(&findings),
+        ["ContainerFailed", "DeliveryFailed", "OutputDropped", "LauncherLost"]
+    );
     assert_eq!(findings[0].last_output, ["boom"]);
 }
 
 #[test]
 fn an_event_keeps_the_exception_however_long_the_rest_is_and_reads_back() {
-    let finding =
-        |message: String, last_output| Finding { pod: Some("p".into()), last_output, ..Finding::new("C", message) };
-    let long = finding("é".repeat(2000), vec!["x".repeat(900), "ValueError: boom".into(), String::new()]);
+    let finding = |message: String, last_output| Finding {
+        pod: Some("p".into()),
+        last_output,
+        ..Finding::new("C", message)
+    };
+    let long =
+        finding("é".repeat(2000), vec!["x".repeat(900), "ValueError: boom".into(), String::new()]);
     let message = long.to_event_message(1024);
-    assert!(message.len() <= 1024 && message.ends_with("…; last output: ValueError: boom"), "{message}");
+    assert!(
+        message.len() <= 1024 && message.ends_with("…; last output: ValueError: boom"),
+        "{message}"
+    );
 
     let short = finding("it failed".into(), vec!["Traceback".into(), "ValueError: boom".into()]);
-    let event = json!({"reason": "C", "message": short.to_event_message(1024), "related": {"name": "p"}});
+    let event =
+        json!({"reason": "C", "message": short.to_event_message(1024), "related": {"name": "p"}});
     let mut report = Report::new("job/j".into(), State::Failed);
-    report.add_history(&Events { ours: vec![&serde_json::from_value::<Event>(event).unwrap()], ..Events::default() });
+    report.add_history(&Events {
+        ours: vec![&serde_json::from_value::<Event>(event).unwrap()],
+        ..Events::default()
+    });
     assert_eq!(report.findings, [short]);
 }
 
 #[test]
 fn kinds_are_read_as_kubectl_reads_them() {
-    for (word, kind) in [("po", "Pod"), ("Jobs", "Job"), ("job.batch", "Job"), ("trials.kubeflow.org", "Trial")] {
+    for (word, kind) in
+        [("po", "Pod"), ("Jobs", "Job"), ("job.batch", "Job"), ("trials.kubeflow.org", "Trial")]
+    {
         assert_eq!(Kind::named(word).map(|kind| kind.name), Some(kind));
     }
     assert_eq!([Kind::named("job.example.com"), Kind::named("runs"), Kind::named("")], [None; 3]);
@@ -101,7 +137,9 @@ fn kinds_are_read_as_kubectl_reads_them() {
 
 #[test]
 fn a_pod_that_ends_without_a_final_summary_says_that_metrics_may_be_missing() {
-    let summary = |outcome| json!({"version": 1, "outcome": outcome, "attempt": 1, "metrics": {}}).to_string();
+    let summary = |outcome| {
+        json!({"version": 1, "outcome": outcome, "attempt": 1, "metrics": {}}).to_string()
+    };
     let killed = |message| ended("sidecar", 137, "Error", message);
     let backing_off = |message| json!({"name": "sidecar", "lastState": ended("", 0, "Completed", message)["state"]});
     for (sidecar, reason, missing) in [
@@ -128,9 +166,15 @@ fn a_container_that_a_rule_will_restart_has_not_failed() {
         ("NotIn", 1, State::Running),
         ("NotIn", 42, State::Failed),
     ] {
-        let rule = json!({"action": "Restart", "exitCodes": {"operator": operator, "values": [42]}});
-        let training = json!({"name": "train", "restartPolicy": "Never", "restartPolicyRules": [rule]});
+        let rule =
+            json!({"action": "Restart", "exitCodes": {"operator": operator, "values": [42]}});
+        let training =
+            json!({"name": "train", "restartPolicy": "Never", "restartPolicyRules": [rule]});
         let status = json!({"containerStatuses": [ended("train", code, "Error", None)]});
-        assert_eq!(pod(json!({"spec": {"containers": [training]}, "status": status})).state(), state, "{rule} {code}");
+        assert_eq!(
+            pod(json!({"spec": {"containers": [training]}, "status": status})).state(),
+            state,
+            "{rule} {code}"
+        );
     }
 }

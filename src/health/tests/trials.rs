@@ -36,14 +36,19 @@ fn katibs_conditions_and_observation_stand_when_the_job_is_gone() {
 fn a_trial_whose_job_succeeds_without_the_objective_has_failed() {
     let summary = json!({"objective": "loss", "findings": [{"code": "ObjectiveMissing", "message": "near miss"}]});
     let job = batch(json!({}), holds("Complete", ""));
-    let report =
-        Report::of_trial(&json!({"spec": objective("minimize")}), Some(&job), &[finished(0, summary)], after(0));
+    let report = Report::of_trial(
+        &json!({"spec": objective("minimize")}),
+        Some(&job),
+        &[finished(0, summary)],
+        after(0),
+    );
     assert_eq!((report.state, codes(&report.findings)), (State::Failed, vec!["ObjectiveMissing"]));
 }
 
 #[test]
 fn the_best_trial_follows_the_goal_and_the_strategy_and_has_not_failed() {
-    let by_latest = json!({"objective": {"metricStrategies": [{"name": "loss", "value": "latest"}]}});
+    let by_latest =
+        json!({"objective": {"metricStrategies": [{"name": "loss", "value": "latest"}]}});
     for (spec, status, best) in [
         (objective("minimize"), json!({}), "low"),
         (objective("maximize"), json!({}), "high"),
@@ -55,7 +60,9 @@ fn the_best_trial_follows_the_goal_and_the_strategy_and_has_not_failed() {
             observed("low", "Succeeded", spec.clone(), ["1e-1", "9", "9"]),
             observed("high", "EarlyStopped", spec.clone(), ["0.2", "10", "5"]),
         ];
-        let trials = Report::of_experiment(&json!({"spec": spec, "status": status}), trials, &[]).experiment.unwrap();
+        let trials = Report::of_experiment(&json!({"spec": spec, "status": status}), trials, &[])
+            .experiment
+            .unwrap();
         assert_eq!((trials.best_trial.as_deref(), trials.failed_trials), (Some(best), 1), "{spec}");
     }
 }
@@ -71,39 +78,58 @@ fn a_workflow_that_has_completed_may_still_have_failed() {
 
 #[test]
 fn an_experiment_with_no_trial_shows_what_holds_its_algorithm_back() {
-    let algorithm = pod(json!({"status": {"containerStatuses": [ended("train", 137, "OOMKilled", None)]}}));
+    let algorithm =
+        pod(json!({"status": {"containerStatuses": [ended("train", 137, "OOMKilled", None)]}}));
     let report = Report::of_experiment(&json!({}), Vec::new(), &[algorithm]);
     assert_eq!((report.state, codes(&report.findings)), (State::Pending, vec!["OOMKilled"]));
 }
 
 #[test]
 fn a_delivery_that_is_still_tried_is_shown_but_changes_no_state_and_makes_no_event() {
-    let summary = json!({"findings": [{"code": "DeliveryFailed", "message": "connection refused"}]});
+    let summary =
+        json!({"findings": [{"code": "DeliveryFailed", "message": "connection refused"}]});
     let ended = finished(0, summary);
     let trying = PodView { summary: ended.summary.clone(), ..restarted("Running", "", 0, 0) };
     let job = batch(json!({}), json!({}));
     for (view, events) in [(trying, 0), (ended, 1)] {
         let report = Report::of_trial(&json!({}), Some(&job), &[view], after(0));
-        assert_eq!((report.state, codes(&report.findings)), (State::Running, vec!["DeliveryFailed"]));
+        assert_eq!(
+            (report.state, codes(&report.findings)),
+            (State::Running, vec!["DeliveryFailed"])
+        );
         assert_eq!(report.warnings().count(), events);
     }
 }
 
 /// A pod that has succeeded with no collector of trialtap's.
 fn without_collector(labels: Value) -> PodView {
-    pod(json!({"metadata": {"labels": labels}, "spec": {"initContainers": null}, "status": {"phase": "Succeeded"}}))
+    pod(
+        json!({"metadata": {"labels": labels}, "spec": {"initContainers": null}, "status": {"phase": "Succeeded"}}),
+    )
 }
 
 #[test]
 fn a_trial_that_katib_will_wait_on_for_ever_has_not_succeeded() {
-    let job =
-        batch(json!({}), json!({"conditions": [{"type": "Complete", "status": "True", "lastTransitionTime": START}]}));
+    let job = batch(
+        json!({}),
+        json!({"conditions": [{"type": "Complete", "status": "True", "lastTransitionTime": START}]}),
+    );
     let collector = |kind| json!({"spec": {"metricsCollector": {"collector": {"kind": kind}}}});
     for (trial, seconds, state, findings) in [
-        (json!({"spec": {"primaryPodLabels": {"role": "master"}}}), 0, State::Failed, &["NoPrimaryPod"][..]),
+        (
+            json!({"spec": {"primaryPodLabels": {"role": "master"}}}),
+            0,
+            State::Failed,
+            &["NoPrimaryPod"][..],
+        ),
         (collector("Custom"), 5, State::Running, &[]),
         (collector("Custom"), 20, State::Failed, &["NothingReported"]),
-        (merged(collector("Custom"), json!({"status": holds("Succeeded", "")})), 99, State::Succeeded, &[]),
+        (
+            merged(collector("Custom"), json!({"status": holds("Succeeded", "")})),
+            99,
+            State::Succeeded,
+            &[],
+        ),
         (collector("Push"), 99, State::Succeeded, &[]),
     ] {
         let pods = [without_collector(json!({"role": "worker"}))];

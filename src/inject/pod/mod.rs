@@ -151,11 +151,15 @@ impl<'a> Pod<'a> {
     }
 
     pub fn label_keys(&self) -> impl Iterator<Item = &str> {
-        self.metadata.iter().flat_map(|metadata| metadata.labels.iter().flatten()).map(|(key, _)| &**key)
+        self.metadata
+            .iter()
+            .flat_map(|metadata| metadata.labels.iter().flatten())
+            .map(|(key, _)| &**key)
     }
 
     pub fn annotations(&self) -> impl Iterator<Item = (&str, &str)> {
-        let annotations = self.metadata.iter().flat_map(|metadata| metadata.annotations.iter().flatten());
+        let annotations =
+            self.metadata.iter().flat_map(|metadata| metadata.annotations.iter().flatten());
         annotations.map(|(key, value)| (&**key, &**value))
     }
 
@@ -165,29 +169,43 @@ impl<'a> Pod<'a> {
     }
 
     pub fn all_containers(&self) -> impl Iterator<Item = &Container<'a>> {
-        self.spec.containers.iter().chain(self.spec.init_containers.iter().flat_map(|list| list.iter()))
+        self.spec
+            .containers
+            .iter()
+            .chain(self.spec.init_containers.iter().flat_map(|list| list.iter()))
     }
 
     /// For a message that says which names would do.
     pub fn container_names(&self) -> String {
-        let names: Vec<_> = self.spec.containers.iter().map(|container| format!("`{}`", container.name)).collect();
+        let names: Vec<_> =
+            self.spec.containers.iter().map(|container| format!("`{}`", container.name)).collect();
         if names.is_empty() { "none".to_owned() } else { names.join(", ") }
     }
 
     /// The seconds between the TERM and the KILL that a container gets. A `preStop` hook uses up a part of the pod's
     /// grace period, and only a `sleep` says how much.
     pub fn grace_period(&self, container: &Container) -> u32 {
-        let whole = self.spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE_PERIOD_SECONDS.into());
-        let hooks = container.lifecycle.and_then(|raw| serde_json::from_str::<Value>(raw.get()).ok());
+        let whole = self
+            .spec
+            .termination_grace_period_seconds
+            .unwrap_or(DEFAULT_GRACE_PERIOD_SECONDS.into());
+        let hooks =
+            container.lifecycle.and_then(|raw| serde_json::from_str::<Value>(raw.get()).ok());
         let hook = hooks.and_then(|hooks| sleep_seconds(&hooks["preStop"])).unwrap_or(0);
         whole.saturating_sub(hook).max(1).try_into().unwrap_or(u32::MAX)
     }
 
     /// Fails, with the cause, if the container would start again after a stop rule had ended it.
     pub fn stays_stopped(&self, container: usize) -> Result<(), &'static str> {
-        match self.spec.containers[container].restart_policy.as_deref().or(self.spec.restart_policy.as_deref()) {
-            None | Some("Always") => Err("under `restartPolicy: Always`, the default, stopped training would start \
-                again: use `Never` or `OnFailure`, as in a Job"),
+        match self.spec.containers[container]
+            .restart_policy
+            .as_deref()
+            .or(self.spec.restart_policy.as_deref())
+        {
+            None | Some("Always") => {
+                Err("under `restartPolicy: Always`, the default, stopped training would start \
+                again: use `Never` or `OnFailure`, as in a Job")
+            }
             Some(_) => Ok(()),
         }
     }
@@ -198,7 +216,9 @@ fn sleep_seconds(hook: &Value) -> Option<i64> {
     hook["sleep"]["seconds"].as_i64().or_else(|| {
         let command = hook["exec"]["command"].as_array()?.iter().filter_map(Value::as_str);
         match command.flat_map(str::split_whitespace).collect::<Vec<_>>()[..] {
-            [.., program, seconds] if program.rsplit('/').next() == Some("sleep") => seconds.parse().ok(),
+            [.., program, seconds] if program.rsplit('/').next() == Some("sleep") => {
+                seconds.parse().ok()
+            }
             _ => None,
         }
     })

@@ -36,7 +36,9 @@ impl<'de: 'a, 'a> Visitor<'de> for Containers<'a> {
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Self, A::Error> {
         while let Some(container) = items.next_element()? {
             if self.0.len() == MAX_CONTAINERS {
-                return Err(A::Error::custom(format_args!("it has more than {MAX_CONTAINERS} containers")));
+                return Err(A::Error::custom(format_args!(
+                    "it has more than {MAX_CONTAINERS} containers"
+                )));
             }
             self.0.push(container);
         }
@@ -78,7 +80,9 @@ pub fn parse<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T, String> {
         let complaint = error.inner().to_string();
         let cause = complaint.rsplit_once(" at line ").map_or(&*complaint, |(cause, _)| cause);
         let path = error.path().to_string();
-        let fix = if cause.ends_with("sequence, expected a string") && path.contains("annotations.trialtap.dev/") {
+        let fix = if cause.ends_with("sequence, expected a string")
+            && path.contains("annotations.trialtap.dev/")
+        {
             ": write it without brackets"
         } else if cause.ends_with("expected a string") {
             ": put it in quotes"
@@ -91,6 +95,8 @@ pub fn parse<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T, String> {
         }
     };
     // Tracking the path costs time, so only a second pass does it.
-    serde_json::from_str(json)
-        .or_else(|_| serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json)).map_err(error))
+    serde_json::from_str(json).or_else(|_| {
+        serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json))
+            .map_err(error)
+    })
 }

@@ -150,14 +150,19 @@ struct Algorithm {
 }
 
 /// Go writes an empty list, map or pointer as `null`.
-fn nullable<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(deserializer: D) -> Result<T, D::Error> {
+fn nullable<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(
+    deserializer: D,
+) -> Result<T, D::Error> {
     Option::deserialize(deserializer).map(Option::unwrap_or_default)
 }
 
 fn trial_directory<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
     let settings: Vec<Value> = nullable(deserializer)?;
     let named = settings.iter().filter(|setting| setting["name"] == "suggestion_trial_dir");
-    Ok(named.filter_map(|setting| setting["value"].as_str()).find(|path| !path.is_empty()).map(str::to_owned))
+    Ok(named
+        .filter_map(|setting| setting["value"].as_str())
+        .find(|path| !path.is_empty())
+        .map(str::to_owned))
 }
 
 impl Trial {
@@ -173,7 +178,11 @@ impl Trial {
     }
 
     pub fn experiment_uid(&self) -> Option<&str> {
-        self.metadata.owner_references.iter().find(|owner| owner.kind == "Experiment").map(|owner| owner.uid.as_str())
+        self.metadata
+            .owner_references
+            .iter()
+            .find(|owner| owner.kind == "Experiment")
+            .map(|owner| owner.uid.as_str())
     }
 
     pub fn primary_container(&self) -> &str {
@@ -197,12 +206,16 @@ impl Trial {
     /// Whether it is certain that only one pod at a time reports.
     fn has_sole_reporter(&self) -> bool {
         let (RunSpec { kind, spec }, labels) = (&self.spec.run_spec, &self.spec.primary_pod_labels);
-        let has_one_pod = [&spec.parallelism, &spec.completions].into_iter().flatten().all(|count| count == 1);
-        let selects_leader =
-            |(key, values): &(&str, &[&str])| labels.get(*key).is_some_and(|it| values.contains(&&**it));
+        let has_one_pod =
+            [&spec.parallelism, &spec.completions].into_iter().flatten().all(|count| count == 1);
+        let selects_leader = |(key, values): &(&str, &[&str])| {
+            labels.get(*key).is_some_and(|it| values.contains(&&**it))
+        };
         match kind.as_str() {
             "Job" => has_one_pod || labels.contains_key(INDEX_LABEL),
-            "TrainJob" => labels.contains_key(INDEX_LABEL) && labels.contains_key(REPLICATED_JOB_LABEL),
+            "TrainJob" => {
+                labels.contains_key(INDEX_LABEL) && labels.contains_key(REPLICATED_JOB_LABEL)
+            }
             _ => LABELS_OF_ONE_POD.iter().any(selects_leader),
         }
     }
@@ -215,7 +228,11 @@ impl Trial {
     /// Whether the user chose how failed pods are retried. The Job itself can't tell: it has defaults by now.
     pub(super) fn sets_retries(&self) -> bool {
         let retries = &self.spec.run_spec.spec;
-        retries.backoff_limit.or(retries.backoff_limit_per_index).or(retries.pod_failure_policy).is_some()
+        retries
+            .backoff_limit
+            .or(retries.backoff_limit_per_index)
+            .or(retries.pod_failure_policy)
+            .is_some()
             || retries.pod_replacement_policy.as_ref().is_some_and(|policy| policy != "Failed")
     }
 

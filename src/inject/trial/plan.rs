@@ -9,7 +9,9 @@ use crate::inject::annotations::{self, Annotations};
 use crate::inject::plan::{Checkpoints, Collection, Collector, Plan};
 use crate::inject::pod::{Container, Pod};
 use crate::inject::{Code, Context, Note, TRIAL_LABEL, shell_words};
-use crate::spec::{self, Comparison, Format, Goal, MetricNames, Reading, Source, Spec, StopRule, StopRules};
+use crate::spec::{
+    self, Comparison, Format, Goal, MetricNames, Reading, Source, Spec, StopRule, StopRules,
+};
 
 const EARLY_STOPPING_PORT: u16 = 6788;
 /// The others would contradict the Trial's own spec.
@@ -54,16 +56,25 @@ impl Trial {
         warnings: &mut Vec<Note>,
     ) -> Result<Collector<'_>, Note> {
         let training = &pod.spec.containers[index];
-        let (collector, given) = (&self.spec.metrics_collector.collector, &self.spec.metrics_collector.source);
+        let (collector, given) =
+            (&self.spec.metrics_collector.collector, &self.spec.metrics_collector.source);
         let file = &given.file_system_path;
-        let path_or = |default: &str| if file.path.is_empty() { default.to_owned() } else { file.path.clone() };
+        let path_or = |default: &str| {
+            if file.path.is_empty() { default.to_owned() } else { file.path.clone() }
+        };
         let (source, format) = match collector.kind.as_str() {
             "" | "StdOut" => (Source::Stdout, Format::Katib),
             "File" => {
-                let format = if file.format.eq_ignore_ascii_case("JSON") { Format::Json } else { Format::Katib };
+                let format = if file.format.eq_ignore_ascii_case("JSON") {
+                    Format::Json
+                } else {
+                    Format::Katib
+                };
                 (Source::File(path_or("/var/log/katib/metrics.log")), format)
             }
-            "TensorFlowEvent" => (Source::Directory(path_or("/var/log/katib/tfevent/")), Format::Tensorboard),
+            "TensorFlowEvent" => {
+                (Source::Directory(path_or("/var/log/katib/tfevent/")), Format::Tensorboard)
+            }
             "PrometheusMetric" => (endpoint(&given.http_get, training)?, Format::Prometheus),
             "Custom" if collector.custom_collector["name"].is_string() => {
                 let source = if file.kind == "File" { Source::File } else { Source::Directory };
@@ -79,8 +90,9 @@ impl Trial {
 
         let annotations = Annotations::of(pod, warnings)?;
         for name in annotations.names().filter(|name| !TRIAL_ANNOTATIONS.contains(name)) {
-            let message =
-                format!("annotation trialtap.dev/{name} has no effect on a Trial: the Experiment decides this");
+            let message = format!(
+                "annotation trialtap.dev/{name} has no effect on a Trial: the Experiment decides this"
+            );
             warnings.push(Code::IgnoredAnnotation.with(message));
         }
         if annotations.switch("wrap")? == Some(false) {
@@ -107,8 +119,14 @@ impl Trial {
         // Katib's collectors of other formats pay no heed to filters.
         let patterns = given.filter.metrics_format.iter().filter(|_| format == Format::Katib);
         let patterns: Vec<_> = patterns.map(String::as_str).collect();
-        let filters = annotations::filters(&patterns, warnings).map_err(|error| invalid("metricsFormat", error))?;
-        let reading = Reading::new(self.names(&stop)?, source, annotations.parse("format")?.unwrap_or(format), filters);
+        let filters = annotations::filters(&patterns, warnings)
+            .map_err(|error| invalid("metricsFormat", error))?;
+        let reading = Reading::new(
+            self.names(&stop)?,
+            source,
+            annotations.parse("format")?.unwrap_or(format),
+            filters,
+        );
         let mut spec = Spec::new(reading.map_err(|error| annotations::invalid("format", error))?);
         (spec.trial, spec.stop) = (Some(self.destination(context)?), stop);
         Ok(Collector::Sidecar { spec: Box::new(spec), shell_join })
@@ -119,17 +137,22 @@ impl Trial {
         if objective.objective_metric_name.trim().is_empty() {
             return Err(invalid("objective.objectiveMetricName", "name a metric"));
         }
-        let names = [&objective.objective_metric_name].into_iter().chain(&objective.additional_metric_names);
+        let names = [&objective.objective_metric_name]
+            .into_iter()
+            .chain(&objective.additional_metric_names);
         let names = MetricNames::try_from(names.cloned().collect::<Vec<_>>());
-        names.and_then(|names| stop.extend_names(names)).map_err(|error| invalid("objective", error))
+        names
+            .and_then(|names| stop.extend_names(names))
+            .map_err(|error| invalid("objective", error))
     }
 
     fn stop_rules(&self) -> Result<StopRules, Note> {
-        let rules: Result<Vec<_>, _> = self.spec.early_stopping_rules.iter().map(Rule::parse).collect();
+        let rules: Result<Vec<_>, _> =
+            self.spec.early_stopping_rules.iter().map(Rule::parse).collect();
         rules.and_then(StopRules::try_from).map_err(|error| invalid("earlyStoppingRules", error))
     }
 
-    fn destination(&self, context: Context) -> Result<spec::Trial, Note> {
+    fn destination(&self, context: Context) -> Result<spec::KatibTarget, Note> {
         let goal = match self.spec.objective.r#type.as_str() {
             "minimize" => Goal::Minimize,
             "maximize" => Goal::Maximize,
@@ -142,13 +165,18 @@ impl Trial {
             Ok(format!("{service}.{}:{EARLY_STOPPING_PORT}", context.namespace))
         });
         let (name, db_manager) = (self.name().to_owned(), context.settings.db_manager.clone());
-        let (early_stopping, sole_reporter) = (early_stopping.transpose()?, self.has_sole_reporter());
-        Ok(spec::Trial { name, goal, db_manager, early_stopping, sole_reporter })
+        let (early_stopping, sole_reporter) =
+            (early_stopping.transpose()?, self.has_sole_reporter());
+        Ok(spec::KatibTarget { name, goal, db_manager, early_stopping, sole_reporter })
     }
 
     /// The name of the Suggestion's Service, and of its volume claim.
     fn suggestion_service(&self, context: Context) -> Option<String> {
-        Some(format!("{}-{}", self.experiment()?, context.suggestion?.spec.algorithm.algorithm_name))
+        Some(format!(
+            "{}-{}",
+            self.experiment()?,
+            context.suggestion?.spec.algorithm.algorithm_name
+        ))
     }
 
     fn checkpoints<'a>(&self, context: Context<'a>) -> Option<Checkpoints<'a>> {
@@ -167,10 +195,17 @@ impl Rule {
             "less" => Comparison::Less,
             "greater" => Comparison::Greater,
             "equal" => Comparison::Equal,
-            _ => return Err(format!("the rule for `{name}` needs the comparison `less`, `greater` or `equal`")),
+            _ => {
+                return Err(format!(
+                    "the rule for `{name}` needs the comparison `less`, `greater` or `equal`"
+                ));
+            }
         };
-        let threshold =
-            self.value.trim().parse().map_err(|_| format!("the rule for `{name}` needs a number as value"))?;
+        let threshold = self
+            .value
+            .trim()
+            .parse()
+            .map_err(|_| format!("the rule for `{name}` needs a number as value"))?;
         Ok(StopRule { name, comparison, threshold, after: self.start_step.max(1) })
     }
 }
@@ -183,11 +218,18 @@ fn endpoint(http_get: &Value, training: &Container) -> Result<Source, Note> {
     let port = match &http_get["port"] {
         Value::Null => Some(8080),
         Value::String(name) => name.parse().ok().or_else(|| {
-            training.ports.iter().flatten().find(|port| port.name.as_deref() == Some(name))?.container_port
+            training
+                .ports
+                .iter()
+                .flatten()
+                .find(|port| port.name.as_deref() == Some(name))?
+                .container_port
         }),
         number => number.to_string().parse().ok(),
     };
-    let port: u16 = port.ok_or_else(|| refuse("`port` must be a number or name a port of the container".to_owned()))?;
+    let port: u16 = port.ok_or_else(|| {
+        refuse("`port` must be a number or name a port of the container".to_owned())
+    })?;
     let path = http_get["path"].as_str().filter(|path| !path.is_empty()).unwrap_or("/metrics");
     format!("http://localhost:{port}/{}", path.trim_start_matches('/')).parse().map_err(refuse)
 }

@@ -12,7 +12,12 @@ pub struct Captures(Vec<(Filter, CaptureLocations)>);
 
 impl Captures {
     pub fn new(filters: &[Filter]) -> Self {
-        Self(filters.iter().map(|filter| (filter.clone(), filter.regex().capture_locations())).collect())
+        Self(
+            filters
+                .iter()
+                .map(|filter| (filter.clone(), filter.regex().capture_locations()))
+                .collect(),
+        )
     }
 
     /// Each filter in turn, over all its matches that don't overlap, as Katib does.
@@ -22,13 +27,19 @@ impl Captures {
             while from < line.len()
                 && let Some(whole) = filter.regex().captures_read_at(groups, line, from)
             {
-                from = if whole.is_empty() { line.ceil_char_boundary(whole.end() + 1) } else { whole.end() };
+                from = if whole.is_empty() {
+                    line.ceil_char_boundary(whole.end() + 1)
+                } else {
+                    whole.end()
+                };
                 let trimmed = |group| {
                     let (start, end) = groups.get(group)?;
                     let start = end - line[start..end].trim_start().len();
                     Some(start..start + line[start..end].trim_end().len())
                 };
-                if let (Some(name), Some(value)) = (trimmed(1).filter(|name| !name.is_empty()), trimmed(2)) {
+                if let (Some(name), Some(value)) =
+                    (trimmed(1).filter(|name| !name.is_empty()), trimmed(2))
+                {
                     let (span, bytes) = (whole.start()..value.end, line.as_bytes());
                     take(Pair { name: &bytes[name], value: checked(bytes, value), span });
                 }
@@ -48,14 +59,18 @@ fn checked(line: &[u8], value: Range<usize>) -> Result<&[u8], Refusal> {
         return Err(if non_finite { Refusal::NotFinite } else { Refusal::Text });
     }
     let punctuated = matches!(extra, b"." | b"," | b";");
-    if digits.is_empty() || !punctuated && !matches!(extra, b"" | b"e" | b"E" | b"e-" | b"e+" | b"E-" | b"E+") {
+    if digits.is_empty()
+        || !punctuated && !matches!(extra, b"" | b"e" | b"E" | b"e-" | b"e+" | b"E-" | b"E+")
+    {
         return Ok(text);
     }
     let after = &line[value.start + digits.len()..];
     let thousands = |text: &[u8]| text.iter().take_while(|byte| byte.is_ascii_digit()).count() == 3;
     let lost_end = number::length(&line[value.start..]) > digits.len()
         || !extra.is_empty() && !punctuated
-        || digits.len() <= 3 && number::is_integer(digits) && after.strip_prefix(b",").is_some_and(thousands);
+        || digits.len() <= 3
+            && number::is_integer(digits)
+            && after.strip_prefix(b",").is_some_and(thousands);
     let lost_digits = matches!(before, [.., b'0'..=b'9'] | [.., b'0'..=b'9' | b'=' | b' ', b'.']);
     let lost_mantissa = matches!(before, [.., b'0'..=b'9' | b'.', b'e' | b'E', b'+' | b'-']);
     let lost_sign = matches!(before, [.., b'=' | b':' | b' ' | b'\t' | b'(', b'-']);

@@ -21,8 +21,10 @@ pub struct Object<'a> {
 impl<'a> Object<'a> {
     /// None if the line doesn't begin as an object, perhaps after a time; an error if it doesn't go on as one.
     pub fn parse(line: &'a [u8]) -> Option<Result<Self, serde_json::Error>> {
-        let (time, line) = context::leading_time(line).map_or((None, line), |(time, rest)| (Some(time), rest));
-        let text = String::from_utf8_lossy(Some(line.trim_ascii()).filter(|text| text.starts_with(b"{"))?);
+        let (time, line) =
+            context::leading_time(line).map_or((None, line), |(time, rest)| (Some(time), rest));
+        let text =
+            String::from_utf8_lossy(Some(line.trim_ascii()).filter(|text| text.starts_with(b"{"))?);
         let (text, context) = match context_of(&text) {
             Ok(context) => (text, Ok(context)),
             Err(_) => {
@@ -31,7 +33,10 @@ impl<'a> Object<'a> {
                 (Cow::Owned(quoted), context)
             }
         };
-        Some(context.map(|context| Self { text, context: Context { time: context.time.or(time), ..context } }))
+        Some(context.map(|context| Self {
+            text,
+            context: Context { time: context.time.or(time), ..context },
+        }))
     }
 
     /// The top-level members, in printed order.
@@ -45,7 +50,8 @@ fn context_of(text: &str) -> Result<Context, serde_json::Error> {
     let (mut time, mut step, mut epoch) = (None, None, None);
     visit(text, |name, value| match name {
         "timestamp" => {
-            let written = context::leading_time(value.trim_matches('"').as_bytes()).map(|(time, _)| time);
+            let written =
+                context::leading_time(value.trim_matches('"').as_bytes()).map(|(time, _)| time);
             time = written.or_else(|| context::unix_time(number::parse(number_in(value).ok()?)?));
         }
         "step" | "global_step" => step = number_in(value).ok().and_then(Step::parse),
@@ -61,10 +67,12 @@ fn number_in(value: &str) -> Result<&[u8], Refusal> {
 
 /// Python writes `NaN` and `Infinity` bare, which JSON doesn't allow.
 fn quote_non_finite(text: &str) -> String {
-    static TOKEN: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r#"("(?:[^"\\]|\\.)*")|NaN|-?Infinity"#).expect("the pattern is valid"));
-    let quote =
-        |found: &Captures| if found.get(1).is_some() { found[0].to_owned() } else { format!("\"{}\"", &found[0]) };
+    static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"("(?:[^"\\]|\\.)*")|NaN|-?Infinity"#).expect("the pattern is valid")
+    });
+    let quote = |found: &Captures| {
+        if found.get(1).is_some() { found[0].to_owned() } else { format!("\"{}\"", &found[0]) }
+    };
     TOKEN.replace_all(text, quote).into_owned()
 }
 

@@ -17,12 +17,19 @@ impl NameFinder {
     pub fn new(names: &MetricNames) -> Option<Self> {
         names.objective()?;
         let names = names.as_slice();
-        let few = packed::Config::new().match_kind(packed::MatchKind::LeftmostLongest).builder().extend(names).build();
+        let few = packed::Config::new()
+            .match_kind(packed::MatchKind::LeftmostLongest)
+            .builder()
+            .extend(names)
+            .build();
         Some(few.map(Self::Few).unwrap_or_else(|| {
             // The faster automaton takes a table row for each byte of each name.
             let small = names.iter().map(String::len).sum::<usize>() <= 4096;
             let kind = if small { AhoCorasickKind::DFA } else { AhoCorasickKind::ContiguousNFA };
-            let many = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).kind(Some(kind)).build(names);
+            let many = AhoCorasick::builder()
+                .match_kind(MatchKind::LeftmostLongest)
+                .kind(Some(kind))
+                .build(names);
             Self::Many(many.expect("the names are too few to exceed the automaton's limits"))
         }))
     }

@@ -6,7 +6,8 @@ use super::NameFinder;
 use crate::metrics::number::{self, Refusal, skip_blanks};
 
 /// How PyTorch, MONAI, TensorFlow, JAX and NumPy print a scalar. NumPy's number types are known by their prefix.
-const WRAPPERS: [&str; 7] = ["tensor", "metatensor", "Tensor", "tf.Tensor", "Array", "DeviceArray", "array"];
+const WRAPPERS: [&str; 7] =
+    ["tensor", "metatensor", "Tensor", "tf.Tensor", "Array", "DeviceArray", "array"];
 /// A longer run of a name's characters is data, such as base64.
 const MAX_REPORTED_NAME_BYTES: usize = 4096;
 /// What stands before a colon in an address, as in `cuda:0`.
@@ -47,7 +48,12 @@ impl Style {
         })
     }
 
-    fn next_listed<'a>(self, text: &'a [u8], mut from: usize, finder: &NameFinder) -> Option<Pair<'a>> {
+    fn next_listed<'a>(
+        self,
+        text: &'a [u8],
+        mut from: usize,
+        finder: &NameFinder,
+    ) -> Option<Pair<'a>> {
         loop {
             let name = finder.find(text, from)?;
             // Another name may lie inside this one, as `loss` does in `val loss`.
@@ -58,12 +64,19 @@ impl Style {
         }
     }
 
-    fn next_of_any_name<'a>(self, text: &'a [u8], from: usize, given: &[String]) -> Option<Pair<'a>> {
+    fn next_of_any_name<'a>(
+        self,
+        text: &'a [u8],
+        from: usize,
+        given: &[String],
+    ) -> Option<Pair<'a>> {
         memchr::memchr2_iter(b'=', b':', &text[from..]).find_map(|separator| {
             let before = &text[..from + separator];
-            let end = before.len() - before.iter().rev().take_while(|byte| matches!(byte, b' ' | b'\t')).count();
+            let end = before.len()
+                - before.iter().rev().take_while(|byte| matches!(byte, b' ' | b'\t')).count();
             let ending_here = given.iter().filter(|name| text[..end].ends_with(name.as_bytes()));
-            let given_pairs = ending_here.filter_map(|name| self.pair_at(text, end - name.len()..end));
+            let given_pairs =
+                ending_here.filter_map(|name| self.pair_at(text, end - name.len()..end));
             given_pairs.max_by_key(|pair| pair.name.len()).or_else(|| {
                 let name = self.name_ending_at(text, end).filter(|name| name.start >= from)?;
                 self.pair_at(text, name).filter(|pair| !is_address(text, pair))
@@ -83,11 +96,14 @@ impl Style {
             ([b':', rest @ ..], Self::Auto) => (b':', skip_blanks(rest)),
             _ => return None,
         };
-        if self.name_character_before(text, name.start).is_some() || separator == b':' && is_progress(rest) {
+        if self.name_character_before(text, name.start).is_some()
+            || separator == b':' && is_progress(rest)
+        {
             return None;
         }
         let value = if self == Self::Auto { dressed_number(rest) } else { number::read(rest) };
-        let end = value.map_or(rest.as_ptr(), |number| number.as_ptr_range().end).addr() - text.as_ptr().addr();
+        let end = value.map_or(rest.as_ptr(), |number| number.as_ptr_range().end).addr()
+            - text.as_ptr().addr();
         let is_code = separator == b'=' && is_formula(&text[end..]) && is_indentation(before);
         let value = if is_code { Err(Refusal::Text) } else { value };
         Some(Pair { span: name.start..end, name: &text[name], value })
@@ -100,7 +116,9 @@ impl Style {
             (Self::Katib, b'|') | (Self::Auto, b'.' | b'/' | b'@') => Some(1),
             (Self::Auto, 0x80..) => (2..=at.min(4)).find(|length| {
                 let character = number::first_char(&text[at - length..at]);
-                character.is_some_and(|character| character.len_utf8() == *length && character.is_alphanumeric())
+                character.is_some_and(|character| {
+                    character.len_utf8() == *length && character.is_alphanumeric()
+                })
             }),
             _ => None,
         }
@@ -113,7 +131,9 @@ impl Style {
             earliest + memchr::memrchr(*quote, &text[earliest..end - 1])? + 1..end - 1
         } else {
             let mut start = end;
-            while let Some(length) = self.name_character_before(text, start).filter(|_| start > earliest) {
+            while let Some(length) =
+                self.name_character_before(text, start).filter(|_| start > earliest)
+            {
                 start -= length;
             }
             start..end
@@ -135,13 +155,15 @@ fn is_progress(text: &[u8]) -> bool {
 fn is_formula(text: &[u8]) -> bool {
     let [b' ', b'*' | b'/' | b'+' | b'-', b' ', operand @ ..] = text else { return false };
     let (word, rest) = number::letters(operand);
-    let rest = &rest[rest.iter().take_while(|byte| byte.is_ascii_alphanumeric() || **byte == b'_').count()..];
+    let rest = &rest
+        [rest.iter().take_while(|byte| byte.is_ascii_alphanumeric() || **byte == b'_').count()..];
     let is_next_pair = matches!(skip_blanks(rest), [b'=' | b':', ..]);
     operand.starts_with(b"(") || !word.is_empty() && !is_next_pair
 }
 
 fn is_indentation(before: &[u8]) -> bool {
-    before.ends_with(b"  ") && before.iter().rfind(|byte| **byte != b' ').is_none_or(|byte| b"\n\r".contains(byte))
+    before.ends_with(b"  ")
+        && before.iter().rfind(|byte| **byte != b' ').is_none_or(|byte| b"\n\r".contains(byte))
 }
 
 /// `cuda:0`, `train.py:12`, `10.0.0.1:80` or `INFO:root:3 files`. Only a listed name makes these a metric.
@@ -159,7 +181,8 @@ fn is_address(text: &[u8], pair: &Pair) -> bool {
 fn dressed_number(text: &[u8]) -> Result<&[u8], Refusal> {
     match text {
         [quote @ (b'"' | b'\''), inside @ ..] => {
-            let end = memchr::memchr3(*quote, b'\n', b'\r', inside).filter(|end| inside[*end] == *quote);
+            let end =
+                memchr::memchr3(*quote, b'\n', b'\r', inside).filter(|end| inside[*end] == *quote);
             let inside = &inside[..end.ok_or(Refusal::Text)?];
             wrapped(inside).map_or_else(|| number::read_alone(inside), unwrap)
         }
@@ -171,7 +194,8 @@ fn dressed_number(text: &[u8]) -> Result<&[u8], Refusal> {
 fn wrapped(text: &[u8]) -> Option<&[u8]> {
     text.first().filter(|first| first.is_ascii_alphabetic())?;
     let (word, rest) = text.split_at(text.iter().take(16).position(|byte| *byte == b'(')?);
-    let is_numpy = ["np.float", "np.int", "np.uint"].iter().any(|prefix| word.starts_with(prefix.as_bytes()));
+    let is_numpy =
+        ["np.float", "np.int", "np.uint"].iter().any(|prefix| word.starts_with(prefix.as_bytes()));
     (is_numpy || WRAPPERS.iter().any(|wrapper| word == wrapper.as_bytes())).then(|| &rest[1..])
 }
 
@@ -181,8 +205,13 @@ fn unwrap(inside: &[u8]) -> Result<&[u8], Refusal> {
     let number = number::read(&inside[depth..])?;
     let rest = &inside[depth + number.len()..];
     let rest = rest.strip_prefix(b".").unwrap_or(rest);
-    match rest.split_at_checked(depth).filter(|(closing, _)| closing.iter().all(|byte| *byte == b']')) {
-        Some((_, [b')', ..] | [b',', b' ', b'a'..=b'z', ..] | [b',', b'a'..=b'z', ..])) => Ok(number),
+    match rest
+        .split_at_checked(depth)
+        .filter(|(closing, _)| closing.iter().all(|byte| *byte == b']'))
+    {
+        Some((_, [b')', ..] | [b',', b' ', b'a'..=b'z', ..] | [b',', b'a'..=b'z', ..])) => {
+            Ok(number)
+        }
         _ => Err(Refusal::NotWhole),
     }
 }

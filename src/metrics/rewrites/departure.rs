@@ -31,13 +31,23 @@ impl Departure {
         rest.sort_unstable();
         Self {
             awaited: rest.chunk_by(|a, b| a == b).map(|same| (same[0], same.len())).collect(),
-            repeats_needed: earlier.remembered.len().div_ceil(2).min(MAX_HELD / 2).saturating_sub(place),
+            repeats_needed: earlier
+                .remembered
+                .len()
+                .div_ceil(2)
+                .min(MAX_HELD / 2)
+                .saturating_sub(place),
             is_partial: earlier.remembered.len() < earlier.count,
             held: Vec::new(),
         }
     }
 
-    pub fn filter(&mut self, observation: &Observation, checksum: u32, emit: &mut impl FnMut(&Observation)) {
+    pub fn filter(
+        &mut self,
+        observation: &Observation,
+        checksum: u32,
+        emit: &mut impl FnMut(&Observation),
+    ) {
         let is_repeat = self.take_awaited(checksum);
         if self.repeats_needed == 0 {
             if !is_repeat && !self.is_blind() {
@@ -48,7 +58,10 @@ impl Departure {
         self.held.push((Held::of(observation), is_repeat));
         self.repeats_needed -= usize::from(is_repeat);
         if self.repeats_needed == 0 {
-            self.held.drain(..).filter(|(_, is_repeat)| !is_repeat).for_each(|(held, _)| held.emit(emit));
+            self.held
+                .drain(..)
+                .filter(|(_, is_repeat)| !is_repeat)
+                .for_each(|(held, _)| held.emit(emit));
         } else if self.held.len() == MAX_HELD {
             self.awaited.clear();
             self.release(emit);
@@ -72,7 +85,10 @@ impl Departure {
     }
 
     fn take_awaited(&mut self, checksum: u32) -> bool {
-        let Ok(index) = self.awaited.binary_search_by_key(&checksum, |(awaited, _)| *awaited) else { return false };
+        let Ok(index) = self.awaited.binary_search_by_key(&checksum, |(awaited, _)| *awaited)
+        else {
+            return false;
+        };
         let times = &mut self.awaited[index].1;
         let is_awaited = *times > 0;
         *times -= usize::from(is_awaited);

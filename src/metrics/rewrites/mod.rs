@@ -139,6 +139,11 @@ impl Held {
     }
 
     fn emit(&self, emit: &mut impl FnMut(&Observation)) {
-        emit(&Observation { name: &self.name, value: &self.value, time: self.time, step: self.step });
+        emit(&Observation {
+            name: &self.name,
+            value: &self.value,
+            time: self.time,
+            step: self.step,
+        });
     }
 }

@@ -15,7 +15,10 @@ fn auto_takes_whole_names_and_the_longest_listed_one() {
         &[
             ("val loss: 1, eval loss: 2, loss\t= 3", "val loss=1 loss=2 loss=3"),
             ("a.loss=1 a-loss=2 a@loss=3 loss2=4 训练loss=5 éloss=6 'train loss': 7", ""),
-            ("│loss=1│ 🔥loss=2 (损失: 3) \"loss=4\" |loss:5|", "loss=1 loss=2 损失=3 loss=4 loss=5"),
+            (
+                "│loss=1│ 🔥loss=2 (损失: 3) \"loss=4\" |loss:5|",
+                "loss=1 loss=2 损失=3 loss=4 loss=5",
+            ),
             ("loss==1 loss>=2 loss::3 loss => 4 loss 5 loss=\n6 loss\n=7", ""),
         ],
     );
@@ -26,9 +29,18 @@ fn auto_unwraps_one_number_and_never_the_first_of_several() {
     check(
         &reading("auto", "a", &[]),
         &[
-            ("a=tensor(1., grad_fn=<Add>) a=tensor([[0.2]]) a: Array(3e-2, dtype=float32)", "a=1 a=0.2 a=3e-2"),
-            ("a=tf.Tensor(0.4, shape=()) 'a': 'tensor(0.5)' a=np.int64(6) \"a\": \"91%\"", "a=0.4 a=0.5 a=6 a=91"),
-            ("a=tensor([1, 2]) a=tensor([1., 2.]) a=[1] a=(1, 2) a=Adam(0.1) a=tensor(nan) a=tensor(0.4", ""),
+            (
+                "a=tensor(1., grad_fn=<Add>) a=tensor([[0.2]]) a: Array(3e-2, dtype=float32)",
+                "a=1 a=0.2 a=3e-2",
+            ),
+            (
+                "a=tf.Tensor(0.4, shape=()) 'a': 'tensor(0.5)' a=np.int64(6) \"a\": \"91%\"",
+                "a=0.4 a=0.5 a=6 a=91",
+            ),
+            (
+                "a=tensor([1, 2]) a=tensor([1., 2.]) a=[1] a=(1, 2) a=Adam(0.1) a=tensor(nan) a=tensor(0.4",
+                "",
+            ),
             ("'a': '3 of 4' 'a': '1,2' 'a': '' a='0.5\n'", ""),
         ],
     );
@@ -39,8 +51,14 @@ fn a_line_of_source_in_a_warning_is_no_report() {
     check(
         &reading("katib", "loss,top1_acc", &[]),
         &[
-            ("x.py:3: UserWarning: slow\n  loss = 0.5 * F.mse_loss(a, b)\n    loss = 1 - (a / b)", ""),
-            ("  loss = 1 - top1_acc = 2\n  loss = 3 + 0.1\nloss = 4 * best", "loss=1 top1_acc=2 loss=3 loss=4"),
+            (
+                "x.py:3: UserWarning: slow\n  loss = 0.5 * F.mse_loss(a, b)\n    loss = 1 - (a / b)",
+                "",
+            ),
+            (
+                "  loss = 1 - top1_acc = 2\n  loss = 3 + 0.1\nloss = 4 * best",
+                "loss=1 top1_acc=2 loss=3 loss=4",
+            ),
         ],
     );
 }
@@ -63,8 +81,14 @@ fn with_no_list_addresses_and_clocks_are_no_metrics() {
     check(
         &reading("auto", "", &[]),
         &[
-            ("2026-03-04T10:15:02Z train.py:12 INFO:root:3 files on cuda:0 at 10.0.0.1:80 localhost:80", ""),
-            ("epoch:3 train-auc:0.9 top1/acc = 7 {'val loss': 2}", "epoch=3 train-auc=0.9 top1/acc=7 val loss=2"),
+            (
+                "2026-03-04T10:15:02Z train.py:12 INFO:root:3 files on cuda:0 at 10.0.0.1:80 localhost:80",
+                "",
+            ),
+            (
+                "epoch:3 train-auc:0.9 top1/acc = 7 {'val loss': 2}",
+                "epoch=3 train-auc=0.9 top1/acc=7 val loss=2",
+            ),
             ("loss=tensor(0.4, device='cuda:0') Epoch 1: 100%|██|", "loss=0.4"),
             (r#"{"timestamp": 1700000000, "step": 1}"#, "step=1"),
         ],
@@ -91,7 +115,10 @@ fn json_takes_top_level_numbers_as_written() {
             (r#"{"a": NaN, "b": [-Infinity], "c": "NaN \" x", "loss": 1.50E-3}"#, "loss=1.50E-3"),
             ("\u{feff} {\"\\u635f\\u5931\": \" 2 \", \"loss\": 3}\r\n", "损失=2 loss=3"),
             (r#"2026-03-04T10:15:02Z {"loss": 4}"#, "loss=4"),
-            (r#"{"val": {"loss": 1}, "loss": [2], "loss": true, "loss": "3 of 4", "loss": 1e999}"#, ""),
+            (
+                r#"{"val": {"loss": 1}, "loss": [2], "loss": true, "loss": "3 of 4", "loss": 1e999}"#,
+                "",
+            ),
             ("{\"loss\": 1} x\n{\"loss\": 2,\n[{\"loss\": 3}]\n{'loss': 4}", ""),
         ],
     );
@@ -107,7 +134,9 @@ fn a_json_line_gives_its_time_and_step_in_both_grammars() {
     ];
     for format in ["json", "auto"] {
         assert_eq!(
-            read(&reading(format, "loss", &[]), input, false, |row| serde_json::to_string(row).unwrap()).0,
+            read(&reading(format, "loss", &[]), input, false, |row| serde_json::to_string(row)
+                .unwrap())
+            .0,
             expected
         );
     }
@@ -117,11 +146,17 @@ fn a_json_line_gives_its_time_and_step_in_both_grammars() {
 fn a_filter_may_capture_text_but_not_a_piece_of_a_number() {
     check(
         &reading("katib", "a", &[r"(\w+)=\D*?([\d.]+)"]),
-        &[("a=1e-05 a=-0.5 a=1,234 a=... a=1.e3", ""), ("a=0.9. a=3/10 a=1.2.3 a=5,6", "a=0.9 a=3 a=1.2.3 a=5")],
+        &[
+            ("a=1e-05 a=-0.5 a=1,234 a=... a=1.e3", ""),
+            ("a=0.9. a=3/10 a=1.2.3 a=5,6", "a=0.9 a=3 a=1.2.3 a=5"),
+        ],
     );
     let katibs_default = r"([\w|-]+)\s*=\s*([+-]?\d*(\.\d+)?([Ee][+-]?\d+)?)";
     check(&reading("katib", "a", &[katibs_default]), &[("a=nan a=-inf a= a=1.e-05 a=2", "a=2")]);
-    check(&reading("auto", "", &[r"^(.*):(.*)$", r"(x)?(\d)"]), &[("\u{feff} a b : c d \nb: NaN\nc:", "a b=c d")]);
+    check(
+        &reading("auto", "", &[r"^(.*):(.*)$", r"(x)?(\d)"]),
+        &[("\u{feff} a b : c d \nb: NaN\nc:", "a b=c d")],
+    );
     check(&reading("auto", "", &[r"(b)=(\d)", r"(\w)=(\d)"]), &[("a=1 b=2", "b=2 a=1 b=2")]);
 }
 
@@ -131,7 +166,10 @@ fn terminal_codes_neither_split_nor_join_numbers() {
         &reading("auto", "val/loss", &[]),
         &[
             ("val/\x1b[33mloss\x1b(B\x1b[m\x1b[K=\x1b[?25l0.\x1b[1m25", "val/loss=0.25"),
-            ("val/loss=0.84\x08\x08\x082 of 2 val/loss=0.5\x1b[2K\x1b[1G3", "val/loss=0.84 val/loss=0.5"),
+            (
+                "val/loss=0.84\x08\x08\x082 of 2 val/loss=0.5\x1b[2K\x1b[1G3",
+                "val/loss=0.84 val/loss=0.5",
+            ),
             ("\x1b]0;val/loss=9\x07val/loss=1 \x1b]8;;x\x1b\\val/loss=2", "val/loss=1 val/loss=2"),
             ("\x1b]0;open val/loss=1\n\x1b[\nval/loss=2\x1b", "val/loss=1 val/loss=2"),
         ],
@@ -143,7 +181,10 @@ fn utf16_is_read_and_stray_bytes_are_not_taken_for_it() {
     let reading = reading("auto", "loss,损失", &[]);
     for text in ["\u{feff}上 🔥\r\nloss=0.5\r\n损失=2", "loss=0.5\r\n损失=2"] {
         for bytes in [u16::to_le_bytes, u16::to_be_bytes] {
-            assert_eq!(pairs(&reading, text.encode_utf16().flat_map(bytes).collect::<Vec<_>>()), "loss=0.5 损失=2");
+            assert_eq!(
+                pairs(&reading, text.encode_utf16().flat_map(bytes).collect::<Vec<_>>()),
+                "loss=0.5 损失=2"
+            );
         }
     }
     assert_eq!(pairs(&reading, b"\xff\xfe\0\x80 loss=1\xff\n\xc3loss=2\0"), "loss=1 loss=2");
@@ -161,17 +202,30 @@ fn a_killed_writers_last_number_is_not_whole() {
         ("json", &[], r#"{"a": 1}"#, "a=1@-"),
     ] {
         let show = |row: &Observation| {
-            format!("{}@{}", pair(row), serde_json::json!(row.step).to_string().replace("null", "-"))
+            format!(
+                "{}@{}",
+                pair(row),
+                serde_json::json!(row.step).to_string().replace("null", "-")
+            )
         };
-        assert_eq!(read(&reading(format, "a", filters), input.as_bytes(), true, show).0.join(" "), expected, "{input}");
+        assert_eq!(
+            read(&reading(format, "a", filters), input.as_bytes(), true, show).0.join(" "),
+            expected,
+            "{input}"
+        );
     }
 }
 
 #[test]
 fn an_overlong_line_costs_only_itself() {
     let line = |value: u8, length: usize| format!("a={value}{}\n", " ".repeat(length - 3));
-    let input =
-        [line(1, MAX_LINE_BYTES), line(2, MAX_LINE_BYTES + 1), line(3, 3 * MAX_LINE_BYTES), line(4, 3)].concat();
+    let input = [
+        line(1, MAX_LINE_BYTES),
+        line(2, MAX_LINE_BYTES + 1),
+        line(3, 3 * MAX_LINE_BYTES),
+        line(4, 3),
+    ]
+    .concat();
     let (rows, reader) = read(&reading("auto", "a", &[]), input.as_bytes(), false, pair);
     assert_eq!(rows, ["a=1", "a=4"]);
     assert_eq!(skipped(&reader), ["skipped lines over 1 MiB: 2, the first in a line from `a=2`"]);
@@ -188,5 +242,8 @@ fn names_past_the_limit_are_counted_and_known_ones_go_on() {
 #[test]
 fn a_long_list_of_names_reads_like_a_short_one() {
     let names: Vec<_> = (0..256).map(|index| format!("m{index}")).collect();
-    assert_eq!(pairs(&reading("auto", &names.join(","), &[]), "m25=1 m255=2 m256=3 am1=4"), "m25=1 m255=2");
+    assert_eq!(
+        pairs(&reading("auto", &names.join(","), &[]), "m25=1 m255=2 m256=3 am1=4"),
+        "m25=1 m255=2"
+    );
 }

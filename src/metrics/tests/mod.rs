@@ -8,11 +8,17 @@ use crate::spec::{Reading, Source};
 
 fn reading(format: &str, metrics: &str, filters: &[&str]) -> Reading {
     let filters = filters.iter().map(|filter| filter.parse().unwrap()).collect();
-    Reading::new(metrics.parse().unwrap(), Source::Stdout, format.parse().unwrap(), filters).unwrap()
+    Reading::new(metrics.parse().unwrap(), Source::Stdout, format.parse().unwrap(), filters)
+        .unwrap()
 }
 
 /// Each observation as `show` gives it, and the reader after the input's end.
-fn read<T>(reading: &Reading, input: &[u8], cut_short: bool, show: impl Fn(&Observation) -> T) -> (Vec<T>, Reader) {
+fn read<T>(
+    reading: &Reading,
+    input: &[u8],
+    cut_short: bool,
+    show: impl Fn(&Observation) -> T,
+) -> (Vec<T>, Reader) {
     let (mut rows, mut reader) = (Vec::new(), Reader::new(reading, ReaderState::default()));
     reader.push(input, &mut |row| rows.push(show(row)));
     reader.finish(last_line(cut_short), &mut |row| rows.push(show(row)));

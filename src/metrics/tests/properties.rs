@@ -9,7 +9,9 @@ use crate::metrics::{Intake, prometheus, tensorboard};
 static READINGS: LazyLock<Vec<Reading>> = LazyLock::new(|| {
     let filters = [r"(\w*)\W(.*)", r"(loss)=([\d.e-]*)"];
     let grammars = [("auto", &[][..]), ("katib", &[]), ("json", &[]), ("auto", &filters)];
-    let with_names = |(format, filters)| ["", "loss,val loss,é", "Los"].map(|names| reading(format, names, filters));
+    let with_names = |(format, filters)| {
+        ["", "loss,val loss,é", "Los"].map(|names| reading(format, names, filters))
+    };
     grammars.into_iter().flat_map(with_names).collect()
 });
 
@@ -22,7 +24,10 @@ fn log() -> impl Strategy<Value = Vec<u8>> {
     let piece = prop_oneof![12 => word, 1 => prop::collection::vec(any::<u8>(), 1..4)];
     (prop::collection::vec(piece, 0..60), 0..8).prop_map(|(pieces, encoding)| {
         let bytes = pieces.concat();
-        let units: Vec<_> = "\u{feff}🔥".encode_utf16().chain(String::from_utf8_lossy(&bytes).encode_utf16()).collect();
+        let units: Vec<_> = "\u{feff}🔥"
+            .encode_utf16()
+            .chain(String::from_utf8_lossy(&bytes).encode_utf16())
+            .collect();
         match encoding {
             0 => units.into_iter().flat_map(u16::to_le_bytes).collect(),
             1 => units.into_iter().flat_map(u16::to_be_bytes).collect(),

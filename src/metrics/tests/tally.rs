@@ -1,12 +1,12 @@
 use super::*;
 use crate::metrics::Tally;
-use crate::spec::{Goal, Spec, Trial};
+use crate::spec::{Goal, KatibTarget, Spec};
 
 /// The tally, and after how many values its rules were first met.
 fn tally(rules: &str, goal: Option<Goal>, values: &str) -> (Tally, Option<usize>) {
     let mut spec = Spec::new(reading("auto", "loss,acc", &[]));
     spec.stop = rules.parse().unwrap();
-    spec.trial = goal.map(|goal| Trial {
+    spec.trial = goal.map(|goal| KatibTarget {
         name: "t".into(),
         goal,
         db_manager: String::new(),
@@ -47,7 +47,9 @@ fn a_trials_objective_is_compared_by_its_best_value_so_far() {
 #[test]
 fn a_summary_compares_numbers_and_keeps_their_text() {
     let summaries =
-        tally("", None, "acc=text loss=9 loss=1e1 loss=10 loss=-1.7e308 loss=1.7e308 loss=.50").0.summaries();
+        tally("", None, "acc=text loss=9 loss=1e1 loss=10 loss=-1.7e308 loss=1.7e308 loss=.50")
+            .0
+            .summaries();
     let expected = serde_json::json!({
         "loss": {"min": "-1.7e308", "max": "1.7e308", "latest": ".50", "count": 6, "curve": "444074"},
         "acc": {"min": null, "max": null, "latest": "text", "count": 1},

@@ -29,8 +29,10 @@ impl<'a> Parser<'a> {
         if let Some((name, rest)) = at.strip_prefix("[:").and_then(|rest| rest.split_once(":]")) {
             let bare = name.strip_prefix('^').unwrap_or(name);
             let known = "alnum alpha ascii blank cntrl digit graph lower print punct space upper word xdigit";
-            let class =
-                known.split(' ').find(|known| *known == bare).and_then(|name| look_up(&format!("[[:{name}:]]")));
+            let class = known
+                .split(' ')
+                .find(|known| *known == bare)
+                .and_then(|name| look_up(&format!("[[:{name}:]]")));
             let Some(class) = class else { return fault(at, "an unknown class name") };
             self.rest = rest;
             return Ok(negate_if(bare != name, self.fold(at, class)?));
@@ -44,7 +46,11 @@ impl<'a> Parser<'a> {
         let low = self.member_character(opening)?;
         let is_range = !self.rest.starts_with("-]") && self.eat("-");
         let high = if is_range { self.member_character(opening)? } else { low };
-        if high < low { fault(at, "a range that runs backwards") } else { self.fold(at, range(low, high)) }
+        if high < low {
+            fault(at, "a range that runs backwards")
+        } else {
+            self.fold(at, range(low, high))
+        }
     }
 
     fn member_character(&mut self, opening: &str) -> Result<u32, Fault> {
@@ -58,7 +64,8 @@ impl<'a> Parser<'a> {
 
     /// What follows a backslash, if it is a class. `\d`, `\s` and `\w` are ASCII, and `\s` has no vertical tab.
     pub fn escaped_class(&mut self, at: &str) -> Result<Option<Class>, Fault> {
-        let Some(letter) = self.rest.chars().next().filter(|letter| "dDsSwWpP".contains(*letter)) else {
+        let Some(letter) = self.rest.chars().next().filter(|letter| "dDsSwWpP".contains(*letter))
+        else {
             return Ok(None);
         };
         self.next();
@@ -83,8 +90,11 @@ impl<'a> Parser<'a> {
 
     /// What follows a backslash, as one character. Any punctuation stands for itself, `\<` and `\>` included.
     pub fn escaped_character(&mut self, at: &str) -> Result<u32, Fault> {
-        let Some(letter) = self.next() else { return fault(at, "a backslash with nothing after it") };
-        let octal_digits = self.rest.bytes().take(2).take_while(|byte| matches!(byte, b'0'..=b'7')).count();
+        let Some(letter) = self.next() else {
+            return fault(at, "a backslash with nothing after it");
+        };
+        let octal_digits =
+            self.rest.bytes().take(2).take_while(|byte| matches!(byte, b'0'..=b'7')).count();
         let code = match letter {
             '0'..='7' if letter == '0' || octal_digits > 0 => {
                 self.rest = &self.rest[octal_digits..];
@@ -109,7 +119,9 @@ impl<'a> Parser<'a> {
             None => self.rest.split_at_checked(2)?,
         };
         self.rest = rest;
-        u32::from_str_radix(digits, 16).ok().filter(|code| *code <= char::MAX.into() && !digits.starts_with('+'))
+        u32::from_str_radix(digits, 16)
+            .ok()
+            .filter(|code| *code <= char::MAX.into() && !digits.starts_with('+'))
     }
 
     /// Adds the other cases. Go does that before it negates.
@@ -130,13 +142,18 @@ impl<'a> Parser<'a> {
 
     fn count_wide(&mut self, at: &str) -> Result<(), Fault> {
         self.wide_classes += 1;
-        if self.wide_classes > MAX_WIDE_CLASSES { fault(at, "too many Unicode classes") } else { Ok(()) }
+        if self.wide_classes > MAX_WIDE_CLASSES {
+            fault(at, "too many Unicode classes")
+        } else {
+            Ok(())
+        }
     }
 }
 
 /// Go accepts surrogates in a pattern, and no text holds one.
 pub fn range(low: u32, high: u32) -> Class {
-    let (low, high) = (char::from_u32(low).unwrap_or('\u{e000}'), char::from_u32(high).unwrap_or('\u{d7ff}'));
+    let (low, high) =
+        (char::from_u32(low).unwrap_or('\u{e000}'), char::from_u32(high).unwrap_or('\u{d7ff}'));
     Class::new((low <= high).then(|| ClassUnicodeRange::new(low, high)))
 }
 
@@ -144,8 +161,9 @@ pub fn spell(class: &Class) -> String {
     if class.ranges().is_empty() {
         return r"[^\x00-\x{10ffff}]".to_owned();
     }
-    let spelled =
-        |range: &ClassUnicodeRange| format!(r"\x{{{:x}}}-\x{{{:x}}}", range.start() as u32, range.end() as u32);
+    let spelled = |range: &ClassUnicodeRange| {
+        format!(r"\x{{{:x}}}-\x{{{:x}}}", range.start() as u32, range.end() as u32)
+    };
     format!("[{}]", class.iter().map(spelled).collect::<String>())
 }
 
@@ -159,14 +177,19 @@ fn negate_if(negated: bool, mut class: Class) -> Class {
 /// Go has general categories and scripts, and no other property.
 fn unicode_table(name: &str) -> Option<Class> {
     let is_name = name.chars().all(|c| c.is_ascii_alphabetic() || " _-".contains(c));
-    ["gc", "sc"].iter().filter(|_| is_name).find_map(|property| look_up(&format!(r"[\p{{{property}={name}}}]")))
+    ["gc", "sc"]
+        .iter()
+        .filter(|_| is_name)
+        .find_map(|property| look_up(&format!(r"[\p{{{property}={name}}}]")))
 }
 
 fn look_up(pattern: &str) -> Option<Class> {
     match regex_syntax::parse(pattern).ok()?.into_kind() {
         HirKind::Class(hir::Class::Unicode(class)) => Some(class),
         // A table with one member.
-        HirKind::Literal(literal) => str::from_utf8(&literal.0).ok()?.chars().next().map(|c| range(c.into(), c.into())),
+        HirKind::Literal(literal) => {
+            str::from_utf8(&literal.0).ok()?.chars().next().map(|c| range(c.into(), c.into()))
+        }
         _ => None,
     }
 }

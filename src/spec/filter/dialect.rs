@@ -81,7 +81,12 @@ impl<'a> Parser<'a> {
             }
             repeated = false;
             match self.next() {
-                None => return self.open.last().map_or(Ok(()), |group| fault(group.at, "an unclosed `(`")),
+                None => {
+                    return self
+                        .open
+                        .last()
+                        .map_or(Ok(()), |group| fault(group.at, "an unclosed `(`"));
+                }
                 Some('(') => self.open_group(at)?,
                 Some(')') => self.close_group(at)?,
                 Some('|') => self.write_unrepeatable("|"),
@@ -153,7 +158,8 @@ impl<'a> Parser<'a> {
         }
         let count = |digits: &str| {
             let plain = digits == "0" || digits.starts_with(|first| ('1'..='9').contains(&first));
-            (plain && digits.bytes().all(|byte| byte.is_ascii_digit())).then(|| digits.parse().unwrap_or(u32::MAX))
+            (plain && digits.bytes().all(|byte| byte.is_ascii_digit()))
+                .then(|| digits.parse().unwrap_or(u32::MAX))
         };
         let (inside, rest) = self.rest.strip_prefix('{')?.split_once('}')?;
         let (min, max) = inside.split_once(',').unwrap_or((inside, inside));
@@ -181,10 +187,13 @@ impl<'a> Parser<'a> {
 
     fn open_group(&mut self, at: &'a str) -> Result<(), Fault> {
         let outer_flags = self.flags;
-        let captures = if ["?=", "?!", "?<=", "?<!"].iter().any(|sign| self.rest.starts_with(sign)) {
+        let captures = if ["?=", "?!", "?<=", "?<!"].iter().any(|sign| self.rest.starts_with(sign))
+        {
             return fault(at, "look-around, which Go's dialect lacks,");
         } else if self.eat("?P<") || self.eat("?<") {
-            let is_name = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+            let is_name = |name: &str| {
+                !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+            };
             match self.rest.split_once('>') {
                 Some((name, rest)) if is_name(name) => self.rest = rest,
                 _ => return fault(at, "a group name that is not letters, digits and `_`"),
@@ -203,7 +212,12 @@ impl<'a> Parser<'a> {
         let start = self.output.len();
         // Only the name and the value are used, and fewer groups match faster.
         self.write_unrepeatable(if captures && self.groups <= 2 { "(" } else { "(?:" });
-        self.open.push(Group { at, start, outer_flags, outer_copies: std::mem::take(&mut self.copies) });
+        self.open.push(Group {
+            at,
+            start,
+            outer_flags,
+            outer_copies: std::mem::take(&mut self.copies),
+        });
         Ok(())
     }
 
@@ -212,11 +226,17 @@ impl<'a> Parser<'a> {
         let Some(end) = self.rest.find([':', ')']) else { return fault(at, "an unclosed `(`") };
         let (letters, rest) = self.rest.split_at(end);
         let (on, off) = letters.split_once('-').unwrap_or((letters, ""));
-        if letters.ends_with('-') || !on.chars().chain(off.chars()).all(|flag| "imsU".contains(flag)) {
-            return fault(at, "a group or flag that Go's dialect lacks (its flags are i, m, s and U)");
+        if letters.ends_with('-')
+            || !on.chars().chain(off.chars()).all(|flag| "imsU".contains(flag))
+        {
+            return fault(
+                at,
+                "a group or flag that Go's dialect lacks (its flags are i, m, s and U)",
+            );
         }
         let set = |flag, was: bool| (was || on.contains(flag)) && !off.contains(flag);
-        self.flags = Flags { fold_case: set('i', self.flags.fold_case), lazy: set('U', self.flags.lazy) };
+        self.flags =
+            Flags { fold_case: set('i', self.flags.fold_case), lazy: set('U', self.flags.lazy) };
         self.rest = rest;
         Ok(())
     }
@@ -224,7 +244,10 @@ impl<'a> Parser<'a> {
     fn close_group(&mut self, at: &str) -> Result<(), Fault> {
         let Some(group) = self.open.pop() else { return fault(at, "an unopened `)`") };
         self.write_unrepeatable(")");
-        self.atom = Some(Atom { start: group.start, copies: std::mem::replace(&mut self.copies, group.outer_copies) });
+        self.atom = Some(Atom {
+            start: group.start,
+            copies: std::mem::replace(&mut self.copies, group.outer_copies),
+        });
         self.flags = group.outer_flags;
         Ok(())
     }

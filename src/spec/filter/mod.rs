@@ -30,9 +30,12 @@ impl Filter {
 
     /// Something about a valid filter that is likely a mistake, such as doubled backslashes.
     pub fn warning(&self) -> Option<String> {
-        let escapes_a_class = |run: &str| run.starts_with(['d', 'D', 's', 'S', 'w', 'W', 'b', 't', '.']);
+        let escapes_a_class =
+            |run: &str| run.starts_with(['d', 'D', 's', 'S', 'w', 'W', 'b', 't', '.']);
         let doubled = self.written.split(r"\\").skip(1).any(escapes_a_class);
-        doubled.then(|| r"the filter has doubled backslashes, and `\\d` is not a digit: write `\d`".to_owned())
+        doubled.then(|| {
+            r"the filter has doubled backslashes, and `\\d` is not a digit: write `\d`".to_owned()
+        })
     }
 }
 
@@ -46,14 +49,17 @@ impl FromStr for Filter {
         let translated = dialect::translate(written)?;
         if translated.groups < 2 {
             let groups = if translated.groups == 1 { "one group" } else { "no group" };
-            return Err(format!(r"the filter has {groups}: capture the name and the value, as in `(\w+): (\S+)`"));
+            return Err(format!(
+                r"the filter has {groups}: capture the name and the value, as in `(\w+): (\S+)`"
+            ));
         }
         let compiled = RegexBuilder::new(&translated.pattern)
             .size_limit(MAX_COMPILED_BYTES)
             .dfa_size_limit(MAX_COMPILED_BYTES)
             .nest_limit(100)
             .build();
-        let regex = compiled.map_err(|_| "the filter is too complex: use less nesting, and `+` for large counts")?;
+        let regex = compiled
+            .map_err(|_| "the filter is too complex: use less nesting, and `+` for large counts")?;
         Ok(Self { written: written.to_owned(), regex })
     }
 }

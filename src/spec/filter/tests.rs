@@ -4,7 +4,8 @@ use super::Filter;
 
 /// What `pattern` first matches in `text`.
 fn matched<'a>(pattern: &str, text: &'a str) -> Option<&'a str> {
-    let filter: Filter = format!("()(){pattern}").parse().unwrap_or_else(|error| panic!("{pattern}: {error}"));
+    let filter: Filter =
+        format!("()(){pattern}").parse().unwrap_or_else(|error| panic!("{pattern}: {error}"));
     filter.regex().find(text).map(|found| found.as_str())
 }
 

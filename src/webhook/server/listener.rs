@@ -65,7 +65,13 @@ pub struct Listener {
 }
 
 impl Listener {
-    pub fn new(router: Router, tls: Option<TlsAcceptor>, limits: Limits, drain: Drain, metrics: Metrics) -> Self {
+    pub fn new(
+        router: Router,
+        tls: Option<TlsAcceptor>,
+        limits: Limits,
+        drain: Drain,
+        metrics: Metrics,
+    ) -> Self {
         // Without this, axum builds each handler's service anew for every request.
         let router = router.with_state(());
         Self {
@@ -102,7 +108,11 @@ impl Listener {
             let this = this.clone();
             connections.spawn(async move {
                 this.metrics.open.inc();
-                if pace.unless_displaced(this.connection(stream, &pace, place.is_some())).await.is_none() {
+                if pace
+                    .unless_displaced(this.connection(stream, &pace, place.is_some()))
+                    .await
+                    .is_none()
+                {
                     this.count_refusal("displaced");
                 }
                 this.metrics.open.dec();
@@ -134,7 +144,12 @@ impl Listener {
         }
     }
 
-    async fn requests(&self, mut stream: impl AsyncRead + AsyncWrite + Unpin, pace: &Arc<Pace>, has_place: bool) {
+    async fn requests(
+        &self,
+        mut stream: impl AsyncRead + AsyncWrite + Unpin,
+        pace: &Arc<Pace>,
+        has_place: bool,
+    ) {
         pace.enter(Phase::Headers);
         let (status, cause) = if has_place {
             let overdue = self.until_overdue(&mut stream, pace).await;
@@ -147,9 +162,15 @@ impl Listener {
             ("408 Request Timeout", format!("{part} took more than {allowed:?}\n"))
         } else {
             let limit = self.limits.connections;
-            ("503 Service Unavailable", format!("{limit} connections are open already: see --max-connections\n"))
+            (
+                "503 Service Unavailable",
+                format!("{limit} connections are open already: see --max-connections\n"),
+            )
         };
-        let headers = format!("connection: close\r\ncontent-type: text/plain\r\ncontent-length: {}", cause.len());
+        let headers = format!(
+            "connection: close\r\ncontent-type: text/plain\r\ncontent-length: {}",
+            cause.len()
+        );
         linger(stream, &format!("HTTP/1.1 {status}\r\n{headers}\r\n\r\n{cause}")).await;
     }
 
@@ -161,9 +182,10 @@ impl Listener {
     ) -> Option<Phase> {
         let answer = service_fn(|mut request: hyper::Request<Incoming>| async move {
             pace.enter(Phase::Body);
-            request
-                .extensions_mut()
-                .insert(Upload { connection: pace.clone(), large_bodies: self.large_bodies.clone() });
+            request.extensions_mut().insert(Upload {
+                connection: pace.clone(),
+                large_bodies: self.large_bodies.clone(),
+            });
             let mut response = self.router.clone().oneshot(request).await?;
             if self.drain.begun.is_cancelled() {
                 response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));

@@ -41,7 +41,9 @@ impl Shared {
     fn write_until_closed(&self) {
         let mut batch = Vec::new();
         loop {
-            let waited = self.filled.wait_while(self.lock(), |queue| queue.lines.is_empty() && !queue.closed);
+            let waited = self
+                .filled
+                .wait_while(self.lock(), |queue| queue.lines.is_empty() && !queue.closed);
             let mut queue = waited.unwrap_or_else(PoisonError::into_inner);
             if queue.lines.is_empty() {
                 return;
@@ -50,7 +52,10 @@ impl Shared {
             let dropped = std::mem::take(&mut queue.dropped);
             drop(queue);
             if dropped > 0 {
-                tracing::warn!(dropped, "log lines were dropped, because stderr was not being read");
+                tracing::warn!(
+                    dropped,
+                    "log lines were dropped, because stderr was not being read"
+                );
             }
             let _ = std::io::stderr().write_all(&batch);
             batch.clear();
@@ -74,7 +79,8 @@ impl Log {
             tracing::error!(location = panic.location().map(ToString::to_string), "panicked");
         }));
         let theirs = shared.clone();
-        let writer = thread::Builder::new().name("log".into()).spawn(move || theirs.write_until_closed())?;
+        let writer =
+            thread::Builder::new().name("log".into()).spawn(move || theirs.write_until_closed())?;
         Ok(Self { shared, writer })
     }
 }
@@ -98,7 +104,9 @@ struct Json {
 impl Subscriber for Json {
     /// Libraries are left out, since they quote the bodies of responses that they can't parse.
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        metadata.is_event() && *metadata.level() <= self.level && metadata.target().starts_with("trialtap")
+        metadata.is_event()
+            && *metadata.level() <= self.level
+            && metadata.target().starts_with("trialtap")
     }
 
     fn max_level_hint(&self) -> Option<LevelFilter> {
@@ -114,7 +122,11 @@ impl Subscriber for Json {
             if queue.lines.is_empty() {
                 self.shared.filled.notify_one();
             }
-            if queue.lines.len() < MAX_QUEUED_BYTES { queue.lines.extend(&line.bytes) } else { queue.dropped += 1 }
+            if queue.lines.len() < MAX_QUEUED_BYTES {
+                queue.lines.extend(&line.bytes)
+            } else {
+                queue.dropped += 1
+            }
         });
     }
 
@@ -138,9 +150,13 @@ impl Line {
     fn format(&mut self, event: &Event<'_>) {
         self.bytes.clear();
         self.bytes.extend(br#"{"time":""#);
-        let _ = DateTimePrinter::new().precision(Some(6)).print_timestamp(&Timestamp::now(), &mut self.bytes);
+        let _ = DateTimePrinter::new()
+            .precision(Some(6))
+            .print_timestamp(&Timestamp::now(), &mut self.bytes);
         self.bytes.extend(br#"","level":""#);
-        self.bytes.extend(event.metadata().level().as_str().bytes().map(|byte| byte.to_ascii_lowercase()));
+        self.bytes.extend(
+            event.metadata().level().as_str().bytes().map(|byte| byte.to_ascii_lowercase()),
+        );
         self.bytes.push(b'"');
         event.record(self);
         self.bytes.extend(b"}\n");

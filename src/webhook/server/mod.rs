@@ -47,7 +47,8 @@ pub struct Server {
 
 impl Server {
     pub async fn run(self, router: Router, registry: Registry) -> Result<()> {
-        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let (mut terminate, mut interrupt) =
+            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let mut signalled = async || {
             tokio::select! {
                 _ = terminate.recv() => {}
@@ -64,8 +65,13 @@ impl Server {
         let ops = ops::router(registry, metrics.clone(), identity, drain.clone());
         // The ops address has places of its own, and answers to the very end.
         let ops_limits = Limits { connections: 64, ..self.limits };
-        tokio::spawn(Listener::new(ops, None, ops_limits, Drain::default(), Metrics::default()).serve(ops_socket));
-        let serving = tokio::spawn(Listener::new(router, Some(tls), self.limits, drain.clone(), metrics).serve(socket));
+        tokio::spawn(
+            Listener::new(ops, None, ops_limits, Drain::default(), Metrics::default())
+                .serve(ops_socket),
+        );
+        let serving = tokio::spawn(
+            Listener::new(router, Some(tls), self.limits, drain.clone(), metrics).serve(socket),
+        );
         tracing::info!(%listen, %ops_listen, version = env!("CARGO_PKG_VERSION"), "listening");
 
         signalled().await;
@@ -101,10 +107,13 @@ async fn bind(address: &Address, flag: &str) -> Result<TcpListener> {
 
 fn acceptor(identity: Arc<Identity>, client_cas: Option<RootCertStore>) -> Result<TlsAcceptor> {
     let clients = match client_cas {
-        Some(roots) => WebPkiClientVerifier::builder_with_provider(roots.into(), crypto()).build()?,
+        Some(roots) => {
+            WebPkiClientVerifier::builder_with_provider(roots.into(), crypto()).build()?
+        }
         None => WebPkiClientVerifier::no_client_auth(),
     };
-    let builder = ServerConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions()?;
+    let builder =
+        ServerConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions()?;
     let mut config = builder.with_client_cert_verifier(clients).with_cert_resolver(identity);
     config.alpn_protocols = vec![b"http/1.1".to_vec()];
     // API servers resume no sessions, and a resumed one would outlive a change of certificate.

@@ -15,11 +15,24 @@ use crate::cluster::certs::Identity;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-pub fn router(mut registry: Registry, connections: Metrics, identity: Arc<Identity>, drain: Drain) -> Router {
+pub fn router(
+    mut registry: Registry,
+    connections: Metrics,
+    identity: Arc<Identity>,
+    drain: Drain,
+) -> Router {
     let expiry = Gauge::<i64>::default();
-    registry.register("trialtap_build", "The server's version", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
+    registry.register(
+        "trialtap_build",
+        "The server's version",
+        Info::new([("version", env!("CARGO_PKG_VERSION"))]),
+    );
     registry.register("trialtap_connections", "Open HTTPS connections", connections.open);
-    registry.register("trialtap_refused_connections", "HTTPS connections refused or cut short", connections.refused);
+    registry.register(
+        "trialtap_refused_connections",
+        "HTTPS connections refused or cut short",
+        connections.refused,
+    );
     registry.register(
         "trialtap_certificate_expiry_timestamp_seconds",
         "When the certificate in use ends; 0 until there is one",
@@ -31,8 +44,12 @@ pub fn router(mut registry: Registry, connections: Metrics, identity: Arc<Identi
     let ready = move || async move {
         match presented.expiry() {
             _ if drain.begun.is_cancelled() => (StatusCode::SERVICE_UNAVAILABLE, "draining\n"),
-            None => (StatusCode::SERVICE_UNAVAILABLE, "no certificate is trusted yet: see the log\n"),
-            Some(end) if end < jiff::Timestamp::now() => (StatusCode::SERVICE_UNAVAILABLE, "certificate expired\n"),
+            None => {
+                (StatusCode::SERVICE_UNAVAILABLE, "no certificate is trusted yet: see the log\n")
+            }
+            Some(end) if end < jiff::Timestamp::now() => {
+                (StatusCode::SERVICE_UNAVAILABLE, "certificate expired\n")
+            }
             Some(_) => (StatusCode::OK, "ok\n"),
         }
     };
@@ -40,7 +57,12 @@ pub fn router(mut registry: Registry, connections: Metrics, identity: Arc<Identi
         expiry.set(identity.expiry().map_or(0, jiff::Timestamp::as_second));
         let mut text = String::new();
         let encoded = prometheus_client::encoding::text::encode(&mut text, &registry);
-        encoded.map(|()| ([(CONTENT_TYPE, OPEN_METRICS)], text)).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
+        encoded
+            .map(|()| ([(CONTENT_TYPE, OPEN_METRICS)], text))
+            .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
     };
-    Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(ready)).route("/metrics", get(metrics))
+    Router::new()
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(ready))
+        .route("/metrics", get(metrics))
 }

@@ -34,7 +34,11 @@ pub struct Pace {
 
 impl Pace {
     pub fn new(limits: Limits) -> Self {
-        Self { limits, current: Mutex::new((Phase::Headers, Instant::now())), displaced: CancellationToken::new() }
+        Self {
+            limits,
+            current: Mutex::new((Phase::Headers, Instant::now())),
+            displaced: CancellationToken::new(),
+        }
     }
 
     fn current(&self) -> MutexGuard<'_, (Phase, Instant)> {
@@ -89,7 +93,11 @@ pub struct Paced<'a, S> {
 }
 
 impl<S: AsyncRead + Unpin> AsyncRead for Paced<'_, S> {
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
         let polled = Pin::new(&mut *self.stream).poll_read(cx, buffer);
         if polled.is_ready() && self.pace.current().0 == Phase::Idle {
             self.pace.enter(Phase::Headers);
@@ -99,7 +107,11 @@ impl<S: AsyncRead + Unpin> AsyncRead for Paced<'_, S> {
 }
 
 impl<S: AsyncWrite + Unpin> AsyncWrite for Paced<'_, S> {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         Pin::new(&mut *self.stream).poll_write(cx, bytes)
     }
 

@@ -87,9 +87,10 @@ impl Seats {
             return Err(Refusal::NotYet(self.patience));
         }
         if state.holders.len() >= self.capacity {
-            let waits = state.holders.iter().enumerate().filter_map(|(index, (_, holder, seated))| {
-                Some((holder.waiting_since()?.max(*seated).elapsed(), index))
-            });
+            let waits =
+                state.holders.iter().enumerate().filter_map(|(index, (_, holder, seated))| {
+                    Some((holder.waiting_since()?.max(*seated).elapsed(), index))
+                });
             let (longest, index) = waits.max().ok_or(Refusal::AllBusy)?;
             if longest < self.patience {
                 return Err(Refusal::NotYet(self.patience - longest));

@@ -48,7 +48,10 @@ fn share() {
 }
 
 fn kubectl_command(args: &[&str]) -> Command {
-    assert!(std::env::var_os("CLUSTER_DIR").is_some(), "these tests run only in the test cluster: use `make e2e`");
+    assert!(
+        std::env::var_os("CLUSTER_DIR").is_some(),
+        "these tests run only in the test cluster: use `make e2e`"
+    );
     let mut command = Command::new("kubectl");
     command.args(args);
     command
@@ -77,7 +80,8 @@ impl Namespace {
     pub fn labelled(prefix: &str, labels: Value) -> Self {
         static COUNT: AtomicUsize = AtomicUsize::new(0);
         share();
-        let name = format!("{prefix}-{}-{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed));
+        let name =
+            format!("{prefix}-{}-{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed));
         let namespace = Self { name };
         let metadata = json!({"name": namespace.name, "labels": labels});
         namespace.create(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}));
@@ -107,14 +111,19 @@ impl Namespace {
 
     /// For a refusal, warnings (on stderr), or flags such as `--dry-run=server`.
     pub fn try_create(&self, object: impl ToString, flags: &[&str]) -> Ran {
-        let mut command = self.command(&["create", "--validate=false", "--output=json", "--filename=-"]);
+        let mut command =
+            self.command(&["create", "--validate=false", "--output=json", "--filename=-"]);
         run_with_input(command.args(flags), object.to_string().as_bytes())
     }
 
     /// Creates or updates any number of objects.
     #[track_caller]
     pub fn apply(&self, objects: impl ToString) {
-        run_with_input(&mut self.command(&["apply", "--filename=-"]), objects.to_string().as_bytes()).success();
+        run_with_input(
+            &mut self.command(&["apply", "--filename=-"]),
+            objects.to_string().as_bytes(),
+        )
+        .success();
     }
 
     /// `KIND/NAME`
@@ -133,7 +142,9 @@ impl Namespace {
     #[track_caller]
     pub fn wait(&self, object: &str, test: impl FnMut(&Value) -> bool) -> Value {
         match object.split_once('/') {
-            Some((kind, name)) => self.watch(&[kind, &format!("--field-selector=metadata.name={name}")], test),
+            Some((kind, name)) => {
+                self.watch(&[kind, &format!("--field-selector=metadata.name={name}")], test)
+            }
             None => self.watch(&[object], test),
         }
     }
@@ -144,16 +155,23 @@ impl Namespace {
         command.args(what).arg(format!("--request-timeout={PATIENCE_SECONDS}s"));
         let mut watch = Background::start(command.stdout(Stdio::piped()));
         let stream = std::io::BufReader::new(watch.0.stdout.take().expect("stdout is piped"));
-        match serde_json::Deserializer::from_reader(stream).into_iter().map_while(Result::ok).find(test) {
+        match serde_json::Deserializer::from_reader(stream)
+            .into_iter()
+            .map_while(Result::ok)
+            .find(test)
+        {
             Some(found) => found,
-            None => panic!("no {what:?} in {} passed the test within {PATIENCE_SECONDS} s", self.name),
+            None => {
+                panic!("no {what:?} in {} passed the test within {PATIENCE_SECONDS} s", self.name)
+            }
         }
     }
 
     /// Waits until the Job has ended, and gives `Complete` or `Failed`.
     #[track_caller]
     pub fn job_end(&self, job: &str) -> &'static str {
-        let end = |job: &Value| ["Complete", "Failed"].into_iter().find(|kind| has_condition(job, kind));
+        let end =
+            |job: &Value| ["Complete", "Failed"].into_iter().find(|kind| has_condition(job, kind));
         end(&self.wait(&format!("job/{job}"), |job| end(job).is_some())).expect("the Job has ended")
     }
 
@@ -167,7 +185,11 @@ impl Namespace {
     /// The Job's pods as they are now, oldest first.
     #[track_caller]
     pub fn pods(&self, job: &str) -> Vec<Value> {
-        self.list(&["pods", &format!("--selector=job-name={job}"), "--sort-by=.metadata.creationTimestamp"])
+        self.list(&[
+            "pods",
+            &format!("--selector=job-name={job}"),
+            "--sort-by=.metadata.creationTimestamp",
+        ])
     }
 
     /// Waits for a pod of the Job that passes the test, such as [`is_training`].
@@ -178,9 +200,13 @@ impl Namespace {
 
     /// Asks for the pod's eviction, as `kubectl drain` does.
     pub fn evict(&self, pod: &Value) -> Ran {
-        let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name(pod)}});
+        let eviction =
+            json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name(pod)}});
         let path = format!("--raw=/api/v1/namespaces/{}/pods/{}/eviction", self.name, name(pod));
-        run_with_input(&mut kubectl_command(&["create", &path, "--filename=-"]), eviction.to_string().as_bytes())
+        run_with_input(
+            &mut kubectl_command(&["create", &path, "--filename=-"]),
+            eviction.to_string().as_bytes(),
+        )
     }
 
     /// Suspends or resumes a Job, as Kueue does.
@@ -191,7 +217,8 @@ impl Namespace {
 
     #[track_caller]
     pub fn patch(&self, object: &str, merge_patch: Value) {
-        self.kubectl(&["patch", object, "--type=merge", "--patch", &merge_patch.to_string()]).success();
+        self.kubectl(&["patch", object, "--type=merge", "--patch", &merge_patch.to_string()])
+            .success();
     }
 
     /// What `trialtap status` says, as JSON.
@@ -216,14 +243,22 @@ impl Namespace {
     pub fn event(&self, object: &str, text: &str) -> Value {
         let holds = |field: &Value| field.as_str().is_some_and(|field| field.contains(text));
         let selector = format!("--field-selector=source=trialtap,involvedObject.name={object}");
-        self.watch(&["events", &selector], |event| holds(&event["reason"]) || holds(&event["message"]))
+        self.watch(&["events", &selector], |event| {
+            holds(&event["reason"]) || holds(&event["message"])
+        })
     }
 
     fn print_for_diagnosis(&self) {
         let shown = self.kubectl(&["get", "jobs,pods,events"]);
         eprintln!("--- namespace {}\n{}", self.name, shown.stdout);
         for pod in self.kubectl(&["get", "pods", "--output=name"]).stdout.lines().take(5) {
-            let flags = ["--all-containers", "--prefix", "--ignore-errors", "--tail=15", "--limit-bytes=4000"];
+            let flags = [
+                "--all-containers",
+                "--prefix",
+                "--ignore-errors",
+                "--tail=15",
+                "--limit-bytes=4000",
+            ];
             eprintln!("{}", self.kubectl(&[&["logs", pod], &flags[..]].concat()).stdout);
         }
     }

@@ -17,7 +17,8 @@ impl Job {
     /// Has the inject label, and `backoffLimit: 0`.
     pub fn new(name: &str, command: &[&str]) -> Self {
         let labels = json!({"trialtap.dev/inject": "true"});
-        Self::plain(name, command).spec(json!({"backoffLimit": 0, "template": {"metadata": {"labels": labels}}}))
+        Self::plain(name, command)
+            .spec(json!({"backoffLimit": 0, "template": {"metadata": {"labels": labels}}}))
     }
 
     /// As [`Job::new`], for `bash -c SCRIPT`.
@@ -60,7 +61,10 @@ impl Job {
     /// The Job's pod by itself, under the Job's name.
     pub fn into_pod(mut self) -> Value {
         let mut pod = self.0["spec"]["template"].take();
-        json_patch::merge(&mut pod, &json!({"apiVersion": "v1", "kind": "Pod", "metadata": self.0["metadata"]}));
+        json_patch::merge(
+            &mut pod,
+            &json!({"apiVersion": "v1", "kind": "Pod", "metadata": self.0["metadata"]}),
+        );
         pod
     }
 }
@@ -89,7 +93,11 @@ impl Namespace {
         json_patch::merge(&mut spec, &patch);
         let object = self.create(katib_object("Experiment", name, spec));
         let experiment = Experiment { namespace: self, object };
-        experiment.create_child("Suggestion", name, json!({"algorithm": experiment.object["spec"]["algorithm"]}));
+        experiment.create_child(
+            "Suggestion",
+            name,
+            json!({"algorithm": experiment.object["spec"]["algorithm"]}),
+        );
         experiment
     }
 
@@ -148,12 +156,14 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
 }
 
 pub fn has_condition(object: &Value, kind: &str) -> bool {
-    items(&object["status"]["conditions"]).any(|condition| condition["type"] == kind && condition["status"] == "True")
+    items(&object["status"]["conditions"])
+        .any(|condition| condition["type"] == kind && condition["status"] == "True")
 }
 
 /// The status of an init or ordinary container, or null.
 pub fn container_status<'a>(pod: &'a Value, container: &str) -> &'a Value {
-    let mut all = items(&pod["status"]["initContainerStatuses"]).chain(items(&pod["status"]["containerStatuses"]));
+    let mut all = items(&pod["status"]["initContainerStatuses"])
+        .chain(items(&pod["status"]["containerStatuses"]));
     all.find(|status| status["name"] == container).unwrap_or(&Value::Null)
 }
 
@@ -173,8 +183,12 @@ pub fn exit_code(pod: &Value) -> Option<i64> {
 /// The sidecar's termination message, from a pod that has ended.
 #[track_caller]
 pub fn summary(pod: &Value) -> Value {
-    let message = |sidecar| container_status(pod, sidecar)["state"]["terminated"]["message"].as_str();
-    match message("metrics-collector").or(message("metrics-logger-and-collector")).map(serde_json::from_str) {
+    let message =
+        |sidecar| container_status(pod, sidecar)["state"]["terminated"]["message"].as_str();
+    match message("metrics-collector")
+        .or(message("metrics-logger-and-collector"))
+        .map(serde_json::from_str)
+    {
         Some(Ok(summary)) => summary,
         _ => panic!("no summary in {:#}", pod["status"]),
     }

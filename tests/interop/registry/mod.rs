@@ -20,14 +20,18 @@ struct Site {
 
 impl Site {
     fn start(auth: impl FnOnce(&std::path::Path) -> Value) -> Self {
-        let [certs, objects] = [(); 2].map(|()| tempfile::tempdir().expect("a temporary directory"));
+        let [certs, objects] =
+            [(); 2].map(|()| tempfile::tempdir().expect("a temporary directory"));
         write_pair(certs.path(), &["127.0.0.1"], 2100);
         Self { registry: Registry::start("127.0.0.1", Some(certs.path()), auth), certs, objects }
     }
 
     fn serve(&self, also_allow: &[&str]) -> Server {
         Server::start(&[
-            &format!("--registry-allow={}", [&[&*self.registry.host], also_allow].concat().join(",")),
+            &format!(
+                "--registry-allow={}",
+                [&[&*self.registry.host], also_allow].concat().join(",")
+            ),
             &format!("--registry-ca={}/ca.crt", self.certs.path().display()),
             &format!("--objects={}", self.objects.path().display()),
         ])
@@ -55,14 +59,23 @@ fn entrypoint_cmd_and_args_combine_as_in_kubernetes() {
     let config = json!({"Entrypoint": ["python", "a b"], "Cmd": ["$$", "$(HOME)"]});
     for (tag, format) in [("both:oci", "oci"), ("both:docker", "v2s2")] {
         let (both, _) = site.registry.push(tag, &[("", config.clone())], &["--format", format]);
-        assert_eq!(admit(&server, "team", &both, json!({})), Ok(json!(["python", "a b", "$$$$", "$$(HOME)"])));
+        assert_eq!(
+            admit(&server, "team", &both, json!({})),
+            Ok(json!(["python", "a b", "$$$$", "$$(HOME)"]))
+        );
         assert_eq!(admit(&server, "team", &both, args()), Ok(json!(["python", "a b", "$(RANK)"])));
     }
     let only_cmd = site.push("cmd", json!({"Cmd": ["bash"]}));
     assert_eq!(admit(&server, "team", &only_cmd, json!({})), Ok(json!(["bash"])));
     assert_eq!(admit(&server, "team", &only_cmd, args()), Ok(json!(["$(RANK)"])));
-    assert_denied(admit(&server, "team", &site.push("neither", json!({})), json!({})), "ENTRYPOINT");
-    assert_denied(admit(&server, "team", &format!("{only_cmd}:missing"), json!({})), "404 Not Found");
+    assert_denied(
+        admit(&server, "team", &site.push("neither", json!({})), json!({})),
+        "ENTRYPOINT",
+    );
+    assert_denied(
+        admit(&server, "team", &format!("{only_cmd}:missing"), json!({})),
+        "404 Not Found",
+    );
 
     let without_the_ca = Server::start(&["--registry-allow", &site.registry.host]);
     assert_denied(admit(&without_the_ca, "team", &only_cmd, json!({})), "--registry-ca");
@@ -73,7 +86,9 @@ fn entrypoint_cmd_and_args_combine_as_in_kubernetes() {
 fn a_tag_that_moves_is_followed_only_if_the_pod_always_pulls() {
     let site = Site::start(|_| Value::Null);
     let server = site.serve(&[]);
-    let with = |image: &str, policy| admit(&server, "team", image, json!({"container": {"imagePullPolicy": policy}}));
+    let with = |image: &str, policy| {
+        admit(&server, "team", image, json!({"container": {"imagePullPolicy": policy}}))
+    };
     let (image, digest) = site.registry.push("team/train:1", &[("", starts("old"))], &[]);
     for policy in ["IfNotPresent", "Always"] {
         assert_eq!(with(&image, policy), Ok(json!(["old"])));
@@ -89,7 +104,9 @@ fn a_tag_that_moves_is_followed_only_if_the_pod_always_pulls() {
 fn the_pod_chooses_the_platform_and_the_server_never_does() {
     let site = Site::start(|_| Value::Null);
     let server = site.serve(&[]);
-    let index = |name, platforms: &[_], format| site.registry.push(name, platforms, &["--format", format]).0;
+    let index = |name, platforms: &[_], format| {
+        site.registry.push(name, platforms, &["--format", format]).0
+    };
     let on = |architecture: &str| json!({"spec": {"nodeSelector": {"kubernetes.io/arch": architecture}}});
 
     let only_arm = index("arm", &[("linux/arm64/v8", starts("arm"))], "v2s2");
@@ -102,13 +119,22 @@ fn the_pod_chooses_the_platform_and_the_server_never_does() {
     let agreeing = index("same", &[agreeing, never_run].concat(), "oci");
     assert_eq!(admit(&server, "team", &agreeing, json!({})), Ok(json!(["same"])));
 
-    let differing = index("differing", &[("linux/amd64", starts("intel")), ("linux/arm64", starts("arm"))], "oci");
+    let differing = index(
+        "differing",
+        &[("linux/amd64", starts("intel")), ("linux/arm64", starts("arm"))],
+        "oci",
+    );
     let term = json!({"matchExpressions": [{"key": "kubernetes.io/arch", "operator": "In", "values": ["arm64"]}]});
-    let affinity =
-        json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}});
+    let affinity = json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}});
     assert_eq!(admit(&server, "team", &differing, on("amd64")), Ok(json!(["intel"])));
-    assert_eq!(admit(&server, "team", &differing, json!({"spec": {"affinity": affinity}})), Ok(json!(["arm"])));
-    assert_denied(admit(&server, "team", &differing, json!({})), "linux/amd64 and linux/arm64 differ");
+    assert_eq!(
+        admit(&server, "team", &differing, json!({"spec": {"affinity": affinity}})),
+        Ok(json!(["arm"]))
+    );
+    assert_denied(
+        admit(&server, "team", &differing, json!({})),
+        "linux/amd64 and linux/arm64 differ",
+    );
 }
 
 #[test]
@@ -123,7 +149,11 @@ fn a_login_and_its_answer_serve_only_the_pods_that_hold_it() {
     let (server, image) = (site.serve(&[]), site.push("private:1", starts("train")));
 
     let as_trainer = || json!({"spec": {"serviceAccountName": "trainer"}});
-    for changes in [with_pull_secrets(&["good"]), with_pull_secrets(&["missing", "outdated", "good"]), as_trainer()] {
+    for changes in [
+        with_pull_secrets(&["good"]),
+        with_pull_secrets(&["missing", "outdated", "good"]),
+        as_trainer(),
+    ] {
         assert_eq!(admit(&server, "team", &image, changes), Ok(json!(["train"])));
     }
     for (namespace, changes) in [
@@ -134,7 +164,10 @@ fn a_login_and_its_answer_serve_only_the_pods_that_hold_it() {
     ] {
         assert_denied(admit(&server, namespace, &image, changes), "401 Unauthorized");
     }
-    assert_denied(admit(&server, "rival", &image, with_pull_secrets(&["good"])), "Secret good doesn't exist");
+    assert_denied(
+        admit(&server, "rival", &image, with_pull_secrets(&["good"])),
+        "Secret good doesn't exist",
+    );
     server.logged("namespace", "rival");
     let log = Value::from(server.log()).to_string();
     assert!(!log.contains("sesame") && !log.contains("cmVhZGVy"), "{log}");
@@ -152,8 +185,14 @@ fn tokens_are_fetched_with_and_without_a_login() {
     let [public, private] = ["public", "private"].map(|name| site.push(name, starts(name)));
 
     assert_eq!(admit(&server, "team", &public, json!({})), Ok(json!(["public"])));
-    assert_eq!(admit(&server, "team", &public, with_pull_secrets(&["outdated"])), Ok(json!(["public"])));
-    assert_eq!(admit(&server, "team", &private, with_pull_secrets(&["good"])), Ok(json!(["private"])));
+    assert_eq!(
+        admit(&server, "team", &public, with_pull_secrets(&["outdated"])),
+        Ok(json!(["public"]))
+    );
+    assert_eq!(
+        admit(&server, "team", &private, with_pull_secrets(&["good"])),
+        Ok(json!(["private"]))
+    );
     assert_denied(admit(&server, "team", &private, json!({})), "401 Unauthorized");
     assert_denied(admit(&site.serve(&[]), "team", &public, json!({})), "can't get a token");
 }

@@ -19,7 +19,11 @@ pub fn token_service(dir: &Path) -> (Scripted, Value) {
     let bundle = dir.join("tokens.crt");
     fs::write(&bundle, certificate.pem()).expect("a writable directory");
     let random = SystemRandom::new();
-    let key = EcdsaKeyPair::from_pkcs8(&ECDSA_P256_SHA256_FIXED_SIGNING, signer.serialized_der(), &random);
+    let key = EcdsaKeyPair::from_pkcs8(
+        &ECDSA_P256_SHA256_FIXED_SIGNING,
+        signer.serialized_der(),
+        &random,
+    );
     let key = key.unwrap();
 
     let service = Scripted::start(move |head| {
@@ -28,7 +32,9 @@ pub fn token_service(dir: &Path) -> (Scripted, Value) {
             return ("401 Unauthorized".into(), String::new());
         }
         let query = head.split([' ', '?']).nth(2).unwrap_or_default();
-        let asked = |name| url::form_urlencoded::parse(query.as_bytes()).filter(move |(key, _)| key == name);
+        let asked = |name| {
+            url::form_urlencoded::parse(query.as_bytes()).filter(move |(key, _)| key == name)
+        };
         let access: Value = (asked("scope").filter_map(|(_, scope)| Some(scope.split(':').nth(1)?.to_owned())))
             .filter(|repository| is_known || repository == "public")
             .map(|repository| json!({"type": "repository", "name": repository, "actions": ["pull", "push"]}))
@@ -36,10 +42,15 @@ pub fn token_service(dir: &Path) -> (Scripted, Value) {
         let audience = asked("service").next().map(|(_, service)| service);
         let header = json!({"typ": "JWT", "alg": "ES256", "x5c": [BASE64_STANDARD.encode(certificate.der())]});
         let claims = json!({"iss": "test", "aud": audience, "exp": u32::MAX, "access": access});
-        let signed = [header, claims].map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
-        let signature = BASE64_URL_SAFE_NO_PAD.encode(key.sign(&random, signed.as_bytes()).expect("a signature"));
+        let signed =
+            [header, claims].map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
+        let signature = BASE64_URL_SAFE_NO_PAD
+            .encode(key.sign(&random, signed.as_bytes()).expect("a signature"));
         ("200 OK".into(), json!({"token": format!("{signed}.{signature}")}).to_string())
     });
     let realm = format!("http://{}/token", service.host);
-    (service, json!({"token": {"realm": realm, "service": "registry", "issuer": "test", "rootcertbundle": bundle}}))
+    (
+        service,
+        json!({"token": {"realm": realm, "service": "registry", "issuer": "test", "rootcertbundle": bundle}}),
+    )
 }

@@ -9,10 +9,12 @@ use prost::Message;
 use serde::{Deserialize, Serialize};
 use tonic::transport::{Channel, Endpoint};
 
-use super::api::{self, db_manager_client::DbManagerClient, early_stopping_client::EarlyStoppingClient};
+use super::api::{
+    self, db_manager_client::DbManagerClient, early_stopping_client::EarlyStoppingClient,
+};
 use super::report::{REPLY_BUDGET, Report};
-use crate::spec::Trial;
-use crate::summary::{Finding, FindingCode};
+use crate::finding::{Finding, FindingCode};
+use crate::spec::KatibTarget;
 use crate::text::clip;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -56,7 +58,7 @@ pub struct Failure {
 }
 
 pub struct Courier<'a> {
-    trial: &'a Trial,
+    trial: &'a KatibTarget,
     report: Report<'a>,
     stopped_early: bool,
     progress: Progress,
@@ -69,7 +71,12 @@ pub struct Courier<'a> {
 }
 
 impl<'a> Courier<'a> {
-    pub fn new(trial: &'a Trial, report: Report<'a>, stopped_early: bool, saved: Progress) -> Self {
+    pub fn new(
+        trial: &'a KatibTarget,
+        report: Report<'a>,
+        stopped_early: bool,
+        saved: Progress,
+    ) -> Self {
         let progress = match saved {
             // A report of `unavailable` must not take the place of an earlier pod's real result.
             Progress::NotBegun if trial.sole_reporter && report.values > 0 => Progress::Clearing,
@@ -104,29 +111,38 @@ impl<'a> Courier<'a> {
 
     pub fn step(&mut self) -> Result<Step, Failure> {
         let trial = self.trial;
-        let from_db_manager =
-            |error: Failed| format!("Katib's DB manager at {}: {}", trial.db_manager, describe(&*error));
-        let result = match (self.progress, trial.early_stopping.as_ref().filter(|_| self.stopped_early)) {
-            (Progress::Clearing, _) => block_on(self.clear()).map_err(from_db_manager),
-            (Progress::Sending(batch), _) => block_on(self.send(batch)).map_err(from_db_manager),
-            (Progress::Stored, Some(address)) => {
-                let since = *self.first_status_call.get_or_insert_with(Instant::now);
-                let told = block_on(set_status(address, &trial.name));
-                match told
-                    .map_err(|error| format!("Katib's early-stopping service at {address}: {}", describe(&*error)))
-                {
-                    Err(cause) if since.elapsed() >= EARLY_STOPPING_PATIENCE => {
-                        self.progress = Progress::Delivered;
-                        return Ok(Step::Delivered(Some(unmarked(&cause))));
-                    }
-                    result => result.map(|()| Progress::Delivered),
-                }
-            }
-            _ => Ok(Progress::Delivered),
+        let from_db_manager = |error: Failed| {
+            format!("Katib's DB manager at {}: {}", trial.db_manager, describe(&*error))
         };
+        let result =
+            match (self.progress, trial.early_stopping.as_ref().filter(|_| self.stopped_early)) {
+                (Progress::Clearing, _) => block_on(self.clear()).map_err(from_db_manager),
+                (Progress::Sending(batch), _) => {
+                    block_on(self.send(batch)).map_err(from_db_manager)
+                }
+                (Progress::Stored, Some(address)) => {
+                    let since = *self.first_status_call.get_or_insert_with(Instant::now);
+                    let told = block_on(set_status(address, &trial.name));
+                    match told.map_err(|error| {
+                        format!(
+                            "Katib's early-stopping service at {address}: {}",
+                            describe(&*error)
+                        )
+                    }) {
+                        Err(cause) if since.elapsed() >= EARLY_STOPPING_PATIENCE => {
+                            self.progress = Progress::Delivered;
+                            return Ok(Step::Delivered(Some(unmarked(&cause))));
+                        }
+                        result => result.map(|()| Progress::Delivered),
+                    }
+                }
+                _ => Ok(Progress::Delivered),
+            };
         self.failures = if result.is_ok() { 0 } else { self.failures + 1 };
-        self.progress =
-            result.map_err(|cause| Failure { cause, retry_after: SLOWEST_RETRY.min(FIRST_RETRY * self.failures) })?;
+        self.progress = result.map_err(|cause| Failure {
+            cause,
+            retry_after: SLOWEST_RETRY.min(FIRST_RETRY * self.failures),
+        })?;
         Ok(if self.progress == Progress::Delivered { Step::Delivered(None) } else { Step::More })
     }
 
@@ -135,8 +151,10 @@ impl<'a> Courier<'a> {
     async fn clear(&self) -> Result<Progress, Failed> {
         let (mut client, trial_name) = (db_manager(self.trial).await?, self.trial.name.clone());
         let metric_name = self.report.objective().to_owned();
-        let query = api::Query { trial_name: trial_name.clone(), metric_name, ..api::Query::default() };
-        let earlier = client.get_observation_log(query).await?.into_inner().rows.unwrap_or_default();
+        let query =
+            api::Query { trial_name: trial_name.clone(), metric_name, ..api::Query::default() };
+        let earlier =
+            client.get_observation_log(query).await?.into_inner().rows.unwrap_or_default();
         if !earlier.rows.is_empty() {
             client.delete_observation_log(api::TrialName { trial_name }).await?;
         }
@@ -151,7 +169,8 @@ impl<'a> Courier<'a> {
         let essential = self.report.is_essential(batch);
         if self.in_doubt || !essential {
             let query = api::Query { trial_name: trial_name.clone(), ..api::Query::default() };
-            let stored = client.get_observation_log(query).await?.into_inner().rows.unwrap_or_default();
+            let stored =
+                client.get_observation_log(query).await?.into_inner().rows.unwrap_or_default();
             if self.in_doubt && holds_all(&stored, &rows) {
                 self.in_doubt = false;
                 return Ok(Progress::Sending(batch + 1));
@@ -179,8 +198,9 @@ async fn set_status(address: &str, trial: &str) -> Result<(), Failed> {
     Ok(())
 }
 
-async fn db_manager(trial: &Trial) -> Result<DbManagerClient<Channel>, Failed> {
-    Ok(DbManagerClient::new(connect(&trial.db_manager).await?).max_decoding_message_size(MAX_READ_BACK_BYTES))
+async fn db_manager(trial: &KatibTarget) -> Result<DbManagerClient<Channel>, Failed> {
+    Ok(DbManagerClient::new(connect(&trial.db_manager).await?)
+        .max_decoding_message_size(MAX_READ_BACK_BYTES))
 }
 
 async fn connect(address: &str) -> Result<Channel, Failed> {
@@ -212,7 +232,8 @@ fn holds_all(stored: &api::Rows, batch: &api::Rows) -> bool {
 
 /// The innermost cause says the most, such as "Connection refused".
 fn describe(error: &(dyn Error + 'static)) -> String {
-    let innermost = std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
+    let innermost =
+        std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
     let text = match innermost.downcast_ref::<tonic::Status>() {
         Some(status) => format!("{:?}: {}", status.code(), status.message()),
         None => innermost.to_string(),

@@ -6,9 +6,9 @@ use std::os::unix::fs::FileExt;
 use serde::{Deserialize, Serialize};
 
 use super::report::{Point, REPLY_BUDGET, Report, row_bytes, shares};
+use crate::finding::{Finding, FindingCode};
 use crate::metrics::Observation;
 use crate::rundir::{Attempt, Entry};
-use crate::summary::{Finding, FindingCode};
 
 /// The first rows are never thinned, since Katib's median stopping averages them.
 const OBJECTIVE_HEAD_BYTES: u64 = 64 << 10;
@@ -50,7 +50,10 @@ impl Journal {
         let point = series.add(observation);
         series.head_rows += u64::from(in_head);
         if in_head || point.index.is_multiple_of(series.journal_stride()) {
-            let _ = serde_json::to_writer(&mut self.unwritten, &(metric, point.index, point.micros, &point.value));
+            let _ = serde_json::to_writer(
+                &mut self.unwritten,
+                &(metric, point.index, point.micros, &point.value),
+            );
             self.unwritten.push(b'\n');
         }
         series.latest = Some(point);
@@ -60,7 +63,10 @@ impl Journal {
         if self.unwritten.is_empty() {
             return;
         }
-        match attempt.reopen(Entry::Rows).and_then(|file| file.write_all_at(&self.unwritten, self.file_bytes)) {
+        match attempt
+            .reopen(Entry::Rows)
+            .and_then(|file| file.write_all_at(&self.unwritten, self.file_bytes))
+        {
             Ok(()) => self.file_bytes += self.unwritten.len() as u64,
             Err(_) => self.rows_were_lost = true,
         }
@@ -74,13 +80,17 @@ impl Journal {
         }
         let mut others = Vec::new();
         self.rows_were_lost |= self.select(attempt, &mut essential, &mut others).is_err();
-        let values = self.series.iter().filter_map(|series| series.latest.as_ref()).map(|last| last.index + 1).sum();
+        let values = self
+            .series
+            .iter()
+            .filter_map(|series| series.latest.as_ref())
+            .map(|last| last.index + 1)
+            .sum();
         Report::new(names, essential, others, values)
     }
 
     pub fn finding(&self) -> Option<Finding> {
-        let message =
-            "Katib lacks some rows, because the run directory's disk was full or a value had over 65,535 bytes";
+        let message = "Katib lacks some rows, because the run directory's disk was full or a value had over 65,535 bytes";
         self.rows_were_lost.then(|| Finding::new(FindingCode::InputSkipped, message))
     }
 
@@ -91,14 +101,19 @@ impl Journal {
         others: &mut Vec<(usize, Point)>,
     ) -> io::Result<()> {
         let sizes: Vec<_> = self.series.iter().map(|series| series.bytes).collect();
-        let heads: u64 = sizes.iter().enumerate().map(|(metric, &size)| size.min(head_bytes(metric) + 1024)).sum();
+        let heads: u64 = sizes
+            .iter()
+            .enumerate()
+            .map(|(metric, &size)| size.min(head_bytes(metric) + 1024))
+            .sum();
         let shares = shares(&sizes, (REPLY_BUDGET as u64).saturating_sub(heads));
         let stride_of = |(series, share): (&Series, u64)| {
             series.bytes.div_ceil(share.max(1)).max(1).next_multiple_of(series.journal_stride())
         };
         let strides: Vec<_> = self.series.iter().zip(shares).map(stride_of).collect();
         for line in BufReader::new(attempt.open(Entry::Rows)?.take(self.file_bytes)).lines() {
-            let (metric, index, micros, value): (usize, u64, i64, String) = serde_json::from_str(&line?)?;
+            let (metric, index, micros, value): (usize, u64, i64, String) =
+                serde_json::from_str(&line?)?;
             let series = self.series.get(metric).ok_or(io::ErrorKind::InvalidData)?;
             let point = Point { index, micros, value };
             if series.landmarks().contains(&&point) {
@@ -120,11 +135,14 @@ fn head_bytes(metric: usize) -> u64 {
 impl Series {
     fn add(&mut self, observation: &Observation) -> Point {
         // Katib orders rows by time alone, so equal or earlier times in the log would change which is the latest.
-        let (index, earliest) = self.latest.as_ref().map_or((0, 0), |latest| (latest.index + 1, latest.micros + 1));
+        let (index, earliest) =
+            self.latest.as_ref().map_or((0, 0), |latest| (latest.index + 1, latest.micros + 1));
         let micros = observation.time.as_microsecond().max(earliest);
         let point = Point { index, micros, value: observation.value.to_owned() };
         self.bytes += row_bytes(observation.name, observation.value) as u64;
-        if let Some(number) = observation.value.parse().ok().filter(|number: &f64| number.is_finite()) {
+        if let Some(number) =
+            observation.value.parse().ok().filter(|number: &f64| number.is_finite())
+        {
             if self.min.as_ref().is_none_or(|(min, _)| number < *min) {
                 self.min = Some((number, point.clone()));
             }

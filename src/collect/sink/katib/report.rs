@@ -79,7 +79,10 @@ impl<'a> Report<'a> {
     pub fn batch(&self, batch: usize) -> Option<api::Rows> {
         let row = |(metric, point): &(usize, Point)| api::Row {
             time: Timestamp::from_microsecond(point.micros).unwrap_or_default().to_string(),
-            reading: Some(api::Reading { name: self.names[*metric].clone(), value: point.value.clone() }),
+            reading: Some(api::Reading {
+                name: self.names[*metric].clone(),
+                value: point.value.clone(),
+            }),
         };
         Some(api::Rows { rows: self.batches.get(batch)?.iter().map(row).collect() })
     }

@@ -41,15 +41,21 @@ impl Holes {
             self.skipping = line_end.is_none();
             return Next::Skip(line_end.map_or(bytes.len(), |end| end + 1));
         }
-        let Some(hole) = memchr(0, bytes).filter(|_| !self.is_utf16) else { return Next::Read(bytes.len()) };
+        let Some(hole) = memchr(0, bytes).filter(|_| !self.is_utf16) else {
+            return Next::Read(bytes.len());
+        };
         if let Some(line_end) = memrchr2(b'\n', b'\r', &bytes[..hole]) {
             return Next::Read(line_end + 1);
         }
         let hole_offset = offset + hole as u64;
-        let since = self.waiting.filter(|(at, _)| *at == hole_offset).map_or_else(Instant::now, |(_, since)| since);
+        let since = self
+            .waiting
+            .filter(|(at, _)| *at == hole_offset)
+            .map_or_else(Instant::now, |(_, since)| since);
         self.waiting = Some((hole_offset, since));
         // NULs up to the end are room that the writer has reserved, however long they last.
-        let is_last = offset + bytes.len() as u64 >= file_length && bytes[hole..].iter().all(|byte| *byte == 0);
+        let is_last = offset + bytes.len() as u64 >= file_length
+            && bytes[hole..].iter().all(|byte| *byte == 0);
         if since.elapsed() >= PATIENCE && !is_last {
             self.give_up_before(file_length);
         }

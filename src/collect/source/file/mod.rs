@@ -58,7 +58,14 @@ impl Position {
 
 impl Follower {
     pub fn new(path: PathBuf, position: Position) -> Self {
-        Self { path, file: None, is_replaced: false, buffer: ReadBuffer::new(BUFFER_BYTES), position, problem: None }
+        Self {
+            path,
+            file: None,
+            is_replaced: false,
+            buffer: ReadBuffer::new(BUFFER_BYTES),
+            position,
+            problem: None,
+        }
     }
 
     pub fn skip_older_than(&mut self, start: SystemTime) {
@@ -101,24 +108,39 @@ impl Follower {
     }
 
     /// Ends the version of the file that is being read, with its last line if that has no end.
-    pub fn finish(&mut self, last_line: LastLine, reader: &mut Reader, emit: &mut impl FnMut(&Observation)) {
-        reader.finish(last_line, &mut |observation| self.position.rewrites.filter(observation, emit));
+    pub fn finish(
+        &mut self,
+        last_line: LastLine,
+        reader: &mut Reader,
+        emit: &mut impl FnMut(&Observation),
+    ) {
+        reader
+            .finish(last_line, &mut |observation| self.position.rewrites.filter(observation, emit));
         self.settle(reader, emit);
     }
 
     pub fn why_nothing(&self) -> String {
         let path = self.path.display();
         match self.position {
-            Position { inode: None, .. } => format!("{path} never appeared: check the path that the program writes to"),
-            Position { inherited: true, .. } => format!("{path} holds only what an earlier run wrote"),
+            Position { inode: None, .. } => {
+                format!("{path} never appeared: check the path that the program writes to")
+            }
+            Position { inherited: true, .. } => {
+                format!("{path} holds only what an earlier run wrote")
+            }
             _ => format!("nothing was written to {path}: flush or close the file"),
         }
     }
 
-    fn advance(&mut self, reader: &mut Reader, emit: &mut impl FnMut(&Observation)) -> io::Result<bool> {
+    fn advance(
+        &mut self,
+        reader: &mut Reader,
+        emit: &mut impl FnMut(&Observation),
+    ) -> io::Result<bool> {
         // Looked at before the read, so that no last line of a rotated file can come in between. A new file counts only
         // once it has content, since the writer may go on with the old one until it is told to reopen.
-        let rotated = fs::metadata(&self.path).is_ok_and(|new| Some(new.ino()) != self.position.inode && new.len() > 0);
+        let rotated = fs::metadata(&self.path)
+            .is_ok_and(|new| Some(new.ino()) != self.position.inode && new.len() > 0);
         let file = match self.file.take() {
             Some(file) => file,
             None => self.reopen()?,
@@ -147,33 +169,45 @@ impl Follower {
             open_regular(&siblings.flatten().find(|sibling| sibling.ino() == inode)?.path()).ok()
         });
         // The number of a deleted file is soon given to another.
-        let renamed = renamed.filter(|file| self.position.read.length > 0 && self.position.read.tail_is_in(file));
+        let renamed = renamed
+            .filter(|file| self.position.read.length > 0 && self.position.read.tail_is_in(file));
         let file = renamed.map_or_else(|| open_regular(&self.path), Ok)?;
         self.position.inode = Some(file.metadata()?.ino());
         Ok(file)
     }
 
     /// True if anything was new.
-    fn read(&mut self, file: &File, reader: &mut Reader, emit: &mut impl FnMut(&Observation)) -> io::Result<bool> {
+    fn read(
+        &mut self,
+        file: &File,
+        reader: &mut Reader,
+        emit: &mut impl FnMut(&Observation),
+    ) -> io::Result<bool> {
         let metadata = file.metadata()?;
         let Position { read, inherited, .. } = self.position;
         // An empty file is about to be written again, and only its content will tell how.
         if metadata.len() == 0 && !inherited {
             return Ok(false);
         }
-        let changed_without_growing = metadata.len() == read.length && modified(&metadata) != self.position.modified;
+        let changed_without_growing =
+            metadata.len() == read.length && modified(&metadata) != self.position.modified;
         let is_suspect = std::mem::take(&mut self.is_replaced) || changed_without_growing;
         // A program that is run again with the same seed writes the same file again.
-        let is_rewritten =
-            (inherited && changed_without_growing) || (is_suspect && read.differs_far_back(file, &mut self.buffer)?);
+        let is_rewritten = (inherited && changed_without_growing)
+            || (is_suspect && read.differs_far_back(file, &mut self.buffer)?);
         let length = file.read_at(&mut self.buffer, read.read_from())?;
         let window = &self.buffer[..length];
         let Some(new) = read.rest_of(window).filter(|_| !is_rewritten) else {
             self.start_over(reader, emit);
             return Ok(true);
         };
-        let next = if new.is_empty() { Next::Wait } else { self.position.holes.next(new, read.length, metadata.len()) };
-        let mut emit_new = |observation: &Observation| self.position.rewrites.filter(observation, emit);
+        let next = if new.is_empty() {
+            Next::Wait
+        } else {
+            self.position.holes.next(new, read.length, metadata.len())
+        };
+        let mut emit_new =
+            |observation: &Observation| self.position.rewrites.filter(observation, emit);
         let count = match next {
             Next::Wait => {
                 self.position.modified = modified(&metadata);
@@ -187,7 +221,8 @@ impl Follower {
             Next::ReadCutOff(count) => {
                 reader.push(&new[..count], &mut emit_new);
                 reader.finish(LastLine::Cut, &mut emit_new);
-                let place = || format!("{} at byte {}", shown(&self.path), read.length + count as u64);
+                let place =
+                    || format!("{} at byte {}", shown(&self.path), read.length + count as u64);
                 reader.intake_mut().skip(Skip::Hole, place);
                 count
             }
@@ -215,7 +250,8 @@ impl Follower {
     fn settle(&mut self, reader: &mut Reader, emit: &mut impl FnMut(&Observation)) {
         let Position { read, previous, rewrites, .. } = &mut self.position;
         rewrites.reach_end(emit);
-        let has_changed = rewrites.has_new_values() || (read.length >= previous.length && read != previous);
+        let has_changed =
+            rewrites.has_new_values() || (read.length >= previous.length && read != previous);
         if has_changed && reader.unfinished().is_empty() {
             rewrites.confirm_change(emit);
         }
@@ -228,9 +264,11 @@ impl Follower {
         // A file of one line with no end was written that way, unless it is half a JSON document. After whole lines,
         // the last one was caught halfway.
         let unfinished = reader.unfinished();
-        let is_whole = unfinished.len() as u64 >= self.position.read.length && !unfinished.starts_with(b"{");
+        let is_whole =
+            unfinished.len() as u64 >= self.position.read.length && !unfinished.starts_with(b"{");
         self.finish(if is_whole { LastLine::Whole } else { LastLine::Cut }, reader, emit);
-        let Position { inode, read: previous, mut rewrites, .. } = std::mem::take(&mut self.position);
+        let Position { inode, read: previous, mut rewrites, .. } =
+            std::mem::take(&mut self.position);
         rewrites.next_version();
         self.position = Position { inode, previous, rewrites, ..Position::default() };
     }

@@ -47,14 +47,16 @@ impl Prefix {
     /// The new bytes of a window that begins at `read_from`. `None` if the known ones have changed.
     pub fn rest_of<'a>(&self, window: &'a [u8]) -> Option<&'a [u8]> {
         let (known, new) = window.split_at_checked((self.length - self.read_from()) as usize)?;
-        let whole_differs = self.read_from() == 0 && self.whole_checksum.is_some_and(|whole| whole != crc32c(known));
+        let whole_differs = self.read_from() == 0
+            && self.whole_checksum.is_some_and(|whole| whole != crc32c(known));
         (crc32c(tail(known)) == self.tail_checksum && !whole_differs).then_some(new)
     }
 
     /// Takes in the first `count` new bytes of such a window.
     pub fn extend(&mut self, window: &[u8], count: usize) {
         let known = (self.length - self.read_from()) as usize;
-        self.whole_checksum = self.whole_checksum.map(|whole| crc32c_append(whole, &window[known..known + count]));
+        self.whole_checksum =
+            self.whole_checksum.map(|whole| crc32c_append(whole, &window[known..known + count]));
         self.tail_checksum = crc32c(tail(&window[..known + count]));
         self.length += count as u64;
     }
@@ -65,7 +67,9 @@ impl Prefix {
 
     /// Compares a large prefix whole, which `rest_of` does not.
     pub fn differs_far_back(&self, file: &File, buffer: &mut [u8]) -> io::Result<bool> {
-        let Some(expected) = self.whole_checksum.filter(|_| self.read_from() > 0) else { return Ok(false) };
+        let Some(expected) = self.whole_checksum.filter(|_| self.read_from() > 0) else {
+            return Ok(false);
+        };
         let (mut offset, mut checksum) = (0, 0);
         while offset < self.length {
             let wanted = (self.length - offset).min(buffer.len() as u64) as usize;

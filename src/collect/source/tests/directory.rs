@@ -36,14 +36,21 @@ fn a_name_is_a_whole_tag_perhaps_after_whole_directories() {
 fn a_tag_that_several_runs_have_is_pointed_out() {
     let mut driven = Driven::new(Source::Directory(FIXTURE.into()), "epoch_accuracy");
     assert_eq!(driven.finish(), "epoch_accuracy=0.875 epoch_accuracy=0.625");
-    driven.assert_finding(FindingCode::SeriesMixed, "`fit/train/epoch_accuracy` and `fit/validation/epoch_accuracy`");
+    driven.assert_finding(
+        FindingCode::SeriesMixed,
+        "`fit/train/epoch_accuracy` and `fit/validation/epoch_accuracy`",
+    );
 }
 
 #[test]
 fn with_no_list_a_rules_name_matches_tags_as_a_listed_one_does() {
-    let mut driven = Driven::new(Source::Directory(FIXTURE.into()), "").with_rules("train/epoch_accuracy>0.8, loss<1");
+    let mut driven = Driven::new(Source::Directory(FIXTURE.into()), "")
+        .with_rules("train/epoch_accuracy>0.8, loss<1");
     let pairs = driven.finish();
-    assert!(driven.tally.stop_rules_met() && pairs.contains("fit/train/epoch_accuracy=0.875"), "{pairs}");
+    assert!(
+        driven.tally.stop_rules_met() && pairs.contains("fit/train/epoch_accuracy=0.875"),
+        "{pairs}"
+    );
     assert_eq!(driven.tally.summaries()["loss"].count, 3, "{pairs}");
 }
 
@@ -57,7 +64,10 @@ fn damage_anywhere_costs_one_record() {
         fs::write(&path, damaged).unwrap();
         driven = Driven::new(driven.spec.reading.source().clone(), "loss");
         let read = driven.finish();
-        assert!(read.split(' ').count() >= 2 && read.split(' ').all(|pair| LOSSES.contains(pair)), "{at}: {read}");
+        assert!(
+            read.split(' ').count() >= 2 && read.split(' ').all(|pair| LOSSES.contains(pair)),
+            "{at}: {read}"
+        );
         driven.assert_finding(FindingCode::InputSkipped, "damaged or unfinished event records: 1,");
     }
 }
@@ -84,7 +94,13 @@ fn only_an_event_file_past_the_limit_is_warned_of() {
     fs::create_dir(path.with_file_name("checkpoints")).unwrap();
     append(&path.with_file_name("checkpoints/last.pt"), "");
     driven.finish();
-    assert!(driven.feed.findings(&driven.tally).iter().all(|it| it.code == FindingCode::ObjectiveMissing));
+    assert!(
+        driven
+            .feed
+            .findings(&driven.tally)
+            .iter()
+            .all(|it| it.code == FindingCode::ObjectiveMissing)
+    );
     append(&path.with_extension("4096"), "");
     driven.finish();
     driven.assert_finding(FindingCode::SourceUnreadable, "over 4096 event files");

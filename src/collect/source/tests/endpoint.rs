@@ -6,7 +6,13 @@ use super::*;
 fn listen(metrics: &str) -> (Driven, TcpListener) {
     let _ = std::sync::Arc::unwrap_or_clone(crate::cluster::certs::crypto()).install_default();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    (Driven::new(Source::Http { port: listener.local_addr().unwrap().port(), path: "/m".into() }, metrics), listener)
+    (
+        Driven::new(
+            Source::Http { port: listener.local_addr().unwrap().port(), path: "/m".into() },
+            metrics,
+        ),
+        listener,
+    )
 }
 
 fn answer(driven: &mut Driven, listener: &TcpListener, reply: &str) -> String {
@@ -36,8 +42,13 @@ fn only_changes_count_and_an_unset_gauge_is_no_value() {
     let (mut driven, listener) = listen("loss");
     assert_eq!(scrape(&mut driven, &listener, "# HELP loss 1\nloss 0.0\n"), "");
     driven.assert_finding(FindingCode::ObjectiveMissing, "a gauge that was never set");
-    for (value, expected) in [("0.5", "loss=0.5"), ("0.5", ""), ("NaN", ""), ("0.0 1700000000000", "loss=0.0")] {
-        assert_eq!(scrape(&mut driven, &listener, &format!("loss {value}\nloss_total 3\n")), expected);
+    for (value, expected) in
+        [("0.5", "loss=0.5"), ("0.5", ""), ("NaN", ""), ("0.0 1700000000000", "loss=0.0")]
+    {
+        assert_eq!(
+            scrape(&mut driven, &listener, &format!("loss {value}\nloss_total 3\n")),
+            expected
+        );
     }
 }
 
@@ -66,15 +77,24 @@ fn labels_choose_a_series() {
 #[test]
 fn a_body_that_is_cut_off_gives_no_cut_number() {
     let (mut driven, listener) = listen("a");
-    assert_eq!(answer(&mut driven, &listener, "HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\na 1\na 0.2"), "a=1");
-    assert_eq!(answer(&mut driven, &listener, "HTTP/1.1 200 OK\r\nContent-Length: 3\r\n\r\na 3"), "a=3");
+    assert_eq!(
+        answer(&mut driven, &listener, "HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\na 1\na 0.2"),
+        "a=1"
+    );
+    assert_eq!(
+        answer(&mut driven, &listener, "HTTP/1.1 200 OK\r\nContent-Length: 3\r\n\r\na 3"),
+        "a=3"
+    );
 }
 
 #[test]
 fn a_wrong_slow_or_absent_server_is_named() {
     let (mut driven, listener) = listen("a");
     assert_eq!(answer(&mut driven, &listener, "HTTP/1.1 404 Not Found\r\n\r\na 1\n"), "");
-    driven.assert_finding(FindingCode::SourceUnreadable, "/m can't be read: it answers `HTTP/1.1 404 Not Found`");
+    driven.assert_finding(
+        FindingCode::SourceUnreadable,
+        "/m can't be read: it answers `HTTP/1.1 404 Not Found`",
+    );
     assert_eq!(driven.finish(), "");
     driven.assert_finding(FindingCode::SourceUnreadable, "takes over 2 s");
     drop(listener);
@@ -85,7 +105,8 @@ fn a_wrong_slow_or_absent_server_is_named() {
 #[test]
 fn an_answer_in_chunks_is_read_wherever_they_are_parted() {
     let (mut driven, listener) = listen("a");
-    let reply = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n5\r\na 0.1\r\n3\r\n25\n\r\n0\r\n\r\n";
+    let reply =
+        "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n5\r\na 0.1\r\n3\r\n25\n\r\n0\r\n\r\n";
     assert_eq!(answer(&mut driven, &listener, reply), "a=0.125");
 }
 
@@ -108,7 +129,13 @@ fn a_redirect_is_followed_on_the_same_port_only() {
 #[test]
 fn too_many_series_of_one_name_are_told_the_limit_on_series() {
     let (mut driven, listener) = listen("a");
-    scrape(&mut driven, &listener, &(0..1030).map(|n| format!("a{{n=\"{n}\"}} 1\n")).collect::<String>());
+    scrape(
+        &mut driven,
+        &listener,
+        &(0..1030).map(|n| format!("a{{n=\"{n}\"}} 1\n")).collect::<String>(),
+    );
     driven.assert_finding(FindingCode::InputSkipped, "1,024 series");
-    assert!(driven.feed.findings(&driven.tally).iter().all(|finding| !finding.message.contains("256")));
+    assert!(
+        driven.feed.findings(&driven.tally).iter().all(|finding| !finding.message.contains("256"))
+    );
 }

@@ -38,7 +38,9 @@ fn a_file_may_appear_late_and_grow_in_pieces() {
 #[test]
 fn a_file_that_is_rewritten_is_read_again_whatever_its_new_size() {
     let (mut driven, path, _directory) = follow();
-    for (text, expected) in [("a=10\n", "a=10"), ("a=20\n", "a=20"), ("a=3\n", "a=3"), ("a=4 a=5\n", "a=4 a=5")] {
+    for (text, expected) in
+        [("a=10\n", "a=10"), ("a=20\n", "a=20"), ("a=3\n", "a=3"), ("a=4 a=5\n", "a=4 a=5")]
+    {
         fs::write(&path, text).unwrap();
         assert_eq!(driven.poll(), expected);
     }
@@ -65,7 +67,10 @@ fn a_rotated_file_is_read_to_its_end_even_across_a_restart() {
         assert_eq!(driven.poll(), "");
         append(&path.with_extension("1"), "a=2\n");
         append(&path, "a=1\na=2\na=3\n");
-        assert_eq!(if restart { driven.restart() } else { &mut driven }.finish(), "a=2 a=1 a=2 a=3");
+        assert_eq!(
+            if restart { driven.restart() } else { &mut driven }.finish(),
+            "a=2 a=1 a=2 a=3"
+        );
     }
 }
 
@@ -83,7 +88,9 @@ fn another_file_with_the_old_ones_inode_is_not_read() {
 #[test]
 fn a_file_replaced_by_a_longer_copy_gives_only_what_is_new() {
     let (mut driven, path, _directory) = follow();
-    for (text, expected) in [("a=1\n", "a=1"), ("a=1\na=2\n", "a=2"), ("a=3\n", "a=3"), ("a=4\na=5\n", "a=4 a=5")] {
+    for (text, expected) in
+        [("a=1\n", "a=1"), ("a=1\na=2\n", "a=2"), ("a=3\n", "a=3"), ("a=4\na=5\n", "a=4 a=5")]
+    {
         replace(&path, text);
         assert_eq!(driven.poll(), expected);
     }
@@ -154,7 +161,9 @@ fn each_version_of_a_file_of_the_latest_state_counts_wherever_it_differs() {
         &|epoch| format!("{{\"config\": {config}, \"a\": 0.{epoch}}}\n"),
         &|epoch| format!("{{\"before\": {config}, \"a\": 0.{epoch}, \"after\": {config}}}\n"),
     ];
-    for (rewrite, layout) in REWRITES.iter().flat_map(|rewrite| layouts.map(|layout| (rewrite, layout))) {
+    for (rewrite, layout) in
+        REWRITES.iter().flat_map(|rewrite| layouts.map(|layout| (rewrite, layout)))
+    {
         let (mut driven, path, _directory) = follow();
         for epoch in 1..=8 {
             rewrite(&path, &layout(epoch));
@@ -167,7 +176,9 @@ fn each_version_of_a_file_of_the_latest_state_counts_wherever_it_differs() {
 #[test]
 fn a_history_that_is_written_again_each_epoch_gives_each_value_once() {
     // A heading that changes keeps a version from beginning as the one before did.
-    for (rewrite, has_heading) in REWRITES.iter().flat_map(|rewrite| [(rewrite, false), (rewrite, true)]) {
+    for (rewrite, has_heading) in
+        REWRITES.iter().flat_map(|rewrite| [(rewrite, false), (rewrite, true)])
+    {
         let (mut driven, path, _directory) = follow();
         let (mut history, mut read) = (String::new(), Vec::new());
         for epoch in 0..60 {
@@ -176,7 +187,14 @@ fn a_history_that_is_written_again_each_epoch_gives_each_value_once() {
                 rewrite(&path, "");
                 read.push(driven.poll());
             }
-            rewrite(&path, &if has_heading { format!("# after epoch {epoch}\n{history}") } else { history.clone() });
+            rewrite(
+                &path,
+                &if has_heading {
+                    format!("# after epoch {epoch}\n{history}")
+                } else {
+                    history.clone()
+                },
+            );
             read.push(if epoch % 7 == 0 { driven.restart() } else { &mut driven }.poll());
         }
         read.push(driven.finish());
@@ -186,12 +204,16 @@ fn a_history_that_is_written_again_each_epoch_gives_each_value_once() {
 
 /// One object a line, as `json.dump` writes a list with `indent`: the last line has no end.
 fn listing(values: impl IntoIterator<Item = u32>) -> String {
-    format!("[\n{}]", values.into_iter().map(|value| format!("{{\"a\": {value}}},\n")).collect::<String>())
+    format!(
+        "[\n{}]",
+        values.into_iter().map(|value| format!("{{\"a\": {value}}},\n")).collect::<String>()
+    )
 }
 
 #[test]
 fn a_history_gives_each_value_once_wherever_the_new_one_stands() {
-    let by_text = |epoch| BTreeMap::from_iter((0..=epoch).map(|it: u32| (it.to_string(), it))).into_values();
+    let by_text =
+        |epoch| BTreeMap::from_iter((0..=epoch).map(|it: u32| (it.to_string(), it))).into_values();
     let orders: [(&str, &dyn Fn(u32) -> String); 3] = [
         ("newest first", &|epoch| listing((0..=epoch).rev())),
         ("sorted as text", &|epoch| listing(by_text(epoch))),

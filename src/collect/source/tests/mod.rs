@@ -14,7 +14,9 @@ struct Driven {
 
 impl Driven {
     fn new(source: Source, metrics: &str) -> Self {
-        let spec = Spec::new(Reading::new(metrics.parse().unwrap(), source, Format::Auto, Vec::new()).unwrap());
+        let spec = Spec::new(
+            Reading::new(metrics.parse().unwrap(), source, Format::Auto, Vec::new()).unwrap(),
+        );
         Self { feed: Feed::for_spec(&spec, None), tally: Tally::new(&spec), spec }
     }
 
@@ -55,7 +57,10 @@ impl Driven {
     #[track_caller]
     fn assert_finding(&self, code: FindingCode, part: &str) {
         let findings = self.feed.findings(&self.tally);
-        assert!(findings.iter().any(|finding| finding.code == code && finding.message.contains(part)), "{findings:?}");
+        assert!(
+            findings.iter().any(|finding| finding.code == code && finding.message.contains(part)),
+            "{findings:?}"
+        );
     }
 
     #[track_caller]
@@ -65,8 +70,11 @@ impl Driven {
 }
 
 fn append(path: &Path, bytes: impl AsRef<[u8]>) {
-    io::Write::write_all(&mut std::fs::File::options().create(true).append(true).open(path).unwrap(), bytes.as_ref())
-        .unwrap();
+    io::Write::write_all(
+        &mut std::fs::File::options().create(true).append(true).open(path).unwrap(),
+        bytes.as_ref(),
+    )
+    .unwrap();
 }
 
 #[test]
@@ -83,25 +91,50 @@ fn a_rules_metric_has_a_place_among_the_names_found_in_every_attempt() {
 #[test]
 fn with_no_list_a_rules_name_is_read_from_text_as_a_listed_one_is() {
     for (format, rules, input, expected) in [
-        (Format::Auto, "val loss<1", "loss: 2 val loss : 0 interval loss=3\n", "loss=2 val loss=0 loss=3"),
-        (Format::Auto, "s auc>0, valid_1's auc>0", "[1]\tvalid_1's auc: 0.9\n", "valid_1's auc=0.9"),
-        (Format::Auto, "loss<1", "val/loss=2 'val loss': 3 'loss': 0\n", "val/loss=2 val loss=3 loss=0"),
+        (
+            Format::Auto,
+            "val loss<1",
+            "loss: 2 val loss : 0 interval loss=3\n",
+            "loss=2 val loss=0 loss=3",
+        ),
+        (
+            Format::Auto,
+            "s auc>0, valid_1's auc>0",
+            "[1]\tvalid_1's auc: 0.9\n",
+            "valid_1's auc=0.9",
+        ),
+        (
+            Format::Auto,
+            "loss<1",
+            "val/loss=2 'val loss': 3 'loss': 0\n",
+            "val/loss=2 val loss=3 loss=0",
+        ),
         (Format::Auto, "val:loss<1, gpu<1", "val:loss=0 gpu:0\n", "val:loss=0 gpu=0"),
         (Format::Katib, "val/loss<1", "train/loss=2 val/loss=0\n", "loss=2 val/loss=0"),
     ] {
         let mut driven = Driven::new(Source::Stdout, "");
-        driven.spec.reading = Reading::new(Default::default(), Source::Stdout, format, Vec::new()).unwrap();
+        driven.spec.reading =
+            Reading::new(Default::default(), Source::Stdout, format, Vec::new()).unwrap();
         let mut driven = driven.with_rules(rules);
-        assert_eq!(driven.read(|feed, mut emit| feed.push_output(input.as_bytes(), &mut emit)), expected);
+        assert_eq!(
+            driven.read(|feed, mut emit| feed.push_output(input.as_bytes(), &mut emit)),
+            expected
+        );
     }
 }
 
 #[test]
 fn a_name_that_is_too_long_is_reported() {
     let (longest, too_long) = ("n".repeat(255), "n".repeat(256));
-    for line in [format!("{longest}=1 {too_long}=2\n"), format!("{{\"{longest}\": 1, \"{too_long}\": 2}}\n")] {
+    for line in [
+        format!("{longest}=1 {too_long}=2\n"),
+        format!("{{\"{longest}\": 1, \"{too_long}\": 2}}\n"),
+    ] {
         let mut driven = Driven::new(Source::Stdout, "");
-        assert_eq!(driven.read(|feed, mut emit| feed.push_output(line.as_bytes(), &mut emit)), format!("{longest}=1"));
+        assert_eq!(
+            driven.read(|feed, mut emit| feed.push_output(line.as_bytes(), &mut emit)),
+            format!("{longest}=1")
+        );
         driven.assert_finding(FindingCode::InputSkipped, "a name over 255 bytes");
     }
 }
