@@ -15,6 +15,8 @@ mod launch;
 mod metrics;
 mod rundir;
 mod spec;
+#[allow(dead_code, reason = "the webhook and the collector take it up next")]
+mod storage_budget;
 mod summary;
 mod text;
 mod webhook;

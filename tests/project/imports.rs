@@ -4,7 +4,7 @@ use crate::support::repo;
 use crate::{captures, files};
 
 /// Anyone may import these.
-const LEAVES: &[&str] = &["buffer", "documents", "finding", "summary", "text"];
+const LEAVES: &[&str] = &["buffer", "documents", "finding", "storage_budget", "summary", "text"];
 
 /// Each module, and what it may import besides the leaves. A module may only name those above it.
 const LAYERS: &[(&str, &[&str])] = &[
@@ -12,6 +12,7 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("text", &[]),
     ("documents", &[]),
     ("finding", &[]),
+    ("storage_budget", &[]),
     ("summary", &[]),
     ("spec", &[]),
     ("rundir", &[]),
