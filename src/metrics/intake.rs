@@ -33,7 +33,7 @@ pub struct Notes {
     /// With no list, the names taken so far.
     discovered: IndexSet<String>,
     /// How often each happened, and the first example.
-    skips: BTreeMap<Skip, (u64, String)>,
+    skips: BTreeMap<SkipReason, (u64, String)>,
     /// The first two series that each listed name has stood for.
     series: BTreeMap<String, (String, Option<String>)>,
     /// The first tags or series that no listed name stands for.
@@ -44,7 +44,7 @@ pub struct Notes {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Skip {
+pub enum SkipReason {
     NotFinite,
     Null,
     NotWhole,
@@ -60,7 +60,7 @@ pub enum Skip {
     ChangedHistory,
 }
 
-impl Skip {
+impl SkipReason {
     fn what(self) -> &'static str {
         match self {
             Self::NotFinite => "values that are not finite",
@@ -171,7 +171,7 @@ impl Intake {
         emit: &mut impl FnMut(&Observation),
     ) {
         if name.len() > MetricNames::MAX_BYTES || value.len() > MAX_VALUE_BYTES {
-            return self.skip(Skip::LongValue, || super::quote(name.as_bytes(), 0));
+            return self.skip(SkipReason::LongValue, || super::quote(name.as_bytes(), 0));
         }
         if self.listed.is_empty() && !self.discover(name, context) {
             return;
@@ -195,7 +195,7 @@ impl Intake {
         {
             true
         } else {
-            self.skip(Skip::ExtraName, || super::quote(name.as_bytes(), 0));
+            self.skip(SkipReason::ExtraName, || super::quote(name.as_bytes(), 0));
             false
         }
     }
@@ -203,13 +203,13 @@ impl Intake {
     /// Notes that a wanted name came without a value.
     pub(super) fn refuse(&mut self, name: &str, refusal: Refusal, quote: impl Fn() -> String) {
         match refusal {
-            Refusal::NotFinite => self.skip(Skip::NotFinite, &quote),
+            Refusal::NotFinite => self.skip(SkipReason::NotFinite, &quote),
             // With no list, only a name that has had a number: else every clock and address would count.
             Refusal::NotWhole if !self.listed.is_empty() || self.expects_number(name) => {
-                self.skip(Skip::NotWhole, &quote)
+                self.skip(SkipReason::NotWhole, &quote)
             }
-            Refusal::Cut => self.skip(Skip::Cut, &quote),
-            Refusal::Null if self.expects_number(name) => self.skip(Skip::Null, &quote),
+            Refusal::Cut => self.skip(SkipReason::Cut, &quote),
+            Refusal::Null if self.expects_number(name) => self.skip(SkipReason::Null, &quote),
             Refusal::NotWhole | Refusal::Null | Refusal::Text => {}
         }
         if let Some((diagnosis, reading)) = self.open_diagnosis()
@@ -231,7 +231,7 @@ impl Intake {
         }
     }
 
-    pub fn skip(&mut self, skip: Skip, example: impl FnOnce() -> String) {
+    pub fn skip(&mut self, skip: SkipReason, example: impl FnOnce() -> String) {
         self.notes.skips.entry(skip).or_insert_with(|| (0, example())).0 += 1;
     }
 

@@ -8,7 +8,7 @@ use crate::text::clip;
 /// Each takes a search for its near miss, and room in the termination message.
 const MAX_EXPLAINED: usize = 3;
 
-pub fn others_missing(tally: &Tally, intake: &Intake) -> Vec<Finding> {
+pub fn missing_metric_findings(tally: &Tally, intake: &Intake) -> Vec<Finding> {
     let idle = tally.rules_without_number();
     let mut messages = Vec::new();
     for (name, text) in idle.iter().take(MAX_EXPLAINED) {

@@ -23,12 +23,12 @@ pub mod tensorboard;
 mod tests;
 
 pub use encoding::is_utf16;
-pub use intake::{Intake, Skip};
+pub use intake::{Intake, SkipReason};
 pub use last_line::LastLine;
-pub use missing::others_missing;
+pub use missing::missing_metric_findings;
 pub use observation::{Observation, Step};
-pub use reader::{Reader, ReaderState};
-pub use rewrites::Rewrites;
+pub use reader::{TextReader, TextReaderState};
+pub use rewrites::RewriteFilter;
 pub use tally::Tally;
 
 use crate::text::{clip, printable};

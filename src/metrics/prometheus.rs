@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::context::Context;
 use super::diagnosis::Clue;
 use super::lines::{Lines, Piece, lines_with};
-use super::{Intake, Observation, Skip, number, quote};
+use super::{Intake, Observation, SkipReason, number, quote};
 
 /// One listed name may stand for several series.
 const MAX_SERIES: usize = 1024;
@@ -38,7 +38,7 @@ impl Samples {
     pub fn push(&mut self, body: &[u8], intake: &mut Intake, emit: &mut impl FnMut(&Observation)) {
         let Self { last, lines } = self;
         lines.push(body, |piece| match piece {
-            Piece::Overlong(start) => intake.skip(Skip::LongLine, || quote(start, 0)),
+            Piece::Overlong(start) => intake.skip(SkipReason::LongLine, || quote(start, 0)),
             Piece::Block(block) => {
                 let lines =
                     lines_with(block, Some).filter_map(|line| str::from_utf8(&block[line]).ok());
@@ -98,7 +98,7 @@ impl<'a> Sample<'a> {
             }
             return;
         } else if last_value.is_none() && last.len() >= MAX_SERIES {
-            return intake.skip(Skip::ExtraSeries, quoted);
+            return intake.skip(SkipReason::ExtraSeries, quoted);
         }
         last.insert(self.series.to_owned(), self.value.to_owned());
         for name in names {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::context::Context;
 use super::encoding::Decoder;
 use super::grammar::{Captures, NameFinder, Names, Object, Pair, Style};
-use super::intake::{Intake, Notes, Skip};
+use super::intake::{Intake, Notes, SkipReason};
 use super::lines::{Lines, Piece, line_around, lines_with};
 use super::near_miss::Examiner;
 use super::number::Refusal;
@@ -19,7 +19,7 @@ use crate::spec::{Format, Reading, StopRules};
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// Its results depend neither on how the bytes are split, nor on where its state is saved and restored.
-pub struct Reader {
+pub struct TextReader {
     decoder: Decoder,
     lines: Lines,
     stripped: Vec<u8>,
@@ -27,7 +27,7 @@ pub struct Reader {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct ReaderState {
+pub struct TextReaderState {
     decoder: Decoder,
     lines: Lines,
     #[serde(default)]
@@ -63,8 +63,8 @@ struct Line<'a> {
     quoted_from: usize,
 }
 
-impl Reader {
-    pub fn new(reading: &Reading, state: ReaderState) -> Self {
+impl TextReader {
+    pub fn new(reading: &Reading, state: TextReaderState) -> Self {
         let grammar = match reading.format() {
             _ if !reading.filters().is_empty() => {
                 Grammar::Filters(Captures::new(reading.filters()))
@@ -122,8 +122,8 @@ impl Reader {
         self.parser.intake.next_attempt();
     }
 
-    pub fn state(&self) -> ReaderState {
-        ReaderState {
+    pub fn state(&self) -> TextReaderState {
+        TextReaderState {
             decoder: self.decoder.clone(),
             lines: self.lines.clone(),
             header: self.parser.header,
@@ -148,7 +148,8 @@ impl Parser {
             }
             Piece::Overlong(start) => {
                 self.header = Header::None;
-                self.intake.skip(Skip::LongLine, || format!("a line from {}", quote(start, 0)));
+                self.intake
+                    .skip(SkipReason::LongLine, || format!("a line from {}", quote(start, 0)));
             }
         }
     }
@@ -218,7 +219,7 @@ impl Parser {
 fn read_object(line: &[u8], intake: &mut Intake, emit: &mut impl FnMut(&Observation)) {
     match Object::parse(line) {
         None => {}
-        Some(Err(_)) => intake.skip(Skip::BadJson, || quote(line, 0)),
+        Some(Err(_)) => intake.skip(SkipReason::BadJson, || quote(line, 0)),
         Some(Ok(object)) => object.members(|name, value| match value.map(str::from_utf8) {
             _ if name.is_empty() || !intake.wants(name) => {}
             Ok(Ok(number)) => intake.accept(name, number, object.context, emit),

@@ -23,7 +23,7 @@ pub fn checked(bytes: &[u8]) -> Option<&[u8]> {
 }
 
 /// The directory that an event file is in.
-pub struct Run<'a> {
+pub struct TensorboardRun<'a> {
     pub path: &'a str,
     /// The part of `path` below the source.
     pub name: &'a str,
@@ -32,7 +32,7 @@ pub struct Run<'a> {
 /// Takes the scalars of one record. False if it holds no event.
 pub fn read_event(
     data: &[u8],
-    run: &Run,
+    run: &TensorboardRun,
     intake: &mut Intake,
     emit: &mut impl FnMut(&Observation),
 ) -> bool {
@@ -64,7 +64,7 @@ pub fn read_event(
     true
 }
 
-impl Run<'_> {
+impl TensorboardRun<'_> {
     /// A listed name is a whole tag, perhaps after the last directories of the run's path.
     fn has(&self, tag: &str, listed: &str) -> bool {
         let directories = listed.strip_suffix(tag).and_then(|rest| rest.strip_suffix('/'));

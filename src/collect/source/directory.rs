@@ -9,8 +9,8 @@ use std::time::{Duration, Instant, SystemTime};
 use serde::{Deserialize, Serialize};
 
 use super::{changed_before, open_regular, unreadable};
-use crate::metrics::tensorboard::{self, CHECKSUM_BYTES, HEADER_BYTES, Run};
-use crate::metrics::{Intake, Observation, Skip, quote};
+use crate::metrics::tensorboard::{self, CHECKSUM_BYTES, HEADER_BYTES, TensorboardRun};
+use crate::metrics::{Intake, Observation, SkipReason, quote};
 
 const MAX_FILES: usize = 4096;
 const MAX_ENTRIES: u32 = 200_000;
@@ -170,7 +170,10 @@ impl EventFiles {
     ) -> bool {
         let Some((path, length)) = self.grown.pop() else { return false };
         let directory = path.parent().unwrap_or(&self.root);
-        let run = Run { path: &directory.to_string_lossy(), name: &self.below_root(directory) };
+        let run = TensorboardRun {
+            path: &directory.to_string_lossy(),
+            name: &self.below_root(directory),
+        };
         let name = self.below_root(&path);
         let mut file = EventFile {
             path: &path,
@@ -199,7 +202,7 @@ struct EventFile<'a> {
     path: &'a Path,
     length: u64,
     ended: bool,
-    run: Run<'a>,
+    run: TensorboardRun<'a>,
     cursor: &'a mut Cursor,
 }
 
@@ -229,7 +232,7 @@ impl EventFile<'_> {
                 Some(size) if size > left && !self.ended => return Ok(false),
                 Some(size) if size > left => None,
                 Some(size) if size > MAX_RECORD_BYTES => {
-                    intake.skip(Skip::LargeRecord, || self.place());
+                    intake.skip(SkipReason::LargeRecord, || self.place());
                     Some(size)
                 }
                 Some(size) => {
@@ -253,7 +256,7 @@ impl EventFile<'_> {
 
     fn note_damage(&mut self, intake: &mut Intake) {
         if !std::mem::replace(&mut self.cursor.searching, true) {
-            intake.skip(Skip::BadRecord, || self.place());
+            intake.skip(SkipReason::BadRecord, || self.place());
         }
     }
 

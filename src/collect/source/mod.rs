@@ -15,20 +15,22 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::finding::{Finding, FindingCode};
-use crate::metrics::{LastLine, Observation, Reader, ReaderState, Tally, others_missing};
+use crate::metrics::{
+    LastLine, Observation, Tally, TextReader, TextReaderState, missing_metric_findings,
+};
 use crate::spec::{Source, Spec};
 use crate::text::printable;
 
 pub use directory::is_event_file;
 
 pub struct Feed {
-    reader: Reader,
+    reader: TextReader,
     origin: Origin,
 }
 
 enum Origin {
     Output,
-    File(file::Follower),
+    File(file::FileFollower),
     Directory(directory::EventFiles),
     Endpoint(endpoint::Scraper),
 }
@@ -37,9 +39,9 @@ enum Origin {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct FeedState {
-    reader: ReaderState,
+    reader: TextReaderState,
     #[serde(skip_serializing_if = "Option::is_none")]
-    file: Option<file::Position>,
+    file: Option<file::FilePosition>,
     #[serde(skip_serializing_if = "Option::is_none")]
     directory: Option<directory::Cursors>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -52,7 +54,7 @@ impl Feed {
         let origin = match spec.reading.source() {
             Source::Stdout => Origin::Output,
             Source::File(path) => {
-                Origin::File(file::Follower::new(path.into(), file.unwrap_or_default()))
+                Origin::File(file::FileFollower::new(path.into(), file.unwrap_or_default()))
             }
             Source::Directory(path) => Origin::Directory(directory::EventFiles::new(
                 path.into(),
@@ -64,7 +66,7 @@ impl Feed {
                 endpoint.unwrap_or_default(),
             )),
         };
-        let mut reader = Reader::new(&spec.reading, reader);
+        let mut reader = TextReader::new(&spec.reading, reader);
         reader.reserve(&spec.stop);
         Self { reader, origin }
     }
@@ -171,7 +173,7 @@ impl Feed {
             problem.or(why_nothing.as_ref()).map(|reason| printable(reason).into_owned());
         let intake = self.reader.intake();
         let objective = (!tally.has_objective()).then(|| intake.objective_missing(why_nothing));
-        let missing = objective.into_iter().chain(others_missing(tally, intake));
+        let missing = objective.into_iter().chain(missing_metric_findings(tally, intake));
         let unreadable =
             problem.map(|problem| Finding::new(FindingCode::SourceUnreadable, printable(problem)));
         missing.chain(unreadable).chain(intake.mixed()).chain(intake.skipped()).collect()

@@ -20,7 +20,7 @@ const REMEMBERED_VALUES: usize = 1 << 16;
 const SAVED_VALUES: usize = 32;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Rewrites {
+pub struct RewriteFilter {
     /// The values of each name that the version being read has repeated so far, or has yet to.
     earlier: BTreeMap<String, Series>,
     /// The names whose values have left the order of the earlier version.
@@ -54,7 +54,7 @@ struct Held {
     step: Option<Step>,
 }
 
-impl Rewrites {
+impl RewriteFilter {
     /// Passes an observation on, unless the earlier version had it.
     pub fn filter(&mut self, observation: &Observation, emit: &mut impl FnMut(&Observation)) {
         let (name, checksum) = (observation.name, crc32c(observation.value.as_bytes()));

@@ -3,7 +3,7 @@ mod properties;
 mod reasons;
 mod tally;
 
-use super::{LastLine, Observation, Reader, ReaderState};
+use super::{LastLine, Observation, TextReader, TextReaderState};
 use crate::spec::{Reading, Source};
 
 fn reading(format: &str, metrics: &str, filters: &[&str]) -> Reading {
@@ -18,8 +18,8 @@ fn read<T>(
     input: &[u8],
     cut_short: bool,
     show: impl Fn(&Observation) -> T,
-) -> (Vec<T>, Reader) {
-    let (mut rows, mut reader) = (Vec::new(), Reader::new(reading, ReaderState::default()));
+) -> (Vec<T>, TextReader) {
+    let (mut rows, mut reader) = (Vec::new(), TextReader::new(reading, TextReaderState::default()));
     reader.push(input, &mut |row| rows.push(show(row)));
     reader.finish(last_line(cut_short), &mut |row| rows.push(show(row)));
     (rows, reader)
@@ -37,6 +37,6 @@ fn pairs(reading: &Reading, input: impl AsRef<[u8]>) -> String {
     read(reading, input.as_ref(), false, pair).0.join(" ")
 }
 
-fn skipped(reader: &Reader) -> Vec<String> {
+fn skipped(reader: &TextReader) -> Vec<String> {
     reader.intake().skipped().map(|finding| finding.message).collect()
 }

@@ -51,12 +51,12 @@ proptest! {
         let (expected, whole) = read(&reading, &input, cut_short, json);
         let mut cuts: Vec<_> = cuts.iter().map(|(at, restart)| (at.index(input.len() + 1), *restart)).collect();
         cuts.sort_unstable();
-        let (mut rows, mut reader, mut from) = (Vec::new(), Reader::new(&reading, ReaderState::default()), 0);
+        let (mut rows, mut reader, mut from) = (Vec::new(), TextReader::new(&reading, TextReaderState::default()), 0);
         for (at, restart) in cuts.into_iter().chain([(input.len(), true)]) {
             reader.push(&input[std::mem::replace(&mut from, at)..at], &mut |row| rows.push(json(row)));
             if restart {
                 let saved = serde_json::to_string(&reader.state()).unwrap();
-                reader = Reader::new(&reading, serde_json::from_str(&saved).unwrap());
+                reader = TextReader::new(&reading, serde_json::from_str(&saved).unwrap());
             }
         }
         reader.finish(super::last_line(cut_short), &mut |row| rows.push(json(row)));
@@ -94,6 +94,6 @@ proptest! {
         let mut intake = Intake::new(&reading, Default::default());
         let mut finite = |row: &Observation| assert!(row.value.parse().is_ok_and(f64::is_finite));
         prometheus::Samples::default().push(&bytes, &mut intake, &mut finite);
-        tensorboard::read_event(&bytes, &tensorboard::Run { path: "", name: "" }, &mut intake, &mut finite);
+        tensorboard::read_event(&bytes, &tensorboard::TensorboardRun { path: "", name: "" }, &mut intake, &mut finite);
     }
 }

@@ -1,5 +1,5 @@
 use super::*;
-use crate::metrics::{Intake, Tally, others_missing, prometheus};
+use crate::metrics::{Intake, Tally, missing_metric_findings, prometheus};
 
 fn reason(reading: &Reading, input: impl AsRef<[u8]>) -> String {
     read(reading, input.as_ref(), false, pair).1.intake().objective_missing(None).message
@@ -104,7 +104,7 @@ fn another_listed_series_is_told_its_near_miss_at_once() {
         &mut intake,
         &mut |row| tally.record(row),
     );
-    let findings = others_missing(&tally, &intake);
+    let findings = missing_metric_findings(&tally, &intake);
     assert_eq!(
         findings[0].message,
         "no value for `steps`: the nearest name found is `steps_total`"

@@ -14,25 +14,25 @@ use serde::{Deserialize, Serialize};
 
 use super::{changed_before, open_regular, unreadable};
 use crate::buffer::ReadBuffer;
-use crate::metrics::{LastLine, Observation, Reader, Rewrites, Skip};
+use crate::metrics::{LastLine, Observation, RewriteFilter, SkipReason, TextReader};
 use crate::text::printable;
 use holes::{Holes, Next};
 use prefix::Prefix;
 
 const BUFFER_BYTES: usize = 128 << 10;
 
-pub struct Follower {
+pub struct FileFollower {
     path: PathBuf,
     file: Option<File>,
     /// The file was replaced by rename, and has not been compared with what was read yet.
     is_replaced: bool,
     buffer: ReadBuffer,
-    pub position: Position,
+    pub position: FilePosition,
     pub problem: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Position {
+pub struct FilePosition {
     inode: Option<u64>,
     #[serde(flatten)]
     read: Prefix,
@@ -44,20 +44,20 @@ pub struct Position {
     #[serde(default)]
     previous: Prefix,
     #[serde(default)]
-    rewrites: Rewrites,
+    rewrites: RewriteFilter,
     #[serde(default)]
     holes: Holes,
 }
 
-impl Position {
+impl FilePosition {
     pub fn inherit(&mut self) {
         self.inherited = self.read.length > 0;
-        self.rewrites = Rewrites::default();
+        self.rewrites = RewriteFilter::default();
     }
 }
 
-impl Follower {
-    pub fn new(path: PathBuf, position: Position) -> Self {
+impl FileFollower {
+    pub fn new(path: PathBuf, position: FilePosition) -> Self {
         Self {
             path,
             file: None,
@@ -77,19 +77,19 @@ impl Follower {
             && changed_before(&metadata, start)
         {
             let (inode, modified) = (Some(metadata.ino()), modified(&metadata));
-            self.position = Position { inode, read, modified, ..Position::default() };
+            self.position = FilePosition { inode, read, modified, ..FilePosition::default() };
             self.position.inherit();
         }
     }
 
-    pub fn poll(&mut self, reader: &mut Reader, emit: &mut impl FnMut(&Observation)) -> bool {
+    pub fn poll(&mut self, reader: &mut TextReader, emit: &mut impl FnMut(&Observation)) -> bool {
         let result = self.advance(reader, emit);
         self.problem = result.as_ref().err().and_then(|error| unreadable(&self.path, error));
         result.unwrap_or(false)
     }
 
     /// Reads what is there now, but doesn't chase a background process that writes on.
-    pub fn drain(&mut self, reader: &mut Reader, emit: &mut impl FnMut(&Observation)) {
+    pub fn drain(&mut self, reader: &mut TextReader, emit: &mut impl FnMut(&Observation)) {
         self.poll(reader, emit);
         let files = [self.file.as_ref().map(File::metadata), Some(fs::metadata(&self.path))];
         let bytes: u64 = files.into_iter().flatten().flatten().map(|metadata| metadata.len()).sum();
@@ -111,7 +111,7 @@ impl Follower {
     pub fn finish(
         &mut self,
         last_line: LastLine,
-        reader: &mut Reader,
+        reader: &mut TextReader,
         emit: &mut impl FnMut(&Observation),
     ) {
         reader
@@ -122,10 +122,10 @@ impl Follower {
     pub fn why_nothing(&self) -> String {
         let path = self.path.display();
         match self.position {
-            Position { inode: None, .. } => {
+            FilePosition { inode: None, .. } => {
                 format!("{path} never appeared: check the path that the program writes to")
             }
-            Position { inherited: true, .. } => {
+            FilePosition { inherited: true, .. } => {
                 format!("{path} holds only what an earlier run wrote")
             }
             _ => format!("nothing was written to {path}: flush or close the file"),
@@ -134,7 +134,7 @@ impl Follower {
 
     fn advance(
         &mut self,
-        reader: &mut Reader,
+        reader: &mut TextReader,
         emit: &mut impl FnMut(&Observation),
     ) -> io::Result<bool> {
         // Looked at before the read, so that no last line of a rotated file can come in between. A new file counts only
@@ -156,7 +156,7 @@ impl Follower {
         // which the next read will tell.
         if old.nlink() > 0 && old.ino() != inode {
             self.start_over(reader, emit);
-            self.position.rewrites = Rewrites::default();
+            self.position.rewrites = RewriteFilter::default();
         }
         (self.file, self.position.inode, self.is_replaced) = (Some(new), Some(inode), true);
         Ok(true)
@@ -180,11 +180,11 @@ impl Follower {
     fn read(
         &mut self,
         file: &File,
-        reader: &mut Reader,
+        reader: &mut TextReader,
         emit: &mut impl FnMut(&Observation),
     ) -> io::Result<bool> {
         let metadata = file.metadata()?;
-        let Position { read, inherited, .. } = self.position;
+        let FilePosition { read, inherited, .. } = self.position;
         // An empty file is about to be written again, and only its content will tell how.
         if metadata.len() == 0 && !inherited {
             return Ok(false);
@@ -223,7 +223,7 @@ impl Follower {
                 reader.finish(LastLine::Cut, &mut emit_new);
                 let place =
                     || format!("{} at byte {}", shown(&self.path), read.length + count as u64);
-                reader.intake_mut().skip(Skip::Hole, place);
+                reader.intake_mut().skip(SkipReason::Hole, place);
                 count
             }
             Next::Skip(count) => count,
@@ -235,7 +235,7 @@ impl Follower {
         Ok(true)
     }
 
-    fn reach_end(&mut self, reader: &mut Reader, emit: &mut impl FnMut(&Observation)) {
+    fn reach_end(&mut self, reader: &mut TextReader, emit: &mut impl FnMut(&Observation)) {
         // `json.dump` writes no line end, and its values would wait for the next version.
         let last_line = reader.unfinished().trim_ascii();
         if matches!(last_line, [b'{', .., b'}'] | [b'[', .., b']'])
@@ -247,8 +247,8 @@ impl Follower {
     }
 
     /// Draws the conclusions from a version whose whole lines have all been read.
-    fn settle(&mut self, reader: &mut Reader, emit: &mut impl FnMut(&Observation)) {
-        let Position { read, previous, rewrites, .. } = &mut self.position;
+    fn settle(&mut self, reader: &mut TextReader, emit: &mut impl FnMut(&Observation)) {
+        let FilePosition { read, previous, rewrites, .. } = &mut self.position;
         rewrites.reach_end(emit);
         let has_changed =
             rewrites.has_new_values() || (read.length >= previous.length && read != previous);
@@ -256,21 +256,21 @@ impl Follower {
             rewrites.confirm_change(emit);
         }
         if std::mem::take(&mut rewrites.has_unseen_changes) {
-            reader.intake_mut().skip(Skip::ChangedHistory, || shown(&self.path));
+            reader.intake_mut().skip(SkipReason::ChangedHistory, || shown(&self.path));
         }
     }
 
-    fn start_over(&mut self, reader: &mut Reader, emit: &mut impl FnMut(&Observation)) {
+    fn start_over(&mut self, reader: &mut TextReader, emit: &mut impl FnMut(&Observation)) {
         // A file of one line with no end was written that way, unless it is half a JSON document. After whole lines,
         // the last one was caught halfway.
         let unfinished = reader.unfinished();
         let is_whole =
             unfinished.len() as u64 >= self.position.read.length && !unfinished.starts_with(b"{");
         self.finish(if is_whole { LastLine::Whole } else { LastLine::Cut }, reader, emit);
-        let Position { inode, read: previous, mut rewrites, .. } =
+        let FilePosition { inode, read: previous, mut rewrites, .. } =
             std::mem::take(&mut self.position);
         rewrites.next_version();
-        self.position = Position { inode, previous, rewrites, ..Position::default() };
+        self.position = FilePosition { inode, previous, rewrites, ..FilePosition::default() };
     }
 }
 
