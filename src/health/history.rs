@@ -65,7 +65,7 @@ impl Report {
     pub fn warnings(&self) -> impl Iterator<Item = &Finding> {
         self.findings.iter().filter(|finding| match finding.code.as_str() {
             code::DISRUPTED | code::DELETED | code::INTERRUPTED | code::NO_COLLECTOR => false,
-            "SchedulingGated" | "RowsThinned" => false,
+            "SchedulingGated" | "RowsThinned" | "RecordThinned" => false,
             code::DEADLINE_EXCEEDED | code::NO_PRIMARY_POD | code::NOTHING_REPORTED => true,
             code::BACKOFF_LIMIT_EXCEEDED => self.max_attempts != Some(1),
             // Until then the collector may still be trying.

@@ -234,7 +234,7 @@ impl Report {
 fn collector_findings(summary: &Summary) -> impl Iterator<Item = Finding> {
     let crashed = matches!(summary.outcome, Outcome::Failed | Outcome::Lost);
     let causes = summary.findings.iter().filter(move |found| !crashed || !found.awaits_value());
-    causes.map(|found| Finding::new(&format!("{:?}", found.code), &found.message))
+    causes.map(|found| Finding::new(found.code.as_ref(), &found.message))
 }
 
 /// The first of these condition types that is true.
