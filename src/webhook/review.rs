@@ -152,6 +152,11 @@ struct Response<'a> {
     status: Option<Status>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     warnings: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    patch_type: Option<&'static str>,
+    /// The JSON Patch, in base64.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    patch: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -170,32 +175,28 @@ pub fn shown(message: &str, bytes: usize) -> String {
     clip(&printable(&clip(message, bytes)), bytes).into_owned()
 }
 
-pub fn reply(uid: &str, decision: &Decision) -> String {
+pub fn reply(uid: &str, decision: &Decision) -> Vec<u8> {
     let (patch, status) = match &decision.verdict {
         Verdict::Skip(_) => (None, None),
-        Verdict::Patch(patch) => (Some(patch), None),
+        Verdict::Patch(patch) => (Some(BASE64.encode(patch)), None),
         Verdict::Deny(message) => {
             (None, Some(Status { code: 403, message: shown(message, MAX_MESSAGE_BYTES) }))
         }
     };
     let warnings = decision.warnings.iter().take(MAX_WARNINGS);
+    // The patch is most of a reply, so this is nearly always the only allocation for it.
+    let mut json = Vec::with_capacity(patch.as_ref().map_or(0, String::len) + 512);
     let response = Response {
         uid,
         allowed: status.is_none(),
         audit_annotations: Audit { code: decision.code.name() },
         status,
         warnings: warnings.map(|warning| shown(&warning.message, MAX_WARNING_BYTES)).collect(),
+        patch_type: patch.is_some().then_some("JSONPatch"),
+        patch,
     };
     let reply = Reply { api_version: API_VERSION, kind: KIND, response };
-    let mut json =
-        serde_json::to_string(&reply).expect("a reply holds only strings, numbers and lists");
-    // The patch is most of the reply, and base64 needs no escaping, so it is encoded straight into place.
-    if let Some(patch) = patch {
-        json.truncate(json.len() - "}}".len());
-        json.reserve(patch.len() * 4 / 3 + 64);
-        json.push_str(r#","patchType":"JSONPatch","patch":""#);
-        BASE64.encode_string(patch, &mut json);
-        json.push_str(r#""}}"#);
-    }
+    serde_json::to_writer(&mut json, &reply)
+        .expect("a reply holds only strings, numbers and lists");
     json
 }
