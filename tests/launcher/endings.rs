@@ -10,17 +10,36 @@ use crate::collecting;
 use crate::rig::{Rig, is_running};
 use crate::support::{Background, LAUNCHER, TRIALTAP, run};
 
-#[test]
-fn a_background_process_that_holds_the_pipes_delays_the_end_by_two_seconds_at_most() {
+/// Runs a command whose background process holds its pipes, and gives the time of the drain.
+///
+/// That is from the command's last act to the launcher's record of its exit, which comes before the
+/// wait for the collector. Both are files' times, so it doesn't matter when the test gets to look.
+fn time_of_a_drain() -> Duration {
     let (rig, _collector) = collecting();
-    let start = Instant::now();
-    let ran =
-        run(&mut rig.shell("sleep 600 & echo $! >pid; (sleep 0.3; echo loss=2) & echo loss=1"));
-    let (took, left_alone) = (start.elapsed(), is_running(&rig.read("pid")));
+    let script = "sleep 600 & echo $! >pid; (sleep 0.3; echo loss=2) & echo loss=1; : >ended";
+    let ran = run(&mut rig.shell(script));
+    let left_alone = is_running(&rig.read("pid"));
     run(&mut rig.command(&["sh", "-c", "kill $(cat pid)"]));
     assert_eq!(ran.success().stdout, "loss=1\nloss=2\n");
-    assert!(left_alone && took < Duration::from_secs(6), "{took:?}");
+    assert!(left_alone);
     assert_eq!(rig.logged("loss"), ["1", "2"]);
+    let written_at = |name| rig.path(name).metadata().unwrap().modified().unwrap();
+    written_at("run/1/exit").duration_since(written_at("ended")).unwrap()
+}
+
+#[test]
+fn a_background_process_that_holds_the_pipes_delays_the_end_by_two_seconds_at_most() {
+    // A loaded machine can only lengthen a drain, so one short try shows the launcher's own limit.
+    let mut times = Vec::new();
+    for _ in 0..5 {
+        let took = time_of_a_drain();
+        assert!(took >= Duration::from_millis(1800), "output was given up after {took:?}");
+        if took <= Duration::from_millis(2200) {
+            return;
+        }
+        times.push(took);
+    }
+    panic!("every drain took too long: {times:?}");
 }
 
 #[test]
