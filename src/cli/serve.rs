@@ -20,7 +20,7 @@ use crate::cluster::owners::store::Store;
 use crate::cluster::registry::{Allowed, Registry};
 use crate::webhook::admit::Admitter;
 use crate::webhook::routes;
-use crate::webhook::server::log::Log;
+use crate::webhook::server::log;
 use crate::webhook::server::{Address, Limits, Server};
 
 /// Two, so that a large review doesn't hold up the others. More only add memory.
@@ -144,7 +144,7 @@ fn delay(text: &str) -> Result<Duration, String> {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let _log = Log::start(args.log_level)?;
+    let _log = log::start(args.log_level)?;
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(WORKER_THREADS)
         .enable_all()

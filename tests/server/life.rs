@@ -1,9 +1,8 @@
 use std::io::{BufRead, BufReader};
 use std::net::TcpStream;
-use std::process::Stdio;
 
 use nix::sys::signal::Signal;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::connection::{Connection, head, request};
 use crate::server::Server;
@@ -68,25 +67,61 @@ fn the_log_has_every_request_by_the_time_the_server_ends_and_keeps_text_as_text(
 }
 
 #[test]
-fn a_log_that_nobody_reads_holds_up_no_request() {
-    // Only for its directories; the second server's log goes to a pipe.
+fn a_line_of_the_log_has_its_fields_in_a_fixed_order() {
+    let server = Server::start(&[]);
+    Connection::open(&server).admit("one");
+    let mut line = server.logged("uid", "one");
+    assert_eq!(line["time"].take().as_str().unwrap().len(), "2026-01-01T00:00:00.000000Z".len());
+    let expected = json!({
+        "time": null, "level": "info", "message": "admission", "uid": "one", "route": "pod",
+        "namespace": "team", "name": "train", "decision": "patch", "code": line["code"],
+    });
+    assert_eq!(line.to_string(), expected.to_string());
+}
+
+/// More than the log's queue and a pipe hold together.
+const REQUESTS_TO_FILL_THE_LOG: u64 = 9000;
+
+/// A server that has answered more requests than its log can hold, and the rest of that log.
+/// Stdout and stderr are one pipe, which nobody has read since the server began to listen.
+fn server_with_a_stalled_log() -> (Server, impl Iterator<Item = Value>) {
+    // The first server only makes the directories.
     let mut server = Server::start(&[]);
+    let (reader, writer) = std::io::pipe().unwrap();
     let mut command =
         trialtap(&["serve", "--listen", "127.0.0.1:0", "--ops-listen", "127.0.0.1:0"]);
     command.args(["--cert-dir", "certs", "--objects", "objects"]).current_dir(&server.dir);
-    server.process = Background::start(command.stderr(Stdio::piped()));
-    let mut log = BufReader::new(server.process.0.stderr.take().unwrap()).lines();
-    let mut find = |field: &str| {
-        log.find_map(|line| line.unwrap().parse::<Value>().unwrap().get(field).cloned())
-            .expect("the log has it")
-    };
-    server.address = find("listen").as_str().unwrap().parse().unwrap();
+    server.process = Background::start(command.stdout(writer.try_clone().unwrap()).stderr(writer));
+    let mut log =
+        BufReader::new(reader).lines().map(|line| line.unwrap().parse::<Value>().unwrap());
+    let listening = log.find(|line| line["message"] == "listening").unwrap();
+    server.address = listening["listen"].as_str().unwrap().parse().unwrap();
 
     let mut connection = Connection::open(&server);
     let swells_in_the_log = "\x1b".repeat(128);
-    (0..6000).for_each(|_| drop(connection.admit(&swells_in_the_log)));
+    for _ in 0..REQUESTS_TO_FILL_THE_LOG {
+        connection.admit(&swells_in_the_log);
+    }
+    (server, log)
+}
+
+#[test]
+fn a_log_that_nobody_reads_holds_up_no_request_and_counts_what_it_drops() {
+    let (server, log) = server_with_a_stalled_log();
     server.process.signal(Signal::SIGTERM);
-    assert!(find("dropped").as_u64().unwrap() > 0);
+    let log: Vec<_> = log.collect();
+    let dropped: u64 = log.iter().filter_map(|line| line["dropped"].as_u64()).sum();
+    let written = log.iter().filter(|line| line["dropped"].is_null()).count() as u64;
+    assert!(dropped > 0);
+    // The two others are "draining" and "stopped".
+    assert_eq!(written + dropped, REQUESTS_TO_FILL_THE_LOG + 2);
+}
+
+#[test]
+fn a_log_that_is_never_read_again_does_not_keep_the_server_from_ending() {
+    let (mut server, _log) = server_with_a_stalled_log();
+    server.process.signal(Signal::SIGTERM);
+    assert_eq!(server.process.wait(30), 0);
 }
 
 #[test]
