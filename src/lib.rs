@@ -20,6 +20,8 @@ mod storage_budget;
 mod summary;
 mod text;
 mod webhook;
+#[allow(dead_code, unused_imports, reason = "the verdict does not read from it yet")]
+mod workload;
 
 pub use cli::main as cli_main;
 pub use launch::main as launch_main;

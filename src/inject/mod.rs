@@ -14,18 +14,18 @@ mod resources;
 mod shell_words;
 mod sidecar;
 pub mod templates;
-mod trial;
+pub mod trial;
 
 pub use decision::{Code, Decision, Note, Verdict};
 pub use image::{ImageCommand, ImageQuery, PullPolicy};
 use pod::Pod;
 pub use resources::{Quantity, Resources};
-pub use trial::{Suggestion, Trial};
 
 use crate::spec::names::{COLLECTOR, LAUNCHER};
 pub use crate::spec::names::{
     EXPERIMENT_LABEL, INJECT_LABEL, INJECTED_LABEL, SIDECAR, TRIAL_LABEL, TRIAL_SIDECAR,
 };
+use crate::workload::{Suggestion, Trial, Workload};
 
 /// Linux starts no program with a longer argument. Annotations are held to the same, since they become one.
 pub const MAX_TEXT_BYTES: usize = 128 * 1024 - 1;
@@ -77,7 +77,7 @@ pub fn decide(pod: &Pod, context: Context) -> Decision {
     }
     let mut warnings = Vec::new();
     let plan = match context.trial {
-        Some(trial) => trial.plan(pod, context, &mut warnings),
+        Some(trial) => trial::plan(trial, pod, context, &mut warnings),
         None => annotations::plan(pod, &mut warnings),
     };
     let decision = plan.and_then(|plan| plan.apply(pod, context, &mut warnings));
@@ -106,7 +106,7 @@ fn passed_over(pod: &Pod, trial: Option<&Trial>) -> Option<Decision> {
         return Some(Decision::skip(Code::AlreadyInjected, reason));
     }
     if pod.container(TRIAL_SIDECAR).is_some()
-        || trial.is_some_and(|trial| trial.has_katib_collector(pod))
+        || trial.is_some_and(|trial| trial::has_katib_collector(trial, pod))
     {
         let warning = "Katib has injected this pod, so trialtap left it alone: run `trialtap doctor` to see why";
         let skip = Decision::skip(Code::InjectedByKatib, "Katib has injected it");

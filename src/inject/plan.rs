@@ -215,7 +215,10 @@ fn wrapped_command<'a>(
             words.extend(["--grace-period".into(), grace_period.to_string().into()]);
         }
         let never_restarts = pod.spec.restart_policy.as_deref() == Some("Never");
-        if trial.leaves_retries_open() && never_restarts && !context.settings.keep_retries {
+        if super::trial::leaves_retries_open(trial)
+            && never_restarts
+            && !context.settings.keep_retries
+        {
             words.push("--avoid-255".into());
         }
     }

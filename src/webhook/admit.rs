@@ -11,9 +11,10 @@ use crate::cluster::events::{INJECTION_DENIED, INJECTION_WARNING, Recorder};
 use crate::cluster::limit_ranges::LimitRanges;
 use crate::cluster::owners::{Owners, OwningTrial};
 use crate::cluster::registry::Registry;
-use crate::inject::job::{self, Job};
-use crate::inject::pod::{Metadata, Owner, Pod, Text, parse};
+use crate::inject::job;
+use crate::inject::pod::{Pod, Text, parse};
 use crate::inject::{self, Code, Context, Decision, INJECT_LABEL, Note, Settings, Verdict};
+use crate::workload::{Job, Owner};
 
 pub struct Admitter {
     pub settings: Settings,
@@ -77,7 +78,10 @@ impl Admitter {
     }
 
     async fn decide(&self, pod: &Pod<'_>, admission: &mut Admission) -> Result<Decision, Note> {
-        let owners = admission.describe(pod.metadata.as_ref());
+        let metadata = pod.metadata.as_ref();
+        let owners = metadata.map(|metadata| metadata.owners()).unwrap_or_default();
+        let name = metadata.and_then(|it| it.name.as_deref().or(it.generate_name.as_deref()));
+        admission.describe(name, owners);
         let owning = if self.serves_trials {
             self.trial(owners, admission).await?
         } else if pod.label(INJECT_LABEL) != Some("true")
@@ -91,7 +95,7 @@ impl Admitter {
         };
         let Admission { namespace, deadline, .. } = &*admission;
         let suggestion = match (&self.owners, &owning) {
-            (Some(owners), Some(owning)) if owning.trial.collects_from(pod) => {
+            (Some(owners), Some(owning)) if inject::trial::collects_from(&owning.trial, pod) => {
                 owners.suggestion(namespace, owning, *deadline).await?
             }
             _ => None,
@@ -117,13 +121,11 @@ impl Admitter {
         let request = Request::<Job>::parse(text)?;
         let mut admission = Admission::new(&request, deadline);
         let Some(job) = request.created("Job")? else { return Ok(admission) };
+        let owners = &job.metadata.owner_references;
+        let name = job.metadata.name.as_ref().or(job.metadata.generate_name.as_ref());
+        admission.describe(name.map(String::as_str), owners);
         // A Job further down, as in a JobSet, is retried by its own controller's rules.
-        let trials: Vec<_> = admission
-            .describe(job.metadata.as_ref())
-            .iter()
-            .filter(|o| o.is_trial())
-            .cloned()
-            .collect();
+        let trials: Vec<_> = owners.iter().filter(|o| o.is_trial()).cloned().collect();
         let decision = if self.settings.keep_retries {
             Decision::skip(Code::RetriesKept, "--keep-retries is set")
         } else {
@@ -150,10 +152,10 @@ impl Admitter {
             return Ok(admission);
         };
         let metadata = member(Some(object), "metadata");
-        let owner_references = member(metadata, "ownerReferences")
-            .and_then(|raw| serde_json::from_str(raw.get()).ok());
-        let known = Metadata { owner_references, ..Metadata::default() };
-        let owners = admission.describe(Some(&known));
+        let owners: Vec<Owner> = member(metadata, "ownerReferences")
+            .and_then(|raw| serde_json::from_str(raw.get()).ok())
+            .unwrap_or_default();
+        admission.describe(None, &owners);
         if route == Route::Job {
             let cause =
                 Code::UnreadableObject.with(parse::<Job>(object.get()).err().unwrap_or_default());
@@ -165,7 +167,7 @@ impl Admitter {
             return Ok(admission);
         }
         let label = member(member(metadata, "labels"), INJECT_LABEL);
-        let is_trial = matches!(self.trial(owners, &mut admission).await, Ok(Some(_)));
+        let is_trial = matches!(self.trial(&owners, &mut admission).await, Ok(Some(_)));
         admission.conclude(
             if is_trial || label.is_some_and(|raw| raw.get().trim_matches('"') == "true") {
                 let cause = parse::<Pod>(object.get()).err().unwrap_or_default();
@@ -216,19 +218,11 @@ impl Admission {
         }
     }
 
-    /// Notes whom the request is about, and gives its owners.
-    fn describe<'a>(&mut self, metadata: Option<&'a Metadata>) -> &'a [Owner] {
-        let Some(metadata) = metadata else { return &[] };
-        self.name = metadata
-            .name
-            .as_deref()
-            .or(metadata.generate_name.as_deref())
-            .unwrap_or_default()
-            .to_owned();
-        let owners = metadata.owners();
-        self.subject =
-            owners.iter().find(|owner| owner.controller == Some(true)).or(owners.first()).cloned();
-        owners
+    /// Notes which object the request is about.
+    fn describe(&mut self, name: Option<&str>, owners: &[Owner]) {
+        self.name = name.unwrap_or_default().to_owned();
+        let controller = owners.iter().find(|owner| owner.controller == Some(true));
+        self.subject = controller.or(owners.first()).cloned();
     }
 
     /// People don't see an answer given to a controller. A pod with no owner was sent by someone who does.

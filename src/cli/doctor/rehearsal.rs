@@ -7,7 +7,8 @@ use super::primary_pods;
 use crate::documents::{self, items, text};
 use crate::inject::pod::parse;
 use crate::inject::templates::{self, Template};
-use crate::inject::{self, Code, Context, EXPERIMENT_LABEL, Settings, Suggestion, Trial, Verdict};
+use crate::inject::{self, Code, Context, EXPERIMENT_LABEL, Settings, Verdict};
+use crate::workload::{Suggestion, Trial};
 
 /// How many of a parameter's listed values are tried.
 const MAX_ROUNDS: usize = 64;
@@ -117,7 +118,7 @@ fn rehearse(
             checks.push(Check::warning(subject, "not_checked", message).fix(fix));
         }
         let (name, command) =
-            (trial.primary_container(), command.cloned().unwrap_or(json!(["true"])));
+            (&trial.spec.primary_container_name, command.cloned().unwrap_or(json!(["true"])));
         let container = json!({"name": name, "command": command, "args": trainer["args"]});
         pods.push(json!({"spec": {"restartPolicy": "Never", "containers": [container]}}));
     }
@@ -160,13 +161,13 @@ fn after_a_crash(
     let json = job.to_string();
     let parsed = serde_json::from_str(&json)
         .ok()
-        .filter(|_| trial.leaves_retries_open() && !settings.keep_retries)?;
+        .filter(|_| inject::trial::leaves_retries_open(trial) && !settings.keep_retries)?;
     let code = inject::job::decide(&parsed, trial).code;
     let message = match code {
         Code::FailurePolicyAdded => {
             "a crash will fail its Trial at once; set `backoffLimit` to keep retries"
         }
-        Code::RetriesKept if !trial.wraps_command() => {
+        Code::RetriesKept if trial.collector_kind().reports_by_itself() => {
             "a crash won't fail its Trial at once, since a Push or Custom pod has no launcher: the Job retries it six \
              times. Set `backoffLimit` to change that"
         }

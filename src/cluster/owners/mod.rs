@@ -16,9 +16,10 @@ use tokio::time::{Instant, timeout_at};
 
 use self::cache::Cache;
 use self::store::{Key, Miss, Part, Store};
-use crate::inject::pod::{Owner, parse};
-use crate::inject::{Code, Note, Suggestion, Trial};
+use crate::inject::pod::parse;
+use crate::inject::{Code, Note};
 use crate::text::clip;
+use crate::workload::{Owner, Suggestion, Trial};
 
 const MAX_DEPTH: usize = 8;
 const MAX_READS: usize = 32;

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::cache::Cache;
 use crate::documents;
-use crate::inject::Trial;
+use crate::workload::KATIB_API_VERSION;
 
 const DISCOVERY_LIFETIME: Duration = Duration::from_secs(600);
 
@@ -125,7 +125,7 @@ async fn read_from_cluster(
         return Err(Miss::Absent);
     }
     let plural = match (api_version.as_str(), kind.as_str()) {
-        ("batch/v1", "Job") | (Trial::API_VERSION, "Trial" | "Suggestion") => {
+        ("batch/v1", "Job") | (KATIB_API_VERSION, "Trial" | "Suggestion") => {
             format!("{}s", kind.to_lowercase())
         }
         _ => {

@@ -9,6 +9,7 @@ use kube::client::Body;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::workload::{KATIB_API_VERSION, Workload};
 
 const JOBS: &str = "/apis/batch/v1/namespaces/team/jobs";
 const TRIAL: &str = "/apis/kubeflow.org/v1beta1/namespaces/team/trials/t";
@@ -73,7 +74,7 @@ fn object(name: &str, owners: &[Value]) -> Value {
 /// The Job `j` of the Trial `t`.
 fn api() -> Api {
     let api = Api::default();
-    api.set(&format!("{JOBS}/j"), object("j", &[reference(Trial::API_VERSION, "Trial", "t")]));
+    api.set(&format!("{JOBS}/j"), object("j", &[reference(KATIB_API_VERSION, "Trial", "t")]));
     api.set(TRIAL, object("t", &[]));
     api
 }

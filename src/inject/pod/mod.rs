@@ -17,6 +17,7 @@ use parsing::Containers;
 pub use parsing::{Text, parse};
 
 use crate::summary::DEFAULT_GRACE_PERIOD_SECONDS;
+use crate::workload::Owner;
 
 type Texts<'a> = Option<Vec<Text<'a>>>;
 type Pairs<'a> = Option<IndexMap<Text<'a>, Text<'a>>>;
@@ -36,16 +37,6 @@ pub struct Metadata<'a> {
     pub labels: Pairs<'a>,
     pub annotations: Pairs<'a>,
     pub owner_references: Option<Vec<Owner>>,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Deserialize)]
-#[serde(default, rename_all = "camelCase", expecting = "an owner reference")]
-pub struct Owner {
-    pub api_version: String,
-    pub kind: String,
-    pub name: String,
-    pub uid: String,
-    pub controller: Option<bool>,
 }
 
 #[derive(Deserialize)]
@@ -227,12 +218,6 @@ fn sleep_seconds(hook: &Value) -> Option<i64> {
 impl Metadata<'_> {
     pub fn owners(&self) -> &[Owner] {
         self.owner_references.as_deref().unwrap_or_default()
-    }
-}
-
-impl Owner {
-    pub fn is_trial(&self) -> bool {
-        self.kind == "Trial" && self.api_version == super::Trial::API_VERSION
     }
 }
 

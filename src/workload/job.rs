@@ -1,0 +1,185 @@
+//! A job of any kind: a batch Job, a Kubeflow training job, a TrainJob or a JobSet.
+
+use indexmap::IndexMap;
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::lenient::nullable;
+use super::object::{Conditions, ObjectMetadata, Workload};
+
+/// A job of any kind. The fields that its kind does not have are absent or empty.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", expecting = "a job")]
+pub struct Job {
+    pub api_version: String,
+    pub kind: String,
+    #[serde(deserialize_with = "nullable")]
+    pub metadata: ObjectMetadata,
+    #[serde(deserialize_with = "nullable")]
+    pub spec: JobSpec,
+    #[serde(deserialize_with = "nullable")]
+    pub status: JobStatus,
+}
+
+impl Workload for Job {
+    fn api_version(&self) -> &str {
+        &self.api_version
+    }
+
+    fn kind(&self) -> &str {
+        &self.kind
+    }
+
+    fn metadata(&self) -> &ObjectMetadata {
+        &self.metadata
+    }
+}
+
+/// A job's `spec`. Numbers are signed, because a webhook sees a Job before it is validated.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", expecting = "an object")]
+pub struct JobSpec {
+    pub suspend: Option<bool>,
+    pub active_deadline_seconds: Option<i64>,
+    pub backoff_limit: Option<i64>,
+    pub backoff_limit_per_index: Option<i64>,
+    pub parallelism: Option<i64>,
+    pub completions: Option<i64>,
+    pub completion_mode: Option<String>,
+    pub pod_failure_policy: Option<PodFailurePolicy>,
+    pub pod_replacement_policy: Option<String>,
+    pub selector: Option<LabelSelector>,
+    #[serde(deserialize_with = "nullable")]
+    pub template: JobTemplate,
+    /// Where a training job keeps the three fields that come first in other kinds.
+    #[serde(deserialize_with = "nullable")]
+    pub run_policy: RunPolicy,
+    /// A training job's replica types, by name. Each kind has its own name for this field.
+    #[serde(
+        deserialize_with = "nullable",
+        rename = "pytorchReplicaSpecs",
+        alias = "tfReplicaSpecs",
+        alias = "xgbReplicaSpecs",
+        alias = "paddleReplicaSpecs",
+        alias = "jaxReplicaSpecs",
+        alias = "mpiReplicaSpecs"
+    )]
+    pub replica_specs: IndexMap<String, ReplicaSpec>,
+}
+
+impl JobSpec {
+    /// Whether a batch Job runs one pod at a time, and is done when one has succeeded.
+    pub fn runs_one_pod(&self) -> bool {
+        let at_most_one = |count: Option<i64>| count.is_none_or(|count| count <= 1);
+        at_most_one(self.parallelism) && at_most_one(self.completions)
+    }
+}
+
+/// When a job is suspended or given up.
+#[derive(Debug, Clone, Copy, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", expecting = "an object")]
+pub struct RunPolicy {
+    pub suspend: Option<bool>,
+    pub active_deadline_seconds: Option<i64>,
+    pub backoff_limit: Option<i64>,
+}
+
+/// One replica type of a training job, such as `Worker`.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", expecting = "an object")]
+pub struct ReplicaSpec {
+    pub restart_policy: Option<String>,
+}
+
+/// A batch Job's pod template.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, expecting = "a pod template")]
+pub struct JobTemplate {
+    #[serde(deserialize_with = "nullable")]
+    spec: JobTemplateSpec,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", expecting = "an object")]
+struct JobTemplateSpec {
+    restart_policy: Option<String>,
+    #[serde(deserialize_with = "nullable")]
+    containers: Vec<NamedContainer>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(expecting = "a container")]
+struct NamedContainer {
+    name: String,
+}
+
+impl JobTemplate {
+    pub fn restart_policy(&self) -> Option<&str> {
+        self.spec.restart_policy.as_deref()
+    }
+
+    pub fn has_container(&self, name: &str) -> bool {
+        self.spec.containers.iter().any(|container| container.name == name)
+    }
+}
+
+/// A batch Job's rules for failed pods.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, expecting = "an object")]
+pub struct PodFailurePolicy {
+    #[serde(deserialize_with = "nullable")]
+    pub rules: Vec<PodFailureRule>,
+}
+
+/// One rule of a [`PodFailurePolicy`].
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", expecting = "a rule")]
+pub struct PodFailureRule {
+    pub action: String,
+    #[serde(deserialize_with = "nullable")]
+    pub on_exit_codes: OnExitCodes,
+}
+
+/// The exit codes that a [`PodFailureRule`] applies to.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, expecting = "an object")]
+pub struct OnExitCodes {
+    /// `In` or `NotIn`. Empty for a rule about pod conditions.
+    pub operator: String,
+}
+
+/// A job's `status`.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", expecting = "an object")]
+pub struct JobStatus {
+    pub conditions: Conditions,
+    pub start_time: Option<Timestamp>,
+    failed: Option<u64>,
+    succeeded: Option<u64>,
+    #[serde(deserialize_with = "nullable")]
+    uncounted_terminated_pods: UncountedPods,
+}
+
+/// The pods that have ended, and that the Job controller has yet to add to its counts.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, expecting = "an object")]
+struct UncountedPods {
+    #[serde(deserialize_with = "nullable")]
+    failed: Vec<IgnoredAny>,
+    #[serde(deserialize_with = "nullable")]
+    succeeded: Vec<IgnoredAny>,
+}
+
+impl JobStatus {
+    /// How many of a batch Job's pods have failed, whether its controller has counted them or not.
+    pub fn failed_pods(&self) -> u64 {
+        self.failed.unwrap_or(0) + self.uncounted_terminated_pods.failed.len() as u64
+    }
+
+    /// How many of a batch Job's pods have succeeded, counted in the same way.
+    pub fn succeeded_pods(&self) -> u64 {
+        self.succeeded.unwrap_or(0) + self.uncounted_terminated_pods.succeeded.len() as u64
+    }
+}
