@@ -12,11 +12,15 @@ use nix::sys::prctl;
 use nix::sys::signal::Signal;
 use nix::unistd::{Pid, execv, getpid, setpgid, tcsetpgrp};
 
-use super::terminal::{self, Seat};
-use super::{Options, Signals};
+use super::options::Options;
+use super::signals::Signals;
+use super::terminal::{self, TerminalRole};
 
+/// Where programs are looked for if `PATH` is not set.
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
+/// Starts the command with the given output, in its process group, and with the signal mask and
+/// dispositions that the launcher itself was given.
 pub fn spawn(
     options: &Options,
     signals: &Signals,
@@ -25,30 +29,37 @@ pub fn spawn(
 ) -> io::Result<Pid> {
     let words = std::iter::once(&options.program).chain(&options.arguments);
     let argv = words.map(|word| CString::new(word.as_bytes())).collect::<Result<Vec<_>, _>>()?;
-    let candidates = candidates(&options.program)?;
-    let (inherited, seat, started_from_shell) =
-        (signals.inherited, signals.seat, options.started_from_shell);
-    let terminal = if seat == Seat::SessionLeader { terminal::controlling().ok() } else { None };
+    let paths = candidate_paths(&options.program)?;
+    let inherited = signals.inherited;
+    let terminal_role = signals.terminal_role;
+    let started_from_shell = options.started_from_shell;
+    let terminal = match terminal_role {
+        TerminalRole::SessionLeader => terminal::controlling().ok(),
+        TerminalRole::Detached | TerminalRole::ShellJob => None,
+    };
 
+    // This runs in the child, after the fork.
     let become_command = move || {
-        if seat != Seat::ShellJob {
+        if terminal_role != TerminalRole::ShellJob {
             setpgid(Pid::from_raw(0), Pid::from_raw(0))?;
         }
         if let Some(terminal) = &terminal {
             tcsetpgrp(terminal, getpid())?;
         }
-        // KILL is the one signal that can't be forwarded.
+        // The launcher can't forward KILL, so the kernel sends it when the launcher dies.
         prctl::set_pdeathsig(Signal::SIGKILL)?;
         inherited.restore()?;
-        match execute(&candidates, &argv) {
-            // Going on leads to the C library's `execvp`, which hands such a file to `sh`.
+        match exec_first(&paths, &argv) {
+            // The file is a script with no `#!` line. On `Ok`, `Command` goes on to the C library's
+            // `execvp`, which hands it to `sh`.
             Errno::ENOEXEC if started_from_shell => Ok(()),
             errno => Err(errno.into()),
         }
     };
     let mut command = Command::new(&options.program);
     command.args(&options.arguments).stdout(stdout).stderr(stderr);
-    // SAFETY: the closure makes system calls and allocates, and the C library keeps its allocator usable after fork.
+    // SAFETY: the closure makes system calls and allocates, and the C library keeps its allocator
+    // usable after fork.
     let child = unsafe { command.pre_exec(become_command) }.spawn()?;
     Ok(Pid::from_raw(child.id().cast_signed()))
 }
@@ -58,7 +69,8 @@ pub fn status_of_failure(error: &io::Error) -> u8 {
     if error.kind() == ErrorKind::NotFound { 127 } else { 126 }
 }
 
-fn candidates(program: &OsStr) -> io::Result<Vec<CString>> {
+/// The files that a program's name may stand for, in the order of `PATH`.
+fn candidate_paths(program: &OsStr) -> io::Result<Vec<CString>> {
     if program.is_empty() || program.as_bytes().contains(&b'/') {
         return Ok(vec![CString::new(program.as_bytes())?]);
     }
@@ -68,11 +80,11 @@ fn candidates(program: &OsStr) -> io::Result<Vec<CString>> {
         .collect()
 }
 
-/// Returns only if no candidate could be run.
-fn execute(candidates: &[CString], argv: &[CString]) -> Errno {
+/// Replaces this process with the first of the files that can be run. If none can, returns why.
+fn exec_first(paths: &[CString], argv: &[CString]) -> Errno {
     let mut failure = Errno::ENOENT;
-    for candidate in candidates {
-        let Err(errno) = execv(candidate, argv);
+    for path in paths {
+        let Err(errno) = execv(path, argv);
         match errno {
             Errno::ENOENT | Errno::ENOTDIR => {}
             Errno::EACCES => failure = errno,

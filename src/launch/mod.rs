@@ -2,10 +2,10 @@
 
 mod child;
 mod deadline;
-mod family;
 mod install;
 mod options;
 mod process;
+mod process_tree;
 mod signals;
 mod spool;
 mod status;

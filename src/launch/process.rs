@@ -6,12 +6,15 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use nix::unistd::Pid;
 
 const SHELLS: [&str; 7] = ["sh", "bash", "dash", "ash", "zsh", "ksh", "busybox"];
-/// A program's input is among its first descriptors, and a data loader may have thousands of others.
+/// How many descriptors are searched for pipes. A program's input is among its first, and a data
+/// loader may have thousands of others.
 const INPUT_DESCRIPTORS: u32 = 32;
+// Signals, as bits of the masks in /proc.
 const TERM_BIT: u64 = 1 << (libc::SIGTERM - 1);
 const INT_BIT: u64 = 1 << (libc::SIGINT - 1);
 const QUIT_BIT: u64 = 1 << (libc::SIGQUIT - 1);
 
+/// One process, as it was when /proc was read.
 #[derive(Debug, Clone, Copy)]
 pub struct Process {
     pub pid: Pid,
@@ -23,9 +26,10 @@ pub struct Process {
     ignored_signals: u64,
 }
 
+/// What a process does when it gets TERM.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum OnTerm {
-    /// Or waits for it without a handler, as tini does.
+    /// It has no handler. That includes one that blocks TERM and waits for it, as tini does.
     Dies,
     Ignores,
     Handles,
@@ -42,33 +46,32 @@ pub struct Pipes {
 }
 
 impl Process {
-    /// Every process in sight.
+    /// Every process that /proc shows.
     pub fn all() -> Vec<Self> {
         let pid_of =
             |entry: fs::DirEntry| entry.file_name().to_str()?.parse().ok().map(Pid::from_raw);
-        fs::read_dir("/proc")
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter_map(pid_of)
-            .filter_map(Self::read)
-            .collect()
+        let Ok(entries) = fs::read_dir("/proc") else { return Vec::new() };
+        entries.flatten().filter_map(pid_of).filter_map(Self::read).collect()
     }
 
-    /// `None` for a process that has gone.
+    /// Reads `/proc/PID/stat`. `None` if the process has gone.
     pub fn read(pid: Pid) -> Option<Self> {
         let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-        // The program's name, before the last bracket, may hold any byte. proc(5) numbers the next field 3.
+        // The program's name, before the last bracket, may hold any byte. Fields have the numbers
+        // that proc(5) gives them, so the first one after the name is 3.
         let after_name = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
         let fields: Vec<_> = after_name.split_whitespace().collect();
         let field = |number: usize| fields.get(number - 3).copied().unwrap_or_default();
         let pid_in = |number| field(number).parse().ok().map(Pid::from_raw);
-        let [ignored, handled] =
-            [33, 34].map(|number| field(number).parse::<u64>().unwrap_or_default());
-        let on_term = match (ignored & TERM_BIT != 0, handled & TERM_BIT != 0) {
-            (true, _) => OnTerm::Ignores,
-            (_, true) => OnTerm::Handles,
-            _ => OnTerm::Dies,
+        let mask_in = |number| field(number).parse::<u64>().unwrap_or_default();
+        let ignored_signals = mask_in(33);
+        let handled_signals = mask_in(34);
+        let on_term = if ignored_signals & TERM_BIT != 0 {
+            OnTerm::Ignores
+        } else if handled_signals & TERM_BIT != 0 {
+            OnTerm::Handles
+        } else {
+            OnTerm::Dies
         };
         Some(Self {
             pid,
@@ -77,11 +80,12 @@ impl Process {
             session: pid_in(6)?,
             is_stopped: field(3) == "T",
             on_term,
-            ignored_signals: ignored,
+            ignored_signals,
         })
     }
 
-    /// Whether TERM has been sent to this process and not yet taken. That lasts only while it is stopped.
+    /// True if TERM has been sent to this process and not yet delivered. A signal stays pending
+    /// only while the process is stopped.
     pub fn has_term_pending(&self) -> bool {
         let status = fs::read(format!("/proc/{}/status", self.pid)).unwrap_or_default();
         let status = String::from_utf8_lossy(&status);
@@ -91,8 +95,9 @@ impl Process {
             .is_some_and(|mask| mask & TERM_BIT != 0)
     }
 
-    /// A script starts a job with `&` with INT and QUIT ignored. A program may take either back, and bash always
-    /// ignores QUIT.
+    /// Guesses whether a script started this process with `&`, which makes it ignore INT and QUIT.
+    /// One of the two is enough, since a program may set a handler for the other. QUIT says nothing
+    /// of a shell, since bash always ignores it.
     pub fn seems_in_background(&self) -> bool {
         self.ignored_signals & INT_BIT != 0
             || (self.ignored_signals & QUIT_BIT != 0 && !self.is_shell())

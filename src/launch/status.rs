@@ -14,6 +14,7 @@ pub struct Ending {
     pub output: OutputTotals,
 }
 
+/// What became of the command's output.
 #[derive(Default)]
 pub struct OutputTotals {
     pub spooled_bytes: u64,
@@ -25,12 +26,14 @@ pub struct OutputTotals {
 }
 
 impl Ending {
+    /// The outcome and status to record. They are the command's own, but for the cases below.
     pub fn to_exit(&self, is_trial: bool) -> Exit {
         let OutputTotals { spooled_bytes, dropped_bytes, left_open, errno } = self.output;
         let (outcome, code) = match self.code {
-            // Status 0 would complete the Trial with a half-trained result, and any other but this would fail it.
+            // Status 0 would complete the Trial with a half-trained result. The Job retries this
+            // status, and any other would fail the Trial.
             _ if is_trial && self.interrupted => (Outcome::Failed, INTERRUPTED_EXIT_CODE),
-            // Alone, the command would have met the error itself.
+            // Output was lost. Without the launcher, the command's own write would have failed.
             code if errno.is_some() && (code == 0 || self.stopped_by_rule) => {
                 (Outcome::Failed, LAUNCHER_FAILED_EXIT_CODE)
             }

@@ -16,38 +16,46 @@ use super::status::OutputTotals;
 use super::terminal;
 use crate::buffer::ReadBuffer;
 
-/// What a pipe holds by default, so that one read empties it and the two streams keep their order.
+/// The size of one read. It is what a pipe holds by default, so that one read empties the pipe and
+/// the two streams keep their order.
 const READ_BYTES: usize = 64 << 10;
 /// The most that a command can make its pipe hold without privileges.
 const MAX_PIPE_BYTES: usize = 1 << 20;
+/// The epoll token of the request to end. A stream's token is its index.
 const END_REQUEST: u64 = u64::MAX;
 
+/// The command's stdout or stderr, or both if they have one destination.
 struct Stream {
-    /// Gone once the stream has ended, or nobody reads its destination: the command then gets PIPE, as it would alone.
+    /// The launcher's end of the command's pipe. It is closed once the stream has ended, or nobody
+    /// reads its destination. The command then gets PIPE, as it would without the launcher.
     from: Option<File>,
+    /// The launcher's own stdout or stderr.
     to: File,
     line: OpenLine,
 }
 
+/// Copies the command's streams to their destinations and to the spool.
 pub struct Streams {
     streams: Vec<Stream>,
     spool: Spool,
     ready: Epoll,
+    /// The first error in passing output on, other than a closed reader.
     errno: Option<i32>,
-    /// Closed by the other side when the time for draining is up.
+    /// The supervisor closes the other end of this pipe when the time for draining is up.
     _end_request: PipeReader,
 }
 
-/// The ends that the command writes to.
-pub struct Inlets {
+/// The ends of the pipes or pseudo-terminals that the command writes to.
+pub struct WriteEnds {
     pub stdout: OwnedFd,
     pub stderr: OwnedFd,
-    /// Each real terminal with its stand-in.
+    /// Each real terminal, with the pseudo-terminal that the command has in its place.
     pub terminals: Vec<(File, File)>,
 }
 
 impl Streams {
-    pub fn open(spool: Spool, end_request: PipeReader) -> io::Result<(Self, Inlets)> {
+    /// Makes the pipes for the command's output. Nothing is copied until [`Self::pump`].
+    pub fn open(spool: Spool, end_request: PipeReader) -> io::Result<(Self, WriteEnds)> {
         let ready = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
         ready.add(&end_request, EpollEvent::new(EpollFlags::EPOLLIN, END_REQUEST))?;
         let mut all =
@@ -61,21 +69,23 @@ impl Streams {
         let merged = identity(&out)? == identity(&err)?;
         let stdout = all.add(out, &mut terminals)?;
         let stderr = if merged { stdout.try_clone()? } else { all.add(err, &mut terminals)? };
-        Ok((all, Inlets { stdout, stderr, terminals }))
+        Ok((all, WriteEnds { stdout, stderr, terminals }))
     }
 
+    /// Adds a stream that goes to `to`, and returns the command's end of it.
     fn add(&mut self, to: File, terminals: &mut Vec<(File, File)>) -> io::Result<OwnedFd> {
-        let (from, inlet) = match to.is_terminal().then(|| terminal::stand_in(to.as_fd())) {
-            Some(Ok((from, inlet))) => {
+        let (from, write_end) = match to.is_terminal().then(|| terminal::open_pty_like(to.as_fd()))
+        {
+            Some(Ok((from, write_end))) => {
                 terminals.push((to.try_clone()?, from.try_clone()?.into()));
-                (from, inlet)
+                (from, write_end)
             }
-            _ => io::pipe().map(|(from, inlet)| (from.into(), inlet.into()))?,
+            _ => io::pipe().map(|(from, write_end)| (from.into(), write_end.into()))?,
         };
         fcntl(&from, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
         self.ready.add(&from, once_readable(self.streams.len()))?;
         self.streams.push(Stream { from: Some(from.into()), to, line: OpenLine::default() });
-        Ok(inlet)
+        Ok(write_end)
     }
 
     /// Copies until every writer has closed, or the end is requested.
@@ -93,6 +103,7 @@ impl Streams {
         }
     }
 
+    /// Saves each stream's unfinished last line, and returns the totals.
     pub fn close(mut self) -> OutputTotals {
         self.spool.keep_unfinished(self.streams.iter().map(|stream| &stream.line));
         OutputTotals {
@@ -103,47 +114,47 @@ impl Streams {
         }
     }
 
-    /// What was written in time is passed on however slow the reader is. A writer that goes on is not waited for.
+    /// Copies what the pipes hold now, however slow the reader is. It takes little more than each
+    /// pipe's capacity, so that a writer that goes on can't keep the launcher.
     fn copy_what_is_waiting(&mut self, buffer: &mut [u8]) {
         for index in 0..self.streams.len() {
-            let capacity = self.streams[index]
-                .from
-                .as_ref()
-                .and_then(|from| fcntl(from, FcntlArg::F_GETPIPE_SZ).ok());
-            let mut allowance =
-                capacity.map_or(READ_BYTES, |bytes| bytes as usize).min(MAX_PIPE_BYTES) + 1;
-            while let copied @ 1.. = self.copy(index, buffer) {
-                allowance = allowance.saturating_sub(copied);
-                if allowance == 0 {
-                    break;
+            let Some(from) = &self.streams[index].from else { continue };
+            let capacity = match fcntl(from, FcntlArg::F_GETPIPE_SZ) {
+                Ok(bytes) => MAX_PIPE_BYTES.min(bytes as usize),
+                Err(_) => READ_BYTES,
+            };
+            // After a full pipe, one more read shows whether the stream has ended.
+            let mut total = 0;
+            while total <= capacity {
+                match self.copy(index, buffer) {
+                    0 => break,
+                    copied => total += copied,
                 }
             }
         }
     }
 
+    /// Reads once from a stream and passes that on. Returns how many bytes there were.
     fn copy(&mut self, index: usize, buffer: &mut [u8]) -> usize {
         let stream = &mut self.streams[index];
         let Some(from) = &mut stream.from else { return 0 };
         let count = match from.read(buffer) {
             Ok(count @ 1..) => count,
-            Err(error)
-                if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) =>
-            {
-                0
-            }
+            Err(error) if is_temporary(&error) => 0,
             // A terminal reports its end as an error.
             _ => {
                 stream.from = None;
                 return 0;
             }
         };
-        // Armed again only now, the stream queues behind the other if that one was written to first.
+        // The stream is armed again only after the read. So epoll reports the other stream first if
+        // that was written to first, which keeps their lines in order.
         let _ = self.ready.modify(&*from, &mut once_readable(index));
         stream.line.push(&buffer[..count], &mut self.spool);
         match pass_on(&mut stream.to, &buffer[..count]) {
             Ok(()) => {}
             Err(error) if error.kind() == ErrorKind::BrokenPipe => stream.from = None,
-            // A pipe can't carry this error to the command, so training goes on and the user is told.
+            // A pipe can't carry this error to the command. Training goes on, and the user is told.
             Err(error) if self.errno.is_none() => {
                 self.errno = Some(error.raw_os_error().unwrap_or(libc::EIO));
                 let _ = writeln!(
@@ -158,19 +169,23 @@ impl Streams {
     }
 }
 
+fn is_temporary(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted)
+}
+
+/// Asks epoll to report the stream with this index once, the next time that it is readable.
 fn once_readable(index: usize) -> EpollEvent {
     EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLONESHOT, index as u64)
 }
 
+/// Writes all of `bytes`, and waits for as long as the destination is full.
 fn pass_on(to: &mut File, mut bytes: &[u8]) -> io::Result<()> {
     while !bytes.is_empty() {
         match to.write(bytes) {
             Ok(0) => return Err(ErrorKind::WriteZero.into()),
             Ok(count) => bytes = &bytes[count..],
             // The descriptor is shared, and someone else may have made it non-blocking.
-            Err(error)
-                if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) =>
-            {
+            Err(error) if is_temporary(&error) => {
                 let _ = poll(&mut [PollFd::new(to.as_fd(), PollFlags::POLLOUT)], PollTimeout::NONE);
             }
             Err(error) => return Err(error),

@@ -1,4 +1,4 @@
-//! Follows the command from its start to the last of its output: signals, orphans and the early stop.
+//! Follows the command from its start to the last of its output: signals, orphans and early stop.
 
 use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter, Write};
@@ -7,29 +7,39 @@ use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 
-use super::family::{self, Family};
-use super::signals::Received;
+use super::child;
+use super::deadline::Deadline;
+use super::options::Options;
+use super::process_tree::{Subreaper, reap_children, send_signal};
+use super::signals::{ReceivedSignal, Signals};
 use super::spool::Spool;
 use super::status::Ending;
 use super::streams::Streams;
-use super::terminal::{self, Seat};
+use super::terminal::{self, TerminalRole};
 use super::termination::Termination;
-use super::{Options, Signals, child};
 use crate::rundir::{Attempt, Entry};
 
 /// How often the request to stop and the terminal's size are looked at.
 const TICK: Duration = Duration::from_millis(250);
-/// How often the processes are looked at while they are being ended, and just after one has had TERM.
+/// How often the processes are looked at while they are being ended.
 const ENDING_TICK: Duration = Duration::from_millis(60);
+/// How often they are looked at just after one of them has had TERM.
 const HANDOVER_TICK: Duration = Duration::from_millis(10);
-const DRAIN: Duration = Duration::from_secs(2);
+/// How long output is read after the command's end, while a background process holds its pipes.
+const DRAIN_TIME: Duration = Duration::from_secs(2);
+/// How long the reader of the launcher's output may take once a signal has asked it to end.
+const STALLED_READER_WAIT: Duration = Duration::from_secs(4);
+/// How long KILL is given to work. Another user's process, or one stuck in a driver, outlives it.
+const KILL_WAIT: Duration = Duration::from_secs(2);
 const ENDED_BY_TERM: u8 = 128 + libc::SIGTERM as u8;
 
+/// The main thread's state while the command and its descendants run.
 struct Supervisor<'a> {
     options: &'a Options,
     attempt: Option<&'a Attempt>,
     signals: &'a Signals,
-    family: Family,
+    subreaper: Subreaper,
+    /// Each real terminal, with the pseudo-terminal that the command has in its place.
     terminals: Vec<(File, File)>,
     /// The command, until it has been reaped.
     command: Option<Pid>,
@@ -38,15 +48,17 @@ struct Supervisor<'a> {
     ending: Ending,
 }
 
+/// Runs the command, ends its processes if that is asked for, and drains its output.
 pub fn supervise(
     options: &Options,
     attempt: Option<&Attempt>,
     spool: Spool,
     signals: &Signals,
 ) -> io::Result<Ending> {
+    // Nothing is written to these two pipes: closing one end tells the thread that has the other.
     let (end_requested, end_request) = io::pipe()?;
     let (pump_ended, pump_running) = io::pipe()?;
-    let (mut streams, inlets) = Streams::open(spool, end_requested)?;
+    let (mut streams, write_ends) = Streams::open(spool, end_requested)?;
     let pump = std::thread::Builder::new().spawn(move || {
         let _running = pump_running;
         streams.pump();
@@ -57,28 +69,32 @@ pub fn supervise(
         options,
         attempt,
         signals,
-        family: Family::adopt(),
-        terminals: inlets.terminals,
+        subreaper: Subreaper::register(),
+        terminals: write_ends.terminals,
         command: None,
         termination: None,
         ending: Ending::default(),
     };
-    // The cause of a failed start goes the way of the command's output, so that the summary shows it too.
-    let mut complaints = File::from(inlets.stderr.try_clone()?);
-    match child::spawn(options, signals, inlets.stdout, inlets.stderr) {
+    // The cause of a failed start is written as the command's output, so the summary shows it too.
+    let mut command_stderr = File::from(write_ends.stderr.try_clone()?);
+    match child::spawn(options, signals, write_ends.stdout, write_ends.stderr) {
         Ok(pid) => supervisor.command = Some(pid),
         Err(error) => {
-            let _ =
-                writeln!(complaints, "trialtap-launch: can't run {:?}: {error}", options.program);
+            let _ = writeln!(
+                command_stderr,
+                "trialtap-launch: can't run {:?}: {error}",
+                options.program
+            );
             supervisor.ending.code = child::status_of_failure(&error);
         }
     }
-    drop(complaints);
+    drop(command_stderr);
     supervisor.await_command();
     supervisor.end_processes();
     if !supervisor.drain(end_request, &pump_ended) {
-        // Nobody reads the output, and the launcher has been told to go. Any message would block too.
-        std::process::exit(supervisor.ending.to_exit(options.trial.is_some()).code.into());
+        // Nobody reads the output, and the launcher must end. A message would block too.
+        let exit = supervisor.ending.to_exit(options.trial.is_some());
+        std::process::exit(exit.code.into());
     }
     let streams =
         pump.join().map_err(|_| io::Error::other("the command's output could not be copied"))?;
@@ -86,93 +102,106 @@ pub fn supervise(
 }
 
 impl Supervisor<'_> {
-    /// Returns when the command has ended, is to be stopped by a rule, or has used up a Trial's grace period.
+    /// Returns when the command has ended, is to be stopped by a rule, or has used up a Trial's
+    /// grace period.
     fn await_command(&mut self) {
-        while let Some(command) = self.command.filter(|_| !self.is_out_of_time()) {
-            // An interrupted command keeps its own status and time, whatever it prints while it saves.
-            if self.termination.is_none()
-                && self.attempt.is_some_and(|attempt| attempt.has(Entry::Stop))
-            {
+        while let Some(command) = self.command
+            && !self.is_out_of_time()
+        {
+            // No rule stops a command that has had TERM. It keeps its own status and time, whatever
+            // it prints while it saves.
+            if self.termination.is_none() && self.is_stop_requested() {
                 self.ending.stopped_by_rule = true;
-                self.termination =
-                    Some(Termination::begin(&self.family, command, Some(self.options.stop_grace)));
+                let grace = Some(self.options.stop_grace);
+                self.termination = Some(Termination::begin(&self.subreaper, command, grace));
                 return;
             }
             self.step();
             if let (Some(termination), Some(command)) = (&mut self.termination, self.command) {
-                termination.observe(&self.family.tree(), command);
+                termination.step_beside_command(&self.subreaper.tree(), command);
             }
         }
     }
 
-    /// After TERM or a stop rule, waits for every process. A shell that TERM ends passes nothing on, and the program
-    /// under it would lose its chance to save.
+    fn is_stop_requested(&self) -> bool {
+        self.attempt.is_some_and(|attempt| attempt.has(Entry::Stop))
+    }
+
+    /// After TERM or a stop rule, ends every process and waits for it. A shell that TERM ends
+    /// passes nothing on, and the program under it would otherwise lose its chance to save.
     fn end_processes(&mut self) {
-        let (start, grace) = (Instant::now(), self.options.stop_grace);
+        let start = Instant::now();
+        let grace = self.options.stop_grace;
         loop {
             let out_of_time = self.is_out_of_time();
             let Some(termination) = &mut self.termination else { break };
-            let tree = self.family.tree();
-            termination.spread(&tree);
-            // Without /proc, the command is all that is known.
+            let tree = self.subreaper.tree();
+            termination.step_down_tree(&tree);
+            // Without /proc the tree is empty, and the command is the only process that is known.
             let unseen_command = self.command.filter(|&command| tree.get(command).is_none());
-            if let Some(command) =
-                unseen_command.filter(|&command| !termination.has_signalled(command))
+            if let Some(command) = unseen_command
+                && !termination.has_had_term(command)
             {
-                termination.signal(command);
+                termination.send_term(command);
             }
-            let left: Vec<_> =
-                tree.processes().iter().map(|process| process.pid).chain(unseen_command).collect();
+            let remaining: Vec<_> = tree.pids().chain(unseen_command).collect();
             let waited = start.elapsed();
-            let is_over = if self.ending.stopped_by_rule {
-                // A process of another user, or one stuck in a driver, outlives even KILL.
-                waited >= grace + DRAIN
+            let gives_up = if self.ending.stopped_by_rule {
+                waited >= grace + KILL_WAIT
             } else {
-                // A command that chose its own end has no more use for a daemon, and no KILL may ever come for that.
+                // A command that chose its own status has no more use for a daemon that ignores
+                // TERM, and no KILL may ever come to end that daemon.
                 waited >= grace
                     && self.ending.code != ENDED_BY_TERM
                     && termination.is_ignored_by(&tree)
             };
-            if left.is_empty() || is_over || out_of_time {
+            if remaining.is_empty() || gives_up || out_of_time {
                 break;
             }
             if self.ending.stopped_by_rule && waited >= grace {
-                left.into_iter().for_each(|pid| family::send(pid, libc::SIGKILL));
+                for pid in remaining {
+                    send_signal(pid, libc::SIGKILL);
+                }
             }
             self.step();
         }
         if self.is_out_of_time() {
-            let tree = self.family.tree();
-            let left = tree.processes().iter().map(|process| process.pid).chain(self.command);
-            left.for_each(|pid| family::send(pid, libc::SIGKILL));
+            for pid in self.subreaper.tree().pids().chain(self.command) {
+                send_signal(pid, libc::SIGKILL);
+            }
         }
     }
 
-    /// Whether an interrupted Trial must end now, to exit with its own status before the kubelet's KILL.
+    /// True if an interrupted Trial must end now, to exit with its own status before the kubelet's
+    /// KILL.
     fn is_out_of_time(&self) -> bool {
         self.ending.interrupted
-            && self.options.deadline(self.signals).is_some_and(|it| it.is_time_to_kill())
+            && self.options.deadline(self.signals).is_some_and(Deadline::is_time_to_kill)
     }
 
-    /// Tells whether the output was passed on. Only a signal ends the wait for a reader that takes nothing.
+    /// Waits for the thread that copies the output, and asks it to end after [`DRAIN_TIME`].
+    ///
+    /// A slow reader of the output is waited for without limit, unless a signal asks the launcher
+    /// to end. False if that reader was given up.
     fn drain(&mut self, end_request: PipeWriter, pump_ended: &PipeReader) -> bool {
         let start = Instant::now();
         let mut end_request = Some(end_request);
-        let mut told_to_end = self.signals.interrupted_at().map(|_| start);
+        let mut asked_to_end_at = self.signals.interrupted_at().map(|_| start);
         while !self.signals.wait(Some(pump_ended.as_fd()), ENDING_TICK) {
-            if self.signals.pending().filter(|signal| signal.asks_to_end()).count() > 0 {
-                told_to_end.get_or_insert_with(Instant::now);
+            for signal in self.signals.pending() {
+                if signal.asks_to_end() {
+                    asked_to_end_at.get_or_insert_with(Instant::now);
+                }
             }
             self.reap();
             let deadline = self.options.deadline(self.signals);
-            if start.elapsed() + ENDING_TICK >= DRAIN
-                || deadline.is_some_and(|it| it.is_time_to_kill())
-            {
+            let is_last_tick = start.elapsed() + ENDING_TICK >= DRAIN_TIME;
+            if is_last_tick || deadline.is_some_and(Deadline::is_time_to_kill) {
                 drop(end_request.take());
             }
             let must_exit =
-                self.ending.interrupted && deadline.is_some_and(|it| it.is_time_to_exit());
-            if must_exit || told_to_end.is_some_and(|told| told.elapsed() >= DRAIN * 2) {
+                self.ending.interrupted && deadline.is_some_and(Deadline::is_time_to_exit);
+            if must_exit || asked_to_end_at.is_some_and(|at| at.elapsed() >= STALLED_READER_WAIT) {
                 return false;
             }
         }
@@ -188,12 +217,12 @@ impl Supervisor<'_> {
             None => TICK,
         };
         self.signals.wait(None, timeout);
-        let resized = self
-            .terminals
-            .iter()
-            .filter(|(real, own)| terminal::follow_size(real.as_fd(), own.as_fd()));
-        if resized.count() > 0 {
-            self.recipients().into_iter().for_each(|pid| family::send(pid, libc::SIGWINCH));
+        let mut was_resized = false;
+        for (real, pty) in &self.terminals {
+            was_resized |= terminal::copy_size(real.as_fd(), pty.as_fd());
+        }
+        if was_resized {
+            self.send_to_recipients(libc::SIGWINCH);
         }
         for signal in self.signals.pending() {
             self.note_interruption(signal);
@@ -202,51 +231,69 @@ impl Supervisor<'_> {
         self.reap();
     }
 
-    fn note_interruption(&mut self, signal: Received) {
-        let is_news = signal.interrupts() && self.command.is_some() && !self.ending.interrupted;
-        if is_news && self.family.tree().get(signal.sender).is_none() {
+    /// Marks the run as interrupted at the first TERM or INT that none of its own processes sent.
+    fn note_interruption(&mut self, signal: ReceivedSignal) {
+        let is_first = signal.interrupts() && self.command.is_some() && !self.ending.interrupted;
+        if is_first && self.subreaper.tree().get(signal.sender).is_none() {
             self.ending.interrupted = true;
-            // Written now, since KILL may follow before the exit can be recorded.
-            let _ = self.attempt.map(|attempt| attempt.create(Entry::Interrupted));
+            // The mark is written now, since KILL may follow before the exit can be recorded.
+            if let Some(attempt) = self.attempt {
+                let _ = attempt.create(Entry::Interrupted);
+            }
         }
     }
 
-    fn forward(&mut self, signal: Received) {
-        // In the launcher's own group, the command has had it from the terminal already.
-        // A hangup goes only to the leader of the session.
+    /// Passes a signal on, so that it reaches the command once.
+    fn forward(&mut self, signal: ReceivedSignal) {
+        // A shell's job shares its process group, so the command has had the terminal's signal
+        // already. The exception is a hangup, which goes only to the leader of the session.
+        let reached_group =
+            signal.from_terminal && self.signals.terminal_role == TerminalRole::ShellJob;
         let is_own_hangup = signal.number == libc::SIGHUP && terminal::leads_session();
-        if signal.from_terminal && self.signals.seat == Seat::ShellJob && !is_own_hangup {
+        if reached_group && !is_own_hangup {
             return;
         }
         if signal.number != libc::SIGTERM {
-            return self.recipients().into_iter().for_each(|pid| family::send(pid, signal.number));
+            return self.send_to_recipients(signal.number);
         }
         match (&self.termination, self.command) {
             (None, Some(command)) => {
-                self.termination
-                    .insert(Termination::begin(&self.family, command, None))
-                    .signal(command);
+                let termination = Termination::begin(&self.subreaper, command, None);
+                self.termination.insert(termination).send_term(command);
             }
             // A repeated TERM is passed on too, but not to a process that is being spared.
             (Some(termination), _) if !self.ending.stopped_by_rule => {
-                let signalled =
-                    self.recipients().into_iter().filter(|&pid| termination.has_signalled(pid));
-                signalled.for_each(|pid| family::send(pid, libc::SIGTERM));
+                for pid in self.recipients() {
+                    if termination.has_had_term(pid) {
+                        send_signal(pid, libc::SIGTERM);
+                    }
+                }
             }
             // The stop rule has given each process its TERM.
             _ => {}
         }
     }
 
-    /// The command, or once it has ended, its orphans.
+    /// The processes that signals are passed on to: the command, or once it has ended, its orphans.
     fn recipients(&self) -> Vec<Pid> {
-        self.command.map_or_else(|| self.family.tree().roots().collect(), |command| vec![command])
+        match self.command {
+            Some(command) => vec![command],
+            None => self.subreaper.tree().roots().collect(),
+        }
     }
 
+    fn send_to_recipients(&self, signal: i32) {
+        for pid in self.recipients() {
+            send_signal(pid, signal);
+        }
+    }
+
+    /// Reaps every child that has ended, and keeps the status if one is the command.
     fn reap(&mut self) {
-        for (pid, code) in family::reap() {
+        for (pid, code) in reap_children() {
             if self.command == Some(pid) {
-                (self.command, self.ending.code) = (None, code);
+                self.command = None;
+                self.ending.code = code;
             }
         }
     }

@@ -9,20 +9,22 @@ use nix::pty::{Winsize, openpty};
 use nix::sys::termios::{OutputFlags, tcgetattr};
 use nix::unistd::{getpid, getsid};
 
-/// How the launcher stands to a controlling terminal. That decides which process group the command belongs in.
+/// The launcher's relation to a controlling terminal. It decides the command's process group.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Seat {
-    /// No terminal. The command leads a group, as it would in a container, so no signal reaches both it and us.
+pub enum TerminalRole {
+    /// There is no terminal. The command leads a group, as it would in a container, so no signal
+    /// reaches both it and the launcher.
     Detached,
     /// A container with `tty: true`. The command leads a group, and that group gets the terminal.
     SessionLeader,
-    /// A job of a shell. The command stays in the job, which may be a pipeline that shares the terminal.
+    /// A shell's job. The command stays in the job's group, which may hold a whole pipeline.
     ShellJob,
 }
 
-impl Seat {
-    /// A person's run stays in the terminal's group even where it leads the session, as under `ssh -t`, to see Ctrl-C.
-    pub fn find(started_from_shell: bool) -> Self {
+impl TerminalRole {
+    /// `trialtap run` counts as a shell's job even where it leads the session, as under `ssh -t`.
+    /// It has to stay in the terminal's foreground group to see Ctrl-C.
+    pub fn detect(started_from_shell: bool) -> Self {
         match controlling() {
             Err(_) => Self::Detached,
             Ok(_) if leads_session() && !started_from_shell => Self::SessionLeader,
@@ -35,12 +37,14 @@ pub fn leads_session() -> bool {
     getsid(None) == Ok(getpid())
 }
 
+/// Opens this process's controlling terminal. It fails if there is none.
 pub fn controlling() -> io::Result<File> {
     File::open("/dev/tty")
 }
 
-/// A terminal like `real` for the command to write to: the end to read from, and the end to give away.
-pub fn stand_in(real: BorrowedFd) -> io::Result<(OwnedFd, OwnedFd)> {
+/// Opens a pseudo-terminal with the settings and size of `real`, for the command to write to.
+/// Returns the launcher's end, and then the command's.
+pub fn open_pty_like(real: BorrowedFd) -> io::Result<(OwnedFd, OwnedFd)> {
     let mut settings = tcgetattr(real)?;
     // The real terminal does the translation of line ends, once.
     settings.output_flags.remove(OutputFlags::OPOST);
@@ -51,12 +55,12 @@ pub fn stand_in(real: BorrowedFd) -> io::Result<(OwnedFd, OwnedFd)> {
     Ok((pair.master, pair.slave))
 }
 
-/// Gives the stand-in the real terminal's size, and tells whether that changed it.
-pub fn follow_size(real: BorrowedFd, stand_in: BorrowedFd) -> bool {
-    let (Some(wanted), Some(current)) = (size(real), size(stand_in)) else { return false };
+/// Gives the pseudo-terminal the size of the real one. True if that changed its size.
+pub fn copy_size(real: BorrowedFd, pty: BorrowedFd) -> bool {
+    let (Some(wanted), Some(current)) = (size(real), size(pty)) else { return false };
     (wanted.ws_row, wanted.ws_col) != (current.ws_row, current.ws_col)
         // SAFETY: TIOCSWINSZ reads one `winsize`, which outlives the call.
-        && unsafe { libc::ioctl(stand_in.as_raw_fd(), libc::TIOCSWINSZ, &raw const wanted) } == 0
+        && unsafe { libc::ioctl(pty.as_raw_fd(), libc::TIOCSWINSZ, &raw const wanted) } == 0
 }
 
 fn size(terminal: BorrowedFd) -> Option<Winsize> {

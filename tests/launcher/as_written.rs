@@ -105,7 +105,8 @@ fn a_command_that_cannot_start_gives_a_shells_status_and_the_cause() {
 #[test]
 fn a_script_with_no_interpreter_line_fails_as_in_a_container_and_runs_as_from_a_shell() {
     let (rig, _collector) = collecting();
-    // Written by another process: a descriptor of this one could leak into a parallel test's fork, and block exec.
+    // Another process writes the file. A descriptor of this one could leak into a parallel test's
+    // fork, and block exec.
     run(&mut rig.command(&["sh", "-c", "echo 'echo ran' >script; chmod +x script"])).success();
     let ran = run(&mut rig.launcher(&[], &["./script"]));
     assert!(ran.code == 126 && ran.stderr.contains("Exec format error"), "{ran:?}");

@@ -101,7 +101,8 @@ fn a_stop_rule_ends_every_descendant_after_the_grace_time_and_nothing_else() {
         echo loss=0.05; printf loss=0.04; sleep 600",
     );
     // The launcher inherits a child that is not the command's.
-    let script = "sleep 60 >/dev/null 2>&1 & echo $! >bystander; exec \"$0\" --dir run --stop-grace 1 -- sh train";
+    let script = "sleep 60 >/dev/null 2>&1 & echo $! >bystander; \
+        exec \"$0\" --dir run --stop-grace 1 -- sh train";
     let start = Instant::now();
     let ran = run(&mut rig.command(&["sh", "-c", script, LAUNCHER]));
     let (took, spared) = (start.elapsed(), is_running(&rig.read("bystander")));

@@ -14,7 +14,8 @@ const TRIAL: [&str; 2] = ["--delivery-timeout", "100"];
 
 fn on_term(handler: &str) -> String {
     format!(
-        "trap '{handler}' TERM; echo loss=0.9; echo $$ >pid; : >ready; while :; do sleep 0.05 & wait $!; done"
+        "trap '{handler}' TERM; echo loss=0.9; echo $$ >pid; : >ready; \
+         while :; do sleep 0.05 & wait $!; done"
     )
 }
 

@@ -21,7 +21,8 @@ const STARTS: [&str; 15] = [
     "exec > >(tee out) 2>&1; bash train; exit",
     "mkfifo pipe; cat pipe & bash train >pipe; exit",
     "trap 'exit 0' TERM; bash train & wait",
-    "trap '' TERM; env --default-signal bash train & until [ -e ready ]; do sleep 0.01; done; trap - TERM; wait",
+    "trap '' TERM; env --default-signal bash train & \
+     until [ -e ready ]; do sleep 0.01; done; trap - TERM; wait",
     "trap 'kill $!; wait' TERM; bash train & wait",
     "sh -c 'trap \"kill \\$!; wait\" TERM; bash train & wait' 2>&1 | tee out",
     "trap 'sleep 1.5; exit' TERM; sh -c 'trap \"kill \\$!; wait\" TERM; bash train & wait' & wait",
@@ -84,7 +85,8 @@ fn after_a_stop_rule_the_program_gets_term_once_can_print_and_is_waited_for() {
 fn a_script_that_handles_term_itself_decides_when_its_background_job_gets_it() {
     let (rig, _collector) = crate::collecting();
     rig.write("train", TRAIN);
-    let script = "bash train & job=$!; trap 'sleep 2.5; [ -e got ] || kill $job; wait; exit 4' TERM; : >trapped; wait";
+    let script = "bash train & job=$!; \
+        trap 'sleep 2.5; [ -e got ] || kill $job; wait; exit 4' TERM; : >trapped; wait";
     let words = ["env", "--default-signal", LAUNCHER, "--dir", "run", "--", "bash", "-c", script];
     let mut launcher = Background::start(rig.command(&words).stdout(Stdio::null()));
     ["ready", "trapped"].into_iter().for_each(|name| rig.await_file(name));

@@ -55,7 +55,8 @@ fn a_program_under_a_shell_that_term_ends_can_save_its_checkpoint() {
     let (rig, _collector) = collecting();
     rig.write(
         "train",
-        "trap 'echo TERM >>got; sleep 2.5; echo loss=0.25; exit' TERM; : >ready; while sleep 0.05; do :; done",
+        "trap 'echo TERM >>got; sleep 2.5; echo loss=0.25; exit' TERM; \
+         : >ready; while sleep 0.05; do :; done",
     );
     let mut launcher = Background::start(
         rig.shell("sh -c 'sh train; echo inner'; echo outer").stdout(Stdio::null()),
@@ -88,7 +89,8 @@ fn orphans_are_reaped_and_their_status_is_not_the_commands() {
 #[test]
 fn term_is_forwarded_while_nobody_reads_the_output() {
     let (rig, _collector) = collecting();
-    let script = "trap 'kill $!; : >saved; exit 0' TERM; head -c 9000000 /dev/zero & sleep 0.3; : >ready; wait";
+    let script = "trap 'kill $!; : >saved; exit 0' TERM; \
+        head -c 9000000 /dev/zero & sleep 0.3; : >ready; wait";
     let mut launcher = Background::start(rig.shell(script).stdout(Stdio::piped()));
     rig.await_file("ready");
     launcher.signal(Signal::SIGTERM);

@@ -99,7 +99,8 @@ fn ctrl_z_gives_the_shell_its_terminal_back_and_fg_goes_on() {
 #[test]
 fn ctrl_c_under_run_ends_a_shells_loop() {
     let (rig, _collector) = collecting();
-    let script = "for trial in 1 2; do \"$0\" run --dir local -- sh -c 'echo started; exec sleep 5'; : >went-on; done";
+    let script = "for trial in 1 2; do \
+        \"$0\" run --dir local -- sh -c 'echo started; exec sleep 5'; : >went-on; done";
     let mut terminal = Terminal::start(&rig, &["bash", "-c", script, TRIALTAP]);
     terminal.expect("started");
     terminal.press("\x03");
@@ -111,7 +112,8 @@ fn ctrl_c_under_run_ends_a_shells_loop() {
 
 #[test]
 fn ctrl_c_interrupts_a_run_that_leads_its_terminals_session_and_a_hangup_reaches_the_command() {
-    let script = "trap 'echo INT >>got' INT; trap 'echo HUP >>got; exit 0' HUP; echo started; while :; do sleep 0.05; done";
+    let script = "trap 'echo INT >>got' INT; trap 'echo HUP >>got; exit 0' HUP; \
+        echo started; while :; do sleep 0.05; done";
     let rig = Rig::new(serde_json::json!({}));
     let mut terminal =
         Terminal::start(&rig, &[TRIALTAP, "run", "--dir", "local", "--", "bash", "-c", script]);

@@ -1,4 +1,5 @@
-//! The entrypoint look-up against registries that misbehave. tests/interop has it against a real one.
+//! The entrypoint look-up against registries that misbehave.
+//! tests/interop has it against a real one.
 
 use std::net::TcpListener;
 use std::time::{Duration, Instant};
