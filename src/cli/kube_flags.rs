@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
-use kube::config::{Config, KubeConfigOptions, Kubeconfig};
+use anyhow::{Context, bail};
+use kube::config::{Config, KubeConfigOptions, Kubeconfig, KubeconfigError};
 
-use super::Usage;
+use super::usage::Usage;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Cluster")]
@@ -17,44 +17,56 @@ pub struct KubeFlags {
     /// The kubeconfig context [default: the current one]
     #[arg(long)]
     context: Option<String>,
-    /// The kubeconfig file [default: $KUBECONFIG, then ~/.kube/config, then the pod's service account]
+    /// The kubeconfig file [default: $KUBECONFIG, then ~/.kube/config, then the pod's service
+    /// account]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
 }
 
 impl KubeFlags {
-    /// A client whose default namespace is the chosen one, and its server's address. Nothing is contacted yet.
+    /// A client whose default namespace is the chosen one, and its server's address. Nothing is
+    /// contacted yet.
     pub async fn connect(&self) -> anyhow::Result<(kube::Client, String)> {
-        let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
-        let loaded = match &self.kubeconfig {
-            Some(path) => {
-                async {
-                    Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await
-                }
-                .await
-            }
-            None => Config::from_kubeconfig(&options).await,
-        };
-        // A cluster that was named and can't be used must not turn into another one.
-        let named = self.kubeconfig.is_some()
-            || self.context.is_some()
-            || std::env::var_os("KUBECONFIG").is_some();
-        let mut config = match loaded {
-            Ok(config) => config,
-            Err(error) => (!named).then(Config::incluster).and_then(Result::ok).ok_or_else(|| {
-                anyhow!("no cluster is set up: {error}; check KUBECONFIG, --kubeconfig and --context")
-            })?,
-        };
-        config.default_namespace = self.namespace.clone().unwrap_or(config.default_namespace);
+        let mut config = self.load_config().await?;
+        if let Some(namespace) = &self.namespace {
+            config.default_namespace = namespace.clone();
+        }
         config.connect_timeout = Some(Duration::from_secs(10));
         // The commands have deadlines and retries of their own.
         config.default_retry = false;
         let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
-        Ok((config.try_into().context("the kubeconfig can't be used")?, server))
+        let client = config.try_into().context("the kubeconfig can't be used")?;
+        Ok((client, server))
+    }
+
+    /// The kubeconfig's settings, or else those of the pod that this runs in.
+    async fn load_config(&self) -> anyhow::Result<Config> {
+        let error = match self.read_kubeconfig().await {
+            Ok(config) => return Ok(config),
+            Err(error) => error,
+        };
+        // If the user named a cluster that can't be used, the pod's own must not take its place.
+        let is_named = self.kubeconfig.is_some()
+            || self.context.is_some()
+            || std::env::var_os("KUBECONFIG").is_some();
+        if !is_named && let Ok(config) = Config::incluster() {
+            return Ok(config);
+        }
+        bail!("no cluster is set up: {error}; check KUBECONFIG, --kubeconfig and --context")
+    }
+
+    async fn read_kubeconfig(&self) -> Result<Config, KubeconfigError> {
+        let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
+        match &self.kubeconfig {
+            Some(path) => {
+                Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await
+            }
+            None => Config::from_kubeconfig(&options).await,
+        }
     }
 }
 
-/// A name goes into a URL and a label selector, so it must be one that Kubernetes could have given.
+/// Accepts only a name that Kubernetes could have given, since it goes into a URL and a selector.
 pub fn object_name(name: &str) -> Result<String, Usage> {
     let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '.';
     if name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.chars().all(allowed) {

@@ -1,4 +1,8 @@
-//! The `trialtap` command: one module a subcommand.
+//! The `trialtap` command, with one module per subcommand.
+//!
+//! Each of those has a struct of its arguments, which is a variant of [`Command`], and a `run` that
+//! takes it. Flags that several subcommands share are in the `*_flags` modules. An error that `run`
+//! returns is printed here, and the process exits 2 if it is a [`Usage`] error, or else 1.
 
 mod collect;
 mod doctor;
@@ -8,10 +12,12 @@ mod injection_flags;
 mod kube_flags;
 mod reading_flags;
 mod run;
+mod runtime;
 mod scan;
 mod serve;
 mod status;
 mod table;
+mod usage;
 mod wait;
 
 use std::io::{self, Write};
@@ -19,6 +25,9 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::{Parser, Subcommand};
+
+use self::runtime::block_on;
+use self::usage::Usage;
 
 /// Gets the metrics out of a Kubernetes training pod without changing what the pod runs.
 #[derive(Parser)]
@@ -31,7 +40,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Serve the admission webhook
-    Serve(Box<serve::Args>),
+    Serve(Box<serve::ServeArgs>),
     /// Show what the webhook would do to a pod, a workload or an AdmissionReview
     Inject(inject::Args),
     /// Run a command on this machine and collect its metrics
@@ -48,14 +57,9 @@ enum Command {
     Collect(collect::Args),
 }
 
-/// Flags that can't work. Exits 2, as the errors that the parser finds do.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct Usage(String);
-
 /// The entry point of `trialtap`.
 pub fn main() -> ExitCode {
-    // Fails only when a provider is installed already, which is as good.
+    // kube and reqwest use the process's default provider. This fails only if there is one already.
     let _ = Arc::unwrap_or_clone(crate::cluster::certs::crypto()).install_default();
     let result = match Cli::parse().command {
         Command::Serve(args) => serve::run(*args),
@@ -67,26 +71,18 @@ pub fn main() -> ExitCode {
         Command::Doctor(args) => doctor::run(args),
         Command::Collect(args) => collect::run(args),
     };
-    result.unwrap_or_else(|error| {
-        // A reader that has seen enough, such as `head`, is no failure.
-        if error
-            .downcast_ref::<io::Error>()
-            .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
-        {
-            return ExitCode::SUCCESS;
-        }
-        let message = format!("{error:#}");
-        let lines: Vec<_> = message.lines().map(crate::text::printable).collect();
-        let _ = writeln!(io::stderr(), "error: {}", lines.join("\n"));
-        ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
-    })
+    result.unwrap_or_else(|error| report_error(&error))
 }
 
-/// Runs a command's asynchronous part on this thread.
-fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let result = runtime.block_on(work);
-    // A name look-up that hangs must not hold the process past a deadline.
-    runtime.shutdown_background();
-    result
+/// Prints a command's error, and gives the status to exit with.
+fn report_error(error: &anyhow::Error) -> ExitCode {
+    // A reader that has seen enough, such as `head`, is no failure.
+    let io_error = error.downcast_ref::<io::Error>();
+    if io_error.is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    let message = format!("{error:#}");
+    let lines: Vec<_> = message.lines().map(crate::text::printable).collect();
+    let _ = writeln!(io::stderr(), "error: {}", lines.join("\n"));
+    ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
 }

@@ -10,35 +10,45 @@ use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
 use rustls::RootCertStore;
 use tracing::level_filters::LevelFilter;
 
+use super::duration;
 use super::injection_flags::InjectionFlags;
-use super::{Usage, duration};
-use crate::cluster::certs::{self, Directory, Identity, Keeper};
+use super::usage::Usage;
+use crate::cluster::certs::{self, CertDirectory, CertRotator, CertSource};
 use crate::cluster::events::{self, Recorder};
 use crate::cluster::limit_ranges::LimitRanges;
 use crate::cluster::owners::Owners;
 use crate::cluster::owners::store::Store;
-use crate::cluster::registry::{Allowed, Registry};
+use crate::cluster::registry::{AllowEntry, RegistryClient};
 use crate::webhook::admit::Admitter;
 use crate::webhook::routes;
 use crate::webhook::server::log;
-use crate::webhook::server::{Address, Limits, Server};
+use crate::webhook::server::{ConnectionLimits, ListenAddress, WebhookServer};
 
-/// Two, so that a large review doesn't hold up the others. More only add memory.
+/// Two threads, so that a large review doesn't hold up the others. More only add memory.
 const WORKER_THREADS: usize = 2;
 
+pub use ServeArgs as Args;
+
 #[derive(clap::Args)]
-pub struct Args {
+pub struct ServeArgs {
     /// Where to serve reviews over HTTPS; `:PORT` is every address, and port 0 any free port
-    #[arg(long, env = "TRIALTAP_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:8443", value_parser = address)]
-    listen: Address,
+    #[arg(long, env = "TRIALTAP_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:8443")]
+    #[arg(value_parser = parse_address)]
+    listen: ListenAddress,
     /// Where to serve /healthz, /readyz and /metrics over plain HTTP
-    #[arg(long, env = "TRIALTAP_OPS_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:8080", value_parser = address)]
-    ops_listen: Address,
+    #[arg(
+        long,
+        env = "TRIALTAP_OPS_LISTEN",
+        value_name = "ADDR",
+        default_value = "127.0.0.1:8080"
+    )]
+    #[arg(value_parser = parse_address)]
+    ops_listen: ListenAddress,
     /// Inject the pods of Katib's Trials too, reading their owners from the cluster
     #[arg(long, env = "TRIALTAP_KATIB", value_parser = BoolishValueParser::new())]
     katib: bool,
-    /// Read owners and pull secrets from the YAML files in this directory; contact no cluster, and only the registries
-    /// in --registry-allow
+    /// Read owners and pull secrets from the YAML files in this directory; contact no cluster, and
+    /// only the registries in --registry-allow
     #[arg(long, env = "TRIALTAP_OBJECTS", value_name = "DIR")]
     objects: Option<PathBuf>,
     /// The least severe lines to log
@@ -49,7 +59,7 @@ pub struct Args {
         default_value = "info",
         ignore_case = true
     )]
-    #[arg(value_parser = PossibleValuesParser::new(["error", "warn", "info", "debug"]).try_map(|level| level.parse::<LevelFilter>()))]
+    #[arg(value_parser = log_level_parser())]
     log_level: LevelFilter,
     #[command(flatten)]
     injection: InjectionFlags,
@@ -64,10 +74,10 @@ pub struct Args {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Entrypoint look-up, for containers with no `command`")]
 struct RegistryFlags {
-    /// Contact only these: HOST, HOST:PORT, *.DOMAIN or *, with http:// in front for one without TLS. Loopback and
-    /// link-local addresses are refused unless they are named
+    /// Contact only these: HOST, HOST:PORT, *.DOMAIN or *, with http:// in front for one without
+    /// TLS. Loopback and link-local addresses are refused unless they are named
     #[arg(long, env = "TRIALTAP_REGISTRY_ALLOW", value_name = "HOSTS", value_delimiter = ',')]
-    registry_allow: Vec<Allowed>,
+    registry_allow: Vec<AllowEntry>,
     /// Trust the CAs in this PEM file too
     #[arg(long, env = "TRIALTAP_REGISTRY_CA", value_name = "FILE")]
     registry_ca: Option<PathBuf>,
@@ -76,11 +86,14 @@ struct RegistryFlags {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Certificates")]
 struct CertificateFlags {
-    /// The directory of tls.crt and tls.key, which may change; an empty one gets a pair for localhost, and ca.crt
+    /// The directory of tls.crt and tls.key, which may change; an empty one gets a pair for
+    /// localhost, and ca.crt
     #[arg(long, env = "TRIALTAP_CERT_DIR", value_name = "DIR", default_value = "certs")]
     cert_dir: PathBuf,
-    /// Keep a pair in this Secret of the server's namespace instead, and its CA in the registration's caBundle
-    #[arg(long, env = "TRIALTAP_CERT_SECRET", value_name = "NAME", conflicts_with_all = ["cert_dir", "objects"])]
+    /// Keep a pair in this Secret of the server's namespace instead, and its CA in the
+    /// registration's caBundle
+    #[arg(long, env = "TRIALTAP_CERT_SECRET", value_name = "NAME")]
+    #[arg(conflicts_with_all = ["cert_dir", "objects"])]
     cert_secret: Option<String>,
     /// The Service that --cert-secret's pair is made for
     #[arg(long, env = "TRIALTAP_SERVICE", value_name = "NAME", default_value = "trialtap")]
@@ -88,8 +101,10 @@ struct CertificateFlags {
     /// The MutatingWebhookConfiguration that gets --cert-secret's CA
     #[arg(long, env = "TRIALTAP_REGISTRATION", value_name = "NAME", default_value = "trialtap")]
     registration: String,
-    /// How long the pairs that the server makes are valid; one in a Secret is renewed after two thirds of that
-    #[arg(long, env = "TRIALTAP_CERT_LIFETIME", value_name = "DURATION", default_value = "8760h", value_parser = lifetime)]
+    /// How long the pairs that the server makes are valid; one in a Secret is renewed after two
+    /// thirds of that
+    #[arg(long, env = "TRIALTAP_CERT_LIFETIME", value_name = "DURATION", default_value = "8760h")]
+    #[arg(value_parser = parse_lifetime)]
     cert_lifetime: Duration,
     /// Serve only clients with a certificate from one of the CAs in this PEM file
     #[arg(long, env = "TRIALTAP_CLIENT_CA", value_name = "FILE")]
@@ -104,46 +119,54 @@ struct ConnectionFlags {
     #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     max_connections: u16,
     /// How long a TLS handshake may take, and a request's headers
-    #[arg(long, env = "TRIALTAP_HEADER_TIMEOUT", value_name = "DURATION", default_value = "10s", value_parser = duration::positive)]
+    #[arg(long, env = "TRIALTAP_HEADER_TIMEOUT", value_name = "DURATION", default_value = "10s")]
+    #[arg(value_parser = duration::positive)]
     header_timeout: Duration,
     /// How long a connection may stay unused; API servers close theirs after 90s
-    #[arg(long, env = "TRIALTAP_IDLE_TIMEOUT", value_name = "DURATION", default_value = "120s", value_parser = duration::positive)]
+    #[arg(long, env = "TRIALTAP_IDLE_TIMEOUT", value_name = "DURATION", default_value = "120s")]
+    #[arg(value_parser = duration::positive)]
     idle_timeout: Duration,
-    /// How long to go on serving after TERM while not ready; requests under way are finished after that
-    #[arg(long, env = "TRIALTAP_DRAIN_DELAY", value_name = "DURATION", default_value = "0s", value_parser = delay)]
+    /// How long to go on serving after TERM while not ready; requests under way are finished after
+    /// that
+    #[arg(long, env = "TRIALTAP_DRAIN_DELAY", value_name = "DURATION", default_value = "0s")]
+    #[arg(value_parser = parse_delay)]
     drain_delay: Duration,
 }
 
-fn address(text: &str) -> Result<Address, String> {
+/// Parses `HOST:PORT`, or `:PORT` for every address.
+fn parse_address(text: &str) -> Result<ListenAddress, String> {
     let text = text.trim();
-    let mut candidates: Vec<SocketAddr> = match text.strip_prefix(':').map(str::parse::<u16>) {
-        Some(Ok(port)) => {
-            return Ok(Address(vec![
-                (Ipv6Addr::UNSPECIFIED, port).into(),
-                (Ipv4Addr::UNSPECIFIED, port).into(),
-            ]));
-        }
-        _ => text
-            .to_socket_addrs()
-            .map_err(|error| format!("{error}: write HOST:PORT or :PORT"))?
-            .collect(),
-    };
+    if let Some(Ok(port)) = text.strip_prefix(':').map(str::parse::<u16>) {
+        // The IPv6 socket takes IPv4 too. The second address is for a machine without IPv6.
+        return Ok(ListenAddress(vec![
+            (Ipv6Addr::UNSPECIFIED, port).into(),
+            (Ipv4Addr::UNSPECIFIED, port).into(),
+        ]));
+    }
+    let resolved =
+        text.to_socket_addrs().map_err(|error| format!("{error}: write HOST:PORT or :PORT"))?;
+    let mut candidates: Vec<SocketAddr> = resolved.collect();
+    // Of a name's addresses, those of IPv4 are tried first.
     candidates.sort_by_key(SocketAddr::is_ipv6);
-    Ok(Address(candidates))
+    Ok(ListenAddress(candidates))
 }
 
-fn lifetime(text: &str) -> Result<Duration, String> {
+fn parse_lifetime(text: &str) -> Result<Duration, String> {
+    let lifetime = duration::positive(text)?;
     let allowed = Duration::from_mins(1)..=Duration::from_hours(87_600);
-    Some(duration::positive(text)?)
-        .filter(|lifetime| allowed.contains(lifetime))
-        .ok_or("give from 1m to 87600h".into())
+    if allowed.contains(&lifetime) { Ok(lifetime) } else { Err("give from 1m to 87600h".into()) }
 }
 
-fn delay(text: &str) -> Result<Duration, String> {
+fn parse_delay(text: &str) -> Result<Duration, String> {
     duration::signed(text)?.try_into().map_err(|_| "the duration can't be negative".into())
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+fn log_level_parser() -> impl TypedValueParser<Value = LevelFilter> {
+    let names = PossibleValuesParser::new(["error", "warn", "info", "debug"]);
+    names.try_map(|name| name.parse::<LevelFilter>())
+}
+
+pub fn run(args: ServeArgs) -> Result<ExitCode> {
     let _log = log::start(args.log_level)?;
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(WORKER_THREADS)
@@ -155,10 +178,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
     served.map(|()| ExitCode::SUCCESS)
 }
 
-async fn serve(args: Args) -> Result<()> {
-    let client_cas = cas("--client-ca", args.certificates.client_ca.as_deref())?;
+/// Connects to the cluster, starts the watches, and runs the server until it has drained.
+async fn serve(args: ServeArgs) -> Result<()> {
+    let client_cas = read_cas("--client-ca", args.certificates.client_ca.as_deref())?;
     let client = connect(&args).await?;
-    let registry = registry(args.registries, args.objects.as_deref(), client.clone())?;
+    let registry = registry_client(args.registries, args.objects.as_deref(), client.clone())?;
     let owners = match &args.objects {
         Some(directory) => Some(Owners::from_directory(directory).context("--objects")?),
         None => client.clone().map(Owners::in_cluster),
@@ -186,19 +210,20 @@ async fn serve(args: Args) -> Result<()> {
 
     let ConnectionFlags { max_connections, header_timeout, idle_timeout, drain_delay } =
         args.connections;
-    let server = Server {
+    let server = WebhookServer {
         listen: args.listen,
         ops_listen: args.ops_listen,
-        identity: identity(args.certificates, client)?,
+        certificate: certificate_source(args.certificates, client)?,
         client_cas,
-        limits: Limits { connections: max_connections.into(), header_timeout, idle_timeout },
+        limits: ConnectionLimits { max_open: max_connections.into(), header_timeout, idle_timeout },
         drain_delay,
     };
     server.run(router, metrics).await
 }
 
-/// Labelled pods can be injected without a cluster, so having none is an error only for flags that need one.
-async fn connect(args: &Args) -> Result<Option<kube::Client>> {
+/// The cluster's client, if there is a cluster. Labelled pods can be injected without one, so that
+/// is an error only with a flag that needs it.
+async fn connect(args: &ServeArgs) -> Result<Option<kube::Client>> {
     if args.objects.is_some() {
         return Ok(None);
     }
@@ -218,35 +243,42 @@ async fn connect(args: &Args) -> Result<Option<kube::Client>> {
     }
 }
 
-fn cas(flag: &str, file: Option<&Path>) -> Result<Option<RootCertStore>, Usage> {
+/// The CAs in the file that `flag` names, if it was given.
+fn read_cas(flag: &str, file: Option<&Path>) -> Result<Option<RootCertStore>, Usage> {
     file.map(certs::trust_anchors).transpose().map_err(|error| Usage(format!("{flag}: {error:#}")))
 }
 
-fn registry(
+/// The client for image look-ups. With `--objects` there is one only if registries are listed.
+fn registry_client(
     flags: RegistryFlags,
     objects: Option<&Path>,
     client: Option<kube::Client>,
-) -> Result<Option<Registry>> {
-    let roots =
-        cas("--registry-ca", flags.registry_ca.as_deref())?.unwrap_or_else(RootCertStore::empty);
+) -> Result<Option<RegistryClient>> {
+    let roots = read_cas("--registry-ca", flags.registry_ca.as_deref())?
+        .unwrap_or_else(RootCertStore::empty);
     let secrets = match objects {
         Some(_) if flags.registry_allow.is_empty() => return Ok(None),
         Some(directory) => Some(Store::files(directory).context("--objects")?),
         None => client.map(Store::cluster),
     };
-    Registry::new(flags.registry_allow, roots, secrets).map(Some)
+    RegistryClient::new(flags.registry_allow, roots, secrets).map(Some)
 }
 
-fn identity(flags: CertificateFlags, client: Option<kube::Client>) -> Result<Identity> {
+/// The Secret's pair, whose rotator this starts, or else the directory's.
+fn certificate_source(flags: CertificateFlags, client: Option<kube::Client>) -> Result<CertSource> {
     if let Some((secret, client)) = flags.cert_secret.zip(client) {
-        let keeper =
-            Keeper::new(client, secret, &flags.service, flags.registration, flags.cert_lifetime);
-        let identity = keeper.identity();
-        tokio::spawn(keeper.run());
-        return Ok(identity);
+        let rotator = CertRotator::new(
+            client,
+            secret,
+            &flags.service,
+            flags.registration,
+            flags.cert_lifetime,
+        );
+        let source = rotator.source();
+        tokio::spawn(rotator.run());
+        return Ok(source);
     }
-    let directory = Directory::open(&flags.cert_dir, flags.cert_lifetime);
-    Ok(Identity::Files(
-        directory.with_context(|| format!("--cert-dir {}", flags.cert_dir.display()))?.into(),
-    ))
+    let directory = CertDirectory::open(&flags.cert_dir, flags.cert_lifetime)
+        .with_context(|| format!("--cert-dir {}", flags.cert_dir.display()))?;
+    Ok(CertSource::Files(directory.into()))
 }

@@ -1,4 +1,6 @@
 //! The AdmissionReview envelope: bytes to a request, and a decision to bytes.
+//!
+//! These types stand in for kube's, which send `patch` as an array of numbers.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
@@ -18,27 +20,29 @@ const MAX_WARNING_BYTES: usize = 120;
 pub const MAX_WARNINGS: usize = 16;
 pub const MAX_MESSAGE_BYTES: usize = 1024;
 
+/// The body that the API server sends.
 #[derive(Deserialize)]
 #[serde(
     bound = "'de: 'a, T: Deserialize<'de>",
     rename_all = "camelCase",
     expecting = "a JSON object"
 )]
-struct Review<'a, T> {
+struct AdmissionReview<'a, T> {
     api_version: Text<'a>,
     kind: Text<'a>,
-    request: Request<'a, T>,
+    request: AdmissionRequest<'a, T>,
 }
 
+/// What the API server asks about an object of type `T`. It borrows from the body's text.
 #[derive(Deserialize)]
 #[serde(
     bound = "'de: 'a, T: Deserialize<'de>",
     rename_all = "camelCase",
     expecting = "a JSON object"
 )]
-pub struct Request<'a, T> {
+pub struct AdmissionRequest<'a, T> {
     pub uid: Text<'a>,
-    kind: Option<Kind<'a>>,
+    kind: Option<RequestKind<'a>>,
     sub_resource: Option<Text<'a>>,
     operation: Option<Text<'a>>,
     namespace: Option<Text<'a>>,
@@ -46,12 +50,16 @@ pub struct Request<'a, T> {
     pub object: Option<T>,
 }
 
+pub use AdmissionRequest as Request;
+
+/// The kind of the request's object. Its group and version are not read.
 #[derive(Deserialize)]
 #[serde(bound = "'de: 'a", expecting = "a group, version and kind")]
-struct Kind<'a> {
+struct RequestKind<'a> {
     kind: Text<'a>,
 }
 
+/// Why a body can't be answered with a review.
 #[derive(Debug, thiserror::Error)]
 pub enum NotAReview {
     #[error("the body is not UTF-8 text: {0}")]
@@ -70,28 +78,37 @@ pub enum NotAReview {
     NoObject,
 }
 
-/// The body as text, once it is known to be within the limits.
+/// The body as text, once it is known to be within the limits. Overlong strings are cut in place.
 pub fn text(body: &mut [u8]) -> Result<&str, NotAReview> {
-    // Counting is many times faster than following strings, and it clears most bodies.
+    // A short body with few brackets can't pass the limits. Counting them is many times faster than
+    // the full check, which has to follow strings.
     let count = |byte| memchr::memchr_iter(byte, body).count();
     if body.len() > MAX_VALUES || count(b'{') + count(b'[') > MAX_DEPTH {
-        bound(body)?;
+        enforce_limits(body)?;
     }
     Ok(str::from_utf8(body)?.trim_start_matches('\u{feff}'))
 }
 
-fn bound(body: &mut [u8]) -> Result<(), NotAReview> {
-    let (mut depth, mut values, mut string_start, mut at) = (0_usize, 0, None, 0);
+/// Checks the JSON's depth and number of values without parsing it, and cuts overlong strings.
+fn enforce_limits(body: &mut [u8]) -> Result<(), NotAReview> {
+    let mut depth = 0_usize;
+    let mut values = 0;
+    // Where the contents of the string that `at` is in begin. `None` outside a string.
+    let mut string_start = None;
+    let mut at = 0;
     while let Some(byte) = body.get(at) {
         match (byte, string_start) {
             (b'"', None) => string_start = Some(at + 1),
             (b'"', Some(start)) => {
-                shorten(&mut body[start..=at]);
+                cut_if_overlong(&mut body[start..=at]);
                 string_start = None;
             }
             (b'\\', Some(_)) => at += 1,
             (b'{' | b'[', None) if depth == MAX_DEPTH => return Err(NotAReview::TooDeep),
-            (b'{' | b'[', None) => (depth, values) = (depth + 1, values + 1),
+            (b'{' | b'[', None) => {
+                depth += 1;
+                values += 1;
+            }
             (b'}' | b']', None) => depth = depth.saturating_sub(1),
             (b',', None) => values += 1,
             _ => {}
@@ -101,20 +118,27 @@ fn bound(body: &mut [u8]) -> Result<(), NotAReview> {
     if values > MAX_VALUES { Err(NotAReview::TooManyValues) } else { Ok(()) }
 }
 
-/// Puts a stand-in that is just too long in place of a string that is far too long, so that the parser neither copies
-/// nor quotes megabytes. Such a string is either denied for its length or never read, and the pod keeps its own.
-fn shorten(string_and_quote: &mut [u8]) {
-    if string_and_quote.len() > MAX_TEXT_BYTES * r"\u0000".len() + 1 {
-        let (stand_in, rest) = string_and_quote.split_at_mut(MAX_TEXT_BYTES + 1);
-        stand_in.fill(b'x');
+/// Overwrites a string that is far too long with one that is just too long, and pads it with
+/// spaces. The slice holds the string's contents and its closing quote.
+///
+/// The parser then neither copies nor quotes megabytes. Nothing is lost: such a string is either
+/// denied for its length or never read, and the pod keeps its own, since the reply is a patch.
+fn cut_if_overlong(string_and_quote: &mut [u8]) {
+    // A string of the allowed length is at its longest when every byte is escaped.
+    let longest_allowed = MAX_TEXT_BYTES * r"\u0000".len();
+    if string_and_quote.len() > longest_allowed + 1 {
+        let (replacement, rest) = string_and_quote.split_at_mut(MAX_TEXT_BYTES + 1);
+        replacement.fill(b'x');
         rest.fill(b' ');
         rest[0] = b'"';
     }
 }
 
-impl<'a, T: Deserialize<'a>> Request<'a, T> {
+impl<'a, T: Deserialize<'a>> AdmissionRequest<'a, T> {
+    /// Reads the request out of a whole AdmissionReview.
     pub fn parse(text: &'a str) -> Result<Self, NotAReview> {
-        let Review { api_version, kind, request } = serde_json::from_str::<Review<T>>(text)?;
+        let AdmissionReview { api_version, kind, request } =
+            serde_json::from_str::<AdmissionReview<T>>(text)?;
         if *api_version != *API_VERSION || *kind != *KIND {
             return Err(NotAReview::Version);
         }
@@ -123,10 +147,13 @@ impl<'a, T: Deserialize<'a>> Request<'a, T> {
 
     /// The object, if the request is to create one of this kind.
     pub fn created(&self, kind: &str) -> Result<Option<&T>, NotAReview> {
-        let creates = self.operation.as_deref().is_none_or(|operation| operation == "CREATE")
-            && self.kind.as_ref().is_none_or(|given| *given.kind == *kind)
-            && self.sub_resource.as_deref().is_none_or(str::is_empty);
-        creates.then(|| self.object.as_ref().ok_or(NotAReview::NoObject)).transpose()
+        let is_create = self.operation.as_deref().is_none_or(|operation| operation == "CREATE");
+        let is_of_kind = self.kind.as_ref().is_none_or(|given| *given.kind == *kind);
+        let is_whole_object = self.sub_resource.as_deref().is_none_or(str::is_empty);
+        if !(is_create && is_of_kind && is_whole_object) {
+            return Ok(None);
+        }
+        self.object.as_ref().map(Some).ok_or(NotAReview::NoObject)
     }
 
     pub fn namespace(&self) -> &str {
@@ -134,22 +161,24 @@ impl<'a, T: Deserialize<'a>> Request<'a, T> {
     }
 }
 
+/// The AdmissionReview that goes back to the API server.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Reply<'a> {
+struct ReviewReply<'a> {
     api_version: &'a str,
     kind: &'a str,
-    response: Response<'a>,
+    response: AdmissionResponse<'a>,
 }
 
+/// The answer to one [`AdmissionRequest`].
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Response<'a> {
+struct AdmissionResponse<'a> {
     uid: &'a str,
     allowed: bool,
-    audit_annotations: Audit,
+    audit_annotations: AuditAnnotations,
     #[serde(skip_serializing_if = "Option::is_none")]
-    status: Option<Status>,
+    status: Option<DenialStatus>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     warnings: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -159,43 +188,50 @@ struct Response<'a> {
     patch: Option<String>,
 }
 
+/// What the API server adds to its audit log.
 #[derive(Serialize)]
-struct Audit {
+struct AuditAnnotations {
     code: &'static str,
 }
 
+/// The error that the API server gives to whoever sent a denied object.
 #[derive(Serialize)]
-struct Status {
+struct DenialStatus {
     code: u16,
     message: String,
 }
 
-/// A message that may quote a user, on one line and within `bytes`.
-pub fn shown(message: &str, bytes: usize) -> String {
+/// Makes a message that may quote a user safe to show: on one line, and within `bytes`.
+pub fn display_text(message: &str, bytes: usize) -> String {
+    // The first cut bounds the work. The second is needed since escapes lengthen the text.
     clip(&printable(&clip(message, bytes)), bytes).into_owned()
 }
 
+/// The JSON body that answers the request `uid`.
 pub fn reply(uid: &str, decision: &Decision) -> Vec<u8> {
     let (patch, status) = match &decision.verdict {
         Verdict::Skip(_) => (None, None),
         Verdict::Patch(patch) => (Some(BASE64.encode(patch)), None),
-        Verdict::Deny(message) => {
-            (None, Some(Status { code: 403, message: shown(message, MAX_MESSAGE_BYTES) }))
-        }
+        Verdict::Deny(message) => (
+            None,
+            Some(DenialStatus { code: 403, message: display_text(message, MAX_MESSAGE_BYTES) }),
+        ),
     };
     let warnings = decision.warnings.iter().take(MAX_WARNINGS);
     // The patch is most of a reply, so this is nearly always the only allocation for it.
     let mut json = Vec::with_capacity(patch.as_ref().map_or(0, String::len) + 512);
-    let response = Response {
+    let response = AdmissionResponse {
         uid,
         allowed: status.is_none(),
-        audit_annotations: Audit { code: decision.code.name() },
+        audit_annotations: AuditAnnotations { code: decision.code.name() },
         status,
-        warnings: warnings.map(|warning| shown(&warning.message, MAX_WARNING_BYTES)).collect(),
+        warnings: warnings
+            .map(|warning| display_text(&warning.message, MAX_WARNING_BYTES))
+            .collect(),
         patch_type: patch.is_some().then_some("JSONPatch"),
         patch,
     };
-    let reply = Reply { api_version: API_VERSION, kind: KIND, response };
+    let reply = ReviewReply { api_version: API_VERSION, kind: KIND, response };
     serde_json::to_writer(&mut json, &reply)
         .expect("a reply holds only strings, numbers and lists");
     json

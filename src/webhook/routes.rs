@@ -20,34 +20,38 @@ use tokio::time::Instant;
 
 use super::admit::{Admission, Admitter, Route};
 use super::review::{self, MAX_MESSAGE_BYTES};
-use super::server::{LARGE_BODY_BYTES, Seat, Upload};
+use super::server::{LARGE_BODY_BYTES, Slot, UploadHandle};
 use crate::text::clip;
 
 const MAX_BODY_BYTES: usize = 8 << 20;
 
-struct Service {
+/// What the two routes share: the admitter, and the metrics of its answers.
+struct AdmissionService {
     admitter: Admitter,
-    admissions: Family<Outcome, Counter>,
+    admissions: Family<AdmissionLabels, Counter>,
     warnings: Family<[(&'static str, &'static str); 1], Counter>,
     duration: Histogram,
 }
 
+/// The labels of `trialtap_admissions_total`. All are fixed words, which bounds the series.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, EncodeLabelSet)]
-struct Outcome {
+struct AdmissionLabels {
     route: &'static str,
     decision: &'static str,
     code: &'static str,
 }
 
-/// A request that gets no review in reply.
-struct Refusal {
+/// The answer to a request that gets no review in reply.
+struct HttpError {
     status: StatusCode,
+    /// The `code` in the log and in the metrics.
     code: &'static str,
     message: String,
 }
 
+/// The two routes. Their metrics are added to `registry`.
 pub fn router(admitter: Admitter, registry: &mut Registry) -> Router {
-    let service = Service {
+    let service = AdmissionService {
         admitter,
         admissions: Family::default(),
         warnings: Family::default(),
@@ -79,7 +83,8 @@ pub fn router(admitter: Admitter, registry: &mut Registry) -> Router {
         .with_state(Arc::new(service))
 }
 
-async fn handle(service: Arc<Service>, route: Route, request: Request) -> Response {
+/// Answers one request, and logs and counts the answer.
+async fn handle(service: Arc<AdmissionService>, route: Route, request: Request) -> Response {
     let start = Instant::now();
     let deadline = start + time_allowed(request.uri());
     let answer = contain_panic(service.answer(route, request, deadline)).await;
@@ -90,71 +95,91 @@ async fn handle(service: Arc<Service>, route: Route, request: Request) -> Respon
             let json = [(header::CONTENT_TYPE, HeaderValue::from_static("application/json"))];
             (json, Body::from(review::reply(&admission.uid, &admission.decision))).into_response()
         }
-        Err(Refusal { status, code, message }) => {
-            service.admissions.get_or_create(&Outcome { route, decision: "error", code }).inc();
+        Err(HttpError { status, code, message }) => {
+            service
+                .admissions
+                .get_or_create(&AdmissionLabels { route, decision: "error", code })
+                .inc();
             tracing::warn!(route, decision = "error", code, status = status.as_u16(), "admission");
-            (status, review::shown(&message, MAX_MESSAGE_BYTES) + "\n").into_response()
+            (status, review::display_text(&message, MAX_MESSAGE_BYTES) + "\n").into_response()
         }
     };
     service.duration.observe(start.elapsed().as_secs_f64());
     response
 }
 
-/// Four fifths of the time that the API server says it will wait, so that a denial with its cause still arrives.
+/// Four fifths of the time that the API server says it will wait, so that a denial with its cause
+/// still arrives.
 fn time_allowed(uri: &Uri) -> Duration {
-    let given =
-        uri.query().unwrap_or_default().split('&').find_map(|pair| pair.strip_prefix("timeout="));
-    let seconds =
-        given.and_then(|timeout| timeout.strip_suffix('s')?.parse().ok()).unwrap_or(10_u64);
-    Duration::from_millis(seconds.clamp(1, 30) * 800)
+    let query = uri.query().unwrap_or_default();
+    let timeout = query.split('&').find_map(|pair| pair.strip_prefix("timeout="));
+    let seconds: Option<u64> = timeout.and_then(|timeout| timeout.strip_suffix('s')?.parse().ok());
+    // Kubernetes allows a webhook from 1 to 30 s, and 10 s by default.
+    Duration::from_millis(seconds.unwrap_or(10).clamp(1, 30) * 800)
 }
 
-/// Gathers the body in one allocation, so that a large one is not held twice. A large one comes with its turn, which it
-/// takes only once that much has really arrived.
-async fn read(request: Request) -> Result<(Vec<u8>, Option<Seat>), Refusal> {
+/// Reads the whole body.
+///
+/// A large one comes with a slot, to be kept for as long as the body. The slot is taken only once
+/// that much has really arrived, so that a mere `Content-Length` can't block other clients.
+async fn read_body(request: Request) -> Result<(Vec<u8>, Option<Slot>), HttpError> {
     let (head, mut body) = request.into_parts();
-    let (upload, mut turn) = (head.extensions.get::<Upload>(), None);
-    let fit = |length: usize| match length {
-        ..=MAX_BODY_BYTES => Ok(length),
-        _ => Err(Refusal::new(
-            StatusCode::PAYLOAD_TOO_LARGE,
-            "body_too_large",
-            "the body is over the limit of 8 MiB",
-        )),
-    };
-    let declared = fit(body.size_hint().lower().try_into().unwrap_or(usize::MAX))?;
-    // A client that asks before it sends a large body is told to go on when it has its turn.
-    if let Some(upload) =
-        upload.filter(|_| declared > LARGE_BODY_BYTES && head.headers.contains_key(header::EXPECT))
+    let upload = head.extensions.get::<UploadHandle>();
+    let declared = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
+    check_body_size(declared)?;
+
+    let mut slot = None;
+    // A client that asks before it sends a large body is told to go on once it has a slot.
+    if declared > LARGE_BODY_BYTES
+        && head.headers.contains_key(header::EXPECT)
+        && let Some(upload) = upload
     {
-        turn = Some(upload.large_body_turn().await);
+        slot = Some(upload.large_body_slot().await);
     }
     let mut bytes = Vec::with_capacity(declared.min(LARGE_BODY_BYTES));
     while let Some(frame) = body.frame().await {
         let frame = frame
-            .map_err(|error| Refusal::not_a_review(format!("the body was cut short: {error}")))?;
-        if let Some(data) = frame.data_ref() {
-            if fit(bytes.len() + data.len())? > LARGE_BODY_BYTES {
-                if let Some(upload) = upload.filter(|_| turn.is_none()) {
-                    turn = Some(upload.large_body_turn().await);
-                }
-                bytes.reserve(declared.saturating_sub(bytes.len()));
+            .map_err(|error| HttpError::not_a_review(format!("the body was cut short: {error}")))?;
+        let Some(data) = frame.data_ref() else { continue };
+        let length = bytes.len() + data.len();
+        check_body_size(length)?;
+        if length > LARGE_BODY_BYTES {
+            if slot.is_none()
+                && let Some(upload) = upload
+            {
+                slot = Some(upload.large_body_slot().await);
             }
-            bytes.extend_from_slice(data);
+            // Room for all the rest is made at once, so that growing never holds the body twice.
+            bytes.reserve(declared.saturating_sub(bytes.len()));
         }
+        bytes.extend_from_slice(data);
     }
-    upload.inspect(|upload| upload.finish());
-    Ok((bytes, turn))
+    if let Some(upload) = upload {
+        upload.finish();
+    }
+    Ok((bytes, slot))
 }
 
-async fn contain_panic<T>(work: impl Future<Output = Result<T, Refusal>>) -> Result<T, Refusal> {
-    let message = "trialtap failed on this request: please report it";
+fn check_body_size(length: usize) -> Result<(), HttpError> {
+    if length > MAX_BODY_BYTES {
+        let message = "the body is over the limit of 8 MiB";
+        return Err(HttpError::new(StatusCode::PAYLOAD_TOO_LARGE, "body_too_large", message));
+    }
+    Ok(())
+}
+
+/// Turns a panic in `work` into a 500 for that request alone.
+async fn contain_panic<T>(
+    work: impl Future<Output = Result<T, HttpError>>,
+) -> Result<T, HttpError> {
     let caught = std::panic::AssertUnwindSafe(work).catch_unwind().await;
-    caught
-        .unwrap_or_else(|_| Err(Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, "panic", message)))
+    caught.unwrap_or_else(|_| {
+        let message = "trialtap failed on this request: please report it";
+        Err(HttpError::new(StatusCode::INTERNAL_SERVER_ERROR, "panic", message))
+    })
 }
 
-impl Refusal {
+impl HttpError {
     fn new(status: StatusCode, code: &'static str, message: impl ToString) -> Self {
         Self { status, code, message: message.to_string() }
     }
@@ -164,21 +189,22 @@ impl Refusal {
     }
 }
 
-impl Service {
+impl AdmissionService {
     async fn answer(
         &self,
         route: Route,
         request: Request,
         deadline: Instant,
-    ) -> Result<Admission, Refusal> {
-        let (mut body, _turn) = read(request).await?;
-        self.admitter.admit(route, &mut body, deadline).await.map_err(Refusal::not_a_review)
+    ) -> Result<Admission, HttpError> {
+        let (mut body, _slot) = read_body(request).await?;
+        self.admitter.admit(route, &mut body, deadline).await.map_err(HttpError::not_a_review)
     }
 
-    /// Only names and codes are logged: messages may quote the pod.
+    /// Counts and logs an admission. Only names and codes are logged: messages may quote the pod.
     fn record(&self, route: &'static str, admission: &Admission) {
-        let (decision, code) = (admission.decision.verdict.name(), admission.decision.code.name());
-        self.admissions.get_or_create(&Outcome { route, decision, code }).inc();
+        let decision = admission.decision.verdict.name();
+        let code = admission.decision.code.name();
+        self.admissions.get_or_create(&AdmissionLabels { route, decision, code }).inc();
         let warnings = admission.decision.warnings.iter().take(review::MAX_WARNINGS);
         let warnings: Vec<_> = warnings.map(|warning| warning.code.name()).collect();
         for &code in &warnings {
@@ -203,9 +229,9 @@ mod tests {
 
     #[tokio::test]
     async fn a_panic_is_a_500_that_does_not_repeat_its_message() {
-        let refusal = contain_panic::<()>(async { panic!("hunter2") }).await.unwrap_err();
-        assert_eq!((refusal.status, refusal.code), (StatusCode::INTERNAL_SERVER_ERROR, "panic"));
-        assert!(!refusal.message.contains("hunter2"));
+        let error = contain_panic::<()>(async { panic!("hunter2") }).await.unwrap_err();
+        assert_eq!((error.status, error.code), (StatusCode::INTERNAL_SERVER_ERROR, "panic"));
+        assert!(!error.message.contains("hunter2"));
     }
 
     #[test]

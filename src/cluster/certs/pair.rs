@@ -17,6 +17,9 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 use time::OffsetDateTime;
+use x509_parser::extensions::GeneralName;
+use x509_parser::parse_x509_certificate;
+use x509_parser::time::ASN1Time;
 
 pub const CA_FILE: &str = "ca.crt";
 pub const CERT_FILE: &str = "tls.crt";
@@ -25,6 +28,7 @@ pub const KEY_FILE: &str = "tls.key";
 /// A new certificate starts this much in the past, for clients whose clocks are behind.
 pub const BACKDATE: SignedDuration = SignedDuration::from_hours(1);
 
+/// The cryptography for all of this program's TLS.
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is light to build")]
 pub fn crypto() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
@@ -32,52 +36,54 @@ pub fn crypto() -> Arc<CryptoProvider> {
 
 /// A certificate with the key that belongs to it.
 #[derive(Clone, Debug)]
-pub struct Pair {
+pub struct CertPair {
     pub key: Arc<CertifiedKey>,
     pub validity: Range<Timestamp>,
     pub dns_names: Vec<String>,
 }
 
-impl Pair {
+impl CertPair {
+    /// Reads a chain and a key from PEM text, and checks that they belong together.
     pub fn parse(cert: &[u8], key: &[u8]) -> Result<Self> {
         let chain = certificates(cert).context(CERT_FILE)?;
-        let key = PrivateKeyDer::from_pem_slice(&tidy(key))
+        let key = PrivateKeyDer::from_pem_slice(&clean_pem(key))
             .map_err(|_| anyhow!("{KEY_FILE} holds no unencrypted private key in PEM form"))?;
-        let (_, leaf) = x509_parser::parse_x509_certificate(&chain[0]).context(CERT_FILE)?;
-        let moment = |time: x509_parser::time::ASN1Time| Timestamp::from_second(time.timestamp());
+        let (_, leaf) = parse_x509_certificate(&chain[0]).context(CERT_FILE)?;
+        let timestamp = |time: ASN1Time| Timestamp::from_second(time.timestamp());
+        let start = timestamp(leaf.validity.not_before)?;
         // The year 9999, which stands for "never", is past the end of `Timestamp`.
-        let validity = moment(leaf.validity.not_before)?
-            ..moment(leaf.validity.not_after).unwrap_or(Timestamp::MAX);
-        let names = leaf.subject_alternative_name().context(CERT_FILE)?;
-        let dns_names = (names.iter().flat_map(|names| &names.value.general_names))
-            .filter_map(|name| match name {
-                x509_parser::extensions::GeneralName::DNSName(name) => Some((*name).to_owned()),
-                _ => None,
-            })
-            .collect();
+        let end = timestamp(leaf.validity.not_after).unwrap_or(Timestamp::MAX);
+
+        let mut dns_names = Vec::new();
+        if let Some(extension) = leaf.subject_alternative_name().context(CERT_FILE)? {
+            for name in &extension.value.general_names {
+                if let GeneralName::DNSName(name) = name {
+                    dns_names.push((*name).to_owned());
+                }
+            }
+        }
         let key = CertifiedKey::from_der(chain, key, &crypto())
             .with_context(|| format!("{KEY_FILE} can't serve as the key of {CERT_FILE}"))?;
-        Ok(Self { key: Arc::new(key), validity, dns_names })
+        Ok(Self { key: Arc::new(key), validity: start..end, dns_names })
     }
 
     pub fn is_signed_by(&self, ca: &CertificateDer<'_>) -> bool {
-        let parsed = (
-            x509_parser::parse_x509_certificate(&self.key.cert[0]),
-            x509_parser::parse_x509_certificate(ca),
-        );
-        matches!(parsed, (Ok((_, leaf)), Ok((_, ca))) if leaf.verify_signature(Some(ca.public_key())).is_ok())
+        let Ok((_, leaf)) = parse_x509_certificate(&self.key.cert[0]) else { return false };
+        let Ok((_, ca)) = parse_x509_certificate(ca) else { return false };
+        leaf.verify_signature(Some(ca.public_key())).is_ok()
     }
 }
 
-/// Makes a CA and one pair signed by it, as files by name. The CA's key is thrown away, so nobody can steal it.
+/// Makes a CA and one pair signed by it, and returns each file's name and PEM text. The CA's key is
+/// thrown away, so nobody can steal it.
 pub fn issue(
     names: &[&str],
     now: Timestamp,
     lifetime: Duration,
 ) -> Result<[(&'static str, String); 3]> {
     let params = |names: &[&str], common_name: &str| -> Result<CertificateParams> {
-        let mut params =
-            CertificateParams::new(names.iter().map(ToString::to_string).collect::<Vec<_>>())?;
+        let names: Vec<_> = names.iter().map(ToString::to_string).collect();
+        let mut params = CertificateParams::new(names)?;
         params.distinguished_name.push(DnType::CommonName, common_name);
         params.not_before =
             OffsetDateTime::from_unix_timestamp(now.checked_sub(BACKDATE)?.as_second())?;
@@ -102,9 +108,9 @@ pub fn issue(
     ])
 }
 
-/// At least one certificate, from PEM text.
+/// The certificates in PEM text. It is an error if there is none.
 pub fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>> {
-    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&tidy(pem)).collect();
+    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&clean_pem(pem)).collect();
     let found = found.map_err(|_| anyhow!("its PEM text is damaged"))?;
     ensure!(
         !found.is_empty(),
@@ -117,16 +123,19 @@ pub fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>> {
 pub fn trust_anchors(path: &Path) -> Result<RootCertStore> {
     let read = || -> Result<RootCertStore> {
         let mut roots = RootCertStore::empty();
-        certificates(&std::fs::read(path)?)?.into_iter().try_for_each(|ca| roots.add(ca))?;
+        for ca in certificates(&std::fs::read(path)?)? {
+            roots.add(ca)?;
+        }
         Ok(roots)
     };
     read().with_context(|| format!("can't read the CAs in {}", path.display()))
 }
 
 /// Undoes what editors and pasting do to PEM text: byte-order marks and indentation.
-fn tidy(pem: &[u8]) -> Vec<u8> {
+fn clean_pem(pem: &[u8]) -> Vec<u8> {
     let text = String::from_utf8_lossy(pem).replace('\u{feff}', "");
-    text.split(['\r', '\n']).map(str::trim).collect::<Vec<_>>().join("\n").into_bytes()
+    let lines: Vec<_> = text.split(['\r', '\n']).map(str::trim).collect();
+    lines.join("\n").into_bytes()
 }
 
 #[cfg(test)]
@@ -142,12 +151,12 @@ mod tests {
     #[test]
     fn a_pair_knows_its_names_its_times_and_its_ca() {
         let ([ca, cert, key], [other_ca, _, other_key]) = (issued(), issued());
-        let pair = Pair::parse(cert.as_bytes(), key.as_bytes()).unwrap();
+        let pair = CertPair::parse(cert.as_bytes(), key.as_bytes()).unwrap();
         assert_eq!(pair.dns_names, ["a.b.svc"]);
         assert_eq!((pair.validity.start.as_second(), pair.validity.end.as_second()), (0, 3660));
         assert!(pair.is_signed_by(&certificates(ca.as_bytes()).unwrap()[0]));
         assert!(!pair.is_signed_by(&certificates(other_ca.as_bytes()).unwrap()[0]));
-        assert!(Pair::parse(cert.as_bytes(), other_key.as_bytes()).is_err());
+        assert!(CertPair::parse(cert.as_bytes(), other_key.as_bytes()).is_err());
     }
 
     #[test]

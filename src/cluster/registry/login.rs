@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::{Secret, ServiceAccount};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::reference::{Reference, canonical_registry};
+use super::reference::{ImageReference, canonical_registry};
 use crate::cluster::owners::store::{Key, Miss, Part, Store};
 use crate::inject::ImageQuery;
 
@@ -16,7 +16,7 @@ const MAX_SECRETS: usize = 16;
 const MAX_LOGINS: usize = 8;
 const MAX_LOGIN_BYTES: usize = 16 << 10;
 
-/// Not `Debug`, so that it can't reach a log.
+/// A user and password for a registry. It is not `Debug`, so that it can't reach a log.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Login {
     pub user: String,
@@ -27,66 +27,82 @@ pub struct Login {
 #[derive(Default)]
 pub struct Logins {
     pub found: Vec<Login>,
-    /// Why a pull secret was of no use. As for the kubelet, that matters only if the image can't be had without.
-    pub obstacle: Option<String>,
+    /// Why the first useless pull secret was of no use. As for the kubelet, that matters only if
+    /// the image can't be had without it.
+    pub problem: Option<String>,
 }
 
 impl Logins {
+    /// Reads the pod's pull secrets, and then its service account's.
     pub async fn read(
         store: Option<&Store>,
         namespace: &str,
         query: &ImageQuery,
-        image: &Reference,
+        image: &ImageReference,
     ) -> Self {
-        let Some(store) = store else {
-            let obstacle = query
-                .pull_secrets
-                .first()
-                .map(|_| "there is no cluster to read Secrets from".to_owned());
-            return Self { obstacle, ..Self::default() };
-        };
-        let account = get::<ServiceAccount>(store, namespace, &query.service_account)
-            .await
-            .unwrap_or_default();
-        let of_account = account.image_pull_secrets.iter().flatten().map(|secret| &secret.name);
-        let names: Vec<_> = query
-            .pull_secrets
-            .iter()
-            .chain(of_account.filter(|name| !query.pull_secrets.contains(name)))
-            .collect();
         let mut all = Self::default();
+        let Some(store) = store else {
+            if !query.pull_secrets.is_empty() {
+                all.problem = Some("there is no cluster to read Secrets from".to_owned());
+            }
+            return all;
+        };
+        let account: ServiceAccount =
+            get(store, namespace, &query.service_account).await.unwrap_or_default();
+        let mut names: Vec<_> = query.pull_secrets.iter().collect();
+        for secret in account.image_pull_secrets.iter().flatten() {
+            if !query.pull_secrets.contains(&secret.name) {
+                names.push(&secret.name);
+            }
+        }
         for name in names.into_iter().take(MAX_SECRETS) {
-            let problem = match get(store, namespace, name).await.map(|secret| logins(&secret, image)) {
-                Ok(Some(found)) => {
-                    let fits = |login: &Login| login.user.len() + login.password.len() <= MAX_LOGIN_BYTES;
-                    all.found.extend(found.into_iter().filter(fits).take(MAX_LOGINS - all.found.len()));
-                    continue;
+            match read_pull_secret(store, namespace, name, image).await {
+                Ok(found) => all.add(found),
+                Err(problem) => {
+                    all.problem.get_or_insert(format!("Secret {name} {problem}"));
                 }
-                Ok(None) | Err(Miss::Unreadable(_)) => {
-                    "is no valid Secret of type kubernetes.io/dockerconfigjson".into()
-                }
-                Err(Miss::Absent) => "doesn't exist".into(),
-                Err(Miss::Forbidden) => {
-                    "is closed to trialtap until this namespace binds ClusterRole trialtap-pull-secrets".into()
-                }
-                Err(Miss::Failed(cause)) => format!("can't be read: {cause}"),
-            };
-            all.obstacle.get_or_insert(format!("Secret {name} {problem}"));
+            }
         }
         all
     }
+
+    /// Adds as many logins as the limits allow. They become part of a cache's key.
+    fn add(&mut self, logins: Vec<Login>) {
+        let fits = |login: &Login| login.user.len() + login.password.len() <= MAX_LOGIN_BYTES;
+        let room = MAX_LOGINS - self.found.len();
+        self.found.extend(logins.into_iter().filter(fits).take(room));
+    }
 }
 
+/// One Secret's logins for the image. An error is the end of a sentence about that Secret.
+async fn read_pull_secret(
+    store: &Store,
+    namespace: &str,
+    name: &str,
+    image: &ImageReference,
+) -> Result<Vec<Login>, String> {
+    const INVALID: &str = "is no valid Secret of type kubernetes.io/dockerconfigjson";
+    const FORBIDDEN: &str =
+        "is closed to trialtap until this namespace binds ClusterRole trialtap-pull-secrets";
+    match get(store, namespace, name).await {
+        Ok(secret) => logins_for(&secret, image).ok_or_else(|| INVALID.into()),
+        Err(Miss::Unreadable(_)) => Err(INVALID.into()),
+        Err(Miss::Absent) => Err("doesn't exist".into()),
+        Err(Miss::Forbidden) => Err(FORBIDDEN.into()),
+        Err(Miss::Failed(cause)) => Err(format!("can't be read: {cause}")),
+    }
+}
+
+/// Reads one object. The parser's message is dropped, since it would quote a Secret.
 async fn get<K: k8s_openapi::Resource + DeserializeOwned>(
     store: &Store,
     namespace: &str,
     name: &str,
 ) -> Result<K, Miss> {
-    let (api_version, kind) = (K::API_VERSION.into(), K::KIND.into());
     let key = Key {
         namespace: namespace.into(),
-        api_version,
-        kind,
+        api_version: K::API_VERSION.into(),
+        kind: K::KIND.into(),
         name: name.into(),
         uid: String::new(),
     };
@@ -94,11 +110,14 @@ async fn get<K: k8s_openapi::Resource + DeserializeOwned>(
         .map_err(|_| Miss::Unreadable(String::new()))
 }
 
-type Entries = BTreeMap<String, Entry>;
+/// A pull secret's entries, each under a key that tells which images it is for.
+type DockerAuths = BTreeMap<String, DockerAuth>;
 
-/// Only what the kubelet reads. Above all, no credential helper is ever run.
+/// One entry of a pull secret. It has only the fields that the kubelet reads, so no credential
+/// helper is ever run.
 #[derive(Deserialize)]
-struct Entry {
+struct DockerAuth {
+    /// `USER:PASSWORD` in base64. It wins over the other two fields.
     auth: Option<String>,
     #[serde(alias = "Username")]
     username: Option<String>,
@@ -106,7 +125,7 @@ struct Entry {
     password: Option<String>,
 }
 
-impl Entry {
+impl DockerAuth {
     fn login(self) -> Option<Login> {
         let Some(auth) = self.auth.filter(|auth| !auth.is_empty()) else {
             return Some(Login { user: self.username?, password: self.password? });
@@ -117,49 +136,56 @@ impl Entry {
     }
 }
 
-/// The most specific first. `None` if this is no pull secret; the parser's message would quote it.
-fn logins(secret: &Secret, image: &Reference) -> Option<Vec<Login>> {
+/// A Secret's logins for the image, the most specific first. `None` if it is no valid pull secret:
+/// the parser's message is dropped, since it would quote the Secret.
+fn logins_for(secret: &Secret, image: &ImageReference) -> Option<Vec<Login>> {
     #[derive(Deserialize)]
-    struct Config {
-        auths: Entries,
+    struct DockerConfig {
+        auths: DockerAuths,
     }
     let file = |name| {
-        Some(
-            str::from_utf8(&secret.data.as_ref()?.get(name)?.0)
-                .ok()?
-                .trim_start_matches('\u{feff}'),
-        )
+        let bytes = secret.data.as_ref()?.get(name)?;
+        let text = str::from_utf8(&bytes.0).ok()?;
+        Some(text.trim_start_matches('\u{feff}'))
     };
     let entries = match secret.type_.as_deref()? {
         "kubernetes.io/dockerconfigjson" => {
-            serde_json::from_str::<Config>(file(".dockerconfigjson")?).ok()?.auths
+            serde_json::from_str::<DockerConfig>(file(".dockerconfigjson")?).ok()?.auths
         }
         "kubernetes.io/dockercfg" => serde_json::from_str(file(".dockercfg")?).ok()?,
         _ => return None,
     };
-    let matching = entries.into_iter().rev().filter(|(key, _)| applies(key, image));
+    // In reverse order, a key comes before every key that is a prefix of it.
+    let matching = entries.into_iter().rev().filter(|(key, _)| key_matches(key, image));
     Some(matching.filter_map(|(_, entry)| entry.login()).collect())
 }
 
-fn applies(key: &str, image: &Reference) -> bool {
+/// True if an entry's key is for this image: it has the same port, a host that matches label by
+/// label, and a path that the repository begins with.
+fn key_matches(key: &str, image: &ImageReference) -> bool {
     let key = key.trim().trim_start_matches("https://").trim_start_matches("http://");
     let (registry, path) = key.split_once('/').unwrap_or((key, ""));
-    let path = ["v1/", "v2/"].iter().find_map(|api| path.strip_prefix(api)).unwrap_or(path);
+    // Some keys are the API's URL, such as `https://index.docker.io/v1/`.
+    let path = path.strip_prefix("v1/").or(path.strip_prefix("v2/")).unwrap_or(path);
     let registry = canonical_registry(registry);
-    let ((pattern, wanted_port), (host, port)) =
-        (split_port(&registry), split_port(&image.registry));
-    let fits = |(pattern, label): (&str, &str)| match pattern.split_once('*') {
+    let (key_host, key_port) = split_port(&registry);
+    let (host, port) = split_port(&image.registry);
+    key_port == port && host_matches(key_host, host) && image.repository.starts_with(path)
+}
+
+/// True if `pattern` matches the host. A `*` stands for any text within one label.
+fn host_matches(pattern: &str, host: &str) -> bool {
+    let label_matches = |(pattern, label): (&str, &str)| match pattern.split_once('*') {
         Some((before, after)) => {
             label.strip_prefix(before).is_some_and(|rest| rest.ends_with(after))
         }
         None => pattern == label,
     };
-    wanted_port == port
-        && pattern.split('.').count() == host.split('.').count()
-        && pattern.split('.').zip(host.split('.')).all(fits)
-        && image.repository.starts_with(path)
+    pattern.split('.').count() == host.split('.').count()
+        && pattern.split('.').zip(host.split('.')).all(label_matches)
 }
 
+/// The host and the port, which is empty if there is none.
 fn split_port(registry: &str) -> (&str, &str) {
     registry.rsplit_once(':').unwrap_or((registry, ""))
 }
@@ -186,7 +212,7 @@ mod tests {
             ("r.example/team", "r.example/other/a", false),
         ] {
             assert_eq!(
-                applies(key, &Reference::parse(image).unwrap()),
+                key_matches(key, &ImageReference::parse(image).unwrap()),
                 expected,
                 "{key} for {image}"
             );
@@ -207,7 +233,7 @@ mod tests {
                 data: Some(data),
                 ..Secret::default()
             };
-            let found = logins(&secret, &Reference::parse("r.example/team/a").unwrap())?;
+            let found = logins_for(&secret, &ImageReference::parse("r.example/team/a").unwrap())?;
             Some(
                 found
                     .iter()

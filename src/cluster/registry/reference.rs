@@ -4,8 +4,9 @@ use anyhow::{Result, ensure};
 
 pub const DOCKER_HUB: &str = "docker.io";
 
+/// An image's name, taken apart.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Reference {
+pub struct ImageReference {
     /// `HOST` or `HOST:PORT`
     pub registry: String,
     pub repository: String,
@@ -13,34 +14,25 @@ pub struct Reference {
     pub version: String,
 }
 
-impl Reference {
+impl ImageReference {
+    /// Parses `[REGISTRY/]repository[:TAG][@DIGEST]`, and fills in the defaults.
     pub fn parse(image: &str) -> Result<Self> {
-        let (rest, digest) =
-            image.split_once('@').map_or((image, None), |(rest, digest)| (rest, Some(digest)));
-        let (name, tag) =
-            rest.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unwrap_or((rest, "latest"));
-        let is_host = |first: &str| {
-            first == "localhost" || first.contains(|c: char| ".:".contains(c) || c.is_uppercase())
+        let (rest, digest) = match image.split_once('@') {
+            Some((rest, digest)) => (rest, Some(digest)),
+            None => (image, None),
         };
-        let (registry, path) =
-            name.split_once('/').filter(|(first, _)| is_host(first)).unwrap_or((DOCKER_HUB, name));
-
-        // These go into URLs, so nothing in them may mean something there.
-        let is_word = |text: &str, more: &str| {
-            !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || more.contains(c))
+        let (name, tag) = match rest.rsplit_once(':') {
+            // A colon before a slash starts the registry's port.
+            Some((name, tag)) if !tag.contains('/') => (name, tag),
+            _ => (rest, "latest"),
         };
-        let is_component =
-            |part: &str| is_word(part, "._-") && part.starts_with(char::is_alphanumeric);
-        let is_path = path.split('/').all(is_component)
-            && !path.contains(char::is_uppercase)
-            && path.len() <= 255;
-        let is_tag = is_word(tag, "._-") && !tag.starts_with(['.', '-']) && tag.len() <= 128;
+        let (registry, path) = match name.split_once('/') {
+            Some((first, path)) if looks_like_host(first) => (first, path),
+            _ => (DOCKER_HUB, name),
+        };
+        // The parts go into URLs, so none may hold a character that means something there.
         ensure!(
-            is_word(registry, ".-:[]")
-                && registry.len() <= 255
-                && is_path
-                && is_tag
-                && digest.is_none_or(is_digest),
+            is_registry(registry) && is_path(path) && is_tag(tag) && digest.is_none_or(is_digest),
             "that is not an image name of the form [REGISTRY/]repository[:TAG][@sha256:HEX]"
         );
         let registry = canonical_registry(registry);
@@ -52,6 +44,7 @@ impl Reference {
         })
     }
 
+    /// True if the name has a digest, so that what it stands for can't change.
     pub fn is_pinned(&self) -> bool {
         is_digest(&self.version)
     }
@@ -62,7 +55,30 @@ impl Reference {
     }
 }
 
-/// Gives Docker Hub's several names as one.
+/// True if a name's first component is a registry, and not a user of Docker Hub.
+fn looks_like_host(first: &str) -> bool {
+    first == "localhost" || first.contains(['.', ':']) || first.contains(char::is_uppercase)
+}
+
+fn is_registry(registry: &str) -> bool {
+    is_word(registry, ".-:[]") && registry.len() <= 255
+}
+
+fn is_path(path: &str) -> bool {
+    let is_component = |part: &str| is_word(part, "._-") && part.starts_with(char::is_alphanumeric);
+    path.split('/').all(is_component) && !path.contains(char::is_uppercase) && path.len() <= 255
+}
+
+fn is_tag(tag: &str) -> bool {
+    is_word(tag, "._-") && !tag.starts_with(['.', '-']) && tag.len() <= 128
+}
+
+/// True if the text is not empty, and has only ASCII letters, digits and the given punctuation.
+fn is_word(text: &str, punctuation: &str) -> bool {
+    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
+}
+
+/// A registry's name in lower case, with Docker Hub's several names given as one.
 pub fn canonical_registry(registry: &str) -> String {
     let registry = registry.to_ascii_lowercase();
     if matches!(&*registry, "index.docker.io" | "registry-1.docker.io") {
@@ -83,7 +99,7 @@ pub fn is_digest(text: &str) -> bool {
     }
 }
 
-/// The digest of `bytes`, by the algorithm of `like` if that is a digest.
+/// The digest of `bytes`, by the algorithm of `like` if that is a digest, and else by SHA-256.
 pub fn digest(bytes: &[u8], like: &str) -> String {
     use ring::digest::{SHA256, SHA512};
     let (name, algorithm) =
@@ -115,7 +131,7 @@ mod tests {
             ("[2001:db8::1]:5000/a:V_1", "[2001:db8::1]:5000", "a", "V_1"),
             (&format!("r.example/a:ignored@{sha}"), "r.example", "a", &sha),
         ] {
-            let name = Reference::parse(image).unwrap();
+            let name = ImageReference::parse(image).unwrap();
             assert_eq!(
                 (name.host(), &*name.repository, &*name.version),
                 (host, repository, version)
@@ -126,10 +142,11 @@ mod tests {
 
     #[test]
     fn nothing_in_a_name_can_change_the_url() {
-        let names = "a: :1 Python a//b r.example/../b r.example/a?x=1 r.example/a:1#x r.example/a:.. u@r.example/a \
-            r.example\\x/a r.example/a%2fb a@sha256:12 a@sha256:../x https://r.example/a é";
+        let names = "a: :1 Python a//b r.example/../b r.example/a?x=1 r.example/a:1#x \
+            r.example/a:.. u@r.example/a r.example\\x/a r.example/a%2fb a@sha256:12 \
+            a@sha256:../x https://r.example/a é";
         for image in names.split(' ').chain(["", " python", "python\n"]) {
-            assert!(Reference::parse(image).is_err(), "{image:?}");
+            assert!(ImageReference::parse(image).is_err(), "{image:?}");
         }
     }
 }

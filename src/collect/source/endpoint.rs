@@ -1,4 +1,4 @@
-//! A Prometheus endpoint on localhost.
+//! Scrapes a Prometheus endpoint on localhost.
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::time::{Duration, Instant};
@@ -12,24 +12,37 @@ use crate::metrics::prometheus::Samples;
 use crate::metrics::{Intake, Observation, quote};
 
 const INTERVAL: Duration = Duration::from_secs(1);
+/// The limit on a whole scrape, from connecting to the end of the body.
 const TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_REDIRECTS: usize = 5;
 
+/// Scrapes one endpoint about once a second, on the thread that polls it.
 pub struct Scraper {
     port: u16,
     path: String,
-    http: Option<(Runtime, Client)>,
+    /// Made at the first scrape, so that a failure to make it is reported as any other problem is.
+    http: Option<HttpClient>,
     next_scrape: Instant,
     pub scraped: Scraped,
+    /// Why the endpoint can't be read at present.
     pub problem: Option<String>,
 }
 
+/// What the scrapes so far have shown. It is saved, so that a restart repeats no value.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Scraped {
     samples: Samples,
+    /// True once a scrape has succeeded.
     answered: bool,
 }
 
+/// An HTTP client, with a runtime that has no threads and so costs nothing between scrapes.
+struct HttpClient {
+    runtime: Runtime,
+    client: Client,
+}
+
+/// Why a scrape failed.
 enum ScrapeError {
     /// Before training starts and after it ends nothing listens, which is no problem.
     NobodyListens,
@@ -59,41 +72,51 @@ impl Scraper {
         Self { port, path, http: None, next_scrape: Instant::now(), scraped, problem: None }
     }
 
+    /// Scrapes if it is time to.
     pub fn poll(&mut self, intake: &mut Intake, emit: &mut impl FnMut(&Observation)) {
         if Instant::now() >= self.next_scrape {
             self.scrape(intake, emit);
         }
     }
 
+    /// Scrapes now, and emits the values that have changed.
     pub fn scrape(&mut self, intake: &mut Intake, emit: &mut impl FnMut(&Observation)) {
         let start = Instant::now();
-        let unreadable =
-            |cause| format!("{} can't be read: {cause}", local_url(self.port, &self.path));
-        let result = started(&mut self.http, self.port).and_then(|(runtime, client)| {
-            runtime.block_on(fetch(
-                client,
-                &local_url(self.port, &self.path),
-                &mut self.scraped.samples,
-                intake,
-                emit,
-            ))
-        });
-        match result {
-            Ok(()) => (self.scraped.answered, self.problem) = (true, None),
-            Err(ScrapeError::NobodyListens) => {}
-            Err(ScrapeError::Broken(cause)) => {
-                self.problem = (!self.scraped.answered).then(|| unreadable(cause))
+        match self.try_scrape(intake, emit) {
+            Ok(()) => {
+                self.scraped.answered = true;
+                self.problem = None;
             }
-            Err(ScrapeError::Unusable(cause)) => self.problem = Some(unreadable(cause)),
+            Err(ScrapeError::NobodyListens) => {}
+            // A server that has worked and now breaks off is ending with its program.
+            Err(ScrapeError::Broken(_)) if self.scraped.answered => self.problem = None,
+            Err(ScrapeError::Broken(cause) | ScrapeError::Unusable(cause)) => {
+                self.problem = Some(format!("{} can't be read: {cause}", self.url()));
+            }
         }
-        // A slow server is left alone for longer, so that it doesn't hold up the collector all the time.
+        // A slow server is scraped less often, so that it takes a fifth of the time at most.
         self.next_scrape = Instant::now() + INTERVAL.max(start.elapsed() * 4);
     }
 
+    fn try_scrape(
+        &mut self,
+        intake: &mut Intake,
+        emit: &mut impl FnMut(&Observation),
+    ) -> Result<(), ScrapeError> {
+        let url = self.url();
+        let http = match &self.http {
+            Some(http) => http,
+            None => self.http.insert(HttpClient::new(self.port)?),
+        };
+        http.runtime.block_on(fetch(&http.client, &url, &mut self.scraped.samples, intake, emit))
+    }
+
+    /// The likely cause and fix, for when the endpoint has given no value.
     pub fn why_nothing(&self) -> String {
         if self.scraped.answered {
             format!(
-                "{} served none of the program's own: check the path, and that it is in text format",
+                "{} served none of the program's own: \
+                 check the path, and that it is in text format",
                 self.url()
             )
         } else {
@@ -105,30 +128,20 @@ impl Scraper {
     }
 
     fn url(&self) -> String {
-        local_url(self.port, &self.path)
+        format!("http://localhost:{}{}", self.port, self.path)
     }
 }
 
-fn local_url(port: u16, path: &str) -> String {
-    format!("http://localhost:{port}{path}")
+impl HttpClient {
+    fn new(port: u16) -> Result<Self, ScrapeError> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = runtime.map_err(|error| ScrapeError::Unusable(error.to_string()))?;
+        Ok(Self { runtime, client: loopback_client(port)? })
+    }
 }
 
-/// The runtime and the client, which the first scrape makes.
-fn started(
-    http: &mut Option<(Runtime, Client)>,
-    port: u16,
-) -> Result<&(Runtime, Client), ScrapeError> {
-    let ready = match http.take() {
-        Some(ready) => ready,
-        None => {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-            (runtime.map_err(|error| ScrapeError::Unusable(error.to_string()))?, client(port)?)
-        }
-    };
-    Ok(http.insert(ready))
-}
-
-fn client(port: u16) -> reqwest::Result<Client> {
+/// A client that reaches only `port` on this machine, whatever redirects or proxy settings say.
+fn loopback_client(port: u16) -> reqwest::Result<Client> {
     let same_port = redirect::Policy::custom(move |redirect| {
         let url = redirect.url();
         let is_local = matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));
@@ -144,7 +157,7 @@ fn client(port: u16) -> reqwest::Result<Client> {
         }
     });
     Client::builder()
-        // The image has no CA files, and no TLS is spoken.
+        // No TLS is spoken, and the sidecar's image has no CA files to load.
         .tls_certs_only([])
         .resolve_to_addrs(
             "localhost",
@@ -152,12 +165,13 @@ fn client(port: u16) -> reqwest::Result<Client> {
         )
         .no_proxy()
         .redirect(same_port)
-        // A server of one thread could serve nobody else while a connection is kept open.
+        // No connection is kept open: a single-threaded server could serve nobody else meanwhile.
         .pool_max_idle_per_host(0)
         .timeout(TIMEOUT)
         .build()
 }
 
+/// Requests the endpoint once, and passes its body to `samples` as it arrives.
 async fn fetch(
     client: &Client,
     url: &str,
@@ -172,8 +186,8 @@ async fn fetch(
             "it answers `{answer}`; give the path of its metrics, over plain HTTP"
         )));
     }
-    if let Some(coding) =
-        response.headers().get(CONTENT_ENCODING).filter(|coding| *coding != "identity")
+    if let Some(coding) = response.headers().get(CONTENT_ENCODING)
+        && coding != "identity"
     {
         let coding = quote(coding.as_bytes(), 0);
         return Err(ScrapeError::Unusable(format!(
@@ -186,7 +200,8 @@ async fn fetch(
     while let Some(chunk) = response.chunk().await? {
         samples.push(&chunk, intake, emit);
     }
-    // A body that ends with its connection may have been cut off in its last line.
+    // A last line with no line break counts only if the body is known to be whole. One that just
+    // ends with its connection may have been cut off in mid-number.
     if has_marked_end {
         samples.push(b"\n", intake, emit);
     }

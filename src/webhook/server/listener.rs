@@ -22,55 +22,59 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tower::ServiceExt;
 
-use super::Limits;
-use super::pace::{Pace, Paced, Phase, REQUEST_TIMEOUT};
-use super::seats::Seats;
-use super::upload::{LARGE_BODY_BYTES, Upload};
+use super::limits::ConnectionLimits;
+use super::slots::SlotPool;
+use super::timer::{ConnectionTimer, Phase, REQUEST_TIMEOUT, TimedStream};
+use super::upload::{LARGE_BODY_BYTES, UploadHandle};
 
 const MAX_HEADER_BYTES: usize = 16 << 10;
 const LARGE_BODIES_AT_ONCE: usize = 4;
-/// How long a large body may take while another waits. An API server sends its largest in a fraction of that.
-const LARGE_BODY_PATIENCE: Duration = Duration::from_millis(500);
-/// How long a connection is safe from being displaced by a new one. No connection is accepted meanwhile.
-const CONNECTION_PATIENCE: Duration = Duration::from_millis(100);
-/// How long a new connection waits for a place while the others are all in use.
-const PLACE_WAIT: Duration = Duration::from_secs(1);
-/// Connections past the limit that are told why. Any more are just closed.
+/// How long a large body may take while another waits. An API server needs a fraction of that.
+const DISPLACE_LARGE_BODY_AFTER: Duration = Duration::from_millis(500);
+/// How long a connection may stall or idle before a new one can displace it. It is short because no
+/// further connection is accepted while the new one waits.
+const DISPLACE_CONNECTION_AFTER: Duration = Duration::from_millis(100);
+/// How long a new connection waits for a slot while the others are all in use.
+const SLOT_WAIT: Duration = Duration::from_secs(1);
+/// How many connections past the limit are told why they are refused. Any more are just closed.
 const REFUSALS_AT_ONCE: usize = 32;
-/// How long a refused client gets to read the answer: closing on bytes that it has sent would reset the connection.
+/// How long a client gets to read its last answer. Closing a socket with unread bytes would reset
+/// the connection, and the answer might be lost.
 const LINGER: Duration = Duration::from_secs(1);
 
+/// The Prometheus metrics of one listener.
 #[derive(Clone, Default)]
-pub struct Metrics {
+pub struct ConnectionMetrics {
     pub open: Gauge,
     pub refused: Family<[(&'static str, &'static str); 1], Counter>,
 }
 
-/// The steps of stopping, in order.
+/// The two steps of shutting down, in order. Each token is cancelled when its step begins.
 #[derive(Clone, Default)]
-pub struct Drain {
+pub struct DrainSignals {
     /// Answers close their connections, so that clients move to other replicas.
     pub begun: CancellationToken,
     /// No connection is accepted and idle ones are closed.
     pub closing: CancellationToken,
 }
 
+/// Serves a router on one socket, over TLS or without.
 pub struct Listener {
     router: Router,
     tls: Option<TlsAcceptor>,
-    limits: Limits,
-    drain: Drain,
-    metrics: Metrics,
-    large_bodies: Arc<Seats>,
+    limits: ConnectionLimits,
+    drain: DrainSignals,
+    metrics: ConnectionMetrics,
+    large_bodies: Arc<SlotPool>,
 }
 
 impl Listener {
     pub fn new(
         router: Router,
         tls: Option<TlsAcceptor>,
-        limits: Limits,
-        drain: Drain,
-        metrics: Metrics,
+        limits: ConnectionLimits,
+        drain: DrainSignals,
+        metrics: ConnectionMetrics,
     ) -> Self {
         // Without this, axum builds each handler's service anew for every request.
         let router = router.with_state(());
@@ -80,14 +84,15 @@ impl Listener {
             limits,
             drain,
             metrics,
-            large_bodies: Seats::new(LARGE_BODIES_AT_ONCE, LARGE_BODY_PATIENCE),
+            large_bodies: SlotPool::new(LARGE_BODIES_AT_ONCE, DISPLACE_LARGE_BODY_AFTER),
         }
     }
 
-    /// Ends once the drain is closing and the last request has its answer.
+    /// Accepts connections. Returns once the drain is closing and the last request has its answer.
     pub async fn serve(self, socket: TcpListener) {
-        let (this, connections) = (Arc::new(self), TaskTracker::new());
-        let places = Seats::new(this.limits.connections, CONNECTION_PATIENCE);
+        let this = Arc::new(self);
+        let connections = TaskTracker::new();
+        let slots = SlotPool::new(this.limits.max_open, DISPLACE_CONNECTION_AFTER);
         while let Some(accepted) = this.drain.closing.run_until_cancelled(socket.accept()).await {
             let stream = match accepted {
                 Ok((stream, _)) => stream,
@@ -97,22 +102,20 @@ impl Listener {
                     continue;
                 }
             };
-            let pace = Arc::new(Pace::new(this.limits));
-            let place = timeout(PLACE_WAIT, places.take(&pace)).await.ok().flatten();
-            if place.is_none() {
+            let timer = Arc::new(ConnectionTimer::new(this.limits));
+            let slot = timeout(SLOT_WAIT, slots.acquire_unless_busy(&timer)).await.ok().flatten();
+            if slot.is_none() {
                 this.count_refusal("too-many-connections");
-                if connections.len() >= this.limits.connections + REFUSALS_AT_ONCE {
+                if connections.len() >= this.limits.max_open + REFUSALS_AT_ONCE {
                     continue;
                 }
             }
             let this = this.clone();
             connections.spawn(async move {
                 this.metrics.open.inc();
-                if pace
-                    .unless_displaced(this.connection(stream, &pace, place.is_some()))
-                    .await
-                    .is_none()
-                {
+                let has_slot = slot.is_some();
+                let served = timer.unless_displaced(this.serve_tcp(stream, &timer, has_slot)).await;
+                if served.is_none() {
                     this.count_refusal("displaced");
                 }
                 this.metrics.open.dec();
@@ -127,70 +130,68 @@ impl Listener {
         self.metrics.refused.get_or_create(&[("reason", reason)]).inc();
     }
 
-    async fn connection(&self, stream: TcpStream, pace: &Arc<Pace>, has_place: bool) {
+    /// Serves one connection, from its TLS handshake if this listener has TLS.
+    async fn serve_tcp(&self, stream: TcpStream, timer: &Arc<ConnectionTimer>, has_slot: bool) {
         let _ = stream.set_nodelay(true);
-        let Some(tls) = &self.tls else { return self.requests(stream, pace, has_place).await };
+        let Some(tls) = &self.tls else { return self.serve_http(stream, timer, has_slot).await };
         let peer = stream.peer_addr().ok().map(|peer| peer.to_string());
         let handshake = timeout(self.limits.header_timeout, tls.accept(stream));
-        match self.drain.closing.run_until_cancelled(handshake).await {
-            Some(Ok(Ok(stream))) => self.requests(stream, pace, has_place).await,
-            Some(Ok(Err(error))) if error.kind() == std::io::ErrorKind::InvalidData => {
+        let Some(handshake) = self.drain.closing.run_until_cancelled(handshake).await else {
+            return;
+        };
+        match handshake {
+            Ok(Ok(stream)) => self.serve_http(stream, timer, has_slot).await,
+            Ok(Err(error)) if error.kind() == std::io::ErrorKind::InvalidData => {
                 self.count_refusal("handshake");
                 tracing::warn!(peer, %error, "TLS handshake failed");
             }
-            Some(Err(_)) => self.count_refusal("timeout"),
-            // A port check, or a client that no longer needs the connection.
-            Some(Ok(Err(_))) | None => {}
+            // The client has gone: it was a port check, or no longer needs the connection.
+            Ok(Err(_)) => {}
+            Err(_elapsed) => self.count_refusal("timeout"),
         }
     }
 
-    async fn requests(
+    /// Answers a connection's requests, or tells it that it has no slot or was too slow.
+    async fn serve_http(
         &self,
         mut stream: impl AsyncRead + AsyncWrite + Unpin,
-        pace: &Arc<Pace>,
-        has_place: bool,
+        timer: &Arc<ConnectionTimer>,
+        has_slot: bool,
     ) {
-        pace.enter(Phase::Headers);
-        let (status, cause) = if has_place {
-            let overdue = self.until_overdue(&mut stream, pace).await;
-            let (part, allowed) = match overdue {
-                Some(Phase::Headers) => ("the headers", self.limits.header_timeout),
-                Some(Phase::Body | Phase::Answer) => ("the request", REQUEST_TIMEOUT),
-                Some(Phase::Idle) | None => return linger(stream, "").await,
-            };
-            self.count_refusal("timeout");
-            ("408 Request Timeout", format!("{part} took more than {allowed:?}\n"))
-        } else {
-            let limit = self.limits.connections;
-            (
-                "503 Service Unavailable",
-                format!("{limit} connections are open already: see --max-connections\n"),
-            )
+        timer.enter(Phase::Headers);
+        if !has_slot {
+            let limit = self.limits.max_open;
+            let cause = format!("{limit} connections are open already: see --max-connections\n");
+            return refuse(stream, "503 Service Unavailable", &cause).await;
+        }
+        let overdue = self.answer_requests(&mut stream, timer).await;
+        let (part, allowed) = match overdue {
+            Some(Phase::Headers) => ("the headers", self.limits.header_timeout),
+            Some(Phase::Body | Phase::Answer) => ("the request", REQUEST_TIMEOUT),
+            Some(Phase::Idle) | None => return close_with(stream, "").await,
         };
-        let headers = format!(
-            "connection: close\r\ncontent-type: text/plain\r\ncontent-length: {}",
-            cause.len()
-        );
-        linger(stream, &format!("HTTP/1.1 {status}\r\n{headers}\r\n\r\n{cause}")).await;
+        self.count_refusal("timeout");
+        let cause = format!("{part} took more than {allowed:?}\n");
+        refuse(stream, "408 Request Timeout", &cause).await;
     }
 
-    /// Answers requests until the connection ends, or gives the phase that took too long.
-    async fn until_overdue(
+    /// Answers requests until the connection ends. If a phase takes too long, returns that phase.
+    async fn answer_requests(
         &self,
         stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
-        pace: &Arc<Pace>,
+        timer: &Arc<ConnectionTimer>,
     ) -> Option<Phase> {
         let answer = service_fn(|mut request: hyper::Request<Incoming>| async move {
-            pace.enter(Phase::Body);
-            request.extensions_mut().insert(Upload {
-                connection: pace.clone(),
+            timer.enter(Phase::Body);
+            request.extensions_mut().insert(UploadHandle {
+                timer: timer.clone(),
                 large_bodies: self.large_bodies.clone(),
             });
             let mut response = self.router.clone().oneshot(request).await?;
             if self.drain.begun.is_cancelled() {
                 response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
             }
-            pace.enter(Phase::Idle);
+            timer.enter(Phase::Idle);
             Ok::<_, Infallible>(response)
         });
         let mut connection = pin!(
@@ -198,15 +199,16 @@ impl Listener {
                 .header_read_timeout(None)
                 .max_header_size(MAX_HEADER_BYTES)
                 .max_buf_size(LARGE_BODY_BYTES)
-                .serve_connection(TokioIo::new(Paced { stream, pace }), answer)
+                .serve_connection(TokioIo::new(TimedStream { stream, timer }), answer)
         );
-        let mut overdue = pin!(pace.overdue());
+        let mut overdue = pin!(timer.overdue());
         tokio::select! {
             biased;
             _ = &mut connection => return None,
             phase = &mut overdue => return Some(phase),
             () = self.drain.closing.cancelled() => connection.as_mut().graceful_shutdown(),
         }
+        // The server is closing, and a request that is under way may still finish.
         tokio::select! {
             _ = connection => None,
             phase = overdue => Some(phase),
@@ -214,7 +216,18 @@ impl Listener {
     }
 }
 
-async fn linger(mut stream: impl AsyncRead + AsyncWrite + Unpin, last_words: &str) {
+/// Sends an error as a whole HTTP response, where hyper doesn't have the connection, and closes it.
+async fn refuse(stream: impl AsyncRead + AsyncWrite + Unpin, status: &str, cause: &str) {
+    let length = cause.len();
+    let response = format!(
+        "HTTP/1.1 {status}\r\nconnection: close\r\ncontent-type: text/plain\r\n\
+         content-length: {length}\r\n\r\n{cause}"
+    );
+    close_with(stream, &response).await;
+}
+
+/// Sends `last_words`, and discards what the client sends until it closes or [`LINGER`] is over.
+async fn close_with(mut stream: impl AsyncRead + AsyncWrite + Unpin, last_words: &str) {
     let close = async {
         stream.write_all(last_words.as_bytes()).await?;
         stream.shutdown().await?;

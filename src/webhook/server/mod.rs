@@ -1,10 +1,16 @@
 //! The server's life: bind, serve, and drain on the first signal.
+//!
+//! A [`WebhookServer`] runs two [`Listener`]s: one for reviews over HTTPS, and one for health
+//! checks and metrics (`ops`). A listener gives each connection a `ConnectionTimer`, which ends it
+//! if it is too slow, and a [`Slot`], which bounds how many are open. A route that reads a body
+//! reaches both through the request's [`UploadHandle`].
 
+mod limits;
 mod listener;
 pub mod log;
 mod ops;
-mod pace;
-mod seats;
+mod slots;
+mod timer;
 mod upload;
 
 use std::net::SocketAddr;
@@ -20,58 +26,63 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_rustls::TlsAcceptor;
 
-use self::listener::{Drain, Listener, Metrics};
-pub use self::seats::Seat;
-pub use self::upload::{LARGE_BODY_BYTES, Upload};
-use crate::cluster::certs::{Identity, crypto};
+pub use self::limits::ConnectionLimits;
+use self::listener::{ConnectionMetrics, DrainSignals, Listener};
+pub use self::slots::Slot;
+pub use self::upload::{LARGE_BODY_BYTES, UploadHandle};
+use crate::cluster::certs::{CertSource, crypto};
 
-#[derive(Clone, Copy)]
-pub struct Limits {
-    pub connections: usize,
-    pub header_timeout: Duration,
-    pub idle_timeout: Duration,
-}
+/// How many connections the address for health checks and metrics takes.
+const MAX_OPS_CONNECTIONS: usize = 64;
 
-/// Socket addresses to try, in order.
+/// The socket addresses that one flag's value stands for, in the order in which they are tried.
 #[derive(Clone)]
-pub struct Address(pub Vec<SocketAddr>);
+pub struct ListenAddress(pub Vec<SocketAddr>);
 
-pub struct Server {
-    pub listen: Address,
-    pub ops_listen: Address,
-    pub identity: Identity,
+/// A server that is ready to run. Nothing is bound yet.
+pub struct WebhookServer {
+    pub listen: ListenAddress,
+    pub ops_listen: ListenAddress,
+    pub certificate: CertSource,
     pub client_cas: Option<RootCertStore>,
-    pub limits: Limits,
+    pub limits: ConnectionLimits,
+    /// How long to go on accepting connections after the first signal.
     pub drain_delay: Duration,
 }
 
-impl Server {
+impl WebhookServer {
+    /// Serves `router`, and the metrics in `registry`, until TERM or INT and the drain after it.
+    /// A second signal ends the drain with an error.
     pub async fn run(self, router: Router, registry: Registry) -> Result<()> {
-        let (mut terminate, mut interrupt) =
-            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
         let mut signalled = async || {
             tokio::select! {
                 _ = terminate.recv() => {}
                 _ = interrupt.recv() => {}
             }
         };
-        let identity = Arc::new(self.identity);
-        let tls = acceptor(identity.clone(), self.client_cas)?;
-        let (socket, ops_socket) =
-            (bind(&self.listen, "--listen").await?, bind(&self.ops_listen, "--ops-listen").await?);
-        let (listen, ops_listen) = (socket.local_addr()?, ops_socket.local_addr()?);
+        let certificate = Arc::new(self.certificate);
+        let tls = tls_acceptor(certificate.clone(), self.client_cas)?;
+        let socket = bind(&self.listen, "--listen").await?;
+        let ops_socket = bind(&self.ops_listen, "--ops-listen").await?;
+        let listen = socket.local_addr()?;
+        let ops_listen = ops_socket.local_addr()?;
 
-        let (drain, metrics) = (Drain::default(), Metrics::default());
-        let ops = ops::router(registry, metrics.clone(), identity, drain.clone());
-        // The ops address has places of its own, and answers to the very end.
-        let ops_limits = Limits { connections: 64, ..self.limits };
-        tokio::spawn(
-            Listener::new(ops, None, ops_limits, Drain::default(), Metrics::default())
-                .serve(ops_socket),
+        let drain = DrainSignals::default();
+        let metrics = ConnectionMetrics::default();
+        // Health checks have slots of their own, so that a full webhook doesn't fail them. Their
+        // listener never drains, and its connections are not counted.
+        let ops_listener = Listener::new(
+            ops::router(registry, metrics.clone(), certificate, drain.clone()),
+            None,
+            ConnectionLimits { max_open: MAX_OPS_CONNECTIONS, ..self.limits },
+            DrainSignals::default(),
+            ConnectionMetrics::default(),
         );
-        let serving = tokio::spawn(
-            Listener::new(router, Some(tls), self.limits, drain.clone(), metrics).serve(socket),
-        );
+        tokio::spawn(ops_listener.serve(ops_socket));
+        let listener = Listener::new(router, Some(tls), self.limits, drain.clone(), metrics);
+        let serving = tokio::spawn(listener.serve(socket));
         tracing::info!(%listen, %ops_listen, version = env!("CARGO_PKG_VERSION"), "listening");
 
         signalled().await;
@@ -92,20 +103,26 @@ impl Server {
     }
 }
 
-async fn bind(address: &Address, flag: &str) -> Result<TcpListener> {
+/// Binds the first candidate that this machine has. `flag` is for the error message.
+async fn bind(address: &ListenAddress, flag: &str) -> Result<TcpListener> {
     let mut bound = Err(std::io::ErrorKind::AddrNotAvailable.into());
     for candidate in &address.0 {
         bound = TcpListener::bind(candidate).await;
         // Only an address family that this machine lacks is a reason to try the next.
-        if bound.as_ref().err().is_none_or(|error| error.kind() == std::io::ErrorKind::AddrInUse) {
-            break;
+        match &bound {
+            Err(error) if error.kind() != std::io::ErrorKind::AddrInUse => {}
+            _ => break,
         }
     }
     let tried: Vec<_> = address.0.iter().map(ToString::to_string).collect();
     bound.with_context(|| format!("can't listen on {}: choose another {flag}", tried.join(" or ")))
 }
 
-fn acceptor(identity: Arc<Identity>, client_cas: Option<RootCertStore>) -> Result<TlsAcceptor> {
+/// The TLS settings. With `client_cas`, a client must show a certificate from one of them.
+fn tls_acceptor(
+    certificate: Arc<CertSource>,
+    client_cas: Option<RootCertStore>,
+) -> Result<TlsAcceptor> {
     let clients = match client_cas {
         Some(roots) => {
             WebPkiClientVerifier::builder_with_provider(roots.into(), crypto()).build()?
@@ -114,7 +131,7 @@ fn acceptor(identity: Arc<Identity>, client_cas: Option<RootCertStore>) -> Resul
     };
     let builder =
         ServerConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions()?;
-    let mut config = builder.with_client_cert_verifier(clients).with_cert_resolver(identity);
+    let mut config = builder.with_client_cert_verifier(clients).with_cert_resolver(certificate);
     config.alpn_protocols = vec![b"http/1.1".to_vec()];
     // API servers resume no sessions, and a resumed one would outlive a change of certificate.
     config.session_storage = Arc::new(NoServerSessionStorage {});

@@ -10,16 +10,17 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
 
-use super::listener::{Drain, Metrics};
-use crate::cluster::certs::Identity;
+use super::listener::{ConnectionMetrics, DrainSignals};
+use crate::cluster::certs::CertSource;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
+/// `/healthz`, `/readyz` and `/metrics`. The server's own metrics are added to those in `registry`.
 pub fn router(
     mut registry: Registry,
-    connections: Metrics,
-    identity: Arc<Identity>,
-    drain: Drain,
+    connections: ConnectionMetrics,
+    certificate: Arc<CertSource>,
+    drain: DrainSignals,
 ) -> Router {
     let expiry = Gauge::<i64>::default();
     registry.register(
@@ -40,9 +41,9 @@ pub fn router(
     );
     let registry = Arc::new(registry);
 
-    let presented = identity.clone();
+    let served = certificate.clone();
     let ready = move || async move {
-        match presented.expiry() {
+        match served.expiry() {
             _ if drain.begun.is_cancelled() => (StatusCode::SERVICE_UNAVAILABLE, "draining\n"),
             None => {
                 (StatusCode::SERVICE_UNAVAILABLE, "no certificate is trusted yet: see the log\n")
@@ -54,12 +55,12 @@ pub fn router(
         }
     };
     let metrics = move || async move {
-        expiry.set(identity.expiry().map_or(0, jiff::Timestamp::as_second));
+        expiry.set(certificate.expiry().map_or(0, jiff::Timestamp::as_second));
         let mut text = String::new();
-        let encoded = prometheus_client::encoding::text::encode(&mut text, &registry);
-        encoded
-            .map(|()| ([(CONTENT_TYPE, OPEN_METRICS)], text))
-            .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
+        match prometheus_client::encoding::text::encode(&mut text, &registry) {
+            Ok(()) => Ok(([(CONTENT_TYPE, OPEN_METRICS)], text)),
+            Err(_) => Err(StatusCode::INTERNAL_SERVER_ERROR),
+        }
     };
     Router::new()
         .route("/healthz", get(async || "ok\n"))

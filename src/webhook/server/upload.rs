@@ -2,27 +2,27 @@
 
 use std::sync::Arc;
 
-use super::pace::{Pace, Phase};
-use super::seats::{Seat, Seats};
+use super::slots::{Slot, SlotPool};
+use super::timer::{ConnectionTimer, Phase};
 
-/// Past this size bodies take turns. That bounds the memory of all connections together.
+/// A body past this size needs a slot. That bounds the memory of all connections together.
 pub const LARGE_BODY_BYTES: usize = 128 << 10;
 
-/// An extension of every request.
+/// A route's handle on the connection that sends it a body. It is in every request's extensions.
 #[derive(Clone)]
-pub struct Upload {
-    pub(super) connection: Arc<Pace>,
-    pub(super) large_bodies: Arc<Seats>,
+pub struct UploadHandle {
+    pub(super) timer: Arc<ConnectionTimer>,
+    pub(super) large_bodies: Arc<SlotPool>,
 }
 
-impl Upload {
-    /// Waits for a turn to hold a large body, which lasts until it is dropped.
-    pub async fn large_body_turn(&self) -> Seat {
-        self.large_bodies.wait(&self.connection).await
+impl UploadHandle {
+    /// Waits for the right to hold a large body, which lasts until the slot is dropped.
+    pub async fn large_body_slot(&self) -> Slot {
+        self.large_bodies.acquire(&self.timer).await
     }
 
-    /// The client has sent all, so its connection is not displaced until it has its answer.
+    /// Notes that the whole body has come. The connection isn't displaced until it has its answer.
     pub fn finish(&self) {
-        self.connection.enter(Phase::Answer);
+        self.timer.enter(Phase::Answer);
     }
 }

@@ -62,7 +62,8 @@ fn with_no_list_a_rules_name_matches_series_as_a_listed_one_does() {
 
 #[test]
 fn labels_choose_a_series() {
-    let body = "m:a{split=\"val\",note=\"} \\\" ,x=1\"} 1e-3\r\nm:a{split=\"train\",} 2\nprocess_fds 9\nb_created 4\n";
+    let body = "m:a{split=\"val\",note=\"} \\\" ,x=1\"} 1e-3\r\n\
+        m:a{split=\"train\",} 2\nprocess_fds 9\nb_created 4\n";
     for (metrics, expected) in [
         (r#"m:a{split="val"}"#, r#"m:a{split="val"}=1e-3"#),
         ("m:a{split=train},m:a{split=train,x=1},process_fds", "m:a{split=train}=2 process_fds=9"),

@@ -1,7 +1,8 @@
 //! The time that a connection may spend on each part of a request.
 //!
-//! hyper has one timer for both the wait for a request and its headers. API servers keep idle connections for long,
-//! and must be the ones to close them, while headers should come at once.
+//! hyper has one timer for both the wait for a request and its headers, and these need two. API
+//! servers keep idle connections for long and must be the ones to close them, while headers should
+//! come at once.
 
 use std::io;
 use std::pin::Pin;
@@ -13,27 +14,33 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use super::Limits;
+use super::limits::ConnectionLimits;
 
-/// For the body, and again for the answer. No API server waits for more than 30 s.
+/// The time allowed for the body, and again for the answer. No API server waits for more than 30 s.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(31);
 
+/// What a connection is waiting for.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Phase {
+    /// The TLS handshake, or the rest of a request's headers.
     Headers,
+    /// The rest of a request's body.
     Body,
+    /// The server's answer. This is the only phase in which the client waits for the server.
     Answer,
+    /// The next request.
     Idle,
 }
 
-pub struct Pace {
-    limits: Limits,
+/// One connection's phase and when it began. Through it, a connection can also be ended early.
+pub struct ConnectionTimer {
+    limits: ConnectionLimits,
     current: Mutex<(Phase, Instant)>,
     displaced: CancellationToken,
 }
 
-impl Pace {
-    pub fn new(limits: Limits) -> Self {
+impl ConnectionTimer {
+    pub fn new(limits: ConnectionLimits) -> Self {
         Self {
             limits,
             current: Mutex::new((Phase::Headers, Instant::now())),
@@ -49,8 +56,8 @@ impl Pace {
         *self.current() = (phase, Instant::now());
     }
 
-    /// Since when the server has been waiting for the client. `None` while it is the other way round.
-    pub fn waiting_since(&self) -> Option<Instant> {
+    /// Since when the server has waited for the client. `None` while the client awaits an answer.
+    pub fn waiting_for_client_since(&self) -> Option<Instant> {
         let (phase, since) = *self.current();
         (phase != Phase::Answer).then_some(since)
     }
@@ -65,10 +72,12 @@ impl Pace {
         self.displaced.run_until_cancelled(connection).await
     }
 
-    /// Ends when a phase has taken too long. A change of phase needn't touch the timer, which never sleeps for
-    /// longer than the shortest phase may last.
+    /// Returns when a phase has taken too long, with that phase.
+    ///
+    /// This never sleeps for longer than the shortest phase may last. So [`Self::enter`], which
+    /// runs several times a request, need not wake it.
     pub async fn overdue(&self) -> Phase {
-        let Limits { header_timeout, idle_timeout, .. } = self.limits;
+        let ConnectionLimits { header_timeout, idle_timeout, .. } = self.limits;
         let shortest = header_timeout.min(idle_timeout).min(REQUEST_TIMEOUT);
         loop {
             let (phase, since) = *self.current();
@@ -86,27 +95,27 @@ impl Pace {
     }
 }
 
-/// A stream whose first byte after a pause starts the time for headers.
-pub struct Paced<'a, S> {
+/// A stream that moves its timer from `Idle` to `Headers` at the first byte of a request.
+pub struct TimedStream<'a, S> {
     pub stream: &'a mut S,
-    pub pace: &'a Pace,
+    pub timer: &'a ConnectionTimer,
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for Paced<'_, S> {
+impl<S: AsyncRead + Unpin> AsyncRead for TimedStream<'_, S> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let polled = Pin::new(&mut *self.stream).poll_read(cx, buffer);
-        if polled.is_ready() && self.pace.current().0 == Phase::Idle {
-            self.pace.enter(Phase::Headers);
+        if polled.is_ready() && self.timer.current().0 == Phase::Idle {
+            self.timer.enter(Phase::Headers);
         }
         polled
     }
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for Paced<'_, S> {
+impl<S: AsyncWrite + Unpin> AsyncWrite for TimedStream<'_, S> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,

@@ -1,4 +1,8 @@
-//! Where a look-up may go. Tenants choose the image, and its registry chooses token URLs and redirects.
+//! Which hosts a look-up may contact.
+//!
+//! Tenants choose the image, and its registry chooses token URLs and redirects, so none of these
+//! URLs is trusted. A *local* address is one that leads to the server itself, or to its node's
+//! metadata service.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
@@ -8,7 +12,8 @@ use url::{Host, Url};
 
 use super::reference::{DOCKER_HUB, canonical_registry};
 
-/// The buckets that Docker Hub redirects to for blobs. Anyone can have another under the same domains.
+/// The buckets that Docker Hub redirects to for blobs. They are named in full, since anyone can
+/// have another bucket under the same domains.
 const DOCKER_HUB_STORES: [&str; 2] = [
     "docker-images-prod.6aa30f8b08e16409b46e0173d6de2f56.r2.cloudflarestorage.com",
     "docker-images-prod.s3.dualstack.us-east-1.amazonaws.com",
@@ -16,29 +21,34 @@ const DOCKER_HUB_STORES: [&str; 2] = [
 
 /// One entry of `--registry-allow`.
 #[derive(Clone, Debug)]
-pub struct Allowed {
-    hosts: Hosts,
+pub struct AllowEntry {
+    hosts: HostPattern,
+    /// `None` allows every port.
     port: Option<u16>,
-    plain: bool,
+    /// The entry has `http://` in front, so its hosts are contacted without TLS.
+    plain_http: bool,
 }
 
+/// The hosts that an entry stands for.
 #[derive(Clone, Debug, PartialEq)]
-enum Hosts {
+enum HostPattern {
     Any,
-    /// With its leading dot.
+    /// The hosts under a domain, which is kept with its leading dot.
     Under(String),
     DockerHub,
     Exactly(Host),
 }
 
-impl FromStr for Allowed {
+impl FromStr for AllowEntry {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        const FORMS: &str = "write HOST, HOST:PORT, *.DOMAIN or *, with http:// in front for a registry without TLS";
+        const FORMS: &str = "write HOST, HOST:PORT, *.DOMAIN or *, \
+            with http:// in front for a registry without TLS";
         let text = text.trim().trim_end_matches('/').to_ascii_lowercase();
-        let plain = text.starts_with("http://");
+        let plain_http = text.starts_with("http://");
         let text = text.trim_start_matches("http://").trim_start_matches("https://");
+        // The colons in `[::1]` don't start a port.
         let (host, port) = match text.rsplit_once(':').filter(|_| !text.ends_with(']')) {
             Some((host, port)) => (host, Some(port.parse().map_err(|_| FORMS)?)),
             None => (text, None),
@@ -46,66 +56,71 @@ impl FromStr for Allowed {
         let parse =
             |host: &str| Host::parse(host).ok().filter(|_| !host.contains('*')).ok_or(FORMS);
         let hosts = match host.strip_prefix("*.") {
-            Some(domain) => Hosts::Under(format!(".{}", parse(domain)?)),
-            None if host == "*" => Hosts::Any,
-            None if canonical_registry(host) == DOCKER_HUB => Hosts::DockerHub,
-            None => Hosts::Exactly(parse(host)?),
+            Some(domain) => HostPattern::Under(format!(".{}", parse(domain)?)),
+            None if host == "*" => HostPattern::Any,
+            None if canonical_registry(host) == DOCKER_HUB => HostPattern::DockerHub,
+            None => HostPattern::Exactly(parse(host)?),
         };
-        Ok(Self { hosts, port, plain })
+        Ok(Self { hosts, port, plain_http })
     }
 }
 
-impl Allowed {
+impl AllowEntry {
+    /// True if the entry gives this very host, and not by a wildcard.
     fn names(&self, host: &Host) -> bool {
-        matches!(&self.hosts, Hosts::Exactly(listed) if listed == host)
+        matches!(&self.hosts, HostPattern::Exactly(listed) if listed == host)
     }
 
+    /// True if the entry matches this host and port in any way.
     fn covers(&self, host: &Host, port: Option<u16>) -> bool {
         let is_under = |suffix: &str| matches!(host, Host::Domain(name) if name.ends_with(suffix));
         let covers_host = match &self.hosts {
-            Hosts::Any => true,
-            Hosts::Under(suffix) => is_under(suffix),
-            // Its tokens and blobs come from other hosts.
-            Hosts::DockerHub => {
+            HostPattern::Any => true,
+            HostPattern::Under(suffix) => is_under(suffix),
+            // Docker Hub's tokens and blobs come from other hosts.
+            HostPattern::DockerHub => {
                 let is_store =
                     matches!(host, Host::Domain(name) if DOCKER_HUB_STORES.contains(&&**name));
                 is_under(".docker.io") || is_under(".docker.com") || is_store
             }
-            Hosts::Exactly(_) => self.names(host),
+            HostPattern::Exactly(_) => self.names(host),
         };
         covers_host && self.port.is_none_or(|listed| Some(listed) == port)
     }
 }
 
-/// An empty list allows every host but the local ones.
+/// All entries of `--registry-allow`. An empty list allows every host but the local ones.
 #[derive(Debug)]
-pub struct Guard(Vec<Allowed>);
+pub struct AllowList(Vec<AllowEntry>);
 
-impl Guard {
-    pub fn new(mut list: Vec<Allowed>) -> Self {
+impl AllowList {
+    pub fn new(mut list: Vec<AllowEntry>) -> Self {
         if list.is_empty() {
-            list.push(Allowed { hosts: Hosts::Any, port: None, plain: false });
+            list.push(AllowEntry { hosts: HostPattern::Any, port: None, plain_http: false });
         }
         Self(list)
     }
 
-    /// The entries that let a request go to the URL's host and port. For a host that is listed by name only those
-    /// entries count, since `check_address` trusts the name without knowing the port.
-    fn entries(&self, url: &Url) -> impl Iterator<Item = &Allowed> {
+    /// The entries that let a request go to the URL's host and port.
+    ///
+    /// No wildcard counts for a local address. Nor does one count for a host that an entry names:
+    /// `check_address` lets that name be local without knowing the port, so the port is held here.
+    fn entries(&self, url: &Url) -> impl Iterator<Item = &AllowEntry> {
         let host = url.host().map_or(Host::Domain(String::new()), |host| host.to_owned());
-        let by_name_only =
-            self.0.iter().any(|entry| entry.names(&host)) || address(&host).is_some_and(is_local);
+        let is_named = self.0.iter().any(|entry| entry.names(&host));
+        let by_name_only = is_named || address(&host).is_some_and(is_local);
         let port = url.port_or_known_default();
         self.0
             .iter()
             .filter(move |entry| entry.covers(&host, port) && (!by_name_only || entry.names(&host)))
     }
 
-    /// Whether the host is listed with `http://`.
-    pub fn is_plain(&self, url: &Url) -> bool {
-        self.entries(url).any(|entry| entry.plain)
+    /// True if the host is listed with `http://`.
+    pub fn allows_plain_http(&self, url: &Url) -> bool {
+        self.entries(url).any(|entry| entry.plain_http)
     }
 
+    /// Refuses a URL that may not be contacted, with a message that tells what the list lacks.
     pub fn check_url(&self, url: &Url) -> Result<()> {
         ensure!(
             matches!(url.scheme(), "http" | "https"),
@@ -124,16 +139,19 @@ impl Guard {
                 None => bail!("{place} is not in --registry-allow"),
             }
         }
-        let is_safe = url.scheme() == "https" || self.is_plain(url) || is_loopback(url);
+        let is_safe = url.scheme() == "https" || self.allows_plain_http(url) || is_loopback(url);
         ensure!(is_safe, "{place} has no TLS, and http://{place} is not in --registry-allow");
         Ok(())
     }
 
-    /// For each address that a name from a checked URL resolves to.
+    /// Refuses a local address that the name of a checked URL has resolved to, unless an entry
+    /// gives that name or address.
     pub fn check_address(&self, name: &str, resolved: IpAddr) -> Result<()> {
-        let is_listed = |entry: &Allowed| match &entry.hosts {
-            Hosts::Exactly(Host::Domain(listed)) => listed == name,
-            Hosts::Exactly(listed) => address(listed) == Some(resolved) && entry.port.is_none(),
+        let is_listed = |entry: &AllowEntry| match &entry.hosts {
+            HostPattern::Exactly(Host::Domain(listed)) => listed == name,
+            HostPattern::Exactly(listed) => {
+                address(listed) == Some(resolved) && entry.port.is_none()
+            }
             _ => false,
         };
         ensure!(
@@ -150,6 +168,7 @@ pub fn is_loopback(url: &Url) -> bool {
     })
 }
 
+/// The host's address, unless it is a name.
 fn address<S>(host: &Host<S>) -> Option<IpAddr> {
     match host {
         Host::Domain(_) => None,
@@ -158,44 +177,48 @@ fn address<S>(host: &Host<S>) -> Option<IpAddr> {
     }
 }
 
-/// Whether an address leads to the server itself, or to its node's metadata service.
+/// True if an address leads to the server itself, or to its node's metadata service.
 fn is_local(address: IpAddr) -> bool {
-    // Where clouds have that service outside the link-local ranges.
+    // The clouds that have their metadata service outside the link-local ranges.
     const METADATA: [IpAddr; 3] = [
         IpAddr::V4(Ipv4Addr::new(100, 100, 100, 200)),
         IpAddr::V6(Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254)),
         IpAddr::V6(Ipv6Addr::new(0xfd20, 0xce, 0, 0, 0, 0, 0, 0x254)),
     ];
-    METADATA.contains(&address)
-        || match address {
-            IpAddr::V4(v4) => v4.is_loopback() || v4.is_link_local() || v4.octets()[0] == 0,
-            IpAddr::V6(v6) => {
-                // IPv4 inside IPv6: mapped, compatible (which takes in :: and ::1), or through NAT64.
-                let inner = v6.to_ipv4().or_else(|| {
-                    (v6.segments()[..2] == [0x64, 0xff9b])
-                        .then(|| Ipv4Addr::from_bits(v6.to_bits() as u32))
-                });
-                v6.is_unicast_link_local() || inner.is_some_and(|inner| is_local(inner.into()))
-            }
+    if METADATA.contains(&address) {
+        return true;
+    }
+    match address {
+        IpAddr::V4(v4) => v4.is_loopback() || v4.is_link_local() || v4.octets()[0] == 0,
+        IpAddr::V6(v6) => {
+            v6.is_unicast_link_local() || embedded_ipv4(v6).is_some_and(|v4| is_local(v4.into()))
         }
+    }
+}
+
+/// The IPv4 address inside an IPv6 one that is NAT64, mapped or compatible. The compatible ones
+/// include `::` and `::1`.
+fn embedded_ipv4(v6: Ipv6Addr) -> Option<Ipv4Addr> {
+    let is_nat64 = v6.segments()[..2] == [0x64, 0xff9b];
+    if is_nat64 { Some(Ipv4Addr::from_bits(v6.to_bits() as u32)) } else { v6.to_ipv4() }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn guard(list: &str) -> Guard {
-        Guard::new(list.split_whitespace().map(|entry| entry.parse().unwrap()).collect())
+    fn allow_list(list: &str) -> AllowList {
+        AllowList::new(list.split_whitespace().map(|entry| entry.parse().unwrap()).collect())
     }
 
     #[track_caller]
-    fn judge(list: &str, allowed: &str, refused: &str) {
+    fn assert_verdicts(list: &str, allowed: &str, refused: &str) {
         for (urls, expected) in [(allowed, true), (refused, false)] {
             for url in urls.split_whitespace() {
                 let url =
                     if url.contains("://") { url.to_owned() } else { format!("https://{url}/v2/") };
                 assert_eq!(
-                    guard(list).check_url(&url.parse().unwrap()).is_ok(),
+                    allow_list(list).check_url(&url.parse().unwrap()).is_ok(),
                     expected,
                     "{url} with {list:?}"
                 );
@@ -205,39 +228,49 @@ mod tests {
 
     #[test]
     fn local_addresses_are_refused_however_they_are_spelled() {
-        let local = "127.0.0.1 127.9.9.9:5000 2130706433 0x7f.1 0.0.0.0 169.254.169.254 100.100.100.200 [::1] [::] \
-            [fe80::1] [::ffff:127.0.0.1] [::ffff:169.254.169.254] [64:ff9b::a9fe:a9fe] [fd00:ec2::254]";
+        let local = "127.0.0.1 127.9.9.9:5000 2130706433 0x7f.1 0.0.0.0 169.254.169.254 \
+            100.100.100.200 [::1] [::] [fe80::1] [::ffff:127.0.0.1] [::ffff:169.254.169.254] \
+            [64:ff9b::a9fe:a9fe] [fd00:ec2::254]";
         for list in ["", "*"] {
-            judge(list, "r.example 10.0.0.5:5000 [2001:db8::1]", local);
+            assert_verdicts(list, "r.example 10.0.0.5:5000 [2001:db8::1]", local);
         }
-        judge("", "", "http://r.example/ file:///etc/passwd https://user:word@r.example/");
+        assert_verdicts(
+            "",
+            "",
+            "http://r.example/ file:///etc/passwd https://user:word@r.example/",
+        );
     }
 
     #[test]
     fn a_list_allows_only_what_it_names() {
-        judge(
+        assert_verdicts(
             "R.example:443 *.corp.example",
             "r.example a.b.corp.example:5000",
             "r.example:444 corp.example xcorp.example",
         );
-        judge(
+        assert_verdicts(
             "docker.io",
             "registry-1.docker.io auth.docker.io production.cloudflare.docker.com",
             "notdocker.io",
         );
-        judge(
+        assert_verdicts(
             "docker.io",
             "docker-images-prod.s3.dualstack.us-east-1.amazonaws.com \
              docker-images-prod.6aa30f8b08e16409b46e0173d6de2f56.r2.cloudflarestorage.com",
-            "mine.s3.dualstack.us-east-1.amazonaws.com docker-images-prod.mine.r2.cloudflarestorage.com",
+            "mine.s3.dualstack.us-east-1.amazonaws.com \
+             docker-images-prod.mine.r2.cloudflarestorage.com",
         );
-        judge(
+        assert_verdicts(
             "* 127.0.0.1:5000 [::1]",
             "127.0.0.1:5000 http://127.0.0.1:5000/ [::1]:1",
             "127.0.0.1:8080 127.0.0.2:5000",
         );
-        judge("* localhost:5000", "localhost:5000 r.example", "localhost:8080");
-        judge("http://plain.example r.example", "http://plain.example/", "http://r.example/");
+        assert_verdicts("* localhost:5000", "localhost:5000 r.example", "localhost:8080");
+        assert_verdicts(
+            "http://plain.example r.example",
+            "http://plain.example/",
+            "http://r.example/",
+        );
     }
 
     #[test]
@@ -251,7 +284,7 @@ mod tests {
             ("r.example:5000", "127.0.0.1", true),
         ] {
             assert_eq!(
-                guard(list).check_address("r.example", address.parse().unwrap()).is_ok(),
+                allow_list(list).check_address("r.example", address.parse().unwrap()).is_ok(),
                 expected,
                 "{list}"
             );
@@ -261,7 +294,7 @@ mod tests {
     #[test]
     fn an_entry_that_could_never_match_is_an_error() {
         for entry in ["", "r.example/team", "r.example:port", "r.*.example", "10.0.0.0/8", "a b"] {
-            assert!(entry.parse::<Allowed>().is_err(), "{entry}");
+            assert!(entry.parse::<AllowEntry>().is_err(), "{entry}");
         }
     }
 }

@@ -1,0 +1,40 @@
+//! Gives each TLS handshake the certificate that is current.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use jiff::Timestamp;
+use rustls::server::{ClientHello, ResolvesServerCert};
+use rustls::sign::CertifiedKey;
+
+use super::directory::CertDirectory;
+use super::pair::CertPair;
+
+/// Where the certificate that the server presents comes from.
+#[derive(Debug)]
+pub enum CertSource {
+    Files(Mutex<CertDirectory>),
+    /// Filled in by a `CertRotator`. It is empty until that has a pair that API servers trust.
+    Secret(Arc<Mutex<Option<CertPair>>>),
+}
+
+impl CertSource {
+    fn current(&self) -> Option<CertPair> {
+        match self {
+            Self::Files(directory) => {
+                Some(directory.lock().unwrap_or_else(PoisonError::into_inner).current())
+            }
+            Self::Secret(pair) => pair.lock().unwrap_or_else(PoisonError::into_inner).clone(),
+        }
+    }
+
+    /// When the certificate in use ends, if there is one yet.
+    pub fn expiry(&self) -> Option<Timestamp> {
+        self.current().map(|pair| pair.validity.end)
+    }
+}
+
+impl ResolvesServerCert for CertSource {
+    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        self.current().map(|pair| pair.key)
+    }
+}
