@@ -20,7 +20,6 @@ mod storage_budget;
 mod summary;
 mod text;
 mod webhook;
-#[allow(dead_code, unused_imports, reason = "the verdict does not read from it yet")]
 mod workload;
 
 pub use cli::main as cli_main;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::SignedDuration;
 
-/// Keeps the sign, for a caller that checks several durations together.
+/// Reads a duration of any sign, for a caller that checks several durations together.
 pub fn signed(text: &str) -> Result<SignedDuration, String> {
     let text = text.trim();
     let parsed = match text.parse::<f64>() {
@@ -14,6 +14,7 @@ pub fn signed(text: &str) -> Result<SignedDuration, String> {
     parsed.map_err(|_| "write a duration such as 90, 90s, 1500ms or 1m30s".to_owned())
 }
 
+/// Reads a duration that must be above zero.
 pub fn positive(text: &str) -> Result<Duration, String> {
     let duration = signed(text)?;
     if duration.is_positive() {
@@ -21,6 +22,13 @@ pub fn positive(text: &str) -> Result<Duration, String> {
     } else {
         Err("the duration must be above zero".to_owned())
     }
+}
+
+/// Writes a duration in a form that the flags accept, such as `1m30s`.
+pub fn format(duration: SignedDuration) -> String {
+    let sign = if duration.is_negative() { "-" } else { "" };
+    let amount = format!("{:#}", duration.abs()).replace(' ', "");
+    format!("{sign}{amount}")
 }
 
 #[cfg(test)]

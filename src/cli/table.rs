@@ -1,4 +1,7 @@
-//! The table of metrics that `scan`, `run` and `status` print.
+//! Text tables: the layout that all of them share, and the table of metrics that `scan`, `run` and
+//! `status` print.
+
+use std::ops::RangeInclusive;
 
 use console::{Alignment, measure_text_width, pad_str, truncate_str};
 use indexmap::IndexMap;
@@ -8,87 +11,164 @@ use crate::text::printable;
 
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 const GAP: &str = "  ";
-const CURVE_WIDTHS: std::ops::RangeInclusive<usize> = 6..=32;
-/// A longer cell sticks out of its column, so that one long text doesn't push all rows apart.
-const MAX_COLUMN_WIDTH: usize = 48;
+const METRIC_CURVE_WIDTHS: RangeInclusive<usize> = 6..=32;
+const MAX_METRIC_COLUMN_WIDTH: usize = 48;
+/// A metric's name is never shortened to less than this.
 const MIN_NAME_WIDTH: usize = 12;
 
-/// A header and a row a metric, each ending in a newline; empty if there is no metric.
-/// Curves shrink or go to fit `width`. Names and values are never cut.
-pub fn metrics(metrics: &IndexMap<String, MetricSummary>, width: usize) -> String {
-    draw(metrics, width, false)
+/// One column of a [`Table`].
+pub struct Column {
+    title: String,
+    alignment: Alignment,
+    /// A wider cell sticks out of the column, so that one long text doesn't push all rows apart.
+    max_width: usize,
 }
 
-/// As `metrics`, but names lose their middle where a row would otherwise wrap.
-pub fn metrics_on_terminal(metrics: &IndexMap<String, MetricSummary>, width: usize) -> String {
-    draw(metrics, width, true)
-}
-
-fn draw(metrics: &IndexMap<String, MetricSummary>, width: usize, shorten_names: bool) -> String {
-    if metrics.is_empty() {
-        return String::new();
+impl Column {
+    /// A left-aligned column that is as wide as its widest cell.
+    pub fn left(title: &str) -> Self {
+        Self { title: title.to_owned(), alignment: Alignment::Left, max_width: usize::MAX }
     }
-    let header = ["METRIC", "COUNT", "MIN", "MAX", "LATEST"].map(str::to_owned);
-    let mut rows: Vec<_> = metrics.iter().map(|(name, metric)| cells(name, metric)).collect();
-    let mut widths: [usize; 5] = std::array::from_fn(|column| {
-        let widths = rows.iter().chain([&header]).map(|row| measure_text_width(&row[column]));
-        widths.filter(|width| *width <= MAX_COLUMN_WIDTH).max().unwrap_or(0)
-    });
-    if shorten_names {
-        let values: usize = widths[1..].iter().map(|width| width + GAP.len()).sum();
-        for [name, ..] in &mut rows {
-            *name = shorten(name, width.saturating_sub(values).max(MIN_NAME_WIDTH));
+}
+
+/// Rows of text under a header. Cells may hold colours and wide characters, and are never cut.
+pub struct Table {
+    columns: Vec<Column>,
+    rows: Vec<Vec<String>>,
+}
+
+impl Table {
+    pub fn new(columns: Vec<Column>) -> Self {
+        Self { columns, rows: Vec::new() }
+    }
+
+    /// Adds a row, which must have one cell per column.
+    pub fn add_row(&mut self, cells: Vec<String>) {
+        self.rows.push(cells);
+    }
+
+    /// Adds a last column with one curve per row, in the room that is left of `line_width`.
+    /// The column is left out if no row has a curve, or if the room is below `curve_widths`.
+    pub fn add_curves<'a>(
+        &mut self,
+        heights: impl Iterator<Item = &'a str>,
+        line_width: usize,
+        curve_widths: RangeInclusive<usize>,
+    ) {
+        let room = line_width.saturating_sub(self.width_from(0)).min(*curve_widths.end());
+        let curves: Vec<_> = heights.map(|heights| curve(heights, room)).collect();
+        if room < *curve_widths.start() || curves.iter().all(String::is_empty) {
+            return;
         }
-        widths[0] = rows
-            .iter()
-            .chain([&header])
-            .map(|[name, ..]| measure_text_width(name))
-            .max()
-            .unwrap_or(0);
+        self.columns.push(Column::left("CURVE"));
+        for (row, curve) in self.rows.iter_mut().zip(curves) {
+            row.push(curve);
+        }
     }
-    let room = width
-        .saturating_sub(widths.iter().map(|width| width + GAP.len()).sum())
-        .min(*CURVE_WIDTHS.end());
-    let room = if CURVE_WIDTHS.contains(&room) { room } else { 0 };
-    let curves: Vec<_> = metrics.values().map(|metric| curve(&metric.curve, room)).collect();
 
-    let line = |cells: &[String; 5], curve: &str| {
-        let align = |column| if column == 0 { Alignment::Left } else { Alignment::Right };
-        let padded: Vec<_> = (0..5)
-            .map(|column| pad_str(&cells[column], widths[column], align(column), None))
-            .collect();
-        format!("{}{GAP}{curve}", padded.join(GAP)).trim_end().to_owned() + "\n"
-    };
-    let title = if curves.iter().all(String::is_empty) { "" } else { "CURVE" };
-    line(&header, title)
-        + &rows.iter().zip(&curves).map(|(row, curve)| line(row, curve)).collect::<String>()
+    /// The header and the rows, each ending in a newline. Empty if there is no row.
+    pub fn render(&self) -> String {
+        if self.rows.is_empty() {
+            return String::new();
+        }
+        let widths: Vec<_> = (0..self.columns.len()).map(|at| self.column_width(at)).collect();
+        let header = self.columns.iter().map(|column| column.title.clone()).collect();
+        let mut text = String::new();
+        for row in [&header].into_iter().chain(&self.rows) {
+            let mut line = String::new();
+            for (at, column) in self.columns.iter().enumerate() {
+                line += &pad_str(&row[at], widths[at], column.alignment, None);
+                line += GAP;
+            }
+            text += line.trim_end();
+            text += "\n";
+        }
+        text
+    }
+
+    /// Cuts the middle out of the first column's cells where a row would exceed `line_width`.
+    fn shorten_first_column(&mut self, line_width: usize) {
+        let room = line_width.saturating_sub(self.width_from(1)).max(MIN_NAME_WIDTH);
+        for row in &mut self.rows {
+            row[0] = shorten(&row[0], room);
+        }
+        self.columns[0].max_width = room;
+    }
+
+    fn column_width(&self, at: usize) -> usize {
+        let column = &self.columns[at];
+        let cells = self.rows.iter().map(|row| &row[at]).chain([&column.title]);
+        let widths = cells.map(|cell| measure_text_width(cell));
+        widths.filter(|width| *width <= column.max_width).max().unwrap_or(0)
+    }
+
+    /// The room that the columns from `first` on take, with one gap for each.
+    fn width_from(&self, first: usize) -> usize {
+        (first..self.columns.len()).map(|at| self.column_width(at) + GAP.len()).sum()
+    }
 }
 
+/// A header and one row per metric, each ending in a newline; empty if there is no metric.
+/// Curves shrink or are left out to fit `width`. Names and values are never cut.
+pub fn metrics(metrics: &IndexMap<String, MetricSummary>, width: usize) -> String {
+    render_with_curves(names_and_values(metrics), metrics, width)
+}
+
+/// As [`metrics`], but names lose their middle where a row would otherwise wrap.
+pub fn metrics_on_terminal(metrics: &IndexMap<String, MetricSummary>, width: usize) -> String {
+    let mut table = names_and_values(metrics);
+    table.shorten_first_column(width);
+    render_with_curves(table, metrics, width)
+}
+
+/// The table of metrics, without its curves.
+fn names_and_values(metrics: &IndexMap<String, MetricSummary>) -> Table {
+    let column = |title: &str, alignment| Column {
+        title: title.to_owned(),
+        alignment,
+        max_width: MAX_METRIC_COLUMN_WIDTH,
+    };
+    let mut columns = vec![column("METRIC", Alignment::Left)];
+    columns.extend(["COUNT", "MIN", "MAX", "LATEST"].map(|title| column(title, Alignment::Right)));
+    let mut table = Table::new(columns);
+    for (name, metric) in metrics {
+        let min = metric.min.as_deref().unwrap_or("-");
+        let max = metric.max.as_deref().unwrap_or("-");
+        let cells: [&str; 5] = [name, &metric.count.to_string(), min, max, &metric.latest];
+        table.add_row(cells.iter().map(|cell| printable(cell).into_owned()).collect());
+    }
+    table
+}
+
+fn render_with_curves(
+    mut table: Table,
+    metrics: &IndexMap<String, MetricSummary>,
+    width: usize,
+) -> String {
+    let heights = metrics.values().map(|metric| metric.curve.as_str());
+    table.add_curves(heights, width, METRIC_CURVE_WIDTHS);
+    table.render()
+}
+
+/// Fits a name into `width` by putting an ellipsis in place of its middle.
 fn shorten(name: &str, width: usize) -> String {
     if measure_text_width(name) <= width {
         return name.to_owned();
     }
     let head = truncate_str(name, width / 2, "…");
     let room = width - measure_text_width(&head);
-    let tail = name
-        .char_indices()
-        .map(|(at, _)| &name[at..])
-        .find(|tail| measure_text_width(tail) <= room);
-    format!("{head}{}", tail.unwrap_or_default())
-}
-
-fn cells(name: &str, metric: &MetricSummary) -> [String; 5] {
-    let (min, max) = (metric.min.as_deref().unwrap_or("-"), metric.max.as_deref().unwrap_or("-"));
-    [name, &metric.count.to_string(), min, max, &metric.latest]
-        .map(|cell| printable(cell).into_owned())
+    let mut tails = name.char_indices().map(|(at, _)| &name[at..]);
+    let tail = tails.find(|tail| measure_text_width(tail) <= room).unwrap_or_default();
+    format!("{head}{tail}")
 }
 
 /// Draws a summary's heights as at most `width` bars, keeping the first and the last.
-pub fn curve(heights: &str, width: usize) -> String {
-    let bars: Vec<char> =
-        heights.chars().filter_map(|digit| Some(BARS[digit.to_digit(8)? as usize])).collect();
+fn curve(heights: &str, width: usize) -> String {
+    let levels = heights.chars().filter_map(|digit| digit.to_digit(8));
+    let bars: Vec<char> = levels.map(|level| BARS[level as usize]).collect();
     let shown = bars.len().min(width);
-    (0..shown).map(|index| bars[index * (bars.len() - 1) / (shown - 1).max(1)]).collect()
+    let intervals = shown.saturating_sub(1).max(1);
+    (0..shown).map(|index| bars[index * (bars.len() - 1) / intervals]).collect()
 }
 
 #[cfg(test)]
@@ -131,5 +211,18 @@ mod tests {
         assert!(metrics(&sample(), 41).contains("0.1  █▇▆▄▃▁\n"));
         assert!(!metrics(&sample(), 38).contains(['█', 'V']));
         assert_eq!(curve("7x9", 1), "█");
+    }
+
+    #[test]
+    fn a_cell_past_its_columns_limit_sticks_out_and_widens_no_other_row() {
+        let layout = |max_width| {
+            let first = Column { max_width, ..Column::left("A") };
+            let mut table = Table::new(vec![first, Column::left("B")]);
+            table.add_row(vec!["xxxxx".into(), "1".into()]);
+            table.add_row(vec!["x".into(), "2".into()]);
+            table.render()
+        };
+        assert_eq!(layout(5), "A      B\nxxxxx  1\nx      2\n");
+        assert_eq!(layout(4), "A  B\nxxxxx  1\nx  2\n");
     }
 }

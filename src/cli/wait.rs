@@ -1,4 +1,4 @@
-//! `trialtap wait`
+//! `trialtap wait`: polls a run until it reaches a state, and answers with the exit status.
 
 use std::collections::HashSet;
 use std::io::{self, Write};
@@ -9,32 +9,40 @@ use console::Term;
 use indicatif::{ProgressBar, ProgressStyle};
 use jiff::SignedDuration;
 
-use super::status::render::Page;
-use super::status::target::{Look, TargetFlags};
+use super::status::poller::{PollResult, ReportPoller};
+use super::status::render::{self, Page};
+use super::status::target::TargetFlags;
 use super::{Usage, duration};
-use crate::health::{Finding, Report, State, code};
+use crate::finding::FindingCode;
+use crate::health::{LocatedFinding, Report, RunState};
 use crate::text::printable;
+pub use WaitArgs as Args;
 
-/// As `timeout` exits.
+/// The exit status after the timeout, which is that of the `timeout` command.
 const TIMED_OUT: u8 = 124;
 
+/// The arguments of `trialtap wait`.
 #[derive(clap::Args)]
-pub struct Args {
+pub struct WaitArgs {
     /// The state to wait for [default: succeeded or stopped]
     #[arg(long = "for", value_name = "STATE", value_enum, ignore_case = true)]
-    goal: Option<Goal>,
+    wanted: Option<WantedState>,
     /// How long to wait, such as 90, 90s, 1500ms or 1m30s [default: no limit]
-    #[arg(long, value_name = "DURATION", value_parser = duration::signed, allow_hyphen_values = true)]
+    #[arg(long, value_name = "DURATION", value_parser = duration::signed)]
+    #[arg(allow_hyphen_values = true)]
     timeout: Option<SignedDuration>,
-    /// The time between looks [default: 1s for a cluster and 100ms for a directory, or half the timeout if less]
-    #[arg(long, value_name = "DURATION", value_parser = duration::signed, allow_hyphen_values = true)]
+    /// The time between looks [default: 1s for a cluster and 100ms for a directory, or half the
+    /// timeout if less]
+    #[arg(long, value_name = "DURATION", value_parser = duration::signed)]
+    #[arg(allow_hyphen_values = true)]
     poll_interval: Option<SignedDuration>,
     #[command(flatten)]
     target: TargetFlags,
 }
 
+/// The values of `--for`.
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Goal {
+enum WantedState {
     /// Also met by a run that has succeeded or was stopped since
     Running,
     Succeeded,
@@ -42,155 +50,169 @@ enum Goal {
     Failed,
 }
 
-/// Both are above zero, and the interval is below the timeout. Every back end waits by this.
-struct Patience {
+impl WaitArgs {
+    /// Whether a run in this state is what the user waits for.
+    fn is_met_by(&self, state: RunState) -> bool {
+        match self.wanted {
+            None => state.has_result(),
+            Some(WantedState::Running) => state == RunState::Running || state.has_result(),
+            Some(WantedState::Succeeded) => state == RunState::Succeeded,
+            Some(WantedState::Stopped) => state == RunState::Stopped,
+            Some(WantedState::Failed) => state == RunState::Failed,
+        }
+    }
+}
+
+/// `--timeout` and `--poll-interval`, checked: both are above zero, and the interval is shorter.
+struct WaitTiming {
     timeout: Option<Duration>,
     interval: Option<Duration>,
 }
 
-impl Patience {
+impl WaitTiming {
     fn new(
         timeout: Option<SignedDuration>,
         interval: Option<SignedDuration>,
     ) -> Result<Self, Usage> {
-        let rule = match (timeout, interval) {
+        let broken_rule = match (timeout, interval) {
             (Some(timeout), _) if !timeout.is_positive() => "--timeout must be above zero",
             (_, Some(interval)) if !interval.is_positive() => "--poll-interval must be above zero",
             (Some(timeout), Some(interval)) if interval >= timeout => {
                 "--poll-interval must be below --timeout"
             }
             _ => {
-                let [timeout, interval] =
-                    [timeout, interval].map(|it| it.map(SignedDuration::unsigned_abs));
-                return Ok(Self { timeout, interval });
+                return Ok(Self {
+                    timeout: timeout.map(SignedDuration::unsigned_abs),
+                    interval: interval.map(SignedDuration::unsigned_abs),
+                });
             }
         };
-        let [timeout, interval] =
-            [timeout, interval].map(|it| it.map_or("not set".to_owned(), spelled));
-        Err(Usage(format!("{rule}: --timeout is {timeout} and --poll-interval is {interval}")))
+        let timeout = timeout.map_or("not set".to_owned(), duration::format);
+        let interval = interval.map_or("not set".to_owned(), duration::format);
+        let given = format!("--timeout is {timeout} and --poll-interval is {interval}");
+        Err(Usage(format!("{broken_rule}: {given}")))
     }
 
-    fn interval(&self, usual: Duration) -> Duration {
-        self.interval
-            .unwrap_or_else(|| self.timeout.map_or(usual, |timeout| usual.min(timeout / 2)))
-    }
-}
-
-/// In the form that the flags read.
-fn spelled(duration: SignedDuration) -> String {
-    format!(
-        "{}{}",
-        if duration.is_negative() { "-" } else { "" },
-        format!("{:#}", duration.abs()).replace(' ', "")
-    )
-}
-
-fn is_met(goal: Option<Goal>, state: State) -> bool {
-    match goal {
-        None => state.has_result(),
-        Some(Goal::Running) => state == State::Running || state.has_result(),
-        Some(Goal::Succeeded) => state == State::Succeeded,
-        Some(Goal::Stopped) => state == State::Stopped,
-        Some(Goal::Failed) => state == State::Failed,
+    /// The time between polls, where `default` is the usual one for the target.
+    fn interval(&self, default: Duration) -> Duration {
+        match (self.interval, self.timeout) {
+            (Some(interval), _) => interval,
+            (None, Some(timeout)) => default.min(timeout / 2),
+            (None, None) => default,
+        }
     }
 }
 
+/// What the polls have found so far. It outlives the polling, which the timeout may cancel.
 #[derive(Default)]
-struct Latest {
+struct LastPoll {
     report: Option<Report>,
+    /// Why the latest poll gave no report, if it gave none.
     trouble: Option<String>,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let patience = Patience::new(args.timeout, args.poll_interval)?;
-    let progress = ProgressBar::new_spinner()
-        .with_style(ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}")?);
-    let mut latest = Latest::default();
-    let in_time = super::block_on(async {
-        let following = follow(&args, &patience, &progress, &mut latest);
-        tokio::time::timeout(patience.timeout.unwrap_or(Duration::MAX), following)
-            .await
-            .ok()
-            .transpose()
+pub fn run(args: WaitArgs) -> anyhow::Result<ExitCode> {
+    let timing = WaitTiming::new(args.timeout, args.poll_interval)?;
+    let style = ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}")?;
+    let spinner = ProgressBar::new_spinner().with_style(style);
+    let mut last = LastPoll::default();
+    let timed_out = super::block_on(async {
+        let polling = poll_until_done(&args, &timing, &spinner, &mut last);
+        match tokio::time::timeout(timing.timeout.unwrap_or(Duration::MAX), polling).await {
+            Ok(result) => result.map(|()| false),
+            Err(_) => Ok(true),
+        }
     });
-    progress.finish_and_clear();
-    let timed_out = in_time?.is_none();
+    spinner.finish_and_clear();
+    let timed_out = timed_out?;
 
-    // The exit status is the answer, so a closed stream must not change it.
-    let page = Page::on(&Term::stderr());
-    if let Some(timeout) = args.timeout.filter(|_| timed_out) {
-        let trouble =
-            latest.trouble.map(|why| format!(": {}", printable(&why))).unwrap_or_default();
-        let _ = writeln!(io::stderr(), "timed out after {}{trouble}", spelled(timeout));
+    // Errors in writing are ignored: a closed stream must not change the exit status.
+    if timed_out && let Some(timeout) = args.timeout {
+        let trouble = last.trouble.map(|why| format!(": {}", printable(&why))).unwrap_or_default();
+        let _ = writeln!(io::stderr(), "timed out after {}{trouble}", duration::format(timeout));
     }
-    let met =
-        !timed_out && latest.report.as_ref().is_some_and(|report| is_met(args.goal, report.state));
-    if let Some(report) = &latest.report {
-        let _ = match met {
-            true => writeln!(io::stdout(), "{}", Page::on(&Term::stdout()).headline(report)),
-            false => writeln!(io::stderr(), "{}", page.headline(report)),
-        };
-        let _ = write!(io::stderr(), "{}", page.causes(&report.findings));
+    let state = last.report.as_ref().map(|report| report.state);
+    let is_met = !timed_out && state.is_some_and(|state| args.is_met_by(state));
+    if let Some(report) = &last.report {
+        print_result(report, is_met);
     }
-    Ok(ExitCode::from(if timed_out { TIMED_OUT } else { u8::from(!met) }))
+    Ok(ExitCode::from(if timed_out { TIMED_OUT } else { u8::from(!is_met) }))
 }
 
-/// Returns when the goal is met, or the run has ended without that.
-async fn follow(
-    args: &Args,
-    patience: &Patience,
-    progress: &ProgressBar,
-    latest: &mut Latest,
+/// Prints the headline, to stdout only if the wait has succeeded, and the causes to stderr.
+fn print_result(report: &Report, is_met: bool) {
+    let stderr = Page::on(&Term::stderr());
+    let _ = if is_met {
+        writeln!(io::stdout(), "{}", render::headline(&Page::on(&Term::stdout()), report))
+    } else {
+        writeln!(io::stderr(), "{}", render::headline(&stderr, report))
+    };
+    let _ = write!(io::stderr(), "{}", render::causes(&stderr, &report.findings));
+}
+
+/// Returns when the wanted state is reached, or the run has ended in another.
+async fn poll_until_done(
+    args: &WaitArgs,
+    timing: &WaitTiming,
+    spinner: &ProgressBar,
+    last: &mut LastPoll,
 ) -> anyhow::Result<()> {
-    let mut follower = args.target.follower().await?;
+    let mut poller = ReportPoller::new(args.target.resolve().await?);
     let page = Page::on(&Term::stderr());
-    progress.enable_steady_tick(Duration::from_millis(120));
-    let mut told = HashSet::new();
+    spinner.enable_steady_tick(Duration::from_millis(120));
+    let mut shown = ShownFindings::default();
     loop {
-        match follower.look().await? {
-            Look::Seen(report) => {
-                let done = report.state.has_ended() || is_met(args.goal, report.state);
-                progress.set_message(format!(
-                    "{}  {}",
-                    page.headline(&report),
-                    printable(&news(&report))
-                ));
-                // These two say only that there is nothing to show yet.
-                let causes = report
-                    .findings
-                    .iter()
-                    .filter(|it| ![code::NOT_STARTED, code::LOG_UNREADABLE].contains(&&*it.code));
-                let new = page.causes(causes.filter(|it| told.insert(identity(it))));
-                if !done && !new.is_empty() {
-                    let _ = progress.suspend(|| writeln!(io::stderr(), "{new}"));
+        match poller.poll().await? {
+            PollResult::Ready(report) => {
+                let is_done = report.state.has_ended() || args.is_met_by(report.state);
+                let headline = render::headline(&page, &report);
+                spinner.set_message(format!("{headline}  {}", printable(&spinner_note(&report))));
+                let new_findings = report.findings.iter().filter(|finding| shown.insert(finding));
+                let new_causes = render::causes(&page, new_findings);
+                if !is_done && !new_causes.is_empty() {
+                    let _ = spinner.suspend(|| writeln!(io::stderr(), "{new_causes}"));
                 }
-                *latest = Latest { report: Some(*report), trouble: None };
-                if done {
+                *last = LastPoll { report: Some(*report), trouble: None };
+                if is_done {
                     return Ok(());
                 }
             }
-            Look::Unseen(why) => {
-                if progress.is_hidden() && latest.trouble.as_ref() != Some(&why) {
+            PollResult::Unavailable(why) => {
+                if spinner.is_hidden() && last.trouble.as_ref() != Some(&why) {
                     let _ = writeln!(io::stderr(), "still waiting: {}", printable(&why));
                 }
-                progress.set_message(printable(&why).into_owned());
-                latest.trouble = Some(why);
+                spinner.set_message(printable(&why).into_owned());
+                last.trouble = Some(why);
             }
         }
-        tokio::time::sleep(patience.interval(follower.usual_interval())).await;
+        tokio::time::sleep(timing.interval(poller.default_interval())).await;
     }
 }
 
-/// A disruption is told once for each pod, though its words change as the pod goes and another takes its place.
-fn identity(finding: &Finding) -> (String, String) {
-    match finding.pod.as_ref().filter(|_| finding.is_disruption()) {
-        Some(pod) => (code::DISRUPTED.to_owned(), pod.clone()),
-        None => (finding.code.clone(), finding.message.clone()),
+/// The findings that have been printed while waiting, so that each is printed once.
+#[derive(Default)]
+struct ShownFindings(HashSet<(FindingCode, String)>);
+
+impl ShownFindings {
+    /// Remembers a finding, and returns whether it should be printed now.
+    fn insert(&mut self, finding: &LocatedFinding) -> bool {
+        // These two say only that there is nothing to show yet.
+        if matches!(finding.code, FindingCode::NotStarted | FindingCode::LogUnreadable) {
+            return false;
+        }
+        let identity = match &finding.pod {
+            // A disruption's words change as its pod goes and another takes its place.
+            Some(pod) if finding.is_disruption() => (FindingCode::Disrupted, pod.clone()),
+            _ => (finding.code.clone(), finding.message.clone()),
+        };
+        self.0.insert(identity)
     }
 }
 
-/// The first metric's latest value, or else what holds the run back.
-fn news(report: &Report) -> String {
-    let value = report.metrics.first().map(|(name, metric)| format!("{name}={}", metric.latest));
-    value.or_else(|| report.findings.last().map(|finding| finding.code.clone())).unwrap_or_default()
+/// The first metric's latest value, or else the code of what holds the run back.
+fn spinner_note(report: &Report) -> String {
+    if let Some((name, metric)) = report.metrics.first() {
+        return format!("{name}={}", metric.latest);
+    }
+    report.findings.last().map(|finding| finding.code.to_string()).unwrap_or_default()
 }

@@ -6,8 +6,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use super::kind::{KindFamily, WorkloadKind};
 use super::lenient::nullable;
-use super::object::{Conditions, ObjectMetadata, Workload};
+use super::object::{Condition, Conditions, ObjectMetadata, Workload};
 
 /// A job of any kind. The fields that its kind does not have are absent or empty.
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -34,6 +35,39 @@ impl Workload for Job {
 
     fn metadata(&self) -> &ObjectMetadata {
         &self.metadata
+    }
+}
+
+impl Job {
+    /// `None` for a kind that trialtap does not know, such as an Argo Workflow.
+    pub fn family(&self) -> Option<KindFamily> {
+        WorkloadKind::of(&self.api_version, &self.kind).map(|kind| kind.family)
+    }
+
+    /// The job's run policy, from wherever its kind keeps those fields.
+    pub fn run_policy(&self) -> RunPolicy {
+        if self.family() == Some(KindFamily::Training) {
+            return self.spec.run_policy;
+        }
+        let JobSpec { suspend, active_deadline_seconds, backoff_limit, .. } = self.spec;
+        RunPolicy { suspend, active_deadline_seconds, backoff_limit }
+    }
+
+    /// The condition that says that the job has succeeded. Each kind has its own word for that.
+    pub fn success(&self) -> Option<&Condition> {
+        self.status.conditions.first_true(&["Complete", "Succeeded", "Completed"])
+    }
+
+    /// The condition that says that the job has failed, or will have once its pods have ended.
+    pub fn failure(&self) -> Option<&Condition> {
+        self.status.conditions.first_true(&["Failed", "FailureTarget"])
+    }
+
+    /// Whether one pod at a time is the whole run.
+    pub fn is_single_pod_run(&self) -> bool {
+        let owners = &self.metadata.owner_references;
+        let is_in_job_set = owners.iter().any(|owner| owner.kind == "JobSet");
+        self.family() == Some(KindFamily::Batch) && self.spec.runs_one_pod() && !is_in_job_set
     }
 }
 

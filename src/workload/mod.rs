@@ -3,20 +3,25 @@
 //! An [`Experiment`] makes [`Trial`]s, with parameters from its [`Suggestion`]. A Trial makes one
 //! [`Job`], which stands for any kind of job. The [`Workload`] trait gives what they have in
 //! common. Each type holds only the fields that trialtap reads, and is never written back.
+//! [`WorkloadKind`] lists the kinds that trialtap knows by name.
 //!
 //! There are two ways to read one. Injection deserializes it, and so learns of a mistyped field
 //! that it depends on. A verdict uses [`read_leniently`], which takes such a field as absent.
 
+mod any;
 pub mod experiment;
 pub mod job;
+mod kind;
 mod lenient;
 mod object;
 #[cfg(test)]
 mod tests;
 pub mod trial;
 
+pub use any::AnyWorkload;
 pub use experiment::{Experiment, Suggestion};
 pub use job::Job;
+pub use kind::{KindFamily, WorkloadKind};
 pub use lenient::read_leniently;
-pub use object::{Condition, Conditions, KATIB_API_VERSION, ObjectMetadata, Owner, Workload};
+pub use object::{Condition, KATIB_API_VERSION, Owner, Workload};
 pub use trial::{CollectorKind, Objective, Trial};

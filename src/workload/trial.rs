@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::job::Job;
 use super::lenient::{lenient, nullable};
-use super::object::{Conditions, ObjectMetadata, Workload};
+use super::object::{Condition, Conditions, ObjectMetadata, Workload};
 use crate::spec::Goal;
 use crate::spec::names::EXPERIMENT_LABEL;
 
@@ -49,6 +49,29 @@ impl Trial {
 
     pub fn collector_kind(&self) -> CollectorKind {
         self.spec.metrics_collector.collector.kind
+    }
+
+    /// The condition that says that the Trial has ended without a result.
+    pub fn failure(&self) -> Option<&Condition> {
+        self.status.conditions.first_true(&["Failed", "Killed", "MetricsUnavailable"])
+    }
+
+    pub fn was_stopped_early(&self) -> bool {
+        self.status.conditions.first_true(&["EarlyStopped"]).is_some()
+    }
+
+    pub fn has_succeeded(&self) -> bool {
+        self.status.conditions.first_true(&["Succeeded"]).is_some()
+    }
+
+    /// Whether Katib's controller has marked the Trial as ended, in whichever way.
+    pub fn has_ended(&self) -> bool {
+        self.failure().is_some() || self.was_stopped_early() || self.has_succeeded()
+    }
+
+    /// Each of the Trial's `primaryPodLabels` as `KEY=VALUE`, the form that a label selector has.
+    pub fn primary_label_terms(&self) -> Vec<String> {
+        self.spec.primary_pod_labels.iter().map(|(key, value)| format!("{key}={value}")).collect()
     }
 
     /// Whether a pod has all of the Trial's `primaryPodLabels`. `label` gives the pod's labels.

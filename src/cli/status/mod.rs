@@ -1,5 +1,9 @@
-//! `trialtap status`
+//! `trialtap status`: prints the report on a run, once or each time it changes.
+//!
+//! `target` reads the command line's TARGET, `poller` gets reports on it, and `render` turns a
+//! report into text. `trialtap wait` uses the same three.
 
+pub mod poller;
 pub mod render;
 pub mod target;
 
@@ -11,16 +15,20 @@ use anyhow::bail;
 use console::Term;
 
 use crate::health::Report;
+use crate::text::printable;
+use poller::{PollResult, ReportPoller};
 use render::{Page, count};
-use target::{Follower, Look, TargetFlags};
+use target::TargetFlags;
+pub use {ReportFormat as Output, StatusArgs as Args};
 
-const FASTEST_REDRAW: Duration = Duration::from_millis(250);
+const MIN_REDRAW_INTERVAL: Duration = Duration::from_millis(250);
 
+/// The arguments of `trialtap status`.
 #[derive(clap::Args)]
-pub struct Args {
+pub struct StatusArgs {
     /// How to print it
-    #[arg(short, long, value_enum, default_value_t = Output::Text, ignore_case = true)]
-    output: Output,
+    #[arg(short, long, value_enum, default_value_t = ReportFormat::Text, ignore_case = true)]
+    output: ReportFormat,
     /// Show each change until the run has ended; as JSON, one object a line
     #[arg(short, long)]
     watch: bool,
@@ -28,61 +36,73 @@ pub struct Args {
     target: TargetFlags,
 }
 
+/// The values of `--output`, for `status` and `doctor`.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum Output {
+pub enum ReportFormat {
     Text,
     Json,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: StatusArgs) -> anyhow::Result<ExitCode> {
     super::block_on(async {
-        let mut follower = args.target.follower().await?;
-        let report = match follower.look().await? {
-            Look::Seen(report) => *report,
-            Look::Unseen(why) => bail!(why),
+        let mut poller = ReportPoller::new(args.target.resolve().await?);
+        let report = match poller.poll().await? {
+            PollResult::Ready(report) => *report,
+            PollResult::Unavailable(why) => bail!(why),
         };
-        match (args.watch, args.output) {
-            (true, output) => watch(follower, report, output).await?,
-            (false, Output::Text) => {
-                io::stdout().write_all(Page::on(&Term::stdout()).report(&report).as_bytes())?
-            }
-            (false, Output::Json) => {
-                writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&report)?)?
-            }
+        if args.watch {
+            watch(poller, report, args.output).await?;
+        } else {
+            let text = match args.output {
+                ReportFormat::Text => render::report(&Page::on(&Term::stdout()), &report),
+                ReportFormat::Json => serde_json::to_string_pretty(&report)? + "\n",
+            };
+            io::stdout().write_all(text.as_bytes())?;
         }
         Ok(ExitCode::SUCCESS)
     })
 }
 
-async fn watch(mut follower: Follower, mut report: Report, output: Output) -> anyhow::Result<()> {
+/// Prints `report`, and then each later one that differs, until the run has ended. On a terminal,
+/// text is drawn over the text before it.
+async fn watch(
+    mut poller: ReportPoller,
+    mut report: Report,
+    format: ReportFormat,
+) -> anyhow::Result<()> {
     let terminal = Term::stdout();
-    let redraws = output == Output::Text && terminal.is_term();
-    let (mut shown, mut trouble) = (String::new(), None);
+    let redraws = format == ReportFormat::Text && terminal.is_term();
+    let mut shown = String::new();
+    // Why the latest poll gave no report, if it gave none.
+    let mut trouble = None;
     loop {
-        let mut text = match output {
-            Output::Json => serde_json::to_string(&report)? + "\n",
-            Output::Text => Page::on(&terminal).report(&report),
+        let mut text = match format {
+            ReportFormat::Json => serde_json::to_string(&report)? + "\n",
+            ReportFormat::Text => render::report(&Page::on(&terminal), &report),
         };
         if redraws && !report.state.has_ended() {
-            text = fit(terminal.size(), &text, trouble.as_deref());
+            text = fit_to_screen(terminal.size(), &text, trouble.as_deref());
         }
         if text != shown {
             if redraws {
                 terminal.clear_last_lines(shown.lines().count())?;
+            } else if format == ReportFormat::Text && !shown.is_empty() {
+                writeln!(io::stdout())?;
             }
-            let gap =
-                if output == Output::Text && !redraws && !shown.is_empty() { "\n" } else { "" };
-            write!(io::stdout(), "{gap}{text}")?;
+            write!(io::stdout(), "{text}")?;
             shown = text;
         }
         if report.state.has_ended() {
             return Ok(());
         }
-        tokio::time::sleep(follower.usual_interval().max(FASTEST_REDRAW)).await;
-        match follower.look().await? {
-            Look::Seen(next) => (report, trouble) = (*next, None),
-            Look::Unseen(why) => {
-                let why = crate::text::printable(&why).into_owned();
+        tokio::time::sleep(poller.default_interval().max(MIN_REDRAW_INTERVAL)).await;
+        match poller.poll().await? {
+            PollResult::Ready(next) => {
+                report = *next;
+                trouble = None;
+            }
+            PollResult::Unavailable(why) => {
+                let why = printable(&why).into_owned();
                 if !redraws && trouble.as_ref() != Some(&why) {
                     writeln!(io::stderr(), "{why}")?;
                 }
@@ -92,21 +112,20 @@ async fn watch(mut follower: Follower, mut report: Report, output: Output) -> an
     }
 }
 
-/// Only what is on the screen can be drawn over, so no line may wrap and none may scroll off.
-fn fit((rows, columns): (u16, u16), text: &str, trouble: Option<&str>) -> String {
+/// Cuts text to the screen's size, with `trouble` as its first line. Only what is on the screen
+/// can be drawn over, so no line may wrap and none may scroll off.
+fn fit_to_screen((rows, columns): (u16, u16), text: &str, trouble: Option<&str>) -> String {
+    // The cursor takes the last row.
     let room = usize::from(rows).saturating_sub(1).max(1);
     let mut lines: Vec<_> = trouble.into_iter().chain(text.lines()).map(str::to_owned).collect();
     if lines.len() > room {
-        let hidden = lines.drain(room - 1..).count();
-        lines.push(format!(
-            "and {}, which status shows without --watch",
-            count(hidden, "more line")
-        ));
+        let kept = room - 1;
+        let hidden = count(lines.len() - kept, "more line");
+        lines.truncate(kept);
+        lines.push(format!("and {hidden}, which status shows without --watch"));
     }
-    lines
-        .iter()
-        .map(|line| console::truncate_str(line, columns.into(), "…").into_owned() + "\n")
-        .collect()
+    let cut = |line: &String| console::truncate_str(line, columns.into(), "…").into_owned() + "\n";
+    lines.iter().map(cut).collect()
 }
 
 #[cfg(test)]
@@ -115,11 +134,11 @@ mod tests {
 
     #[test]
     fn lines_that_do_not_fit_the_screen_are_counted() {
-        assert_eq!(fit((24, 80), &"x\n".repeat(23), None), "x\n".repeat(23));
+        assert_eq!(fit_to_screen((24, 80), &"x\n".repeat(23), None), "x\n".repeat(23));
         let expected = format!(
             "away\n{}and 9 more lines, which status shows without --watch\n",
             "x\n".repeat(21)
         );
-        assert_eq!(fit((24, 80), &"x\n".repeat(30), Some("away")), expected);
+        assert_eq!(fit_to_screen((24, 80), &"x\n".repeat(30), Some("away")), expected);
     }
 }

@@ -1,13 +1,20 @@
 //! Warning Events: from admission, and from watching the injected pods.
 //!
-//! The work for a pod that changes is the same whatever the size of its job: no other pod is ever listed.
+//! A [`Recorder`] writes each `Warning` as an Event, once. [`watch`] follows the injected pods and
+//! passes the changes that matter to `pod_warnings`, which has `health` judge the pod beside its
+//! siblings. Those come from a `PodIndex`, so no other pod is ever listed, whatever the size of the
+//! job. `StuckTrials` covers the one failure that no change of a pod shows.
 
-mod ledger;
-mod pods;
+mod pod_index;
+mod pod_warnings;
+mod recent;
 mod recorder;
 mod stuck_trials;
+mod warning;
+mod watch;
 
-pub use pods::watch;
 pub use recorder::Recorder;
+pub use watch::watch;
 
-pub use crate::health::code::{INJECTION_DENIED, INJECTION_WARNING};
+pub const INJECTION_DENIED: &str = "InjectionDenied";
+pub const INJECTION_WARNING: &str = "InjectionWarning";

@@ -1,6 +1,8 @@
-//! Finds the Trials whose job has succeeded with no collector of trialtap's, and for which Katib waits in vain.
+//! Finds the Trials for which Katib waits in vain: their job has succeeded, with no collector of
+//! trialtap's, and no metrics have come.
 //!
-//! No pod changes when that becomes clear, so such a Trial is looked at for a while after each of its pods succeeds.
+//! No pod changes at the moment when that becomes clear. So such a Trial is polled for a while
+//! after each of its pods succeeds.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -10,25 +12,35 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{ListParams, ResourceExt};
 
-use super::recorder::{Recorder, Warning, reference_to};
-use crate::cluster::lookup::{Lookup, resource_of};
-use crate::health::{self, Kind, PodView, Report, State, code};
+use super::recorder::Recorder;
+use super::warning::Warning;
+use crate::cluster::lookup::{LogReading, Lookup};
+use crate::finding::FindingCode;
+use crate::health::{self, Evidence, PodView, RunState, Subject};
 use crate::inject::TRIAL_LABEL;
+use crate::workload::{CollectorKind, Trial, Workload, WorkloadKind};
 
 const MAX_FOLLOWED: usize = 256;
+/// How long a Trial is polled after the latest success of one of its pods.
 const FOLLOW_FOR: Duration = Duration::from_secs(120);
-const INTERVALS: (Duration, Duration) = (Duration::from_secs(3), Duration::from_secs(20));
-const LOOK_TIMEOUT: Duration = Duration::from_secs(20);
+const MIN_POLL_INTERVAL: Duration = Duration::from_secs(3);
+const MAX_POLL_INTERVAL: Duration = Duration::from_secs(20);
+const POLL_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// A Trial's namespace and name.
-type Key = (String, String);
+/// Identifies a Trial in the cluster.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct NamespacedName {
+    namespace: String,
+    name: String,
+}
 
+/// Polls the Trials that may be stuck, each in a task of its own. Clones share those Trials.
 #[derive(Clone)]
 pub struct StuckTrials {
     client: kube::Client,
     recorder: Recorder,
-    /// When a pod of each Trial last succeeded.
-    followed: Arc<Mutex<HashMap<Key, Instant>>>,
+    /// The Trials that are being polled, and when a pod of each last succeeded.
+    followed: Arc<Mutex<HashMap<NamespacedName, Instant>>>,
 }
 
 impl StuckTrials {
@@ -36,71 +48,86 @@ impl StuckTrials {
         Self { client, recorder, followed: Arc::default() }
     }
 
-    /// Begins to follow the pod's Trial, if this pod gives cause to. Returns at once.
-    pub fn note(&self, view: &PodView) {
-        let gives_cause =
-            view.phase() == "Succeeded" && !view.has_collector() && !view.is_deleted();
-        let Some(trial) = view.label(TRIAL_LABEL).filter(|_| gives_cause) else { return };
-        let key = (view.pod.namespace().unwrap_or_default(), trial.to_owned());
+    /// Begins to poll the pod's Trial, if the pod has succeeded with no collector of trialtap's.
+    /// Returns at once.
+    pub fn follow_if_at_risk(&self, view: &PodView) {
+        let Some(name) = view.label(TRIAL_LABEL) else { return };
+        if view.phase() != "Succeeded" || view.has_collector() || view.is_deleted() {
+            return;
+        }
+        let namespace = view.pod.namespace().unwrap_or_default();
+        let trial = NamespacedName { namespace, name: name.to_owned() };
         let mut followed = self.followed();
-        let has_room = followed.len() < MAX_FOLLOWED || followed.contains_key(&key);
-        if has_room && followed.insert(key.clone(), Instant::now()).is_none() {
-            tokio::spawn(self.clone().follow(key, view.clone()));
+        if let Some(last_success) = followed.get_mut(&trial) {
+            *last_success = Instant::now();
+        } else if followed.len() < MAX_FOLLOWED {
+            followed.insert(trial.clone(), Instant::now());
+            tokio::spawn(self.clone().follow(trial, view.clone()));
         }
     }
 
-    async fn follow(self, key: Key, succeeded_pod: PodView) {
-        let lookup = Lookup { client: self.client.clone(), namespace: key.0.clone(), live: false };
-        let waited = || {
-            self.followed().get(&key).map(Instant::elapsed).filter(|waited| *waited < FOLLOW_FOR)
+    async fn follow(self, trial: NamespacedName, succeeded_pod: PodView) {
+        let lookup = Lookup {
+            client: self.client.clone(),
+            namespace: trial.namespace.clone(),
+            logs: LogReading::TroubledPods,
         };
-        while let Some(waited) = waited() {
-            tokio::time::sleep((waited / 4).clamp(INTERVALS.0, INTERVALS.1)).await;
-            let look = tokio::time::timeout(
-                LOOK_TIMEOUT,
-                self.is_settled(&lookup, &key.1, &succeeded_pod),
-            );
-            if let Ok(Ok(true)) = look.await {
+        while let Some(waited) = self.time_since_success(&trial)
+            && waited < FOLLOW_FOR
+        {
+            tokio::time::sleep((waited / 4).clamp(MIN_POLL_INTERVAL, MAX_POLL_INTERVAL)).await;
+            let poll = self.poll(&lookup, &trial.name, &succeeded_pod);
+            if let Ok(Ok(true)) = tokio::time::timeout(POLL_TIMEOUT, poll).await {
                 break;
             }
         }
-        self.followed().remove(&key);
+        self.followed().remove(&trial);
     }
 
-    /// Whether there is no more to wait for. A stuck Trial gets its Event here.
-    async fn is_settled(
+    /// Records the Event if the Trial is stuck. Returns true if no further poll is needed.
+    async fn poll(
         &self,
         lookup: &Lookup,
         name: &str,
         succeeded_pod: &PodView,
-    ) -> Result<bool, kube::Error> {
-        let trial = lookup.get(&Kind::TRIAL, name).await?;
-        let is_open =
-            |trial: &_| !health::trial_has_ended(trial) && health::collector_kind(trial) != "Push";
-        let Some(trial) = trial.filter(is_open) else { return Ok(true) };
-        let Some(resource) = resource_of(&trial["spec"]["runSpec"]) else { return Ok(true) };
-        let Some(job) = lookup.get_as(&resource, name).await? else { return Ok(true) };
-        let selector = [vec![format!("{TRIAL_LABEL}={name}")], health::primary_labels(&trial)]
-            .concat()
-            .join(",");
-        let primary =
-            match lookup.api::<Pod>().list(&ListParams::default().labels(&selector).limit(1)).await
-            {
-                // No pod can have a label that is not valid.
-                Err(kube::Error::Api(status)) if status.code == 400 => None,
-                listed => listed?.items.pop().map(PodView::new),
-            };
-        let pod = primary.as_ref().unwrap_or(succeeded_pod);
-        let report =
-            Report::of_trial(&trial, Some(&job), std::slice::from_ref(pod), Timestamp::now());
-        let is_stuck = |code: &str| matches!(code, code::NO_PRIMARY_POD | code::NOTHING_REPORTED);
-        for finding in report.warnings().filter(|finding| is_stuck(&finding.code)) {
-            self.recorder.record(Warning::of(finding, reference_to(&trial), None)).await;
+    ) -> kube::Result<bool> {
+        let trial = lookup.get::<Trial>(&WorkloadKind::TRIAL, name).await?;
+        let Some(trial) = trial else { return Ok(true) };
+        if trial.has_ended() || trial.collector_kind() == CollectorKind::Push {
+            return Ok(true);
         }
-        Ok(pod.has_collector() || report.state == State::Failed)
+        let Some(job) = lookup.job_of_trial(&trial).await? else { return Ok(true) };
+        let primary_pod = any_primary_pod(lookup, &trial).await?;
+        let pod = primary_pod.as_ref().unwrap_or(succeeded_pod);
+        let subject =
+            Subject::Trial { trial: &trial, job: Some(&job), pods: std::slice::from_ref(pod) };
+        let report = health::report(Evidence::of(subject, Timestamp::now()));
+        for finding in report.warnings() {
+            if matches!(finding.code, FindingCode::NoPrimaryPod | FindingCode::NothingReported) {
+                self.recorder.record(Warning::of_finding(finding, trial.reference(), None)).await;
+            }
+        }
+        Ok(pod.has_collector() || report.state == RunState::Failed)
     }
 
-    fn followed(&self) -> MutexGuard<'_, HashMap<Key, Instant>> {
+    fn time_since_success(&self, trial: &NamespacedName) -> Option<Duration> {
+        self.followed().get(trial).map(Instant::elapsed)
+    }
+
+    fn followed(&self) -> MutexGuard<'_, HashMap<NamespacedName, Instant>> {
         self.followed.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// One of the Trial's pods that has its `primaryPodLabels`, if there is any.
+async fn any_primary_pod(lookup: &Lookup, trial: &Trial) -> kube::Result<Option<PodView>> {
+    let mut terms = vec![format!("{TRIAL_LABEL}={}", trial.name())];
+    terms.extend(trial.primary_label_terms());
+    let which = ListParams::default().labels(&terms.join(",")).limit(1);
+    match lookup.api::<Pod>().list(&which).await {
+        Ok(mut list) => Ok(list.items.pop().map(PodView::new)),
+        // The API server refuses a selector with an invalid label, and no pod can have that label.
+        Err(kube::Error::Api(status)) if status.code == 400 => Ok(None),
+        Err(error) => Err(error),
     }
 }

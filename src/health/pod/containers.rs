@@ -1,136 +1,164 @@
 //! What is wrong with one container of a pod.
 
-use k8s_openapi::api::core::v1::{ContainerRestartRule, ContainerStateTerminated, ContainerStatus};
+use k8s_openapi::api::core::v1::{
+    Container, ContainerStateTerminated, ContainerStateWaiting, ContainerStatus,
+};
 
-use super::{PodView, last_terminated, runs, terminated, with_detail};
-use crate::health::{Finding, code};
+use super::view::{PodView, last_terminated, runs, terminated};
+use crate::finding::FindingCode;
+use crate::health::located::LocatedFinding;
 use crate::spec::names::LAUNCHER;
 use crate::summary::{LOST_NODE_EXIT_CODE, NEVER_STARTED_EXIT_CODE};
 
-const KILL: i32 = 137;
-const TERM: i32 = 143;
+const ENDED_BY_KILL: i32 = 137;
+const ENDED_BY_TERM: i32 = 143;
 
-impl PodView {
-    /// How a container ended, unless the kubelet is going to start it again.
-    pub(super) fn final_end<'a>(
-        &self,
-        status: &'a ContainerStatus,
-    ) -> Option<&'a ContainerStateTerminated> {
-        let (end, spec) = (terminated(status)?, self.container(&status.name));
-        let mut rules =
-            spec.into_iter().flat_map(|spec| spec.restart_policy_rules.iter().flatten());
-        let own_policy = spec.and_then(|spec| spec.restart_policy.as_deref());
-        let restarts =
-            match own_policy.or_else(|| self.pod.spec.as_ref()?.restart_policy.as_deref()) {
-                Some("Never") => false,
-                Some("OnFailure") => end.exit_code != 0,
-                _ => true,
-            };
-        // Every action of a rule is some kind of restart.
-        (!restarts && !rules.any(|rule| applies(rule, end.exit_code))).then_some(end)
+/// A container's place in the life of its pod.
+#[derive(Clone, Copy, PartialEq)]
+enum ContainerRole {
+    /// It runs to its end before the ordinary containers start.
+    Init,
+    /// An init container with `restartPolicy: Always`. The kubelet ends it after the ordinary ones.
+    NativeSidecar,
+    Ordinary,
+}
+
+/// One container's status, together with its spec and its pod.
+pub(super) struct ContainerView<'a> {
+    pod: &'a PodView,
+    status: &'a ContainerStatus,
+    spec: Option<&'a Container>,
+    role: ContainerRole,
+}
+
+impl<'a> ContainerView<'a> {
+    /// Each of the pod's containers that has a status, init containers first.
+    pub fn all_of(pod: &'a PodView) -> impl Iterator<Item = Self> {
+        let init = pod.init_statuses().map(|status| Self::new(pod, status, true));
+        init.chain(pod.ordinary_statuses().map(|status| Self::new(pod, status, false)))
     }
 
-    pub(super) fn container_findings(
-        &self,
-        status: &ContainerStatus,
-        init: bool,
-    ) -> impl Iterator<Item = Finding> {
-        let name = &status.name;
-        let spec = self.container(name);
-        let native_sidecar =
-            init && spec.is_some_and(|spec| spec.restart_policy.as_deref() == Some("Always"));
-        let ended_from_outside = native_sidecar
-            || self.is_deleted()
-            || self.status().is_some_and(|it| it.reason.is_some());
-        let told_to_end = |end: &ContainerStateTerminated| {
-            // A program chooses its own status on TERM: torchrun's is 1.
-            ended_from_outside
-                && (matches!(end.exit_code, KILL | TERM) || self.was_interrupted())
-                && end.reason.as_deref() != Some(code::OOM_KILLED)
+    fn new(pod: &'a PodView, status: &'a ContainerStatus, is_init: bool) -> Self {
+        let spec = pod.container(&status.name);
+        let role = match spec.and_then(|spec| spec.restart_policy.as_deref()) {
+            _ if !is_init => ContainerRole::Ordinary,
+            Some("Always") => ContainerRole::NativeSidecar,
+            _ => ContainerRole::Init,
         };
-        let now = terminated(status).filter(|end| end.exit_code != 0 && !told_to_end(end));
-        // These two ends of a sidecar only repeat what the training container's status says.
-        let is_echo = |end: &ContainerStateTerminated| {
-            is_lost_with_node(end) || end.exit_code == i32::from(NEVER_STARTED_EXIT_CODE)
-        };
-        let now = now.filter(|end| !(native_sidecar && is_echo(end)));
-        let before = last_terminated(status);
+        Self { pod, status, spec, role }
+    }
+
+    /// The container's latest crash, and why it waits, as far as either applies.
+    pub fn findings(&self) -> impl Iterator<Item = LocatedFinding> + use<'a> {
+        let name = &self.status.name;
+        let findings = self.latest_crash().into_iter().chain(self.waiting_finding());
+        findings.map(|finding| LocatedFinding { container: Some(name.clone()), ..finding })
+    }
+
+    fn latest_crash(&self) -> Option<LocatedFinding> {
+        if let Some(end) = terminated(self.status).filter(|end| self.is_own_failure(end)) {
+            return Some(self.crash(end));
+        }
+        let earlier = last_terminated(self.status)?;
         // The kubelet makes this state up for a container that it has removed.
-        let before = before.filter(|end| {
-            end.exit_code != 0 && end.reason.as_deref() != Some("ContainerStatusUnknown")
-        });
-        let mut crash = now.or(before).map(|end| self.crash(name, end, init && !native_sidecar));
-        let is_waiting = status.state.as_ref().is_some_and(|state| state.waiting.is_some());
-        if let Some(crash) = crash.as_mut().filter(|_| now.is_none() && !is_waiting) {
+        let is_made_up = earlier.reason.as_deref() == Some("ContainerStatusUnknown");
+        if earlier.exit_code == 0 || is_made_up {
+            return None;
+        }
+        let mut crash = self.crash(earlier);
+        if self.waiting().is_none() {
             crash.message.insert_str(0, "before its last restart, ");
         }
-        let waiting =
-            status.state.as_ref().and_then(|state| state.waiting.as_ref()).and_then(|waiting| {
-                let message = waiting.message.as_deref().filter(|message| !message.is_empty())?;
-                Some(Finding::new(
-                    waiting.reason.as_deref().unwrap_or("Waiting"),
-                    format!("container {name} waits: {message}"),
-                ))
-            });
-        crash
-            .into_iter()
-            .chain(waiting)
-            .map(|finding| Finding { container: Some(name.clone()), ..finding })
+        Some(crash)
     }
 
-    fn crash(&self, name: &str, end: &ContainerStateTerminated, init: bool) -> Finding {
-        let spec = self.container(name);
-        let subject = format!("{}container {name}", if init { "init " } else { "" });
-        let (code, message) = match end.reason.as_deref() {
-            Some(code::OOM_KILLED) => {
-                let limit =
-                    spec.and_then(|spec| spec.resources.as_ref()?.limits.as_ref()?.get("memory"));
-                let limit = limit.map_or("it has no limit of its own".into(), |limit| {
-                    format!("its limit is {}", limit.0)
-                });
-                (code::OOM_KILLED, format!("{subject} ran out of memory and was killed; {limit}"))
-            }
-            _ if is_lost_with_node(end) => (
-                code::NODE_LOST,
-                format!("{subject} was lost with its node, as when that restarts or loses power"),
-            ),
-            reason => {
-                let reason =
-                    reason.filter(|reason| *reason != "Error").map(|reason| format!(" ({reason})"));
-                let code = if init { code::INIT_CONTAINER_FAILED } else { code::CONTAINER_FAILED };
-                (
-                    code,
-                    format!(
-                        "{subject} {}{}",
-                        exited_with(end.exit_code),
-                        reason.unwrap_or_default()
-                    ),
-                )
-            }
-        };
-        let is_ours = self.sidecar().is_some_and(|sidecar| sidecar.name == name);
-        let mut finding =
-            Finding::new(code, with_detail(message, end.message.as_deref().filter(|_| !is_ours)));
-        if let Some(summary) =
-            self.summary.as_ref().filter(|_| spec.is_some_and(|spec| runs(spec, LAUNCHER)))
-        {
+    /// Whether the container failed by itself, and not as an effect of something else.
+    fn is_own_failure(&self, end: &ContainerStateTerminated) -> bool {
+        // These two ends of a sidecar only repeat what the training container's status says.
+        let repeats_training = self.role == ContainerRole::NativeSidecar
+            && (is_lost_with_node(end) || end.exit_code == i32::from(NEVER_STARTED_EXIT_CODE));
+        end.exit_code != 0 && !repeats_training && !self.was_told_to_end(end)
+    }
+
+    /// Whether the exit code only shows that the kubelet has ended the container.
+    fn was_told_to_end(&self, end: &ContainerStateTerminated) -> bool {
+        let kubelet_ends_it = self.role == ContainerRole::NativeSidecar
+            || self.pod.is_deleted()
+            || self.pod.status().is_some_and(|status| status.reason.is_some());
+        // A program that handles TERM chooses its own status: torchrun's is 1.
+        let got_signal =
+            matches!(end.exit_code, ENDED_BY_KILL | ENDED_BY_TERM) || self.pod.was_interrupted();
+        kubelet_ends_it && got_signal && !is_out_of_memory(end)
+    }
+
+    /// The finding for a bad end. For the training container it has the last lines of output.
+    fn crash(&self, end: &ContainerStateTerminated) -> LocatedFinding {
+        let name = &self.status.name;
+        let (code, what_happened) = self.describe(end);
+        let noun = if self.role == ContainerRole::Init { "init container" } else { "container" };
+        // The termination message of trialtap's sidecar is its summary, which is not for people.
+        let is_collector = self.pod.sidecar().is_some_and(|sidecar| sidecar.name == *name);
+        let detail = if is_collector { None } else { end.message.as_deref() };
+        let message = with_detail(format!("{noun} {name} {what_happened}"), detail);
+
+        let mut finding = LocatedFinding::new(code, message);
+        let is_training = self.spec.is_some_and(|spec| runs(spec, LAUNCHER));
+        if is_training && let Some(summary) = &self.pod.summary {
             finding.last_output.clone_from(&summary.last_output);
         }
         finding
     }
+
+    /// The code for a bad end, and the words that follow the container's name in its message.
+    fn describe(&self, end: &ContainerStateTerminated) -> (FindingCode, String) {
+        if is_out_of_memory(end) {
+            let limit = match self.memory_limit() {
+                Some(limit) => format!("its limit is {limit}"),
+                None => "it has no limit of its own".to_owned(),
+            };
+            return (FindingCode::OomKilled, format!("ran out of memory and was killed; {limit}"));
+        }
+        if is_lost_with_node(end) {
+            let words = "was lost with its node, as when that restarts or loses power";
+            return (FindingCode::NodeLost, words.to_owned());
+        }
+        let mut words = exited_with(end.exit_code);
+        if let Some(reason) = end.reason.as_deref().filter(|reason| *reason != "Error") {
+            words += &format!(" ({reason})");
+        }
+        match self.role {
+            ContainerRole::Init => (FindingCode::InitContainerFailed, words),
+            _ => (FindingCode::ContainerFailed, words),
+        }
+    }
+
+    fn memory_limit(&self) -> Option<&str> {
+        let limits = self.spec?.resources.as_ref()?.limits.as_ref()?;
+        limits.get("memory").map(|quantity| quantity.0.as_str())
+    }
+
+    fn waiting(&self) -> Option<&ContainerStateWaiting> {
+        self.status.state.as_ref()?.waiting.as_ref()
+    }
+
+    /// Why the container waits. Ordinary waiting, such as `PodInitializing`, has no message.
+    fn waiting_finding(&self) -> Option<LocatedFinding> {
+        let waiting = self.waiting()?;
+        let why = waiting.message.as_deref().filter(|message| !message.is_empty())?;
+        let code = waiting.reason.as_deref().unwrap_or("Waiting").into();
+        Some(LocatedFinding::new(code, format!("container {} waits: {why}", self.status.name)))
+    }
 }
 
-fn applies(rule: &ContainerRestartRule, exit_code: i32) -> bool {
-    rule.exit_codes.as_ref().is_some_and(|codes| {
-        let is_listed = codes.values.iter().flatten().any(|listed| *listed == exit_code);
-        is_listed == (codes.operator == "In")
-    })
+fn is_out_of_memory(end: &ContainerStateTerminated) -> bool {
+    end.reason.as_deref() == Some("OOMKilled")
 }
 
 fn is_lost_with_node(end: &ContainerStateTerminated) -> bool {
     end.exit_code == i32::from(LOST_NODE_EXIT_CODE) && end.reason.as_deref() == Some("Unknown")
 }
 
+/// Words an exit code, with its usual meaning if it has one.
 pub fn exited_with(code: i32) -> String {
     let meaning = match code {
         126 => ", as for a program that can't be run",
@@ -139,10 +167,18 @@ pub fn exited_with(code: i32) -> String {
         132 => ", as after SIGILL",
         134 => ", as after SIGABRT",
         135 => ", as after SIGBUS",
-        KILL => ", as after SIGKILL",
+        ENDED_BY_KILL => ", as after SIGKILL",
         139 => ", as after SIGSEGV",
-        TERM => ", as after SIGTERM",
+        ENDED_BY_TERM => ", as after SIGTERM",
         _ => "",
     };
     format!("exited with code {code}{meaning}")
+}
+
+/// Appends Kubernetes' own words to a message, unless they are blank.
+pub(super) fn with_detail(message: String, detail: Option<&str>) -> String {
+    match detail.map(str::trim).filter(|detail| !detail.is_empty()) {
+        Some(detail) => format!("{message}: {detail}"),
+        None => message,
+    }
 }

@@ -16,8 +16,8 @@ fn resumed() -> PodView {
 
 #[test]
 fn a_pod_that_exits_0_when_interrupted_has_succeeded_with_a_finding() {
-    let report = Report::of_pod(&interrupted(0, "0.9"));
-    assert_eq!((report.state, codes(&report.findings)), (State::Succeeded, vec!["Interrupted"]));
+    let report = pod_report(&interrupted(0, "0.9"));
+    assert_eq!((report.state, codes(&report.findings)), (RunState::Succeeded, vec!["Interrupted"]));
 }
 
 #[test]
@@ -33,13 +33,13 @@ fn an_earlier_pod_that_was_disrupted_is_named_as_not_counted_while_it_exists_and
         (vec![resumed()], vec![&event], "Disrupted"),
         (vec![resumed()], vec![], "PodsGone"),
     ] {
-        let mut report = Report::of_job(&job, &pods, after(0));
-        report.add_history(&Events { ours, ..Events::default() });
+        let subject = Subject::Job { job: &read_leniently(&job), pods: &pods, all_pods: None };
+        let report = report_with_events(subject, ours);
         assert_eq!(
             (report.state, report.metrics["loss"].latest.as_str()),
-            (State::Succeeded, "0.1")
+            (RunState::Succeeded, "0.1")
         );
-        let says_so = |finding: &&Finding| {
+        let says_so = |finding: &&LocatedFinding| {
             ["disrupted", "not counted"].iter().all(|it| finding.message.contains(it))
         };
         let saying: Vec<_> = report.findings.iter().filter(says_so).cloned().collect();

@@ -1,5 +1,4 @@
 use super::*;
-use crate::inject::{INJECT_LABEL, TRIAL_LABEL, TRIAL_SIDECAR};
 
 fn bare(labels: Value) -> PodView {
     pod(
@@ -11,10 +10,11 @@ fn job(metadata: Value) -> Value {
     merged(batch(json!({}), json!({})), json!({"metadata": metadata}))
 }
 
-fn findings(owners: &[&Value], pods: &[PodView]) -> Vec<Finding> {
-    let mut report = Report::new("job/j".into(), State::Succeeded);
-    report.add_injection(owners, pods);
-    assert_eq!((report.state, report.warnings().count()), (State::Succeeded, 0));
+/// The findings on a pod with these owners. They must change no state and make no Event.
+fn findings(owners: &[&Value], view: &PodView) -> Vec<LocatedFinding> {
+    let owners: Vec<_> = owners.iter().copied().map(AnyWorkload::read).collect();
+    let report = report(Evidence { owners: &owners, ..Evidence::of(Subject::Pod(view), after(0)) });
+    assert_eq!((report.state, report.warnings().count()), (view.state(), 0));
     report.findings
 }
 
@@ -30,7 +30,7 @@ fn a_pod_with_no_collector_is_told_the_cause() {
         (&[&plain], json!({}), "labels of the pod template"),
         (&[], json!({}), "labels of the pod,"),
     ] {
-        let found = findings(owners, &[bare(labels)]);
+        let found = findings(owners, &bare(labels));
         assert!(
             codes(&found) == ["NoCollector"] && found[0].message.contains(cause),
             "{cause}: {found:?}"
@@ -51,20 +51,17 @@ fn pods_that_have_a_collector_or_need_none_are_left_alone() {
         (kind("StdOut"), katibs),
         (kind("StdOut"), pod(json!({"status": null}))),
     ] {
-        assert_eq!(findings(&[&json!({"kind": "Trial", "spec": spec})], &[view]), [], "{spec}");
+        assert_eq!(findings(&[&json!({"kind": "Trial", "spec": spec})], &view), [], "{spec}");
     }
-    assert_eq!(findings(&[&job(json!({}))], &[pod(json!({})), bare(json!({}))]), []);
+    let master_and_worker = [pod(json!({})), bare(json!({}))];
+    assert_eq!(job_report(&job(json!({})), &master_and_worker, after(0)).findings, []);
 }
 
 #[test]
 fn annotations_that_only_the_job_has_are_named() {
-    let job = job(
-        json!({"annotations": {"trialtap.dev/metrics": "loss", "trialtap.dev/stop": "loss<1", "a/b": ""}}),
-    );
-    let found = findings(
-        &[&job],
-        &[pod(json!({"metadata": {"annotations": {"trialtap.dev/stop": "loss<1"}}}))],
-    );
+    let on_job = json!({"trialtap.dev/metrics": "loss", "trialtap.dev/stop": "loss<1", "a/b": ""});
+    let view = pod(json!({"metadata": {"annotations": {"trialtap.dev/stop": "loss<1"}}}));
+    let found = findings(&[&job(json!({"annotations": on_job}))], &view);
     assert_eq!(codes(&found), ["IgnoredAnnotation"]);
     assert!(
         found[0].message.contains("Move trialtap.dev/metrics to the pod template"),

@@ -11,9 +11,9 @@ fn a_deadline_is_past_once_it_is_reached_and_never_without_both_parts() {
     ] {
         for job in [batch, training] {
             let job = job(json!({"activeDeadlineSeconds": seconds}), json!({"startTime": start}));
-            let report = Report::of_job(&job, &[], after(millis));
+            let report = job_report(&job, &[], after(millis));
             assert_eq!(
-                (report.state == State::Failed, report.has_finding("DeadlineExceeded")),
+                (report.state == RunState::Failed, report.has_finding(&"DeadlineExceeded".into())),
                 (past, past),
                 "{job} {millis}"
             );
@@ -24,15 +24,15 @@ fn a_deadline_is_past_once_it_is_reached_and_never_without_both_parts() {
 #[test]
 fn a_job_that_has_succeeded_or_is_suspended_does_not_pass_its_deadline_later() {
     for (spec, status, state) in [
-        (json!({}), holds("Complete", ""), State::Succeeded),
-        (json!({}), holds("SuccessCriteriaMet", ""), State::Running),
-        (json!({"suspend": true}), json!({}), State::Pending),
+        (json!({}), holds("Complete", ""), RunState::Succeeded),
+        (json!({}), holds("SuccessCriteriaMet", ""), RunState::Running),
+        (json!({"suspend": true}), json!({}), RunState::Pending),
     ] {
         let job = batch(
             merged(spec, json!({"activeDeadlineSeconds": 1})),
             merged(status, json!({"startTime": START})),
         );
-        assert_eq!(Report::of_job(&job, &[], after(9000)).state, state);
+        assert_eq!(job_report(&job, &[], after(9000)).state, state);
     }
 }
 
@@ -59,8 +59,9 @@ fn a_training_jobs_limit_is_passed_once_the_restarts_reach_it() {
         (None, vec![running("master", 0, 1000)], false),
     ] {
         let report =
-            Report::of_job(&training(json!({"backoffLimit": limit}), json!({})), &pods, after(0));
-        let verdict = (report.state == State::Failed, report.has_finding("BackoffLimitExceeded"));
+            job_report(&training(json!({"backoffLimit": limit}), json!({})), &pods, after(0));
+        let verdict =
+            (report.state == RunState::Failed, report.has_finding(&"BackoffLimitExceeded".into()));
         assert_eq!(verdict, (passed, passed), "{limit:?} {:?}", report.pods);
     }
 }
@@ -68,20 +69,20 @@ fn a_training_jobs_limit_is_passed_once_the_restarts_reach_it() {
 #[test]
 fn a_batch_job_follows_kubernetes_count() {
     for (policy, limit, failed, pod, expected) in [
-        ("Never", 6, 2, restarted("Running", "", 0, 0), (State::Running, 3, 7)),
-        ("Never", 2, 2, restarted("Running", "", 0, 5), (State::Running, 3, 3)),
-        ("Never", 2, 3, restarted("Failed", "", 0, 0), (State::Failed, 3, 3)),
-        ("Never", 0, 0, restarted("Pending", "", 0, 0), (State::Pending, 1, 1)),
-        ("OnFailure", 6, 0, restarted("Running", "", 0, 2), (State::Running, 3, 7)),
-        ("OnFailure", 2, 0, restarted("Pending", "", 2, 0), (State::Failed, 3, 3)),
-        ("OnFailure", 0, 0, restarted("Running", "", 0, 0), (State::Running, 1, 1)),
-        ("OnFailure", 0, 0, restarted("Running", "", 0, 1), (State::Failed, 1, 1)),
+        ("Never", 6, 2, restarted("Running", "", 0, 0), (RunState::Running, 3, 7)),
+        ("Never", 2, 2, restarted("Running", "", 0, 5), (RunState::Running, 3, 3)),
+        ("Never", 2, 3, restarted("Failed", "", 0, 0), (RunState::Failed, 3, 3)),
+        ("Never", 0, 0, restarted("Pending", "", 0, 0), (RunState::Pending, 1, 1)),
+        ("OnFailure", 6, 0, restarted("Running", "", 0, 2), (RunState::Running, 3, 7)),
+        ("OnFailure", 2, 0, restarted("Pending", "", 2, 0), (RunState::Failed, 3, 3)),
+        ("OnFailure", 0, 0, restarted("Running", "", 0, 0), (RunState::Running, 1, 1)),
+        ("OnFailure", 0, 0, restarted("Running", "", 0, 1), (RunState::Failed, 1, 1)),
     ] {
         let job = batch(
             json!({"backoffLimit": limit, "template": {"spec": {"restartPolicy": policy}}}),
             json!({"failed": failed}),
         );
-        let report = Report::of_job(&job, &[pod], after(0));
+        let report = job_report(&job, &[pod], after(0));
         assert_eq!(
             (report.state, report.attempt.unwrap(), report.max_attempts.unwrap()),
             expected,
@@ -98,10 +99,10 @@ fn one_crash_is_one_warning_whichever_rule_fails_the_job() {
         (json!({"backoffLimit": 0}), "BackoffLimitExceeded"),
     ] {
         let job = batch(spec, merged(holds("FailureTarget", reason), json!({"failed": 1})));
-        let report = Report::of_job(&job, &[finished(1, json!({}))], after(0));
-        assert_eq!((report.state, report.attempt), (State::Failed, Some(1)));
+        let report = job_report(&job, &[finished(1, json!({}))], after(0));
+        assert_eq!((report.state, report.attempt), (RunState::Failed, Some(1)));
         assert_eq!(
-            report.warnings().map(|finding| &finding.code).collect::<Vec<_>>(),
+            report.warnings().map(|finding| finding.code.as_ref()).collect::<Vec<_>>(),
             ["ContainerFailed"]
         );
     }
@@ -112,10 +113,10 @@ fn a_failed_attempts_metrics_give_way_to_the_next() {
     let loss = |value| json!({"metrics": {"loss": {"latest": value, "count": 1}}});
     let stopped = finished(0, merged(loss("0.5"), json!({"outcome": "stopped"})));
     let job = batch(json!({}), holds("Complete", ""));
-    let report = Report::of_job(&job, &[stopped, finished(1, loss("0.1"))], after(0));
+    let report = job_report(&job, &[stopped, finished(1, loss("0.1"))], after(0));
     assert_eq!(
         (report.state, report.metrics["loss"].latest.as_str(), report.failed_pods),
-        (State::Stopped, "0.5", 1)
+        (RunState::Stopped, "0.5", 1)
     );
 }
 
@@ -130,7 +131,7 @@ fn the_restarts_of_an_mpi_launcher_count_though_it_has_only_a_role() {
             "status": {"containerStatuses": [{"name": "train", "restartCount": restarts}]},
         }))
     });
-    assert_eq!(Report::of_job(&job, &pods, after(0)).attempt, Some(4));
+    assert_eq!(job_report(&job, &pods, after(0)).attempt, Some(4));
 }
 
 #[test]
@@ -142,9 +143,10 @@ fn the_objective_is_missing_only_if_no_pod_of_the_job_has_it() {
     printing.pod.metadata.name = Some("second".into());
     let job =
         batch(json!({"completions": 2}), merged(holds("Complete", ""), json!({"succeeded": 2})));
-    let report = Report::of_job(&job, &[silent.clone(), printing], after(0));
+    let report = job_report(&job, &[silent.clone(), printing], after(0));
     assert_eq!((codes(&report.findings), report.metrics["loss"].latest.as_str()), (vec![], "1"));
     assert!(
-        Report::of_job(&job, &[silent.clone(), silent], after(0)).has_finding("ObjectiveMissing")
+        job_report(&job, &[silent.clone(), silent], after(0))
+            .has_finding(&"ObjectiveMissing".into())
     );
 }

@@ -9,6 +9,8 @@ use k8s_openapi::api::core::v1::Event;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::spec::names::{INJECT_LABEL, TRIAL_LABEL, TRIAL_SIDECAR};
+use crate::workload::{AnyWorkload, Job, WorkloadKind, read_leniently};
 
 const START: &str = "2026-01-01T00:00:00Z";
 
@@ -72,6 +74,31 @@ fn holds(kind: &str, reason: &str) -> Value {
     json!({"conditions": [{"type": kind, "status": "True", "reason": reason, "message": "as Kubernetes says"}]})
 }
 
-fn codes(findings: &[Finding]) -> Vec<&str> {
-    findings.iter().map(|finding| finding.code.as_str()).collect()
+fn pod_report(view: &PodView) -> Report {
+    report(Evidence::of(Subject::Pod(view), after(0)))
+}
+
+fn job_report(job: &Value, pods: &[PodView], now: Timestamp) -> Report {
+    report(Evidence::of(Subject::Job { job: &read_leniently(job), pods, all_pods: None }, now))
+}
+
+fn trial_report(trial: &Value, job: Option<&Value>, pods: &[PodView], now: Timestamp) -> Report {
+    let job: Option<Job> = job.map(read_leniently);
+    let subject = Subject::Trial { trial: &read_leniently(trial), job: job.as_ref(), pods };
+    report(Evidence::of(subject, now))
+}
+
+fn experiment_report(experiment: &Value, trials: &[Report], algorithm_pods: &[PodView]) -> Report {
+    let experiment = &read_leniently(experiment);
+    report(Evidence::of(Subject::Experiment { experiment, trials, algorithm_pods }, after(0)))
+}
+
+/// The report on a subject for which trialtap has recorded these Events.
+fn report_with_events(subject: Subject, ours: Vec<&Event>) -> Report {
+    let events = WarningEvents { ours, ..WarningEvents::default() };
+    report(Evidence { subject, now: after(0), events, owners: &[] })
+}
+
+fn codes(findings: &[LocatedFinding]) -> Vec<&str> {
+    findings.iter().map(|finding| finding.code.as_ref()).collect()
 }

@@ -78,7 +78,7 @@ fn a_pod_that_was_ended_from_outside_is_not_blamed_for_the_signal() {
             1,
         ),
     ] {
-        let report = Report::of_pod(&pod(merged(killed.clone(), patch)));
+        let report = pod_report(&pod(merged(killed.clone(), patch)));
         assert_eq!(
             (codes(&report.findings), report.failed_pods, report.warnings().count()),
             (vec![expected], failed, warnings)
@@ -101,10 +101,10 @@ fn the_collectors_findings_are_passed_on_except_a_missing_objective_after_a_cras
 
 #[test]
 fn an_event_keeps_the_exception_however_long_the_rest_is_and_reads_back() {
-    let finding = |message: String, last_output| Finding {
+    let finding = |message: String, last_output| LocatedFinding {
         pod: Some("p".into()),
         last_output,
-        ..Finding::new("C", message)
+        ..LocatedFinding::new("C".into(), message)
     };
     let long =
         finding("é".repeat(2000), vec!["x".repeat(900), "ValueError: boom".into(), String::new()]);
@@ -117,11 +117,10 @@ fn an_event_keeps_the_exception_however_long_the_rest_is_and_reads_back() {
     let short = finding("it failed".into(), vec!["Traceback".into(), "ValueError: boom".into()]);
     let event =
         json!({"reason": "C", "message": short.to_event_message(1024), "related": {"name": "p"}});
-    let mut report = Report::new("job/j".into(), State::Failed);
-    report.add_history(&Events {
-        ours: vec![&serde_json::from_value::<Event>(event).unwrap()],
-        ..Events::default()
-    });
+    let event: Event = serde_json::from_value(event).unwrap();
+    let trial = read_leniently(&json!({"status": holds("Failed", "")}));
+    let subject = Subject::Trial { trial: &trial, job: None, pods: &[] };
+    let report = report_with_events(subject, vec![&event]);
     assert_eq!(report.findings, [short]);
 }
 
@@ -130,9 +129,16 @@ fn kinds_are_read_as_kubectl_reads_them() {
     for (word, kind) in
         [("po", "Pod"), ("Jobs", "Job"), ("job.batch", "Job"), ("trials.kubeflow.org", "Trial")]
     {
-        assert_eq!(Kind::named(word).map(|kind| kind.name), Some(kind));
+        assert_eq!(WorkloadKind::named(word).map(|kind| kind.name), Some(kind));
     }
-    assert_eq!([Kind::named("job.example.com"), Kind::named("runs"), Kind::named("")], [None; 3]);
+    assert_eq!(
+        [
+            WorkloadKind::named("job.example.com"),
+            WorkloadKind::named("runs"),
+            WorkloadKind::named("")
+        ],
+        [None; 3]
+    );
 }
 
 #[test]
@@ -154,17 +160,17 @@ fn a_pod_that_ends_without_a_final_summary_says_that_metrics_may_be_missing() {
         let view = pod(
             json!({"status": {"phase": "Succeeded", "containerStatuses": [training], "initContainerStatuses": [sidecar]}}),
         );
-        assert_eq!(Report::of_pod(&view).has_finding("CollectorFailed"), missing, "{sidecar}");
+        assert_eq!(pod_report(&view).has_finding(&"CollectorFailed".into()), missing, "{sidecar}");
     }
 }
 
 #[test]
 fn a_container_that_a_rule_will_restart_has_not_failed() {
     for (operator, code, state) in [
-        ("In", 42, State::Running),
-        ("In", 1, State::Failed),
-        ("NotIn", 1, State::Running),
-        ("NotIn", 42, State::Failed),
+        ("In", 42, RunState::Running),
+        ("In", 1, RunState::Failed),
+        ("NotIn", 1, RunState::Running),
+        ("NotIn", 42, RunState::Failed),
     ] {
         let rule =
             json!({"action": "Restart", "exitCodes": {"operator": operator, "values": [42]}});

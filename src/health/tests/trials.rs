@@ -8,7 +8,7 @@ fn objective(goal: &str) -> Value {
 fn observed(name: &str, condition: &str, spec: Value, [min, max, latest]: [&str; 3]) -> Report {
     let observation = json!({"observation": {"metrics": [{"name": "loss", "min": min, "max": max, "latest": latest}]}});
     let status = merged(holds(condition, "Because"), observation);
-    Report::of_trial(
+    trial_report(
         &json!({"kind": "Trial", "metadata": {"name": name}, "spec": spec, "status": status}),
         None,
         &[],
@@ -19,15 +19,15 @@ fn observed(name: &str, condition: &str, spec: Value, [min, max, latest]: [&str;
 #[test]
 fn katibs_conditions_and_observation_stand_when_the_job_is_gone() {
     for (condition, state) in [
-        ("Created", State::Pending),
-        ("Succeeded", State::Succeeded),
-        ("EarlyStopped", State::Stopped),
-        ("Failed", State::Failed),
-        ("MetricsUnavailable", State::Failed),
+        ("Created", RunState::Pending),
+        ("Succeeded", RunState::Succeeded),
+        ("EarlyStopped", RunState::Stopped),
+        ("Failed", RunState::Failed),
+        ("MetricsUnavailable", RunState::Failed),
     ] {
         let report = observed("t", condition, objective("minimize"), ["1", "3", "2"]);
         assert_eq!((report.state, report.objective_value.as_deref()), (state, Some("1")));
-        assert_eq!(report.has_finding("Because"), state == State::Failed);
+        assert_eq!(report.has_finding(&"Because".into()), state == RunState::Failed);
     }
     assert!(observed("t", "Failed", objective("minimize"), ["unavailable"; 3]).metrics.is_empty());
 }
@@ -36,13 +36,16 @@ fn katibs_conditions_and_observation_stand_when_the_job_is_gone() {
 fn a_trial_whose_job_succeeds_without_the_objective_has_failed() {
     let summary = json!({"objective": "loss", "findings": [{"code": "ObjectiveMissing", "message": "near miss"}]});
     let job = batch(json!({}), holds("Complete", ""));
-    let report = Report::of_trial(
+    let report = trial_report(
         &json!({"spec": objective("minimize")}),
         Some(&job),
         &[finished(0, summary)],
         after(0),
     );
-    assert_eq!((report.state, codes(&report.findings)), (State::Failed, vec!["ObjectiveMissing"]));
+    assert_eq!(
+        (report.state, codes(&report.findings)),
+        (RunState::Failed, vec!["ObjectiveMissing"])
+    );
 }
 
 #[test]
@@ -55,12 +58,12 @@ fn the_best_trial_follows_the_goal_and_the_strategy_and_has_not_failed() {
         (merged(objective("minimize"), by_latest), json!({}), "high"),
         (objective("minimize"), json!({"currentOptimalTrial": {"bestTrialName": "high"}}), "high"),
     ] {
-        let trials = vec![
+        let trials = [
             observed("failed", "Failed", spec.clone(), ["0", "99", "0"]),
             observed("low", "Succeeded", spec.clone(), ["1e-1", "9", "9"]),
             observed("high", "EarlyStopped", spec.clone(), ["0.2", "10", "5"]),
         ];
-        let trials = Report::of_experiment(&json!({"spec": spec, "status": status}), trials, &[])
+        let trials = experiment_report(&json!({"spec": spec, "status": status}), &trials, &[])
             .experiment
             .unwrap();
         assert_eq!((trials.best_trial.as_deref(), trials.failed_trials), (Some(best), 1), "{spec}");
@@ -71,8 +74,8 @@ fn the_best_trial_follows_the_goal_and_the_strategy_and_has_not_failed() {
 fn a_workflow_that_has_completed_may_still_have_failed() {
     let workflow = json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "Workflow", "status": holds("Completed", "")});
     assert_eq!(
-        Report::of_trial(&json!({}), Some(&workflow), &[finished(1, json!({}))], after(0)).state,
-        State::Running
+        trial_report(&json!({}), Some(&workflow), &[finished(1, json!({}))], after(0)).state,
+        RunState::Running
     );
 }
 
@@ -80,8 +83,8 @@ fn a_workflow_that_has_completed_may_still_have_failed() {
 fn an_experiment_with_no_trial_shows_what_holds_its_algorithm_back() {
     let algorithm =
         pod(json!({"status": {"containerStatuses": [ended("train", 137, "OOMKilled", None)]}}));
-    let report = Report::of_experiment(&json!({}), Vec::new(), &[algorithm]);
-    assert_eq!((report.state, codes(&report.findings)), (State::Pending, vec!["OOMKilled"]));
+    let report = experiment_report(&json!({}), &[], &[algorithm]);
+    assert_eq!((report.state, codes(&report.findings)), (RunState::Pending, vec!["OOMKilled"]));
 }
 
 #[test]
@@ -92,10 +95,10 @@ fn a_delivery_that_is_still_tried_is_shown_but_changes_no_state_and_makes_no_eve
     let trying = PodView { summary: ended.summary.clone(), ..restarted("Running", "", 0, 0) };
     let job = batch(json!({}), json!({}));
     for (view, events) in [(trying, 0), (ended, 1)] {
-        let report = Report::of_trial(&json!({}), Some(&job), &[view], after(0));
+        let report = trial_report(&json!({}), Some(&job), &[view], after(0));
         assert_eq!(
             (report.state, codes(&report.findings)),
-            (State::Running, vec!["DeliveryFailed"])
+            (RunState::Running, vec!["DeliveryFailed"])
         );
         assert_eq!(report.warnings().count(), events);
     }
@@ -119,21 +122,21 @@ fn a_trial_that_katib_will_wait_on_for_ever_has_not_succeeded() {
         (
             json!({"spec": {"primaryPodLabels": {"role": "master"}}}),
             0,
-            State::Failed,
+            RunState::Failed,
             &["NoPrimaryPod"][..],
         ),
-        (collector("Custom"), 5, State::Running, &[]),
-        (collector("Custom"), 20, State::Failed, &["NothingReported"]),
+        (collector("Custom"), 5, RunState::Running, &[]),
+        (collector("Custom"), 20, RunState::Failed, &["NothingReported"]),
         (
             merged(collector("Custom"), json!({"status": holds("Succeeded", "")})),
             99,
-            State::Succeeded,
+            RunState::Succeeded,
             &[],
         ),
-        (collector("Push"), 99, State::Succeeded, &[]),
+        (collector("Push"), 99, RunState::Succeeded, &[]),
     ] {
-        let pods = [without_collector(json!({"role": "worker"}))];
-        let report = Report::of_trial(&trial, Some(&job), &pods, after(seconds * 1000));
+        let pods = [without_collector(json!({TRIAL_LABEL: "t", "role": "worker"}))];
+        let report = trial_report(&trial, Some(&job), &pods, after(seconds * 1000));
         assert_eq!((report.state, &codes(&report.findings)[..]), (state, findings), "{trial}");
         assert_eq!(report.warnings().count(), findings.len());
     }
@@ -145,8 +148,8 @@ fn a_failed_trial_whose_job_is_gone_has_one_finding() {
     let crash = json!({"reason": "ContainerFailed", "message": "pod p: exited with code 1", "related": {"name": "p"}});
     let crash: Event = serde_json::from_value(crash).unwrap();
     for (ours, expected) in [(vec![&crash], "ContainerFailed"), (vec![], "TrialFailed")] {
-        let mut report = Report::of_trial(&trial, None, &[], after(0));
-        report.add_history(&Events { ours, ..Events::default() });
+        let subject = Subject::Trial { trial: &read_leniently(&trial), job: None, pods: &[] };
+        let report = report_with_events(subject, ours);
         assert_eq!(codes(&report.findings), [expected]);
     }
 }
@@ -157,7 +160,7 @@ fn an_early_stopped_trial_whose_job_katib_deletes_has_no_finding() {
     assert_eq!(codes(&going.findings()), ["Deleted"]);
     for job in [None, Some(&batch(json!({}), json!({})))] {
         let trial = json!({"status": holds("EarlyStopped", "")});
-        let report = Report::of_trial(&trial, job, std::slice::from_ref(&going), after(0));
-        assert_eq!((report.state, codes(&report.findings)), (State::Stopped, vec![]));
+        let report = trial_report(&trial, job, std::slice::from_ref(&going), after(0));
+        assert_eq!((report.state, codes(&report.findings)), (RunState::Stopped, vec![]));
     }
 }

@@ -1,0 +1,108 @@
+//! Gets the current report on a target, and tells passing errors from lasting ones.
+
+use std::io::ErrorKind;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::bail;
+use jiff::Timestamp;
+
+use super::target::{ClusterTarget, Target};
+use crate::cli::kube_flags::object_name;
+use crate::cluster::lookup::cause;
+use crate::health::{self, Evidence, Report, Subject};
+use crate::rundir::RunDir;
+
+const POLL_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Reads one target again and again.
+pub struct ReportPoller {
+    target: Target,
+    /// Whether an earlier poll gave a report. If so, a target that is missing has been deleted.
+    has_seen_target: bool,
+}
+
+/// The result of a poll that did not fail for good.
+pub enum PollResult {
+    Ready(Box<Report>),
+    /// Why there is no report now, though there may be one later.
+    Unavailable(String),
+}
+
+impl ReportPoller {
+    pub fn new(target: Target) -> Self {
+        Self { target, has_seen_target: false }
+    }
+
+    /// How often to poll, unless the user says otherwise.
+    pub fn default_interval(&self) -> Duration {
+        match self.target {
+            Target::Directory(_) => Duration::from_millis(100),
+            Target::Cluster(_) => Duration::from_secs(1),
+        }
+    }
+
+    /// Reads the target once. Fails only where polling again would not help.
+    pub async fn poll(&mut self) -> anyhow::Result<PollResult> {
+        let result = match &self.target {
+            Target::Directory(path) => self.poll_directory(path)?,
+            Target::Cluster(target) => self.poll_cluster(target).await?,
+        };
+        self.has_seen_target |= matches!(result, PollResult::Ready(_));
+        Ok(result)
+    }
+
+    fn poll_directory(&self, path: &Path) -> anyhow::Result<PollResult> {
+        let directory = RunDir::at(path);
+        let path = path.display().to_string();
+        let summary = match directory.report() {
+            Ok(summary) => summary,
+            Err(error) if error.kind() != ErrorKind::NotFound => {
+                bail!("{path} can't be read as a run directory: {error}")
+            }
+            Err(_) if self.has_seen_target => bail!("{path} was deleted"),
+            Err(_) => {
+                let mut why = format!("the run directory {path} does not exist");
+                if let Ok(name) = object_name(&path) {
+                    why += &format!("; for a Job, write job/{name}");
+                }
+                return Ok(PollResult::Unavailable(why));
+            }
+        };
+        let nearby = if summary.attempt == 0 { directory.nearby() } else { None };
+        let subject =
+            Subject::Directory { path: &path, summary: &summary, nearby: nearby.as_deref() };
+        let report = health::report(Evidence::of(subject, Timestamp::now()));
+        Ok(PollResult::Ready(Box::new(report)))
+    }
+
+    async fn poll_cluster(&self, target: &ClusterTarget) -> anyhow::Result<PollResult> {
+        let ClusterTarget { lookup, server, kind, name } = target;
+        let Ok(answer) = tokio::time::timeout(POLL_TIMEOUT, lookup.report(kind, name)).await else {
+            return Ok(PollResult::Unavailable(format!("the API server {server} does not answer")));
+        };
+        let object = format!("{}/{name}", kind.name.to_lowercase());
+        match answer {
+            Ok(Some(report)) => Ok(PollResult::Ready(Box::new(report))),
+            Ok(None) if self.has_seen_target => bail!("{object} was deleted"),
+            Ok(None) => bail!("there is no {object} in the namespace {}", lookup.namespace),
+            // A refusal after a success may pass: an API server that is starting refuses everyone.
+            Err(error) if is_refusal(&error) && !self.has_seen_target => bail!(cause(&error)),
+            Err(error) => {
+                let why = format!("the API server {server} fails: {}", cause(&error));
+                Ok(PollResult::Unavailable(why))
+            }
+        }
+    }
+}
+
+/// Whether the request or its credentials are at fault, and not the server's load or the network.
+fn is_refusal(error: &kube::Error) -> bool {
+    match error {
+        kube::Error::Api(status) => {
+            (400..500).contains(&status.code) && !matches!(status.code, 408 | 429)
+        }
+        kube::Error::Auth(_) => true,
+        _ => false,
+    }
+}

@@ -1,0 +1,95 @@
+//! Judges one troubled pod beside its job and its siblings, and records the Events for it.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{ObjectReference, Pod};
+use kube::{Resource, ResourceExt};
+use tokio::time::{Instant, timeout_at};
+
+use super::pod_index::Siblings;
+use super::recorder::Recorder;
+use super::warning::Warning;
+use crate::cluster::lookup::{LogReading, Lookup, job_of};
+use crate::health::{self, Evidence, PodFacts, PodView, Report, Subject};
+use crate::inject::TRIAL_LABEL;
+use crate::workload::{Job, Trial, Workload, WorkloadKind};
+
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// Puts the Events on the pod's Trial, or else on its job, or else on the pod. A Trial or job that
+/// can't be read in time is done without, since the pod's own findings matter most.
+pub async fn record(client: &kube::Client, recorder: &Recorder, view: PodView, siblings: Siblings) {
+    let namespace = view.pod.namespace().unwrap_or_default();
+    let lookup = Lookup { client: client.clone(), namespace, logs: LogReading::TroubledPods };
+    let deadline = Instant::now() + LOOKUP_TIMEOUT;
+
+    let pod = ObjectReference { resource_version: None, ..view.pod.object_ref(&()) };
+    let trial = timeout_at(deadline, trial_of(&lookup, &view)).await.ok().flatten();
+    let involved = match &trial {
+        Some(trial) => trial.reference(),
+        None => job_reference(&view.pod).unwrap_or_else(|| pod.clone()),
+    };
+    if recorder.is_at_limit(&involved) {
+        return;
+    }
+    let job = timeout_at(deadline, living_job(&lookup, &view.pod)).await.ok().flatten();
+    let view = lookup.view(view.pod).await;
+    let report = report_on(&view, job.as_ref(), siblings);
+
+    let mut findings: Vec<_> = report.warnings().collect();
+    // Under a Trial's failure policy, a disrupted pod costs no attempt and loses no result.
+    let is_replaced_for_free = trial.is_some() && report.max_attempts.is_none();
+    if job.is_some() && !is_replaced_for_free {
+        findings.extend(report.disruption());
+    }
+    // The metrics of a pod that is deleted with its job were judged earlier, beside its siblings.
+    if job.is_none() && view.is_deleted() {
+        findings.retain(|finding| !finding.code.awaits_value());
+    }
+    for finding in findings {
+        let related = finding.pod.is_some().then(|| pod.clone());
+        recorder.record(Warning::of_finding(finding, involved.clone(), related)).await;
+    }
+}
+
+/// The verdict on the pod's job, with only this pod's findings; with no job, that on the pod.
+fn report_on(view: &PodView, job: Option<&Job>, mut siblings: Siblings) -> Report {
+    let subject = match job {
+        Some(job) => {
+            // A deleted pod's siblings may be gone already, along with the values that it lacks.
+            let may_lack_some = siblings.is_partial || view.is_deleted();
+            if may_lack_some && !job.is_single_pod_run() {
+                siblings.facts.push(PodFacts::unknown());
+            }
+            Subject::Job { job, pods: std::slice::from_ref(view), all_pods: Some(&siblings.facts) }
+        }
+        None => Subject::Pod(view),
+    };
+    health::report(Evidence::of(subject, Timestamp::now()))
+}
+
+async fn trial_of(lookup: &Lookup, view: &PodView) -> Option<Trial> {
+    lookup.get(&WorkloadKind::TRIAL, view.label(TRIAL_LABEL)?).await.ok()?
+}
+
+/// The pod's job, unless that is being deleted, or a new one has taken its name.
+async fn living_job(lookup: &Lookup, pod: &Pod) -> Option<Job> {
+    let (kind, owner) = job_of(pod)?;
+    let job: Job = lookup.get(kind, &owner.name).await.ok()??;
+    let is_same_job = job.metadata.uid.as_ref() == Some(&owner.uid);
+    (is_same_job && !job.metadata.is_being_deleted()).then_some(job)
+}
+
+/// Names the pod's job from the pod alone, so that it works when the job can't be read.
+fn job_reference(pod: &Pod) -> Option<ObjectReference> {
+    let (_, job) = job_of(pod)?;
+    Some(ObjectReference {
+        api_version: Some(job.api_version.clone()),
+        kind: Some(job.kind.clone()),
+        name: Some(job.name.clone()),
+        namespace: pod.namespace(),
+        uid: Some(job.uid.clone()),
+        ..Default::default()
+    })
+}

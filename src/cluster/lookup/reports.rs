@@ -1,0 +1,192 @@
+//! Gathers the evidence on a pod, a job, a Trial or an Experiment, and has `health` judge it.
+
+use std::collections::HashMap;
+
+use futures_util::{StreamExt, stream};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Pod;
+use kube::Result;
+use kube::api::{ListParams, ResourceExt};
+use kube::core::Selector;
+
+use super::history::EventHistory;
+use super::objects::{Lookup, job_of, job_resource, resource};
+use crate::health::{self, Evidence, PodView, Report, Subject};
+use crate::inject::{EXPERIMENT_LABEL, TRIAL_LABEL};
+use crate::workload::{Experiment, Job, KindFamily, Trial, Workload, WorkloadKind};
+
+const LOGS_AT_ONCE: usize = 8;
+
+impl Lookup {
+    /// The report on an object. `None` if there is no such object.
+    pub async fn report(&self, kind: &WorkloadKind, name: &str) -> Result<Option<Report>> {
+        match kind.family {
+            KindFamily::Pod => self.report_on_pod(name).await,
+            KindFamily::Batch | KindFamily::Training | KindFamily::JobSet => {
+                self.report_on_job(kind, name).await
+            }
+            KindFamily::Trial => self.report_on_trial(name).await,
+            KindFamily::Experiment => self.report_on_experiment(name).await,
+        }
+    }
+
+    async fn report_on_pod(&self, name: &str) -> Result<Option<Report>> {
+        let Some(pod) = self.api().get_opt(name).await? else { return Ok(None) };
+        let view = self.view(pod).await;
+        let subject = Subject::Pod(&view);
+        let now = Timestamp::now();
+        // A pod speaks for itself unless it is pending or has failed.
+        let history = if health::needs_kubernetes_events(subject, now) {
+            self.history(&[subject], now).await
+        } else {
+            EventHistory::default()
+        };
+        // The owners serve only to explain why a pod has no collector.
+        let owners = match view.pod.owner_references().first() {
+            Some(owner) if !view.was_injected() => {
+                self.owner_chain(&owner.api_version, &owner.kind, &owner.name).await
+            }
+            _ => Vec::new(),
+        };
+        let events = history.events_of(subject);
+        Ok(Some(health::report(Evidence { subject, now, events, owners: &owners })))
+    }
+
+    async fn report_on_job(&self, kind: &WorkloadKind, name: &str) -> Result<Option<Report>> {
+        let Some(job) = self.get::<Job>(kind, name).await? else { return Ok(None) };
+        let pods = self.pods_of_job(&job).await?;
+        let subject = Subject::Job { job: &job, pods: &pods, all_pods: None };
+        let now = Timestamp::now();
+        let history = self.history(&[subject], now).await;
+        // The owners serve only to explain why a pod has no collector.
+        let owners = match job.metadata.owner_references.first() {
+            Some(owner) if !pods.iter().all(PodView::was_injected) => {
+                self.owner_chain(&owner.api_version, &owner.kind, &owner.name).await
+            }
+            _ => Vec::new(),
+        };
+        let events = history.events_of(subject);
+        Ok(Some(health::report(Evidence { subject, now, events, owners: &owners })))
+    }
+
+    async fn report_on_trial(&self, name: &str) -> Result<Option<Report>> {
+        let Some(trial) = self.get(&WorkloadKind::TRIAL, name).await? else { return Ok(None) };
+        let pods = self.list_pods(&format!("{TRIAL_LABEL}={name}")).await?;
+        let pods = self.views(pods).await;
+        Ok(self.reports_on_trials(&[trial], pods).await?.pop())
+    }
+
+    async fn report_on_experiment(&self, name: &str) -> Result<Option<Report>> {
+        let experiment = self.get::<Experiment>(&WorkloadKind::EXPERIMENT, name).await?;
+        let Some(experiment) = experiment else { return Ok(None) };
+        let selector = format!("{EXPERIMENT_LABEL}={name}");
+        let pods = self.views(self.list_pods(&selector).await?).await;
+        let (trial_pods, algorithm_pods): (Vec<_>, Vec<_>) =
+            pods.into_iter().partition(|view| view.label(TRIAL_LABEL).is_some());
+
+        let trial_resource = resource(&WorkloadKind::TRIAL, WorkloadKind::TRIAL.versions[0]);
+        let trials = self.list(&trial_resource, &ListParams::default().labels(&selector)).await?;
+        let subject = Subject::Experiment {
+            experiment: &experiment,
+            trials: &self.reports_on_trials(&trials, trial_pods).await?,
+            algorithm_pods: &algorithm_pods,
+        };
+        Ok(Some(health::report(Evidence::of(subject, Timestamp::now()))))
+    }
+
+    /// One report per Trial, in their order. `pods` are those that are labelled with these Trials.
+    async fn reports_on_trials(&self, trials: &[Trial], pods: Vec<PodView>) -> Result<Vec<Report>> {
+        let jobs = self.jobs_by_name(trials).await?;
+        let mut pods_by_trial: HashMap<String, Vec<PodView>> = HashMap::new();
+        for view in pods {
+            let trial = view.label(TRIAL_LABEL).unwrap_or_default().to_owned();
+            pods_by_trial.entry(trial).or_default().push(view);
+        }
+        // Injection is what labels a pod with its Trial, so only the job leads to a missed pod.
+        for name in trials.iter().map(Trial::name) {
+            if let Some(job) = jobs.get(name)
+                && !pods_by_trial.contains_key(name)
+            {
+                pods_by_trial.insert(name.to_owned(), self.pods_of_job(job).await?);
+            }
+        }
+
+        let subjects: Vec<_> = trials
+            .iter()
+            .map(|trial| Subject::Trial {
+                trial,
+                job: jobs.get(trial.name()),
+                pods: pods_by_trial.get(trial.name()).map_or(&[], Vec::as_slice),
+            })
+            .collect();
+        let now = Timestamp::now();
+        let history = self.history(&subjects, now).await;
+        let report_on = |subject| {
+            let events = history.events_of(subject);
+            health::report(Evidence { subject, now, events, owners: &[] })
+        };
+        Ok(subjects.into_iter().map(report_on).collect())
+    }
+
+    /// The jobs of these Trials, and perhaps others of the same kind. A job has its Trial's name.
+    async fn jobs_by_name(&self, trials: &[Trial]) -> Result<HashMap<String, Job>> {
+        // The Trials of an Experiment share a template, so their jobs are of one kind.
+        let Some(resource) = trials.first().and_then(job_resource) else {
+            return Ok(HashMap::new());
+        };
+        let jobs = match trials {
+            [trial] => self.job_of_trial(trial).await.map(Vec::from_iter),
+            _ => self.list(&resource, &ListParams::default()).await,
+        };
+        match jobs {
+            Ok(jobs) => Ok(jobs.into_iter().map(|job| (job.name().to_owned(), job)).collect()),
+            // Without the jobs, the pods and Katib's conditions still tell most of the story.
+            Err(kube::Error::Api(status)) if matches!(status.code, 403 | 404) => Ok(HashMap::new()),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// A job's pods, oldest first, without those of an earlier job of the same name.
+    async fn pods_of_job(&self, job: &Job) -> Result<Vec<PodView>> {
+        let Some(selector) = pod_selector(job) else { return Ok(Vec::new()) };
+        let mut pods = self.list_pods(&selector).await?;
+        pods.retain(|pod| match job_of(pod) {
+            Some((kind, owner)) if kind.name == job.kind => {
+                job.metadata.uid.as_ref() == Some(&owner.uid)
+            }
+            // Such as the pod of a JobSet, whose controller is one of that JobSet's Jobs.
+            _ => true,
+        });
+        Ok(self.views(pods).await)
+    }
+
+    /// The pods that match a label selector, oldest first.
+    async fn list_pods(&self, selector: &str) -> Result<Vec<Pod>> {
+        let which = ListParams::default().labels(selector);
+        let mut pods = self.api::<Pod>().list(&which).await?.items;
+        pods.sort_by_key(|pod| pod.creation_timestamp().map(|time| time.0));
+        Ok(pods)
+    }
+
+    /// [`Self::view`] for each pod, in their order.
+    async fn views(&self, pods: Vec<Pod>) -> Vec<PodView> {
+        stream::iter(pods).map(|pod| self.view(pod)).buffered(LOGS_AT_ONCE).collect().await
+    }
+}
+
+/// The label selector for a job's pods. `None` for a kind of job that trialtap does not know.
+fn pod_selector(job: &Job) -> Option<String> {
+    let name_label = match job.family()? {
+        KindFamily::Pod | KindFamily::Batch => {
+            if let Some(Ok(selector)) = job.spec.selector.clone().map(Selector::try_from) {
+                return Some(selector.to_string());
+            }
+            "batch.kubernetes.io/job-name"
+        }
+        KindFamily::Training => "training.kubeflow.org/job-name",
+        KindFamily::JobSet => "jobset.sigs.k8s.io/jobset-name",
+        KindFamily::Trial => TRIAL_LABEL,
+        KindFamily::Experiment => EXPERIMENT_LABEL,
+    };
+    Some(format!("{name_label}={}", job.name()))
+}

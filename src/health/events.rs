@@ -1,0 +1,90 @@
+//! Findings as Kubernetes Events: which findings get one, and how one is written and read back.
+
+use k8s_openapi::api::core::v1::Event;
+
+use super::located::LocatedFinding;
+use super::report::Report;
+use super::state::RunState;
+use crate::finding::FindingCode;
+use crate::text::{clip, printable};
+
+/// In an Event's message, this comes between the finding's message and its output.
+const OUTPUT_MARK: &str = "; last output: ";
+/// In an Event's message, this comes between two lines of output.
+const LINE_MARK: &str = " ⏎ ";
+const MAX_OUTPUT_LINES: usize = 8;
+
+impl Report {
+    /// The findings that deserve a Warning Event. [`Self::disruption`] may add one more.
+    pub fn warnings(&self) -> impl Iterator<Item = &LocatedFinding> {
+        self.findings.iter().filter(|finding| self.deserves_event(finding))
+    }
+
+    fn deserves_event(&self, finding: &LocatedFinding) -> bool {
+        use FindingCode::*;
+        match finding.code {
+            // Someone ended the pod or holds it back on purpose.
+            Disrupted | Deleted | Interrupted | SchedulingGated => false,
+            // These are limits and choices, not failures.
+            RowsThinned | RecordThinned | NoCollector => false,
+            // A finding about the whole job gets an Event only where it says more than the pods do.
+            DeadlineExceeded | NoPrimaryPod | NothingReported => true,
+            BackoffLimitExceeded => self.max_attempts != Some(1),
+            // Until its pod has ended, the collector may still succeed.
+            DeliveryFailed => {
+                let pod = finding.pod.as_ref();
+                self.pods.iter().any(|row| pod == Some(&row.name) && row.state.has_ended())
+            }
+            _ => finding.pod.is_some(),
+        }
+    }
+
+    /// Why a job's pod was ended from outside. The pod is about to go, so only an Event can keep
+    /// that. An interruption in a failed job does not count: such a job ends its own pods.
+    pub fn disruption(&self) -> Option<&LocatedFinding> {
+        let finding = self.findings.iter().find(|finding| finding.is_disruption())?;
+        let was_ended_by_job =
+            finding.code == FindingCode::Interrupted && self.state == RunState::Failed;
+        (!was_ended_by_job).then_some(finding)
+    }
+}
+
+impl LocatedFinding {
+    /// The finding as one line of at most `limit` bytes. The last line of output always gets in,
+    /// since that is where Python prints an exception.
+    pub fn to_event_message(&self, limit: usize) -> String {
+        let prefix = self.pod.as_deref().map(pod_prefix).unwrap_or_default();
+        let head = format!("{prefix}{}", printable(&self.message));
+        let trimmed = self.last_output.iter().map(|line| printable(line.trim()));
+        let mut newest_first = trimmed.filter(|line| !line.is_empty()).rev();
+        let Some(last_line) = newest_first.next() else { return clip(&head, limit).into_owned() };
+
+        let head = clip(&head, limit / 2);
+        let room = limit - head.len() - OUTPUT_MARK.len();
+        let mut output = clip(&last_line, room).into_owned();
+        for line in newest_first.take(MAX_OUTPUT_LINES - 1) {
+            if line.len() + LINE_MARK.len() + output.len() > room {
+                break;
+            }
+            output = format!("{line}{LINE_MARK}{output}");
+        }
+        format!("{head}{OUTPUT_MARK}{output}")
+    }
+
+    /// The reverse of [`Self::to_event_message`]. It also reads Kubernetes' own Events.
+    pub(super) fn from_event(event: &Event) -> Self {
+        let code = event.reason.as_deref().unwrap_or_default().into();
+        let pod = event.related.as_ref().and_then(|pod| pod.name.clone());
+        let prefix = pod.as_deref().map(pod_prefix).unwrap_or_default();
+        let text = event.message.as_deref().unwrap_or_default();
+        let text = text.strip_prefix(&prefix).unwrap_or(text);
+        let (message, output) = text.split_once(OUTPUT_MARK).unwrap_or((text, ""));
+        let last_output = output.split_terminator(LINE_MARK).map(str::to_owned).collect();
+        Self { pod, last_output, ..Self::new(code, message) }
+    }
+}
+
+/// How the message of an Event about one pod begins.
+fn pod_prefix(pod: &str) -> String {
+    format!("pod {pod}: ")
+}

@@ -1,0 +1,91 @@
+//! The inputs from which a report is built.
+
+use std::path::Path;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Event;
+
+use super::pod::{PodFacts, PodView};
+use super::report::Report;
+use crate::summary::Summary;
+use crate::workload::{AnyWorkload, Experiment, Job, Trial, Workload};
+
+/// All that is known of a run at one moment.
+pub struct Evidence<'a> {
+    pub subject: Subject<'a>,
+    pub now: Timestamp,
+    pub events: WarningEvents<'a>,
+    /// The objects above the subject, nearest first, as far as they were read. They serve to
+    /// explain why a pod has no collector.
+    pub owners: &'a [AnyWorkload],
+}
+
+impl<'a> Evidence<'a> {
+    /// The subject alone, with no Events and no owners.
+    pub fn of(subject: Subject<'a>, now: Timestamp) -> Self {
+        Self { subject, now, events: WarningEvents::default(), owners: &[] }
+    }
+}
+
+/// The run that a report is about, with the objects that belong to it. Lists are oldest first.
+#[derive(Clone, Copy)]
+pub enum Subject<'a> {
+    /// A run on this machine, or in a container that has the directory mounted.
+    Directory {
+        path: &'a str,
+        summary: &'a Summary,
+        /// A run directory that the user may have meant, if no run has started in this one.
+        nearby: Option<&'a Path>,
+    },
+    Pod(&'a PodView),
+    Job {
+        job: &'a Job,
+        pods: &'a [PodView],
+        /// The facts of all the job's pods, if `pods` holds only some of them.
+        all_pods: Option<&'a [PodFacts]>,
+    },
+    Trial {
+        trial: &'a Trial,
+        /// `None` before Katib has made the job, and after Katib has deleted it.
+        job: Option<&'a Job>,
+        pods: &'a [PodView],
+    },
+    Experiment {
+        experiment: &'a Experiment,
+        trials: &'a [Report],
+        /// The pods that run the search algorithm.
+        algorithm_pods: &'a [PodView],
+    },
+}
+
+impl<'a> Subject<'a> {
+    /// The pods that train. An Experiment has none of its own: they belong to its Trials.
+    pub fn training_pods(self) -> &'a [PodView] {
+        match self {
+            Self::Pod(view) => std::slice::from_ref(view),
+            Self::Job { pods, .. } | Self::Trial { pods, .. } => pods,
+            Self::Directory { .. } | Self::Experiment { .. } => &[],
+        }
+    }
+
+    /// The subject's objects above those pods, nearest first: its job, and then its Trial.
+    pub fn workloads(self) -> Vec<&'a dyn Workload> {
+        match self {
+            Self::Job { job, .. } => vec![job],
+            Self::Trial { trial, job: Some(job), .. } => vec![job, trial],
+            Self::Trial { trial, job: None, .. } => vec![trial],
+            Self::Directory { .. } | Self::Pod(_) | Self::Experiment { .. } => Vec::new(),
+        }
+    }
+}
+
+/// The Warning Events of a run, oldest first.
+#[derive(Default)]
+pub struct WarningEvents<'a> {
+    /// trialtap's Events, on the run or on a Job below it.
+    pub ours: Vec<&'a Event>,
+    /// Kubernetes' Events, on those objects or on a pod.
+    pub others: Vec<&'a Event>,
+    /// Those of `ours` that are on a Job below the run which has no pod.
+    pub of_jobs_without_pods: Vec<&'a Event>,
+}

@@ -1,0 +1,78 @@
+//! A finding as a report holds it, together with where it was found.
+
+use serde::Serialize;
+
+use crate::finding::FindingCode;
+use crate::summary::{Outcome, Summary};
+use crate::workload::Condition;
+
+/// One thing that went wrong in a run, with the Trial, pod and container that it is about.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct LocatedFinding {
+    pub code: FindingCode,
+    pub message: String,
+    /// Set only in the report on an Experiment.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trial: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub container: Option<String>,
+    /// The last lines that a failed command printed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub last_output: Vec<String>,
+}
+
+impl LocatedFinding {
+    /// A finding about the run as a whole.
+    pub(super) fn new(code: FindingCode, message: impl Into<String>) -> Self {
+        Self {
+            code,
+            message: message.into(),
+            trial: None,
+            pod: None,
+            container: None,
+            last_output: Vec::new(),
+        }
+    }
+
+    /// The same finding, about one pod.
+    pub(super) fn in_pod(self, name: &str) -> Self {
+        Self { pod: Some(name.to_owned()), ..self }
+    }
+
+    /// A failure in the words of the controller that set this condition.
+    pub(super) fn from_condition(condition: &Condition) -> Self {
+        let Condition { r#type, reason, message, .. } = condition;
+        let reason = if reason.is_empty() { r#type } else { reason };
+        let message = if message.is_empty() { r#type } else { message };
+        // Katib writes a sentence as the reason: `TrialFailed. Job reason: BackoffLimitExceeded`.
+        let code = reason.split_once(". ").map_or(reason.as_str(), |(code, _)| code);
+        Self::new(code.into(), message)
+    }
+
+    /// The collector's findings. After a crash, those about missing metrics are left out: they
+    /// are only its effect.
+    pub(super) fn from_summary(summary: &Summary) -> impl Iterator<Item = Self> {
+        let crashed = matches!(summary.outcome, Outcome::Failed | Outcome::Lost);
+        let causes = summary.findings.iter().filter(move |it| !(crashed && it.awaits_value()));
+        causes.map(|finding| Self::new(finding.code.clone(), &finding.message))
+    }
+
+    /// Whether a container ended badly, as opposed to one that can't start.
+    pub fn is_crash(&self) -> bool {
+        use FindingCode::{ContainerFailed, InitContainerFailed, OomKilled};
+        matches!(self.code, ContainerFailed | InitContainerFailed | OomKilled)
+    }
+
+    /// Whether the pod was ended from outside before its training had finished.
+    pub fn is_disruption(&self) -> bool {
+        matches!(self.code, FindingCode::Disrupted | FindingCode::Interrupted)
+    }
+
+    /// Rewords a disruption for a pod whose metrics are not the ones shown.
+    pub(super) fn mark_as_earlier(&mut self) {
+        let prefix = "an earlier pod was disrupted, and its values are not counted: ";
+        self.message.insert_str(0, prefix);
+    }
+}

@@ -1,0 +1,80 @@
+//! What is wrong with one pod.
+
+use k8s_openapi::api::core::v1::PodCondition;
+
+use super::containers::{ContainerView, with_detail};
+use super::view::PodView;
+use crate::finding::FindingCode;
+use crate::health::located::LocatedFinding;
+
+impl PodView {
+    /// All that is wrong with the pod, with its containers and with its metrics.
+    pub fn findings(&self) -> Vec<LocatedFinding> {
+        let findings = match self.disruption() {
+            Some(disruption) if self.was_cut_short() => self.findings_after(disruption),
+            _ => self.findings_without_disruption(),
+        };
+        findings.into_iter().map(|finding| finding.in_pod(self.name())).collect()
+    }
+
+    /// The findings of an evicted or preempted pod. Its exit codes and missing metrics are only
+    /// effects of that, and are left out.
+    fn findings_after(&self, disruption: &PodCondition) -> Vec<LocatedFinding> {
+        let cause = disruption.message.as_deref().or(disruption.reason.as_deref());
+        let message = with_detail("the cluster ended the pod".into(), cause);
+        let mut findings = vec![LocatedFinding::new(FindingCode::Disrupted, message)];
+        findings.extend(self.collector_findings().filter(LocatedFinding::is_disruption));
+        findings
+    }
+
+    fn findings_without_disruption(&self) -> Vec<LocatedFinding> {
+        let mut findings = Vec::from_iter(self.status_finding());
+        findings.extend(ContainerView::all_of(self).flat_map(|container| container.findings()));
+        findings.extend(self.collector_findings());
+        if self.lacks_summary() && !self.is_deleted() {
+            let message =
+                "the collector ended before it had read all the output, so metrics may be missing";
+            findings.push(LocatedFinding::new(FindingCode::CollectorFailed, message));
+        }
+        if let Some(error) = &self.log_error {
+            let message = format!("the metrics so far can't be read: {error}");
+            findings.push(LocatedFinding::new(FindingCode::LogUnreadable, message));
+        }
+        let has_result = self.state().has_result()
+            || self.summary.as_ref().is_some_and(|summary| summary.outcome.has_result());
+        let has_other_cause = findings.iter().any(|finding| !finding.is_disruption());
+        if self.is_deleted() && !has_result && !has_other_cause {
+            let message = "the pod was deleted before it had ended";
+            findings.push(LocatedFinding::new(FindingCode::Deleted, message));
+        }
+        findings
+    }
+
+    fn collector_findings(&self) -> impl Iterator<Item = LocatedFinding> {
+        self.summary.iter().flat_map(LocatedFinding::from_summary)
+    }
+
+    /// What Kubernetes says of the pod as a whole: the reason in its status, such as `Evicted`, or
+    /// else, before any container has a status, its latest condition if that is not true.
+    fn status_finding(&self) -> Option<LocatedFinding> {
+        let status = self.status()?;
+        if let Some(reason) = status.reason.as_deref() {
+            let message = status.message.as_deref().unwrap_or(reason);
+            return Some(LocatedFinding::new(reason.into(), message));
+        }
+        if self.all_statuses().next().is_some() {
+            return None;
+        }
+        let changed_at = |it: &&PodCondition| it.last_transition_time.as_ref().map(|time| time.0);
+        let latest = self.conditions().max_by_key(changed_at)?;
+        if latest.status == "True" {
+            return None;
+        }
+        let reason = latest.reason.as_deref().unwrap_or(&latest.type_);
+        let message = match &latest.message {
+            Some(message) => message.clone(),
+            None => format!("{} is {}", latest.type_, latest.status),
+        };
+        Some(LocatedFinding::new(reason.into(), message))
+    }
+}

@@ -1,0 +1,86 @@
+//! One report from a run's pods: the findings of all of them, and the metrics of one.
+
+use super::facts::PodFacts;
+use super::view::PodView;
+use crate::health::located::LocatedFinding;
+use crate::health::report::{PodRow, Report, attempt_of};
+use crate::health::state::RunState;
+use crate::summary::Outcome;
+
+/// The report on a pod that is judged without its job.
+pub fn report_on_one(view: &PodView) -> Report {
+    let target = format!("pod/{}", view.name());
+    let mut report = report_on_group(target, view.state(), std::slice::from_ref(view), &[]);
+    report.attempt = view.summary.as_ref().and_then(attempt_of);
+    report
+}
+
+/// The report on a run that is in `state` and has these pods. `all_pods` has the facts of these and
+/// of any other pods of the run. A success becomes `Stopped` if a stop rule ended the training.
+pub fn report_on_group(
+    target: String,
+    state: RunState,
+    pods: &[PodView],
+    all_pods: &[PodFacts],
+) -> Report {
+    let shown = pod_to_show(pods);
+    let summary = shown.and_then(|view| view.summary.as_ref());
+    let was_stopped = summary.is_some_and(|summary| summary.outcome == Outcome::Stopped);
+    let state = if state == RunState::Succeeded && was_stopped { RunState::Stopped } else { state };
+
+    let mut report = Report::new(target, state, summary);
+    for view in pods {
+        let name = view.name().to_owned();
+        report.pods.push(PodRow { name, state: view.state(), restarts: view.restarts() });
+        report.failed_pods += u64::from(view.has_failed());
+
+        let mut findings = view.findings();
+        findings.retain(|finding| holds_for_run(finding, view, all_pods, state));
+        let was_replaced =
+            shown.is_some_and(|shown| shown.name() != view.name() && !shown.was_cut_short());
+        if was_replaced && let Some(first) = findings.iter_mut().find(|it| it.is_disruption()) {
+            first.mark_as_earlier();
+        }
+        report.findings.extend(findings);
+    }
+    report
+}
+
+/// The state of a run that has not ended: it is pending until one of its pods has started.
+pub fn pending_or_running(pods: &[PodView]) -> RunState {
+    let has_started = pods.iter().any(|view| view.state() != RunState::Pending);
+    if has_started { RunState::Running } else { RunState::Pending }
+}
+
+/// The pod whose metrics stand for the run.
+fn pod_to_show(pods: &[PodView]) -> Option<&PodView> {
+    let with_collector = pods.iter().filter(|view| view.sidecar().is_some());
+    with_collector.max_by_key(|view| {
+        let values_count = view.state() != RunState::Failed && !view.was_cut_short();
+        let has_metrics = view.summary.as_ref().is_some_and(|summary| !summary.metrics.is_empty());
+        let created_at = view.pod.metadata.creation_timestamp.as_ref().map(|time| time.0);
+        // Each criterion only breaks the ties of those before it.
+        (values_count, view.has_objective(), has_metrics, is_leader(view), created_at)
+    })
+}
+
+/// Whether the pod is the master, the launcher or index 0 of its job.
+fn is_leader(view: &PodView) -> bool {
+    matches!(view.label("training.kubeflow.org/job-role"), Some("master" | "launcher"))
+        || view.label("batch.kubernetes.io/job-completion-index") == Some("0")
+}
+
+/// False for a finding about a metric that this pod lacks, if another pod has it or still may get
+/// it. In distributed training it is usual that only one rank prints.
+fn holds_for_run(
+    finding: &LocatedFinding,
+    view: &PodView,
+    all_pods: &[PodFacts],
+    run_state: RunState,
+) -> bool {
+    if !finding.code.awaits_value() {
+        return true;
+    }
+    let own = PodFacts::of(view);
+    !all_pods.iter().any(|other| other.makes_up_for(&own, &finding.code, run_state.has_ended()))
+}
