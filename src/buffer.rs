@@ -4,17 +4,22 @@ use std::ops::{Deref, DerefMut};
 
 const CACHE_LINE_BYTES: usize = 64;
 
-/// Starts on a cache line. A large `Vec` starts 16 bytes into a page, and on some AMD processors the kernel copies
-/// three times more slowly to a place that is less than 32 bytes further into its page than the source.
+/// A buffer that starts on a cache line.
+///
+/// A large `Vec` starts 16 bytes into a page, and that makes reads slow on some AMD processors.
+/// There the kernel copies three times more slowly if the destination's offset in its page is just
+/// above the source's, by less than 32 bytes.
 pub struct ReadBuffer {
     bytes: Vec<u8>,
+    /// The offset of the first cache line within `bytes`.
     start: usize,
 }
 
 impl ReadBuffer {
     pub fn new(length: usize) -> Self {
         let mut bytes = vec![0; length + CACHE_LINE_BYTES];
-        let start = bytes.as_ptr().addr().wrapping_neg() % CACHE_LINE_BYTES;
+        let address = bytes.as_ptr().addr();
+        let start = address.next_multiple_of(CACHE_LINE_BYTES) - address;
         bytes.truncate(start + length);
         Self { bytes, start }
     }

@@ -9,6 +9,7 @@ use super::reading::split_outside_brackets;
 
 const MAX_RULES: usize = 32;
 
+/// How a rule compares a value with its threshold.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Comparison {
@@ -17,6 +18,7 @@ pub enum Comparison {
     Equal,
 }
 
+/// One condition on one metric, such as `accuracy>0.9 after 5`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct StopRule {
     pub name: String,
@@ -26,7 +28,7 @@ pub struct StopRule {
     pub after: u64,
 }
 
-/// Training stops once every rule has been met.
+/// The rules of a run. Training stops once every one of them has been met.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "Vec<StopRule>")]
 pub struct StopRules(Vec<StopRule>);
@@ -40,13 +42,15 @@ impl StopRules {
         &self.0
     }
 
-    /// Adds the rules' metrics to a list of names, since a rule on a metric that isn't read could never be met.
+    /// Adds the rules' metrics to a list of names, since a rule on a metric that isn't read could
+    /// never be met. An empty list stands for every name, and stays empty.
     pub fn extend_names(&self, names: MetricNames) -> Result<MetricNames, String> {
         if names.objective().is_none() {
             return Ok(names);
         }
-        let ruled = self.0.iter().map(|rule| &rule.name);
-        names.as_slice().iter().chain(ruled).cloned().collect::<Vec<_>>().try_into()
+        let mut extended = names.as_slice().to_vec();
+        extended.extend(self.0.iter().map(|rule| rule.name.clone()));
+        extended.try_into()
     }
 }
 
@@ -68,59 +72,77 @@ impl FromStr for StopRules {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let located = |(part, problem): Fault| {
-            let position = text[..part.as_ptr().addr() - text.as_ptr().addr()].chars().count() + 1;
-            format!(
-                "{problem} at character {position}: write rules such as `loss<0.1, accuracy>0.9 after 5`"
-            )
-        };
-        let rules = split_outside_brackets(text, &[',', '\n'])
-            .map(str::trim)
-            .filter(|rule| !rule.is_empty());
-        rules.map(parse_rule).collect::<Result<Vec<_>, _>>().map_err(located)?.try_into()
+        let mut rules = Vec::new();
+        for written in split_outside_brackets(text, &[',', '\n']).map(str::trim) {
+            if !written.is_empty() {
+                rules.push(parse_rule(written).map_err(|error| error.message(text))?);
+            }
+        }
+        rules.try_into()
     }
 }
 
-/// The part of the text that is wrong, and what was expected there.
-type Fault<'a> = (&'a str, &'static str);
+/// A mistake in the text of a rule.
+struct RuleSyntaxError<'a> {
+    /// The part that is wrong, as a slice of the text of all the rules.
+    part: &'a str,
+    problem: &'static str,
+}
 
-fn parse_rule(rule: &str) -> Result<StopRule, Fault<'_>> {
+impl RuleSyntaxError<'_> {
+    /// The problem, with its position in `text` in characters from 1.
+    fn message(&self, text: &str) -> String {
+        let offset = self.part.as_ptr().addr() - text.as_ptr().addr();
+        let position = text[..offset].chars().count() + 1;
+        let advice = "write rules such as `loss<0.1, accuracy>0.9 after 5`";
+        format!("{} at character {position}: {advice}", self.problem)
+    }
+}
+
+fn parse_rule(rule: &str) -> Result<StopRule, RuleSyntaxError<'_>> {
+    let error = |part, problem| RuleSyntaxError { part, problem };
     let name = split_outside_brackets(rule, &['<', '>', '=']).next().unwrap_or(rule);
-    let sign = &rule[name.len()..];
-    let comparison = match sign.as_bytes() {
-        [b'<' | b'>', b'=', ..] | [b'=', b'<' | b'>', ..] => {
-            return Err((sign, "`<=` and `>=` aren't supported: use `<` or `>`"));
-        }
-        [_, b'<' | b'>' | b'=', ..] => return Err((sign, "expected a single `<`, `>` or `=`")),
-        [b'<', ..] => Some(Comparison::Less),
-        [b'>', ..] => Some(Comparison::Greater),
-        [b'=', ..] if !name.ends_with('!') => Some(Comparison::Equal),
-        _ => None,
-    };
-    let comparison = comparison.ok_or((sign, "expected one of `<`, `>` and `=`"))?;
+    let from_sign = &rule[name.len()..];
+    let comparison =
+        parse_comparison(name, from_sign).map_err(|problem| error(from_sign, problem))?;
     let name = name.trim_end();
     if name.is_empty() || name.len() > MetricNames::MAX_BYTES {
-        return Err((rule, "expected a metric name of at most 255 bytes"));
+        return Err(error(rule, "expected a metric name of at most 255 bytes"));
     }
-    let mut words = sign[1..].split_whitespace();
-    let mut next = || words.next().unwrap_or(&rule[rule.len()..]);
-    let number = next();
-    let threshold = number
-        .parse()
-        .ok()
-        .filter(|number: &f64| number.is_finite())
-        .ok_or((number, "expected a number"))?;
-    let after = match next() {
+
+    let mut words = from_sign[1..].split_whitespace();
+    // A missing word is the empty text at the rule's end, so that an error can point there.
+    let mut next_word = || words.next().unwrap_or(&rule[rule.len()..]);
+    let number = next_word();
+    let threshold = match number.parse::<f64>() {
+        Ok(threshold) if threshold.is_finite() => threshold,
+        _ => return Err(error(number, "expected a number")),
+    };
+    let after = match next_word() {
         "" => 1,
         word if word.eq_ignore_ascii_case("after") => {
-            let count = next();
-            count.parse().map_err(|_| (count, "expected a count of reports"))?
+            let count = next_word();
+            count.parse().map_err(|_| error(count, "expected a count of reports"))?
         }
-        other => return Err((other, "expected `after` or a comma")),
+        other => return Err(error(other, "expected `after` or a comma")),
     };
-    match next() {
+    match next_word() {
         "" => Ok(StopRule { name: name.to_owned(), comparison, threshold, after }),
-        other => Err((other, "expected a comma")),
+        other => Err(error(other, "expected a comma")),
+    }
+}
+
+/// The comparison that `from_sign` begins with. In `loss!=0` the `!` has become part of `name`.
+fn parse_comparison(name: &str, from_sign: &str) -> Result<Comparison, &'static str> {
+    match from_sign.as_bytes() {
+        [b'<' | b'>', b'=', ..] | [b'=', b'<' | b'>', ..] => {
+            Err("`<=` and `>=` aren't supported: use `<` or `>`")
+        }
+        [_, b'<' | b'>' | b'=', ..] => Err("expected a single `<`, `>` or `=`"),
+        [b'<', ..] => Ok(Comparison::Less),
+        [b'>', ..] => Ok(Comparison::Greater),
+        [b'=', ..] if !name.ends_with('!') => Ok(Comparison::Equal),
+        _ => Err("expected one of `<`, `>` and `=`"),
     }
 }
 
