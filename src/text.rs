@@ -1,17 +1,28 @@
-//! Keeps users' text as text wherever it is shown.
+//! Text on its way in and out: [`decoded`] for a file that a person hands over, and [`printable`]
+//! and [`clip`] for users' text that is shown.
 
 use std::borrow::Cow;
+use std::io::Read;
 
-/// Spells out control and direction-changing characters, so that text can't steer a terminal or forge a line.
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+/// Reads a file as UTF-8. A byte-order mark at its start is dropped, and if that is the mark of
+/// UTF-16, the rest is converted. All other bytes pass unchanged, valid or not.
+pub fn decoded(file: impl Read) -> impl Read {
+    DecodeReaderBytesBuilder::new().strip_bom(true).utf8_passthru(true).build(file)
+}
+
+/// Spells out control characters and those that change the direction of writing, so that the text
+/// can't steer a terminal or forge a line.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let steers =
+    let needs_escape =
         |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    if !text.contains(steers) {
+    if !text.contains(needs_escape) {
         return Cow::Borrowed(text);
     }
     let mut shown = String::with_capacity(text.len() + 8);
     for c in text.chars() {
-        if steers(c) { shown.extend(c.escape_default()) } else { shown.push(c) }
+        if needs_escape(c) { shown.extend(c.escape_default()) } else { shown.push(c) }
     }
     Cow::Owned(shown)
 }
@@ -27,7 +38,7 @@ pub fn clip(text: &str, bytes: usize) -> Cow<'_, str> {
     }
 }
 
-/// What is left of a message without its numbers, to tell whether two say the same.
+/// A message without its digits. Two messages that differ only in their numbers then compare equal.
 pub fn without_digits(text: &str) -> String {
     text.replace(|c: char| c.is_ascii_digit(), "")
 }
