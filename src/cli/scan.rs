@@ -1,39 +1,48 @@
-//! `trialtap scan`: what would be collected, through the sidecar's own code.
+//! `trialtap scan`: shows what would be collected, through the sidecar's own code.
 
 use std::fs::File;
-use std::io::{self, BufWriter, IsTerminal, Read, StdoutLock, Write};
+use std::io::{self, BufReader, BufWriter, IsTerminal, Read, StdoutLock, Write};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 
 use super::reading_flags::ReadingFlags;
-use super::{Usage, table};
+use super::table;
+use super::usage::Usage;
 use crate::buffer::ReadBuffer;
 use crate::collect::source::{Feed, is_event_file};
-use crate::finding::FindingCode;
+use crate::finding::{Finding, FindingCode};
 use crate::metrics::{LastLine, Observation, Tally};
 use crate::spec::{Format, Source, Spec};
+use crate::text::decoded;
+
+pub use ScanArgs as Args;
 
 /// Small enough to stay in the processor's cache while it is searched.
 const BUFFER_BYTES: usize = 128 << 10;
+/// A scan that ends sooner shows no progress bar.
 const PROGRESS_DELAY: Duration = Duration::from_millis(300);
+/// The table's width when it doesn't go to a terminal.
+const PIPED_TABLE_COLUMNS: usize = 120;
 
+/// The arguments of `trialtap scan`.
 #[derive(clap::Args)]
-pub struct Args {
+pub struct ScanArgs {
     /// A log, a TensorBoard directory, http://localhost:PORT/PATH, or - for standard input
     path: PathBuf,
     #[command(flatten)]
     reading: ReadingFlags,
     #[arg(short, long, value_enum, default_value_t, ignore_case = true, help = "What to print")]
-    output: Output,
+    output: ScanOutput,
 }
 
+/// The values of `--output`.
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
-enum Output {
+enum ScanOutput {
     /// Count, minimum, maximum, latest and a curve for each metric
     #[default]
     Table,
@@ -41,91 +50,67 @@ enum Output {
     Jsonl,
 }
 
-struct Sink {
-    tally: Tally,
-    output: Output,
-    stdout: BufWriter<StdoutLock<'static>>,
-    written: io::Result<()>,
-}
-
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: ScanArgs) -> anyhow::Result<ExitCode> {
     let source = source_of(&args.path, args.reading.format)?;
     let spec = Spec::new(args.reading.reading(source)?);
     let mut feed = Feed::for_spec(&spec, None);
-    let stdout = BufWriter::with_capacity(BUFFER_BYTES, io::stdout().lock());
-    let mut sink = Sink { tally: Tally::new(&spec), output: args.output, stdout, written: Ok(()) };
+    let mut printer = ScanPrinter::new(&spec, args.output);
 
-    match spec.reading.source() {
-        Source::Stdout => stream(&args.path, &mut feed, &mut sink)?,
-        _ => {
-            let mut progress = Progress::new(None, args.output);
-            while feed.poll(&mut |observation| sink.take(observation)) {
-                sink.flush()?;
-                progress.advance(0);
-            }
-        }
+    if *spec.reading.source() == Source::Stdout {
+        read_stream(&args.path, &mut feed, &mut printer)?;
+    } else {
+        poll_source(&mut feed, &mut printer)?;
     }
-    feed.drain(&mut |observation| sink.take(observation));
-    feed.finish(LastLine::Whole, &mut |observation| sink.take(observation));
-    if args.output == Output::Table {
-        let table =
-            match console::Term::stdout().size_checked().filter(|_| io::stdout().is_terminal()) {
-                Some((_, columns)) => {
-                    table::metrics_on_terminal(&sink.tally.summaries(), columns.into())
-                }
-                None => table::metrics(&sink.tally.summaries(), 120),
-            };
-        sink.stdout.write_all(table.as_bytes())?;
-    }
-    sink.flush()?;
+    feed.drain(&mut |observation| printer.take(observation));
+    feed.finish(LastLine::Whole, &mut |observation| printer.take(observation));
+    printer.finish()?;
 
-    let findings = feed.findings(&sink.tally);
-    for (index, finding) in findings.iter().enumerate() {
-        // The reason for a missing objective may already hold this one.
-        if findings[..index].iter().any(|told| told.message.contains(&finding.message)) {
-            continue;
-        }
-        let level = if finding.code == FindingCode::ObjectiveMissing { "error" } else { "warning" };
-        let _ = writeln!(io::stderr(), "{level}: {}", finding.message);
-    }
-    Ok(if sink.tally.has_objective() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    print_findings(&feed.findings(&printer.tally));
+    Ok(if printer.tally.has_objective() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// A text file is read as a stream like any pipe, since it need not be followed.
+/// The source that `path` stands for. A text file need not be followed, so it is read as a stream,
+/// just as a command's output is.
 fn source_of(path: &Path, format: Format) -> Result<Source, Usage> {
     let text = path.to_string_lossy();
-    let named_as_events = format == Format::Auto && is_event_file(path);
     if text == "-" {
-        Ok(Source::Stdout)
-    } else if text.contains("://") {
-        text.parse().map_err(Usage)
-    } else if path.metadata().map_err(|error| unopened(path, &error))?.is_dir()
-        || named_as_events
-        || format == Format::Tensorboard
-    {
-        let path = path.to_str().ok_or_else(|| {
-            Usage(format!("{text} is not UTF-8: rename it, or scan `.` inside it"))
-        })?;
-        Ok(Source::Directory(path.to_owned()))
-    } else {
-        Ok(Source::Stdout)
+        return Ok(Source::Stdout);
+    }
+    if text.contains("://") {
+        return text.parse().map_err(Usage);
+    }
+    let is_directory = path.metadata().map_err(|error| cannot_open(path, &error))?.is_dir();
+    let holds_events = match format {
+        Format::Tensorboard => true,
+        Format::Auto => is_event_file(path),
+        Format::Katib | Format::Json | Format::Prometheus => false,
+    };
+    if !is_directory && !holds_events {
+        return Ok(Source::Stdout);
+    }
+    match path.to_str() {
+        Some(path) => Ok(Source::Directory(path.to_owned())),
+        None => Err(Usage(format!("{text} is not UTF-8: rename it, or scan `.` inside it"))),
     }
 }
 
-fn unopened(path: &Path, error: &io::Error) -> Usage {
+fn cannot_open(path: &Path, error: &io::Error) -> Usage {
     Usage(format!("can't open {}: {error}", path.display()))
 }
 
-fn stream(path: &Path, feed: &mut Feed, sink: &mut Sink) -> anyhow::Result<()> {
+/// Reads a file or standard input to its end.
+fn read_stream(path: &Path, feed: &mut Feed, printer: &mut ScanPrinter) -> anyhow::Result<()> {
     let opened = if path == "-" {
         io::stdin().as_fd().try_clone_to_owned().map(File::from)
     } else {
         File::open(path)
     };
-    let mut input = opened.map_err(|error| unopened(path, &error))?;
-    let length =
-        input.metadata().ok().filter(|metadata| metadata.is_file()).map(|metadata| metadata.len());
-    let mut progress = Progress::new(length, sink.output);
+    let file = opened.map_err(|error| cannot_open(path, &error))?;
+    let metadata = file.metadata().ok().filter(|metadata| metadata.is_file());
+    let mut progress = ScanProgress::new(metadata.map(|metadata| metadata.len()), printer.output);
+    // The decoder begins with a read of three bytes. `BufReader` serves that, and lets the large
+    // reads pass, which so stay aligned with the file's pages.
+    let mut input = decoded(BufReader::new(progress.bar.wrap_read(file)));
     let mut buffer = ReadBuffer::new(BUFFER_BYTES);
     loop {
         let length =
@@ -133,56 +118,114 @@ fn stream(path: &Path, feed: &mut Feed, sink: &mut Sink) -> anyhow::Result<()> {
         if length == 0 {
             return Ok(());
         }
-        feed.push_output(&buffer[..length], &mut |observation| sink.take(observation));
-        sink.flush()?;
-        progress.advance(length as u64);
+        feed.push_output(&buffer[..length], &mut |observation| printer.take(observation));
+        printer.flush()?;
+        progress.update();
     }
 }
 
-impl Sink {
+/// Reads a directory or an endpoint for as long as it has more.
+fn poll_source(feed: &mut Feed, printer: &mut ScanPrinter) -> io::Result<()> {
+    let mut progress = ScanProgress::new(None, printer.output);
+    while feed.poll(&mut |observation| printer.take(observation)) {
+        printer.flush()?;
+        progress.update();
+    }
+    Ok(())
+}
+
+fn print_findings(findings: &[Finding]) {
+    for (index, finding) in findings.iter().enumerate() {
+        // The reason for a missing objective may already include this finding.
+        if findings[..index].iter().any(|earlier| earlier.message.contains(&finding.message)) {
+            continue;
+        }
+        let level = if finding.code == FindingCode::ObjectiveMissing { "error" } else { "warning" };
+        let _ = writeln!(io::stderr(), "{level}: {}", finding.message);
+    }
+}
+
+/// Tallies the observations, and prints either each of them or a table at the end.
+struct ScanPrinter {
+    tally: Tally,
+    output: ScanOutput,
+    stdout: BufWriter<StdoutLock<'static>>,
+    /// `take` can't return an error, so the first one waits here for `flush`.
+    write_error: Option<io::Error>,
+}
+
+impl ScanPrinter {
+    fn new(spec: &Spec, output: ScanOutput) -> Self {
+        let stdout = BufWriter::with_capacity(BUFFER_BYTES, io::stdout().lock());
+        Self { tally: Tally::new(spec), output, stdout, write_error: None }
+    }
+
     fn take(&mut self, observation: &Observation) {
         self.tally.record(observation);
-        if self.output == Output::Jsonl && self.written.is_ok() {
-            let row = serde_json::to_writer(&mut self.stdout, observation).map_err(io::Error::from);
-            self.written = row.and_then(|()| self.stdout.write_all(b"\n"));
+        if self.output == ScanOutput::Jsonl && self.write_error.is_none() {
+            self.write_error = self.write_row(observation).err();
         }
+    }
+
+    fn write_row(&mut self, observation: &Observation) -> io::Result<()> {
+        serde_json::to_writer(&mut self.stdout, observation)?;
+        self.stdout.write_all(b"\n")
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        std::mem::replace(&mut self.written, Ok(())).and_then(|()| self.stdout.flush())
+        match self.write_error.take() {
+            Some(error) => Err(error),
+            None => self.stdout.flush(),
+        }
+    }
+
+    /// Prints the table, if that is the output, and all that is still buffered.
+    fn finish(&mut self) -> io::Result<()> {
+        if self.output == ScanOutput::Table {
+            let metrics = self.tally.summaries();
+            let size = console::Term::stdout().size_checked();
+            let table = match size.filter(|_| io::stdout().is_terminal()) {
+                Some((_, columns)) => table::metrics_on_terminal(&metrics, columns.into()),
+                None => table::metrics(&metrics, PIPED_TABLE_COLUMNS),
+            };
+            self.stdout.write_all(table.as_bytes())?;
+        }
+        self.flush()
     }
 }
 
-/// Appears on a terminal once the input has turned out to be long, and leaves nothing behind.
-struct Progress {
+/// A progress bar that appears on a terminal once the input has turned out to be long, and leaves
+/// nothing behind.
+struct ScanProgress {
     bar: ProgressBar,
+    /// `None` if the bar is shown already, or never will be.
     show_at: Option<Instant>,
 }
 
-impl Progress {
-    fn new(length: Option<u64>, output: Output) -> Self {
-        let rows_on_terminal = output == Output::Jsonl && io::stdout().is_terminal();
+impl ScanProgress {
+    /// `length` is the input's size in bytes, if that is known.
+    fn new(length: Option<u64>, output: ScanOutput) -> Self {
         let bar = ProgressBar::hidden().with_finish(ProgressFinish::AndClear);
-        length.inspect(|length| bar.set_length(*length));
-        Self {
-            bar,
-            show_at: (io::stderr().is_terminal() && !rows_on_terminal)
-                .then(|| Instant::now() + PROGRESS_DELAY),
+        if let Some(length) = length {
+            bar.set_length(length);
         }
+        let rows_go_to_terminal = output == ScanOutput::Jsonl && io::stdout().is_terminal();
+        let may_show = io::stderr().is_terminal() && !rows_go_to_terminal;
+        Self { bar, show_at: may_show.then(|| Instant::now() + PROGRESS_DELAY) }
     }
 
-    fn advance(&mut self, bytes: u64) {
-        self.bar.inc(bytes);
-        if self.show_at.take_if(|show_at| Instant::now() >= *show_at).is_some() {
-            let template = match (self.bar.length(), bytes) {
-                (Some(_), _) => "{wide_bar} {bytes}/{total_bytes}, {eta} left",
-                (None, 0) => "{spinner} {elapsed}",
-                (None, _) => "{spinner} {bytes}",
-            };
-            self.bar.set_style(
-                ProgressStyle::with_template(template).expect("the templates are valid"),
-            );
-            self.bar.set_draw_target(indicatif::ProgressDrawTarget::stderr());
+    /// Keeps the spinner turning, and shows the bar if it is time to.
+    fn update(&mut self) {
+        self.bar.inc(0);
+        if self.show_at.take_if(|show_at| Instant::now() >= *show_at).is_none() {
+            return;
         }
+        let template = match (self.bar.length(), self.bar.position()) {
+            (Some(_), _) => "{wide_bar} {bytes}/{total_bytes}, {eta} left",
+            (None, 0) => "{spinner} {elapsed}",
+            (None, _) => "{spinner} {bytes}",
+        };
+        self.bar.set_style(ProgressStyle::with_template(template).expect("the template is valid"));
+        self.bar.set_draw_target(ProgressDrawTarget::stderr());
     }
 }

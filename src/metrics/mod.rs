@@ -1,45 +1,38 @@
 //! Bytes in, observations and summaries out. Nothing here does I/O or reads a clock.
+//!
+//! Each folder is one stage on the way of a value:
+//!
+//! 1. [`lines`] cuts bytes into blocks of whole lines, and takes out terminal escapes.
+//! 2. [`layouts`] finds names and values. A layout is one way of printing a name with a value.
+//! 3. [`observations`] has the [`Intake`], to which every layout hands what it found. The intake
+//!    applies the limits, counts what was skipped, and emits each value as an [`Observation`].
+//! 4. [`series`] has the [`Tally`], which adds observations up to a summary of each metric and
+//!    tests the stop rules.
+//! 5. [`diagnosis`] explains why a metric has no value.
+//!
+//! A [`TextReader`] takes a stream of text through the first three stages, and owns the intake.
+//! [`prometheus`] and [`tensorboard`] read their own formats into that same intake. The caller
+//! passes each emitted observation on to its tally.
 
-mod context;
+// A new `Format` must be a compile error wherever formats are told apart.
+#![deny(clippy::wildcard_enum_match_arm, clippy::match_wildcard_for_single_variants)]
+
+mod bytes;
 mod diagnosis;
-mod encoding;
-mod escapes;
-mod grammar;
-mod intake;
-mod last_line;
+mod layouts;
 mod lines;
-mod missing;
-mod near_miss;
 mod number;
-mod observation;
-pub mod prometheus;
-mod quoted;
-mod reader;
-mod repeats;
-mod rewrites;
-mod tally;
-pub mod tensorboard;
+mod observations;
+mod quote;
+mod series;
 #[cfg(test)]
 mod tests;
+mod text_reader;
 
-pub use encoding::is_utf16;
-pub use intake::{Intake, SkipReason};
-pub use last_line::LastLine;
-pub use missing::missing_metric_findings;
-pub use observation::{Observation, Step};
-pub use reader::{TextReader, TextReaderState};
-pub use rewrites::RewriteFilter;
-pub use tally::Tally;
-
-use crate::text::{clip, printable};
-
-/// A line, or the part of a long one round the byte at `at`, made safe to show.
-pub fn quote(line: &[u8], at: usize) -> String {
-    const BYTES: usize = 160;
-    let start = at.saturating_sub(BYTES / 3).min(line.len().saturating_sub(BYTES));
-    let text =
-        String::from_utf8_lossy(&line[start..line.len().min(start + BYTES + 1)]).replace('\t', " ");
-    let text =
-        text.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{fffd}'));
-    format!("`{}{}`", if start > 0 { "…" } else { "" }, printable(&clip(text, BYTES)))
-}
+pub use diagnosis::missing_metric_findings;
+pub use layouts::{prometheus, tensorboard};
+pub use lines::LastLine;
+pub use observations::{Intake, Observation, RewriteFilter, SkipReason, Step};
+pub use quote::quote;
+pub use series::Tally;
+pub use text_reader::{TextReader, TextReaderState};

@@ -1,161 +1,170 @@
-//! A number is read whole or not at all.
+//! Reads a number from text, whole or not at all.
+
+use super::bytes::{
+    count_digits, count_leading, first_char, is_in_word, skip_blanks, split_letters,
+};
 
 /// More than any float needs when printed in full.
-const MAX_BYTES: usize = 512;
+const MAX_NUMBER_BYTES: usize = 512;
 
-/// Why text is no value.
+/// Why the text after a name is not taken as its value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Refusal {
+pub enum NoValue {
     /// `nan`, `inf` or `1e999`.
     NotFinite,
-    /// Its digits are part of something else, such as `0:00:12` or `1,234`.
+    /// The digits are part of something else, such as `0:00:12` or `1,234`.
     NotWhole,
-    /// More digits may have been lost.
+    /// The line was cut off, so the number may have lost its last digits.
     Cut,
     /// `null`, `None` or `N/A`.
     Null,
-    /// It doesn't begin as a number.
+    /// The text doesn't begin as a number.
     Text,
 }
 
 /// The number that `text` begins with, without the punctuation or unit after it.
-pub fn read(text: &[u8]) -> Result<&[u8], Refusal> {
+pub fn read(text: &[u8]) -> Result<&[u8], NoValue> {
     let (number, rest) = text.split_at(length(text));
     if number.is_empty() {
-        Err(if is_nan_or_infinity(text) {
-            Refusal::NotFinite
-        } else if is_null(text) {
-            Refusal::Null
-        } else {
-            Refusal::Text
-        })
-    } else if number.len() > MAX_BYTES || goes_on(number, rest) {
-        Err(Refusal::NotWhole)
+        Err(why_no_digits(text))
+    } else if number.len() > MAX_NUMBER_BYTES || is_part_of_more(number, rest) {
+        Err(NoValue::NotWhole)
     } else if overflows(number) {
-        Err(Refusal::NotFinite)
+        Err(NoValue::NotFinite)
     } else {
         Ok(number)
     }
 }
 
-/// A number that is all of `text`, but for spaces and a unit.
-pub fn read_alone(text: &[u8]) -> Result<&[u8], Refusal> {
+/// The number that is all of `text`, apart from spaces and a unit.
+pub fn read_alone(text: &[u8]) -> Result<&[u8], NoValue> {
     let text = text.trim_ascii();
     let number = read(text)?;
-    let is_unit =
+    let is_in_unit =
         |byte: &u8| byte.is_ascii_alphabetic() || b"%/.".contains(byte) || !byte.is_ascii();
-    if text[number.len()..].iter().all(is_unit) { Ok(number) } else { Err(Refusal::NotWhole) }
+    if text[number.len()..].iter().all(is_in_unit) { Ok(number) } else { Err(NoValue::NotWhole) }
 }
 
-/// How many bytes of `text` are sign, digits, fraction and exponent. A point with nothing after it is punctuation.
+/// How many bytes at the start of `text` are a sign, digits, a fraction and an exponent. A point
+/// with nothing after it is punctuation, and doesn't count.
 pub fn length(text: &[u8]) -> usize {
     let after_sign = |at: usize| at + usize::from(matches!(text.get(at), Some(b'+' | b'-')));
-    let after_digits =
-        |at: usize| at + text[at..].iter().take_while(|byte| byte.is_ascii_digit()).count();
-    let start = after_sign(0);
-    let point = after_digits(start);
-    let mantissa = if text.get(point) == Some(&b'.') { after_digits(point + 1) } else { point };
-    let has_fraction = mantissa > point + 1;
-    if point == start && !has_fraction {
+    let after_digits = |at: usize| at + count_digits(&text[at..]);
+
+    let whole_start = after_sign(0);
+    let whole_end = after_digits(whole_start);
+    let has_point = text.get(whole_end) == Some(&b'.');
+    let mantissa_end = if has_point { after_digits(whole_end + 1) } else { whole_end };
+    let has_fraction = mantissa_end > whole_end + 1;
+    if whole_end == whole_start && !has_fraction {
         return 0;
     }
-    if matches!(text.get(mantissa), Some(b'e' | b'E')) {
-        let digits = after_sign(mantissa + 1);
-        if after_digits(digits) > digits {
-            return after_digits(digits);
+    if matches!(text.get(mantissa_end), Some(b'e' | b'E')) {
+        let exponent_start = after_sign(mantissa_end + 1);
+        let exponent_end = after_digits(exponent_start);
+        if exponent_end > exponent_start {
+            return exponent_end;
         }
     }
-    if has_fraction { mantissa } else { point }
+    if has_fraction { mantissa_end } else { whole_end }
 }
 
-pub fn is_integer(number: &[u8]) -> bool {
+/// True if `number` has no sign, point or exponent.
+pub fn is_only_digits(number: &[u8]) -> bool {
     number.iter().all(u8::is_ascii_digit)
 }
 
+/// The value of `number`, if it is a finite number.
 pub fn parse(number: &[u8]) -> Option<f64> {
-    str::from_utf8(number).ok()?.parse().ok().filter(|number: &f64| number.is_finite())
+    let value: f64 = str::from_utf8(number).ok()?.parse().ok()?;
+    value.is_finite().then_some(value)
 }
 
-pub fn skip_blanks(text: &[u8]) -> &[u8] {
-    &text[text.iter().take_while(|byte| matches!(byte, b' ' | b'\t')).count()..]
-}
-
-/// The character that `text` begins with, if its bytes are UTF-8.
-pub fn first_char(text: &[u8]) -> Option<char> {
-    text[..text.len().min(4)].utf8_chunks().next()?.valid().chars().next()
-}
-
-pub fn letters(text: &[u8]) -> (&[u8], &[u8]) {
-    text.split_at(text.iter().take_while(|byte| byte.is_ascii_alphabetic()).count())
+fn why_no_digits(text: &[u8]) -> NoValue {
+    if is_nan_or_infinity(text) {
+        NoValue::NotFinite
+    } else if is_null(text) {
+        NoValue::Null
+    } else {
+        NoValue::Text
+    }
 }
 
 fn is_nan_or_infinity(text: &[u8]) -> bool {
-    let (word, _) = letters(if let [b'+' | b'-', unsigned @ ..] = text { unsigned } else { text });
+    let unsigned = if let [b'+' | b'-', rest @ ..] = text { rest } else { text };
+    let (word, _) = split_letters(unsigned);
     ["nan", "inf", "infinity"].iter().any(|name| word.eq_ignore_ascii_case(name.as_bytes()))
 }
 
 fn is_null(text: &[u8]) -> bool {
-    ["null", "none", "n/a"]
-        .iter()
-        .filter_map(|word| Some((word, text.split_at_checked(word.len())?)))
-        .any(|(word, (start, rest))| {
-            start.eq_ignore_ascii_case(word.as_bytes()) && !rest.first().is_some_and(is_in_word)
-        })
+    ["null", "none", "n/a"].iter().any(|word| {
+        let Some((start, rest)) = text.split_at_checked(word.len()) else { return false };
+        start.eq_ignore_ascii_case(word.as_bytes()) && !rest.first().is_some_and(is_in_word)
+    })
 }
 
-fn is_in_word(byte: &u8) -> bool {
-    byte.is_ascii_alphanumeric() || *byte == b'_'
-}
-
+/// True if `number` is too large for a float.
 fn overflows(number: &[u8]) -> bool {
-    // Without an exponent of three digits it takes two hundred digits, so most numbers need no parsing.
-    let long_exponent = matches!(number, [.., b'0'..=b'9', b'0'..=b'9', b'0'..=b'9'])
+    // Overflow takes an exponent of three digits, or else over two hundred digits. Most numbers
+    // have neither, and need not be parsed here.
+    let has_long_exponent = matches!(number, [.., b'0'..=b'9', b'0'..=b'9', b'0'..=b'9'])
         && number.iter().any(|byte| matches!(byte, b'e' | b'E'));
-    (long_exponent || number.len() > 200) && parse(number).is_none()
+    (has_long_exponent || number.len() > 200) && parse(number).is_none()
 }
 
-/// Whether `rest` makes `number` a part of something whose meaning is another.
-fn goes_on(number: &[u8], rest: &[u8]) -> bool {
-    let digit_first = |text: &[u8]| matches!(text, [b'0'..=b'9', ..] | [b'.', b'0'..=b'9', ..]);
+/// True if the text after `number` makes it a part of something with another meaning.
+fn is_part_of_more(number: &[u8], rest: &[u8]) -> bool {
     match rest {
         // A version, a range, a file name, or how old C libraries print NaN: `1.#IND`.
         [b'.', b'0'..=b'9' | b'a'..=b'z' | b'#', ..] | [b'.', b'.', b'0'..=b'9', ..] => true,
-        // Groups of digits, a decimal comma, a clock, a date or a range.
+        // Groups of digits, a decimal comma, a clock, a date, a range or a power.
         [b',' | b'\'' | b':' | b'-', b'0'..=b'9', ..] | [b'_' | b'^', ..] => true,
-        [b'A'..=b'Z' | b'a'..=b'z', ..] => is_no_unit(number, rest),
+        [b'A'..=b'Z' | b'a'..=b'z', ..] => letters_are_no_unit(number, rest),
         [b' ', letter @ (b'k' | b'K' | b'M' | b'B' | b'G' | b'T'), after @ ..] => {
             is_multiplier(*letter, after)
         }
-        _ => match (skip_blanks(rest), rest) {
-            // `9812/10000`, `3 * 1e-4`, `2**10` and `1.5 × 10⁻⁵`.
-            ([b'/' | b'*', operand @ ..] | [0xc3, 0x97, operand @ ..], _) => {
-                digit_first(skip_blanks(operand.strip_prefix(b"*").unwrap_or(operand)))
-            }
-            (_, [0x80..=0xff, ..]) => first_char(rest).is_some_and(|next| match next {
-                // Text cut to fit a terminal, or a power.
-                '…' | '⁻' => true,
-                // Groups of digits in some locales, or a range.
-                '\u{a0}' | '\u{2009}' | '\u{202f}' | '’' | '·' | '–' => {
-                    digit_first(&rest[next.len_utf8()..])
-                }
-                _ => next.is_numeric(),
-            }),
-            _ => false,
-        },
+        _ => is_arithmetic(rest) || continues_beyond_ascii(rest),
     }
 }
 
-/// Whether the letter of `1.2 M` stands alone, and is not the next name or its start: `k = 3`, `K 5`, `G loss: 0.3`.
+fn begins_with_digits(text: &[u8]) -> bool {
+    matches!(text, [b'0'..=b'9', ..] | [b'.', b'0'..=b'9', ..])
+}
+
+/// True for what follows the first number of `9812/10000`, `3 * 1e-4`, `2**10` or `1.5 × 10⁻⁵`.
+fn is_arithmetic(rest: &[u8]) -> bool {
+    // C3 97 is `×`.
+    let ([b'/' | b'*', operand @ ..] | [0xc3, 0x97, operand @ ..]) = skip_blanks(rest) else {
+        return false;
+    };
+    let operand = operand.strip_prefix(b"*").unwrap_or(operand);
+    begins_with_digits(skip_blanks(operand))
+}
+
+/// True if `rest` begins with a character beyond ASCII that belongs to the number before it.
+fn continues_beyond_ascii(rest: &[u8]) -> bool {
+    let [0x80..=0xff, ..] = rest else { return false };
+    first_char(rest).is_some_and(|next| match next {
+        // Text cut to fit a terminal, or a power.
+        '…' | '⁻' => true,
+        // Groups of digits in some locales, or a range.
+        '\u{a0}' | '\u{2009}' | '\u{202f}' | '’' | '·' | '–' => {
+            begins_with_digits(&rest[next.len_utf8()..])
+        }
+        _ => next.is_numeric(),
+    })
+}
+
+/// True if a letter after a number stands alone, as in `1.2 M`. False if it is the next name or
+/// that name's first word, as in `k = 3`, `K 5` and `G loss: 0.3`.
 fn is_multiplier(letter: u8, after: &[u8]) -> bool {
     match after {
         [b' ' | b'\t', ..] => {
             let next = skip_blanks(after);
-            let word = if b"GT".contains(&letter) {
-                next.iter().take_while(|byte| is_in_word(byte)).count()
-            } else {
-                0
-            };
-            length(next) == 0 && !matches!(skip_blanks(&next[word..]), [b'=' | b':', ..])
+            let may_begin_name = b"GT".contains(&letter);
+            let rest_of_name = if may_begin_name { count_leading(next, is_in_word) } else { 0 };
+            let has_separator = matches!(skip_blanks(&next[rest_of_name..]), [b'=' | b':', ..]);
+            length(next) == 0 && !has_separator
         }
         [b'.', next, ..] => !is_in_word(next),
         [next, ..] => b"\n\r.,;|)]}\"".contains(next),
@@ -163,8 +172,9 @@ fn is_multiplier(letter: u8, after: &[u8]) -> bool {
     }
 }
 
-fn is_no_unit(number: &[u8], rest: &[u8]) -> bool {
-    match letters(rest) {
+/// True if the letters right after `number` are something other than a unit such as `ms`.
+fn letters_are_no_unit(number: &[u8], rest: &[u8]) -> bool {
+    match split_letters(rest) {
         // A hash, a shape, `1h30m`, or Fortran's `1.0D-03`.
         (_, [b'0'..=b'9' | b'_', ..]) | (b"D" | b"d", [b'+' | b'-', b'0'..=b'9', ..]) => true,
         // An exponent without its digits, or a multiplier.
@@ -173,11 +183,13 @@ fn is_no_unit(number: &[u8], rest: &[u8]) -> bool {
         (b"Killed" | b"Terminated" | b"Aborted" | b"Segmentation" | b"Bus" | b"Traceback", _) => {
             true
         }
+        // A hexadecimal number.
         ([b'x' | b'X', _, ..], _) => number == b"0",
-        // `2m 13s`
-        (b"d" | b"h" | b"m" | b"min", [b' ', smaller @ ..]) => {
-            let (digits, unit) = smaller.split_at(length(smaller));
-            !digits.is_empty() && matches!(letters(unit).0, b"h" | b"m" | b"min" | b"s")
+        // A duration in two parts, such as `2m 13s`.
+        (b"d" | b"h" | b"m" | b"min", [b' ', second_part @ ..]) => {
+            let (digits, after_digits) = second_part.split_at(length(second_part));
+            let (unit, _) = split_letters(after_digits);
+            !digits.is_empty() && matches!(unit, b"h" | b"m" | b"min" | b"s")
         }
         _ => false,
     }
@@ -189,9 +201,10 @@ mod tests {
 
     #[test]
     fn punctuation_and_units_are_no_part_of_a_number() {
-        let cases = "0.9.|0.9 0.9,|0.9 0.9...|0.9 91%|91 0.6+0.01|0.6 0.6±0.01|0.6 0.6+/-0.01|0.6 1.|1 1.e-05|1.e-05 \
-                     -.5E+3]|-.5E+3 58ms/step|58 2.5it/s|2.5 12GB|12 3/s|3 5epochs|5 2x|2 2.5×|2.5 0.5:|0.5 007|007 \
-                     0.5.Saving|0.5 0.5，|0.5 1e-999|1e-999 0.5*|0.5 3-step=4|3";
+        let cases = "0.9.|0.9 0.9,|0.9 0.9...|0.9 91%|91 0.6+0.01|0.6 0.6±0.01|0.6 0.6+/-0.01|0.6 \
+                     1.|1 1.e-05|1.e-05 -.5E+3]|-.5E+3 58ms/step|58 2.5it/s|2.5 12GB|12 3/s|3 \
+                     5epochs|5 2x|2 2.5×|2.5 0.5:|0.5 007|007 0.5.Saving|0.5 0.5，|0.5 \
+                     1e-999|1e-999 0.5*|0.5 3-step=4|3";
         for (text, number) in cases.split(' ').filter_map(|case| case.split_once('|')) {
             assert_eq!(read(text.as_bytes()), Ok(number.as_bytes()), "{text}");
         }
@@ -202,21 +215,22 @@ mod tests {
 
     #[test]
     fn digits_that_are_part_of_something_else_are_refused() {
-        let cases = "0:00:12|1.2.3|1,234|0,95|1_000|1'000|1\u{202f}000|2026-03-04|9812/10000|45 / 50|0xff|3fa9c2|\
-                     224x224|1h30m|2m 13s|1.0D-03|1e|1e-|1.e|1.5k|7B|1.2M|10^-5|2**10|3 * 1e-4|1.5 × 10⁻⁵|10²|0.12…|\
-                     -1.#IND|1..5|0.32.ckpt|1e5.2|10.0.0.1";
+        let cases = "0:00:12|1.2.3|1,234|0,95|1_000|1'000|1\u{202f}000|2026-03-04|9812/10000|\
+                     45 / 50|0xff|3fa9c2|224x224|1h30m|2m 13s|1.0D-03|1e|1e-|1.e|1.5k|7B|1.2M|\
+                     10^-5|2**10|3 * 1e-4|1.5 × 10⁻⁵|10²|0.12…|-1.#IND|1..5|0.32.ckpt|1e5.2|\
+                     10.0.0.1";
         for text in cases.split('|') {
-            assert_eq!(read(text.as_bytes()), Err(Refusal::NotWhole), "{text}");
+            assert_eq!(read(text.as_bytes()), Err(NoValue::NotWhole), "{text}");
         }
     }
 
     #[test]
     fn nothing_but_a_finite_number_is_a_value() {
         for text in ["nan", "-NaN,", "+Inf", "-Infinity}", "1e999", &"9".repeat(400)] {
-            assert_eq!(read(text.as_bytes()), Err(Refusal::NotFinite), "{text}");
+            assert_eq!(read(text.as_bytes()), Err(NoValue::NotFinite), "{text}");
         }
         for text in ["", "-", ".", "e5", "-.e5", "Nonesuch", "info", "--1", "−0.5", "٣"] {
-            assert_eq!(read(text.as_bytes()), Err(Refusal::Text), "{text}");
+            assert_eq!(read(text.as_bytes()), Err(NoValue::Text), "{text}");
         }
     }
 }

@@ -4,7 +4,9 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod encodings;
 mod faults;
+mod memory;
 mod messages;
 mod scan;
 

@@ -20,8 +20,9 @@ fn echo(args: &[&str], line: &str) -> Ran {
 
 #[test]
 fn quoted_source_and_the_launchers_messages_give_no_value() {
-    let input = "w.py:4: UserWarning: old\r\n  step(loss=0.0)\r\n  loss=1\n  File \"c.py\", line 3, in <module>\n    \
-                 f(loss=0.0)\ntrialtap-launch: can't run \"echo loss=0\"\nw.py:4: UserWarning: old\nloss=2\n\
+    let input = "w.py:4: UserWarning: old\r\n  step(loss=0.0)\r\n  loss=1\
+                 \n  File \"c.py\", line 3, in <module>\n    f(loss=0.0)\n\
+                 trialtap-launch: can't run \"echo loss=0\"\nw.py:4: UserWarning: old\nloss=2\n\
                  <string>:1: UserWarning: old\n  loss=3\nWarning: slow\n  loss=4";
     for args in
         [&[][..], &["--metrics", "loss", "--format", "katib"], &["--filter", r"(loss)=([\d.]+)"]]

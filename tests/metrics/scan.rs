@@ -74,7 +74,7 @@ fn random_bytes_cost_only_themselves() {
 fn memory_stays_flat_over_an_endless_line_and_endless_redraws() {
     let mut child = piped(&["--metrics", "loss"]);
     let mut stdin = child.0.stdin.take().unwrap();
-    // Only data counts: how many code pages are resident varies by 1 MiB with the state of the page cache.
+    // Only data is measured, since the resident code varies by 1 MiB with the page cache.
     let mut data_kib_after = |rounds: usize| {
         (0..rounds).for_each(|_| stdin.write_all(&[b'x'; 4 << 20]).unwrap());
         let within_the_line = child.kib("RssAnon");

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::{changed_before, open_regular, unreadable};
+use super::file_access::{changed_before, open_regular, unreadable};
 use crate::metrics::tensorboard::{self, CHECKSUM_BYTES, HEADER_BYTES, TensorboardRun};
 use crate::metrics::{Intake, Observation, SkipReason, quote};
 

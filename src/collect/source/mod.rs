@@ -3,12 +3,10 @@
 mod directory;
 mod endpoint;
 mod file;
+mod file_access;
 #[cfg(test)]
 mod tests;
 
-use std::io::{self, ErrorKind};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::Path;
 use std::time::SystemTime;
 
 use jiff::Timestamp;
@@ -178,45 +176,4 @@ impl Feed {
             problem.map(|problem| Finding::new(FindingCode::SourceUnreadable, printable(problem)));
         missing.chain(unreadable).chain(intake.mixed()).chain(intake.skipped()).collect()
     }
-}
-
-/// Refuses a named pipe or a device, whose opening or reading might never end.
-fn open_regular(path: &Path) -> io::Result<std::fs::File> {
-    match std::fs::metadata(path)?.file_type() {
-        kind if kind.is_file() => {
-            std::fs::File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)
-        }
-        kind if kind.is_dir() => {
-            Err(io::Error::other("it is a directory; to read it as TensorBoard's, end it with `/`"))
-        }
-        _ => Err(io::Error::other("it is not a regular file; have the program write to one")),
-    }
-}
-
-/// The cause and the fix. What doesn't exist may yet appear, and is no problem.
-fn unreadable(path: &Path, error: &io::Error) -> Option<String> {
-    let cause = match error.kind() {
-        ErrorKind::NotFound => return None,
-        ErrorKind::PermissionDenied => {
-            // The deepest part of the path that can be seen is the one in the way.
-            let (closed, metadata) =
-                path.ancestors().find_map(|part| Some((part, part.metadata().ok()?)))?;
-            format!(
-                "permission denied, as {} has mode {:03o} and owner {}, and the collector runs as uid {}; let others \
-                 read it (umask 022), or set runAsUser on the training container, which the sidecar then takes",
-                closed.display(),
-                metadata.mode() & 0o777,
-                metadata.uid(),
-                nix::unistd::geteuid(),
-            )
-        }
-        _ => error.to_string(),
-    };
-    Some(format!("{} can't be read: {cause}", path.display()))
-}
-
-/// Goes by the change time, which a copy or a move of an old file also sets.
-fn changed_before(metadata: &std::fs::Metadata, start: SystemTime) -> bool {
-    let changed = Timestamp::new(metadata.ctime(), metadata.ctime_nsec() as i32);
-    changed.is_ok_and(|changed| SystemTime::from(changed) < start)
 }

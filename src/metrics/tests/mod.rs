@@ -1,4 +1,4 @@
-mod grammars;
+mod layouts;
 mod properties;
 mod reasons;
 mod tally;
@@ -12,7 +12,7 @@ fn reading(format: &str, metrics: &str, filters: &[&str]) -> Reading {
         .unwrap()
 }
 
-/// Each observation as `show` gives it, and the reader after the input's end.
+/// Reads all of `input`. Returns each observation as `show` gives it, and the reader.
 fn read<T>(
     reading: &Reading,
     input: &[u8],

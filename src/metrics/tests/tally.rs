@@ -51,7 +51,9 @@ fn a_summary_compares_numbers_and_keeps_their_text() {
             .0
             .summaries();
     let expected = serde_json::json!({
-        "loss": {"min": "-1.7e308", "max": "1.7e308", "latest": ".50", "count": 6, "curve": "444074"},
+        "loss": {
+            "min": "-1.7e308", "max": "1.7e308", "latest": ".50", "count": 6, "curve": "444074",
+        },
         "acc": {"min": null, "max": null, "latest": "text", "count": 1},
     });
     assert_eq!(serde_json::to_string(&summaries).unwrap(), expected.to_string());

@@ -2,40 +2,40 @@
 
 use std::sync::LazyLock;
 
-pub use regex_syntax::hir::ClassUnicode as Class;
-use regex_syntax::hir::{self, ClassUnicodeRange, HirKind};
+use regex_syntax::hir::{self, ClassUnicode, ClassUnicodeRange, HirKind};
 
-use super::dialect::{Fault, Parser, fault};
+use super::cursor::{PatternCursor, PatternError};
 
-/// Each Unicode table, and each change of case over a range beyond ASCII, is slow to work out.
+/// A Unicode table is slow to work out, and so is the other case of a large range beyond ASCII.
 const MAX_WIDE_CLASSES: usize = 16;
+/// A range with more characters than this is large.
+const MAX_NARROW_RANGE: usize = 256;
+/// The names that `[[:name:]]` may have.
+const POSIX_CLASSES: [&str; 14] = [
+    "alnum", "alpha", "ascii", "blank", "cntrl", "digit", "graph", "lower", "print", "punct",
+    "space", "upper", "word", "xdigit",
+];
 
-impl<'a> Parser<'a> {
-    /// What follows a `[`. Sets don't nest, and `&&`, `--` and `~~` are plain characters.
-    pub fn bracketed(&mut self, opening: &'a str) -> Result<Class, Fault> {
-        let negated = self.eat("^");
-        let mut class = Class::empty();
-        // A `]` in first place is a member.
+impl PatternCursor<'_> {
+    /// Reads the rest of a class whose `[` is at `opening`. Classes don't nest, and `&&`, `--` and
+    /// `~~` are plain characters.
+    pub fn bracketed_class(&mut self, opening: &str) -> Result<ClassUnicode, PatternError> {
+        let is_negated = self.eat("^");
+        let mut class = ClassUnicode::empty();
+        // A member is read before the end is looked for, since a `]` in first place is a member.
         loop {
-            class.union(&self.member(opening)?);
+            class.union(&self.class_member(opening)?);
             if self.eat("]") {
-                return Ok(negate_if(negated, class));
+                return Ok(negate_if(is_negated, class));
             }
         }
     }
 
-    fn member(&mut self, opening: &'a str) -> Result<Class, Fault> {
+    /// Reads one character, range or named class within brackets.
+    fn class_member(&mut self, opening: &str) -> Result<ClassUnicode, PatternError> {
         let at = self.rest;
-        if let Some((name, rest)) = at.strip_prefix("[:").and_then(|rest| rest.split_once(":]")) {
-            let bare = name.strip_prefix('^').unwrap_or(name);
-            let known = "alnum alpha ascii blank cntrl digit graph lower print punct space upper word xdigit";
-            let class = known
-                .split(' ')
-                .find(|known| *known == bare)
-                .and_then(|name| look_up(&format!("[[:{name}:]]")));
-            let Some(class) = class else { return fault(at, "an unknown class name") };
-            self.rest = rest;
-            return Ok(negate_if(bare != name, self.fold(at, class)?));
+        if let Some(class) = self.posix_class()? {
+            return Ok(class);
         }
         if self.eat(r"\") {
             if let Some(class) = self.escaped_class(at)? {
@@ -47,61 +47,85 @@ impl<'a> Parser<'a> {
         let is_range = !self.rest.starts_with("-]") && self.eat("-");
         let high = if is_range { self.member_character(opening)? } else { low };
         if high < low {
-            fault(at, "a range that runs backwards")
-        } else {
-            self.fold(at, range(low, high))
+            return Err(PatternError::new(at, "a range that runs backwards"));
         }
+        self.apply_case_flag(at, range(low, high))
     }
 
-    fn member_character(&mut self, opening: &str) -> Result<u32, Fault> {
+    /// Reads `[:alpha:]` or `[:^alpha:]`, if one comes next.
+    fn posix_class(&mut self) -> Result<Option<ClassUnicode>, PatternError> {
         let at = self.rest;
-        match self.next() {
-            None => fault(opening, "an unclosed `[`"),
+        let Some((inside, rest)) = at.strip_prefix("[:").and_then(|rest| rest.split_once(":]"))
+        else {
+            return Ok(None);
+        };
+        let is_negated = inside.starts_with('^');
+        let name = inside.strip_prefix('^').unwrap_or(inside);
+        let class = if POSIX_CLASSES.contains(&name) {
+            parse_class(&format!("[[:{name}:]]"))
+        } else {
+            None
+        };
+        let class = class.ok_or_else(|| PatternError::new(at, "an unknown class name"))?;
+        self.rest = rest;
+        Ok(Some(negate_if(is_negated, self.apply_case_flag(at, class)?)))
+    }
+
+    fn member_character(&mut self, opening: &str) -> Result<u32, PatternError> {
+        let at = self.rest;
+        match self.next_char() {
+            None => Err(PatternError::new(opening, "an unclosed `[`")),
             Some('\\') => self.escaped_character(at),
             Some(member) => Ok(member.into()),
         }
     }
 
-    /// What follows a backslash, if it is a class. `\d`, `\s` and `\w` are ASCII, and `\s` has no vertical tab.
-    pub fn escaped_class(&mut self, at: &str) -> Result<Option<Class>, Fault> {
+    /// Reads what follows the backslash at `at`, if that is a class. In Go, `\d`, `\s` and `\w` are
+    /// ASCII, and `\s` has no vertical tab.
+    pub fn escaped_class(&mut self, at: &str) -> Result<Option<ClassUnicode>, PatternError> {
         let Some(letter) = self.rest.chars().next().filter(|letter| "dDsSwWpP".contains(*letter))
         else {
             return Ok(None);
         };
-        self.next();
-        let mut negated = letter.is_ascii_uppercase();
+        self.next_char();
+        let mut is_negated = letter.is_ascii_uppercase();
         let class = match letter.to_ascii_lowercase() {
-            'd' => look_up("[0-9]"),
-            's' => look_up(r"[\t\n\f\r ]"),
-            'w' => look_up("[0-9A-Za-z_]"),
+            'd' => parse_class("[0-9]"),
+            's' => parse_class(r"[\t\n\f\r ]"),
+            'w' => parse_class("[0-9A-Za-z_]"),
             _ => {
-                self.count_wide(at)?;
+                self.count_wide_class(at)?;
+                // The table's name is in braces, or else it is one letter.
                 let one_letter = self.rest.split_at(self.rest.ceil_char_boundary(1));
                 let braced = self.rest.strip_prefix('{').and_then(|rest| rest.split_once('}'));
                 let (name, rest) = braced.unwrap_or(one_letter);
                 self.rest = rest;
-                negated ^= name.starts_with('^');
+                is_negated ^= name.starts_with('^');
                 unicode_table(name.strip_prefix('^').unwrap_or(name))
             }
         };
-        let Some(class) = class else { return fault(at, "an unknown Unicode category or script") };
-        Ok(Some(negate_if(negated, self.fold(at, class)?)))
+        let class =
+            class.ok_or_else(|| PatternError::new(at, "an unknown Unicode category or script"))?;
+        Ok(Some(negate_if(is_negated, self.apply_case_flag(at, class)?)))
     }
 
-    /// What follows a backslash, as one character. Any punctuation stands for itself, `\<` and `\>` included.
-    pub fn escaped_character(&mut self, at: &str) -> Result<u32, Fault> {
-        let Some(letter) = self.next() else {
-            return fault(at, "a backslash with nothing after it");
+    /// Reads what follows the backslash at `at` as one character, and returns its code. Any
+    /// punctuation stands for itself, `\<` and `\>` included.
+    pub fn escaped_character(&mut self, at: &str) -> Result<u32, PatternError> {
+        let Some(letter) = self.next_char() else {
+            return Err(PatternError::new(at, "a backslash with nothing after it"));
         };
-        let octal_digits =
+        let more_octal_digits =
             self.rest.bytes().take(2).take_while(|byte| matches!(byte, b'0'..=b'7')).count();
         let code = match letter {
-            '0'..='7' if letter == '0' || octal_digits > 0 => {
-                self.rest = &self.rest[octal_digits..];
-                u32::from_str_radix(&at[1..2 + octal_digits], 8).ok()
+            '0'..='7' if letter == '0' || more_octal_digits > 0 => {
+                self.rest = &self.rest[more_octal_digits..];
+                u32::from_str_radix(&at[1..2 + more_octal_digits], 8).ok()
             }
-            '1'..='9' => return fault(at, "a back-reference, which Go's dialect lacks,"),
-            'x' => self.hexadecimal(),
+            '1'..='9' => {
+                return Err(PatternError::new(at, "a back-reference, which Go's dialect lacks,"));
+            }
+            'x' => self.hexadecimal_code(),
             'a' => Some(0x07),
             't' => Some(0x09),
             'n' => Some(0x0a),
@@ -110,85 +134,97 @@ impl<'a> Parser<'a> {
             'r' => Some(0x0d),
             _ => (letter.is_ascii() && !letter.is_ascii_alphanumeric()).then_some(letter.into()),
         };
-        code.map_or_else(|| fault(at, format!(r"an invalid escape `\{letter}`")), Ok)
+        code.ok_or_else(|| PatternError::new(at, format!(r"an invalid escape `\{letter}`")))
     }
 
-    fn hexadecimal(&mut self) -> Option<u32> {
+    /// Reads what follows `\x`: two digits, or any number of them in braces.
+    fn hexadecimal_code(&mut self) -> Option<u32> {
         let (digits, rest) = match self.rest.strip_prefix('{') {
             Some(braced) => braced.split_once('}')?,
             None => self.rest.split_at_checked(2)?,
         };
         self.rest = rest;
-        u32::from_str_radix(digits, 16)
-            .ok()
-            .filter(|code| *code <= char::MAX.into() && !digits.starts_with('+'))
+        let code = u32::from_str_radix(digits, 16).ok()?;
+        (code <= char::MAX.into() && !digits.starts_with('+')).then_some(code)
     }
 
-    /// Adds the other cases. Go does that before it negates.
-    fn fold(&mut self, at: &str, mut class: Class) -> Result<Class, Fault> {
-        static CASED: LazyLock<Option<Class>> = LazyLock::new(|| look_up(r"\p{Cased}"));
-        if self.flags.fold_case {
-            let mut others = class.clone();
-            if class.ranges().iter().any(|range| !range.end().is_ascii() && range.len() > 256) {
-                self.count_wide(at)?;
-                // Folding visits each character, and few have a case.
-                CASED.iter().for_each(|cased| others.intersect(cased));
-            }
-            others.case_fold_simple();
-            class.union(&others);
+    /// Under the flag `i`, adds the other cases of the class's characters. Go does that before it
+    /// negates a class.
+    fn apply_case_flag(
+        &mut self,
+        at: &str,
+        mut class: ClassUnicode,
+    ) -> Result<ClassUnicode, PatternError> {
+        static CASED: LazyLock<Option<ClassUnicode>> = LazyLock::new(|| parse_class(r"\p{Cased}"));
+        if !self.flags.ignore_case {
+            return Ok(class);
         }
+        let mut other_cases = class.clone();
+        let is_wide =
+            |range: &ClassUnicodeRange| !range.end().is_ascii() && range.len() > MAX_NARROW_RANGE;
+        if class.ranges().iter().any(is_wide) {
+            self.count_wide_class(at)?;
+            // Folding visits each character, so those that have no case are left out first.
+            if let Some(cased) = &*CASED {
+                other_cases.intersect(cased);
+            }
+        }
+        other_cases.case_fold_simple();
+        class.union(&other_cases);
         Ok(class)
     }
 
-    fn count_wide(&mut self, at: &str) -> Result<(), Fault> {
+    fn count_wide_class(&mut self, at: &str) -> Result<(), PatternError> {
         self.wide_classes += 1;
         if self.wide_classes > MAX_WIDE_CLASSES {
-            fault(at, "too many Unicode classes")
-        } else {
-            Ok(())
+            return Err(PatternError::new(at, "too many Unicode classes"));
         }
+        Ok(())
     }
 }
 
-/// Go accepts surrogates in a pattern, and no text holds one.
-pub fn range(low: u32, high: u32) -> Class {
-    let (low, high) =
-        (char::from_u32(low).unwrap_or('\u{e000}'), char::from_u32(high).unwrap_or('\u{d7ff}'));
-    Class::new((low <= high).then(|| ClassUnicodeRange::new(low, high)))
+/// The characters with the codes from `low` to `high`. Go allows surrogates in a pattern. No text
+/// holds one, so an end that is a surrogate moves inward to the nearest character.
+pub fn range(low: u32, high: u32) -> ClassUnicode {
+    let low = char::from_u32(low).unwrap_or('\u{e000}');
+    let high = char::from_u32(high).unwrap_or('\u{d7ff}');
+    ClassUnicode::new((low <= high).then(|| ClassUnicodeRange::new(low, high)))
 }
 
-pub fn spell(class: &Class) -> String {
+/// Writes a class in the syntax of the `regex` crate, with every character as its code.
+pub fn spell(class: &ClassUnicode) -> String {
     if class.ranges().is_empty() {
         return r"[^\x00-\x{10ffff}]".to_owned();
     }
-    let spelled = |range: &ClassUnicodeRange| {
+    let spell_range = |range: &ClassUnicodeRange| {
         format!(r"\x{{{:x}}}-\x{{{:x}}}", range.start() as u32, range.end() as u32)
     };
-    format!("[{}]", class.iter().map(spelled).collect::<String>())
+    format!("[{}]", class.iter().map(spell_range).collect::<String>())
 }
 
-fn negate_if(negated: bool, mut class: Class) -> Class {
-    if negated {
+fn negate_if(is_negated: bool, mut class: ClassUnicode) -> ClassUnicode {
+    if is_negated {
         class.negate();
     }
     class
 }
 
-/// Go has general categories and scripts, and no other property.
-fn unicode_table(name: &str) -> Option<Class> {
-    let is_name = name.chars().all(|c| c.is_ascii_alphabetic() || " _-".contains(c));
-    ["gc", "sc"]
-        .iter()
-        .filter(|_| is_name)
-        .find_map(|property| look_up(&format!(r"[\p{{{property}={name}}}]")))
+/// The general category or the script of this name. Go has no other Unicode property.
+fn unicode_table(name: &str) -> Option<ClassUnicode> {
+    if !name.chars().all(|c| c.is_ascii_alphabetic() || " _-".contains(c)) {
+        return None;
+    }
+    ["gc", "sc"].iter().find_map(|property| parse_class(&format!(r"[\p{{{property}={name}}}]")))
 }
 
-fn look_up(pattern: &str) -> Option<Class> {
+/// The characters of a class that is written in the syntax of the `regex` crate.
+fn parse_class(pattern: &str) -> Option<ClassUnicode> {
     match regex_syntax::parse(pattern).ok()?.into_kind() {
         HirKind::Class(hir::Class::Unicode(class)) => Some(class),
-        // A table with one member.
+        // A class with one member is parsed as that character.
         HirKind::Literal(literal) => {
-            str::from_utf8(&literal.0).ok()?.chars().next().map(|c| range(c.into(), c.into()))
+            let only = str::from_utf8(&literal.0).ok()?.chars().next()?;
+            Some(range(only.into(), only.into()))
         }
         _ => None,
     }

@@ -6,7 +6,8 @@ use super::Filter;
 fn matched<'a>(pattern: &str, text: &'a str) -> Option<&'a str> {
     let filter: Filter =
         format!("()(){pattern}").parse().unwrap_or_else(|error| panic!("{pattern}: {error}"));
-    filter.regex().find(text).map(|found| found.as_str())
+    let regex = regex_automata::meta::Builder::new().build_from_hir(&filter.compile().0).unwrap();
+    regex.find(text).map(|found| &text[found.range()])
 }
 
 #[test]
@@ -92,7 +93,7 @@ fn a_filter_needs_two_groups_and_a_bounded_cost() {
     for (pattern, expected) in [
         (r"loss=(?:x)(\d+)".to_owned(), "has one group"),
         (format!("(a)({})", "b".repeat(3000)), "use at most 2048"),
-        (r"(a)(\pL{900})".to_owned(), "too complex"),
+        (r"(a)(\pL{900})".to_owned(), "too complex, as it would take over 512 KiB"),
         (format!("{}a{}", "(".repeat(900), ")".repeat(900)), "too complex"),
         (format!("(?i)(a)({})", r"[\x00-\x{10FFFF}]".repeat(100)), "too many Unicode classes"),
     ] {
@@ -111,7 +112,9 @@ fn only_backslashes_that_look_doubled_give_a_warning() {
 
 proptest! {
     #[test]
-    fn a_translation_always_compiles(pattern in r"[ab\\\[\]^\-(){}|*+?.,:0-2QEdwpxié]{0,14}") {
+    fn a_translation_always_compiles(
+        pattern in r"[ab\\\[\]^\-(){}|*+?.,:0-2QEdwpxié]{0,14}",
+    ) {
         if let Err(error) = format!("()(){pattern}").parse::<Filter>() {
             prop_assert!(error.contains("at character"), "{error}");
         }

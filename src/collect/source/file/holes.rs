@@ -1,69 +1,75 @@
-//! NUL bytes in a text file. On a network file system the size can grow before the data lands, and what is missing
-//! reads as NULs until then. So reading stops at them, and goes past only those that stay.
+//! Deals with holes: runs of NUL bytes in a text file.
+//!
+//! On a network file system a file's size can grow before its data lands, and what is missing reads
+//! as NULs until then. So reading stops at a hole, and goes past it only if it stays.
 
 use std::time::{Duration, Instant};
 
 use memchr::{memchr, memchr2, memrchr2};
 use serde::{Deserialize, Serialize};
 
-use crate::metrics::is_utf16;
-
 /// How long a hole that has text after it is waited for.
-const PATIENCE: Duration = Duration::from_secs(5);
+const MAX_WAIT: Duration = Duration::from_secs(5);
 
+/// Decides how far a file can be read, given its holes.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Holes {
-    is_utf16: bool,
-    /// A hole has been given up, and the rest of its line is being passed over.
+pub struct HoleTracker {
+    /// A hole has been given up, and the rest of its line is being skipped.
     skipping: bool,
     /// Holes before this offset are not waited for any more.
     given_up_before: u64,
-    /// The offset where reading has stopped, and since when.
+    /// The offset of the hole at which reading has stopped, and since when.
     #[serde(skip)]
     waiting: Option<(u64, Instant)>,
 }
 
-/// What to do with the next bytes of a file. Each has the number of bytes that it covers.
-pub enum Next {
+/// What to do with the next bytes of a file. The number is how many bytes the action covers.
+pub enum ReadAction {
     Read(usize),
-    /// Read these, which end where a hole begins that will not be filled.
-    ReadCutOff(usize),
+    /// Read these bytes as a line that was cut, since a hole follows that will not be filled.
+    ReadCutLine(usize),
     Skip(usize),
     Wait,
 }
 
-impl Holes {
-    /// Judges the `bytes` at `offset`, which are not empty, of a file of this length.
-    pub fn next(&mut self, bytes: &[u8], offset: u64, file_length: u64) -> Next {
-        self.is_utf16 |= is_utf16(bytes);
+impl HoleTracker {
+    /// `bytes` are the next unread ones, at `offset` in the file. They must not be empty.
+    pub fn action_for(&mut self, bytes: &[u8], offset: u64, file_length: u64) -> ReadAction {
         if self.skipping {
             let line_end = memchr2(b'\n', b'\r', bytes);
             self.skipping = line_end.is_none();
-            return Next::Skip(line_end.map_or(bytes.len(), |end| end + 1));
+            return ReadAction::Skip(line_end.map_or(bytes.len(), |end| end + 1));
         }
-        let Some(hole) = memchr(0, bytes).filter(|_| !self.is_utf16) else {
-            return Next::Read(bytes.len());
-        };
+        let Some(hole) = memchr(0, bytes) else { return ReadAction::Read(bytes.len()) };
         if let Some(line_end) = memrchr2(b'\n', b'\r', &bytes[..hole]) {
-            return Next::Read(line_end + 1);
+            return ReadAction::Read(line_end + 1);
         }
+
         let hole_offset = offset + hole as u64;
-        let since = self
-            .waiting
-            .filter(|(at, _)| *at == hole_offset)
-            .map_or_else(Instant::now, |(_, since)| since);
-        self.waiting = Some((hole_offset, since));
-        // NULs up to the end are room that the writer has reserved, however long they last.
-        let is_last = offset + bytes.len() as u64 >= file_length
-            && bytes[hole..].iter().all(|byte| *byte == 0);
-        if since.elapsed() >= PATIENCE && !is_last {
+        let has_waited_enough = self.time_waited_at(hole_offset) >= MAX_WAIT;
+        // NULs up to the file's end are room that the writer has reserved, however long they last.
+        let reaches_file_end = offset + bytes.len() as u64 >= file_length;
+        let is_reserved_room = reaches_file_end && bytes[hole..].iter().all(|byte| *byte == 0);
+        if has_waited_enough && !is_reserved_room {
             self.give_up_before(file_length);
         }
         self.skipping = hole_offset < self.given_up_before;
-        if self.skipping { Next::ReadCutOff(hole) } else { Next::Wait }
+        if self.skipping { ReadAction::ReadCutLine(hole) } else { ReadAction::Wait }
     }
 
+    /// Stops waiting for the holes before `offset`.
     pub fn give_up_before(&mut self, offset: u64) {
         self.given_up_before = offset;
+    }
+
+    /// Starts the clock if this is another hole than the last time.
+    fn time_waited_at(&mut self, hole_offset: u64) -> Duration {
+        match self.waiting {
+            Some((offset, since)) if offset == hole_offset => since.elapsed(),
+            _ => {
+                self.waiting = Some((hole_offset, Instant::now()));
+                Duration::ZERO
+            }
+        }
     }
 }

@@ -1,182 +1,181 @@
-//! A text file that may appear late, be truncated, be rewritten, be rotated or be replaced by rename.
+//! Follows a text file that may appear late, grow, be written anew, be rotated or be replaced.
+//!
+//! The [`FileFollower`] does the reading, and its [`FilePosition`] is the part that is saved. A
+//! version of the file lasts for as long as the file only grows. When the bytes that were read have
+//! changed, a new version has begun: it is read from its start, and the position's rewrite filter
+//! drops the values that the version before had.
 
 mod holes;
+mod position;
 mod prefix;
 
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::{DirEntryExt, FileExt, MetadataExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use serde::de::IgnoredAny;
-use serde::{Deserialize, Serialize};
 
-use super::{changed_before, open_regular, unreadable};
+use super::file_access::{changed_before, open_regular, unreadable};
 use crate::buffer::ReadBuffer;
 use crate::metrics::{LastLine, Observation, RewriteFilter, SkipReason, TextReader};
 use crate::text::printable;
-use holes::{Holes, Next};
-use prefix::Prefix;
+use holes::ReadAction;
+pub use position::FilePosition;
+use prefix::ReadPrefix;
 
 const BUFFER_BYTES: usize = 128 << 10;
+/// A drain allows for so many polls that read nothing, since they start over or change files.
+const SPARE_POLLS: u64 = 8;
 
+/// Passes what is new in a file to a [`TextReader`].
 pub struct FileFollower {
     path: PathBuf,
+    /// Kept open, so that a rotated file can be read to its end.
     file: Option<File>,
     /// The file was replaced by rename, and has not been compared with what was read yet.
     is_replaced: bool,
     buffer: ReadBuffer,
     pub position: FilePosition,
+    /// Why the file can't be read at present.
     pub problem: Option<String>,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct FilePosition {
-    inode: Option<u64>,
-    #[serde(flatten)]
-    read: Prefix,
-    /// When the file was last written, as of the last time that its end was reached.
-    modified: (i64, i64),
-    /// All that was read is an earlier run's, and nothing has been added since.
-    inherited: bool,
-    /// What had been read of the version before the last rewrite.
-    #[serde(default)]
-    previous: Prefix,
-    #[serde(default)]
-    rewrites: RewriteFilter,
-    #[serde(default)]
-    holes: Holes,
-}
-
-impl FilePosition {
-    pub fn inherit(&mut self) {
-        self.inherited = self.read.length > 0;
-        self.rewrites = RewriteFilter::default();
-    }
 }
 
 impl FileFollower {
     pub fn new(path: PathBuf, position: FilePosition) -> Self {
-        Self {
-            path,
-            file: None,
-            is_replaced: false,
-            buffer: ReadBuffer::new(BUFFER_BYTES),
-            position,
-            problem: None,
-        }
+        let buffer = ReadBuffer::new(BUFFER_BYTES);
+        Self { path, file: None, is_replaced: false, buffer, position, problem: None }
     }
 
+    /// Skips all that is in the file if it was last changed before `start`, by an earlier run.
     pub fn skip_older_than(&mut self, start: SystemTime) {
-        let skipped = open_regular(&self.path).and_then(|file| {
-            let metadata = file.metadata()?;
-            Prefix::of(&file, metadata.len()).map(|read| (metadata, read))
-        });
-        if let Ok((metadata, read)) = skipped
-            && changed_before(&metadata, start)
+        let Ok(file) = open_regular(&self.path) else { return };
+        let Ok(metadata) = file.metadata() else { return };
+        if changed_before(&metadata, start)
+            && let Ok(content) = ReadPrefix::of(&file, metadata.len())
         {
-            let (inode, modified) = (Some(metadata.ino()), modified(&metadata));
-            self.position = FilePosition { inode, read, modified, ..FilePosition::default() };
+            self.position = FilePosition::default();
+            self.position.inode = Some(metadata.ino());
+            self.position.read = content;
+            self.position.note_modification_time(&metadata);
             self.position.inherit();
         }
     }
 
+    /// Reads at most one buffer. True if more may be ready now.
     pub fn poll(&mut self, reader: &mut TextReader, emit: &mut impl FnMut(&Observation)) -> bool {
         let result = self.advance(reader, emit);
         self.problem = result.as_ref().err().and_then(|error| unreadable(&self.path, error));
         result.unwrap_or(false)
     }
 
-    /// Reads what is there now, but doesn't chase a background process that writes on.
+    /// Reads what is there now, without waiting at holes. It doesn't chase a background process
+    /// that writes on.
     pub fn drain(&mut self, reader: &mut TextReader, emit: &mut impl FnMut(&Observation)) {
         self.poll(reader, emit);
-        let files = [self.file.as_ref().map(File::metadata), Some(fs::metadata(&self.path))];
-        let bytes: u64 = files.into_iter().flatten().flatten().map(|metadata| metadata.len()).sum();
-        // A poll that starts over or changes files reads nothing, and counts as one byte.
-        let mut allowance = bytes + 8;
+        // After a rotation, the open file and the one at the path both have to be read.
+        let open_file = self.file.as_ref().and_then(|file| file.metadata().ok());
+        let file_at_path = fs::metadata(&self.path).ok();
+        let bytes: u64 = open_file.iter().chain(&file_at_path).map(|file| file.len()).sum();
+
+        let mut allowance = bytes + SPARE_POLLS;
         loop {
             let before = self.position.read.length;
             self.position.holes.give_up_before(bytes);
-            let more = self.poll(reader, emit);
-            let advance = self.position.read.length.saturating_sub(before).max(1);
-            match allowance.checked_sub(advance) {
-                Some(left) if more => allowance = left,
-                _ => return,
+            let has_more = self.poll(reader, emit);
+            // A poll that reads nothing counts as one byte, so that the loop always ends.
+            let cost = self.position.read.length.saturating_sub(before).max(1);
+            if !has_more || cost > allowance {
+                return;
             }
+            allowance -= cost;
         }
     }
 
-    /// Ends the version of the file that is being read, with its last line if that has no end.
+    /// Ends the version that is being read, with its last line if that has no line end.
     pub fn finish(
         &mut self,
         last_line: LastLine,
         reader: &mut TextReader,
         emit: &mut impl FnMut(&Observation),
     ) {
-        reader
-            .finish(last_line, &mut |observation| self.position.rewrites.filter(observation, emit));
-        self.settle(reader, emit);
+        let rewrites = &mut self.position.rewrites;
+        reader.finish(last_line, &mut |observation| rewrites.filter(observation, emit));
+        self.release_held_values(reader, emit);
     }
 
+    /// The likely cause and fix, for when the file has given no line.
     pub fn why_nothing(&self) -> String {
         let path = self.path.display();
-        match self.position {
-            FilePosition { inode: None, .. } => {
-                format!("{path} never appeared: check the path that the program writes to")
-            }
-            FilePosition { inherited: true, .. } => {
-                format!("{path} holds only what an earlier run wrote")
-            }
-            _ => format!("nothing was written to {path}: flush or close the file"),
+        if self.position.inode.is_none() {
+            format!("{path} never appeared: check the path that the program writes to")
+        } else if self.position.inherited {
+            format!("{path} holds only what an earlier run wrote")
+        } else {
+            format!("nothing was written to {path}: flush or close the file")
         }
     }
 
+    /// Reads from the open file, or at its end moves on to another that has taken its path. True if
+    /// it did either.
     fn advance(
         &mut self,
         reader: &mut TextReader,
         emit: &mut impl FnMut(&Observation),
     ) -> io::Result<bool> {
-        // Looked at before the read, so that no last line of a rotated file can come in between. A new file counts only
-        // once it has content, since the writer may go on with the old one until it is told to reopen.
-        let rotated = fs::metadata(&self.path)
+        // The path is checked before the read, so that no last line of a rotated file can come in
+        // between. A new file counts only once it has content, since the writer may go on with the
+        // old one until it is told to reopen.
+        let has_successor = fs::metadata(&self.path)
             .is_ok_and(|new| Some(new.ino()) != self.position.inode && new.len() > 0);
         let file = match self.file.take() {
             Some(file) => file,
-            None => self.reopen()?,
+            None => self.open()?,
         };
-        let more = self.read(&file, reader, emit)?;
+        let has_read = self.read(&file, reader, emit)?;
         let file = self.file.insert(file);
-        if more || !rotated {
-            return Ok(more);
+        if has_read || !has_successor {
+            return Ok(has_read);
         }
-        let new = open_regular(&self.path)?;
-        let (old, inode) = (file.metadata()?, new.metadata()?.ino());
-        // An old file that still has a name was rotated. One without was replaced, perhaps by a longer copy of itself,
-        // which the next read will tell.
-        if old.nlink() > 0 && old.ino() != inode {
+
+        let successor = open_regular(&self.path)?;
+        let successor_inode = successor.metadata()?.ino();
+        let old = file.metadata()?;
+        // An old file that still has a name was rotated, and all of its successor is new. One with
+        // no name was replaced, perhaps by a longer copy of itself, which the next read will tell.
+        let was_rotated = old.nlink() > 0 && old.ino() != successor_inode;
+        if was_rotated {
             self.start_over(reader, emit);
             self.position.rewrites = RewriteFilter::default();
         }
-        (self.file, self.position.inode, self.is_replaced) = (Some(new), Some(inode), true);
+        self.file = Some(successor);
+        self.position.inode = Some(successor_inode);
+        self.is_replaced = true;
         Ok(true)
     }
 
-    /// After a restart of the collector, the file that was being read may have another name.
-    fn reopen(&mut self) -> io::Result<File> {
-        let renamed = self.position.inode.and_then(|inode| {
-            let siblings = fs::read_dir(self.path.with_file_name(".")).ok()?;
-            open_regular(&siblings.flatten().find(|sibling| sibling.ino() == inode)?.path()).ok()
-        });
-        // The number of a deleted file is soon given to another.
-        let renamed = renamed
-            .filter(|file| self.position.read.length > 0 && self.position.read.tail_is_in(file));
-        let file = renamed.map_or_else(|| open_regular(&self.path), Ok)?;
+    /// Opens the file that was being read before a restart, or else the one at the path.
+    fn open(&mut self) -> io::Result<File> {
+        let file = match self.find_by_inode() {
+            Some(file) => file,
+            None => open_regular(&self.path)?,
+        };
         self.position.inode = Some(file.metadata()?.ino());
         Ok(file)
     }
 
-    /// True if anything was new.
+    /// The file that was being read, under whichever name it has now in the same directory.
+    fn find_by_inode(&self) -> Option<File> {
+        let inode = self.position.inode.filter(|_| self.position.read.length > 0)?;
+        let siblings = fs::read_dir(self.path.with_file_name(".")).ok()?;
+        let entry = siblings.flatten().find(|sibling| sibling.ino() == inode)?;
+        let file = open_regular(&entry.path()).ok()?;
+        // The inode of a deleted file is soon given to another, so the content must match too.
+        self.position.read.tail_is_in(&file).then_some(file)
+    }
+
+    /// Reads one window of the file. True if anything was new.
     fn read(
         &mut self,
         file: &File,
@@ -184,100 +183,109 @@ impl FileFollower {
         emit: &mut impl FnMut(&Observation),
     ) -> io::Result<bool> {
         let metadata = file.metadata()?;
-        let FilePosition { read, inherited, .. } = self.position;
         // An empty file is about to be written again, and only its content will tell how.
-        if metadata.len() == 0 && !inherited {
+        if metadata.len() == 0 && !self.position.inherited {
             return Ok(false);
         }
-        let changed_without_growing =
-            metadata.len() == read.length && modified(&metadata) != self.position.modified;
-        let is_suspect = std::mem::take(&mut self.is_replaced) || changed_without_growing;
-        // A program that is run again with the same seed writes the same file again.
-        let is_rewritten = (inherited && changed_without_growing)
-            || (is_suspect && read.differs_far_back(file, &mut self.buffer)?);
-        let length = file.read_at(&mut self.buffer, read.read_from())?;
-        let window = &self.buffer[..length];
-        let Some(new) = read.rest_of(window).filter(|_| !is_rewritten) else {
+        let is_rewritten = self.has_hidden_rewrite(file, &metadata)?;
+        let window_bytes = file.read_at(&mut self.buffer, self.position.read.window_start())?;
+        let window = &self.buffer[..window_bytes];
+        let Some(new) = self.position.read.new_bytes_in(window).filter(|_| !is_rewritten) else {
             self.start_over(reader, emit);
             return Ok(true);
         };
-        let next = if new.is_empty() {
-            Next::Wait
-        } else {
-            self.position.holes.next(new, read.length, metadata.len())
-        };
-        let mut emit_new =
-            |observation: &Observation| self.position.rewrites.filter(observation, emit);
-        let count = match next {
-            Next::Wait => {
-                self.position.modified = modified(&metadata);
+        // The time is noted after an append too, which is no reason to compare a large file again.
+        self.position.note_modification_time(&metadata);
+
+        let action = self.position.action_for(new, metadata.len())?;
+        let rewrites = &mut self.position.rewrites;
+        let mut emit_if_new = |observation: &Observation| rewrites.filter(observation, emit);
+        let count = match action {
+            ReadAction::Wait => {
                 self.reach_end(reader, emit);
                 return Ok(false);
             }
-            Next::Read(count) => {
-                reader.push(&new[..count], &mut emit_new);
+            ReadAction::Read(count) => {
+                reader.push(&new[..count], &mut emit_if_new);
                 count
             }
-            Next::ReadCutOff(count) => {
-                reader.push(&new[..count], &mut emit_new);
-                reader.finish(LastLine::Cut, &mut emit_new);
-                let place =
-                    || format!("{} at byte {}", shown(&self.path), read.length + count as u64);
+            ReadAction::ReadCutLine(count) => {
+                reader.push(&new[..count], &mut emit_if_new);
+                reader.finish(LastLine::Cut, &mut emit_if_new);
+                let hole_offset = self.position.read.length + count as u64;
+                let place = || format!("{} at byte {hole_offset}", shown(&self.path));
                 reader.intake_mut().skip(SkipReason::Hole, place);
                 count
             }
-            Next::Skip(count) => count,
+            ReadAction::Skip(count) => count,
         };
         self.position.read.extend(window, count);
         self.position.inherited = false;
-        // An append changes the time too, and is no reason to read a large file again.
-        self.position.modified = modified(&metadata);
         Ok(true)
     }
 
-    fn reach_end(&mut self, reader: &mut TextReader, emit: &mut impl FnMut(&Observation)) {
-        // `json.dump` writes no line end, and its values would wait for the next version.
-        let last_line = reader.unfinished().trim_ascii();
-        if matches!(last_line, [b'{', .., b'}'] | [b'[', .., b']'])
-            && serde_json::from_slice::<IgnoredAny>(last_line).is_ok()
-        {
-            reader.push(b"\n", &mut |observation| self.position.rewrites.filter(observation, emit));
+    /// True if the file was written anew in a way that the next window might not show.
+    fn has_hidden_rewrite(&mut self, file: &File, metadata: &fs::Metadata) -> io::Result<bool> {
+        let was_replaced = std::mem::take(&mut self.is_replaced);
+        let changed_without_growing = self.position.changed_without_growing(metadata);
+        // A program that is run again with the same seed writes the very same file again.
+        if changed_without_growing && self.position.inherited {
+            return Ok(true);
         }
-        self.settle(reader, emit);
+        if was_replaced || changed_without_growing {
+            return self.position.read.differs_far_back(file, &mut self.buffer);
+        }
+        Ok(false)
     }
 
-    /// Draws the conclusions from a version whose whole lines have all been read.
-    fn settle(&mut self, reader: &mut TextReader, emit: &mut impl FnMut(&Observation)) {
+    /// All that the file holds for now has been read.
+    fn reach_end(&mut self, reader: &mut TextReader, emit: &mut impl FnMut(&Observation)) {
+        // `json.dump` writes no line end, and its values would wait for the next version.
+        if is_whole_json(reader.unfinished()) {
+            let rewrites = &mut self.position.rewrites;
+            reader.push(b"\n", &mut |observation| rewrites.filter(observation, emit));
+        }
+        self.release_held_values(reader, emit);
+    }
+
+    /// Emits the values that the rewrite filter held back until the version's whole lines had all
+    /// been read, and reports if it could not tell which were new.
+    fn release_held_values(
+        &mut self,
+        reader: &mut TextReader,
+        emit: &mut impl FnMut(&Observation),
+    ) {
         let FilePosition { read, previous, rewrites, .. } = &mut self.position;
         rewrites.reach_end(emit);
-        let has_changed =
-            rewrites.has_new_values() || (read.length >= previous.length && read != previous);
-        if has_changed && reader.unfinished().is_empty() {
+        // A shorter version may be the same text again, caught half written.
+        let text_differs = read.length >= previous.length && read != previous;
+        if (rewrites.has_new_values() || text_differs) && reader.unfinished().is_empty() {
             rewrites.confirm_change(emit);
         }
-        if std::mem::take(&mut rewrites.has_unseen_changes) {
+        if rewrites.take_unseen_changes() {
             reader.intake_mut().skip(SkipReason::ChangedHistory, || shown(&self.path));
         }
     }
 
+    /// Ends the version that was being read, and begins the next.
     fn start_over(&mut self, reader: &mut TextReader, emit: &mut impl FnMut(&Observation)) {
-        // A file of one line with no end was written that way, unless it is half a JSON document. After whole lines,
-        // the last one was caught halfway.
+        // A file of one line with no line end was written that way, unless it is half a JSON
+        // document. After whole lines, a last line with no end was caught half written.
         let unfinished = reader.unfinished();
-        let is_whole =
-            unfinished.len() as u64 >= self.position.read.length && !unfinished.starts_with(b"{");
+        let is_only_line = unfinished.len() as u64 >= self.position.text_length();
+        let is_whole = is_only_line && !unfinished.starts_with(b"{");
         self.finish(if is_whole { LastLine::Whole } else { LastLine::Cut }, reader, emit);
-        let FilePosition { inode, read: previous, mut rewrites, .. } =
-            std::mem::take(&mut self.position);
-        rewrites.next_version();
-        self.position = FilePosition { inode, previous, rewrites, ..FilePosition::default() };
+        self.position.next_version();
     }
 }
 
-fn modified(metadata: &Metadata) -> (i64, i64) {
-    (metadata.mtime(), metadata.mtime_nsec())
+/// True if `line` is a complete JSON object or array.
+fn is_whole_json(line: &[u8]) -> bool {
+    let line = line.trim_ascii();
+    matches!(line, [b'{', .., b'}'] | [b'[', .., b']'])
+        && serde_json::from_slice::<IgnoredAny>(line).is_ok()
 }
 
-fn shown(path: &std::path::Path) -> String {
+fn shown(path: &Path) -> String {
     printable(&path.to_string_lossy()).into_owned()
 }

@@ -1,4 +1,4 @@
-//! The part of a file that has been read, in a form that shows whether the file still begins with it.
+//! The part of a file that has been read, in a form that shows whether the file still begins so.
 
 use std::fs::File;
 use std::io;
@@ -7,77 +7,98 @@ use std::os::unix::fs::FileExt;
 use crc32c::{crc32c, crc32c_append};
 use serde::{Deserialize, Serialize};
 
-const TAIL_BYTES: u64 = 1024;
-/// A prefix up to this size is compared whole at every read, and a longer one by its tail.
+/// A prefix up to this size is compared whole at every read.
 const SMALL_BYTES: u64 = 64 << 10;
+/// Of a larger prefix, only so many bytes at its end are compared at every read.
+const TAIL_BYTES: u64 = 1024;
 
+/// The length and the checksums of the bytes that have been read.
+///
+/// Each read of the file takes a window: known bytes from `window_start` on, and new ones after
+/// them. Since both come from one read, no rewrite can come between the check and the new bytes.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Prefix {
+pub struct ReadPrefix {
     #[serde(rename = "offset")]
     pub length: u64,
     #[serde(rename = "checksum")]
     tail_checksum: u32,
-    /// Unknown for a large file that was passed over without being read.
+    /// Unknown for a large file that was skipped without being read.
     #[serde(default)]
     whole_checksum: Option<u32>,
 }
 
-impl Default for Prefix {
+impl Default for ReadPrefix {
     fn default() -> Self {
         Self { length: 0, tail_checksum: 0, whole_checksum: Some(0) }
     }
 }
 
-impl Prefix {
+impl ReadPrefix {
     /// The first `length` bytes of a file.
     pub fn of(file: &File, length: u64) -> io::Result<Self> {
         let mut prefix = Self { length, ..Self::default() };
-        let mut known = vec![0; (length - prefix.read_from()) as usize];
-        file.read_exact_at(&mut known, prefix.read_from())?;
+        let mut known = vec![0; prefix.known_bytes_in_window()];
+        file.read_exact_at(&mut known, prefix.window_start())?;
         prefix.tail_checksum = crc32c(tail(&known));
-        prefix.whole_checksum = (prefix.read_from() == 0).then(|| crc32c(&known));
+        prefix.whole_checksum = prefix.is_small().then(|| crc32c(&known));
         Ok(prefix)
     }
 
-    /// Where the next read begins. It takes known and new bytes together, so that no rewrite can come in between.
-    pub fn read_from(&self) -> u64 {
-        if self.length <= SMALL_BYTES { 0 } else { self.length - TAIL_BYTES }
+    /// The offset in the file at which the next read begins.
+    pub fn window_start(&self) -> u64 {
+        if self.is_small() { 0 } else { self.length - TAIL_BYTES }
     }
 
-    /// The new bytes of a window that begins at `read_from`. `None` if the known ones have changed.
-    pub fn rest_of<'a>(&self, window: &'a [u8]) -> Option<&'a [u8]> {
-        let (known, new) = window.split_at_checked((self.length - self.read_from()) as usize)?;
-        let whole_differs = self.read_from() == 0
-            && self.whole_checksum.is_some_and(|whole| whole != crc32c(known));
-        (crc32c(tail(known)) == self.tail_checksum && !whole_differs).then_some(new)
+    /// The new bytes of a window. `None` if the known ones have changed.
+    pub fn new_bytes_in<'a>(&self, window: &'a [u8]) -> Option<&'a [u8]> {
+        let (known, new) = window.split_at_checked(self.known_bytes_in_window())?;
+        let tail_differs = crc32c(tail(known)) != self.tail_checksum;
+        let whole_differs =
+            self.is_small() && self.whole_checksum.is_some_and(|whole| whole != crc32c(known));
+        if tail_differs || whole_differs { None } else { Some(new) }
     }
 
-    /// Takes in the first `count` new bytes of such a window.
+    /// Adds the first `count` new bytes of a window to the prefix.
     pub fn extend(&mut self, window: &[u8], count: usize) {
-        let known = (self.length - self.read_from()) as usize;
-        self.whole_checksum =
-            self.whole_checksum.map(|whole| crc32c_append(whole, &window[known..known + count]));
-        self.tail_checksum = crc32c(tail(&window[..known + count]));
+        let start = self.known_bytes_in_window();
+        let end = start + count;
+        if let Some(whole) = &mut self.whole_checksum {
+            *whole = crc32c_append(*whole, &window[start..end]);
+        }
+        self.tail_checksum = crc32c(tail(&window[..end]));
         self.length += count as u64;
     }
 
+    /// True if `file` has the prefix's last bytes in the same place.
     pub fn tail_is_in(&self, file: &File) -> bool {
         Self::of(file, self.length).is_ok_and(|found| found.tail_checksum == self.tail_checksum)
     }
 
-    /// Compares a large prefix whole, which `rest_of` does not.
+    /// Compares all of a large prefix with the file, which `new_bytes_in` does not.
     pub fn differs_far_back(&self, file: &File, buffer: &mut [u8]) -> io::Result<bool> {
-        let Some(expected) = self.whole_checksum.filter(|_| self.read_from() > 0) else {
+        let Some(expected) = self.whole_checksum.filter(|_| !self.is_small()) else {
             return Ok(false);
         };
-        let (mut offset, mut checksum) = (0, 0);
+        let mut offset = 0;
+        let mut checksum = 0;
         while offset < self.length {
             let wanted = (self.length - offset).min(buffer.len() as u64) as usize;
-            let count @ 1.. = file.read_at(&mut buffer[..wanted], offset)? else { return Ok(true) };
+            let count = file.read_at(&mut buffer[..wanted], offset)?;
+            if count == 0 {
+                return Ok(true);
+            }
             checksum = crc32c_append(checksum, &buffer[..count]);
             offset += count as u64;
         }
         Ok(checksum != expected)
+    }
+
+    fn is_small(&self) -> bool {
+        self.length <= SMALL_BYTES
+    }
+
+    fn known_bytes_in_window(&self) -> usize {
+        (self.length - self.window_start()) as usize
     }
 }
 

@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
+use std::io::ErrorKind;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -9,6 +10,7 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use super::*;
+use crate::collect::source::file_access::unreadable;
 
 fn follow() -> (Driven, PathBuf, TempDir) {
     let directory = TempDir::new().unwrap();
@@ -280,10 +282,106 @@ fn data_that_never_lands_costs_its_line_and_is_a_finding() {
     driven.assert_finding(FindingCode::InputSkipped, "NUL bytes");
 }
 
+#[test]
+fn a_utf8_mark_costs_no_value_however_it_arrives() {
+    for (format, filter, line) in [
+        (Format::Auto, None, "a=1\n"),
+        (Format::Json, None, "{\"a\": 1}"),
+        (Format::Auto, Some(r"^(\w+) (\d+)$"), "a 1\n"),
+    ] {
+        let text = format!("\u{feff}{line}");
+        for first_write in 0..=4 {
+            let (mut driven, path, _directory) = follow();
+            let source = driven.spec.reading.source().clone();
+            let filters = filter.iter().map(|filter| filter.parse().unwrap()).collect();
+            driven.spec.reading =
+                Reading::new("a".parse().unwrap(), source, format, filters).unwrap();
+            append(&path, &text.as_bytes()[..first_write]);
+            assert_eq!(driven.restart().poll(), "");
+            append(&path, &text.as_bytes()[first_write..]);
+            assert_eq!(driven.restart().poll(), "a=1", "{line:?} after {first_write} bytes");
+            driven.assert_no_finding();
+        }
+    }
+}
+
+#[test]
+fn a_lone_value_after_a_utf8_mark_counts_as_whole_when_the_file_is_rewritten() {
+    let (mut driven, path, _directory) = follow();
+    for (text, expected) in [("\u{feff}a=1", ""), ("\u{feff}a=2", "a=1")] {
+        fs::write(&path, text).unwrap();
+        assert_eq!(driven.restart().poll(), expected);
+    }
+    assert_eq!(driven.finish(), "a=2");
+    driven.assert_no_finding();
+}
+
+#[test]
+fn a_file_in_utf16_gives_no_value_and_names_the_cause() {
+    for (text, code) in [
+        ("\u{feff}a=12\r\na=34\r\n", FindingCode::SourceUnreadable),
+        ("a=12\r\na=34\r\n", FindingCode::InputSkipped),
+    ] {
+        for to_bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+            let (mut driven, path, _directory) = follow();
+            append(&path, text.encode_utf16().flat_map(to_bytes).collect::<Vec<_>>());
+            assert_eq!(driven.finish(), "");
+            driven.assert_finding(code.clone(), "is UTF-16");
+            replace(&path, "a=5\n");
+            assert_eq!(driven.finish(), "a=5");
+        }
+    }
+}
+
+/// Such a state has the fields `decoder` and `is_utf16`, which are no longer written.
+#[test]
+fn a_state_in_the_first_saved_form_goes_on_where_it_stopped() {
+    let (mut driven, path, _directory) = follow();
+    append(&path, "a=1\na=nan\na=0.");
+    let saved = json!({
+        "reader": {
+            "decoder": {"encoding": "Utf8", "held": [], "high_surrogate": null},
+            "lines": {"unfinished": "YT0wLg==", "skipping": false},
+            "header": "None",
+            "notes": {
+                "arrival": 1_798_274_095_067_592_i64, "discovered": [],
+                "skips": {"NotFinite": [1, "`a=nan`"]}, "series": {}, "unlisted": [],
+                "objective_seen": true,
+                "diagnosis": {
+                    "seen": 0, "examined_bytes": 0, "binary": false, "names": [], "best": null,
+                },
+            },
+        },
+        "file": {
+            "inode": 10_021_105, "offset": 14, "checksum": 3_351_801_428_u32,
+            "whole_checksum": 3_351_801_428_u32, "modified": [1_798_274_095, 64_361_457],
+            "inherited": false, "previous": {"offset": 0, "checksum": 0, "whole_checksum": 0},
+            "rewrites": {
+                "earlier": {}, "departed": {},
+                "current": {"a": {
+                    "count": 1, "remembered": [2_432_014_819_u32],
+                    "checksum_of_all": 3_924_413_725_u32,
+                }},
+                "current_values": 1, "has_new_values": true, "is_snapshot": false,
+                "has_unseen_changes": false, "unchanged": [],
+            },
+            "holes": {"is_utf16": false, "skipping": false, "given_up_before": 0},
+        },
+    });
+    driven.feed = Feed::for_spec(&driven.spec, Some(serde_json::from_value(saved).unwrap()));
+    append(&path, "25\n");
+    assert_eq!(driven.poll(), "a=0.25");
+    driven.assert_finding(FindingCode::InputSkipped, "not finite: 1, in `a=nan`");
+    replace(&path, "# written anew\na=1\na=0.25\na=3\n");
+    assert_eq!(driven.poll(), "a=3");
+}
+
 proptest! {
     #![proptest_config(ProptestConfig::with_cases(64))]
     #[test]
-    fn no_restart_loses_or_repeats_a_value(steps in prop::collection::vec((1..900usize, any::<bool>()), 1..12)) {
+    fn no_restart_loses_or_repeats_a_value(
+        steps in prop::collection::vec((1..900usize, any::<bool>()), 1..12),
+    ) {
         let (mut driven, path, _directory) = follow();
         let pairs: Vec<_> = (0..400).map(|value| format!("a={value}")).collect();
         let text = pairs.join("\n");
@@ -294,6 +392,7 @@ proptest! {
         }
         append(&path, rest);
         read.push(driven.finish());
-        prop_assert_eq!(read.join(" ").split_whitespace().collect::<Vec<_>>().join(" "), pairs.join(" "));
+        let read = read.join(" ");
+        prop_assert_eq!(read.split_whitespace().collect::<Vec<_>>(), pairs);
     }
 }

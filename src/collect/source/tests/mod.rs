@@ -2,10 +2,13 @@ mod directory;
 mod endpoint;
 mod file;
 
+use std::io::Write;
+use std::path::Path;
+
 use super::*;
 use crate::spec::{Format, Reading, Spec};
 
-/// A feed as the collector drives it.
+/// A feed with its tally, driven as the collector drives it.
 struct Driven {
     spec: Spec,
     feed: Feed,
@@ -26,7 +29,7 @@ impl Driven {
         self
     }
 
-    /// The pairs that are new.
+    /// Does some work on the feed, and returns the `name=value` pairs that it emitted.
     fn read(&mut self, work: impl FnOnce(&mut Feed, &mut dyn FnMut(&Observation))) -> String {
         let mut pairs = Vec::new();
         work(&mut self.feed, &mut |row| {
@@ -47,7 +50,8 @@ impl Driven {
         })
     }
 
-    /// As a killed collector would. The first poll after it is not held back by any interval.
+    /// Goes on from the saved state, as a restarted collector does. The next poll waits for no
+    /// interval.
     fn restart(&mut self) -> &mut Self {
         let saved = serde_json::to_string(&self.feed.state()).unwrap();
         self.feed = Feed::for_spec(&self.spec, Some(serde_json::from_str(&saved).unwrap()));
@@ -70,11 +74,8 @@ impl Driven {
 }
 
 fn append(path: &Path, bytes: impl AsRef<[u8]>) {
-    io::Write::write_all(
-        &mut std::fs::File::options().create(true).append(true).open(path).unwrap(),
-        bytes.as_ref(),
-    )
-    .unwrap();
+    let mut file = std::fs::File::options().create(true).append(true).open(path).unwrap();
+    file.write_all(bytes.as_ref()).unwrap();
 }
 
 #[test]

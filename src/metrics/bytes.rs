@@ -1,0 +1,54 @@
+//! Small steps through text that need not be valid UTF-8.
+
+/// How many bytes at the start of `text` pass the test.
+#[inline]
+pub fn count_leading(text: &[u8], test: impl Fn(&u8) -> bool) -> usize {
+    text.iter().take_while(|byte| test(byte)).count()
+}
+
+/// How many bytes at the end of `text` pass the test.
+#[inline]
+pub fn count_trailing(text: &[u8], test: impl Fn(&u8) -> bool) -> usize {
+    text.iter().rev().take_while(|byte| test(byte)).count()
+}
+
+/// How many digits `text` begins with.
+#[inline]
+pub fn count_digits(text: &[u8]) -> usize {
+    count_leading(text, u8::is_ascii_digit)
+}
+
+#[inline]
+pub fn is_blank(byte: &u8) -> bool {
+    matches!(byte, b' ' | b'\t')
+}
+
+/// `\r` ends a line too, since a progress bar redraws itself with it.
+#[inline]
+pub fn is_line_end(byte: &u8) -> bool {
+    matches!(byte, b'\n' | b'\r')
+}
+
+/// True for an ASCII letter, a digit or `_`.
+#[inline]
+pub fn is_in_word(byte: &u8) -> bool {
+    byte.is_ascii_alphanumeric() || *byte == b'_'
+}
+
+/// `text` without the spaces and tabs that it begins with.
+#[inline]
+pub fn skip_blanks(text: &[u8]) -> &[u8] {
+    &text[count_leading(text, is_blank)..]
+}
+
+/// The ASCII letters that `text` begins with, and the rest.
+#[inline]
+pub fn split_letters(text: &[u8]) -> (&[u8], &[u8]) {
+    text.split_at(count_leading(text, u8::is_ascii_alphabetic))
+}
+
+/// The character that `text` begins with, if its bytes are UTF-8.
+pub fn first_char(text: &[u8]) -> Option<char> {
+    let longest_character = &text[..text.len().min(4)];
+    longest_character.utf8_chunks().next()?.valid().chars().next()
+}

@@ -1,0 +1,82 @@
+//! Takes the escape sequences that steer a terminal out of text.
+
+use memchr::memchr2;
+
+use crate::metrics::bytes::count_leading;
+
+const ESCAPE: u8 = 0x1b;
+const BACKSPACE: u8 = 0x08;
+const BELL: u8 = 0x07;
+
+/// What takes the place of a sequence.
+type Replacement = &'static [u8];
+const NOTHING: Replacement = b"";
+const SPACE: Replacement = b" ";
+const LINE_END: Replacement = b"\n";
+
+/// `block` without its escape sequences. It is copied to `scratch` only if it has any.
+///
+/// Colours and window titles vanish. A move of the cursor becomes a line end: the text after it is
+/// drawn elsewhere, and would otherwise run into a number before it.
+pub fn strip_escapes<'a>(block: &'a [u8], scratch: &'a mut Vec<u8>) -> &'a [u8] {
+    let mut next_sequence = memchr2(ESCAPE, BACKSPACE, block);
+    if next_sequence.is_none() {
+        return block;
+    }
+    scratch.clear();
+    let mut rest = block;
+    while let Some(start) = next_sequence {
+        let (length, replacement) = leading_sequence(&rest[start..]);
+        scratch.extend_from_slice(&rest[..start]);
+        scratch.extend(replacement.first());
+        rest = &rest[start + length..];
+        next_sequence = memchr2(ESCAPE, BACKSPACE, rest);
+    }
+    scratch.extend_from_slice(rest);
+    scratch
+}
+
+/// The length of the sequence that `text` begins with, and its replacement. No sequence runs past
+/// the end of a line.
+fn leading_sequence(text: &[u8]) -> (usize, Replacement) {
+    match text {
+        [BACKSPACE, ..] => (count_leading(text, |byte| *byte == BACKSPACE), LINE_END),
+        [_, b'[', ..] => control_sequence(text),
+        [_, b']' | b'P' | b'X' | b'^' | b'_', ..] => control_string(text),
+        // A choice of character set, which `tput sgr0` prints.
+        [_, b'(' | b')', b'0'..=b'~', ..] => (3, NOTHING),
+        // These restore the cursor, move it by a line, or reset the terminal.
+        [_, b'8' | b'D' | b'E' | b'M' | b'c', ..] => (2, LINE_END),
+        // These save the cursor, or set the keypad's mode.
+        [_, b'7' | b'=' | b'>', ..] => (2, NOTHING),
+        _ => (1, SPACE),
+    }
+}
+
+/// Reads `ESC [`, its parameters, and the letter that says what to do.
+fn control_sequence(text: &[u8]) -> (usize, Replacement) {
+    let end = 2 + count_leading(&text[2..], |byte| (0x20..0x40).contains(byte));
+    let parameters = &text[2..end];
+    match (parameters, text.get(end)) {
+        // A colour or a mode.
+        (_, Some(b'm' | b'h' | b'l')) => (end + 1, NOTHING),
+        // `grep --color` erases to the end of the line after each colour.
+        (b"" | b"0", Some(b'K')) => (end + 1, NOTHING),
+        // A move to the right.
+        (_, Some(b'C')) => (end + 1, SPACE),
+        (_, Some(0x40..0x7f)) => (end + 1, LINE_END),
+        _ => (end, NOTHING),
+    }
+}
+
+/// Reads a sequence that carries text, such as a window title or a link. If it has no terminator,
+/// only its first two bytes go.
+fn control_string(text: &[u8]) -> (usize, Replacement) {
+    let is_inside = |byte: &u8| !matches!(*byte, BELL | ESCAPE | b'\n' | b'\r');
+    let end = 2 + count_leading(&text[2..], is_inside);
+    match &text[end..] {
+        [BELL, ..] => (end + 1, NOTHING),
+        [ESCAPE, b'\\', ..] => (end + 2, NOTHING),
+        _ => (2, SPACE),
+    }
+}

@@ -1,0 +1,18 @@
+//! The first stage: bytes become blocks of whole lines.
+//!
+//! The [`LineSplitter`] makes the blocks, and [`strip_escapes`] cleans them. A block is not cut
+//! into single lines, since most lines hold no value: the next stage searches the whole block, and
+//! takes only the [`line_around`] each hit. [`TracebackContext`] tells which lines only quote code,
+//! and [`LastLine`] whether a line with no line end may have been cut.
+
+mod escapes;
+mod last_line;
+mod quoted_code;
+mod splitter;
+
+pub use escapes::strip_escapes;
+pub use last_line::LastLine;
+pub use quoted_code::{TracebackContext, find_death_notice};
+#[cfg(test)]
+pub use splitter::MAX_LINE_BYTES;
+pub use splitter::{LineSplitter, SplitText, line_around, lines_with};

@@ -1,0 +1,17 @@
+//! The third stage: what the layouts found becomes observations.
+//!
+//! Every layout hands its finds to the [`Intake`]. The intake knows the [`WantedNames`], emits an
+//! [`Observation`] for each value that it accepts, and counts the rest by [`SkipReason`]. For a
+//! file that is written anew, a [`RewriteFilter`] then drops the observations that came before.
+
+mod intake;
+mod observation;
+mod rewrites;
+mod skip_reason;
+mod wanted_names;
+
+pub use intake::{Intake, IntakeState};
+pub use observation::{Observation, Step, TimeAndStep};
+pub use rewrites::RewriteFilter;
+pub use skip_reason::SkipReason;
+pub use wanted_names::{NameFinder, WantedNames};

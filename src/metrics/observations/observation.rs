@@ -1,0 +1,51 @@
+//! One value of one metric.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize, Serializer};
+
+use crate::metrics::number;
+
+/// A value that the program reported. It serialises as a row of `scan -o jsonl` and of the
+/// sidecar's log.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+pub struct Observation<'a> {
+    pub name: &'a str,
+    /// The text that the program printed; never empty.
+    pub value: &'a str,
+    #[serde(serialize_with = "with_microseconds")]
+    pub time: Timestamp,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub step: Option<Step>,
+}
+
+/// The step or epoch at which a value was reported.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Step {
+    Whole(i64),
+    /// Transformers counts epochs in fractions.
+    Fraction(f64),
+}
+
+/// The time and the step that the program printed with a value, if it did.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct TimeAndStep {
+    pub time: Option<Timestamp>,
+    pub step: Option<Step>,
+}
+
+impl Step {
+    /// Both `3` and `3.0` are whole steps.
+    pub fn parse(number: &[u8]) -> Option<Self> {
+        let text = str::from_utf8(number).ok()?;
+        match text.strip_suffix(".0").unwrap_or(text).parse() {
+            Ok(whole) => Some(Self::Whole(whole)),
+            Err(_) => number::parse(number).map(Self::Fraction),
+        }
+    }
+}
+
+/// Writes a time at a fixed width, so that times also sort as text.
+fn with_microseconds<S: Serializer>(time: &Timestamp, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&format_args!("{time:.6}"))
+}

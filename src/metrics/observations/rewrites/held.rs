@@ -1,0 +1,30 @@
+//! An observation that is kept for later.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::metrics::observations::observation::{Observation, Step};
+
+/// An observation that waits until it is known whether it is a repeat.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct HeldObservation {
+    name: String,
+    value: String,
+    time: Timestamp,
+    step: Option<Step>,
+}
+
+impl HeldObservation {
+    pub fn of(observation: &Observation) -> Self {
+        Self {
+            name: observation.name.to_owned(),
+            value: observation.value.to_owned(),
+            time: observation.time,
+            step: observation.step,
+        }
+    }
+
+    pub fn as_observation(&self) -> Observation<'_> {
+        Observation { name: &self.name, value: &self.value, time: self.time, step: self.step }
+    }
+}

@@ -1,0 +1,49 @@
+//! The reasons for which input is skipped, and how the user is told of each.
+
+use serde::{Deserialize, Serialize};
+
+/// Why a value, a line or a record was skipped. The variants' names are part of the saved state.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum SkipReason {
+    NotFinite,
+    Null,
+    NotWhole,
+    Cut,
+    LongLine,
+    LongValue,
+    BadJson,
+    ExtraName,
+    BadRecord,
+    LargeRecord,
+    ExtraSeries,
+    Hole,
+    ChangedHistory,
+}
+
+impl SkipReason {
+    /// The words that follow "skipped" in a finding.
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::NotFinite => "values that are not finite",
+            Self::Null => "values that are null, None or N/A",
+            Self::NotWhole => "values that are not one plain number",
+            Self::Cut => "values that may have lost their last digits",
+            Self::LongLine => "lines over 1 MiB",
+            Self::LongValue => "values with a name over 255 bytes or a text over 8 KiB",
+            Self::BadJson => "lines that are not one whole JSON object",
+            Self::ExtraName => "values past the limit of 256 names (list the metrics you want)",
+            Self::BadRecord => "damaged or unfinished event records",
+            Self::LargeRecord => "event records over 4 MiB",
+            Self::ExtraSeries => {
+                "values past the limit of 1,024 series (choose some by their labels)"
+            }
+            Self::Hole => {
+                "runs of NUL bytes whose data never came, each with the rest of its line \
+                 (if the file is UTF-16, write it as UTF-8)"
+            }
+            Self::ChangedHistory => {
+                "rewrites of a history that was too long to find the new values in"
+            }
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! Which names are collected, and a fast search for them.
+
+use std::ops::Range;
+
+use aho_corasick::{AhoCorasick, AhoCorasickKind, Input, MatchKind, packed};
+use indexmap::IndexSet;
+
+use crate::spec::{MetricNames, StopRules};
+
+/// A DFA is the fastest automaton, but takes a table row for each byte of each name. So it is used
+/// only for lists up to this size.
+const MAX_DFA_LIST_BYTES: usize = 4096;
+
+/// The names to collect: those of the user's list, or every name if there is no list.
+#[derive(Default)]
+pub struct WantedNames {
+    listed: IndexSet<String>,
+    /// The metrics of the stop rules. If there is a list, it holds them too.
+    of_rules: IndexSet<String>,
+    finder: Option<NameFinder>,
+}
+
+impl WantedNames {
+    pub fn new(list: &MetricNames) -> Self {
+        let names = list.as_slice();
+        Self {
+            listed: names.iter().cloned().collect(),
+            of_rules: IndexSet::new(),
+            finder: (!names.is_empty()).then(|| NameFinder::new(names)),
+        }
+    }
+
+    pub fn set_rules(&mut self, rules: &StopRules) {
+        self.of_rules = rules.as_slice().iter().map(|rule| rule.name.clone()).collect();
+    }
+
+    pub fn has_list(&self) -> bool {
+        !self.listed.is_empty()
+    }
+
+    pub fn is_listed(&self, name: &str) -> bool {
+        self.listed.contains(name)
+    }
+
+    /// True if values of this name are collected.
+    pub fn contains(&self, name: &str) -> bool {
+        !self.has_list() || self.is_listed(name)
+    }
+
+    /// The metrics of the stop rules.
+    pub fn of_rules(&self) -> &IndexSet<String> {
+        &self.of_rules
+    }
+
+    /// The names that the user wrote: those of the list, or with no list those of the stop rules.
+    pub fn given(&self) -> impl Iterator<Item = &str> {
+        let given = if self.has_list() { &self.listed } else { &self.of_rules };
+        given.iter().map(String::as_str)
+    }
+
+    /// The search for the listed names. `None` if there is no list.
+    pub fn finder(&self) -> Option<&NameFinder> {
+        self.finder.as_ref()
+    }
+}
+
+/// Finds listed names in text, faster than the text could be cut into lines.
+pub enum NameFinder {
+    /// Uses vector instructions, and takes up to a few dozen names.
+    Few(packed::Searcher),
+    Many(AhoCorasick),
+}
+
+impl NameFinder {
+    fn new(names: &[String]) -> Self {
+        let mut config = packed::Config::new();
+        config.match_kind(packed::MatchKind::LeftmostLongest);
+        if let Some(searcher) = config.builder().extend(names).build() {
+            return Self::Few(searcher);
+        }
+        let is_short = names.iter().map(String::len).sum::<usize>() <= MAX_DFA_LIST_BYTES;
+        let kind = if is_short { AhoCorasickKind::DFA } else { AhoCorasickKind::ContiguousNFA };
+        let automaton = AhoCorasick::builder()
+            .match_kind(MatchKind::LeftmostLongest)
+            .kind(Some(kind))
+            .build(names);
+        Self::Many(automaton.expect("the names are too few to exceed the automaton's limits"))
+    }
+
+    /// The first name at or after `from`. Of two names that begin together, the longer.
+    #[inline]
+    pub fn find(&self, text: &[u8], from: usize) -> Option<Range<usize>> {
+        let found = match self {
+            Self::Few(searcher) => searcher.find_in(text, (from..text.len()).into()),
+            Self::Many(automaton) => automaton.find(Input::new(text).range(from..)),
+        };
+        found.map(|found| found.range())
+    }
+}
