@@ -49,3 +49,20 @@ fn a_strict_read_of_a_trial_fails_only_for_what_injection_depends_on() {
     assert!(serde_json::from_value::<Trial>(trial.clone()).is_err());
     assert_eq!(read_leniently::<Trial>(&trial).collector_kind(), CollectorKind::Push);
 }
+
+#[test]
+fn kinds_are_read_as_kubectl_reads_them() {
+    for (word, kind) in
+        [("po", "Pod"), ("Jobs", "Job"), ("job.batch", "Job"), ("trials.kubeflow.org", "Trial")]
+    {
+        assert_eq!(WorkloadKind::named(word).map(|kind| kind.name), Some(kind));
+    }
+    assert_eq!(
+        [
+            WorkloadKind::named("job.example.com"),
+            WorkloadKind::named("runs"),
+            WorkloadKind::named("")
+        ],
+        [None; 3]
+    );
+}

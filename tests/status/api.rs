@@ -1,13 +1,13 @@
 //! Faults that a real API server can't be made to show on demand.
 
-use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
 use std::time::Instant;
 
 use serde_json::{Value, json};
 
-use crate::support::{Ran, run, trialtap};
+use crate::scripted_api::{ApiReply, empty_list, run_against};
+use crate::support::Ran;
 
+/// What the server does with one request for job/j.
 #[derive(Clone, Copy)]
 enum Reply {
     Running,
@@ -20,54 +20,32 @@ enum Reply {
 
 /// Runs trialtap against a server that gives these replies for job/j in turn, and empty lists.
 fn ask(args: &[&str], replies: &'static [Reply]) -> Ran {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let config = json!({
-        "current-context": "other",
-        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test", "namespace": "team"}}],
-        "clusters": [{"name": "test", "cluster": {"server": format!("http://{}", listener.local_addr().unwrap())}}],
-        "users": [{"name": "test", "user": {}}],
-    });
-    std::thread::spawn(move || serve(&listener, replies));
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(file.path(), config.to_string()).unwrap();
-    let mut command = trialtap(args);
-    command.env_clear().env("KUBECONFIG", file.path()).args(["--context", "test"]);
-    run(&mut command)
+    let mut replies = replies.iter();
+    run_against(args, move |path| {
+        if !path.contains("/namespaces/team/jobs/j") {
+            return empty_list();
+        }
+        match replies.next().unwrap_or(&Reply::Silence) {
+            Reply::Running => job(json!({}), json!({})),
+            Reply::Suspended => job(json!({"suspend": true}), json!({})),
+            Reply::Complete => {
+                job(json!({}), json!({"conditions": [{"type": "Complete", "status": "True"}]}))
+            }
+            Reply::Error(code) => ApiReply::Error(*code),
+            Reply::HangUp => ApiReply::HangUp,
+            Reply::Silence => ApiReply::Silence,
+        }
+    })
 }
 
-fn serve(listener: &TcpListener, replies: &[Reply]) {
-    let (mut replies, mut held) = (replies.iter(), Vec::new());
-    let job = |status: Value| json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "j"}, "status": status});
-    for mut stream in listener.incoming().flatten() {
-        let head: Vec<_> = BufReader::new(&stream)
-            .lines()
-            .map_while(Result::ok)
-            .take_while(|it| !it.is_empty())
-            .collect();
-        let for_job = head.first().is_some_and(|line| line.contains("/namespaces/team/jobs/j"));
-        let (code, body) = match for_job.then(|| replies.next().unwrap_or(&Reply::Silence)) {
-            None => (200, json!({"metadata": {}, "items": []})),
-            Some(Reply::Running) => (200, job(json!({}))),
-            Some(Reply::Suspended) => {
-                let mut job = job(json!({}));
-                job["spec"]["suspend"] = json!(true);
-                (200, job)
-            }
-            Some(Reply::Complete) => {
-                (200, job(json!({"conditions": [{"type": "Complete", "status": "True"}]})))
-            }
-            Some(Reply::Error(code)) => (
-                *code,
-                json!({"status": "Failure", "code": code, "message": format!("said {code}")}),
-            ),
-            Some(Reply::HangUp) => continue,
-            Some(Reply::Silence) => {
-                held.push(stream);
-                continue;
-            }
-        };
-        let _ = write!(stream, "HTTP/1.1 {code} X\r\nconnection: close\r\n\r\n{body}");
-    }
+fn job(spec: Value, status: Value) -> ApiReply {
+    ApiReply::Json(json!({
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": {"name": "j"},
+        "spec": spec,
+        "status": status,
+    }))
 }
 
 const WAIT: &[&str] = &["wait", "job/j", "--timeout", "30", "--poll-interval", "10ms"];

@@ -157,12 +157,14 @@ fn durations_are_checked_together_before_any_back_end_is_contacted() {
             (
                 "5",
                 "5s",
-                "--poll-interval must be below --timeout: --timeout is 5s and --poll-interval is 5s",
+                "--poll-interval must be below --timeout: \
+                 --timeout is 5s and --poll-interval is 5s",
             ),
             (
                 "90",
                 "1m31s",
-                "--poll-interval must be below --timeout: --timeout is 1m30s and --poll-interval is 1m31s",
+                "--poll-interval must be below --timeout: \
+                 --timeout is 1m30s and --poll-interval is 1m31s",
             ),
             ("0", "1", "--timeout must be above zero: --timeout is 0s and --poll-interval is 1s"),
             (

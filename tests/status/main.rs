@@ -1,9 +1,12 @@
-//! `status`, `wait` and `doctor` with real local runs, and with a scripted API server for faults of the cluster.
+//! `status`, `wait` and `doctor` with real local runs, and with a scripted API server in place
+//! of a cluster.
 #![allow(clippy::unwrap_used)]
 
 #[path = "../support/mod.rs"]
 mod support;
 
 mod api;
+mod cluster;
 mod directory;
 mod doctor;
+mod scripted_api;

@@ -26,7 +26,11 @@ fn an_earlier_pod_that_was_disrupted_is_named_as_not_counted_while_it_exists_and
     let mut evicted = interrupted(143, "0.5");
     let condition = holds("DisruptionTarget", "EvictionByEvictionAPI")["conditions"].take();
     evicted.pod.status.as_mut().unwrap().conditions = serde_json::from_value(condition).unwrap();
-    let event = json!({"reason": "Disrupted", "message": "pod p: the cluster ended the pod", "related": {"name": "p"}});
+    let event = json!({
+        "reason": "Disrupted",
+        "message": "pod p: the cluster ended the pod",
+        "related": {"name": "p"},
+    });
     let event: Event = serde_json::from_value(event).unwrap();
     for (pods, ours, code) in [
         (vec![evicted, resumed()], vec![&event], "Disrupted"),
@@ -50,7 +54,11 @@ fn an_earlier_pod_that_was_disrupted_is_named_as_not_counted_while_it_exists_and
 #[test]
 fn a_lost_node_is_one_finding_and_no_crash_of_the_program() {
     let lost = |name| [ended(name, 255, "Unknown", None)];
-    let status = json!({"phase": "Failed", "containerStatuses": lost("train"), "initContainerStatuses": lost("sidecar")});
+    let status = json!({
+        "phase": "Failed",
+        "containerStatuses": lost("train"),
+        "initContainerStatuses": lost("sidecar"),
+    });
     assert_eq!(codes(&pod(json!({"status": status})).findings()), ["NodeLost"]);
     assert_eq!(codes(&finished(255, json!({})).findings()), ["ContainerFailed"]);
 }

@@ -1,11 +1,5 @@
 use super::*;
 
-fn bare(labels: Value) -> PodView {
-    pod(
-        json!({"metadata": {"labels": labels}, "spec": {"initContainers": null}, "status": {"phase": "Succeeded"}}),
-    )
-}
-
 fn job(metadata: Value) -> Value {
     merged(batch(json!({}), json!({})), json!({"metadata": metadata}))
 }
@@ -30,7 +24,7 @@ fn a_pod_with_no_collector_is_told_the_cause() {
         (&[&plain], json!({}), "labels of the pod template"),
         (&[], json!({}), "labels of the pod,"),
     ] {
-        let found = findings(owners, &bare(labels));
+        let found = findings(owners, &without_collector(labels));
         assert!(
             codes(&found) == ["NoCollector"] && found[0].message.contains(cause),
             "{cause}: {found:?}"
@@ -44,16 +38,21 @@ fn pods_that_have_a_collector_or_need_none_are_left_alone() {
     let katibs =
         pod(json!({"spec": {"initContainers": null, "containers": [{"name": TRIAL_SIDECAR}]}}));
     for (spec, view) in [
-        (json!({"primaryPodLabels": {"role": "master"}}), bare(json!({"role": "worker"}))),
-        (kind("Push"), bare(json!({}))),
-        (kind("Custom"), bare(json!({}))),
-        (kind("TensorFlowEvent"), bare(json!({TRIAL_LABEL: "t"}))),
+        (
+            json!({
+                "primaryPodLabels": {"role": "master"},
+            }),
+            without_collector(json!({"role": "worker"})),
+        ),
+        (kind("Push"), without_collector(json!({}))),
+        (kind("Custom"), without_collector(json!({}))),
+        (kind("TensorFlowEvent"), without_collector(json!({TRIAL_LABEL: "t"}))),
         (kind("StdOut"), katibs),
         (kind("StdOut"), pod(json!({"status": null}))),
     ] {
         assert_eq!(findings(&[&json!({"kind": "Trial", "spec": spec})], &view), [], "{spec}");
     }
-    let master_and_worker = [pod(json!({})), bare(json!({}))];
+    let master_and_worker = [pod(json!({})), without_collector(json!({}))];
     assert_eq!(job_report(&job(json!({})), &master_and_worker, after(0)).findings, []);
 }
 

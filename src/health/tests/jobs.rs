@@ -122,7 +122,10 @@ fn a_failed_attempts_metrics_give_way_to_the_next() {
 
 #[test]
 fn the_restarts_of_an_mpi_launcher_count_though_it_has_only_a_role() {
-    let spec = json!({"runPolicy": {"backoffLimit": 6}, "mpiReplicaSpecs": {"Launcher": {}, "Worker": {}}});
+    let spec = json!({
+        "runPolicy": {"backoffLimit": 6},
+        "mpiReplicaSpecs": {"Launcher": {}, "Worker": {}},
+    });
     let job = json!({"apiVersion": "kubeflow.org/v2beta1", "kind": "MPIJob", "spec": spec});
     let pods = [("launcher", 3), ("worker", 1)].map(|(role, restarts)| {
         pod(json!({

@@ -10,29 +10,48 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::spec::names::{INJECT_LABEL, TRIAL_LABEL, TRIAL_SIDECAR};
-use crate::workload::{AnyWorkload, Job, WorkloadKind, read_leniently};
+use crate::workload::{AnyWorkload, Job, read_leniently};
 
 const START: &str = "2026-01-01T00:00:00Z";
 
+/// The time this long after `START`.
 fn after(millis: i64) -> Timestamp {
     START.parse::<Timestamp>().unwrap() + jiff::SignedDuration::from_millis(millis)
 }
 
+/// `base` with a JSON merge patch applied.
 fn merged(mut base: Value, patch: Value) -> Value {
     json_patch::merge(&mut base, &patch);
     base
 }
 
+/// A running, injected pod, changed by a JSON merge patch.
 fn pod(patch: Value) -> PodView {
-    let training = json!({"name": "train", "command": ["/trialtap/launch"], "resources": {"limits": {"memory": "1Gi"}}});
-    let sidecar = json!({"name": "sidecar", "command": ["/usr/local/bin/trialtap"], "restartPolicy": "Always"});
-    let spec = json!({"restartPolicy": "Never", "containers": [training], "initContainers": [{"name": "fetch"}, sidecar]});
+    let training = json!({
+        "name": "train",
+        "command": ["/trialtap/launch"],
+        "resources": {"limits": {"memory": "1Gi"}},
+    });
+    let sidecar = json!({
+        "name": "sidecar",
+        "command": ["/usr/local/bin/trialtap"],
+        "restartPolicy": "Always",
+    });
+    let spec = json!({
+        "restartPolicy": "Never",
+        "containers": [training],
+        "initContainers": [{"name": "fetch"}, sidecar],
+    });
     let base = json!({"metadata": {"name": "p"}, "spec": spec, "status": {"phase": "Running"}});
     PodView::new(serde_json::from_value(merged(base, patch)).unwrap())
 }
 
+/// The status of a container that has ended.
 fn ended(name: &str, code: i32, reason: &str, message: Option<String>) -> Value {
-    json!({"name": name, "state": {"terminated": {"exitCode": code, "reason": reason, "message": message}}})
+    json!({
+        "name": name,
+        "state": {"terminated": {"exitCode": code, "reason": reason, "message": message}},
+    })
 }
 
 /// A pod whose training ended with this code, and whose sidecar left this summary.
@@ -47,20 +66,39 @@ fn finished(code: i32, summary: Value) -> PodView {
     }}))
 }
 
+/// A pod whose init container and training container have restarted this often.
 fn restarted(phase: &str, replica_type: &str, init: u32, ordinary: u32) -> PodView {
-    pod(
-        json!({"metadata": {"labels": {"training.kubeflow.org/replica-type": replica_type}}, "status": {
+    pod(json!({
+        "metadata": {"labels": {"training.kubeflow.org/replica-type": replica_type}},
+        "status": {
             "phase": phase,
             "initContainerStatuses": [{"name": "fetch", "restartCount": init}],
             "containerStatuses": [{"name": "train", "restartCount": ordinary}],
-        }}),
-    )
+        },
+    }))
 }
 
+/// A pod that has succeeded with no collector of trialtap's.
+fn without_collector(labels: Value) -> PodView {
+    pod(json!({
+        "metadata": {"labels": labels},
+        "spec": {"initContainers": null},
+        "status": {"phase": "Succeeded"},
+    }))
+}
+
+/// A batch Job.
 fn batch(spec: Value, status: Value) -> Value {
-    json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "j"}, "spec": spec, "status": status})
+    json!({
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": {"name": "j"},
+        "spec": spec,
+        "status": status,
+    })
 }
 
+/// A PyTorchJob with this `runPolicy`, and one replica type for each restart policy.
 fn training(policy: Value, status: Value) -> Value {
     let replicas = json!({
         "Master": {"restartPolicy": "OnFailure"}, "Worker": {"restartPolicy": "ExitCode"},
@@ -70,8 +108,16 @@ fn training(policy: Value, status: Value) -> Value {
     merged(batch(spec, status), json!({"apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob"}))
 }
 
+/// A status whose one condition is true.
 fn holds(kind: &str, reason: &str) -> Value {
-    json!({"conditions": [{"type": kind, "status": "True", "reason": reason, "message": "as Kubernetes says"}]})
+    json!({
+        "conditions": [{
+            "type": kind,
+            "status": "True",
+            "reason": reason,
+            "message": "as Kubernetes says",
+        }],
+    })
 }
 
 fn pod_report(view: &PodView) -> Report {

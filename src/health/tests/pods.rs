@@ -2,8 +2,17 @@ use super::*;
 
 #[test]
 fn each_abnormal_container_is_a_finding_with_its_cause() {
-    let waiting = |message: Value| json!({"name": "train", "state": {"waiting": {"reason": "ErrImagePull", "message": message}}});
-    let looping = json!({"name": "train", "state": {"running": {}}, "lastState": ended("", 3, "Error", None)["state"]});
+    let waiting = |message: Value| {
+        json!({
+            "name": "train",
+            "state": {"waiting": {"reason": "ErrImagePull", "message": message}},
+        })
+    };
+    let looping = json!({
+        "name": "train",
+        "state": {"running": {}},
+        "lastState": ended("", 3, "Error", None)["state"],
+    });
     let table = [
         (ended("train", 0, "Completed", None), None),
         (
@@ -42,7 +51,10 @@ fn each_abnormal_container_is_a_finding_with_its_cause() {
 #[test]
 fn init_containers_are_examined_beside_container_statuses() {
     let waiting = json!({"name": "train", "state": {"waiting": {"reason": "PodInitializing"}}});
-    let status = json!({"containerStatuses": [waiting], "initContainerStatuses": [ended("fetch", 2, "Error", None)]});
+    let status = json!({
+        "containerStatuses": [waiting],
+        "initContainerStatuses": [ended("fetch", 2, "Error", None)],
+    });
     let findings = pod(json!({"status": status})).findings();
     assert_eq!(codes(&findings), ["InitContainerFailed"]);
     assert_eq!(findings[0].message, "init container fetch exited with code 2");
@@ -50,7 +62,14 @@ fn init_containers_are_examined_beside_container_statuses() {
 
 #[test]
 fn only_a_pod_with_no_container_status_is_judged_by_its_latest_condition() {
-    let unscheduled = |second| json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "lastTransitionTime": after(second)});
+    let unscheduled = |second| {
+        json!({
+            "type": "PodScheduled",
+            "status": "False",
+            "reason": "Unschedulable",
+            "lastTransitionTime": after(second),
+        })
+    };
     let fine = json!({"type": "Initialized", "status": "True", "lastTransitionTime": after(5000)});
     for (conditions, statuses, expected) in [
         (json!([unscheduled(9000), fine]), json!([]), &["Unschedulable"][..]),
@@ -66,7 +85,9 @@ fn only_a_pod_with_no_container_status_is_judged_by_its_latest_condition() {
 
 #[test]
 fn a_pod_that_was_ended_from_outside_is_not_blamed_for_the_signal() {
-    let killed = json!({"status": {"phase": "Failed", "containerStatuses": [ended("train", 143, "Error", None)]}});
+    let killed = json!({
+        "status": {"phase": "Failed", "containerStatuses": [ended("train", 143, "Error", None)]},
+    });
     for (patch, expected, failed, warnings) in [
         (json!({}), "ContainerFailed", 1, 1),
         (json!({"metadata": {"deletionTimestamp": START}}), "Deleted", 1, 0),
@@ -89,7 +110,10 @@ fn a_pod_that_was_ended_from_outside_is_not_blamed_for_the_signal() {
 #[test]
 fn the_collectors_findings_are_passed_on_except_a_missing_objective_after_a_crash() {
     let all = ["ObjectiveMissing", "DeliveryFailed", "OutputDropped", "LauncherLost"];
-    let summary = json!({"findings": all.map(|code| json!({"code": code, "message": "m"})), "last_output": ["boom"]});
+    let summary = json!({
+        "findings": all.map(|code| json!({"code": code, "message": "m"})),
+        "last_output": ["boom"],
+    });
     assert_eq!(codes(&finished(0, summary.clone()).findings()), all);
     let findings = finished(1, summary).findings();
     assert_eq!(
@@ -125,20 +149,13 @@ fn an_event_keeps_the_exception_however_long_the_rest_is_and_reads_back() {
 }
 
 #[test]
-fn kinds_are_read_as_kubectl_reads_them() {
-    for (word, kind) in
-        [("po", "Pod"), ("Jobs", "Job"), ("job.batch", "Job"), ("trials.kubeflow.org", "Trial")]
-    {
-        assert_eq!(WorkloadKind::named(word).map(|kind| kind.name), Some(kind));
-    }
-    assert_eq!(
-        [
-            WorkloadKind::named("job.example.com"),
-            WorkloadKind::named("runs"),
-            WorkloadKind::named("")
-        ],
-        [None; 3]
-    );
+fn thinning_makes_no_event_and_a_code_from_a_later_release_makes_one_under_its_own_name() {
+    let all = ["RowsThinned", "RecordThinned", "FromALaterRelease"];
+    let summary = json!({"findings": all.map(|code| json!({"code": code, "message": "m"}))});
+    let report = pod_report(&finished(0, summary));
+    assert_eq!((report.state, codes(&report.findings)), (RunState::Succeeded, all.into()));
+    let warnings: Vec<_> = report.warnings().cloned().collect();
+    assert_eq!(codes(&warnings), ["FromALaterRelease"]);
 }
 
 #[test]
@@ -147,7 +164,12 @@ fn a_pod_that_ends_without_a_final_summary_says_that_metrics_may_be_missing() {
         json!({"version": 1, "outcome": outcome, "attempt": 1, "metrics": {}}).to_string()
     };
     let killed = |message| ended("sidecar", 137, "Error", message);
-    let backing_off = |message| json!({"name": "sidecar", "lastState": ended("", 0, "Completed", message)["state"]});
+    let backing_off = |message| {
+        json!({
+            "name": "sidecar",
+            "lastState": ended("", 0, "Completed", message)["state"],
+        })
+    };
     for (sidecar, reason, missing) in [
         (killed(None), "Completed", true),
         (killed(Some(summary("running"))), "Completed", true),
@@ -157,9 +179,12 @@ fn a_pod_that_ends_without_a_final_summary_says_that_metrics_may_be_missing() {
         (killed(Some(summary("pending"))), "StartError", false),
     ] {
         let training = ended("train", 0, reason, None);
-        let view = pod(
-            json!({"status": {"phase": "Succeeded", "containerStatuses": [training], "initContainerStatuses": [sidecar]}}),
-        );
+        let status = json!({
+            "phase": "Succeeded",
+            "containerStatuses": [training],
+            "initContainerStatuses": [sidecar],
+        });
+        let view = pod(json!({"status": status}));
         assert_eq!(pod_report(&view).has_finding(&"CollectorFailed".into()), missing, "{sidecar}");
     }
 }

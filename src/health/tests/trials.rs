@@ -6,7 +6,9 @@ fn objective(goal: &str) -> Value {
 
 /// A Trial whose job Katib has deleted.
 fn observed(name: &str, condition: &str, spec: Value, [min, max, latest]: [&str; 3]) -> Report {
-    let observation = json!({"observation": {"metrics": [{"name": "loss", "min": min, "max": max, "latest": latest}]}});
+    let observation = json!({
+        "observation": {"metrics": [{"name": "loss", "min": min, "max": max, "latest": latest}]},
+    });
     let status = merged(holds(condition, "Because"), observation);
     trial_report(
         &json!({"kind": "Trial", "metadata": {"name": name}, "spec": spec, "status": status}),
@@ -34,7 +36,10 @@ fn katibs_conditions_and_observation_stand_when_the_job_is_gone() {
 
 #[test]
 fn a_trial_whose_job_succeeds_without_the_objective_has_failed() {
-    let summary = json!({"objective": "loss", "findings": [{"code": "ObjectiveMissing", "message": "near miss"}]});
+    let summary = json!({
+        "objective": "loss",
+        "findings": [{"code": "ObjectiveMissing", "message": "near miss"}],
+    });
     let job = batch(json!({}), holds("Complete", ""));
     let report = trial_report(
         &json!({"spec": objective("minimize")}),
@@ -72,7 +77,11 @@ fn the_best_trial_follows_the_goal_and_the_strategy_and_has_not_failed() {
 
 #[test]
 fn a_workflow_that_has_completed_may_still_have_failed() {
-    let workflow = json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "Workflow", "status": holds("Completed", "")});
+    let workflow = json!({
+        "apiVersion": "argoproj.io/v1alpha1",
+        "kind": "Workflow",
+        "status": holds("Completed", ""),
+    });
     assert_eq!(
         trial_report(&json!({}), Some(&workflow), &[finished(1, json!({}))], after(0)).state,
         RunState::Running
@@ -104,19 +113,10 @@ fn a_delivery_that_is_still_tried_is_shown_but_changes_no_state_and_makes_no_eve
     }
 }
 
-/// A pod that has succeeded with no collector of trialtap's.
-fn without_collector(labels: Value) -> PodView {
-    pod(
-        json!({"metadata": {"labels": labels}, "spec": {"initContainers": null}, "status": {"phase": "Succeeded"}}),
-    )
-}
-
 #[test]
 fn a_trial_that_katib_will_wait_on_for_ever_has_not_succeeded() {
-    let job = batch(
-        json!({}),
-        json!({"conditions": [{"type": "Complete", "status": "True", "lastTransitionTime": START}]}),
-    );
+    let complete = json!({"type": "Complete", "status": "True", "lastTransitionTime": START});
+    let job = batch(json!({}), json!({"conditions": [complete]}));
     let collector = |kind| json!({"spec": {"metricsCollector": {"collector": {"kind": kind}}}});
     for (trial, seconds, state, findings) in [
         (
@@ -145,7 +145,11 @@ fn a_trial_that_katib_will_wait_on_for_ever_has_not_succeeded() {
 #[test]
 fn a_failed_trial_whose_job_is_gone_has_one_finding() {
     let trial = json!({"status": holds("Failed", "TrialFailed. Job reason: PodFailurePolicy")});
-    let crash = json!({"reason": "ContainerFailed", "message": "pod p: exited with code 1", "related": {"name": "p"}});
+    let crash = json!({
+        "reason": "ContainerFailed",
+        "message": "pod p: exited with code 1",
+        "related": {"name": "p"},
+    });
     let crash: Event = serde_json::from_value(crash).unwrap();
     for (ours, expected) in [(vec![&crash], "ContainerFailed"), (vec![], "TrialFailed")] {
         let subject = Subject::Trial { trial: &read_leniently(&trial), job: None, pods: &[] };

@@ -1,0 +1,123 @@
+//! Reports that need several objects: what `status` fetches, and how it puts them together.
+
+use serde_json::{Value, json};
+
+use crate::scripted_api::{ApiReply, empty_list, run_against};
+use crate::support::Ran;
+
+/// Runs `status` against a server that has these answers, by their path within the namespace.
+/// Selectors are ignored, and any other path gives an empty list.
+fn status(args: &[&str], answers: Value) -> Ran {
+    let answer = move |path: &str| {
+        let (_, path) = path.split_once("/namespaces/team/").unwrap();
+        match &answers[path.split('?').next().unwrap()] {
+            Value::Null => empty_list(),
+            Value::Array(items) => ApiReply::Json(json!({"metadata": {}, "items": items})),
+            object => ApiReply::Json(object.clone()),
+        }
+    };
+    run_against(&[&["status"], args].concat(), answer).success()
+}
+
+fn objective() -> Value {
+    json!({"type": "minimize", "objectiveMetricName": "loss"})
+}
+
+fn trial(name: &str, rate: &str, condition: &str) -> Value {
+    json!({
+        "apiVersion": "kubeflow.org/v1beta1",
+        "kind": "Trial",
+        "metadata": {"name": name, "namespace": "team", "uid": format!("uid-{name}")},
+        "spec": {
+            "objective": objective(),
+            "parameterAssignments": [{"name": "lr", "value": rate}],
+            "runSpec": {"apiVersion": "batch/v1", "kind": "Job"},
+        },
+        "status": {"conditions": [{"type": condition, "status": "True"}]},
+    })
+}
+
+/// A Trial's pod that still runs, so that its summary is only in its sidecar's log.
+fn running_pod(name: &str, trial: &str) -> Value {
+    let sidecar = json!({"name": "sidecar", "command": ["/usr/local/bin/trialtap"]});
+    let sidecar_status = json!({"name": "sidecar", "containerID": "c", "state": {"running": {}}});
+    json!({
+        "metadata": {"name": name, "labels": {"katib.kubeflow.org/trial": trial}},
+        "spec": {"initContainers": [sidecar], "containers": []},
+        "status": {"phase": "Running", "initContainerStatuses": [sidecar_status]},
+    })
+}
+
+#[test]
+fn an_experiment_joins_katibs_results_live_logs_and_the_events_of_deleted_pods() {
+    let mut finished = trial("a", "0.1", "Succeeded");
+    finished["status"]["observation"] =
+        json!({"metrics": [{"name": "loss", "min": "0.25", "max": "1", "latest": "0.5"}]});
+    let loss = json!({"min": "0.75", "max": "2", "latest": "0.75", "count": 3, "curve": "730"});
+    let live = json!({"version": 1, "outcome": "running", "attempt": 1, "metrics": {"loss": loss}});
+    let crash = json!({
+        "metadata": {},
+        "involvedObject": {"uid": "uid-b"},
+        "related": {"name": "b-1"},
+        "reportingComponent": "trialtap",
+        "reason": "ContainerFailed",
+        "message": "pod b-1: container train exited with code 1; last output: ValueError: boom",
+    });
+    let answers = json!({
+        "experiments/sweep": {
+            "apiVersion": "kubeflow.org/v1beta1",
+            "kind": "Experiment",
+            "metadata": {"name": "sweep"},
+            "spec": {"objective": objective()},
+        },
+        "trials": [finished, trial("b", "9", "Failed"), trial("c", "0.5", "Running")],
+        "pods": [running_pod("c-1", "c")],
+        "pods/c-1/log": {"trialtap_summary": live},
+        "events": [crash],
+    });
+    let expected = "\
+experiment/sweep  running  3 Trials, 1 failed, 1 failed pod
+
+  TRIAL  STATE      FAILED PODS  loss  CURVE
+* a      succeeded  0            0.25
+  b      failed     1            -
+  c      running    0            0.75  █▄▁
+
+* best: a with lr=0.1
+
+ContainerFailed  b
+  container train exited with code 1
+  │ ValueError: boom
+";
+    assert_eq!(status(&["experiment/sweep"], answers).stdout, expected);
+}
+
+#[test]
+fn a_pod_that_was_not_injected_is_explained_from_its_owners_and_still_gets_kubernetes_cause() {
+    let owned_by = |api_version, kind| {
+        let owner = json!({"apiVersion": api_version, "kind": kind, "name": "a", "uid": "u"});
+        json!({"name": "a", "uid": "own", "ownerReferences": [owner]})
+    };
+    let answers = json!({
+        "pods/a": {"metadata": owned_by("batch/v1", "Job")},
+        "jobs/a": {
+            "apiVersion": "batch/v1",
+            "kind": "Job",
+            "metadata": owned_by("kubeflow.org/v1beta1", "Trial"),
+        },
+        "trials/a": trial("a", "0.1", "Running"),
+        "events": [{
+            "metadata": {},
+            "involvedObject": {"kind": "Pod", "uid": "own"},
+            "reason": "FailedMount",
+            "message": "no such volume",
+        }],
+    });
+    let report = status(&["pod/a", "-o", "json"], answers).json();
+    let [cause, no_collector] = &report["findings"].as_array().unwrap()[..] else {
+        panic!("{report}");
+    };
+    assert_eq!(cause, &json!({"code": "FailedMount", "message": "no such volume"}));
+    assert_eq!(no_collector["code"], "NoCollector");
+    assert!(no_collector["message"].as_str().unwrap().contains("doctor -n team"), "{report}");
+}
