@@ -1,4 +1,4 @@
-//! `trialtap inject`: the webhook's own admission, on files.
+//! `trialtap inject`: the webhook's own decisions, on files.
 
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
@@ -7,25 +7,28 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use console::style;
-use json_patch::Patch;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::injection_flags::InjectionFlags;
 use crate::cluster::owners::Owners;
 use crate::documents;
-use crate::inject::{Code, Verdict, near_misses, templates};
+use crate::inject::{Code, Decision, Verdict, near_misses, templates};
 use crate::text::printable;
 use crate::webhook::admit::{Admitter, Route};
-use crate::webhook::review::API_VERSION;
+
+/// Admission needs a deadline, though nothing that it reads offline can hang.
+const TIMEOUT: Duration = Duration::from_secs(60);
+
+pub type Args = InjectArgs;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct InjectArgs {
     /// YAML or JSON, with one or more documents; - reads standard input
     file: PathBuf,
     /// What to print
     #[arg(short, long, value_enum, default_value = "yaml", ignore_case = true)]
-    output: Output,
+    output: InjectOutput,
     /// A directory of YAML or JSON files in which to look up owners, Trials and Suggestions
     #[arg(long, value_name = "DIR")]
     objects: Option<PathBuf>,
@@ -34,7 +37,7 @@ pub struct Args {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Output {
+enum InjectOutput {
     /// The objects after injection
     Yaml,
     /// The same as JSON; several objects become a List
@@ -46,21 +49,23 @@ enum Output {
 }
 
 /// One object of the input, and what admission does to it.
-struct Change {
+struct ObjectChange {
+    /// `KIND/NAME`
     title: String,
     before: Value,
     after: Value,
     patch: Vec<Value>,
 }
 
-/// A request that the API server would make for an object, and the part of the object that it is about.
-struct Call {
+/// The decision on one part of an object: on the object itself, or on a pod template in it.
+struct PartDecision {
     route: Route,
-    review: Value,
+    /// Where the part is in the object, as a JSON Pointer.
     pointer: String,
+    decision: Decision,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: InjectArgs) -> anyhow::Result<ExitCode> {
     let documents =
         read(&args.file).with_context(|| format!("can't read {}", args.file.display()))?;
     let owners = args.objects.as_deref().map(Owners::from_directory).transpose()?;
@@ -75,11 +80,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let changes = super::block_on(async {
         let mut changes = Vec::new();
         for document in documents {
-            changes.push(admit(&admitter, document).await?);
+            changes.push(inject_document(&admitter, document).await?);
         }
         Ok(changes)
     })?;
-    // Half a manifest must not reach a `kubectl apply` further down the pipe.
+    // After a denial print nothing, so that half a manifest never reaches a `kubectl apply`.
     let Some(changes): Option<Vec<_>> = changes.into_iter().collect() else {
         return Ok(ExitCode::FAILURE);
     };
@@ -90,10 +95,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 fn read(path: &Path) -> anyhow::Result<Vec<Value>> {
     let mut bytes = Vec::new();
     if path == "-" {
-        io::stdin().read_to_end(&mut bytes)
+        io::stdin().read_to_end(&mut bytes)?;
     } else {
-        std::fs::File::open(path)?.read_to_end(&mut bytes)
-    }?;
+        bytes = std::fs::read(path)?;
+    }
     let documents = documents::parse(&bytes)?;
     if documents.is_empty() {
         bail!("it holds no object: give a pod, a workload or an AdmissionReview");
@@ -102,55 +107,41 @@ fn read(path: &Path) -> anyhow::Result<Vec<Value>> {
 }
 
 /// Says on standard error what is skipped, warned of or denied. Gives `None` after a denial.
-async fn admit(admitter: &Admitter, document: Value) -> anyhow::Result<Option<Change>> {
-    let (before, calls) = if document["kind"] == "AdmissionReview" {
-        let object = document["request"]["object"].clone();
-        let route = if object["kind"] == "Job" { Route::Job } else { Route::Pod };
-        (object, vec![Call { route, review: document, pointer: String::new() }])
+async fn inject_document(
+    admitter: &Admitter,
+    document: Value,
+) -> anyhow::Result<Option<ObjectChange>> {
+    let is_review = document["kind"] == "AdmissionReview";
+    let before = if is_review { &document["request"]["object"] } else { &document };
+    let title = title_of(before);
+    let parts = if is_review {
+        vec![decide_review(admitter, &document).await.with_context(|| title.clone())?]
     } else {
-        let calls = calls_for(&document);
-        (document, calls)
+        decide_parts(admitter, before).await?
     };
-    let name =
-        ["name", "generateName"].into_iter().find_map(|key| before["metadata"][key].as_str());
-    let title = format!(
-        "{}/{}",
-        before["kind"].as_str().unwrap_or("object").to_lowercase(),
-        name.unwrap_or_default()
-    );
+
     let say = |level: &str, message: &str, code: Code| {
-        let _ = writeln!(
-            io::stderr(),
-            "{}",
-            printable(&format!("{level}: {title}: {message} [{}]", code.name()))
-        );
+        let line = format!("{level}: {title}: {message} [{}]", code.name());
+        let _ = writeln!(io::stderr(), "{}", printable(&line));
     };
-    if calls.is_empty() {
+    if parts.is_empty() {
         say("skipped", "it has no pod template to inject", Code::NotApplicable);
     } else {
-        near_misses::find(&before)
-            .iter()
-            .for_each(|warning| say("warning", &warning.message, warning.code));
+        for warning in near_misses::find(before) {
+            say("warning", &warning.message, warning.code);
+        }
     }
     let owners_unread =
         admitter.owners.is_none() && before["metadata"]["ownerReferences"][0].is_object();
-    let (mut patch, mut denied) = (Vec::new(), false);
-    for Call { route, review, pointer } in calls {
-        let deadline = Instant::now() + Duration::from_secs(60);
-        let admission = admitter.admit(route, &mut review.to_string().into_bytes(), deadline).await;
-        let decision = admission.with_context(|| title.clone())?.decision;
-        decision.warnings.iter().for_each(|warning| say("warning", &warning.message, warning.code));
+    let mut patch = Vec::new();
+    let mut denied = false;
+    for PartDecision { route, pointer, decision } in parts {
+        for warning in &decision.warnings {
+            say("warning", &warning.message, warning.code);
+        }
         match decision.verdict {
             Verdict::Skip(_) if decision.code == Code::NotAsked && owners_unread => {
-                let label = if route == Route::Pod {
-                    r#"the pod has no label `trialtap.dev/inject: "true"`, and "#
-                } else {
-                    ""
-                };
-                let reason = format!(
-                    "{label}its owners were not looked up: if it is a Trial's, give `--objects DIR`"
-                );
-                say("skipped", &reason, decision.code);
+                say("skipped", &reason_with_owners_unread(route), decision.code);
             }
             Verdict::Skip(reason) => say("skipped", reason, decision.code),
             Verdict::Deny(mut message) => {
@@ -160,68 +151,103 @@ async fn admit(admitter: &Admitter, document: Value) -> anyhow::Result<Option<Ch
                 say("denied", &message, decision.code);
                 denied = true;
             }
-            Verdict::Patch(bytes) => {
-                if !pointer.is_empty()
-                    && before.pointer(&format!("{pointer}/metadata")).is_none_or(Value::is_null)
-                {
-                    patch.push(
-                        json!({"op": "add", "path": format!("{pointer}/metadata"), "value": {}}),
-                    );
-                }
-                for mut operation in serde_json::from_slice::<Vec<Value>>(&bytes)? {
-                    operation["path"] =
-                        format!("{pointer}{}", documents::text(&operation["path"])).into();
-                    patch.push(operation);
-                }
-            }
+            Verdict::Patch(bytes) => patch.extend(operations_at(before, &pointer, &bytes)?),
         }
     }
     let mut after = before.clone();
-    json_patch::patch(&mut after, &serde_json::from_value::<Patch>(json!(patch))?)?;
-    Ok((!denied).then_some(Change { title, before, after, patch }))
+    let operations: json_patch::Patch = serde_json::from_value(json!(patch))?;
+    json_patch::patch(&mut after, &operations)?;
+    Ok((!denied).then(|| ObjectChange { title, before: before.clone(), after, patch }))
 }
 
-fn calls_for(document: &Value) -> Vec<Call> {
-    // Their templates are injected once Katib has made jobs of them; `doctor` previews that.
-    if document["kind"] == "Experiment" || document["kind"] == "Trial" {
-        return Vec::new();
-    }
-    let call = |route, object: &Value, pointer| {
-        let request = json!({"uid": "offline", "namespace": document["metadata"]["namespace"], "object": object});
-        Call {
-            route,
-            review: json!({"apiVersion": API_VERSION, "kind": "AdmissionReview", "request": request}),
-            pointer,
-        }
+fn title_of(object: &Value) -> String {
+    let kind = object["kind"].as_str().unwrap_or("object").to_lowercase();
+    let metadata = &object["metadata"];
+    let name = metadata["name"].as_str().or(metadata["generateName"].as_str());
+    format!("{kind}/{}", name.unwrap_or_default())
+}
+
+/// Why an object that has owners is skipped, when there are no objects to look them up in.
+fn reason_with_owners_unread(route: Route) -> String {
+    let label = match route {
+        Route::Pod => r#"the pod has no label `trialtap.dev/inject: "true"`, and "#,
+        Route::Job => "",
     };
-    let owners = &document["metadata"]["ownerReferences"];
-    let mut calls = Vec::new();
-    if document["kind"] == "Job" && owners.is_array() {
-        calls.push(call(Route::Job, document, String::new()));
+    format!("{label}its owners were not looked up: if it is a Trial's, give `--objects DIR`")
+}
+
+/// Replays a saved AdmissionReview.
+async fn decide_review(admitter: &Admitter, review: &Value) -> anyhow::Result<PartDecision> {
+    let route = if review["request"]["object"]["kind"] == "Job" { Route::Job } else { Route::Pod };
+    let mut body = review.to_string().into_bytes();
+    let admission = admitter.admit(route, &mut body, Instant::now() + TIMEOUT).await?;
+    Ok(PartDecision { route, pointer: String::new(), decision: admission.decision })
+}
+
+/// Decides on each thing that the webhook would see of an object: a Job that has owners, and the
+/// pod of each template.
+async fn decide_parts(admitter: &Admitter, object: &Value) -> anyhow::Result<Vec<PartDecision>> {
+    // These templates are injected once Katib has made jobs of them. `doctor` previews that.
+    if object["kind"] == "Experiment" || object["kind"] == "Trial" {
+        return Ok(Vec::new());
     }
-    for templates::Template { pointer, mut pod } in templates::find(document) {
+    let owners = &object["metadata"]["ownerReferences"];
+    let mut parts = Vec::new();
+    if object["kind"] == "Job" && owners.is_array() {
+        parts.push((Route::Job, String::new(), object.clone()));
+    }
+    for templates::Template { pointer, mut pod } in templates::find(object) {
         // A workload's owners are its pods' owners too, one step further up.
         if !pointer.is_empty() && (pod["metadata"].is_object() || pod["metadata"].is_null()) {
             pod["metadata"]["ownerReferences"] = owners.clone();
         }
-        calls.push(call(Route::Pod, &pod, pointer));
+        parts.push((Route::Pod, pointer, pod));
     }
-    calls
+
+    let namespace = match &object["metadata"]["namespace"] {
+        Value::Null => "default",
+        Value::String(namespace) => namespace,
+        _ if parts.is_empty() => return Ok(Vec::new()),
+        _ => bail!("{}: `metadata.namespace` is not a string: put it in quotes", title_of(object)),
+    };
+    let mut decisions = Vec::new();
+    for (route, pointer, part) in parts {
+        let json = serde_json::value::to_raw_value(&part)?;
+        let decision = admitter.decide(route, namespace, &json, Instant::now() + TIMEOUT).await;
+        decisions.push(PartDecision { route, pointer, decision });
+    }
+    Ok(decisions)
 }
 
-fn render(changes: &[Change], output: Output) -> anyhow::Result<String> {
-    let each = |part: fn(&Change) -> anyhow::Result<String>| {
-        changes.iter().map(part).collect::<Result<Vec<_>, _>>()
+/// Turns the patch for the part at `pointer` into operations on the whole object.
+fn operations_at(object: &Value, pointer: &str, patch: &[u8]) -> anyhow::Result<Vec<Value>> {
+    let mut operations: Vec<Value> = serde_json::from_slice(patch)?;
+    for operation in &mut operations {
+        operation["path"] = format!("{pointer}{}", documents::text(&operation["path"])).into();
+    }
+    // The pod was given `metadata` for its owners, which its template may lack.
+    let metadata = format!("{pointer}/metadata");
+    if !pointer.is_empty() && object.pointer(&metadata).is_none_or(Value::is_null) {
+        operations.insert(0, json!({"op": "add", "path": metadata, "value": {}}));
+    }
+    Ok(operations)
+}
+
+fn render(changes: &[ObjectChange], output: InjectOutput) -> anyhow::Result<String> {
+    let each = |render_one: fn(&ObjectChange) -> anyhow::Result<String>| {
+        changes.iter().map(render_one).collect::<Result<Vec<_>, _>>()
     };
     Ok(match (output, changes) {
-        (Output::Yaml, _) => each(|change| yaml(&change.after))?.join("---\n"),
-        (Output::Json, [only]) => format!("{:#}\n", only.after),
-        (Output::Json, _) => {
+        (InjectOutput::Yaml, _) => each(|change| yaml(&change.after))?.join("---\n"),
+        (InjectOutput::Json, [only]) => format!("{:#}\n", only.after),
+        (InjectOutput::Json, _) => {
             let items: Vec<_> = changes.iter().map(|change| &change.after).collect();
             format!("{:#}\n", json!({"apiVersion": "v1", "kind": "List", "items": items}))
         }
-        (Output::Patch, _) => each(|change| Ok(format!("{:#}\n", json!(change.patch))))?.concat(),
-        (Output::Diff, _) => each(diff)?.concat(),
+        (InjectOutput::Patch, _) => {
+            each(|change| Ok(format!("{:#}\n", json!(change.patch))))?.concat()
+        }
+        (InjectOutput::Diff, _) => each(diff)?.concat(),
     })
 }
 
@@ -231,9 +257,10 @@ fn yaml(value: &Value) -> anyhow::Result<String> {
     Ok(serde_saphyr::to_string_with_options(value, options)?)
 }
 
-fn diff(change: &Change) -> anyhow::Result<String> {
-    let (before, after, title) =
-        (yaml(&change.before)?, yaml(&change.after)?, printable(&change.title));
+fn diff(change: &ObjectChange) -> anyhow::Result<String> {
+    let before = yaml(&change.before)?;
+    let after = yaml(&change.after)?;
+    let title = printable(&change.title);
     let lines = similar::TextDiff::from_lines(&before, &after);
     let unified = lines.unified_diff().header(&title, &format!("{title} (injected)")).to_string();
     let coloured = unified.lines().map(|line| {

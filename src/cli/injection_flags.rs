@@ -5,7 +5,7 @@ use std::time::Duration;
 use clap::builder::BoolishValueParser;
 
 use super::duration;
-use crate::inject::{Quantity, Resources, Settings};
+use crate::inject::{OperatorSettings, Quantity, SidecarSize};
 
 const DEFAULT_IMAGE: &str = concat!("localhost/trialtap:", env!("CARGO_PKG_VERSION"));
 
@@ -13,19 +13,20 @@ const DEFAULT_IMAGE: &str = concat!("localhost/trialtap:", env!("CARGO_PKG_VERSI
 #[command(next_help_heading = "Injection")]
 pub struct InjectionFlags {
     /// The sidecar's image; use the one that the webhook runs
-    #[arg(long, env = "TRIALTAP_IMAGE", default_value = DEFAULT_IMAGE, value_parser = image)]
+    #[arg(long, env = "TRIALTAP_IMAGE", default_value = DEFAULT_IMAGE, value_parser = parse_image)]
     image: String,
-    /// The sidecar's CPU request and limit
-    #[arg(long, env = "TRIALTAP_SIDECAR_CPU", default_value = "100m", value_name = "QUANTITY")]
+    /// The sidecar's CPU request and limit [default: a request of 100m, and a limit of 1 unless
+    /// the pod is Guaranteed]
+    #[arg(long, env = "TRIALTAP_SIDECAR_CPU", value_name = "QUANTITY")]
     #[arg(value_parser = Quantity::sidecar_cpu)]
-    sidecar_cpu: Quantity,
+    sidecar_cpu: Option<Quantity>,
     /// The sidecar's memory request and limit
     #[arg(long, env = "TRIALTAP_SIDECAR_MEMORY", default_value = "64Mi", value_name = "QUANTITY")]
     #[arg(value_parser = Quantity::sidecar_memory)]
     sidecar_memory: Quantity,
     /// Where Trials report their metrics
     #[arg(long, env = "TRIALTAP_DB_MANAGER", default_value = "katib-db-manager.kubeflow:6789")]
-    #[arg(value_name = "HOST:PORT", value_parser = address)]
+    #[arg(value_name = "HOST:PORT", value_parser = parse_address)]
     db_manager: String,
     /// Join the words of every Trial into one shell script, as Katib does
     #[arg(long, env = "TRIALTAP_SHELL_JOIN", value_parser = BoolishValueParser::new())]
@@ -40,10 +41,10 @@ pub struct InjectionFlags {
 }
 
 impl InjectionFlags {
-    pub fn settings(self) -> Settings {
-        Settings {
+    pub fn settings(self) -> OperatorSettings {
+        OperatorSettings {
             image: self.image,
-            resources: Resources::new(self.sidecar_cpu, self.sidecar_memory),
+            sidecar_size: SidecarSize { cpu: self.sidecar_cpu, memory: self.sidecar_memory },
             db_manager: self.db_manager,
             shell_join: self.shell_join,
             delivery_timeout_seconds: self.delivery_timeout.as_secs_f64().ceil() as u64,
@@ -52,16 +53,15 @@ impl InjectionFlags {
     }
 }
 
-fn image(text: &str) -> Result<String, String> {
-    let valid = !text.trim().is_empty()
-        && !text.trim().contains(char::is_whitespace)
-        && !text.contains("://");
-    valid
-        .then(|| text.trim().to_owned())
-        .ok_or_else(|| format!("name an image, such as {DEFAULT_IMAGE}"))
+fn parse_image(text: &str) -> Result<String, String> {
+    let image = text.trim();
+    if image.is_empty() || image.contains(char::is_whitespace) || image.contains("://") {
+        return Err(format!("name an image, such as {DEFAULT_IMAGE}"));
+    }
+    Ok(image.to_owned())
 }
 
-fn address(text: &str) -> Result<String, String> {
+fn parse_address(text: &str) -> Result<String, String> {
     match text.trim().rsplit_once(':') {
         Some((host, port)) if url::Host::parse(host).is_ok() && port.parse::<u16>().is_ok() => {
             Ok(text.trim().to_owned())

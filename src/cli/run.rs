@@ -8,14 +8,13 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
 
-use super::reading_flags::ReadingFlags;
+use super::reading_flags::RunSettingFlags;
 use super::{Usage, duration, table};
 use crate::collect::sink::Sinks;
 use crate::collect::{self, Pace, Wake};
 use crate::finding::Finding;
 use crate::launch::{self, Options, Signals};
 use crate::rundir::{Entry, RunDir};
-use crate::spec::{Source, Spec, StopRules};
 use crate::summary::{Outcome, Summary};
 use crate::text::printable;
 
@@ -28,13 +27,7 @@ pub struct Args {
     #[arg(long)]
     dir: PathBuf,
     #[command(flatten)]
-    reading: ReadingFlags,
-    /// stdout (both streams), a file, a TensorBoard directory ending in `/`, or http://localhost:PORT/PATH
-    #[arg(long, default_value = "stdout")]
-    source: Source,
-    /// Stop the command once all of these have been met, such as 'loss<0.1, accuracy>0.9 after 5'
-    #[arg(long, value_name = "RULES")]
-    stop: Option<StopRules>,
+    settings: RunSettingFlags,
     /// The time between TERM and KILL when a stop rule ends the command [default: 10s]
     #[arg(long, value_name = "DURATION", value_parser = duration::positive)]
     stop_grace: Option<Duration>,
@@ -44,11 +37,7 @@ pub struct Args {
 }
 
 pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
-    let stop = args.stop.unwrap_or_default();
-    args.reading.metrics =
-        args.reading.metrics.map(|names| stop.extend_names(names)).transpose().map_err(Usage)?;
-    let mut spec = Spec::new(args.reading.reading(args.source)?);
-    spec.stop = stop;
+    let spec = args.settings.spec()?;
     for warning in spec.reading.filters().iter().filter_map(|filter| filter.warning()) {
         let _ = writeln!(io::stderr(), "trialtap: warning: {}", printable(&warning));
     }

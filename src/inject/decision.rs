@@ -1,21 +1,21 @@
-//! The answer to a review. One code feeds the log, the metric and the audit record.
+//! The decision on a pod or a Job, and the codes that name its cause.
 
-use super::ImageQuery;
-
+/// What the webhook answers.
 #[derive(Debug)]
 pub struct Decision {
     pub code: Code,
     pub verdict: Verdict,
     pub warnings: Vec<Note>,
-    /// Set on a denial that the image's own command would lift.
-    pub image_query: Option<ImageQuery>,
 }
 
+/// What happens to the object.
 #[derive(Debug)]
 pub enum Verdict {
+    /// It is admitted as it is, for this reason.
     Skip(&'static str),
-    /// A JSON Patch.
+    /// It is admitted with this JSON Patch.
     Patch(Vec<u8>),
+    /// It is refused, with this message.
     Deny(String),
 }
 
@@ -26,18 +26,24 @@ pub struct Note {
     pub message: String,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// The cause of a decision or a warning, for the log, the metrics and the audit record. Its name in
+/// snake case is public, and docs/injection.md says what each one means.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Code {
+    // Patches
     Injected,
     TrialLabelled,
     FailurePolicyAdded,
 
+    // Skips
     NotAsked,
     NotApplicable,
     AlreadyInjected,
     InjectedByKatib,
     RetriesKept,
 
+    // Denials
     UnreadableObject,
     BadAnnotation,
     BadTrial,
@@ -50,6 +56,7 @@ pub enum Code {
     OwnerUnavailable,
     TrialsNotServed,
 
+    // Warnings
     IgnoredAnnotation,
     MisplacedSetting,
     DoubtfulContainer,
@@ -58,41 +65,15 @@ pub enum Code {
     NeedsShellJoin,
     OwnerForbidden,
     OwnerLimit,
+    StorageShort,
 }
 
 impl Code {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Injected => "injected",
-            Self::TrialLabelled => "trial_labelled",
-            Self::FailurePolicyAdded => "failure_policy_added",
-            Self::NotAsked => "not_asked",
-            Self::NotApplicable => "not_applicable",
-            Self::AlreadyInjected => "already_injected",
-            Self::InjectedByKatib => "injected_by_katib",
-            Self::RetriesKept => "retries_kept",
-            Self::UnreadableObject => "unreadable_object",
-            Self::BadAnnotation => "bad_annotation",
-            Self::BadTrial => "bad_trial",
-            Self::NoSuchContainer => "no_such_container",
-            Self::BadSource => "bad_source",
-            Self::CommandUnknown => "command_unknown",
-            Self::NameTaken => "name_taken",
-            Self::WindowsPod => "windows_pod",
-            Self::TooLarge => "too_large",
-            Self::OwnerUnavailable => "owner_unavailable",
-            Self::TrialsNotServed => "trials_not_served",
-            Self::IgnoredAnnotation => "ignored_annotation",
-            Self::MisplacedSetting => "misplaced_setting",
-            Self::DoubtfulContainer => "doubtful_container",
-            Self::DoubtfulFilter => "doubtful_filter",
-            Self::HiddenFiles => "hidden_files",
-            Self::NeedsShellJoin => "needs_shell_join",
-            Self::OwnerForbidden => "owner_forbidden",
-            Self::OwnerLimit => "owner_limit",
-        }
+        self.into()
     }
 
+    /// A note with this code.
     pub fn with(self, message: impl Into<String>) -> Note {
         Note { code: self, message: message.into() }
     }
@@ -110,7 +91,7 @@ impl Verdict {
 
 impl Decision {
     pub fn new(code: Code, verdict: Verdict) -> Self {
-        Self { code, verdict, warnings: Vec::new(), image_query: None }
+        Self { code, verdict, warnings: Vec::new() }
     }
 
     pub fn skip(code: Code, reason: &'static str) -> Self {

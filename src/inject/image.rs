@@ -1,9 +1,9 @@
 //! What a container with no `command` runs, and the platforms on which its pod may run.
 
-use k8s_openapi::api::core::v1::{NodeAffinity, NodeSelectorRequirement, NodeSelectorTerm};
+use k8s_openapi::api::core::v1::{NodeAffinity, NodeSelectorTerm};
 
+use super::decision::{Code, Note};
 use super::pod::{Container, Pod};
-use super::{Code, Decision, Note};
 
 const ARCHITECTURES: [&str; 9] =
     ["amd64", "arm64", "arm", "386", "ppc64le", "s390x", "riscv64", "loong64", "mips64le"];
@@ -15,10 +15,11 @@ pub struct ImageQuery {
     pub pull_policy: PullPolicy,
     pub pull_secrets: Vec<String>,
     pub service_account: String,
-    /// The Linux architectures that the pod's node selector and affinity allow. Empty if they name none.
+    /// The architectures that the pod's node selector and affinity allow. Empty if they allow all.
     pub architectures: Vec<String>,
 }
 
+/// A container's `imagePullPolicy`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum PullPolicy {
     Always,
@@ -26,6 +27,7 @@ pub enum PullPolicy {
     Never,
 }
 
+/// What an image runs, from its configuration.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct ImageCommand {
     pub entrypoint: Vec<String>,
@@ -34,13 +36,10 @@ pub struct ImageCommand {
 
 impl ImageQuery {
     pub(super) fn new(pod: &Pod, container: &Container) -> Self {
-        let secrets = pod
-            .spec
-            .image_pull_secrets
-            .iter()
-            .flatten()
-            .filter_map(|secret| secret.name.as_deref());
-        let mut architectures = allowed(pod, "arch", &ARCHITECTURES);
+        let secrets = pod.spec.image_pull_secrets.iter().flatten();
+        let secrets = secrets.filter_map(|secret| secret.name.as_deref());
+        let service_account = pod.spec.service_account_name.as_deref().unwrap_or("default");
+        let mut architectures = allowed_values(pod, "arch", &ARCHITECTURES);
         if architectures.len() == ARCHITECTURES.len() {
             architectures.clear();
         }
@@ -52,34 +51,23 @@ impl ImageQuery {
                 _ => PullPolicy::Always,
             },
             pull_secrets: secrets.map(str::to_owned).collect(),
-            service_account: pod
-                .spec
-                .service_account_name
-                .as_deref()
-                .unwrap_or("default")
-                .to_owned(),
+            service_account: service_account.to_owned(),
             architectures: architectures.into_iter().map(str::to_owned).collect(),
         }
     }
 
-    /// The decision that stands unless the registry answers.
-    pub(super) fn into_denial(self) -> Decision {
-        let denial = Decision::deny(self.unanswered(
-            "its registry is not asked offline, or with --objects and no --registry-allow",
-        ));
-        Decision { image_query: Some(self), ..denial }
-    }
-
+    /// The cause of the denial when the image's command can't be read.
     pub fn unanswered(&self, cause: &str) -> Note {
         let image = &self.image;
         Code::CommandUnknown.with(format!(
-            "set `command` on the training container, since the entrypoint of `{image}` is unknown: {cause}"
+            "set `command` on the training container, since the entrypoint of `{image}` is \
+             unknown: {cause}"
         ))
     }
 }
 
 impl ImageCommand {
-    /// The words that come before the container's `args`: ENTRYPOINT, and CMD only if there are no `args`.
+    /// The words before the container's `args`: ENTRYPOINT, and CMD only if there are no `args`.
     pub(super) fn words(
         &self,
         container: &Container,
@@ -88,43 +76,50 @@ impl ImageCommand {
         let entrypoint = if self.entrypoint == [""] { &[] } else { self.entrypoint.as_slice() };
         let cmd = if container.args().is_empty() { self.cmd.as_slice() } else { &[] };
         if entrypoint.is_empty() && cmd.is_empty() && container.args().is_empty() {
-            let message = "set `command` on the training container, since its image has neither ENTRYPOINT nor CMD";
+            let message = "set `command` on the training container, since its image has neither \
+                ENTRYPOINT nor CMD";
             return Err(Code::CommandUnknown.with(message));
         }
         Ok(entrypoint.iter().chain(cmd))
     }
 }
 
+/// Whether the pod names Windows as its `os`, or can be scheduled on no other nodes.
 pub fn runs_on_windows(pod: &Pod) -> bool {
     let named = pod.spec.os.as_ref().and_then(|os| os.name.as_deref());
-    named == Some("windows") || allowed(pod, "os", &["linux", "windows"]) == ["windows"]
+    named == Some("windows") || allowed_values(pod, "os", &["linux", "windows"]) == ["windows"]
 }
 
 /// Those `values` of the node label `kubernetes.io/NAME` that the pod can be scheduled on.
-fn allowed(pod: &Pod, name: &str, values: &[&'static str]) -> Vec<&'static str> {
+fn allowed_values(pod: &Pod, name: &str, values: &[&'static str]) -> Vec<&'static str> {
     let is_label =
         |key: &str| key.trim_start_matches("beta.").strip_prefix("kubernetes.io/") == Some(name);
-    let affinity = pod.spec.affinity.as_ref().and_then(|affinity| affinity.node_affinity);
-    let affinity = affinity.and_then(|raw| serde_json::from_str::<NodeAffinity>(raw.get()).ok());
-    let required =
-        affinity.and_then(|affinity| affinity.required_during_scheduling_ignored_during_execution);
-    let terms = required.map(|selector| selector.node_selector_terms).unwrap_or_default();
-    let fits = |value: &&str| {
-        let meets = |requirement: &NodeSelectorRequirement| {
-            let listed = requirement.values.iter().flatten().any(|listed| listed == value);
-            !is_label(&requirement.key)
-                || if requirement.operator == "In" { listed } else { !listed }
-        };
-        let meets_term =
-            |term: &NodeSelectorTerm| term.match_expressions.iter().flatten().all(meets);
-        pod.spec
-            .node_selector
-            .iter()
-            .flatten()
-            .all(|(key, selected)| !is_label(key) || **selected == **value)
-            && (terms.is_empty() || terms.iter().any(meets_term))
+    let selector_allows = |value: &str| {
+        let mut selector = pod.spec.node_selector.iter().flatten();
+        selector.all(|(key, selected)| !is_label(key) || **selected == *value)
     };
-    values.iter().copied().filter(fits).collect()
+    let term_allows = |term: &NodeSelectorTerm, value: &str| {
+        let requirements = term.match_expressions.iter().flatten();
+        requirements.filter(|requirement| is_label(&requirement.key)).all(|requirement| {
+            let is_listed = requirement.values.iter().flatten().any(|listed| listed == value);
+            if requirement.operator == "In" { is_listed } else { !is_listed }
+        })
+    };
+    let terms = required_node_terms(pod).unwrap_or_default();
+    let affinity_allows =
+        |value: &str| terms.is_empty() || terms.iter().any(|term| term_allows(term, value));
+    values
+        .iter()
+        .copied()
+        .filter(|value| selector_allows(value) && affinity_allows(value))
+        .collect()
+}
+
+/// The terms of the pod's required node affinity, of which a node must meet one.
+fn required_node_terms(pod: &Pod) -> Option<Vec<NodeSelectorTerm>> {
+    let json = pod.spec.affinity.as_ref()?.node_affinity?;
+    let affinity: NodeAffinity = serde_json::from_str(json.get()).ok()?;
+    Some(affinity.required_during_scheduling_ignored_during_execution?.node_selector_terms)
 }
 
 #[cfg(test)]
@@ -154,11 +149,16 @@ mod tests {
     #[test]
     fn architectures_come_from_the_selector_and_any_term_of_the_affinity() {
         let architectures = |selector: Value, terms: &[(&str, &str, &[&str])]| {
-            let term = |(key, operator, values): &(_, _, _)| json!({"matchExpressions": [{"key": key, "operator": operator, "values": values}]});
+            let term = |(key, operator, values): &(_, _, _)| {
+                let requirement = json!({"key": key, "operator": operator, "values": values});
+                json!({"matchExpressions": [requirement]})
+            };
             let terms = json!({"nodeSelectorTerms": terms.iter().map(term).collect::<Vec<_>>()});
             let affinity =
                 json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}});
-            let spec = json!({"containers": [{"name": "c"}], "nodeSelector": selector, "affinity": affinity});
+            let spec = json!({
+                "containers": [{"name": "c"}], "nodeSelector": selector, "affinity": affinity,
+            });
             let text = json!({"spec": spec}).to_string();
             let pod: Pod = serde_json::from_str(&text).unwrap();
             ImageQuery::new(&pod, &pod.spec.containers[0]).architectures.join(" ")

@@ -1,10 +1,19 @@
-//! Decides what happens to a pod: its annotations or its Trial give a plan, and the plan gives a patch.
+//! Decides what happens to a pod or a Job at admission. Nothing here does I/O.
+//!
+//! [`decide`] takes a [`pod::Pod`] and its [`PodContext`]: the [`OperatorSettings`], and what was
+//! read from the cluster. The pod's annotations (`labelled`) or its Trial (`trial_plan`) give a
+//! `Plan`, which `apply` turns into a JSON Patch. The [`Answer`] is a [`Decision`], or else an
+//! [`ImageQuery`] that the caller must put to a registry first. A decision has a [`Verdict`], and a
+//! [`Code`] for the log and the metrics. [`job::decide`] gives a Trial's Job its failure policy.
 
 mod annotations;
-mod budget;
+mod apply;
+mod context;
 mod decision;
 mod image;
 pub mod job;
+mod labelled;
+mod launcher;
 mod mounts;
 pub mod near_misses;
 mod patch;
@@ -15,92 +24,54 @@ mod shell_words;
 mod sidecar;
 pub mod templates;
 pub mod trial;
+mod trial_plan;
+mod words;
 
+pub use apply::Answer;
+pub use context::{OperatorSettings, PodContext};
 pub use decision::{Code, Decision, Note, Verdict};
 pub use image::{ImageCommand, ImageQuery, PullPolicy};
-use pod::Pod;
-pub use resources::{Quantity, Resources};
+pub use resources::{NamespaceLimits, Quantity, SidecarSize};
+pub use words::MAX_TEXT_BYTES;
 
-use crate::spec::names::{COLLECTOR, LAUNCHER};
 pub use crate::spec::names::{
-    EXPERIMENT_LABEL, INJECT_LABEL, INJECTED_LABEL, SIDECAR, TRIAL_LABEL, TRIAL_SIDECAR,
+    EXPERIMENT_LABEL, INJECT_LABEL, INJECTED_LABEL, TRIAL_LABEL, TRIAL_SIDECAR,
 };
-use crate::workload::{Suggestion, Trial, Workload};
+use crate::workload::{Trial, Workload};
+use pod::Pod;
 
-/// Linux starts no program with a longer argument. Annotations are held to the same, since they become one.
-pub const MAX_TEXT_BYTES: usize = 128 * 1024 - 1;
-
-const SHARED_DIR: &str = "/trialtap";
-const RUN_DIR: &str = "/trialtap/run";
-
-/// The operator's choices.
-#[derive(Debug, Clone)]
-pub struct Settings {
-    pub image: String,
-    pub resources: Resources,
-    /// `HOST:PORT`
-    pub db_manager: String,
-    pub shell_join: bool,
-    pub delivery_timeout_seconds: u64,
-    pub keep_retries: bool,
-}
-
-/// What is known beyond the pod itself.
-#[derive(Clone, Copy)]
-pub struct Context<'a> {
-    pub settings: &'a Settings,
-    pub namespace: &'a str,
-    /// The sidecar's, which a LimitRange may have moved from those of the settings.
-    pub resources: &'a Resources,
-    pub trial: Option<&'a Trial>,
-    pub suggestion: Option<&'a Suggestion>,
-    /// The answer to an earlier decision's `image_query`.
-    pub image_command: Option<&'a ImageCommand>,
-}
-
-impl<'a> Context<'a> {
-    pub fn new(settings: &'a Settings, namespace: &'a str) -> Self {
-        Self {
-            settings,
-            namespace,
-            resources: &settings.resources,
-            trial: None,
-            suggestion: None,
-            image_command: None,
-        }
-    }
-}
-
-pub fn decide(pod: &Pod, context: Context) -> Decision {
-    if let Some(decision) = passed_over(pod, context.trial) {
-        return decision;
+/// Decides whether the pod is patched, skipped or denied.
+pub fn decide(pod: &Pod, context: PodContext) -> Answer {
+    if let Some(decision) = decide_without_plan(pod, context.trial) {
+        return Answer::Decided(decision);
     }
     let mut warnings = Vec::new();
     let plan = match context.trial {
-        Some(trial) => trial::plan(trial, pod, context, &mut warnings),
-        None => annotations::plan(pod, &mut warnings),
+        Some(trial) => trial_plan::plan(trial, pod, context, &mut warnings),
+        None => labelled::plan(pod, &mut warnings),
     };
-    let decision = plan.and_then(|plan| plan.apply(pod, context, &mut warnings));
-    Decision { warnings, ..decision.unwrap_or_else(Decision::deny) }
+    match plan {
+        Ok(plan) => apply::apply(plan, pod, context, warnings),
+        Err(cause) => Answer::Decided(Decision { warnings, ..Decision::deny(cause) }),
+    }
 }
 
 /// The decision for a pod that didn't ask, or that has a collector already.
-fn passed_over(pod: &Pod, trial: Option<&Trial>) -> Option<Decision> {
+fn decide_without_plan(pod: &Pod, trial: Option<&Trial>) -> Option<Decision> {
     if trial.is_none() && pod.label(INJECT_LABEL) != Some("true") {
         return Some(Decision::not_asked());
     }
-    let sidecar = pod.all_containers().find(
-        |container| matches!(container.command(), [program, verb] if **program == *COLLECTOR && **verb == *"collect"),
-    );
-    let marked = |trial: &Trial| {
-        pod.label(INJECTED_LABEL).is_some() && pod.label(TRIAL_LABEL) == Some(trial.name())
-    };
+    let sidecar = pod.all_containers().find(|container| sidecar::is_sidecar(container));
     if trial.is_some() && sidecar.is_some_and(|sidecar| *sidecar.name != *TRIAL_SIDECAR) {
         let message = "the pod has a collector that doesn't report to Katib: \
             use the template as it was before `trialtap inject`";
         return Some(Decision::deny(Code::NameTaken.with(message)));
     }
-    if sidecar.is_some() || trial.is_some_and(marked) {
+    // Some of a Trial's pods get only labels, and no sidecar.
+    let has_labels_of = |trial: &Trial| {
+        pod.label(INJECTED_LABEL).is_some() && pod.label(TRIAL_LABEL) == Some(trial.name())
+    };
+    if sidecar.is_some() || trial.is_some_and(has_labels_of) {
         let reason = "it is injected already, and its annotations are not read again: \
             to change them, edit the original manifest and inject that";
         return Some(Decision::skip(Code::AlreadyInjected, reason));
@@ -108,14 +79,10 @@ fn passed_over(pod: &Pod, trial: Option<&Trial>) -> Option<Decision> {
     if pod.container(TRIAL_SIDECAR).is_some()
         || trial.is_some_and(|trial| trial::has_katib_collector(trial, pod))
     {
-        let warning = "Katib has injected this pod, so trialtap left it alone: run `trialtap doctor` to see why";
+        let warning = "Katib has injected this pod, so trialtap left it alone: \
+            run `trialtap doctor` to see why";
         let skip = Decision::skip(Code::InjectedByKatib, "Katib has injected it");
         return Some(Decision { warnings: vec![Code::InjectedByKatib.with(warning)], ..skip });
     }
     None
-}
-
-/// The kubelet expands `$(NAME)` and `$$` in `command` and `args`. This gives the text that expands to `text`.
-fn literal(text: &str) -> String {
-    text.replace('$', "$$")
 }

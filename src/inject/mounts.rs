@@ -5,33 +5,40 @@ use std::path::{Component, Path, PathBuf};
 
 use serde::Serialize;
 
-use super::plan::Checkpoints;
+use super::decision::{Code, Note};
+use super::plan::CheckpointVolume;
 use super::pod::{Container, Mount, Pod, Text, Variable};
-use super::{COLLECTOR, Code, Note, SHARED_DIR};
 use crate::spec::Source;
+use crate::spec::names::{COLLECTOR, SHARED_DIR};
 use crate::text::clip;
 
 /// An empty volume on one of these would break nearly any image.
-const SYSTEM_DIRECTORIES: &str = "/ /bin /etc /lib /lib64 /opt /opt/conda /run /sbin /usr /usr/bin /usr/lib /usr/lib64 \
-    /usr/local /usr/local/bin /usr/local/lib /usr/sbin /usr/share /var /var/lib /var/run";
+const SYSTEM_DIRECTORIES: &str = "/ /bin /etc /lib /lib64 /opt /opt/conda /run /sbin /usr /usr/bin \
+    /usr/lib /usr/lib64 /usr/local /usr/local/bin /usr/local/lib /usr/sbin /usr/share /var \
+    /var/lib /var/run";
 /// Nothing can be mounted at or below these.
 const KERNEL_DIRECTORIES: [&str; 3] = ["/dev", "/proc", "/sys"];
+/// How many of the training container's variables are copied to the sidecar.
 const MAX_VARIABLES: usize = 16;
 /// Longer words are not looked at as paths: the work grows with the square of their length.
 const MAX_WORD_BYTES: usize = 256;
 const SCRIPT_ENDINGS: [&str; 6] = [".py", ".sh", ".ipynb", ".R", ".jl", ".jar"];
 
-/// What is to be added.
+/// The volumes and mounts that are to be added to a pod.
 pub struct Mounts<'a> {
     pod: &'a Pod<'a>,
+    /// The training container, as it is before the patch.
     container: &'a Container<'a>,
     pub volumes: Vec<Volume>,
+    /// The training container's new mounts.
     pub training: Vec<Mount<'a>>,
+    /// The collector's mounts.
     pub collector: Vec<Mount<'a>>,
     /// The training container's variables that the collector's mounts refer to.
     pub variables: Vec<&'a Variable<'a>>,
 }
 
+/// A new item of the pod's `volumes`.
 #[derive(Serialize)]
 pub struct Volume {
     name: String,
@@ -47,15 +54,19 @@ enum VolumeKind {
 }
 
 /// A file or directory source, and the directory that holds it.
-pub struct SharedDirectory {
+pub struct SourcePath {
     source: PathBuf,
+    /// The source itself if it is a directory.
     directory: PathBuf,
 }
 
-impl SharedDirectory {
+impl SourcePath {
+    /// `None` for a source that is no path. An error for a path that can't be shared in a pod.
     pub fn of(source: Option<&Source>) -> Result<Option<Self>, Note> {
-        let Some(kind @ (Source::File(text) | Source::Directory(text))) = source else {
-            return Ok(None);
+        let (text, is_file) = match source {
+            Some(Source::File(path)) => (path, true),
+            Some(Source::Directory(path)) => (path, false),
+            Some(Source::Stdout | Source::Http { .. }) | None => return Ok(None),
         };
         let source: PathBuf = Path::new(text).components().collect();
         let refuse = |cause: &str| {
@@ -63,7 +74,8 @@ impl SharedDirectory {
         };
         if !source.is_absolute() || source.components().any(|part| part == Component::ParentDir) {
             return refuse(
-                "is not valid: use `stdout`, an absolute path without `..`, or http://localhost:PORT/PATH",
+                "is not valid: use `stdout`, an absolute path without `..`, or \
+                 http://localhost:PORT/PATH",
             );
         }
         if text.contains(char::is_control) || text.len() > 1024 {
@@ -74,12 +86,12 @@ impl SharedDirectory {
         if source.starts_with(SHARED_DIR) {
             return refuse("is in trialtap's own directory: use another, such as /metrics");
         }
-        let parent = source.parent().filter(|_| matches!(kind, Source::File(_)));
-        Ok(Some(Self { directory: parent.unwrap_or(&source).to_owned(), source }))
+        let directory = if is_file { source.parent().unwrap_or(&source) } else { &source };
+        Ok(Some(Self { directory: directory.to_owned(), source }))
     }
 }
 
-fn point<'a>(mount: &'a Mount) -> &'a Path {
+fn mount_point<'a>(mount: &'a Mount) -> &'a Path {
     Path::new(&*mount.mount_path)
 }
 
@@ -100,7 +112,8 @@ impl<'a> Mounts<'a> {
         let names =
             self.pod.spec.volumes.iter().flatten().filter_map(|volume| volume.name.as_deref());
         let taken: HashSet<_> = names.filter(|name| name.starts_with(usual)).collect();
-        let (mut name, mut number) = (usual.to_owned(), 1);
+        let mut name = usual.to_owned();
+        let mut number = 1;
         while taken.contains(name.as_str()) {
             number += 1;
             name = format!("{usual}-{number}");
@@ -109,15 +122,22 @@ impl<'a> Mounts<'a> {
         name
     }
 
+    /// The training container's mount at exactly this path, old or new.
     fn mounted_at(&self, path: &Path) -> Option<&Mount<'a>> {
-        self.container.mounts().iter().chain(&self.training).find(|mount| point(mount) == path)
+        self.container
+            .mounts()
+            .iter()
+            .chain(&self.training)
+            .find(|mount| mount_point(mount) == path)
     }
 
+    /// Adds the volume for the launcher and the run directory. The training container mounts it
+    /// only if it is `wrapped`.
     pub fn add_run_directory(&mut self, wrapped: bool) -> Result<(), Note> {
         let mount = Mount::new(self.add_volume("trialtap", VolumeKind::EmptyDir {}), SHARED_DIR);
         if wrapped {
             if let Some(own) =
-                self.container.mounts().iter().find(|own| point(own).starts_with(SHARED_DIR))
+                self.container.mounts().iter().find(|own| mount_point(own).starts_with(SHARED_DIR))
             {
                 let message = format!(
                     "the launcher needs {SHARED_DIR}: mount the volume `{}` elsewhere",
@@ -131,10 +151,9 @@ impl<'a> Mounts<'a> {
         Ok(())
     }
 
-    pub fn add_checkpoints(
-        &mut self,
-        Checkpoints { claim, sub_path, mount_path }: Checkpoints<'a>,
-    ) -> Result<(), Note> {
+    /// Mounts the Trial's part of the Suggestion's volume in the training container.
+    pub fn add_checkpoints(&mut self, checkpoints: CheckpointVolume<'a>) -> Result<(), Note> {
+        let CheckpointVolume { claim, sub_path, mount_path } = checkpoints;
         if let Some(own) = self.mounted_at(Path::new(mount_path)) {
             let message = format!(
                 "the volume `{}` is mounted at `suggestion_trial_dir`: move one of them",
@@ -153,75 +172,83 @@ impl<'a> Mounts<'a> {
         Ok(())
     }
 
-    /// Shows the source to the collector through the pod's own volume if it is in one, or else through a new one.
-    pub fn reach(
+    /// Lets the collector read the source: through the training container's own volume if the
+    /// source is in one, or else through a new emptyDir.
+    pub fn share_source(
         &mut self,
-        shared: &SharedDirectory,
+        path: &SourcePath,
         warnings: &mut Vec<Note>,
     ) -> Result<(), Note> {
         let own = self.container.mounts();
-        let holding = own.iter().filter(|mount| shared.source.starts_with(point(mount)));
-        if let Some(innermost) = holding.max_by_key(|mount| point(mount).components().count()) {
-            return self.mirror(innermost);
+        let holding = own.iter().filter(|mount| path.source.starts_with(mount_point(mount)));
+        let innermost = holding.max_by_key(|mount| mount_point(mount).components().count());
+        if let Some(mount) = innermost {
+            return self.copy_to_collector(mount);
         }
-        self.cover(shared, warnings)?;
-        own.iter()
-            .filter(|mount| point(mount).starts_with(&shared.source))
-            .try_for_each(|mount| self.mirror(mount))
+        self.mount_empty_dir(path, warnings)?;
+        // A directory source may have volumes mounted inside it.
+        for mount in own.iter().filter(|mount| mount_point(mount).starts_with(&path.source)) {
+            self.copy_to_collector(mount)?;
+        }
+        Ok(())
     }
 
-    fn mirror(&mut self, mount: &'a Mount) -> Result<(), Note> {
+    /// Gives the collector one of the training container's mounts, read-only, together with the
+    /// variables that its `subPathExpr` needs.
+    fn copy_to_collector(&mut self, mount: &'a Mount) -> Result<(), Note> {
         let refuse = |cause: String| {
-            Code::BadSource.with(format!("the source is in the volume `{}`, {cause}", mount.name))
+            let message = format!("the source is in the volume `{}`, {cause}", mount.name);
+            Err(Code::BadSource.with(message))
         };
-        if Path::new(COLLECTOR).starts_with(point(mount)) {
-            return Err(refuse(format!(
+        if Path::new(COLLECTOR).starts_with(mount_point(mount)) {
+            return refuse(format!(
                 "which would hide the collector's {COLLECTOR}: use another directory"
-            )));
+            ));
         }
-        let references = mount.sub_path_expr.as_deref().unwrap_or_default().split("$(").skip(1);
-        for name in references.filter_map(|rest| Some(rest.split_once(')')?.0)) {
+        for name in referenced_variables(mount.sub_path_expr.as_deref().unwrap_or_default()) {
             if self.variables.iter().any(|known| *known.name == *name) {
                 continue;
             }
             if self.variables.len() == MAX_VARIABLES {
-                return Err(refuse(format!(
+                return refuse(format!(
                     "whose `subPathExpr` has too many variables: use at most {MAX_VARIABLES}"
-                )));
+                ));
             }
             let stands_alone = |variable: &&Variable| {
                 variable.value.is_none_or(|value| !value.get().contains("$("))
             };
-            let variable = self.container.variable(name).filter(stands_alone).ok_or_else(|| {
-                refuse(format!("whose `subPathExpr` needs $({name}): define it in `env`, without other variables"))
-            })?;
+            let Some(variable) = self.container.variable(name).filter(stands_alone) else {
+                return refuse(format!(
+                    "whose `subPathExpr` needs $({name}): define it in `env`, without other \
+                     variables"
+                ));
+            };
             self.variables.push(variable);
         }
         self.collector.push(Mount { read_only: Some(true), ..mount.clone() });
         Ok(())
     }
 
-    /// Puts a new, empty volume on the source's directory.
-    pub fn cover(
+    /// Mounts a new emptyDir on the source's directory, in both containers.
+    pub fn mount_empty_dir(
         &mut self,
-        shared: &SharedDirectory,
+        path: &SourcePath,
         warnings: &mut Vec<Note>,
     ) -> Result<(), Note> {
-        let directory = shared.directory.as_path();
+        let directory = path.directory.as_path();
         let shown = directory.to_string_lossy().into_owned();
         let in_kernel = KERNEL_DIRECTORIES.iter().any(|kernel| directory.starts_with(kernel));
+        let is_system = SYSTEM_DIRECTORIES.split(' ').any(|system| system == shown);
         let obstacle = match self.mounted_at(directory) {
             Some(own) => Some(format!("the volume `{}` is mounted there", own.name)),
-            None if in_kernel || SYSTEM_DIRECTORIES.split(' ').any(|system| system == shown) => {
-                Some("that would break the image".to_owned())
-            }
+            None if in_kernel || is_system => Some("that would break the image".to_owned()),
             None => None,
         };
         if let Some(obstacle) = obstacle {
             let better = if in_kernel { Path::new("/") } else { directory }.join("metrics");
             return Err(Code::BadSource.with(format!(
-                "the source's directory {shown} must be covered by an empty volume, but {obstacle}: \
-                 write the metrics to a subdirectory such as {}",
+                "the source's directory {shown} must be covered by an empty volume, but \
+                 {obstacle}: write the metrics to a subdirectory such as {}",
                 better.display()
             )));
         }
@@ -238,32 +265,37 @@ impl<'a> Mounts<'a> {
         Ok(())
     }
 
-    /// Something that the container seems to need and that an empty volume on `directory` would hide.
+    /// Describes what the container seems to need that an empty volume on `directory` would hide.
     fn hidden_by(&self, directory: &Path) -> Option<&'static str> {
         let container = self.container;
-        let inner: HashSet<_> =
-            container.mounts().iter().map(point).filter(|own| own.starts_with(directory)).collect();
-        let hidden = |path: &str| {
+        // What is in a volume that is mounted further down stays visible.
+        let mount_points = container.mounts().iter().map(mount_point);
+        let inner: HashSet<_> = mount_points.filter(|own| own.starts_with(directory)).collect();
+        let is_hidden = |path: &str| {
             path.len() <= MAX_WORD_BYTES
                 && Path::new(path).starts_with(directory)
                 && !Path::new(path).ancestors().any(|above| inner.contains(above))
         };
-        if container.working_dir.as_deref().is_some_and(hidden) {
+        if container.working_dir.as_deref().is_some_and(is_hidden) {
             return Some("the working directory");
         }
+        // A word may be a whole shell script, so it is split as a shell roughly would.
         let words = container.command().iter().chain(container.args());
-        let words = words
-            .flat_map(|word| word.split([' ', '\t', '\n', ';', '&', '"', '\'']))
-            .filter(|word| !word.is_empty());
-        let mut before = None;
-        for word in words {
-            let is_code = matches!(before, None | Some("cd"))
-                || SCRIPT_ENDINGS.iter().any(|end| word.ends_with(end));
-            if is_code && hidden(word) {
+        let words = words.flat_map(|word| word.split([' ', '\t', '\n', ';', '&', '"', '\'']));
+        let mut previous = None;
+        for word in words.filter(|word| !word.is_empty()) {
+            let is_program_or_its_directory = matches!(previous, None | Some("cd"));
+            let is_script = SCRIPT_ENDINGS.iter().any(|ending| word.ends_with(ending));
+            if (is_program_or_its_directory || is_script) && is_hidden(word) {
                 return Some("code that the command runs");
             }
-            before = Some(word);
+            previous = Some(word);
         }
         None
     }
+}
+
+/// The names in each `$(NAME)` of a text.
+fn referenced_variables(text: &str) -> impl Iterator<Item = &str> {
+    text.split("$(").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0))
 }

@@ -1,55 +1,58 @@
-//! Settings in a manifest that the webhook would never see, since they don't make a pod ask.
+//! Finds settings in a manifest that the webhook would never see, because they are misplaced or
+//! misspelt so that no pod asks for injection.
 
 use serde_json::Value;
 
+use super::decision::{Code, Note};
 use super::templates::{self, Template, dotted};
-use super::{Code, INJECT_LABEL, Note};
-use crate::spec::names::PREFIX;
+use crate::spec::names::{INJECT_LABEL, PREFIX};
 use crate::text::clip;
 
-const FIELDS: [&str; 2] = ["labels", "annotations"];
+const METADATA_MAPS: [&str; 2] = ["labels", "annotations"];
 
+/// A warning for each such setting in the document.
 pub fn find(document: &Value) -> Vec<Note> {
     let templates = templates::find(document);
-    let mut messages: Vec<_> = templates.iter().filter_map(almost_asks).collect();
+    let mut messages: Vec<_> = templates.iter().filter_map(miswritten_label).collect();
     // A workload may repeat what a template has: the API server itself copies labels up to a Job.
-    let is_set = |key: &str| {
-        templates
-            .iter()
-            .any(|at| FIELDS.iter().any(|field| !at.pod["metadata"][field][key].is_null()))
+    let is_on_a_template = |key: &str| {
+        templates.iter().any(|template| {
+            METADATA_MAPS.iter().any(|map| !template.pod["metadata"][map][key].is_null())
+        })
     };
-    for Template { pointer, .. } in &templates {
-        for above in pointer.match_indices('/').map(|(end, _)| &pointer[..end]) {
-            for field in FIELDS {
-                let from = format!("{above}/metadata/{field}");
-                let keys = document
-                    .pointer(&from)
-                    .and_then(Value::as_object)
-                    .into_iter()
-                    .flat_map(|map| map.keys());
-                for key in keys.filter(|key| key.starts_with(PREFIX) && !is_set(key)) {
-                    let field = if key == INJECT_LABEL { "labels" } else { "annotations" };
-                    let (key, from, to) = (clip(key, 63), dotted(&from), dotted(pointer));
-                    messages.push(format!(
-                        "{key} doesn't reach the pods: move it from {from} to {to}.metadata.{field}"
-                    ));
-                }
+    for template in &templates {
+        for from in maps_above(&template.pointer) {
+            let Some(map) = document.pointer(&from).and_then(Value::as_object) else { continue };
+            for key in map.keys().filter(|key| key.starts_with(PREFIX) && !is_on_a_template(key)) {
+                let right_map = if key == INJECT_LABEL { "labels" } else { "annotations" };
+                messages.push(format!(
+                    "{} doesn't reach the pods: move it from {} to {}.metadata.{right_map}",
+                    clip(key, 63),
+                    dotted(&from),
+                    dotted(&template.pointer)
+                ));
             }
         }
     }
     messages.into_iter().map(|message| Code::MisplacedSetting.with(message)).collect()
 }
 
-fn almost_asks(Template { pointer, pod }: &Template) -> Option<String> {
-    let at = dotted(&format!("{pointer}/metadata"));
-    match FIELDS.map(|field| &pod["metadata"][field][INJECT_LABEL]) {
-        [Value::String(value), _] if value != "true" && !value.eq_ignore_ascii_case("false") => {
-            Some(format!(
-                r#"{INJECT_LABEL} in {at}.labels is "{}": write exactly "true""#,
-                clip(value, 63)
-            ))
+/// Pointers to the labels and annotations of everything that encloses the template at `pointer`.
+fn maps_above(pointer: &str) -> impl Iterator<Item = String> {
+    let enclosing = pointer.match_indices('/').map(|(end, _)| &pointer[..end]);
+    enclosing.flat_map(|above| METADATA_MAPS.map(|map| format!("{above}/metadata/{map}")))
+}
+
+/// The warning for a template that has the inject label with a wrong value, or as an annotation.
+fn miswritten_label(template: &Template) -> Option<String> {
+    let at = dotted(&format!("{}/metadata", template.pointer));
+    let metadata = &template.pod["metadata"];
+    match &metadata["labels"][INJECT_LABEL] {
+        Value::String(value) if value != "true" && !value.eq_ignore_ascii_case("false") => {
+            let value = clip(value, 63);
+            Some(format!(r#"{INJECT_LABEL} in {at}.labels is "{value}": write exactly "true""#))
         }
-        [Value::Null, annotation] if !annotation.is_null() => Some(format!(
+        Value::Null if !metadata["annotations"][INJECT_LABEL].is_null() => Some(format!(
             "{INJECT_LABEL} works only as a label: move it from {at}.annotations to {at}.labels"
         )),
         _ => None,

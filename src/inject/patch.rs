@@ -5,6 +5,7 @@ use std::io::Write;
 
 use serde::Serialize;
 
+/// A JSON Patch that is being written.
 pub struct Patch(Vec<u8>);
 
 impl Patch {
@@ -14,6 +15,7 @@ impl Patch {
         Self(bytes)
     }
 
+    /// Sets the value at `path`, a JSON Pointer.
     pub fn add(&mut self, path: Arguments, value: impl Serialize) {
         const INFALLIBLE: &str = "strings, numbers and lists can be written to memory";
         let comma = if self.0.len() > 1 { "," } else { "" };
@@ -33,13 +35,14 @@ impl Patch {
         }
     }
 
+    /// The patch as JSON.
     pub fn finish(mut self) -> Vec<u8> {
         self.0.push(b']');
         self.0
     }
 }
 
-/// A map's key as part of a path.
+/// Escapes a map's key for use in a JSON Pointer.
 pub fn escape(key: &str) -> String {
     key.replace('~', "~0").replace('/', "~1")
 }

@@ -1,25 +1,30 @@
-//! Finds the words of a Trial that lean on Katib's joining them into one shell script.
+//! Finds the words of a Trial that work only because Katib joins them into one shell script.
 
+use super::decision::{Code, Note};
 use super::pod::Container;
-use super::{Code, Note};
 
 const OPERATORS: [&str; 6] = ["&&", "||", "|", "&", "<", ";"];
 const BUILT_INS: [&str; 7] = ["cd", "source", ".", "export", "exec", "set", "ulimit"];
 const INTERPRETERS: [&str; 6] = ["sh", "bash", "dash", "ash", "zsh", "ksh"];
 
+/// A warning about the first word that seems to need a shell, if there is one.
 pub fn warning(container: &Container) -> Option<Note> {
     let words: Vec<&str> =
         container.command().iter().chain(container.args()).map(|word| &**word).collect();
-    let commands = container.command().len();
-    let (index, habit) = first_reliance(&words, commands > 0)?;
-    let place = index
-        .checked_sub(commands)
-        .map_or_else(|| format!("command[{index}]"), |index| format!("args[{index}]"));
+    let command_words = container.command().len();
+    let (index, syntax) = first_shell_word(&words, command_words > 0)?;
+    let place = match index.checked_sub(command_words) {
+        None => format!("command[{index}]"),
+        Some(index) => format!("args[{index}]"),
+    };
     let fix = r#"set the annotation trialtap.dev/shell-join: "true""#;
-    Some(Code::NeedsShellJoin.with(format!("{place} seems to need Katib's shell ({habit}): {fix}")))
+    Some(
+        Code::NeedsShellJoin.with(format!("{place} seems to need Katib's shell ({syntax}): {fix}")),
+    )
 }
 
-fn first_reliance(words: &[&str], starts_with_program: bool) -> Option<(usize, &'static str)> {
+/// The position of the first word that seems to need a shell, and a name for what it has.
+fn first_shell_word(words: &[&str], starts_with_program: bool) -> Option<(usize, &'static str)> {
     match words {
         ["sh" | "bash", "-c", _, _, ..] => return Some((3, "script in pieces")),
         [first, ..]
@@ -35,18 +40,20 @@ fn first_reliance(words: &[&str], starts_with_program: bool) -> Option<(usize, &
         let program = word.rsplit('/').next().unwrap_or(word);
         interpreted |= INTERPRETERS.contains(&program) || program.starts_with("python");
         let before = index.checked_sub(1).map_or("", |before| words[before]);
-        // An interpreter's own script is meant to hold such things, unless it was quoted for an outer shell.
+        // The script after an interpreter's `-c` is meant to hold such syntax. It needs Katib's
+        // shell only if it is wrapped in quotes for that shell to remove.
         let is_script = interpreted
             && before.starts_with('-')
             && !before.starts_with("--")
             && before.ends_with('c');
-        if let Some(habit) = habit(word).filter(|_| !is_script || is_quoted(word)) {
-            return Some((index, habit));
+        if let Some(syntax) = shell_syntax(word).filter(|_| !is_script || is_quoted(word)) {
+            return Some((index, syntax));
         }
     }
     None
 }
 
+/// Whether the whole text is inside one pair of quotes.
 fn is_quoted(text: &str) -> bool {
     ['"', '\''].into_iter().any(|quote| {
         text.strip_prefix(quote)
@@ -55,10 +62,12 @@ fn is_quoted(text: &str) -> bool {
     })
 }
 
-fn habit(word: &str) -> Option<&'static str> {
+/// Names the piece of shell syntax that a word has.
+fn shell_syntax(word: &str) -> Option<&'static str> {
     let (flag, value) = word.split_once('=').unwrap_or((word, ""));
     let redirects = word.trim_start_matches(['1', '2', '&']).starts_with('>');
-    // `$(NAME)` is the kubelet's, and `${trialParameters.x}` is replaced by Katib before there is a pod.
+    // No shell is needed for `$(NAME)`, which the kubelet expands, or for `${trialParameters.x}`,
+    // which Katib replaces before there is a pod.
     let names_variable = |rest: &str| {
         !rest.starts_with("{trial")
             && rest.starts_with(|next: char| next.is_ascii_alphabetic() || "{_".contains(next))
@@ -104,7 +113,11 @@ mod tests {
             (&["/bin/bash", "-c", "'cd /code && ./train'"], 2),
         ];
         for (words, index) in cases {
-            assert_eq!(first_reliance(words, true).map(|found| found.0), Some(index), "{words:?}");
+            assert_eq!(
+                first_shell_word(words, true).map(|found| found.0),
+                Some(index),
+                "{words:?}"
+            );
         }
     }
 
@@ -119,7 +132,7 @@ mod tests {
             &["python3", "-c", "import os; print(1);"],
         ];
         for words in cases {
-            assert_eq!(first_reliance(words, true), None, "{words:?}");
+            assert_eq!(first_shell_word(words, true), None, "{words:?}");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The collector's container.
+//! The sidecar: the container in which trialtap's collector runs.
 
 use std::sync::LazyLock;
 
@@ -6,16 +6,21 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::budget::Requirements;
 use super::mounts::Mounts;
 use super::pod::{Container, Mount, Pod, Variable};
-use super::{COLLECTOR, Context, RUN_DIR, SHARED_DIR};
+use super::resources::SidecarResources;
+use crate::spec::names::{COLLECTOR, RUN_DIR, SHARED_DIR};
 
-/// The kubelet starts no later container until this hook has ended.
-static INSTALL_LAUNCHER: LazyLock<Value> = LazyLock::new(
-    || json!({"postStart": {"exec": {"command": ["/usr/local/bin/trialtap-launch", "--install", SHARED_DIR]}}}),
-);
+const COMMAND: [&str; 2] = [COLLECTOR, "collect"];
 
+/// The hook that copies the launcher to the shared volume. The kubelet starts no later container
+/// until it has ended.
+static INSTALL_LAUNCHER: LazyLock<Value> = LazyLock::new(|| {
+    let command = ["/usr/local/bin/trialtap-launch", "--install", SHARED_DIR];
+    json!({"postStart": {"exec": {"command": command}}})
+});
+
+/// The part of the sidecar's `securityContext` that is the same in every pod.
 static RESTRICTED: LazyLock<Value> = LazyLock::new(|| {
     json!({
         "allowPrivilegeEscalation": false,
@@ -27,27 +32,34 @@ static RESTRICTED: LazyLock<Value> = LazyLock::new(|| {
 static DEFAULT_SECCOMP_PROFILE: LazyLock<Value> =
     LazyLock::new(|| json!({"type": "RuntimeDefault"}));
 
+/// Whether a container is trialtap's sidecar, whatever its name.
+pub fn is_sidecar(container: &Container) -> bool {
+    container.command().iter().map(|word| &**word).eq(COMMAND)
+}
+
+/// The sidecar, as it is added to a pod's `initContainers`.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Sidecar<'a> {
+pub struct SidecarContainer<'a> {
     name: &'a str,
     image: &'a str,
     restart_policy: &'a str,
     command: [&'a str; 2],
     args: [&'a str; 6],
-    /// A working folder from the image might be closed to the uid that the sidecar takes.
+    /// The image's own working directory might be closed to the uid that the sidecar runs as.
     working_dir: &'a str,
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     env: &'a [&'a Variable<'a>],
     lifecycle: &'a Value,
-    resources: Requirements<'a>,
-    security_context: Security<'a>,
+    resources: SidecarResources,
+    security_context: SidecarSecurity<'a>,
     volume_mounts: &'a [Mount<'a>],
 }
 
+/// The sidecar's `securityContext`.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Security<'a> {
+struct SidecarSecurity<'a> {
     #[serde(flatten)]
     restricted: &'a Value,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -62,51 +74,52 @@ struct Security<'a> {
     se_linux_options: Option<&'a RawValue>,
 }
 
-impl<'a> Sidecar<'a> {
+impl<'a> SidecarContainer<'a> {
+    /// `spec` is the collector's spec as JSON, escaped for the kubelet.
     pub fn new(
         name: &'a str,
+        image: &'a str,
         spec: &'a str,
         pod: &'a Pod,
         training: &'a Container,
         mounts: &'a Mounts,
-        resources: Requirements<'a>,
-        context: Context<'a>,
+        resources: SidecarResources,
     ) -> Self {
         Self {
             name,
-            image: &context.settings.image,
+            image,
             restart_policy: "Always",
-            command: [COLLECTOR, "collect"],
+            command: COMMAND,
             args: ["--dir", RUN_DIR, "--spec", spec, "--termination-log", "/dev/termination-log"],
             working_dir: "/",
             env: &mounts.variables,
             lifecycle: &INSTALL_LAUNCHER,
             resources,
-            security_context: Security::like(pod, training),
+            security_context: SidecarSecurity::like(pod, training),
             volume_mounts: &mounts.collector,
         }
     }
 }
 
-impl<'a> Security<'a> {
+impl<'a> SidecarSecurity<'a> {
     /// The training container's identity, so that the collector can read its private files.
     fn like(pod: &'a Pod, training: &'a Container) -> Self {
         let shared = pod.spec.security_context.unwrap_or_default();
         let own = training.security_context.unwrap_or_default();
         let run_as_user = own.run_as_user.or(shared.run_as_user);
+        // A pod with no profile does not meet the level `restricted` anyway. It may also need
+        // OpenShift's `anyuid`, which forbids any profile.
+        let has_profile = own.seccomp_profile.or(shared.seccomp_profile).is_some();
+        // The kubelet never starts uid 0 under `runAsNonRoot`, so the pod's setting is overridden.
+        let run_as_non_root = match (run_as_user, shared.run_as_non_root) {
+            (Some(0), Some(_)) => Some(false),
+            (Some(0), None) => None,
+            _ => Some(true),
+        };
         Self {
             restricted: &RESTRICTED,
-            // A pod with no profile is not `restricted`, and may need OpenShift's `anyuid`, which forbids any.
-            seccomp_profile: own
-                .seccomp_profile
-                .or(shared.seccomp_profile)
-                .map(|_| &*DEFAULT_SECCOMP_PROFILE),
-            // The kubelet never starts uid 0 under `runAsNonRoot`, whether that is set here or on the pod.
-            run_as_non_root: if run_as_user == Some(0) {
-                shared.run_as_non_root.and(Some(false))
-            } else {
-                Some(true)
-            },
+            seccomp_profile: has_profile.then(|| &*DEFAULT_SECCOMP_PROFILE),
+            run_as_non_root,
             run_as_user,
             run_as_group: own.run_as_group,
             se_linux_options: own.se_linux_options,

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::patch::escape;
 use crate::documents;
 
+/// A pod template in a manifest.
 pub struct Template {
     /// Where the template is in its document, as a JSON Pointer.
     pub pointer: String,
@@ -22,6 +23,7 @@ pub fn find(document: &Value) -> Vec<Template> {
     found
 }
 
+/// Adds the templates in `value`, which is at `pointer` in its document, to `found`.
 fn search(value: &Value, pointer: &str, found: &mut Vec<Template>) {
     for (index, item) in documents::items(value).enumerate() {
         search(item, &format!("{pointer}/{index}"), found);
@@ -33,7 +35,8 @@ fn search(value: &Value, pointer: &str, found: &mut Vec<Template>) {
             continue;
         }
         let mut pod = member.clone();
-        // Training jobs keep the policy beside the template. They and JobSets have a default other than `Always`.
+        // A training job keeps the restart policy beside the template. In training jobs and JobSets
+        // the default is not `Always`.
         if pod["spec"]["restartPolicy"].is_null() {
             let is_replica =
                 pointer.contains("ReplicaSpecs/") || pointer.contains("/replicatedJobs/");

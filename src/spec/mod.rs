@@ -1,8 +1,14 @@
-//! What to collect: written by the webhook, read by the collector.
+//! What to collect from a run. The webhook writes it, and the collector reads it.
+//!
+//! A [`Spec`] is the whole of it. Its [`Reading`] says which [`MetricNames`] to read, from which
+//! [`Source`], and in which [`Format`] or with which [`Filter`]s. Its [`StopRules`] end the run
+//! early, and its [`KatibTarget`] says where a Trial reports. Users give these as annotations or
+//! flags, which [`settings`] defines. [`names`] has the labels and paths of an injected pod.
 
 mod filter;
 pub mod names;
 mod reading;
+pub mod settings;
 mod stop;
 
 use serde::{Deserialize, Serialize};
@@ -15,6 +21,7 @@ use crate::summary;
 
 const VERSION: u32 = 1;
 
+/// What the collector is to do. As JSON it is an argument of the sidecar, so its form is versioned.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Spec {
     version: u32,
@@ -22,7 +29,8 @@ pub struct Spec {
     pub reading: Reading,
     #[serde(default, skip_serializing_if = "StopRules::is_empty")]
     pub stop: StopRules,
-    /// Whether the launcher is in front of the command. Without it, only TERM tells that training has ended.
+    /// Whether the launcher is in front of the command. If not, the collector learns that training
+    /// has ended only from the TERM that it gets.
     pub wrapped: bool,
     /// The bytes of termination message that the kubelet keeps for the sidecar.
     pub summary_limit: usize,
@@ -41,11 +49,13 @@ pub struct KatibTarget {
     /// `HOST:PORT`, for a Trial with stop rules.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub early_stopping: Option<String>,
-    /// The Trial has one primary pod at a time, so any rows that it has already are an earlier pod's.
+    /// Whether the Trial has one primary pod at a time. If so, any rows that Katib has for it
+    /// already are those of an earlier pod.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub sole_reporter: bool,
 }
 
+/// Whether a lower or a higher value of the objective is better.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Goal {
@@ -53,6 +63,7 @@ pub enum Goal {
     Maximize,
 }
 
+/// Why a spec can't be read.
 #[derive(Debug, thiserror::Error)]
 pub enum SpecError {
     #[error(
@@ -83,7 +94,7 @@ impl Spec {
         struct Versioned {
             version: u32,
         }
-        // The version goes first, since a newer spec may not parse at all.
+        // The version is read first, since a newer spec may not parse at all.
         match serde_json::from_str::<Versioned>(json)?.version {
             newer if newer > VERSION => Err(SpecError::Newer(newer)),
             _ => Ok(serde_json::from_str(json)?),

@@ -1,14 +1,22 @@
-//! The names by which an injected pod is known: the injection writes them, and the verdict looks for them.
+//! The names and paths in an injected pod. Injection writes them, and the verdict looks for them.
 
-/// Of trialtap's labels and annotations.
+/// The prefix of trialtap's labels and annotations.
 pub const PREFIX: &str = "trialtap.dev/";
+/// With the value `"true"`, a pod asks for injection.
 pub const INJECT_LABEL: &str = "trialtap.dev/inject";
-/// On every pod that was patched, even a Trial's pod that needs no sidecar.
+/// Every pod that was patched has this, even a Trial's pod that needs no sidecar.
 pub const INJECTED_LABEL: &str = "trialtap.dev/injected";
 pub const TRIAL_LABEL: &str = "katib.kubeflow.org/trial";
 pub const EXPERIMENT_LABEL: &str = "katib.kubeflow.org/experiment";
+/// The sidecar's name in a labelled pod.
 pub const SIDECAR: &str = "metrics-collector";
-/// Katib's UI and SDKs read the training output from the container of this name.
+/// The sidecar's name in a Trial's pod. Katib's UI and SDKs read the training output from it.
 pub const TRIAL_SIDECAR: &str = "metrics-logger-and-collector";
+/// Where the training container and the sidecar mount the volume that they share.
+pub const SHARED_DIR: &str = "/trialtap";
+/// The run directory, in the shared volume.
+pub const RUN_DIR: &str = "/trialtap/run";
+/// The launcher's copy, in the shared volume.
 pub const LAUNCHER: &str = "/trialtap/launch";
+/// The collector's program, in the sidecar's image.
 pub const COLLECTOR: &str = "/usr/local/bin/trialtap";

@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::Filter;
+use super::filter::Filter;
 use crate::text::printable;
 
 /// A source, a format and filters that fit together.
@@ -20,7 +20,8 @@ pub struct Reading {
 impl Reading {
     pub const MAX_FILTERS: usize = 32;
 
-    /// `auto` becomes `tensorboard` for a directory and `prometheus` for a URL; `tensorboard` makes a path a directory.
+    /// Fails if the parts don't fit together. The format `auto` becomes `tensorboard` for a
+    /// directory and `prometheus` for a URL, and `tensorboard` takes any path as a directory.
     pub fn new(
         metrics: MetricNames,
         source: Source,
@@ -81,7 +82,8 @@ impl Reading {
     }
 }
 
-/// Distinct names; the first is the objective. None at all means every name found.
+/// The distinct names of the metrics to collect, of which the first is the objective. An empty list
+/// means every name that is found.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "Vec<String>")]
 pub struct MetricNames(Vec<String>);
@@ -130,7 +132,9 @@ impl TryFrom<Vec<String>> for MetricNames {
 impl FromStr for MetricNames {
     type Err = String;
 
+    /// Reads names that are separated by commas or line breaks.
     fn from_str(list: &str) -> Result<Self, String> {
+        // A name may be in brackets, but one that also has commas or quotes is a list in JSON.
         let bracketed = list.trim().strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
         if let Some(names) =
             bracketed.filter(|names| names.contains([',', '"', '\'']) && !names.contains(']'))
@@ -145,40 +149,40 @@ impl FromStr for MetricNames {
     }
 }
 
-/// Keeps a name such as `loss{split="val",fold="1"}` or `AP@[.5,.95]` whole. An unclosed bracket is plain text.
+/// Splits at the separators, which must be ASCII, but not inside brackets. That keeps a name such
+/// as `loss{split="val",fold="1"}` or `AP@[.5,.95]` whole.
 pub(super) fn split_outside_brackets<'a>(
     text: &'a str,
     separators: &'a [char],
 ) -> impl Iterator<Item = &'a str> {
     let mut rest = Some(text);
     std::iter::from_fn(move || {
-        let text = rest?;
-        let mut from = 0;
-        while let Some(at) =
-            text[from..].find(|c| separators.contains(&c) || "{[(".contains(c)).map(|at| from + at)
-        {
-            let closing = match text.as_bytes()[at] {
-                b'{' => b'}',
-                b'[' => b']',
-                b'(' => b')',
-                _ => {
-                    rest = Some(&text[at + 1..]);
-                    return Some(&text[..at]);
-                }
-            };
-            from = at
-                + 1
-                + text
-                    .bytes()
-                    .skip(at)
-                    .take(MetricNames::MAX_BYTES)
-                    .position(|b| b == closing)
-                    .unwrap_or(0);
-        }
-        rest.take()
+        let text = rest.take()?;
+        let Some(at) = find_outside_brackets(text, separators) else { return Some(text) };
+        rest = Some(&text[at + 1..]);
+        Some(&text[..at])
     })
 }
 
+/// The position of the first separator that is not inside brackets. A bracket that is not closed
+/// within the length of a name is plain text.
+fn find_outside_brackets(text: &str, separators: &[char]) -> Option<usize> {
+    let mut from = 0;
+    loop {
+        let at = from + text[from..].find(|c| separators.contains(&c) || "{[(".contains(c))?;
+        let closing = match text.as_bytes()[at] {
+            b'{' => b'}',
+            b'[' => b']',
+            b'(' => b')',
+            _ => return Some(at),
+        };
+        let mut within_a_name = text.as_bytes()[at..].iter().take(MetricNames::MAX_BYTES);
+        let bracketed_bytes = within_a_name.position(|byte| *byte == closing).unwrap_or(0);
+        from = at + bracketed_bytes + 1;
+    }
+}
+
+/// Where a run's metrics are read from.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Source {
@@ -199,6 +203,7 @@ impl FromStr for Source {
 
     /// A path may be relative here. One that ends in `/` is a directory.
     fn from_str(text: &str) -> Result<Self, String> {
+        const LOCAL_HOSTS: [&str; 3] = ["localhost:", "127.0.0.1:", "[::1]:"];
         const VALID: &str = "use `stdout`, a path, or http://localhost:PORT/PATH";
         match text.trim() {
             "" => Err(format!("the source is empty: {VALID}")),
@@ -213,11 +218,7 @@ impl FromStr for Source {
                 let path = url[url::Position::BeforePath..url::Position::AfterQuery].to_owned();
                 Ok(Self::Http { port: url.port().unwrap_or(80), path })
             }
-            address
-                if ["localhost:", "127.0.0.1:", "[::1]:"]
-                    .iter()
-                    .any(|host| address.starts_with(host)) =>
-            {
+            address if LOCAL_HOSTS.iter().any(|host| address.starts_with(host)) => {
                 Err(format!("an endpoint needs its scheme: write http://{}", printable(address)))
             }
             glob if glob.contains(['*', '?']) => Err(
@@ -230,6 +231,7 @@ impl FromStr for Source {
     }
 }
 
+/// How the metrics in a source are written.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Format {

@@ -1,4 +1,5 @@
-//! From a review's bytes to a decision: reads what the pure rules need from the cluster, and records the Events.
+//! From a review's bytes to a decision. It reads from the cluster what the pure rules in `inject`
+//! need, and records denials and warnings as Events.
 
 use indexmap::IndexMap;
 use k8s_openapi::api::core::v1::ObjectReference;
@@ -11,21 +12,25 @@ use crate::cluster::events::{INJECTION_DENIED, INJECTION_WARNING, Recorder};
 use crate::cluster::limit_ranges::LimitRanges;
 use crate::cluster::owners::{Owners, OwningTrial};
 use crate::cluster::registry::Registry;
-use crate::inject::job;
 use crate::inject::pod::{Pod, Text, parse};
-use crate::inject::{self, Code, Context, Decision, INJECT_LABEL, Note, Settings, Verdict};
+use crate::inject::{
+    self, Answer, Code, Decision, INJECT_LABEL, ImageCommand, ImageQuery, NamespaceLimits, Note,
+    OperatorSettings, PodContext, Verdict, job,
+};
 use crate::workload::{Job, Owner};
 
+/// Decides on pods and Jobs. Its optional parts are absent where there is no cluster to ask.
 pub struct Admitter {
-    pub settings: Settings,
+    pub settings: OperatorSettings,
     pub owners: Option<Owners>,
-    /// Without this, owners are read only to refuse a Trial's pod that would otherwise run with no collector.
+    /// If false, owners are read only to deny a Trial's pod, which would run with no collector.
     pub serves_trials: bool,
     pub registry: Option<Registry>,
     pub events: Option<Recorder>,
     pub limit_ranges: LimitRanges,
 }
 
+/// The webhook's two routes, by the kind of object that each decides on.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Route {
     Pod,
@@ -34,6 +39,7 @@ pub enum Route {
 
 /// A decision, and what it was about.
 pub struct Admission {
+    /// The review's `request.uid`.
     pub uid: String,
     pub namespace: String,
     /// The object's name, or the prefix from which one will be generated.
@@ -41,11 +47,13 @@ pub struct Admission {
     pub decision: Decision,
     dry_run: bool,
     /// Where Events go: the Trial, or else the object's own controller.
-    subject: Option<Owner>,
+    event_subject: Option<Owner>,
+    /// When reads from the cluster and from registries are given up.
     deadline: Instant,
 }
 
 impl Admitter {
+    /// Decides on the object in an AdmissionReview.
     pub async fn admit(
         &self,
         route: Route,
@@ -53,46 +61,124 @@ impl Admitter {
         deadline: Instant,
     ) -> Result<Admission, NotAReview> {
         let text = review::text(body)?;
-        let admission = match route {
-            Route::Pod => self.pod(text, deadline).await,
-            Route::Job => self.job(text, deadline).await,
-        };
-        let admission = match admission {
-            Err(NotAReview::Json(_)) => Box::pin(self.mistyped(route, text, deadline)).await?,
+        // The review and its object are parsed in one pass. Only if that fails are they told apart.
+        let admission = match self.admit_typed(route, text, deadline).await {
+            Err(NotAReview::Json(_)) => Box::pin(self.admit_untyped(route, text, deadline)).await?,
             admission => admission?,
         };
-        if let Some(events) = self.events.as_ref().filter(|_| !admission.dry_run) {
-            admission.record(events);
-        }
-        Ok(admission)
-    }
-
-    async fn pod(&self, text: &str, deadline: Instant) -> Result<Admission, NotAReview> {
-        let request = Request::<Pod>::parse(text)?;
-        let mut admission = Admission::new(&request, deadline);
-        if let Some(pod) = request.created("Pod")? {
-            let decision = self.decide(pod, &mut admission).await;
-            admission.conclude(decision.unwrap_or_else(Decision::deny));
-        }
-        Ok(admission)
-    }
-
-    async fn decide(&self, pod: &Pod<'_>, admission: &mut Admission) -> Result<Decision, Note> {
-        let metadata = pod.metadata.as_ref();
-        let owners = metadata.map(|metadata| metadata.owners()).unwrap_or_default();
-        let name = metadata.and_then(|it| it.name.as_deref().or(it.generate_name.as_deref()));
-        admission.describe(name, owners);
-        let owning = if self.serves_trials {
-            self.trial(owners, admission).await?
-        } else if pod.label(INJECT_LABEL) != Some("true")
-            && matches!(self.trial(owners, admission).await, Ok(Some(_)))
+        if let Some(events) = &self.events
+            && !admission.dry_run
         {
-            let message = "this is a Trial's pod, and the server runs without --katib: set TRIALTAP_KATIB=true on its \
-                           Deployment, or wait for the rollout that does";
-            return Err(Code::TrialsNotServed.with(message));
-        } else {
-            None
+            admission.record_events(events);
+        }
+        Ok(admission)
+    }
+
+    /// Decides on a pod or a Job that came in no review. It records no Event.
+    pub async fn decide(
+        &self,
+        route: Route,
+        namespace: &str,
+        object: &RawValue,
+        deadline: Instant,
+    ) -> Decision {
+        let mut admission = Admission::new(namespace, deadline);
+        self.decide_untyped(route, object, &mut admission).await;
+        admission.decision
+    }
+
+    async fn admit_typed(
+        &self,
+        route: Route,
+        text: &str,
+        deadline: Instant,
+    ) -> Result<Admission, NotAReview> {
+        match route {
+            Route::Pod => {
+                let request = Request::<Pod>::parse(text)?;
+                let mut admission = Admission::of_request(&request, deadline);
+                if let Some(pod) = request.created("Pod")? {
+                    self.decide_pod(pod, &mut admission).await;
+                }
+                Ok(admission)
+            }
+            Route::Job => {
+                let request = Request::<Job>::parse(text)?;
+                let mut admission = Admission::of_request(&request, deadline);
+                if let Some(job) = request.created("Job")? {
+                    self.decide_job(job, &mut admission).await;
+                }
+                Ok(admission)
+            }
+        }
+    }
+
+    async fn admit_untyped(
+        &self,
+        route: Route,
+        text: &str,
+        deadline: Instant,
+    ) -> Result<Admission, NotAReview> {
+        let request = Request::<&RawValue>::parse(text)?;
+        let mut admission = Admission::of_request(&request, deadline);
+        let kind = if route == Route::Pod { "Pod" } else { "Job" };
+        if let Some(object) = request.created(kind)? {
+            self.decide_untyped(route, object, &mut admission).await;
+        }
+        Ok(admission)
+    }
+
+    /// Decides on an object that may have fields of the wrong type.
+    async fn decide_untyped(&self, route: Route, object: &RawValue, admission: &mut Admission) {
+        let cause = match route {
+            Route::Pod => match parse(object.get()) {
+                Ok(pod) => return self.decide_pod(&pod, admission).await,
+                Err(cause) => cause,
+            },
+            Route::Job => match parse(object.get()) {
+                Ok(job) => return self.decide_job(&job, admission).await,
+                Err(cause) => cause,
+            },
         };
+        // What can still be read of the object tells whether it is trialtap's business at all.
+        let metadata = member(Some(object), "metadata");
+        let owners: Vec<Owner> = member(metadata, "ownerReferences")
+            .and_then(|raw| serde_json::from_str(raw.get()).ok())
+            .unwrap_or_default();
+        admission.set_object(None, &owners);
+        let decision = match route {
+            Route::Job if owners.iter().any(Owner::is_trial) => {
+                job::unreadable(Code::UnreadableObject.with(cause))
+            }
+            Route::Job => job::not_a_trials(),
+            Route::Pod => {
+                let label = member(member(metadata, "labels"), INJECT_LABEL);
+                let is_labelled = label.is_some_and(|raw| raw.get().trim_matches('"') == "true");
+                let is_trials = matches!(self.find_trial(&owners, admission).await, Ok(Some(_)));
+                if is_labelled || is_trials {
+                    let message = format!("the pod is not valid: {cause}");
+                    Decision::deny(Code::UnreadableObject.with(message))
+                } else {
+                    Decision::not_asked()
+                }
+            }
+        };
+        admission.set_decision(decision);
+    }
+
+    async fn decide_pod(&self, pod: &Pod<'_>, admission: &mut Admission) {
+        admission.set_object(pod.name(), pod.owners());
+        let decision = self.pod_decision(pod, admission).await;
+        admission.set_decision(decision.unwrap_or_else(Decision::deny));
+    }
+
+    /// An error is the cause of a denial that comes before `inject` is asked.
+    async fn pod_decision(
+        &self,
+        pod: &Pod<'_>,
+        admission: &mut Admission,
+    ) -> Result<Decision, Note> {
+        let owning = self.served_trial(pod, admission).await?;
         let Admission { namespace, deadline, .. } = &*admission;
         let suggestion = match (&self.owners, &owning) {
             (Some(owners), Some(owning)) if inject::trial::collects_from(&owning.trial, pod) => {
@@ -100,88 +186,87 @@ impl Admitter {
             }
             _ => None,
         };
-        let fitted = self.limit_ranges.fit(namespace, &self.settings.resources);
-        let context = Context {
+        let limits = self.limit_ranges.of_namespace(namespace);
+        let context = PodContext {
             trial: owning.as_ref().map(|owning| &*owning.trial),
             suggestion: suggestion.as_deref(),
-            resources: fitted.as_ref().unwrap_or(&self.settings.resources),
-            ..Context::new(&self.settings, namespace)
+            namespace_limits: limits.as_deref().unwrap_or(NamespaceLimits::NONE),
+            ..PodContext::new(&self.settings, namespace)
         };
-        let decision = inject::decide(pod, context);
-        let (Some(query), Some(registry)) = (&decision.image_query, &self.registry) else {
-            return Ok(decision);
-        };
-        // Boxed, so that other requests don't carry this large future.
-        let command = Box::pin(registry.command(namespace, query, *deadline)).await;
-        let command = command.map_err(|error| query.unanswered(&format!("{error:#}")))?;
-        Ok(inject::decide(pod, Context { image_command: Some(&command), ..context }))
-    }
-
-    async fn job(&self, text: &str, deadline: Instant) -> Result<Admission, NotAReview> {
-        let request = Request::<Job>::parse(text)?;
-        let mut admission = Admission::new(&request, deadline);
-        let Some(job) = request.created("Job")? else { return Ok(admission) };
-        let owners = &job.metadata.owner_references;
-        let name = job.metadata.name.as_ref().or(job.metadata.generate_name.as_ref());
-        admission.describe(name.map(String::as_str), owners);
-        // A Job further down, as in a JobSet, is retried by its own controller's rules.
-        let trials: Vec<_> = owners.iter().filter(|o| o.is_trial()).cloned().collect();
-        let decision = if self.settings.keep_retries {
-            Decision::skip(Code::RetriesKept, "--keep-retries is set")
-        } else {
-            match self.trial(&trials, &mut admission).await {
-                Ok(Some(owning)) => job::decide(job, &owning.trial),
-                Ok(None) => job::not_a_trials(),
-                Err(cause) => job::undecided(cause),
+        // A second round has the image's command, and so ends in a decision.
+        let mut image_command = None;
+        loop {
+            let context = PodContext { image_command: image_command.as_ref(), ..context };
+            let (query, warnings) = match inject::decide(pod, context) {
+                Answer::Decided(decision) => return Ok(decision),
+                Answer::NeedsImage { query, warnings } => (query, warnings),
+            };
+            // Boxed, so that other requests don't carry this large future.
+            match Box::pin(self.image_command(namespace, &query, *deadline)).await {
+                Ok(command) => image_command = Some(command),
+                Err(cause) => return Ok(Decision { warnings, ..Decision::deny(cause) }),
             }
-        };
-        admission.conclude(decision);
-        Ok(admission)
-    }
-
-    /// The answer when the object has a field of the wrong type: a denial only for a pod that asked.
-    async fn mistyped(
-        &self,
-        route: Route,
-        text: &str,
-        deadline: Instant,
-    ) -> Result<Admission, NotAReview> {
-        let request = Request::<&RawValue>::parse(text)?;
-        let mut admission = Admission::new(&request, deadline);
-        let Some(object) = request.created(if route == Route::Pod { "Pod" } else { "Job" })? else {
-            return Ok(admission);
-        };
-        let metadata = member(Some(object), "metadata");
-        let owners: Vec<Owner> = member(metadata, "ownerReferences")
-            .and_then(|raw| serde_json::from_str(raw.get()).ok())
-            .unwrap_or_default();
-        admission.describe(None, &owners);
-        if route == Route::Job {
-            let cause =
-                Code::UnreadableObject.with(parse::<Job>(object.get()).err().unwrap_or_default());
-            admission.conclude(if owners.iter().any(Owner::is_trial) {
-                job::undecided(cause)
-            } else {
-                job::not_a_trials()
-            });
-            return Ok(admission);
         }
-        let label = member(member(metadata, "labels"), INJECT_LABEL);
-        let is_trial = matches!(self.trial(&owners, &mut admission).await, Ok(Some(_)));
-        admission.conclude(
-            if is_trial || label.is_some_and(|raw| raw.get().trim_matches('"') == "true") {
-                let cause = parse::<Pod>(object.get()).err().unwrap_or_default();
-                Decision::deny(
-                    Code::UnreadableObject.with(format!("the pod is not valid: {cause}")),
-                )
-            } else {
-                Decision::not_asked()
-            },
-        );
-        Ok(admission)
     }
 
-    async fn trial(
+    /// Asks the image's registry what the image runs. An error is the cause of a denial.
+    async fn image_command(
+        &self,
+        namespace: &str,
+        query: &ImageQuery,
+        deadline: Instant,
+    ) -> Result<ImageCommand, Note> {
+        let Some(registry) = &self.registry else {
+            return Err(query.unanswered(
+                "its registry is not asked offline, or with --objects and no --registry-allow",
+            ));
+        };
+        let command = registry.command(namespace, query, deadline).await;
+        command.map_err(|error| query.unanswered(&format!("{error:#}")))
+    }
+
+    async fn decide_job(&self, job: &Job, admission: &mut Admission) {
+        let metadata = &job.metadata;
+        let name = metadata.name.as_deref().or(metadata.generate_name.as_deref());
+        admission.set_object(name, &metadata.owner_references);
+        if self.settings.keep_retries {
+            admission.set_decision(Decision::skip(Code::RetriesKept, "--keep-retries is set"));
+            return;
+        }
+        // Only a Trial's own Job counts. One further down, as in a JobSet, is retried by the rules
+        // of its own controller.
+        let trials: Vec<_> =
+            metadata.owner_references.iter().filter(|owner| owner.is_trial()).cloned().collect();
+        let decision = match self.find_trial(&trials, admission).await {
+            Ok(Some(owning)) => job::decide(job, &owning.trial),
+            Ok(None) => job::not_a_trials(),
+            Err(cause) => job::unreadable(cause),
+        };
+        admission.set_decision(decision);
+    }
+
+    /// The pod's Trial, if this server injects Trials. If it doesn't, a Trial's pod is denied,
+    /// unless it has the label and so gets a collector as any other pod would.
+    async fn served_trial(
+        &self,
+        pod: &Pod<'_>,
+        admission: &mut Admission,
+    ) -> Result<Option<OwningTrial>, Note> {
+        if self.serves_trials {
+            return self.find_trial(pod.owners(), admission).await;
+        }
+        if pod.label(INJECT_LABEL) != Some("true")
+            && let Ok(Some(_)) = self.find_trial(pod.owners(), admission).await
+        {
+            let message = "this is a Trial's pod, and the server runs without --katib: set \
+                TRIALTAP_KATIB=true on its Deployment, or wait for the rollout that does";
+            return Err(Code::TrialsNotServed.with(message));
+        }
+        Ok(None)
+    }
+
+    /// The nearest Trial above these owners. It becomes the subject of the admission's Events.
+    async fn find_trial(
         &self,
         owners: &[Owner],
         admission: &mut Admission,
@@ -191,43 +276,58 @@ impl Admitter {
         let owning =
             reader.trial(&admission.namespace, owners, admission.deadline, warnings).await?;
         if let Some(owning) = &owning {
-            admission.subject = Some(owning.reference.clone());
+            admission.event_subject = Some(owning.reference.clone());
         }
         Ok(owning)
     }
 }
 
-/// A member of something that may or may not be an object.
+/// A member of a JSON value that may or may not be an object.
 fn member<'a>(object: Option<&'a RawValue>, key: &str) -> Option<&'a RawValue> {
-    serde_json::from_str::<IndexMap<Text, &RawValue>>(object?.get()).ok()?.get(key).copied()
+    let members: IndexMap<Text, &RawValue> = serde_json::from_str(object?.get()).ok()?;
+    members.get(key).copied()
 }
 
 impl Admission {
-    fn new<'a, T: Deserialize<'a>>(request: &Request<'a, T>, deadline: Instant) -> Self {
+    /// An admission that skips, until it is given another decision.
+    fn new(namespace: &str, deadline: Instant) -> Self {
+        let reason = "the request creates nothing that this route reads";
         Self {
-            uid: request.uid.to_string(),
-            namespace: request.namespace().to_owned(),
+            uid: String::new(),
+            namespace: namespace.to_owned(),
             name: String::new(),
-            decision: Decision::skip(
-                Code::NotApplicable,
-                "the request creates nothing that this route reads",
-            ),
-            dry_run: request.dry_run == Some(true),
-            subject: None,
+            decision: Decision::skip(Code::NotApplicable, reason),
+            dry_run: false,
+            event_subject: None,
             deadline,
         }
     }
 
-    /// Notes which object the request is about.
-    fn describe(&mut self, name: Option<&str>, owners: &[Owner]) {
-        self.name = name.unwrap_or_default().to_owned();
-        let controller = owners.iter().find(|owner| owner.controller == Some(true));
-        self.subject = controller.or(owners.first()).cloned();
+    fn of_request<'a, T: Deserialize<'a>>(request: &Request<'a, T>, deadline: Instant) -> Self {
+        Self {
+            uid: request.uid.to_string(),
+            dry_run: request.dry_run == Some(true),
+            ..Self::new(request.namespace(), deadline)
+        }
     }
 
-    /// People don't see an answer given to a controller. A pod with no owner was sent by someone who does.
-    fn record(&self, events: &Recorder) {
-        let Some(owner) = &self.subject else { return };
+    /// Notes which object the admission is about.
+    fn set_object(&mut self, name: Option<&str>, owners: &[Owner]) {
+        self.name = name.unwrap_or_default().to_owned();
+        let controller = owners.iter().find(|owner| owner.controller == Some(true));
+        self.event_subject = controller.or(owners.first()).cloned();
+    }
+
+    /// Sets the decision, and keeps the warnings that came up while owners were read.
+    fn set_decision(&mut self, mut decision: Decision) {
+        decision.warnings.append(&mut self.decision.warnings);
+        self.decision = decision;
+    }
+
+    /// Records the denial and the warnings as Events, since nobody sees a reply to a controller.
+    /// An object with no owner gets none: whoever sent it sees the reply.
+    fn record_events(&self, events: &Recorder) {
+        let Some(owner) = &self.event_subject else { return };
         let warn = |reason, message| {
             let Owner { api_version, kind, name, uid, .. } = owner.clone();
             let subject = ObjectReference {
@@ -246,11 +346,5 @@ impl Admission {
         for warning in self.decision.warnings.iter().take(review::MAX_WARNINGS) {
             warn(INJECTION_WARNING, &warning.message);
         }
-    }
-
-    /// Keeps the warnings that were met on the way.
-    fn conclude(&mut self, mut decision: Decision) {
-        decision.warnings.append(&mut self.decision.warnings);
-        self.decision = decision;
     }
 }

@@ -13,5 +13,6 @@ mod labelled;
 mod mutated;
 mod offline;
 mod protocol;
+mod resources;
 mod trials;
 mod webhook;

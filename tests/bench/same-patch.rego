@@ -12,7 +12,10 @@ spec := sprintf(
 	[json.marshal(split(pod.metadata.annotations["trialtap.dev/metrics"], ","))],
 )
 
-amounts := {"cpu": "100m", "memory": "64Mi"}
+requests := {"cpu": "100m", "memory": "64Mi"}
+
+# The benchmark's pod is not Guaranteed, so its sidecar may burst.
+limits := {"cpu": "1", "memory": "64Mi"}
 
 sidecar := {
 	"name": "metrics-collector",
@@ -22,7 +25,7 @@ sidecar := {
 	"args": ["--dir", "/trialtap/run", "--spec", spec, "--termination-log", "/dev/termination-log"],
 	"workingDir": "/",
 	"lifecycle": {"postStart": {"exec": {"command": ["/usr/local/bin/trialtap-launch", "--install", "/trialtap"]}}},
-	"resources": {"requests": amounts, "limits": amounts},
+	"resources": {"requests": requests, "limits": limits},
 	"securityContext": {
 		"allowPrivilegeEscalation": false,
 		"capabilities": {"drop": ["ALL"]},

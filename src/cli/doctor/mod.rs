@@ -3,12 +3,13 @@
 mod access;
 mod check;
 mod db_manager;
+mod experiment;
 mod installation;
 mod namespaces;
 mod primary_pods;
-mod rehearsal;
 mod server;
 mod stored;
+mod trial_template;
 
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
@@ -30,7 +31,7 @@ use crate::cluster::lookup::cause;
 use crate::cluster::owners::store::manifest_files;
 use crate::documents;
 use crate::health::Kind;
-use crate::inject::Settings;
+use crate::inject::OperatorSettings;
 use check::{Check, EXPERIMENT_PREFIX, Severity};
 
 const JSON_VERSION: u32 = 1;
@@ -76,7 +77,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
 }
 
-fn in_files(files: &[PathBuf], settings: &Settings) -> Vec<Check> {
+fn in_files(files: &[PathBuf], settings: &OperatorSettings) -> Vec<Check> {
     let files: Vec<_> = files.iter().flat_map(|path| read_all(path)).collect();
     let all: Vec<Value> =
         files.iter().flat_map(|(_, objects)| objects.iter().flatten()).cloned().collect();
@@ -94,10 +95,10 @@ fn in_files(files: &[PathBuf], settings: &Settings) -> Vec<Check> {
         for experiment in objects.iter().filter(is_experiment) {
             let subject = subject(experiment)
                 + &if files.len() > 1 { format!(" in {file}") } else { String::new() };
-            checks.extend(rehearsal::check(
+            checks.extend(experiment::check(
                 &subject,
                 experiment,
-                rehearsal::template(experiment, &all),
+                trial_template::find(experiment, &all),
                 settings,
             ));
         }
@@ -146,7 +147,7 @@ fn read(file: &Path) -> Result<Vec<Value>> {
     documents::parse(&bytes)
 }
 
-async fn in_cluster(flags: &KubeFlags, settings: &Settings) -> Result<Vec<Check>> {
+async fn in_cluster(flags: &KubeFlags, settings: &OperatorSettings) -> Result<Vec<Check>> {
     let (client, server) = flags.connect().await?;
     let checks = async {
         match &flags.namespace {
@@ -160,7 +161,11 @@ async fn in_cluster(flags: &KubeFlags, settings: &Settings) -> Result<Vec<Check>
         .with_context(|| format!("the API server {server} does not answer"))?
 }
 
-async fn in_namespace(client: &Client, name: &str, settings: &Settings) -> Result<Vec<Check>> {
+async fn in_namespace(
+    client: &Client,
+    name: &str,
+    settings: &OperatorSettings,
+) -> Result<Vec<Check>> {
     let experiments = stored::experiments(client, Some(name)).await?;
     let place = format!("namespace/{name}");
     let mut checks = Vec::new();
@@ -190,7 +195,7 @@ async fn in_namespace(client: &Client, name: &str, settings: &Settings) -> Resul
     }
     for experiment in &experiments {
         let template = stored::template(client, experiment).await;
-        checks.extend(rehearsal::check(&subject(experiment), experiment, template, settings));
+        checks.extend(experiment::check(&subject(experiment), experiment, template, settings));
     }
     Ok(checks)
 }

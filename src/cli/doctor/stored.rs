@@ -6,7 +6,7 @@ use kube::Client;
 use kube::api::{Api, DynamicObject, ListParams};
 use serde_json::{Value, json};
 
-use super::rehearsal;
+use super::trial_template;
 use crate::cluster::lookup::{cause, resource};
 use crate::health::Kind;
 
@@ -26,9 +26,9 @@ pub async fn experiments(client: &Client, namespace: Option<&str>) -> Result<Vec
 
 pub async fn template(client: &Client, experiment: &Value) -> Result<Value, String> {
     let mut maps = Vec::new();
-    if let Some((namespace, name)) = rehearsal::config_map(experiment) {
+    if let Some((namespace, name)) = trial_template::config_map(experiment) {
         let map = Api::<ConfigMap>::namespaced(client.clone(), namespace).get(name).await;
         maps.push(json!(map.map_err(|error| cause(&error))?));
     }
-    rehearsal::template(experiment, &maps)
+    trial_template::find(experiment, &maps)
 }

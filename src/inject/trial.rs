@@ -1,11 +1,7 @@
 //! What a Trial's spec means for its pods.
 
-mod plan;
-
-pub use plan::plan;
-
 use super::pod::Pod;
-use super::{SIDECAR, TRIAL_LABEL};
+use crate::spec::names::{SIDECAR, TRIAL_LABEL};
 use crate::workload::{CollectorKind, Trial};
 
 /// Labels that operators give to one pod of a job only, each with the values for which that holds.
@@ -22,7 +18,7 @@ pub fn collects_from(trial: &Trial, pod: &Pod) -> bool {
 }
 
 /// Whether it is certain that only one pod at a time reports.
-fn has_sole_reporter(trial: &Trial) -> bool {
+pub fn has_sole_reporter(trial: &Trial) -> bool {
     let job = &trial.spec.run_spec;
     let labels = &trial.spec.primary_pod_labels;
     match job.kind.as_str() {

@@ -1,0 +1,226 @@
+//! Checks a plan against its pod, and writes the patch that carries it out.
+
+use indexmap::IndexMap;
+use serde_json::{Value, json};
+
+use super::context::PodContext;
+use super::decision::{Code, Decision, Note, Verdict};
+use super::image::{self, ImageQuery};
+use super::mounts::{Mounts, SourcePath};
+use super::patch::{self, Patch};
+use super::plan::{CollectorChoice, CollectorPlan, Plan};
+use super::pod::{Container, Pod};
+use super::sidecar::SidecarContainer;
+use super::words::{MAX_TEXT_BYTES, escape_dollars};
+use super::{launcher, resources};
+use crate::spec::Spec;
+use crate::spec::names::{INJECTED_LABEL, SIDECAR, TRIAL_LABEL, TRIAL_SIDECAR};
+use crate::{documents, summary};
+
+const TRIAL_VARIABLE: &str = "KATIB_TRIAL_NAME";
+/// The kubelet divides this among a pod's containers for their termination messages.
+const POD_MESSAGE_BYTES: usize = 12 * 1024;
+/// The sidecar, and the two containers that a service mesh may add after it.
+const CONTAINERS_TO_COME: usize = 3;
+
+/// What comes of asking for a decision on a pod.
+#[derive(Debug)]
+pub enum Answer {
+    Decided(Decision),
+    /// The training container has no `command`, so the launcher needs that of its image. Ask again
+    /// with [`PodContext::image_command`] set, and the answer will be a decision.
+    NeedsImage {
+        query: ImageQuery,
+        warnings: Vec<Note>,
+    },
+}
+
+/// Why a plan gave no patch.
+enum Obstacle {
+    Denial(Note),
+    NeedsImage(ImageQuery),
+}
+
+impl From<Note> for Obstacle {
+    fn from(cause: Note) -> Self {
+        Self::Denial(cause)
+    }
+}
+
+/// A patch that is being written.
+struct PodPatcher<'a> {
+    pod: &'a Pod<'a>,
+    context: PodContext<'a>,
+    patch: Patch,
+    warnings: Vec<Note>,
+}
+
+/// Carries out a plan. `warnings` are those that came up while it was made.
+pub fn apply(plan: Plan, pod: &Pod, context: PodContext, warnings: Vec<Note>) -> Answer {
+    let code = if plan.collector.is_some() { Code::Injected } else { Code::TrialLabelled };
+    let mut patcher = PodPatcher { pod, context, patch: Patch::new(), warnings };
+    let result = patcher.add_all(plan);
+    let PodPatcher { patch, warnings, .. } = patcher;
+    let decision = match result {
+        Ok(()) => Decision::new(code, Verdict::Patch(patch.finish())),
+        Err(Obstacle::Denial(cause)) => Decision::deny(cause),
+        Err(Obstacle::NeedsImage(query)) => return Answer::NeedsImage { query, warnings },
+    };
+    Answer::Decided(Decision { warnings, ..decision })
+}
+
+impl<'a> PodPatcher<'a> {
+    fn add_all(&mut self, plan: Plan<'a>) -> Result<(), Obstacle> {
+        self.add_labels(&plan.labels);
+        if let Some(index) = plan.trial_name_container {
+            self.add_trial_variable(index);
+        }
+        plan.collector.map_or(Ok(()), |collector| self.add_collector(collector))
+    }
+
+    fn add_labels(&mut self, labels: &[(&str, &str)]) {
+        let labels = labels.iter().copied().chain([(INJECTED_LABEL, "true")]);
+        let metadata = self.pod.metadata.as_ref();
+        if metadata.is_none() {
+            self.patch.add(format_args!("/metadata"), json!({}));
+        }
+        if metadata.is_some_and(|metadata| metadata.labels.is_some()) {
+            for (key, value) in labels {
+                self.patch.add(format_args!("/metadata/labels/{}", patch::escape(key)), value);
+            }
+        } else {
+            self.patch.add(format_args!("/metadata/labels"), labels.collect::<IndexMap<_, _>>());
+        }
+    }
+
+    fn add_trial_variable(&mut self, index: usize) {
+        let container = &self.pod.spec.containers[index];
+        if container.variable(TRIAL_VARIABLE).is_some() {
+            return;
+        }
+        let field = format!("metadata.labels['{TRIAL_LABEL}']");
+        let variable =
+            json!({"name": TRIAL_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": field}}});
+        let has_env = container.env.is_some();
+        self.patch.append(format_args!("/spec/containers/{index}/env"), has_env, &[variable]);
+    }
+
+    /// Adds the collector's container, and the volumes that it shares with the training container.
+    fn add_collector(&mut self, plan: CollectorPlan<'a>) -> Result<(), Obstacle> {
+        let index = plan.training_container;
+        let training = &self.pod.spec.containers[index];
+        let mut mounts = Mounts::new(self.pod, training);
+        if let Some(checkpoints) = plan.checkpoints {
+            mounts.add_checkpoints(checkpoints)?;
+        }
+        match plan.choice {
+            CollectorChoice::Custom { container, source } => {
+                if let Some(path) = SourcePath::of(source.as_ref())? {
+                    mounts.mount_empty_dir(&path, &mut self.warnings)?;
+                }
+                self.add_custom_collector(container, &mounts)?;
+            }
+            CollectorChoice::Sidecar { spec, shell_join } => {
+                self.add_sidecar(*spec, shell_join, index, &mut mounts)?;
+            }
+        }
+        self.patch.append(
+            format_args!("/spec/containers/{index}/volumeMounts"),
+            training.volume_mounts.is_some(),
+            &mounts.training,
+        );
+        let has_volumes = self.pod.spec.volumes.is_some();
+        self.patch.append(format_args!("/spec/volumes"), has_volumes, &mounts.volumes);
+        Ok(())
+    }
+
+    /// Adds trialtap's sidecar, and puts the launcher in front of the container at `index`.
+    fn add_sidecar(
+        &mut self,
+        mut spec: Spec,
+        shell_join: bool,
+        index: usize,
+        mounts: &mut Mounts<'a>,
+    ) -> Result<(), Obstacle> {
+        let Self { pod, context, .. } = *self;
+        let training: &Container = &pod.spec.containers[index];
+        if image::runs_on_windows(pod) {
+            let message =
+                "this is a Windows pod, and trialtap's launcher and collector run only on Linux";
+            return Err(Code::WindowsPod.with(message).into());
+        }
+        let name = if spec.trial.is_some() { TRIAL_SIDECAR } else { SIDECAR };
+        require_free_name(pod, name)?;
+
+        mounts.add_run_directory(spec.wrapped)?;
+        match SourcePath::of(Some(spec.reading.source()))? {
+            // Parallel Trials may share the pod's own volumes, and would read each other's metrics.
+            Some(path) if spec.trial.is_some() => {
+                mounts.mount_empty_dir(&path, &mut self.warnings)?;
+            }
+            Some(path) => mounts.share_source(&path, &mut self.warnings)?,
+            None => {}
+        }
+
+        let resources = resources::fit(
+            pod,
+            &context.settings.sidecar_size,
+            context.namespace_limits,
+            spec.wrapped,
+            &mut self.warnings,
+        );
+        if spec.wrapped {
+            let spool_limit_mib = resources.spool_limit_mib;
+            let command = launcher::command(pod, training, context, shell_join, spool_limit_mib)?
+                .ok_or_else(|| Obstacle::NeedsImage(ImageQuery::new(pod, training)))?;
+            self.patch.add(format_args!("/spec/containers/{index}/command"), command);
+        }
+        resources.raise_pod_level(&mut self.patch);
+
+        let containers = pod.all_containers().count() + CONTAINERS_TO_COME;
+        spec.summary_limit = summary::MAX_BYTES.min(POD_MESSAGE_BYTES / containers);
+        let spec = escape_dollars(&spec.to_json());
+        if spec.len() > MAX_TEXT_BYTES {
+            let message =
+                "the metric names, filters and rules take over 128 KiB: use fewer or shorter";
+            return Err(Code::TooLarge.with(message).into());
+        }
+        let image = &context.settings.image;
+        let sidecar = SidecarContainer::new(name, image, &spec, pod, training, mounts, resources);
+        let has_init_containers = pod.spec.init_containers.is_some();
+        self.patch.append(format_args!("/spec/initContainers"), has_init_containers, &[sidecar]);
+        Ok(())
+    }
+
+    /// Adds the container of a Trial's `Custom` collector, as Katib would.
+    fn add_custom_collector(&mut self, collector: &Value, mounts: &Mounts) -> Result<(), Note> {
+        require_free_name(self.pod, documents::text(&collector["name"]))?;
+        self.patch.add(format_args!("/spec/containers/-"), collector);
+
+        let own_mounts = &collector["volumeMounts"];
+        let is_taken =
+            |path: &str| documents::items(own_mounts).any(|mount| mount["mountPath"] == path);
+        let added: Vec<_> =
+            mounts.collector.iter().filter(|mount| !is_taken(&mount.mount_path)).collect();
+        let index = self.pod.spec.containers.len();
+        self.patch.append(
+            format_args!("/spec/containers/{index}/volumeMounts"),
+            own_mounts.is_array(),
+            &added,
+        );
+        // The collector must see the training processes. `hostPID` shows them too, and the API
+        // server refuses a pod that has both.
+        if self.pod.spec.host_pid != Some(true) {
+            self.patch.add(format_args!("/spec/shareProcessNamespace"), true);
+        }
+        Ok(())
+    }
+}
+
+fn require_free_name(pod: &Pod, name: &str) -> Result<(), Note> {
+    if pod.all_containers().any(|container| *container.name == *name) {
+        let message = format!("the collector needs the name `{name}`: rename that container");
+        return Err(Code::NameTaken.with(message));
+    }
+    Ok(())
+}

@@ -1,0 +1,48 @@
+//! What a decision depends on, beyond the pod itself.
+
+use super::image::ImageCommand;
+use super::resources::{NamespaceLimits, SidecarSize};
+use crate::workload::{Suggestion, Trial};
+
+/// What the operator has chosen for all pods, with the flags of `serve`.
+#[derive(Debug, Clone)]
+pub struct OperatorSettings {
+    /// The sidecar's image.
+    pub image: String,
+    pub sidecar_size: SidecarSize,
+    /// Where Trials report their metrics, as `HOST:PORT`.
+    pub db_manager: String,
+    /// Whether a Trial's words are joined into one shell script, unless its pod says otherwise.
+    pub shell_join: bool,
+    /// How long a finished Trial waits for its metrics to be stored.
+    pub delivery_timeout_seconds: u64,
+    /// Whether Trials' Jobs are left without a failure policy.
+    pub keep_retries: bool,
+}
+
+/// The operator's settings, and what has been read from the cluster for one pod.
+#[derive(Clone, Copy)]
+pub struct PodContext<'a> {
+    pub settings: &'a OperatorSettings,
+    pub namespace: &'a str,
+    pub namespace_limits: &'a NamespaceLimits,
+    /// The Trial that the pod belongs to.
+    pub trial: Option<&'a Trial>,
+    pub suggestion: Option<&'a Suggestion>,
+    /// What the registry said, after an answer that the image is needed.
+    pub image_command: Option<&'a ImageCommand>,
+}
+
+impl<'a> PodContext<'a> {
+    /// The context of a pod for which nothing has been read.
+    pub fn new(settings: &'a OperatorSettings, namespace: &'a str) -> Self {
+        Self {
+            settings,
+            namespace,
+            namespace_limits: NamespaceLimits::NONE,
+            trial: None,
+            suggestion: None,
+            image_command: None,
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! The training container's new `command`: the launcher, its flags, and the command as it was.
+
+use std::borrow::Cow;
+
+use super::context::PodContext;
+use super::decision::{Code, Note};
+use super::pod::{Container, Pod};
+use super::trial;
+use super::words::{MAX_TEXT_BYTES, escape_dollars};
+use crate::spec::names::{LAUNCHER, RUN_DIR, SHARED_DIR};
+use crate::summary::DEFAULT_GRACE_PERIOD_SECONDS;
+
+/// The patch repeats `command`, so this bounds the size of the webhook's reply.
+const MAX_COMMAND_BYTES: usize = 512 * 1024;
+
+/// The words of the new `command`. `None` if they depend on an image that has not been read.
+pub fn command<'a>(
+    pod: &Pod,
+    training: &'a Container,
+    context: PodContext,
+    shell_join: bool,
+    spool_limit_mib: Option<u64>,
+) -> Result<Option<Vec<Cow<'a, str>>>, Note> {
+    check_own_command(training)?;
+    let mut words = Vec::from([LAUNCHER, "--dir", RUN_DIR].map(Cow::from));
+    if shell_join {
+        words.push("--shell-join".into());
+    }
+    if let Some(mib) = spool_limit_mib {
+        words.extend(["--spool-limit".into(), mib.to_string().into()]);
+    }
+    if let Some(trial) = context.trial {
+        let timeout = context.settings.delivery_timeout_seconds;
+        words.extend(["--delivery-timeout".into(), timeout.to_string().into()]);
+        let grace_period = pod.grace_period(training);
+        if grace_period != DEFAULT_GRACE_PERIOD_SECONDS {
+            words.extend(["--grace-period".into(), grace_period.to_string().into()]);
+        }
+        // The Job's failure policy takes the status 255 for a lost node, and retries the pod.
+        let gets_failure_policy = trial::leaves_retries_open(trial)
+            && pod.spec.restart_policy.as_deref() == Some("Never")
+            && !context.settings.keep_retries;
+        if gets_failure_policy {
+            words.push("--avoid-255".into());
+        }
+    }
+    words.push("--".into());
+    if training.command().is_empty() {
+        let Some(image) = context.image_command else { return Ok(None) };
+        words.extend(image.words(training)?.map(|word| escape_dollars(word).into()));
+    } else {
+        words.extend(training.command().iter().map(|word| Cow::from(&**word)));
+    }
+    Ok(Some(words))
+}
+
+/// Denies a `command` that the launcher can't be put in front of.
+fn check_own_command(training: &Container) -> Result<(), Note> {
+    let command = training.command();
+    if command.first().is_some_and(|program| **program == *LAUNCHER) {
+        return Err(Code::NameTaken.with(format!(
+            "`command` runs a program from {SHARED_DIR}: remove everything up to `--` from it"
+        )));
+    }
+    let total_bytes: usize = command.iter().map(|word| word.len()).sum();
+    if total_bytes > MAX_COMMAND_BYTES || command.iter().any(|word| word.len() > MAX_TEXT_BYTES) {
+        let message = "`command` is over 512 KiB, or one of its words over 128 KiB: \
+            put the script in a file";
+        return Err(Code::TooLarge.with(message));
+    }
+    Ok(())
+}

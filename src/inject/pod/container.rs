@@ -1,0 +1,144 @@
+//! The fields of a container that injection reads, borrowed from the request.
+
+use std::borrow::Cow;
+
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::parsing::Text;
+
+/// An ordinary container or an init container.
+#[derive(Deserialize)]
+#[serde(bound = "'de: 'a", rename_all = "camelCase", expecting = "a container")]
+pub struct Container<'a> {
+    pub name: Text<'a>,
+    pub image: Option<Text<'a>>,
+    pub image_pull_policy: Option<Text<'a>>,
+    command: Option<Vec<Text<'a>>>,
+    args: Option<Vec<Text<'a>>>,
+    pub working_dir: Option<Text<'a>>,
+    pub env: Option<Vec<Variable<'a>>>,
+    ports: Option<Vec<ContainerPort<'a>>>,
+    pub volume_mounts: Option<Vec<Mount<'a>>>,
+    pub restart_policy: Option<Text<'a>>,
+    pub security_context: Option<SecurityContext<'a>>,
+    /// Parsed only in a pod that gets the sidecar.
+    resources: Option<&'a RawValue>,
+    /// Parsed only in a Trial's pod.
+    lifecycle: Option<&'a RawValue>,
+}
+
+/// An item of a container's `env`, kept whole so that it can be copied to the sidecar.
+#[derive(Serialize, Deserialize)]
+#[serde(bound(deserialize = "'de: 'a"), rename_all = "camelCase", expecting = "a variable")]
+pub struct Variable<'a> {
+    pub name: Text<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value: Option<&'a RawValue>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value_from: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+#[serde(bound = "'de: 'a", rename_all = "camelCase", expecting = "a port")]
+struct ContainerPort<'a> {
+    name: Option<Text<'a>>,
+    container_port: Option<u16>,
+}
+
+/// An item of a container's `volumeMounts`.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(bound(deserialize = "'de: 'a"), rename_all = "camelCase", expecting = "a volume mount")]
+pub struct Mount<'a> {
+    pub name: Text<'a>,
+    pub mount_path: Text<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sub_path: Option<Text<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sub_path_expr: Option<Text<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub read_only: Option<bool>,
+}
+
+/// The `securityContext` of a container or of a pod.
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(bound = "'de: 'a", rename_all = "camelCase", expecting = "a security context")]
+pub struct SecurityContext<'a> {
+    pub run_as_user: Option<i64>,
+    pub run_as_group: Option<i64>,
+    pub run_as_non_root: Option<bool>,
+    pub se_linux_options: Option<&'a RawValue>,
+    pub seccomp_profile: Option<IgnoredAny>,
+}
+
+/// The `resources` of a container or of a pod.
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(bound = "'de: 'a", expecting = "requests and limits")]
+pub struct Requirements<'a> {
+    pub requests: Option<Amounts<'a>>,
+    pub limits: Option<Amounts<'a>>,
+}
+
+/// Requests or limits. Each is left as JSON, since it may be a string or a number.
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(bound = "'de: 'a", rename_all = "kebab-case", expecting = "a map")]
+pub struct Amounts<'a> {
+    pub cpu: Option<&'a RawValue>,
+    pub memory: Option<&'a RawValue>,
+    pub ephemeral_storage: Option<&'a RawValue>,
+}
+
+impl<'a> Container<'a> {
+    pub fn command(&self) -> &[Text<'a>] {
+        self.command.as_deref().unwrap_or_default()
+    }
+
+    pub fn args(&self) -> &[Text<'a>] {
+        self.args.as_deref().unwrap_or_default()
+    }
+
+    pub fn mounts(&self) -> &[Mount<'a>] {
+        self.volume_mounts.as_deref().unwrap_or_default()
+    }
+
+    /// The last variable of this name, which is the one that counts.
+    pub fn variable(&self, name: &str) -> Option<&Variable<'a>> {
+        self.env.iter().flatten().rfind(|variable| *variable.name == *name)
+    }
+
+    /// The number of the port with this name.
+    pub fn port(&self, name: &str) -> Option<u16> {
+        self.ports.iter().flatten().find(|port| port.name.as_deref() == Some(name))?.container_port
+    }
+
+    /// Empty if they can't be read. The API server refuses such a pod by itself.
+    pub fn requirements(&self) -> Requirements<'a> {
+        self.resources.and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default()
+    }
+
+    /// How long the `preStop` hook sleeps: by the action `sleep`, or by a command that ends in
+    /// `sleep N`. `None` if there is no hook, or its time is not known.
+    pub(super) fn pre_stop_seconds(&self) -> Option<i64> {
+        let hooks: Value = serde_json::from_str(self.lifecycle?.get()).ok()?;
+        let hook = &hooks["preStop"];
+        if let Some(seconds) = hook["sleep"]["seconds"].as_i64() {
+            return Some(seconds);
+        }
+        let command = hook["exec"]["command"].as_array()?.iter().filter_map(Value::as_str);
+        let words: Vec<_> = command.flat_map(str::split_whitespace).collect();
+        match words[..] {
+            [.., program, seconds] if program.rsplit('/').next() == Some("sleep") => {
+                seconds.parse().ok()
+            }
+            _ => None,
+        }
+    }
+}
+
+impl<'a> Mount<'a> {
+    pub fn new(volume: impl Into<Cow<'a, str>>, path: impl Into<Cow<'a, str>>) -> Self {
+        Self { name: Text(volume.into()), mount_path: Text(path.into()), ..Self::default() }
+    }
+}

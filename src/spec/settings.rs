@@ -1,0 +1,222 @@
+//! The settings of a run, each defined once for its annotation and its flag.
+//!
+//! To add one, add an entry to the `settings!` list below. That gives it its annotation, its flag
+//! and a field in [`SettingValues`]. [`SettingValues::into_spec`] passes values to the collector.
+
+use super::Spec;
+use super::filter::Filter;
+use super::reading::{Format, MetricNames, Reading, Source};
+use super::stop::StopRules;
+
+/// Turns each entry into a [`Setting`] constant, an item of `SETTINGS` and a field of
+/// `SettingValues`. The field is an `Option` of what `parse` gives, or a `Vec` for a list.
+macro_rules! settings {
+    ($(
+        $(#[$doc:meta])*
+        $constant:ident => $field:ident: $type:ty {
+            parse: $parse:expr,
+            $($property:ident: $value:expr,)*
+        }
+    )*) => {
+        $(pub const $constant: Setting = Setting {
+            store: |text, values| $parse(text).map(|value| values.$field.store(value)),
+            $($property: $value,)*
+        };)*
+
+        /// Every setting, in the order of `--help`.
+        pub const SETTINGS: &[Setting] = &[$($constant),*];
+
+        /// The settings that one pod or one command was given.
+        #[derive(Debug, Default)]
+        pub struct SettingValues {
+            $($(#[$doc])* pub $field: $type,)*
+        }
+    };
+}
+
+settings! {
+    METRICS => metrics: Option<MetricNames> {
+        parse: str::parse,
+        name: "metrics",
+        form: Form::Value { placeholder: "A,B", default: None },
+        applies_to_trials: false,
+        flag: Flag::RunAndScan(
+            "Names to collect, comma-separated; the first is the objective \
+             [default: every name found]",
+        ),
+    }
+    FORMAT => format: Option<Format> {
+        parse: str::parse,
+        name: "format",
+        form: Form::Value { placeholder: "FORMAT", default: Some("auto") },
+        applies_to_trials: true,
+        flag: Flag::RunAndScan("auto, katib, json, tensorboard or prometheus"),
+    }
+    FILTERS => filters: Vec<Filter> {
+        parse: str::parse,
+        name: "filters",
+        form: Form::List { item: "filter", placeholder: "REGEX", max_items: Reading::MAX_FILTERS },
+        applies_to_trials: false,
+        flag: Flag::RunAndScan(
+            "A regular expression in Go's dialect that replaces the format: \
+             group 1 is the name, group 2 the value",
+        ),
+    }
+    SOURCE => source: Option<Source> {
+        parse: str::parse,
+        name: "source",
+        form: Form::Value { placeholder: "SOURCE", default: Some("stdout") },
+        applies_to_trials: false,
+        flag: Flag::Run(
+            "stdout (both streams), a file, a TensorBoard directory ending in `/`, \
+             or http://localhost:PORT/PATH",
+        ),
+    }
+    STOP => stop: Option<StopRules> {
+        parse: str::parse,
+        name: "stop",
+        form: Form::Value { placeholder: "RULES", default: None },
+        applies_to_trials: false,
+        flag: Flag::Run(
+            "Stop the command once all of these have been met, \
+             such as 'loss<0.1, accuracy>0.9 after 5'",
+        ),
+    }
+    /// The name of the training container.
+    CONTAINER => container: Option<String> {
+        parse: parse_name,
+        name: "container",
+        form: Form::Value { placeholder: "NAME", default: None },
+        applies_to_trials: false,
+        flag: Flag::None,
+    }
+    /// Whether the launcher goes in front of the command.
+    WRAP => wrap: Option<bool> {
+        parse: parse_switch,
+        name: "wrap",
+        form: Form::Switch,
+        applies_to_trials: true,
+        flag: Flag::None,
+    }
+    /// Whether the launcher joins the command's words into one shell script, as Katib does.
+    SHELL_JOIN => shell_join: Option<bool> {
+        parse: parse_switch,
+        name: "shell-join",
+        form: Form::Switch,
+        applies_to_trials: true,
+        flag: Flag::None,
+    }
+}
+
+/// The definition of one setting.
+pub struct Setting {
+    /// The name of its annotation without the prefix, and of its flag unless it is a list.
+    pub name: &'static str,
+    pub form: Form,
+    /// Whether a Trial's pod may have the annotation. If not, the Trial's spec decides the matter.
+    pub applies_to_trials: bool,
+    pub flag: Flag,
+    /// Parses a value, or one item of a list, into the setting's field.
+    pub store: fn(&str, &mut SettingValues) -> Result<(), String>,
+}
+
+/// How a setting is written. A `placeholder` stands for the value in `--help`.
+#[derive(Clone, Copy)]
+pub enum Form {
+    /// One value. `default` is how `--help` spells what holds without it.
+    Value { placeholder: &'static str, default: Option<&'static str> },
+    /// One item per line of the annotation, or per use of the flag `--ITEM`.
+    List { item: &'static str, placeholder: &'static str, max_items: usize },
+    /// `"true"` or `"false"` in the annotation, and a flag with no value.
+    Switch,
+}
+
+/// The commands that have a setting as a flag, with the flag's help.
+#[derive(Clone, Copy)]
+pub enum Flag {
+    /// The setting means something only in a pod.
+    None,
+    Run(&'static str),
+    RunAndScan(&'static str),
+}
+
+/// A setting that is valid alone, but not together with the others.
+pub struct SettingClash {
+    pub setting: &'static str,
+    pub cause: String,
+}
+
+impl Setting {
+    pub fn named(name: &str) -> Option<&'static Self> {
+        SETTINGS.iter().find(|setting| setting.name == name)
+    }
+
+    /// Parses the text of the setting's annotation into `values`.
+    pub fn read_annotation(&self, text: &str, values: &mut SettingValues) -> Result<(), String> {
+        if let Form::List { .. } = self.form {
+            let lines: Vec<_> = text.lines().filter(|line| !line.trim().is_empty()).collect();
+            return self.read_items(&lines, values);
+        }
+        (self.store)(text, values)
+    }
+
+    /// Parses the items of a list into `values`. An error says which item is wrong.
+    pub fn read_items(&self, items: &[&str], values: &mut SettingValues) -> Result<(), String> {
+        let (item, max_items) = match self.form {
+            Form::List { item, max_items, .. } => (item, max_items),
+            Form::Value { .. } | Form::Switch => (self.name, 1),
+        };
+        // Items are counted before any is parsed, since compiling a filter is costly.
+        if items.len() > max_items {
+            let count = items.len();
+            return Err(format!("there are {count} {}: use at most {max_items}", self.name));
+        }
+        for (text, number) in items.iter().zip(1..) {
+            (self.store)(text, values).map_err(|cause| format!("{item} {number}: {cause}"))?;
+        }
+        Ok(())
+    }
+}
+
+impl SettingValues {
+    /// The spec of a wrapped command with no Trial. Settings that were not given take their default.
+    pub fn into_spec(self) -> Result<Spec, SettingClash> {
+        let stop = self.stop.unwrap_or_default();
+        let names = stop
+            .extend_names(self.metrics.unwrap_or_default())
+            .map_err(|cause| SettingClash { setting: STOP.name, cause })?;
+        // The default format fits every source, so without a format only the filters can clash.
+        let blamed = if self.format.is_some() { FORMAT.name } else { FILTERS.name };
+        let source = self.source.unwrap_or_default();
+        let reading = Reading::new(names, source, self.format.unwrap_or_default(), self.filters)
+            .map_err(|cause| SettingClash { setting: blamed, cause })?;
+        let mut spec = Spec::new(reading);
+        spec.stop = stop;
+        Ok(spec)
+    }
+}
+
+/// A field of [`SettingValues`], which holds one value or a list of them.
+trait SettingField<T> {
+    fn store(&mut self, value: T);
+}
+
+impl<T> SettingField<T> for Option<T> {
+    fn store(&mut self, value: T) {
+        *self = Some(value);
+    }
+}
+
+impl<T> SettingField<T> for Vec<T> {
+    fn store(&mut self, value: T) {
+        self.push(value);
+    }
+}
+
+fn parse_name(text: &str) -> Result<String, String> {
+    Ok(text.trim().to_owned())
+}
+
+fn parse_switch(text: &str) -> Result<bool, String> {
+    text.trim().to_ascii_lowercase().parse().map_err(|_| r#"use "true" or "false""#.to_owned())
+}
