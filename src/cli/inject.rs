@@ -20,7 +20,7 @@ use crate::webhook::admit::{Admitter, Route};
 /// Admission needs a deadline, though nothing that it reads offline can hang.
 const TIMEOUT: Duration = Duration::from_secs(60);
 
-pub type Args = InjectArgs;
+pub use InjectArgs as Args;
 
 #[derive(clap::Args)]
 pub struct InjectArgs {

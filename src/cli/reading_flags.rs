@@ -21,7 +21,8 @@ impl RunSettingFlags {
         let values = self.0;
         if matches!(&values.source, Some(Source::File(path)) if path.eq_ignore_ascii_case("stderr"))
         {
-            let message = "use --source stdout, which reads both streams, or ./stderr for a file of that name";
+            let message = "use --source stdout, which reads both streams, \
+                or ./stderr for a file of that name";
             return Err(Usage(message.into()));
         }
         values.into_spec().map_err(|clash| Usage(clash.cause))

@@ -54,7 +54,7 @@ pub fn decide(job: &Job, trial: &Trial) -> Decision {
     Decision::new(Code::FailurePolicyAdded, Verdict::Patch(patch.finish()))
 }
 
-/// Fails the Job when the training container crashes, and retries a pod that was ended from outside.
+/// Fails the Job when the training container crashes, and retries a pod ended from outside.
 fn failure_policy(training_container: &str) -> Value {
     let disrupted = json!({"type": "DisruptionTarget", "status": "True"});
     // The kubelet gives 137 to a container that it never ran, as when a Job is suspended during a

@@ -1,4 +1,4 @@
-//! Writes a JSON Patch straight to bytes. Every operation is an `add`, which also replaces a member.
+//! Writes a JSON Patch straight to bytes. Each operation is an `add`, which can also replace.
 
 use std::fmt::Arguments;
 use std::io::Write;

@@ -179,7 +179,7 @@ impl Setting {
 }
 
 impl SettingValues {
-    /// The spec of a wrapped command with no Trial. Settings that were not given take their default.
+    /// The spec of a wrapped command with no Trial. A setting that is absent takes its default.
     pub fn into_spec(self) -> Result<Spec, SettingClash> {
         let stop = self.stop.unwrap_or_default();
         let names = stop

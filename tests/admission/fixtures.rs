@@ -79,7 +79,10 @@ fn the_demo_shows_the_change_and_serves_until_it_is_ended() {
     demo.wait(30);
     assert!(was_serving && TcpListener::bind(address).is_ok());
     assert!(shown.contains(r#"before  command: ["/bin/bash", "-c"]"#), "{shown}");
-    let after = r#"after   command: ["/trialtap/launch", "--dir", "/trialtap/run", "--", "/bin/bash", "-c"]"#;
+    let after = concat!(
+        "after   command: ",
+        r#"["/trialtap/launch", "--dir", "/trialtap/run", "--", "/bin/bash", "-c"]"#
+    );
     assert!(shown.contains(after), "{shown}");
     assert_eq!(
         shown.matches(r#"args:    ["cd /code && python3 pytorch_mnist.py"#).count(),

@@ -29,12 +29,20 @@ fn word() -> impl Strategy<Value = String> {
 
 /// A list that may also be null or absent.
 fn list(item: impl Strategy<Value = Value> + 'static) -> impl Strategy<Value = Value> {
-    prop_oneof![3 => vec(item, 0..4).prop_map(Value::from), 1 => Just(Value::Null), 1 => Just(json!(ABSENT))]
+    prop_oneof![
+        3 => vec(item, 0..4).prop_map(Value::from),
+        1 => Just(Value::Null),
+        1 => Just(json!(ABSENT)),
+    ]
 }
 
 fn named(prefix: &'static str) -> impl Strategy<Value = Value> {
     (0..9, word()).prop_map(move |(number, text)| {
-        json!({"name": format!("{prefix}{number}"), "mountPath": format!("/m{number}"), "futureField": {"a": [text, null]}})
+        json!({
+            "name": format!("{prefix}{number}"),
+            "mountPath": format!("/m{number}"),
+            "futureField": {"a": [text, null]},
+        })
     })
 }
 
@@ -42,8 +50,11 @@ fn container() -> impl Strategy<Value = Value> {
     let lists = (list(word().prop_map(Value::from)), list(named("v")), list(named("E")));
     (vec(word(), 1..4), lists).prop_map(|(command, (args, mounts, env))| {
         json!({
-            "name": "other", "command": command, "args": args, "volumeMounts": mounts, "env": env, "futureField": 1,
-            "restartPolicyRules": [{"action": "Restart", "exitCodes": {"operator": "In", "values": [42]}}],
+            "name": "other", "command": command, "args": args, "volumeMounts": mounts, "env": env,
+            "futureField": 1,
+            "restartPolicyRules": [{
+                "action": "Restart", "exitCodes": {"operator": "In", "values": [42]},
+            }],
         })
     })
 }
@@ -59,9 +70,16 @@ fn pod() -> impl Strategy<Value = (Value, usize)> {
         let annotations = json!({"trialtap.dev/container": "main", "trialtap.dev/source": source});
         let metadata = match asker {
             0 => json!({"ownerReferences": reference(&trial(json!({}))), "futureField": 1}),
-            _ => json!({"labels": {"trialtap.dev/inject": "true", "a~/b": ""}, "annotations": annotations}),
+            _ => json!({
+                "labels": {"trialtap.dev/inject": "true", "a~/b": ""}, "annotations": annotations,
+            }),
         };
-        let spec = json!({"containers": containers, "initContainers": init, "volumes": volumes, "futureField": 1.5});
+        let spec = json!({
+            "containers": containers,
+            "initContainers": init,
+            "volumes": volumes,
+            "futureField": 1.5,
+        });
         let mut pod = json!({"metadata": metadata, "spec": spec});
         remove_absent(&mut pod);
         (pod, index)

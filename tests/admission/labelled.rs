@@ -153,7 +153,12 @@ fn the_images_command_is_needed_only_for_the_launcher() {
 fn a_source_is_reached_through_the_pods_own_volume_or_a_new_one() {
     let webhook = Webhook::start(&[]);
     let own = json!([
-        {"name": "data", "mountPath": "/data/", "subPath": "d", "mountPropagation": "Bidirectional"},
+        {
+            "name": "data",
+            "mountPath": "/data/",
+            "subPath": "d",
+            "mountPropagation": "Bidirectional",
+        },
         {"name": "runs", "mountPath": "/data/runs", "subPathExpr": "$(POD)/$(POD)"},
         {"name": "old", "mountPath": "/tb/old"},
     ]);
@@ -206,7 +211,11 @@ fn a_directory_that_must_not_be_covered_is_refused_or_warned_of() {
 fn windows_pods_are_denied_with_the_reason() {
     let webhook = Webhook::start(&[]);
     let affinity = |operator, values| {
-        let terms = json!([{"matchExpressions": [{"key": "kubernetes.io/os", "operator": operator, "values": values}]}]);
+        let terms = json!([{
+            "matchExpressions": [{
+                "key": "kubernetes.io/os", "operator": operator, "values": values,
+            }],
+        }]);
         let required =
             json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}});
         json!({"affinity": {"nodeAffinity": required}})
@@ -286,11 +295,13 @@ fn the_sidecar_takes_the_uid_and_shares_a_pod_level_budget() {
 
 #[test]
 fn the_sidecar_has_a_seccomp_profile_only_where_the_training_container_has_one() {
-    // OpenShift's `anyuid` refuses any profile, and the standard `restricted` wants one for each container.
+    // OpenShift's `anyuid` refuses any profile, and the standard `restricted` wants one for each
+    // container.
     let webhook = Webhook::start(&[]);
     let confined = json!({"securityContext": {"seccompProfile": {"type": "RuntimeDefault"}}});
     let profile = |container: &Value, spec: &Value| {
-        webhook.admit(&pod(&[], container.clone(), spec.clone())).sidecar()["securityContext"]["seccompProfile"].clone()
+        let answer = webhook.admit(&pod(&[], container.clone(), spec.clone()));
+        answer.sidecar()["securityContext"]["seccompProfile"].clone()
     };
     assert_eq!(profile(&json!({"securityContext": {"runAsUser": 0}}), &json!({})), Value::Null);
     assert_eq!(

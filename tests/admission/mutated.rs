@@ -10,13 +10,16 @@ use crate::support::{TRIALTAP, repo};
 use crate::webhook::{Answer, Webhook, review_fixtures, route};
 
 const CAP_KIB: usize = 64 * 1024;
-/// Room for the release build's code. The unoptimised code under test is far larger, and is not counted.
+/// Room for the release build's code. The unoptimised code under test is far larger, and is not
+/// counted.
 const CODE_KIB: usize = 16 * 1024;
-const KEYS: &str = "command args env volumeMounts volumes initContainers containers labels annotations metadata spec \
-    name mountPath subPathExpr securityContext runAsUser resources limits affinity nodeAffinity os restartPolicy workingDir";
+const KEYS: &str = "command args env volumeMounts volumes initContainers containers labels \
+    annotations metadata spec name mountPath subPathExpr securityContext runAsUser resources \
+    limits affinity nodeAffinity os restartPolicy workingDir";
 const ANNOTATIONS: &str = "metrics container source format filters stop wrap shell-join unknown";
-const TEXTS: &str = "|true|false|auto|json|tensorboard|stdout|/|/log/a|/data/|/code/../x|/trialtap|http://localhost:1/é|\
-    a<1|a>1e999 after 0|a=1,,b|(a)=(b)|(a{999}){999}(b)|(\\Q|[\\w-.|$(A)$$|~1/~0|\u{1b}[2J\n|é\u{202e}|Always|windows|\
+const TEXTS: &str = "|true|false|auto|json|tensorboard|stdout|/|/log/a|/data/|/code/../x|\
+    /trialtap|http://localhost:1/é|a<1|a>1e999 after 0|a=1,,b|(a)=(b)|(a{999}){999}(b)|\
+    (\\Q|[\\w-.|$(A)$$|~1/~0|\u{1b}[2J\n|é\u{202e}|Always|windows|\
     training-container|metrics-collector";
 
 fn pick<'a>(rng: &mut Rng, list: &'a str, separator: char) -> &'a str {
@@ -132,7 +135,8 @@ fn no_damage_crashes_the_server_and_every_patch_applies() {
         let body = damaged(&mut rng, original);
         let outcome = match webhook.post(route(original), body.clone()) {
             (400, _) => "400".to_owned(),
-            // A number or an escape that JSON allows and a `Value` can't hold leaves nothing to compare with.
+            // A number or an escape that JSON allows and a `Value` can't hold leaves nothing to
+            // compare with.
             (200, reply) => serde_json::from_slice(&body)
                 .map_or("200".into(), |review| Answer::to(&review, &reply).code),
             other => panic!("seed {seed}: {other:?}"),

@@ -170,7 +170,8 @@ fn settings_in_the_wrong_place_are_named() {
         ),
         (
             cron,
-            "from spec.jobTemplate.metadata.annotations to spec.jobTemplate.spec.template.metadata.annotations",
+            "from spec.jobTemplate.metadata.annotations \
+             to spec.jobTemplate.spec.template.metadata.annotations",
         ),
         (
             with(json!({"annotations": label})),
@@ -198,7 +199,11 @@ fn a_template_restarts_always_unless_its_operator_says_otherwise() {
     for api in ["apps/v1", "batch/v1", "v1", "argoproj.io/v1alpha1"] {
         assert_eq!(code(api, json!({"template": template})), 1, "{api}");
     }
-    let replicas = |policy| json!({"pytorchReplicaSpecs": {"Master": {"restartPolicy": policy, "template": template}}});
+    let replicas = |policy| {
+        json!({
+            "pytorchReplicaSpecs": {"Master": {"restartPolicy": policy, "template": template}},
+        })
+    };
     assert_eq!(
         [None, Some("Always")].map(|policy| code("kubeflow.org/v1", replicas(policy))),
         [0, 1]

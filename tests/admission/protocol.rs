@@ -109,7 +109,9 @@ fn a_mistyped_field_denies_only_a_pod_that_asked() {
 #[test]
 fn decisions_are_logged_and_counted_without_the_pods_contents() {
     let webhook = Webhook::start(&["--log-level", "debug"]);
-    let secret = json!({"args": ["hunter2"], "env": [{"name": "A", "value": "hunter2"}], "image": "hunter2"});
+    let secret = json!({
+        "args": ["hunter2"], "env": [{"name": "A", "value": "hunter2"}], "image": "hunter2",
+    });
     webhook.admit(&pod(&[("container", "hunter2")], secret.clone(), json!({})));
     webhook.admit(&pod(&[], json!({"env": "hunter2"}), json!({})));
     webhook.post("/mutate-job", r#""hunter2""#);

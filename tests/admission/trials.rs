@@ -5,7 +5,12 @@ use serde_json::{Value, json};
 use crate::webhook::{Answer, Webhook, merged, pod};
 
 pub fn reference(object: &Value) -> Value {
-    json!([{"apiVersion": object["apiVersion"], "kind": object["kind"], "name": object["metadata"]["name"], "uid": "u"}])
+    json!([{
+        "apiVersion": object["apiVersion"],
+        "kind": object["kind"],
+        "name": object["metadata"]["name"],
+        "uid": "u",
+    }])
 }
 
 /// The Trial `t` of the Experiment `e`, with a merge patch for its spec.
@@ -15,12 +20,19 @@ pub fn trial(patch: Value) -> Value {
     let spec = merged(json!({"objective": objective, "primaryContainerName": "main"}), patch);
     let metadata =
         json!({"name": "t", "labels": {"katib.kubeflow.org/experiment": "e", "role": "master"}});
-    json!({"apiVersion": "kubeflow.org/v1beta1", "kind": "Trial", "metadata": metadata, "spec": spec})
+    json!({
+        "apiVersion": "kubeflow.org/v1beta1", "kind": "Trial", "metadata": metadata, "spec": spec,
+    })
 }
 
 fn suggestion(settings: Value) -> Value {
     let spec = json!({"algorithm": {"algorithmName": "pbt", "algorithmSettings": settings}});
-    json!({"apiVersion": "kubeflow.org/v1beta1", "kind": "Suggestion", "metadata": {"name": "e"}, "spec": spec})
+    json!({
+        "apiVersion": "kubeflow.org/v1beta1",
+        "kind": "Suggestion",
+        "metadata": {"name": "e"},
+        "spec": spec,
+    })
 }
 
 fn collector(kind: &str, source: Value) -> Value {
@@ -106,7 +118,12 @@ fn the_launcher_is_told_how_much_of_the_grace_period_term_leaves_it() {
 #[test]
 fn a_collector_may_replace_stored_rows_only_if_no_other_pod_reports() {
     let job = |spec| json!({"runSpec": {"kind": "Job", "spec": spec}});
-    let torch = |role| json!({"runSpec": {"kind": "PyTorchJob"}, "primaryPodLabels": {"training.kubeflow.org/replica-type": role}});
+    let torch = |role| {
+        json!({
+            "runSpec": {"kind": "PyTorchJob"},
+            "primaryPodLabels": {"training.kubeflow.org/replica-type": role},
+        })
+    };
     for (patch, is_sole) in [
         (job(json!({})), true),
         (job(json!({"completions": 2})), false),
@@ -215,7 +232,9 @@ fn stop_rules_and_checkpoints_come_with_the_suggestion() {
         [&spec["metrics"], &spec["trial"]["early_stopping"]],
         [&json!(["acc", "loss"]), &json!("e-pbt.team:6788")]
     );
-    let mount = json!({"name": "suggestion-volume", "mountPath": "/var/log/katib/checkpoints/", "subPath": "e/t"});
+    let mount = json!({
+        "name": "suggestion-volume", "mountPath": "/var/log/katib/checkpoints/", "subPath": "e/t",
+    });
     assert_eq!(answer.training()["volumeMounts"][0], mount);
     assert_eq!(
         answer.object["spec"]["volumes"][0]["persistentVolumeClaim"],
@@ -254,7 +273,8 @@ fn words_are_joined_only_on_request_and_warned_of_otherwise() {
         assert_eq!(answer.training()["args"], json!(["&&", "test"]));
         (answer.training()["command"][3] == "--shell-join", answer.warnings.concat())
     };
-    let warning = r#"args[0] seems to need Katib's shell (an operator): set the annotation trialtap.dev/shell-join: "true""#;
+    let warning = "args[0] seems to need Katib's shell (an operator): \
+        set the annotation trialtap.dev/shell-join: \"true\"";
     assert_eq!(outcome(&plain, ""), (false, warning.to_owned()));
     assert_eq!(outcome(&plain, "true"), (true, String::new()));
     assert_eq!(outcome(&joining, ""), (true, String::new()));

@@ -157,7 +157,9 @@ impl Answer {
 
 pub fn review(object: &Value) -> Value {
     let kind = json!({"kind": object["kind"].as_str().unwrap_or("Pod")});
-    let request = json!({"uid": "u-1", "kind": kind, "operation": "CREATE", "namespace": "team", "object": object});
+    let request = json!({
+        "uid": "u-1", "kind": kind, "operation": "CREATE", "namespace": "team", "object": object,
+    });
     json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request})
 }
 
@@ -170,7 +172,8 @@ pub fn merged(mut value: Value, patch: Value) -> Value {
     value
 }
 
-/// A labelled pod with `trialtap.dev/` annotations, and with merge patches for its container and its spec.
+/// A labelled pod with `trialtap.dev/` annotations, and with merge patches for its container and
+/// its spec.
 pub fn pod(annotations: &[(&str, &str)], container: Value, spec: Value) -> Value {
     let annotations: Value =
         annotations.iter().map(|(name, value)| (format!("trialtap.dev/{name}"), *value)).collect();
@@ -178,7 +181,9 @@ pub fn pod(annotations: &[(&str, &str)], container: Value, spec: Value) -> Value
         merged(json!({"name": "main", "image": "train:1", "command": ["train"]}), container);
     json!({
         "kind": "Pod",
-        "metadata": {"name": "p", "labels": {"trialtap.dev/inject": "true"}, "annotations": annotations},
+        "metadata": {
+            "name": "p", "labels": {"trialtap.dev/inject": "true"}, "annotations": annotations,
+        },
         "spec": merged(json!({"restartPolicy": "Never", "containers": [container]}), spec),
     })
 }

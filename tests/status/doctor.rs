@@ -9,7 +9,9 @@ fn job(container: Value) -> Value {
         json!({"name": "train", "image": "trainer:1", "command": ["python3", "/code/train.py"]});
     json_patch::merge(&mut training, &container);
     let template = json!({"spec": {"restartPolicy": "Never", "containers": [training]}});
-    json!({"apiVersion": "batch/v1", "kind": "Job", "spec": {"backoffLimit": 1, "template": template}})
+    json!({
+        "apiVersion": "batch/v1", "kind": "Job", "spec": {"backoffLimit": 1, "template": template},
+    })
 }
 
 fn experiment(patch: Value) -> Value {
@@ -19,7 +21,12 @@ fn experiment(patch: Value) -> Value {
         "trialTemplate": {"primaryContainerName": "train", "trialSpec": job(json!({}))},
     });
     json_patch::merge(&mut spec, &patch);
-    json!({"apiVersion": "kubeflow.org/v1beta1", "kind": "Experiment", "metadata": {"name": "e"}, "spec": spec})
+    json!({
+        "apiVersion": "kubeflow.org/v1beta1",
+        "kind": "Experiment",
+        "metadata": {"name": "e"},
+        "spec": spec,
+    })
 }
 
 fn doctor(flags: &[&str], input: impl ToString) -> Ran {
@@ -43,7 +50,13 @@ fn findings(flags: &[&str], input: impl ToString) -> Vec<String> {
 #[test]
 fn each_difference_after_the_move_is_found() {
     let running = |container| json!({"trialTemplate": {"trialSpec": job(container)}});
-    let file = |path| json!({"metricsCollectorSpec": {"collector": {"kind": "File"}, "source": {"fileSystemPath": {"path": path}}}});
+    let file = |path| {
+        json!({
+            "metricsCollectorSpec": {
+                "collector": {"kind": "File"}, "source": {"fileSystemPath": {"path": path}},
+            },
+        })
+    };
     let stopping = json!({"algorithmName": "medianstop"});
     for (patch, expected) in [
         (json!({}), "ok ready"),
@@ -78,7 +91,10 @@ fn every_listed_value_of_a_parameter_is_tried() {
         let placeholders = json!([{"name": "Model", "reference": "model"}]);
         experiment(json!({
             "parameters": [{"name": "model", "feasibleSpace": {"list": values}}],
-            "trialTemplate": {"trialParameters": placeholders, "trialSpec": job(json!({"args": ["${trialParameters.Model}"]}))},
+            "trialTemplate": {
+                "trialParameters": placeholders,
+                "trialSpec": job(json!({"args": ["${trialParameters.Model}"]})),
+            },
         }))
     };
     assert_eq!(findings(&[], listing(&["small", "large"])), ["ok ready"]);
@@ -90,7 +106,11 @@ fn every_listed_value_of_a_parameter_is_tried() {
 fn only_a_training_jobs_primary_pods_need_the_container() {
     let replica = |name| json!({"template": job(json!({"name": name}))["spec"]["template"]});
     let replicas = json!({"Launcher": replica("train"), "Worker": replica("worker")});
-    let mpi = json!({"apiVersion": "kubeflow.org/v1", "kind": "MPIJob", "spec": {"template": null, "mpiReplicaSpecs": replicas}});
+    let mpi = json!({
+        "apiVersion": "kubeflow.org/v1",
+        "kind": "MPIJob",
+        "spec": {"template": null, "mpiReplicaSpecs": replicas},
+    });
     for (labels, expected) in
         [(Value::Null, "ok ready"), (json!({"replica-type": "worker"}), "error no_such_container")]
     {
@@ -102,7 +122,9 @@ fn only_a_training_jobs_primary_pods_need_the_container() {
 
 #[test]
 fn a_template_in_a_config_map_is_read_from_the_files() {
-    let source = json!({"configMapName": "templates", "configMapNamespace": "kubeflow", "templatePath": "job"});
+    let source = json!({
+        "configMapName": "templates", "configMapNamespace": "kubeflow", "templatePath": "job",
+    });
     let input = experiment(json!({"trialTemplate": {"trialSpec": null, "configMap": source}}));
     assert!(doctor(&[], &input).stdout.contains("give that file too"));
     let template = job(json!({"args": ["&&", "true"]})).to_string();
@@ -150,7 +172,9 @@ fn primary_pod_labels_that_no_pod_would_have_are_an_error() {
 
 #[test]
 fn a_trainjob_is_not_called_ready_since_its_runtime_was_never_seen() {
-    let spec = json!({"template": null, "runtimeRef": {"name": "torch"}, "trainer": {"command": ["train"]}});
+    let spec = json!({
+        "template": null, "runtimeRef": {"name": "torch"}, "trainer": {"command": ["train"]},
+    });
     let train_job =
         json!({"apiVersion": "trainer.kubeflow.org/v1alpha1", "kind": "TrainJob", "spec": spec});
     let input = experiment(

@@ -9,17 +9,18 @@ use kube::api::{Api, ApiResource, PostParams};
 use serde_json::{Value, json};
 
 use super::check::Check;
+use super::deployment::ServerDeployment;
 use super::namespaces::APPLY_AGAIN;
-use super::server::Server;
 use crate::cluster::lookup::{cause, resource_of};
 use crate::documents;
 
 const RBAC: &str = "RBAC";
 const OWNERS_ROLE: &[u8] = include_bytes!("../../../manifests/katib/rbac.yaml");
 
-/// `VERB RESOURCE.GROUP`. An empty namespace or name stands for all.
+/// One right that the server needs. An empty namespace or name stands for all.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct Access {
+    /// `PLURAL.GROUP`, as kubectl writes it.
     resource: String,
     verb: &'static str,
     namespace: String,
@@ -36,7 +37,7 @@ fn rights(verbs: &[&'static str], resource: &str, namespace: &str, name: &str) -
     verbs.iter().map(right).collect()
 }
 
-/// To read what is between a Trial with this job and its pods.
+/// The rights to read the owners between a Trial with this job and its pods.
 pub fn to_owners(job: &Value, namespace: &str) -> Vec<Access> {
     let Some(ApiResource { plural, group, kind, .. }) = resource_of(job) else { return Vec::new() };
     let below = match kind.as_str() {
@@ -52,7 +53,8 @@ pub fn to_owners(job: &Value, namespace: &str) -> Vec<Access> {
         .collect()
 }
 
-fn to_certificates(server: &Server) -> Result<Vec<Access>, Check> {
+/// The rights to keep the server's own certificate. An error if its settings are not known.
+fn to_certificates(server: &ServerDeployment) -> Result<Vec<Access>, Check> {
     let secret = server.setting("cert-secret")?;
     if secret.is_empty() {
         return Ok(Vec::new());
@@ -74,32 +76,38 @@ fn to_certificates(server: &Server) -> Result<Vec<Access>, Check> {
     Ok(needs)
 }
 
+/// `owners` are the rights that the cluster's Experiments call for, from [`to_owners`].
 pub async fn check(
     client: &Client,
-    server: &Server,
+    server: &ServerDeployment,
     serves_katib: bool,
     owners: BTreeSet<Access>,
 ) -> Vec<Check> {
     let mut checks = Vec::new();
-    let mut needs =
-        to_certificates(server).map_err(|unknown| checks.push(unknown)).unwrap_or_default();
+    let mut needs = to_certificates(server).unwrap_or_else(|unknown| {
+        checks.push(unknown);
+        Vec::new()
+    });
     needs.extend(rights(&["list", "watch"], "pods", "", ""));
     needs.extend(rights(&["list", "watch"], "limitranges", "", ""));
     needs.extend(rights(&["create"], "events", "", ""));
     needs.extend(rights(&["get"], "jobs.batch", "", ""));
-    for resource in
-        ["trials.kubeflow.org", "suggestions.kubeflow.org"].into_iter().filter(|_| serves_katib)
-    {
-        needs.extend(rights(&["get"], resource, "", ""));
+    if serves_katib {
+        needs.extend(rights(&["get"], "trials.kubeflow.org", "", ""));
+        needs.extend(rights(&["get"], "suggestions.kubeflow.org", "", ""));
     }
-    let (mut lost, mut unlisted) = (IndexMap::<&str, IndexSet<_>>::new(), BTreeSet::new());
+    // The missing rights that the manifests grant, and the kinds of owner that they don't cover.
+    let mut lost = IndexMap::<&str, IndexSet<_>>::new();
+    let mut unlisted = BTreeSet::new();
     for need in needs.iter().chain(&owners) {
         match is_allowed(client, server, need).await {
             Ok(true) => {}
             Ok(false) if owners.contains(need) && !is_listed(&need.resource) => {
-                _ = unlisted.insert(&need.resource)
+                unlisted.insert(&need.resource);
             }
-            Ok(false) => _ = lost.entry(&need.resource).or_default().insert(need.verb),
+            Ok(false) => {
+                lost.entry(&need.resource).or_default().insert(need.verb);
+            }
             Err(error) => {
                 return vec![
                     Check::warning(RBAC, "not_checked", cause(&error))
@@ -116,20 +124,24 @@ pub async fn check(
                 .fix(APPLY_AGAIN),
         );
     }
-    checks.extend(unlisted.into_iter().map(|resource| {
-        let (role, account) =
-            (format!("trialtap-get-{resource}"), format!("{}:{}", server.namespace, server.account()));
-        Check::error(RBAC, "access", format!("the server may not get {resource}")).fix(format!(
+    for resource in unlisted {
+        let role = format!("trialtap-get-{resource}");
+        let account = format!("{}:{}", server.namespace, server.account());
+        let fix = format!(
             "kubectl create clusterrole {role} --verb get --resource {resource} && \
-             kubectl create clusterrolebinding {role} --clusterrole {role} --serviceaccount {account}"
-        ))
-    }));
+             kubectl create clusterrolebinding {role} --clusterrole {role} \
+             --serviceaccount {account}"
+        );
+        let message = format!("the server may not get {resource}");
+        checks.push(Check::error(RBAC, "access", message).fix(fix));
+    }
     if checks.is_empty() {
         checks.push(Check::ok(RBAC, "access", "the server has the rights that it needs"));
     }
     checks
 }
 
+/// Splits `PLURAL.GROUP`.
 fn split(resource: &str) -> (&str, &str) {
     resource.split_once('.').unwrap_or((resource, ""))
 }
@@ -144,13 +156,21 @@ fn is_listed(resource: &str) -> bool {
     rules.any(|rule| holds(&rule["apiGroups"], group) && holds(&rule["resources"], plural))
 }
 
-async fn is_allowed(client: &Client, server: &Server, need: &Access) -> Result<bool, kube::Error> {
-    let ((resource, group), namespace) = (split(&need.resource), &server.namespace);
+/// Asks the API server whether the server's service account has this right.
+async fn is_allowed(
+    client: &Client,
+    server: &ServerDeployment,
+    need: &Access,
+) -> Result<bool, kube::Error> {
+    let (resource, group) = split(&need.resource);
+    let namespace = &server.namespace;
+    let own_group = format!("system:serviceaccounts:{namespace}");
     let review = json!({"spec": {
         "user": format!("system:serviceaccount:{namespace}:{}", server.account()),
-        "groups": ["system:authenticated", "system:serviceaccounts", format!("system:serviceaccounts:{namespace}")],
+        "groups": ["system:authenticated", "system:serviceaccounts", own_group],
         "resourceAttributes": {
-            "verb": need.verb, "resource": resource, "group": group, "namespace": need.namespace, "name": need.name,
+            "verb": need.verb, "resource": resource, "group": group,
+            "namespace": need.namespace, "name": need.name,
         },
     }});
     let review: SubjectAccessReview =

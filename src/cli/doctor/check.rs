@@ -9,6 +9,7 @@ use crate::text::printable;
 /// How the subject of an Experiment's findings begins.
 pub const EXPERIMENT_PREFIX: &str = "experiment/";
 
+/// How bad the result of a check is. Any error makes `doctor` exit with 1.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
@@ -17,13 +18,15 @@ pub enum Severity {
     Error,
 }
 
+/// The result of one check. It is an item of `findings` in the JSON.
 #[derive(Debug, PartialEq, Serialize)]
 pub struct Check {
     pub severity: Severity,
+    /// What was checked, such as `namespace/team`.
     pub subject: String,
     pub code: String,
     pub message: String,
-    /// Absent where the message holds it.
+    /// What to do about it, unless the message says so.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fix: Option<String>,
 }
@@ -51,27 +54,29 @@ impl Check {
         Self::new(Severity::Error, subject, code, message)
     }
 
+    /// Adds what to do about it.
     pub fn fix(self, fix: impl ToString) -> Self {
         Self { fix: Some(fix.to_string()), ..self }
     }
 }
 
-pub fn tally(checks: &[Check], severity: Severity) -> usize {
+pub fn count_of(checks: &[Check], severity: Severity) -> usize {
     checks.iter().filter(|check| check.severity == severity).count()
 }
 
-/// The verdict on an Experiment that has no finding `ready`.
+/// The closing line for an Experiment with warnings or errors. `None` for any other subject.
 fn readiness(group: &[Check]) -> Option<&'static str> {
     if !group[0].subject.starts_with(EXPERIMENT_PREFIX) {
         return None;
     }
-    match [Severity::Error, Severity::Warning].map(|severity| tally(group, severity)) {
+    match [Severity::Error, Severity::Warning].map(|severity| count_of(group, severity)) {
         [0, 0] => None,
         [0, _] => Some("It is not known to be ready: see the warnings."),
         _ => Some("It is not ready."),
     }
 }
 
+/// The checks as text, grouped by subject, with a count of errors and warnings at the end.
 pub fn render(checks: &[Check], page: &Page) -> String {
     const INDENT: &str = "           ";
     let mut text = String::new();
@@ -90,6 +95,6 @@ pub fn render(checks: &[Check], page: &Page) -> String {
         text.extend(readiness(group).map(|verdict| format!("  {verdict}\n")));
     }
     let [errors, warnings] =
-        [Severity::Error, Severity::Warning].map(|severity| tally(checks, severity));
+        [Severity::Error, Severity::Warning].map(|severity| count_of(checks, severity));
     format!("{text}\n{}, {}\n", count(errors, "error"), count(warnings, "warning"))
 }

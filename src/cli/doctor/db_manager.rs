@@ -1,4 +1,5 @@
-//! Whether Trials have somewhere to report to. Only the API server is asked: the address is never connected to.
+//! Whether Trials have somewhere to report to. Only the API server is asked: the address is
+//! never connected to.
 
 use k8s_openapi::api::core::v1::{Namespace, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
@@ -10,6 +11,7 @@ use crate::cluster::lookup::cause;
 
 const SUBJECT: &str = "DB manager";
 
+/// `address` is the server's `--db-manager`.
 pub async fn check(client: &Client, address: &str) -> Check {
     examine(client, address).await.unwrap_or_else(|error| unchecked(address, &cause(&error)))
 }
@@ -22,6 +24,7 @@ fn unchecked(address: &str, why: &str) -> Check {
     )
 }
 
+/// Looks for the Service that the address names, and for a ready endpoint of it.
 async fn examine(client: &Client, address: &str) -> Result<Check, kube::Error> {
     let (host, port) = address.rsplit_once(':').unwrap_or((address, ""));
     let (name, namespace) = match host.trim_end_matches('.').split('.').collect::<Vec<_>>()[..] {
@@ -36,7 +39,8 @@ async fn examine(client: &Client, address: &str) -> Result<Check, kube::Error> {
     let broken = |why: &str| {
         Check::error(SUBJECT, "db_manager", format!("Trials report to {address}, but {why}"))
     };
-    let readdress = "set TRIALTAP_DB_MANAGER to the NAME.NAMESPACE:PORT of Katib's DB manager, in your kustomization";
+    let readdress = "set TRIALTAP_DB_MANAGER to the NAME.NAMESPACE:PORT of Katib's DB manager, \
+        in your kustomization";
     let Some(service) = Api::<Service>::namespaced(client.clone(), namespace).get_opt(name).await?
     else {
         return Ok(broken(&format!("there is no Service {name} in the namespace {namespace}"))
@@ -51,7 +55,7 @@ async fn examine(client: &Client, address: &str) -> Result<Check, kube::Error> {
         return Ok(broken(&format!("that Service has no port {port}")).fix(readdress));
     }
     let of_service = ListParams::default().labels(&format!("kubernetes.io/service-name={name}"));
-    // Untyped, since a slice with no endpoints has `null` for them.
+    // Read untyped, since a slice with no endpoints has a `null` that the typed form refuses.
     let resource = ApiResource::erase::<EndpointSlice>(&());
     let slices = Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &resource)
         .list(&of_service)

@@ -1,4 +1,5 @@
-//! Checks of a running installation. They read, ask the API server for decisions and try a dry run: nothing is stored.
+//! Checks of a running installation. They only read, ask about rights and try a dry run, so they
+//! change nothing in the cluster.
 
 use std::collections::BTreeSet;
 use std::convert::identity;
@@ -13,18 +14,20 @@ use serde_json::json;
 
 use super::access::{self, Access};
 use super::check::Check;
-use super::namespaces::{APPLY_AGAIN, Entries};
-use super::server::Server;
+use super::deployment::ServerDeployment;
+use super::namespaces::{APPLY_AGAIN, WebhookEntries};
 use super::{db_manager, stored};
 use crate::cluster::lookup::cause;
 use crate::inject::{INJECT_LABEL, INJECTED_LABEL};
 
 const WEBHOOK: &str = "webhook";
 
-pub async fn entries(client: &Client) -> Result<Entries, kube::Error> {
-    Ok(Entries::new(Api::all(client.clone()).list(&ListParams::default()).await?.items))
+/// Reads the entries of all MutatingWebhookConfigurations.
+pub async fn entries(client: &Client) -> Result<WebhookEntries, kube::Error> {
+    Ok(WebhookEntries::new(Api::all(client.clone()).list(&ListParams::default()).await?.items))
 }
 
+/// Checks the webhook, then each namespace that has to do with Katib, then labelled pods.
 pub async fn check(client: &Client) -> Result<Vec<Check>> {
     let plain = |error| anyhow::anyhow!(cause(&error));
     let entries =
@@ -32,7 +35,8 @@ pub async fn check(client: &Client) -> Result<Vec<Check>> {
     let experiments = stored::experiments(client, None).await?;
     let namespaces: Vec<Namespace> =
         Api::all(client.clone()).list(&ListParams::default()).await.map_err(plain)?.items;
-    let (mut routing, mut owners) = (Vec::new(), BTreeSet::new());
+    let mut routing = Vec::new();
+    let mut owners = BTreeSet::new();
     for namespace in
         namespaces.iter().filter(|namespace| namespace.metadata.deletion_timestamp.is_none())
     {
@@ -41,7 +45,7 @@ pub async fn check(client: &Client) -> Result<Vec<Check>> {
             .filter(|it| it["metadata"]["namespace"] == namespace.name_any())
             .collect();
         routing.extend(entries.check(namespace, !here.is_empty()));
-        for experiment in here.into_iter().filter(|_| entries.moved(namespace)) {
+        for experiment in here.into_iter().filter(|_| entries.injects_trials_in(namespace)) {
             let job = stored::template(client, experiment).await.unwrap_or_default();
             owners.extend(access::to_owners(&job, &namespace.name_any()));
         }
@@ -49,7 +53,7 @@ pub async fn check(client: &Client) -> Result<Vec<Check>> {
     let mut checks = match entries.ours().next() {
         Some(entry) => {
             let service = entry.client_config.service.clone().unwrap_or_default();
-            installed(client, &entries, &service, owners).await
+            check_server(client, &entries, &service, owners).await
         }
         None => {
             let message = "no MutatingWebhookConfiguration has an entry of trialtap's";
@@ -61,9 +65,10 @@ pub async fn check(client: &Client) -> Result<Vec<Check>> {
     Ok(checks)
 }
 
-async fn installed(
+/// Checks the server behind the Service that the webhook's entries name.
+async fn check_server(
     client: &Client,
-    entries: &Entries,
+    entries: &WebhookEntries,
     ServiceReference { namespace, name, .. }: &ServiceReference,
     owners: BTreeSet<Access>,
 ) -> Vec<Check> {
@@ -72,7 +77,7 @@ async fn installed(
     );
     let mut checks = vec![ca_bundle(entries, &inspect), probe(client, &inspect).await];
     let server = match Api::<Deployment>::namespaced(client.clone(), namespace).get(name).await {
-        Ok(deployment) => Server::new(&json!(deployment)),
+        Ok(deployment) => ServerDeployment::new(&json!(deployment)),
         Err(error) => {
             let message = format!("its settings and rights are not known: {}", cause(&error));
             checks.push(Check::warning(format!("deployment/{name}"), "not_checked", message));
@@ -91,22 +96,23 @@ async fn installed(
     checks
 }
 
-fn ca_bundle(entries: &Entries, inspect: &str) -> Check {
+/// `inspect` is the command that shows why the server does not run.
+fn ca_bundle(entries: &WebhookEntries, inspect: &str) -> Check {
     let bare = entries.ours().filter(|entry| {
         entry.client_config.ca_bundle.as_ref().is_none_or(|bundle| bundle.0.is_empty())
     });
-    match bare.map(|entry| entry.name.as_str()).collect::<Vec<_>>().join(", ") {
-        none if none.is_empty() => Check::ok(WEBHOOK, "ca_bundle", "every entry has a caBundle"),
-        names => {
-            let message = format!(
-                "no caBundle in {names}: the server, or cert-manager, fills it in once it runs"
-            );
-            Check::error(WEBHOOK, "ca_bundle", message).fix(inspect)
-        }
+    let names: Vec<_> = bare.map(|entry| entry.name.as_str()).collect();
+    if names.is_empty() {
+        return Check::ok(WEBHOOK, "ca_bundle", "every entry has a caBundle");
     }
+    let names = names.join(", ");
+    let message =
+        format!("no caBundle in {names}: the server, or cert-manager, fills it in once it runs");
+    Check::error(WEBHOOK, "ca_bundle", message).fix(inspect)
 }
 
-/// Only the API server can tell whether it reaches the webhook and trusts it.
+/// Creates a labelled pod as a dry run. Only that shows whether the API server reaches the webhook
+/// and trusts it.
 async fn probe(client: &Client, inspect: &str) -> Check {
     let small = json!({"cpu": "100m", "memory": "64Mi"});
     let pod = json!({
@@ -121,14 +127,11 @@ async fn probe(client: &Client, inspect: &str) -> Check {
         }]},
     });
     let pod: Pod = serde_json::from_value(pod).expect("the probe is a pod");
-    let (dry_run, namespace) =
-        (PostParams { dry_run: true, ..Default::default() }, client.default_namespace());
+    let dry_run = PostParams { dry_run: true, ..Default::default() };
+    let namespace = client.default_namespace();
     let elsewhere = "use a context whose namespace is one where you run training";
-    match Api::default_namespaced(client.clone())
-        .create(&dry_run, &pod)
-        .await
-        .map_err(|error| cause(&error))
-    {
+    let created = Api::default_namespaced(client.clone()).create(&dry_run, &pod).await;
+    match created.map_err(|error| cause(&error)) {
         Ok(pod) if pod.labels().contains_key(INJECTED_LABEL) => Check::ok(
             WEBHOOK,
             "reachable",
@@ -136,7 +139,8 @@ async fn probe(client: &Client, inspect: &str) -> Check {
         ),
         Ok(_) => {
             let message = format!(
-                "a labelled dry-run pod was not injected: the registration leaves out the namespace {namespace}"
+                "a labelled dry-run pod was not injected: the registration leaves out the \
+                 namespace {namespace}"
             );
             Check::warning(WEBHOOK, "not_checked", message).fix(elsewhere)
         }
@@ -150,13 +154,17 @@ async fn probe(client: &Client, inspect: &str) -> Check {
     }
 }
 
+/// Warns of the first few pods that have the label but were not injected.
 async fn missed_pods(client: &Client) -> Result<Vec<Check>, kube::Error> {
     let missed =
         ListParams::default().labels(&format!("{INJECT_LABEL}=true,!{INJECTED_LABEL}")).limit(10);
     let pods = Api::<Pod>::all(client.clone()).list_metadata(&missed).await?;
-    Ok(Vec::from_iter(pods.into_iter().map(|pod| {
+    let warnings = pods.into_iter().map(|pod| {
         let subject = format!("pod/{} in {}", pod.name_any(), pod.namespace().unwrap_or_default());
-        Check::warning(subject, "not_injected", format!("it has the label {INJECT_LABEL} but no collector"))
-            .fix("create it again, with the label, in a namespace that the entry pods.trialtap.dev selects")
-    })))
+        let message = format!("it has the label {INJECT_LABEL} but no collector");
+        let fix = "create it again, with the label, in a namespace that the entry \
+            pods.trialtap.dev selects";
+        Check::warning(subject, "not_injected", message).fix(fix)
+    });
+    Ok(warnings.collect())
 }

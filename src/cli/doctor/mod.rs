@@ -1,13 +1,17 @@
-//! `trialtap doctor`
+//! `trialtap doctor`: checks Experiments in files or in a namespace, or else the installation.
+//!
+//! Each part gives a list of [`Check`]s. `experiment` tries an Experiment's Trials on the real
+//! injection. `installation` looks at the webhook's registration, and calls on the other parts for
+//! its Deployment, its rights, the namespaces and Katib's DB manager.
 
 mod access;
 mod check;
 mod db_manager;
+mod deployment;
 mod experiment;
 mod installation;
 mod namespaces;
 mod primary_pods;
-mod server;
 mod stored;
 mod trial_template;
 
@@ -37,14 +41,14 @@ use check::{Check, EXPERIMENT_PREFIX, Severity};
 const JSON_VERSION: u32 = 1;
 const TIMEOUT: Duration = Duration::from_secs(120);
 
+pub use DoctorArgs as Args;
+
 #[derive(clap::Args)]
-#[command(
-    after_help = "With FILES, checks the Experiments in them. With --namespace, checks the Experiments there. \
-                        With neither, checks the installation. Exits 1 on any error."
-)]
-pub struct Args {
-    /// Experiments, and the ConfigMaps of their trial templates, as YAML or JSON files or directories of them; `-` is
-    /// stdin
+#[command(after_help = "With FILES, checks the Experiments in them. With --namespace, checks the \
+                  Experiments there. With neither, checks the installation. Exits 1 on any error.")]
+pub struct DoctorArgs {
+    /// Experiments, and the ConfigMaps of their trial templates, as YAML or JSON files or
+    /// directories of them; `-` is stdin
     #[arg(conflicts_with = "namespace")]
     files: Vec<PathBuf>,
     /// How to print the findings
@@ -56,13 +60,14 @@ pub struct Args {
     injection: InjectionFlags,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(args: DoctorArgs) -> Result<ExitCode> {
     let settings = args.injection.settings();
-    let checks = match args.files.is_empty() {
-        true => super::block_on(in_cluster(&args.kube, &settings))?,
-        false => in_files(&args.files, &settings),
+    let checks = if args.files.is_empty() {
+        super::block_on(in_cluster(&args.kube, &settings))?
+    } else {
+        in_files(&args.files, &settings)
     };
-    let errors = check::tally(&checks, Severity::Error);
+    let errors = check::count_of(&checks, Severity::Error);
     let text = match args.output {
         Output::Text => check::render(&checks, &Page::on(&Term::stdout())),
         Output::Json => format!(
@@ -71,12 +76,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
         ),
     };
     match io::stdout().write_all(text.as_bytes()) {
-        // A reader that has seen enough must not turn errors into a success.
+        // A closed pipe, as under `| head`, must not change the exit status.
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(ExitCode::from(u8::from(errors > 0))),
     }
 }
 
+/// Checks the Experiments in these files and directories.
 fn in_files(files: &[PathBuf], settings: &OperatorSettings) -> Vec<Check> {
     let files: Vec<_> = files.iter().flat_map(|path| read_all(path)).collect();
     let all: Vec<Value> =
@@ -93,36 +99,36 @@ fn in_files(files: &[PathBuf], settings: &OperatorSettings) -> Vec<Check> {
             }
         };
         for experiment in objects.iter().filter(is_experiment) {
-            let subject = subject(experiment)
-                + &if files.len() > 1 { format!(" in {file}") } else { String::new() };
-            checks.extend(experiment::check(
-                &subject,
-                experiment,
-                trial_template::find(experiment, &all),
-                settings,
-            ));
+            let mut subject = subject(experiment);
+            if files.len() > 1 {
+                subject += &format!(" in {file}");
+            }
+            let template = trial_template::find(experiment, &all);
+            checks.extend(experiment::check(&subject, experiment, template, settings));
         }
-        if !has_any
-            || !objects.iter().any(|object| is_experiment(&object) || object["kind"] == "ConfigMap")
-        {
-            let kinds: IndexSet<_> =
-                objects.iter().map(|object| object["kind"].to_string()).collect();
-            let holds = if kinds.is_empty() {
-                "no object".to_owned()
-            } else {
-                format!("only {}", Vec::from_iter(kinds).join(", "))
-            };
+        // A ConfigMap may hold the trial template of an Experiment in another file.
+        let is_of_use = |object| is_experiment(&object) || object["kind"] == "ConfigMap";
+        if !has_any || !objects.iter().any(is_of_use) {
             let check = if has_any { Check::warning } else { Check::error };
+            let message = format!("it holds {}", describe_kinds(objects));
             checks.push(
-                check(file, "no_experiment", format!("it holds {holds}"))
-                    .fix("give files with `kind: Experiment`"),
+                check(file, "no_experiment", message).fix("give files with `kind: Experiment`"),
             );
         }
     }
     checks
 }
 
-/// Each file that a path stands for, by its name, with its objects.
+/// Says which kinds of object a file has, to follow the words "it holds".
+fn describe_kinds(objects: &[Value]) -> String {
+    let kinds: IndexSet<_> = objects.iter().map(|object| object["kind"].to_string()).collect();
+    if kinds.is_empty() {
+        return "no object".to_owned();
+    }
+    format!("only {}", Vec::from_iter(kinds).join(", "))
+}
+
+/// The name and the objects of a file, or of each manifest in a directory.
 fn read_all(path: &Path) -> Vec<(String, Result<Vec<Value>>)> {
     let named = |file: &Path| (file.display().to_string(), read(file));
     if !path.is_dir() {
@@ -147,6 +153,7 @@ fn read(file: &Path) -> Result<Vec<Value>> {
     documents::parse(&bytes)
 }
 
+/// Checks the namespace that the flags name, or else the installation.
 async fn in_cluster(flags: &KubeFlags, settings: &OperatorSettings) -> Result<Vec<Check>> {
     let (client, server) = flags.connect().await?;
     let checks = async {
@@ -161,6 +168,7 @@ async fn in_cluster(flags: &KubeFlags, settings: &OperatorSettings) -> Result<Ve
         .with_context(|| format!("the API server {server} does not answer"))?
 }
 
+/// Checks which injector serves a namespace, and each of its Experiments.
 async fn in_namespace(
     client: &Client,
     name: &str,
@@ -200,6 +208,7 @@ async fn in_namespace(
     Ok(checks)
 }
 
+/// The heading of an Experiment's checks.
 fn subject(experiment: &Value) -> String {
     format!("{EXPERIMENT_PREFIX}{}", experiment["metadata"]["name"].as_str().unwrap_or("(no name)"))
 }

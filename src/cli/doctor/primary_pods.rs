@@ -1,5 +1,5 @@
-//! Which of a trial template's pods the Experiment's `primaryPodLabels` would select, once controllers have added
-//! their own labels.
+//! Which of a trial template's pods the Experiment's `primaryPodLabels` would select, once
+//! controllers have added their own labels.
 
 use serde_json::Value;
 
@@ -7,10 +7,11 @@ use crate::documents::text;
 use crate::health::{Family, Kind};
 use crate::inject::templates::Template;
 
+/// The replica types that lead a training job.
 const LEADERS: [&str; 3] = ["master", "chief", "launcher"];
 const ROLE_LABEL: &str = "training.kubeflow.org/job-role";
 
-/// The labels as given, or else Katib's default for a training job.
+/// The Experiment's `primaryPodLabels`, or else Katib's default for a training job.
 pub fn labels<'a>(experiment: &'a Value, job: &Value) -> Vec<(&'a str, &'a str)> {
     let template = &experiment["spec"]["trialTemplate"];
     let given = template["primaryPodLabels"].as_object().into_iter().flatten();
@@ -19,7 +20,7 @@ pub fn labels<'a>(experiment: &'a Value, job: &Value) -> Vec<(&'a str, &'a str)>
     if given.is_empty() && has_default { vec![(ROLE_LABEL, "master")] } else { given }
 }
 
-/// Whether a pod made from `template`, which is one of the job's `all`, can have this label.
+/// Whether a pod made from `template`, can have this label. `all` are the job's templates.
 pub fn can_have(
     job: &Value,
     all: &[Template],
@@ -55,7 +56,7 @@ pub fn can_have(
         Some(Family::JobSet) => {
             is_batch_label || matches!(prefix, "jobset.sigs.k8s.io" | "batch.kubernetes.io")
         }
-        // What another controller adds is not known.
+        // The labels that any other controller adds are not known, so any label may be there.
         _ => true,
     }
 }
@@ -64,11 +65,12 @@ fn family(job: &Value) -> Option<Family> {
     Kind::of_object(job).map(|kind| kind.family)
 }
 
+/// The replica type that a training job's template belongs to, in lower case.
 fn replica_type(template: &Template) -> String {
     template.pointer.rsplit('/').nth(1).unwrap_or_default().to_lowercase()
 }
 
-/// In a job with no leading replica, the first worker leads.
+/// Whether a pod of this template leads its job. With no leading replica, the first worker does.
 fn leads(all: &[Template], template: &Template) -> bool {
     let is_leader = |template: &Template| LEADERS.contains(&replica_type(template).as_str());
     is_leader(template) || (!all.iter().any(is_leader) && replica_type(template) == "worker")

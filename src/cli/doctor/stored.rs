@@ -1,4 +1,4 @@
-//! Experiments and their trial templates, from a cluster.
+//! Reads Experiments and their trial templates from a cluster.
 
 use anyhow::{Context, Result, anyhow};
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -10,7 +10,7 @@ use super::trial_template;
 use crate::cluster::lookup::{cause, resource};
 use crate::health::Kind;
 
-/// Those of one namespace or of all. A cluster without Katib has none.
+/// The Experiments of one namespace or of all. A cluster without Katib has none.
 pub async fn experiments(client: &Client, namespace: Option<&str>) -> Result<Vec<Value>> {
     let resource = resource(&Kind::EXPERIMENT, Kind::EXPERIMENT.versions[0]);
     let api: Api<DynamicObject> = match namespace {
@@ -24,6 +24,7 @@ pub async fn experiments(client: &Client, namespace: Option<&str>) -> Result<Vec
     }
 }
 
+/// An Experiment's trial template, from its ConfigMap if it has one.
 pub async fn template(client: &Client, experiment: &Value) -> Result<Value, String> {
     let mut maps = Vec::new();
     if let Some((namespace, name)) = trial_template::config_map(experiment) {

@@ -11,26 +11,29 @@ use tokio::time::Instant;
 
 const CAPACITY: NonZeroUsize = NonZeroUsize::new(256).expect("not zero");
 
+/// Keeps the most recently used values, each for at most `lifetime`.
 pub struct Cache<K, V> {
-    entries: Mutex<Entries<K, V>>,
+    entries: Mutex<CacheSlots<K, V>>,
     lifetime: Duration,
 }
 
-type Entries<K, V> = LruCache<K, (Instant, Arc<OnceCell<V>>)>;
+/// Each key's time of expiry, and a cell that the first caller fills while the others wait.
+type CacheSlots<K, V> = LruCache<K, (Instant, Arc<OnceCell<V>>)>;
 
 impl<K: Hash + Eq + Clone, V: Clone> Cache<K, V> {
     pub fn new(lifetime: Duration) -> Self {
         Self { entries: Mutex::new(LruCache::new(CAPACITY)), lifetime }
     }
 
-    fn lock(&self) -> MutexGuard<'_, Entries<K, V>> {
+    fn lock(&self) -> MutexGuard<'_, CacheSlots<K, V>> {
         self.entries.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// `read` gives the value, and whether it may also serve callers that come later.
+    /// The cached value, or else the one from `read`, which also says whether to cache it.
     pub async fn get(&self, key: K, read: impl Future<Output = (V, bool)>) -> V {
         let cell = {
-            let (mut entries, now) = (self.lock(), Instant::now());
+            let mut entries = self.lock();
+            let now = Instant::now();
             let fresh = entries
                 .get(&key)
                 .filter(|(expiry, _)| now < *expiry)

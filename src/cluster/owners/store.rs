@@ -13,11 +13,16 @@ use super::cache::Cache;
 use crate::documents;
 use crate::workload::KATIB_API_VERSION;
 
+pub use {ObjectKey as Key, ObjectPart as Part, ObjectStore as Store, ReadFailure as Miss};
+
 const DISCOVERY_LIFETIME: Duration = Duration::from_secs(600);
+
+/// The plural of each kind, which its URL needs, by API version and kind.
+type PluralCache = Cache<(String, String), Result<String, ReadFailure>>;
 
 /// Names one object. The uid keeps a later object of the same name from being taken for it.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Key {
+pub struct ObjectKey {
     pub namespace: String,
     pub api_version: String,
     pub kind: String,
@@ -25,32 +30,35 @@ pub struct Key {
     pub uid: String,
 }
 
+/// Why an object could not be read.
 #[derive(Debug, Clone)]
-pub enum Miss {
+pub enum ReadFailure {
     Absent,
     Forbidden,
-    /// The cause may pass.
+    /// The request failed, and may succeed later.
     Failed(String),
     /// The object is there, and a field has the wrong type.
     Unreadable(String),
 }
 
+/// How much of an object to ask the API server for.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Part {
+pub enum ObjectPart {
     Metadata,
     Whole,
 }
 
-pub enum Store {
+/// Where objects are read from.
+pub enum ObjectStore {
     Cluster {
         client: kube::Client,
-        plurals: Cache<(String, String), Result<String, Miss>>,
+        plurals: PluralCache,
     },
-    /// By name.
+    /// The objects in a directory's files, by name.
     Files(HashMap<String, Vec<Value>>),
 }
 
-impl Store {
+impl ObjectStore {
     pub fn cluster(client: kube::Client) -> Self {
         Self::Cluster { client, plurals: Cache::new(DISCOVERY_LIFETIME) }
     }
@@ -72,7 +80,7 @@ impl Store {
     }
 
     /// The object as JSON.
-    pub async fn read(&self, key: &Key, part: Part) -> Result<String, Miss> {
+    pub async fn read(&self, key: &ObjectKey, part: ObjectPart) -> Result<String, ReadFailure> {
         match self {
             Self::Cluster { client, plurals } => {
                 Box::pin(read_from_cluster(client, plurals, key, part)).await
@@ -84,19 +92,14 @@ impl Store {
                         && object["apiVersion"] == *key.api_version
                         && namespace.is_none_or(|namespace| namespace == key.namespace)
                 };
-                objects
-                    .get(&key.name)
-                    .into_iter()
-                    .flatten()
-                    .find(matches)
-                    .map(Value::to_string)
-                    .ok_or(Miss::Absent)
+                let mut same_name = objects.get(&key.name).into_iter().flatten();
+                same_name.find(matches).map(Value::to_string).ok_or(ReadFailure::Absent)
             }
         }
     }
 }
 
-/// The YAML and JSON files directly in a directory, by name, as `kubectl apply -f` takes them.
+/// The YAML and JSON files directly in a directory, sorted, as `kubectl apply -f` takes them.
 pub fn manifest_files(directory: &Path) -> std::io::Result<Vec<PathBuf>> {
     let mut paths = fs::read_dir(directory)?
         .map(|entry| Ok(entry?.path()))
@@ -111,18 +114,18 @@ pub fn manifest_files(directory: &Path) -> std::io::Result<Vec<PathBuf>> {
 
 async fn read_from_cluster(
     client: &kube::Client,
-    plurals: &Cache<(String, String), Result<String, Miss>>,
-    key: &Key,
-    part: Part,
-) -> Result<String, Miss> {
-    let Key { namespace, api_version, kind, name, .. } = key;
-    // A pod's author writes these, and they become a path on the API server.
+    plurals: &PluralCache,
+    key: &ObjectKey,
+    part: ObjectPart,
+) -> Result<String, ReadFailure> {
+    let ObjectKey { namespace, api_version, kind, name, .. } = key;
+    // These become a URL's path, and a pod's author writes them, so they must be plain names.
     let is_name = |text: &str| {
         text.starts_with(|c: char| c.is_ascii_alphanumeric())
             && text.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
     };
     if !api_version.splitn(2, '/').chain([namespace.as_str()]).all(is_name) {
-        return Err(Miss::Absent);
+        return Err(ReadFailure::Absent);
     }
     let plural = match (api_version.as_str(), kind.as_str()) {
         ("batch/v1", "Job") | (KATIB_API_VERSION, "Trial" | "Suggestion") => {
@@ -141,17 +144,18 @@ async fn read_from_cluster(
     let collection =
         kube::core::Request::new(format!("/{root}/{api_version}/namespaces/{namespace}/{plural}"));
     let request = match part {
-        Part::Metadata => collection.get_metadata(name, &GetParams::default()),
-        Part::Whole => collection.get(name, &GetParams::default()),
+        ObjectPart::Metadata => collection.get_metadata(name, &GetParams::default()),
+        ObjectPart::Whole => collection.get(name, &GetParams::default()),
     };
-    Ok(client.request_text(request.map_err(|_| Miss::Absent)?).await?)
+    Ok(client.request_text(request.map_err(|_| ReadFailure::Absent)?).await?)
 }
 
+/// Asks the API server for the plural of a namespaced kind.
 async fn discover_plural(
     client: &kube::Client,
     api_version: &str,
     kind: &str,
-) -> Result<String, Miss> {
+) -> Result<String, ReadFailure> {
     let list = if api_version.contains('/') {
         client.list_api_group_resources(api_version).await?
     } else {
@@ -161,10 +165,10 @@ async fn discover_plural(
     let found = resources.find(|resource| {
         resource.kind == kind && resource.namespaced && !resource.name.contains('/')
     });
-    found.map(|resource| resource.name).ok_or(Miss::Absent)
+    found.map(|resource| resource.name).ok_or(ReadFailure::Absent)
 }
 
-impl From<kube::Error> for Miss {
+impl From<kube::Error> for ReadFailure {
     fn from(error: kube::Error) -> Self {
         match error {
             kube::Error::Api(status) if matches!(status.code, 404 | 405) => Self::Absent,

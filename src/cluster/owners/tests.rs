@@ -68,7 +68,10 @@ fn job(name: &str) -> Value {
 }
 
 fn object(name: &str, owners: &[Value]) -> Value {
-    json!({"metadata": {"name": name, "uid": format!("uid-{name}"), "ownerReferences": owners}, "spec": {}})
+    json!({
+        "metadata": {"name": name, "uid": format!("uid-{name}"), "ownerReferences": owners},
+        "spec": {},
+    })
 }
 
 /// The Job `j` of the Trial `t`.
@@ -115,10 +118,17 @@ async fn an_owner_is_found_only_in_its_namespace_and_by_its_uid() {
 #[tokio::test]
 async fn other_kinds_are_discovered() {
     let api = api();
-    let resource = |name| json!({"name": name, "kind": "Study", "namespaced": true, "singularName": "", "verbs": []});
+    let resource = |name| {
+        json!({
+            "name": name, "kind": "Study", "namespaced": true, "singularName": "", "verbs": [],
+        })
+    };
     api.set(
         "/apis/x.io/v1",
-        json!({"groupVersion": "x.io/v1", "resources": [resource("studies/status"), resource("studies")]}),
+        json!({
+            "groupVersion": "x.io/v1",
+            "resources": [resource("studies/status"), resource("studies")],
+        }),
     );
     api.set("/apis/x.io/v1/namespaces/team/studies/s", object("s", &[job("j")]));
     assert_eq!(find(&api.owners(), "team", &[reference("x.io/v1", "Study", "s")]).await, "t");

@@ -7,19 +7,22 @@ use super::check::Check;
 use crate::cli::serve;
 use crate::documents::{items, text};
 
-pub struct Server {
+/// The Deployment that runs `trialtap serve`.
+pub struct ServerDeployment {
     pub namespace: String,
     name: String,
+    /// Its pod template.
     template: Value,
 }
 
-impl Server {
+impl ServerDeployment {
     pub fn new(deployment: &Value) -> Self {
         let [namespace, name] =
             ["namespace", "name"].map(|it| text(&deployment["metadata"][it]).to_owned());
         Self { namespace, name, template: deployment["spec"]["template"].clone() }
     }
 
+    /// The name of the server's service account.
     pub fn account(&self) -> &str {
         self.template["spec"]["serviceAccountName"].as_str().unwrap_or("default")
     }
@@ -28,6 +31,7 @@ impl Server {
         format!("deployment/{}", self.name)
     }
 
+    /// The container that runs `serve`.
     fn container(&self) -> &Value {
         let containers = &self.template["spec"]["containers"];
         items(containers)
@@ -35,43 +39,59 @@ impl Server {
             .unwrap_or(&containers[0])
     }
 
-    /// What a flag of `serve` comes to: its argument, or else its variable, or else its default. Empty for none.
+    /// The value that the server has for a flag of `serve`. Empty if it has none. An error is the
+    /// warning that the Deployment does not tell.
     pub fn setting(&self, flag: &str) -> Result<String, Check> {
         let serve = serve::Args::augment_args(clap::Command::new("serve"));
         let definition =
             serve.get_arguments().find(|it| it.get_long() == Some(flag)).expect("a flag of serve");
-        let (container, spelled) = (self.container(), format!("--{flag}"));
-        let mut rest = words(container).skip_while(|word| word.split('=').next() != Some(&spelled));
         let variable = definition.get_env().unwrap_or_default().to_string_lossy();
-        let value =
-            match (rest.next(), items(&container["env"]).rfind(|it| it["name"] == *variable)) {
-                (Some(_), _) if !definition.get_action().takes_values() => Some("true"),
-                (Some(word), _) => {
-                    word.split_once('=').map(|(_, value)| value).or_else(|| rest.next())
-                }
-                (None, Some(entry)) if entry["valueFrom"].is_null() => Some(text(&entry["value"])),
-                (None, Some(entry)) => text(&entry["valueFrom"]["fieldRef"]["fieldPath"])
-                    .strip_prefix("metadata.annotations['")
-                    .map(|key| {
-                        text(&self.template["metadata"]["annotations"][key.trim_end_matches("']")])
-                    }),
-                (None, None) if container["envFrom"].is_array() => None,
-                (None, None) => Some(
-                    definition
-                        .get_default_values()
-                        .first()
-                        .and_then(|it| it.to_str())
-                        .unwrap_or(""),
-                ),
-            };
-        value.filter(|value| !value.contains("$(")).map(|value| value.trim().to_owned()).ok_or_else(|| {
-            let message =
-                format!("{variable} is not known: it may come from a ConfigMap, a Secret or another variable");
-            Check::warning(self.subject(), "not_checked", message)
-        })
+        match self.given_value(flag, &variable, definition) {
+            Some(value) if !value.contains("$(") => Ok(value.trim().to_owned()),
+            _ => {
+                let message = format!(
+                    "{variable} is not known: it may come from a ConfigMap, a Secret or another \
+                     variable"
+                );
+                Err(Check::warning(self.subject(), "not_checked", message))
+            }
+        }
     }
 
-    /// For a cluster where the entries for Trials are registered.
+    /// The flag's argument, or else its variable, or else its default. `None` if the variable may
+    /// come from outside the Deployment.
+    fn given_value<'a>(
+        &'a self,
+        flag: &str,
+        variable: &str,
+        definition: &'a clap::Arg,
+    ) -> Option<&'a str> {
+        let container = self.container();
+        let spelled = format!("--{flag}");
+        let mut rest = words(container).skip_while(|word| word.split('=').next() != Some(&spelled));
+        if let Some(word) = rest.next() {
+            if !definition.get_action().takes_values() {
+                return Some("true");
+            }
+            return word.split_once('=').map(|(_, value)| value).or_else(|| rest.next());
+        }
+        if let Some(entry) = items(&container["env"]).rfind(|entry| entry["name"] == variable) {
+            if entry["valueFrom"].is_null() {
+                return Some(text(&entry["value"]));
+            }
+            // The manifests pass the image through an annotation of the pod.
+            let field = text(&entry["valueFrom"]["fieldRef"]["fieldPath"]);
+            let key = field.strip_prefix("metadata.annotations['")?.trim_end_matches("']");
+            return Some(text(&self.template["metadata"]["annotations"][key]));
+        }
+        if container["envFrom"].is_array() {
+            return None;
+        }
+        let default = definition.get_default_values().first();
+        Some(default.and_then(|value| value.to_str()).unwrap_or(""))
+    }
+
+    /// Checks that the server has `--katib`, as it must once the entries for Trials are registered.
     pub fn katib(&self) -> Result<Check, Check> {
         let is_on = matches!(
             &*self.setting("katib")?.to_lowercase(),
@@ -80,8 +100,8 @@ impl Server {
         Ok(if is_on {
             Check::ok(self.subject(), "katib", "it injects Trials")
         } else {
-            let message = "the entries for Trials are registered, but the server has neither TRIALTAP_KATIB=true nor \
-                           --katib, so it refuses the pods of Trials";
+            let message = "the entries for Trials are registered, but the server has neither \
+                TRIALTAP_KATIB=true nor --katib, so it refuses the pods of Trials";
             let fix = format!(
                 "kubectl -n {} set env {} TRIALTAP_KATIB=true",
                 self.namespace,
@@ -91,8 +111,10 @@ impl Server {
         })
     }
 
+    /// Checks that the sidecars run the server's own image.
     pub fn sidecar_image(&self) -> Result<Check, Check> {
-        let (sidecar, own) = (self.setting("image")?, text(&self.container()["image"]));
+        let sidecar = self.setting("image")?;
+        let own = text(&self.container()["image"]);
         Ok(if sidecar == own {
             Check::ok(
                 self.subject(),
@@ -100,12 +122,15 @@ impl Server {
                 format!("the server and its sidecars run {own}"),
             )
         } else {
-            Check::warning(self.subject(), "sidecar_image", format!("the server runs {own}, but injects {sidecar}"))
-                .fix("set the image with `images:` in your kustomization, which changes both, and apply it")
+            let message = format!("the server runs {own}, but injects {sidecar}");
+            let fix = "set the image with `images:` in your kustomization, which changes both, \
+                and apply it";
+            Check::warning(self.subject(), "sidecar_image", message).fix(fix)
         })
     }
 }
 
+/// A container's `command` and `args`.
 fn words(container: &Value) -> impl Iterator<Item = &str> {
     items(&container["command"]).chain(items(&container["args"])).map(text)
 }
@@ -118,7 +143,10 @@ mod tests {
 
     #[test]
     fn a_setting_is_read_as_the_server_would_read_it() {
-        let env = |entry: Value| json!([{"name": "TRIALTAP_DB_MANAGER", "value": entry["value"], "valueFrom": entry["from"]}]);
+        let env = |entry: Value| {
+            let name = "TRIALTAP_DB_MANAGER";
+            json!([{"name": name, "value": entry["value"], "valueFrom": entry["from"]}])
+        };
         let annotation = json!({"fieldRef": {"fieldPath": "metadata.annotations['a/b']"}});
         for (container, flag, expected) in [
             (json!({}), "db-manager", Some("katib-db-manager.kubeflow:6789")),
@@ -136,8 +164,9 @@ mod tests {
             (json!({"env": env(json!({"value": "$(HOST):1"}))}), "db-manager", None),
             (json!({"envFrom": [{}]}), "katib", None),
         ] {
-            let template = json!({"metadata": {"annotations": {"a/b": "c:1"}}, "spec": {"containers": [container]}});
-            let server = Server::new(&json!({"spec": {"template": template}}));
+            let metadata = json!({"annotations": {"a/b": "c:1"}});
+            let template = json!({"metadata": metadata, "spec": {"containers": [container]}});
+            let server = ServerDeployment::new(&json!({"spec": {"template": template}}));
             assert_eq!(server.setting(flag).ok().as_deref(), expected, "{container}");
         }
     }
