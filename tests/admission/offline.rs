@@ -156,7 +156,10 @@ fn settings_in_the_wrong_place_are_named() {
     let asking = annotated(&[("metrics", "a")]);
     let with =
         |metadata: Value| json!({"kind": "Pod", "metadata": metadata, "spec": asking["spec"]});
-    let job = |own: &Value, template: &Value| json!({"kind": "Job", "metadata": own, "spec": {"template": template}});
+    let job = |own: &Value, template: &Value| {
+        let spec = json!({"template": template});
+        json!({"kind": "Job", "metadata": own, "spec": spec})
+    };
     let (own, label) = (&asking["metadata"], json!({"trialtap.dev/inject": "true"}));
     let cron = json!({"kind": "CronJob", "spec": {"jobTemplate": job(own, &annotated(&[]))}});
     for (object, fix) in [
