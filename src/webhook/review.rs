@@ -10,7 +10,7 @@ use crate::inject::pod::Text;
 use crate::inject::{Decision, MAX_TEXT_BYTES, Verdict};
 use crate::text::{clip, printable};
 
-pub const API_VERSION: &str = "admission.k8s.io/v1";
+const API_VERSION: &str = "admission.k8s.io/v1";
 const KIND: &str = "AdmissionReview";
 const MAX_DEPTH: usize = 256;
 /// Bounds the memory that parsing takes, which for tiny values is many times their text.
