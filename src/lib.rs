@@ -13,9 +13,10 @@ mod inject;
 #[allow(unsafe_code, reason = "signals, terminals and exec have no safe interface")]
 mod launch;
 mod metrics;
+mod record;
 mod rundir;
 mod spec;
-#[allow(dead_code, reason = "the webhook and the collector take it up next")]
+#[allow(dead_code, reason = "the webhook takes it up next")]
 mod storage_budget;
 mod summary;
 mod text;

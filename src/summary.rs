@@ -1,5 +1,7 @@
 //! The result of one attempt, as the collector writes it to its termination message, its log and the run directory.
 
+use std::io::{self, Write};
+
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
@@ -81,6 +83,26 @@ pub struct MetricSummary {
     pub curve: String,
 }
 
+/// The length of a value's JSON, found without keeping it.
+pub fn json_bytes(value: &impl Serialize) -> usize {
+    struct Counter(usize);
+
+    impl Write for Counter {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            self.0 += bytes.len();
+            Ok(bytes.len())
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+
+    let mut counter = Counter(0);
+    let _ = serde_json::to_writer(&mut counter, value);
+    counter.0
+}
+
 fn is_zero(count: &usize) -> bool {
     *count == 0
 }
@@ -108,51 +130,72 @@ impl Summary {
         serde_json::to_string(self).expect("a summary holds only strings, numbers and lists")
     }
 
-    pub fn to_log_line(&self) -> String {
-        format!("{LOG_MARK}{}}}\n", self.to_json())
+    /// Writes in pieces, since a summary of long texts may have megabytes of JSON.
+    pub fn write_log_line(&self, mut out: impl Write) -> io::Result<()> {
+        out.write_all(LOG_MARK.as_bytes())?;
+        serde_json::to_writer(&mut out, self)?;
+        out.write_all(b"}\n")?;
+        out.flush()
     }
 
     pub fn from_log_line(line: &str) -> Option<Self> {
         serde_json::from_str(line.trim_end().strip_prefix(LOG_MARK)?.strip_suffix('}')?).ok()
     }
 
-    /// JSON of at most `limit` bytes, unless the bare outcome is longer. What matters least goes first, and a value is
-    /// left out whole, never cut.
+    /// JSON of at most `limit` bytes, unless the bare outcome is longer. What matters least goes
+    /// first, and a value is left out whole, never cut.
     pub fn to_json_within(&self, limit: usize) -> String {
+        self.fit(limit, json_bytes).to_json()
+    }
+
+    fn fit(&self, limit: usize, mut measure: impl FnMut(&Self) -> usize) -> Self {
         let mut summary = self.clone();
-        loop {
-            let json = summary.to_json();
-            if json.len() <= limit || !summary.shrink(limit) {
-                return json;
+        // Measuring the whole after each of hundreds of steps would be slow. So it is measured
+        // again only when enough may have been saved.
+        while let mut excess @ 1.. = measure(&summary).saturating_sub(limit) {
+            while excess > 0 {
+                let Some(saved) = summary.shrink(limit) else { return summary };
+                excess = excess.saturating_sub(saved);
             }
         }
+        summary
     }
 
-    fn shrink(&mut self, limit: usize) -> bool {
+    /// Removes the least important part. Gives at least the bytes of JSON that this saves, or none
+    /// if nothing is left to remove.
+    fn shrink(&mut self, limit: usize) -> Option<usize> {
+        /// For the last few steps, where it doesn't pay to count.
+        const UNKNOWN: usize = usize::MAX;
         let curved = self.metrics.values_mut().rev().find(|metric| !metric.curve.is_empty());
         if let Some(metric) = curved {
-            metric.curve.clear();
-        } else if self.last_output.len() > 3 {
-            self.last_output.remove(0);
-        } else if self.metrics.len() > 1 {
-            self.omit_metric();
-        } else if self.last_output.len() > 1 {
-            self.last_output.remove(0);
-        } else if let Some(text) = self.longest_text().filter(|text| text.len() > limit / 8) {
-            *text = clip(text, text.len() * 3 / 4).into_owned();
-        } else if !self.metrics.is_empty() {
-            self.omit_metric();
-        } else {
-            return self.last_output.pop().is_some()
-                || self.findings.pop().is_some()
-                || self.objective.take().is_some();
+            return Some(json_bytes(&("curve", std::mem::take(&mut metric.curve))));
         }
-        true
+        if self.last_output.len() > 3 {
+            return Some(json_bytes(&[self.last_output.remove(0)]));
+        }
+        if self.metrics.len() > 1 {
+            return Some(self.omit_metric());
+        }
+        if self.last_output.len() > 1 {
+            self.last_output.remove(0);
+            return Some(UNKNOWN);
+        }
+        if let Some(text) = self.longest_text().filter(|text| text.len() > limit / 8) {
+            *text = clip(text, text.len() * 3 / 4).into_owned();
+            return Some(UNKNOWN);
+        }
+        if !self.metrics.is_empty() {
+            return Some(self.omit_metric());
+        }
+        let has_removed = self.last_output.pop().is_some()
+            || self.findings.pop().is_some()
+            || self.objective.take().is_some();
+        has_removed.then_some(UNKNOWN)
     }
 
-    fn omit_metric(&mut self) {
-        self.metrics.pop();
+    fn omit_metric(&mut self) -> usize {
         self.omitted_metrics += 1;
+        json_bytes(&self.metrics.pop())
     }
 
     fn longest_text(&mut self) -> Option<&mut String> {
@@ -193,8 +236,29 @@ mod tests {
     }
 
     #[test]
+    fn fitting_writes_little_json_and_removes_no_more_than_it_must() {
+        let whole_length = crowded().to_json().len();
+        for limit in [600, 1024, 3072, MAX_BYTES, whole_length - 100] {
+            let mut written = 0;
+            let fitted = crowded().fit(limit, |summary| {
+                written += summary.to_json().len();
+                summary.to_json().len()
+            });
+            assert!(written < 5 * whole_length, "{written} bytes for a limit of {limit}");
+
+            let mut step_by_step = crowded();
+            while step_by_step.to_json().len() > limit {
+                step_by_step.shrink(limit).unwrap();
+            }
+            assert_eq!(fitted, step_by_step);
+        }
+    }
+
+    #[test]
     fn a_log_line_is_json_and_reads_back() {
-        let line = crowded().to_log_line();
+        let mut line = Vec::new();
+        crowded().write_log_line(&mut line).unwrap();
+        let line = String::from_utf8(line).unwrap();
         assert!(serde_json::from_str::<serde_json::Value>(&line).is_ok());
         assert_eq!(Summary::from_log_line(&line), Some(crowded()));
         assert_eq!(Summary::from_log_line("loss=1"), None);

@@ -8,8 +8,7 @@ use std::process::ExitCode;
 use nix::sys::signal::{SigSet, Signal};
 
 use super::Usage;
-use crate::collect::sink::Sinks;
-use crate::collect::{self, Pace, Wake};
+use crate::collect::{Collector, PollBackoff, Wake};
 use crate::rundir::RunDir;
 use crate::spec::{Format, MetricNames, Reading, Source, Spec};
 use crate::summary;
@@ -22,41 +21,56 @@ pub struct Args {
     /// What to collect, as the webhook writes it [default: every name in the command's output]
     #[arg(long, value_name = "JSON")]
     spec: Option<String>,
-    /// A file to keep the summary in, cut to fit a termination message
+    /// A file to keep the summary in, cut to fit a termination message. With it, the collector
+    /// stays within a pod's storage budget
     #[arg(long, value_name = "FILE")]
     termination_log: Option<PathBuf>,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let (mut pace, wake) = Pace::new();
-    // First of all: as process 1, a TERM that comes with no handler in place is discarded.
+    let (backoff, wake) = PollBackoff::new();
+    // This comes first: as process 1, a TERM that comes with no handler in place is discarded.
     let endings = Signal::SIGTERM | Signal::SIGINT | Signal::SIGHUP;
     SigSet::thread_block(&endings)?;
     std::thread::Builder::new()
         .spawn(move || endings.wait().map(|_| wake.send(Wake::End).is_ok()))?;
 
-    let spec = match &args.spec {
+    let spec = parse_spec(args.spec.as_deref());
+    let is_in_pod = args.termination_log.is_some();
+    let mut collector = match args.termination_log {
+        Some(path) => {
+            let limit = spec.as_ref().map_or(summary::MAX_BYTES, |spec| spec.summary_limit);
+            Collector::in_pod(io::stdout(), backoff, path, limit)
+        }
+        None => Collector::local(io::stdout(), backoff),
+    };
+    let result = match spec {
+        Ok(spec) => follow(&mut collector, &RunDir::at(args.dir), &spec),
+        Err(mistake) => Err(mistake.into()),
+    };
+    // A sidecar that exits keeps training from starting, or uses up the Job's retries.
+    if is_in_pod && let Err(error) = &result {
+        collector.stand_aside(&error.to_string());
+    }
+    result
+}
+
+fn parse_spec(json: Option<&str>) -> Result<Spec, Usage> {
+    match json {
         Some(json) => Spec::from_json(json).map_err(|error| Usage(error.to_string())),
         None => Reading::new(MetricNames::default(), Source::Stdout, Format::Auto, Vec::new())
             .map(Spec::new)
             .map_err(Usage),
-    };
-    let in_pod = args.termination_log.is_some();
-    let limit = spec.as_ref().map_or(summary::MAX_BYTES, |spec| spec.summary_limit);
-    let mut sinks = Sinks::new(io::stdout()).with_termination_message(args.termination_log, limit);
-    let followed = spec.map_err(anyhow::Error::from).and_then(|spec| {
-        let run_dir = RunDir::at(args.dir);
-        let follow = || collect::follow_directory(&run_dir, &spec, &mut sinks, &mut pace);
-        catch_unwind(AssertUnwindSafe(follow))
-            .map_err(|_| anyhow::anyhow!("the collector met a bug: see its log"))?;
-        // A Trial's failure policy reads this status.
-        let never_started =
-            spec.trial.is_some() && run_dir.attempts().is_ok_and(|attempts| attempts.is_empty());
-        Ok(if never_started { summary::NEVER_STARTED_EXIT_CODE.into() } else { ExitCode::SUCCESS })
-    });
-    // A sidecar that exits keeps training from starting, or uses up the Job's retries.
-    if let (Err(error), true) = (&followed, in_pod) {
-        collect::stand_aside(&error.to_string(), &mut sinks, &mut pace);
     }
-    followed
+}
+
+fn follow(collector: &mut Collector, run_dir: &RunDir, spec: &Spec) -> anyhow::Result<ExitCode> {
+    catch_unwind(AssertUnwindSafe(|| collector.follow_directory(run_dir, spec)))
+        .map_err(|_| anyhow::anyhow!("the collector met a bug: see its log"))?;
+    let never_started = run_dir.attempts().is_ok_and(|attempts| attempts.is_empty());
+    if spec.trial.is_some() && never_started {
+        // A Trial's failure policy reads this status.
+        return Ok(summary::NEVER_STARTED_EXIT_CODE.into());
+    }
+    Ok(ExitCode::SUCCESS)
 }

@@ -10,11 +10,12 @@ use anyhow::Context;
 
 use super::reading_flags::RunSettingFlags;
 use super::{Usage, duration, table};
-use crate::collect::sink::Sinks;
-use crate::collect::{self, Pace, Wake};
+use crate::collect::source::Feed;
+use crate::collect::{Collector, PollBackoff, Wake};
 use crate::finding::Finding;
-use crate::launch::{self, Options, Signals};
+use crate::launch::{self, LaunchOptions, Signals};
 use crate::rundir::{Entry, RunDir};
+use crate::storage_budget::SPOOL_MIB;
 use crate::summary::{Outcome, Summary};
 use crate::text::printable;
 
@@ -42,12 +43,13 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
         let _ = writeln!(io::stderr(), "trialtap: warning: {}", printable(&warning));
     }
 
-    let options = Options {
+    let options = LaunchOptions {
         run_dir: RunDir::at(&args.dir),
         program: args.words.remove(0),
         arguments: args.words,
         trial: None,
         stop_grace: args.stop_grace.unwrap_or(launch::STOP_GRACE),
+        spool_limit_mib: SPOOL_MIB,
         started_from_shell: true,
     };
     let unwritable = || {
@@ -63,15 +65,15 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
         ))
     };
     let _lock = options.run_dir.lock().with_context(unwritable)?.ok_or_else(in_use)?;
-    let feed = collect::feed_since(&spec, SystemTime::now());
+    let feed = Feed::since(&spec, SystemTime::now());
     let claim = options.run_dir.claim().with_context(unwritable)?;
     let attempt = claim.attempt.clone();
-    let mut sinks = Sinks::new(attempt.create(Entry::Log).with_context(unwritable)?);
+    let log = attempt.create(Entry::Log).with_context(unwritable)?;
 
     let signals = Signals::take(options.started_from_shell)?;
-    let (mut pace, wake) = Pace::new();
+    let (backoff, wake) = PollBackoff::new();
     let collector = std::thread::Builder::new()
-        .spawn(move || collect::follow_attempt(&attempt, &spec, feed, &mut sinks, &mut pace))?;
+        .spawn(move || Collector::local(log, backoff).follow_attempt(&attempt, &spec, feed))?;
     let exit = launch::launch(&options, Some(claim), &signals, || drop(wake.send(Wake::Look)));
     let _ = wake.send(Wake::End);
     // The command's status stands even if the collector broke, or standard error is closed.

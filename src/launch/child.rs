@@ -12,7 +12,7 @@ use nix::sys::prctl;
 use nix::sys::signal::Signal;
 use nix::unistd::{Pid, execv, getpid, setpgid, tcsetpgrp};
 
-use super::options::Options;
+use super::options::LaunchOptions;
 use super::signals::Signals;
 use super::terminal::{self, TerminalRole};
 
@@ -22,7 +22,7 @@ const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 /// Starts the command with the given output, in its process group, and with the signal mask and
 /// dispositions that the launcher itself was given.
 pub fn spawn(
-    options: &Options,
+    options: &LaunchOptions,
     signals: &Signals,
     stdout: OwnedFd,
     stderr: OwnedFd,

@@ -4,9 +4,10 @@ use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::Signals;
 use super::deadline::Deadline;
+use super::signals::Signals;
 use crate::rundir::RunDir;
+use crate::storage_budget::{MIN_SPOOL_MIB, SPOOL_MIB};
 use crate::summary::DEFAULT_GRACE_PERIOD_SECONDS;
 
 pub const STOP_GRACE: Duration = Duration::from_secs(10);
@@ -20,6 +21,7 @@ Options:
   --dir DIR                   The run directory
   --shell-join                Join the words into one shell script, as Katib does
   --stop-grace SECONDS        The time between TERM and KILL at an early stop [default: 10]
+  --spool-limit MIB           Hold the command back while this much output is unread [default: 256]
   --install DIR               Copy this program to DIR/launch, and make DIR/run
 
 For a Katib Trial, which exits 143 whenever TERM interrupts it:
@@ -27,18 +29,19 @@ For a Katib Trial, which exits 143 whenever TERM interrupts it:
   --grace-period SECONDS      The time between the kubelet's TERM and its KILL [default: 30]
   --avoid-255                 Exit 254 in place of 255, which the Job takes for a lost node";
 
-pub enum Request {
-    Launch(Options),
+pub enum Invocation {
+    Launch(LaunchOptions),
     Install(PathBuf),
     Print(&'static str),
 }
 
-pub struct Options {
+pub struct LaunchOptions {
     pub run_dir: RunDir,
     pub program: OsString,
     pub arguments: Vec<OsString>,
     pub trial: Option<TrialOptions>,
     pub stop_grace: Duration,
+    pub spool_limit_mib: u64,
     /// A shell runs a script that has no `#!` line, and a container runtime refuses it.
     pub started_from_shell: bool,
 }
@@ -50,19 +53,20 @@ pub struct TrialOptions {
     pub avoids_lost_node_code: bool,
 }
 
-impl Options {
+impl LaunchOptions {
     /// Only a Trial has one, and only once TERM has come.
     pub(super) fn deadline(&self, signals: &Signals) -> Option<Deadline> {
         Some(Deadline::new(signals.interrupted_at()?, self.trial?.grace_period))
     }
 }
 
-impl Request {
+impl Invocation {
     pub fn parse(mut words: impl Iterator<Item = OsString>) -> Result<Self, String> {
         let (mut directory, mut joins, mut delivery_timeout, mut stop_grace) =
             (None, false, None, STOP_GRACE);
         let mut grace_period = Duration::from_secs(DEFAULT_GRACE_PERIOD_SECONDS.into());
         let mut avoids_lost_node_code = false;
+        let mut spool_limit_mib = SPOOL_MIB;
         while let Some(word) = words.next() {
             let flag = word.to_string_lossy();
             let mut value = || words.next().ok_or_else(|| format!("{flag} needs a value"));
@@ -74,6 +78,7 @@ impl Request {
                 "--grace-period" => grace_period = seconds(&flag, &value()?)?,
                 "--avoid-255" => avoids_lost_node_code = true,
                 "--stop-grace" => stop_grace = seconds(&flag, &value()?)?,
+                "--spool-limit" => spool_limit_mib = spool_limit(&value()?)?,
                 "--install" => return Ok(Self::Install(value()?.into())),
                 "-h" | "--help" => return Ok(Self::Print(USAGE)),
                 "-V" | "--version" => {
@@ -96,12 +101,13 @@ impl Request {
             grace_period,
             avoids_lost_node_code,
         });
-        Ok(Self::Launch(Options {
+        Ok(Self::Launch(LaunchOptions {
             run_dir,
             program,
             arguments,
             trial,
             stop_grace,
+            spool_limit_mib,
             started_from_shell: false,
         }))
     }
@@ -113,6 +119,14 @@ fn seconds(flag: &str, value: &OsStr) -> Result<Duration, String> {
     whole
         .map(|whole| Duration::from_secs(whole.into()))
         .ok_or_else(|| format!("{flag} takes whole seconds, not {value:?}"))
+}
+
+fn spool_limit(value: &OsStr) -> Result<u64, String> {
+    let value = value.to_string_lossy();
+    let limit = value.parse().ok().filter(|&limit| limit >= MIN_SPOOL_MIB);
+    limit.ok_or_else(|| {
+        format!("--spool-limit takes whole MiB, at least {MIN_SPOOL_MIB}, not {value:?}")
+    })
 }
 
 /// Katib's join: only a leading `sh -c` or `bash -c`, spelled exactly so, chooses the shell.

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use crate::rundir::{Attempt, Entry, MAX_LINE_BYTES, whole_lines};
 
-const SEGMENT_BYTES: usize = 4 << 20;
-/// 256 MiB in all.
-const MAX_UNREAD_SEGMENTS: u64 = 64;
+const SEGMENT_MIB: u64 = 4;
+const SEGMENT_BYTES: usize = (SEGMENT_MIB << 20) as usize;
+/// How long the command waits for a collector that frees nothing.
 const COLLECTOR_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Spool {
@@ -17,6 +17,7 @@ pub struct Spool {
     bytes_in_file: usize,
     next_segment: u64,
     oldest_segment: u64,
+    max_unread_segments: u64,
     /// The collector has stalled: output is dropped, with no more waiting, until it moves again.
     overflowing: bool,
     pub spooled_bytes: u64,
@@ -24,13 +25,15 @@ pub struct Spool {
 }
 
 impl Spool {
-    pub fn new(attempt: Option<Attempt>) -> Self {
+    /// With no attempt, everything is dropped. `limit_mib` bounds the output that is unread.
+    pub fn new(attempt: Option<Attempt>, limit_mib: u64) -> Self {
         let mut spool = Self {
             attempt,
             file: None,
             bytes_in_file: 0,
             next_segment: 0,
             oldest_segment: 0,
+            max_unread_segments: limit_mib / SEGMENT_MIB,
             overflowing: false,
             spooled_bytes: 0,
             dropped_bytes: 0,
@@ -62,7 +65,7 @@ impl Spool {
 
     fn is_full(&mut self) -> bool {
         let Some(attempt) = &self.attempt else { return false };
-        while self.next_segment - self.oldest_segment > MAX_UNREAD_SEGMENTS {
+        while self.next_segment - self.oldest_segment > self.max_unread_segments {
             if attempt.has(Entry::Spool(self.oldest_segment)) {
                 return true;
             }

@@ -9,7 +9,7 @@ use nix::unistd::Pid;
 
 use super::child;
 use super::deadline::Deadline;
-use super::options::Options;
+use super::options::LaunchOptions;
 use super::process_tree::{Subreaper, reap_children, send_signal};
 use super::signals::{ReceivedSignal, Signals};
 use super::spool::Spool;
@@ -35,7 +35,7 @@ const ENDED_BY_TERM: u8 = 128 + libc::SIGTERM as u8;
 
 /// The main thread's state while the command and its descendants run.
 struct Supervisor<'a> {
-    options: &'a Options,
+    options: &'a LaunchOptions,
     attempt: Option<&'a Attempt>,
     signals: &'a Signals,
     subreaper: Subreaper,
@@ -50,7 +50,7 @@ struct Supervisor<'a> {
 
 /// Runs the command, ends its processes if that is asked for, and drains its output.
 pub fn supervise(
-    options: &Options,
+    options: &LaunchOptions,
     attempt: Option<&Attempt>,
     spool: Spool,
     signals: &Signals,

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::fs::File;
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, BufReader, BufWriter, ErrorKind, Read, Seek, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -22,6 +22,7 @@ pub struct Attempt {
     folder: Folder,
 }
 
+/// A file of an attempt. The table in `rundir` says what each holds.
 #[derive(Debug, Clone, Copy)]
 pub enum Entry {
     Started,
@@ -30,6 +31,12 @@ pub enum Entry {
     Unfinished,
     Exit,
     State,
+    /// The segment of the record that starts at this position.
+    Record(u64),
+    ThinnedRecord,
+    /// The cursor of the sink with this name.
+    Cursor(&'static str),
+    /// A Trial's rows, in an attempt that was begun with version 1 of the saved state.
     Rows,
     Summary,
     Log,
@@ -78,6 +85,9 @@ impl Entry {
             Self::Unfinished => "unfinished",
             Self::Exit => "exit",
             Self::State => "state",
+            Self::Record(start) => return format!("record.{start}").into(),
+            Self::ThinnedRecord => "record.thinned",
+            Self::Cursor(sink) => return format!("cursor.{sink}").into(),
             Self::Rows => "rows",
             Self::Summary => "summary",
             Self::Log => "log.jsonl",
@@ -124,8 +134,11 @@ impl Attempt {
     }
 
     pub fn started_at(&self) -> SystemTime {
-        let modified = self.open(Entry::Started).and_then(|file| file.metadata()?.modified());
-        modified.unwrap_or(SystemTime::UNIX_EPOCH)
+        self.modified(Entry::Started).unwrap_or(SystemTime::UNIX_EPOCH)
+    }
+
+    pub fn modified(&self, entry: Entry) -> io::Result<SystemTime> {
+        self.open(entry)?.metadata()?.modified()
     }
 
     pub fn directory(&self) -> &Path {
@@ -151,8 +164,31 @@ impl Attempt {
     }
 
     pub fn replace(&self, entry: Entry, contents: &[u8]) -> io::Result<()> {
-        self.folder.create(&entry.draft_name())?.write_all(contents)?;
-        self.publish(entry)
+        self.replace_with(entry, |file| file.write_all(contents))
+    }
+
+    /// Gives the length of the file. The JSON is never whole in memory, since it may be large.
+    pub fn replace_json(&self, entry: Entry, value: &impl Serialize) -> io::Result<u64> {
+        self.replace_with(entry, |file| {
+            let mut out = BufWriter::new(file);
+            serde_json::to_writer(&mut out, value)?;
+            out.stream_position()
+        })
+    }
+
+    /// Writes a draft and renames it, so that a reader finds the old file or the whole new one.
+    pub fn replace_with<T>(
+        &self,
+        entry: Entry,
+        write: impl FnOnce(&mut File) -> io::Result<T>,
+    ) -> io::Result<T> {
+        let written = write(&mut self.folder.create(&entry.draft_name())?);
+        match written {
+            Ok(_) => self.publish(entry)?,
+            // The disk may be full, and half a file would only take room from the spool.
+            Err(_) => drop(self.folder.remove(&entry.draft_name())),
+        }
+        written
     }
 
     pub fn remove(&self, entry: Entry) -> io::Result<()> {
@@ -172,16 +208,25 @@ impl Attempt {
                 self.directory().join(&*entry.name()).display()
             ))
         };
-        match self.read(entry) {
-            Ok(bytes) => serde_json::from_slice(&bytes).map(Some).map_err(|error| named(&error)),
+        match self.open(entry).map(BufReader::new) {
+            Ok(file) => serde_json::from_reader(file).map(Some).map_err(|error| named(&error)),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             Err(error) => Err(named(&error)),
         }
     }
 
     /// The numbers of the spool's segments that have not been deleted, in no order.
-    pub fn segments(&self) -> io::Result<impl Iterator<Item = u64>> {
+    pub fn spool_segments(&self) -> io::Result<impl Iterator<Item = u64>> {
         Ok(self.folder.names()?.filter_map(|name| name.strip_prefix("spool.")?.parse().ok()))
+    }
+
+    /// The positions at which the record's segments start, in rising order.
+    pub fn record_segments(&self) -> io::Result<Vec<u64>> {
+        let names = self.folder.names()?;
+        let mut starts: Vec<u64> =
+            names.filter_map(|name| name.strip_prefix("record.")?.parse().ok()).collect();
+        starts.sort_unstable();
+        Ok(starts)
     }
 
     /// The lock works across containers and users, where a process id would not.

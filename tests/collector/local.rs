@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 use serde_json::{Value, json};
 
 use crate::rig::Rig;
-use crate::support::{Background, TRIALTAP, eventually, repo, run, trialtap};
+use crate::support::{Background, TRIALTAP, eventually, run};
 
 fn local(rig: &Rig, flags: &[&str], script: &str) -> Command {
     rig.command(
@@ -58,13 +58,13 @@ fn a_directory_that_cannot_be_written_is_refused_before_the_command_starts() {
 }
 
 #[test]
-fn a_run_directory_of_format_version_1_opens_whole() {
-    let status = run(trialtap(&["status", "-o", "json"]).arg(repo("tests/fixtures/run-v1"))).json();
-    assert_eq!(status["state"], "failed");
-    let loss =
-        ["min", "max", "latest", "count"].map(|field| status["metrics"]["loss"][field].clone());
-    assert_eq!(loss, [json!("0.25"), json!("0.90"), json!("0.50"), json!(3)]);
-    assert!(status["findings"].to_string().contains("ValueError: bad rate"), "{status}");
+fn a_local_run_keeps_and_logs_every_value_however_many_there_are() {
+    let rig = Rig::new(json!({}));
+    run(&mut local(&rig, &[], "seq -f loss=%0200.0f 100000")).success();
+    let log = rig.read("runs/one/1/log.jsonl");
+    assert_eq!(log.matches(r#"{"name":"loss""#).count(), 100_000);
+    assert!(rig.path("runs/one/1/record.0").exists());
+    assert_eq!(status(&rig)["findings"], json!([]));
 }
 
 #[test]

@@ -6,6 +6,8 @@ mod rig;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod costs;
 mod faults;
 mod local;
+mod released;
 mod summaries;

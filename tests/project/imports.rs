@@ -32,7 +32,8 @@ const LAYERS: &Layers = &[
     ("inject", &["spec", "workload"]),
     ("health", &["spec", "workload"]),
     ("launch", &["rundir"]),
-    ("collect", &["metrics", "rundir", "spec"]),
+    ("record", &["metrics", "rundir"]),
+    ("collect", &["metrics", "record", "rundir", "spec"]),
     ("cluster", &["health", "inject", "workload"]),
     ("webhook", &["cluster", "inject", "workload"]),
 ];

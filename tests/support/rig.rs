@@ -3,7 +3,7 @@
 
 use std::fs::{self, OpenOptions};
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
@@ -63,6 +63,10 @@ impl Rig {
             .append(true)
             .open(self.path("log"))
             .expect("the folder is writable");
+        self.start_collector_logging_to(log)
+    }
+
+    pub fn start_collector_logging_to(&self, log: impl Into<Stdio>) -> Background {
         let spec = self.spec.to_string();
         let mut collector =
             trialtap(&["collect", "--dir", "run", "--spec", &spec, "--termination-log", "message"]);
@@ -79,11 +83,17 @@ impl Rig {
         eventually("the termination message", 60, || Some(self.message()).filter(&test))
     }
 
-    /// Ends the collector as the kubelet does, once it has its handler, and gives its termination message.
+    /// Returns when the collector handles TERM, which it does on its second thread.
     #[track_caller]
-    pub fn end(&self, mut collector: Background) -> Value {
+    pub fn await_start(&self, collector: &Background) {
         let tasks = format!("/proc/{}/task", collector.0.id());
         eventually("the collector to start", 60, || fs::read_dir(&tasks).ok()?.nth(1)?.ok());
+    }
+
+    /// Ends the collector as the kubelet does, and gives its termination message.
+    #[track_caller]
+    pub fn end(&self, mut collector: Background) -> Value {
+        self.await_start(&collector);
         collector.signal(Signal::SIGTERM);
         assert_eq!(collector.wait(60), 0);
         self.message()

@@ -26,48 +26,56 @@ pub struct EventFiles {
     /// Files that have grown, with their lengths; the next to read is last.
     grown: Vec<(PathBuf, u64)>,
     next_walk: Instant,
-    pub cursors: Cursors,
+    is_draining: bool,
+    pub positions: EventFilePositions,
     pub problem: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Cursors {
+pub struct EventFilePositions {
     /// By path below the root.
-    files: BTreeMap<String, Cursor>,
+    files: BTreeMap<String, EventFilePosition>,
     /// How many of the files an earlier run left.
     inherited: usize,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-struct Cursor {
+struct EventFilePosition {
     offset: u64,
     /// The last record was damaged, and the next is being looked for.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     searching: bool,
 }
 
-impl Cursors {
+impl EventFilePositions {
     pub fn inherit(&mut self) {
         self.inherited = self.files.len();
     }
 }
 
 impl EventFiles {
-    pub fn new(root: PathBuf, cursors: Cursors) -> Self {
+    pub fn new(root: PathBuf, positions: EventFilePositions) -> Self {
         let root = std::path::absolute(&root).unwrap_or(root).components().collect();
-        Self { root, grown: Vec::new(), next_walk: Instant::now(), cursors, problem: None }
+        Self {
+            root,
+            grown: Vec::new(),
+            next_walk: Instant::now(),
+            is_draining: false,
+            positions,
+            problem: None,
+        }
     }
 
     pub fn skip_older_than(&mut self, start: SystemTime) {
         for (path, metadata) in
             self.walk(&mut 0).into_iter().filter(|(_, metadata)| changed_before(metadata, start))
         {
-            self.cursors.files.insert(
+            self.positions.files.insert(
                 self.below_root(&path),
-                Cursor { offset: metadata.len(), searching: false },
+                EventFilePosition { offset: metadata.len(), searching: false },
             );
         }
-        self.cursors.inherit();
+        self.positions.inherit();
     }
 
     pub fn poll(&mut self, intake: &mut Intake, emit: &mut impl FnMut(&Observation)) -> bool {
@@ -77,16 +85,21 @@ impl EventFiles {
         self.read_next(false, intake, emit)
     }
 
-    pub fn drain(&mut self, intake: &mut Intake, emit: &mut impl FnMut(&Observation)) {
-        self.find_grown();
-        while self.read_next(true, intake, emit) {}
+    /// Polls once the writer has ended. True if there is more of what the files held at the first
+    /// such step.
+    pub fn drain_step(&mut self, intake: &mut Intake, emit: &mut impl FnMut(&Observation)) -> bool {
+        if !self.is_draining {
+            self.find_grown();
+        }
+        self.is_draining = self.read_next(true, intake, emit);
+        self.is_draining
     }
 
     pub fn why_nothing(&self) -> String {
         let root = self.root.display();
-        match self.cursors.files.len() {
+        match self.positions.files.len() {
             0 => format!("no event file appeared in {root}: check the writer's log directory"),
-            all if all == self.cursors.inherited => {
+            all if all == self.positions.inherited => {
                 format!("{root} holds only what an earlier run wrote")
             }
             _ => format!("the event files in {root} hold none: flush or close the writer"),
@@ -98,21 +111,21 @@ impl EventFiles {
         let mut files = self.walk(&mut entries);
         // A file's name begins with the time of its creation, so the newest is read last.
         files.sort_by(|(a, _), (b, _)| (b.file_name(), b).cmp(&(a.file_name(), a)));
-        let mut known = std::mem::take(&mut self.cursors.files);
+        let mut known = std::mem::take(&mut self.positions.files);
         self.grown.clear();
         for (path, metadata) in files {
             let name = self.below_root(&path);
-            let cursor = known
+            let position = known
                 .remove(&name)
-                .filter(|cursor| cursor.offset <= metadata.len())
+                .filter(|position| position.offset <= metadata.len())
                 .unwrap_or_default();
-            self.cursors.files.insert(name, cursor);
-            if cursor.offset < metadata.len() {
+            self.positions.files.insert(name, position);
+            if position.offset < metadata.len() {
                 self.grown.push((path, metadata.len()));
             }
         }
         // A file that was not found may only be out of reach for a moment, and must not be read twice.
-        self.cursors.files.extend(known.into_iter().take(MAX_FILES));
+        self.positions.files.extend(known.into_iter().take(MAX_FILES));
         self.next_walk = Instant::now() + (PAUSE_PER_ENTRY * entries).clamp(PAUSES.0, PAUSES.1);
     }
 
@@ -180,7 +193,7 @@ impl EventFiles {
             length,
             ended,
             run,
-            cursor: self.cursors.files.entry(name).or_default(),
+            position: self.positions.files.entry(name).or_default(),
         };
         match file.read(intake, emit) {
             Ok(true) => self.grown.push((path, length)),
@@ -203,7 +216,7 @@ struct EventFile<'a> {
     length: u64,
     ended: bool,
     run: TensorboardRun<'a>,
-    cursor: &'a mut Cursor,
+    position: &'a mut EventFilePosition,
 }
 
 impl EventFile<'_> {
@@ -214,12 +227,12 @@ impl EventFile<'_> {
         emit: &mut impl FnMut(&Observation),
     ) -> io::Result<bool> {
         let mut file = BufReader::new(open_regular(self.path)?);
-        let pause_at = file.seek(SeekFrom::Start(self.cursor.offset))? + BYTES_PER_POLL;
+        let pause_at = file.seek(SeekFrom::Start(self.position.offset))? + BYTES_PER_POLL;
         let (mut header, mut data) = ([0; HEADER_BYTES], Vec::new());
-        while self.cursor.offset < pause_at {
-            let Some(left) = (self.length - self.cursor.offset).checked_sub(HEADER_BYTES as u64)
+        while self.position.offset < pause_at {
+            let Some(left) = (self.length - self.position.offset).checked_sub(HEADER_BYTES as u64)
             else {
-                if self.ended && self.cursor.offset < self.length {
+                if self.ended && self.position.offset < self.length {
                     self.note_damage(intake);
                 }
                 return Ok(false);
@@ -245,23 +258,23 @@ impl EventFile<'_> {
             // After damage, the next record may begin at any byte.
             let step = good_size.map_or(1, |size| HEADER_BYTES as u64 + size);
             match good_size {
-                Some(_) => self.cursor.searching = false,
+                Some(_) => self.position.searching = false,
                 None => self.note_damage(intake),
             }
-            self.cursor.offset += step;
+            self.position.offset += step;
             file.seek_relative(step.cast_signed() - (HEADER_BYTES + data.len()) as i64)?;
         }
         Ok(true)
     }
 
     fn note_damage(&mut self, intake: &mut Intake) {
-        if !std::mem::replace(&mut self.cursor.searching, true) {
+        if !std::mem::replace(&mut self.position.searching, true) {
             intake.skip(SkipReason::BadRecord, || self.place());
         }
     }
 
     fn place(&self) -> String {
         let path = self.path.as_os_str().as_encoded_bytes();
-        format!("{} at byte {}", quote(path, path.len()), self.cursor.offset)
+        format!("{} at byte {}", quote(path, path.len()), self.position.offset)
     }
 }

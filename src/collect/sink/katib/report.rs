@@ -1,70 +1,119 @@
 //! The rows for Katib, in batches that its database takes and a total that its readers take.
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
-use super::api;
+use super::services::api;
+use crate::record::{Point, Row, SeriesTable};
 
-/// Katib's UI and SDK read all of a Trial's rows in one reply of at most 4 MiB. The rest of that is room for other
-/// primary pods that report at the same moment.
-pub const REPLY_BUDGET: usize = 3 << 20;
+/// Katib's UI and SDK read all of a Trial's rows in one reply of at most 4 MiB. The rest of that is
+/// room for other primary pods that report at the same moment.
+pub const REPLY_BUDGET_BYTES: usize = 3 << 20;
 /// Well within the 16,383 rows that one INSERT can hold.
 const BATCH_ROWS: usize = 4000;
-/// The protobuf framing of a row, with its time.
-const ROW_OVERHEAD: usize = 39;
-/// 0001-01-01, which Katib uses for `unavailable`. It can't become the latest row beside another pod's real values.
-const ZERO_TIME: i64 = -62_135_596_800_000_000;
+/// 0001-01-01, which Katib uses for `unavailable`. With this time, that row can't become the
+/// latest beside another pod's real values.
+const ZERO_TIME_MICROS: i64 = -62_135_596_800_000_000;
 
-/// A row, less its metric's name.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Point {
-    /// Where it stands in its series, from 0.
-    pub index: u64,
-    pub micros: i64,
-    pub value: String,
-}
+/// A point, with the number of its series.
+type SeriesPoint = (usize, Point);
 
-pub struct Report<'a> {
-    names: &'a [String],
-    /// Points, each with the position of its name.
-    batches: Vec<Vec<(usize, Point)>>,
+/// The same record always gives the same batches, so a restarted collector can go on by number.
+pub struct TrialReport {
+    /// By the number of the series.
+    names: Vec<String>,
+    batches: Vec<Vec<SeriesPoint>>,
     /// So many batches, at the start, are sent however much other pods have stored.
     essential_batches: usize,
     /// How many values the run had. 0 for a report that only says `unavailable`.
-    pub values: u64,
+    pub value_count: u64,
 }
 
-pub fn row_bytes(name: &str, value: &str) -> usize {
-    ROW_OVERHEAD + name.len() + value.len()
+/// Picks the rows of a report from the rows of the record.
+pub struct RowPicker<'a> {
+    table: &'a SeriesTable,
+    strides: Vec<u64>,
+    /// For each series, its points so far.
+    picked: Vec<Vec<Point>>,
 }
 
-pub fn unavailable(names: &[String]) -> Report<'_> {
-    let point = Point { index: 0, micros: ZERO_TIME, value: "unavailable".to_owned() };
-    Report::new(names, names.first().map(|_| (0, point)).into_iter().collect(), Vec::new(), 0)
+impl<'a> RowPicker<'a> {
+    pub fn new(table: &'a SeriesTable) -> Self {
+        // The landmarks come from the table, so that they are exact even if the record lost rows.
+        let picked = table.iter().map(|(_, series)| series.landmarks().cloned().collect());
+        let strides = table.strides_within(REPLY_BUDGET_BYTES as u64);
+        Self { table, strides, picked: picked.collect() }
+    }
+
+    pub fn offer(&mut self, row: &Row) {
+        let Some((_, series)) = self.table.get(row.series) else { return };
+        if series.is_in_head(row.index) || row.index.is_multiple_of(self.strides[row.series]) {
+            let micros = row.observation.time.as_microsecond();
+            let value = row.observation.value.to_owned();
+            self.picked[row.series].push(Point { index: row.index, micros, value });
+        }
+    }
+
+    pub fn into_report(self) -> TrialReport {
+        let mut essential = Vec::new();
+        let mut others = Vec::new();
+        for (number, ((_, series), mut points)) in self.table.iter().zip(self.picked).enumerate() {
+            points.sort_by_key(|point| point.index);
+            points.dedup_by_key(|point| point.index);
+            make_times_rise(&mut points);
+            for point in points {
+                if series.is_in_head(point.index) || series.is_landmark(point.index) {
+                    essential.push((number, point));
+                } else {
+                    others.push((number, point));
+                }
+            }
+        }
+        let names = self.table.iter().map(|(name, _)| name.to_owned()).collect();
+        let value_count = self.table.iter().map(|(_, series)| series.count()).sum();
+        TrialReport::new(names, essential, others, value_count)
+    }
 }
 
-impl<'a> Report<'a> {
-    /// The other points are dealt out like cards, so that any number of batches covers the whole run.
-    pub fn new(
-        names: &'a [String],
-        mut essential: Vec<(usize, Point)>,
-        mut others: Vec<(usize, Point)>,
-        values: u64,
+/// Katib orders rows by time alone, so an equal or earlier time would change which is the latest.
+fn make_times_rise(points: &mut [Point]) {
+    let mut earliest = 0;
+    for point in points {
+        point.micros = point.micros.max(earliest);
+        earliest = point.micros + 1;
+    }
+}
+
+impl TrialReport {
+    /// What Katib expects of a Trial that has no value for its objective.
+    pub fn unavailable(objective: Option<&str>) -> Self {
+        let Some(objective) = objective else {
+            return Self::new(Vec::new(), Vec::new(), Vec::new(), 0);
+        };
+        let point = Point { index: 0, micros: ZERO_TIME_MICROS, value: "unavailable".to_owned() };
+        Self::new(vec![objective.to_owned()], vec![(0, point)], Vec::new(), 0)
+    }
+
+    fn new(
+        names: Vec<String>,
+        mut essential: Vec<SeriesPoint>,
+        others: Vec<SeriesPoint>,
+        value_count: u64,
     ) -> Self {
         essential.sort_by_key(|(_, point)| point.micros);
         let mut batches: Vec<_> = essential.chunks(BATCH_ROWS).map(<[_]>::to_vec).collect();
         let essential_batches = batches.len();
-        others.sort_by_key(|(metric, point)| (*metric, point.index));
-        let hands = others.len().div_ceil(BATCH_ROWS);
-        batches.resize(essential_batches + hands, Vec::new());
-        for (position, point) in others.into_iter().enumerate() {
-            batches[essential_batches + position % hands].push(point);
+        // The other points go to their batches in turn, so that any number of those batches covers
+        // the whole run.
+        let other_batches = others.len().div_ceil(BATCH_ROWS);
+        batches.resize(essential_batches + other_batches, Vec::new());
+        for (turn, point) in others.into_iter().enumerate() {
+            batches[essential_batches + turn % other_batches].push(point);
         }
-        Self { names, batches, essential_batches, values }
+        Self { names, batches, essential_batches, value_count }
     }
 
-    pub fn objective(&self) -> &str {
-        self.names.first().map_or("", String::as_str)
+    pub fn objective(&self) -> Option<&str> {
+        self.names.first().map(String::as_str)
     }
 
     /// How many rows the batches before this one hold.
@@ -77,47 +126,13 @@ impl<'a> Report<'a> {
     }
 
     pub fn batch(&self, batch: usize) -> Option<api::Rows> {
-        let row = |(metric, point): &(usize, Point)| api::Row {
+        let to_row = |(series, point): &SeriesPoint| api::Row {
             time: Timestamp::from_microsecond(point.micros).unwrap_or_default().to_string(),
             reading: Some(api::Reading {
-                name: self.names[*metric].clone(),
+                name: self.names[*series].clone(),
                 value: point.value.clone(),
             }),
         };
-        Some(api::Rows { rows: self.batches.get(batch)?.iter().map(row).collect() })
-    }
-}
-
-/// Shares a budget evenly among series of the given sizes. What a short one doesn't need goes to the longer ones.
-pub fn shares(sizes: &[u64], mut budget: u64) -> Vec<u64> {
-    let mut order: Vec<_> = (0..sizes.len()).collect();
-    order.sort_by_key(|&series| sizes[series]);
-    let mut shares = vec![0; sizes.len()];
-    for (served, series) in order.into_iter().enumerate() {
-        shares[series] = sizes[series].min(budget / (sizes.len() - served) as u64);
-        budget -= shares[series];
-    }
-    shares
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_short_series_is_kept_whole_beside_long_ones() {
-        assert_eq!(shares(&[9000, 10, 5000, 0], 1010), [500, 10, 500, 0]);
-        assert_eq!(shares(&[30, 10], 1000), [30, 10]);
-    }
-
-    #[test]
-    fn unavailable_is_one_row_of_the_objective_at_the_zero_time() {
-        let names = ["loss".to_owned(), "accuracy".to_owned()];
-        let reading = Some(api::Reading { name: "loss".into(), value: "unavailable".into() });
-        assert_eq!(
-            unavailable(&names).batch(0).unwrap().rows,
-            [api::Row { time: "0001-01-01T00:00:00Z".into(), reading }]
-        );
-        assert!(unavailable(&names).batch(1).is_none());
+        Some(api::Rows { rows: self.batches.get(batch)?.iter().map(to_row).collect() })
     }
 }

@@ -37,15 +37,24 @@ pub struct FileFollower {
     /// The file was replaced by rename, and has not been compared with what was read yet.
     is_replaced: bool,
     buffer: ReadBuffer,
+    drain: Option<Drain>,
     pub position: FilePosition,
     /// Why the file can't be read at present.
     pub problem: Option<String>,
 }
 
+/// The last read of a file, after its writer has ended.
+struct Drain {
+    /// The length of the file, and of the one that replaces it, when the drain began.
+    bytes: u64,
+    /// How many more bytes may be read.
+    allowance: u64,
+}
+
 impl FileFollower {
     pub fn new(path: PathBuf, position: FilePosition) -> Self {
         let buffer = ReadBuffer::new(BUFFER_BYTES);
-        Self { path, file: None, is_replaced: false, buffer, position, problem: None }
+        Self { path, file: None, is_replaced: false, buffer, drain: None, position, problem: None }
     }
 
     /// Skips all that is in the file if it was last changed before `start`, by an earlier run.
@@ -70,27 +79,32 @@ impl FileFollower {
         result.unwrap_or(false)
     }
 
-    /// Reads what is there now, without waiting at holes. It doesn't chase a background process
-    /// that writes on.
-    pub fn drain(&mut self, reader: &mut TextReader, emit: &mut impl FnMut(&Observation)) {
-        self.poll(reader, emit);
-        // After a rotation, the open file and the one at the path both have to be read.
-        let open_file = self.file.as_ref().and_then(|file| file.metadata().ok());
-        let file_at_path = fs::metadata(&self.path).ok();
-        let bytes: u64 = open_file.iter().chain(&file_at_path).map(|file| file.len()).sum();
-
-        let mut allowance = bytes + SPARE_POLLS;
-        loop {
-            let before = self.position.read.length;
-            self.position.holes.give_up_before(bytes);
-            let has_more = self.poll(reader, emit);
-            // A poll that reads nothing counts as one byte, so that the loop always ends.
-            let cost = self.position.read.length.saturating_sub(before).max(1);
-            if !has_more || cost > allowance {
-                return;
-            }
-            allowance -= cost;
+    /// Polls once the writer has ended, without waiting at holes. True if there is more of what the
+    /// file held at the first such step: a background process that writes on is not chased.
+    pub fn drain_step(
+        &mut self,
+        reader: &mut TextReader,
+        emit: &mut impl FnMut(&Observation),
+    ) -> bool {
+        let Some(Drain { bytes, allowance }) = self.drain.take() else {
+            self.poll(reader, emit);
+            // After a rotation, the open file and the one at the path both have to be read.
+            let open_file = self.file.as_ref().and_then(|file| file.metadata().ok());
+            let file_at_path = fs::metadata(&self.path).ok();
+            let bytes = open_file.iter().chain(&file_at_path).map(|file| file.len()).sum();
+            self.drain = Some(Drain { bytes, allowance: bytes + SPARE_POLLS });
+            return true;
+        };
+        let before = self.position.read.length;
+        self.position.holes.give_up_before(bytes);
+        let has_more = self.poll(reader, emit);
+        // A poll that reads nothing counts as one byte, so that the drain always ends.
+        let cost = self.position.read.length.saturating_sub(before).max(1);
+        if !has_more || cost > allowance {
+            return false;
         }
+        self.drain = Some(Drain { bytes, allowance: allowance - cost });
+        true
     }
 
     /// Ends the version that is being read, with its last line if that has no line end.

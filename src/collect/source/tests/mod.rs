@@ -4,9 +4,12 @@ mod file;
 
 use std::io::Write;
 use std::path::Path;
+use std::time::SystemTime;
 
 use super::*;
-use crate::spec::{Format, Reading, Spec};
+use crate::finding::FindingCode;
+use crate::metrics::{LastLine, Observation, Tally};
+use crate::spec::{Format, Reading, Source, Spec};
 
 /// A feed with its tally, driven as the collector drives it.
 struct Driven {

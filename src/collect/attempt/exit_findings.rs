@@ -1,0 +1,32 @@
+//! The findings that follow from how an attempt began and ended.
+
+use crate::finding::{Finding, FindingCode};
+
+pub fn stop_missed() -> Finding {
+    let message = "the stop rules were met only as the command ended; if they should have been \
+                   earlier, it holds its output back: for Python, set PYTHONUNBUFFERED=1";
+    Finding::new(FindingCode::StopMissed, message)
+}
+
+pub fn overlap_with_previous_attempt() -> Finding {
+    let message = "the collector was away when the command restarted, so what this attempt wrote \
+                   until its return was counted for the attempt before";
+    Finding::new(FindingCode::InputSkipped, message)
+}
+
+pub fn directory_deleted() -> Finding {
+    Finding::new(FindingCode::CollectorFailed, "the run directory was deleted")
+}
+
+pub fn output_dropped(bytes: u64, output_holds_metrics: bool) -> Finding {
+    let effect = if output_holds_metrics {
+        "values may be missing"
+    } else {
+        "the metrics have another source and are whole"
+    };
+    let message = format!(
+        "{bytes} bytes of output did not reach the collector, because it had stalled or the run \
+         directory's disk was full; {effect}"
+    );
+    Finding::new(FindingCode::OutputDropped, message)
+}

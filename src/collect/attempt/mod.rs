@@ -1,0 +1,11 @@
+//! The reading of one attempt, saved as it goes so that a restart neither loses nor repeats a value.
+
+mod exceptions;
+mod exit_findings;
+mod last_output;
+mod reader;
+mod spool;
+mod state;
+mod state_v1;
+
+pub use reader::AttemptReader;

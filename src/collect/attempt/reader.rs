@@ -1,0 +1,301 @@
+//! Takes one attempt's input, a bounded piece at a time, into the tally and the record.
+
+use std::ops::ControlFlow;
+use std::time::{Duration, Instant};
+
+use super::exit_findings;
+use super::spool::SpoolReader;
+use super::state::{self, SavedState};
+use super::state_v1;
+use crate::collect::poll_backoff::Traffic;
+use crate::collect::source::Feed;
+use crate::collect::write_pacer::WritePacer;
+use crate::finding::Finding;
+use crate::metrics::{LastLine, Observation, Tally};
+use crate::record::{RecordEnd, RecordWriter, Retention, SeriesTable};
+use crate::rundir::{Attempt, Entry, Exit};
+use crate::spec::{Source, Spec};
+use crate::summary::{Outcome, Summary};
+
+/// With a backlog, a pass ends after this long, and the state is saved about as often. So stop
+/// rules act, the summary stays fresh, and the launcher sees that the collector advances.
+const PASS_DURATION: Duration = Duration::from_millis(100);
+
+pub struct AttemptReader<'a> {
+    spec: &'a Spec,
+    pub attempt: &'a Attempt,
+    spool: SpoolReader<'a>,
+    feed: Feed,
+    record: RecordWriter,
+    /// Its `position` and `feed` are as of the last save.
+    state: SavedState,
+    /// The record as of the last save, which is as far as sinks may read.
+    saved_end: RecordEnd,
+    save_pacer: WritePacer,
+    /// Whether the command's output goes into the record too.
+    pub records_output: bool,
+    /// Why the spool can't be read. Bytes that stay unread are reported as a gap at the end.
+    pub spool_trouble: Option<String>,
+}
+
+impl<'a> AttemptReader<'a> {
+    /// Goes on from the attempt's saved state. With none, it reads the source from where the
+    /// previous attempt left it, or else from `first_feed`.
+    pub fn resume(
+        spec: &'a Spec,
+        attempt: &'a Attempt,
+        retention: Retention,
+        previous: Option<&Attempt>,
+        first_feed: impl FnOnce() -> Feed,
+    ) -> Self {
+        let (feed, mut state) = match SavedState::load(attempt) {
+            Some(state) => (Feed::for_spec(spec, Some(state.feed.clone())), state),
+            None => begin(spec, previous.and_then(SavedState::load), first_feed),
+        };
+        if state.version < state::VERSION {
+            state_v1::migrate(&mut state, spec, attempt);
+        }
+        let record_state = std::mem::take(&mut state.record);
+        let mut reader = Self {
+            spec,
+            attempt,
+            spool: SpoolReader::new(attempt, state.position),
+            feed,
+            record: RecordWriter::resume(attempt.clone(), retention, record_state),
+            state,
+            saved_end: RecordEnd::default(),
+            save_pacer: WritePacer::default(),
+            records_output: false,
+            spool_trouble: None,
+        };
+        reader.save();
+        reader
+    }
+
+    pub fn outcome(&self) -> Outcome {
+        self.state.outcome
+    }
+
+    pub fn saved_end(&self) -> &RecordEnd {
+        &self.saved_end
+    }
+
+    pub fn series(&self) -> &SeriesTable {
+        self.record.series()
+    }
+
+    /// Reads a bounded amount while the command runs, and asks for a stop if the rules are met.
+    pub fn pass(&mut self) -> Traffic {
+        let before = (self.spool.position, self.record.next_position());
+        let has_more_output = self.read_spool();
+        let has_more_source =
+            self.feed.poll(&mut observer(&mut self.state.tally, &mut self.record));
+        if self.state.tally.stop_rules_met() && !self.attempt.has(Entry::Stop) {
+            // On a full disk this is tried again at the next pass.
+            let _ = self.attempt.create(Entry::Stop);
+        }
+        let has_backlog = has_more_output || has_more_source;
+        self.save_if_due(has_backlog);
+        if has_backlog {
+            Traffic::Backlog
+        } else if before != (self.spool.position, self.record.next_position()) {
+            Traffic::Trickle
+        } else {
+            Traffic::Quiet
+        }
+    }
+
+    /// Reads a bounded part of what is left once the command has ended. True if there is more.
+    pub fn drain_pass(&mut self) -> bool {
+        let has_more = self.read_spool()
+            || self.feed.drain_step(&mut observer(&mut self.state.tally, &mut self.record));
+        if has_more {
+            self.save_if_due(true);
+        }
+        has_more
+    }
+
+    /// Settles the outcome, after the last `drain_pass`. With no exit, the launcher was killed.
+    pub fn conclude(&mut self, exit: Option<Exit>) {
+        let is_interrupted = self.attempt.has(Entry::Interrupted);
+        let has_succeeded = exit.is_some_and(|exit| exit.outcome == Outcome::Succeeded);
+        let ended_well = has_succeeded && !is_interrupted;
+        let writer_goes_on = self.reads_output() && exit.is_some_and(|exit| exit.output_left_open);
+        if ended_well && !writer_goes_on {
+            let earlier_values = self.state.tally.clone();
+            self.read_last_lines(LastLine::Unsure(&earlier_values));
+        } else {
+            self.read_last_lines(LastLine::Cut);
+        }
+
+        if is_interrupted {
+            self.state.findings.push(Finding::interrupted(self.spec.trial.is_some()));
+        }
+        let findings = self.findings_of_exit(exit);
+        self.state.findings.extend(findings);
+        if ended_well && self.state.tally.stop_rules_met() {
+            self.state.findings.push(exit_findings::stop_missed());
+        }
+        self.state.outcome = exit.map_or(Outcome::Lost, |exit| exit.outcome);
+        self.state.exit_code = exit.map(|exit| exit.code);
+        self.state.overlaps_next = !self.reads_output() && self.attempt.next().has(Entry::Spool(0));
+        self.save();
+        self.spool.delete_all_segments();
+    }
+
+    /// As `conclude`, for a container with no launcher. The outcome isn't saved, since the TERM
+    /// that leads here may mean that only the sidecar restarts.
+    pub fn conclude_unwrapped(&mut self) {
+        self.read_last_lines(LastLine::Whole);
+        self.save();
+        self.state.outcome = Outcome::Unknown;
+    }
+
+    /// Turns a good outcome into a failure, because a required sink did not get the result.
+    pub fn fail_undelivered(&mut self, exit_code: u8, finding: Finding) {
+        self.state.outcome = Outcome::Failed;
+        self.state.exit_code = Some(exit_code);
+        self.state.findings.push(finding);
+        self.state.is_undelivered = true;
+        self.save();
+    }
+
+    pub fn summary(&self) -> Summary {
+        let state = &self.state;
+        let mut summary = Summary::new(self.attempt.number, state.outcome);
+        summary.exit_code = state.exit_code;
+        summary.objective = self.spec.reading.metrics().objective().map(str::to_owned);
+        summary.metrics = state.tally.summaries();
+        summary.findings = state.findings.clone();
+        summary.findings.extend(self.feed.findings(&state.tally));
+        summary.findings.extend(self.record.finding());
+        if state.outcome == Outcome::Running {
+            summary.findings.retain(|finding| !finding.awaits_value());
+        }
+        if matches!(state.outcome, Outcome::Failed | Outcome::Lost) && !state.is_undelivered {
+            summary.last_output = state.last_output.lines();
+        }
+        summary
+    }
+
+    /// Writes the record out and then the state. Only after that do sinks get the new rows, and is
+    /// the input that they came from deleted.
+    pub fn save(&mut self) {
+        self.record.flush();
+        let has_finished_segment = self.has_finished_segment();
+        self.state.position = self.spool.position;
+        self.state.feed = self.feed.state();
+        // On a full disk collection goes on in memory. A restart would find a gap, and report it.
+        let saved_bytes = self.state.save(self.attempt, self.record.state()).ok();
+        self.save_pacer.note_write(saved_bytes.unwrap_or(0));
+        self.saved_end = self.record.end();
+        if has_finished_segment {
+            self.spool.delete_finished_segments();
+        }
+        if saved_bytes.is_some() {
+            self.record.start_next_segment_if_due();
+        }
+    }
+
+    fn save_if_due(&mut self, has_backlog: bool) {
+        let has_new_entries = self.record.next_position() != self.saved_end.position;
+        let is_due = if self.has_finished_segment() {
+            self.save_pacer.is_due(Duration::ZERO)
+        } else if has_backlog {
+            self.save_pacer.is_due(PASS_DURATION)
+        } else {
+            // Input that gave no entry needs no save, since reading it again is harmless.
+            has_new_entries && self.save_pacer.is_due(Duration::ZERO)
+        };
+        if is_due || (has_new_entries && self.record.is_segment_full()) {
+            self.save();
+        }
+    }
+
+    /// Whether a segment of the spool has been read to its end since the last save.
+    fn has_finished_segment(&self) -> bool {
+        self.spool.position.segment != self.state.position.segment
+    }
+
+    fn reads_output(&self) -> bool {
+        *self.spec.reading.source() == Source::Stdout
+    }
+
+    /// True if more may be waiting.
+    fn read_spool(&mut self) -> bool {
+        let start = Instant::now();
+        let result = self.spool.read(|lines| {
+            if self.records_output {
+                self.record.push_output(lines);
+            }
+            self.state.last_output.push(lines);
+            self.feed.push_output(lines, &mut observer(&mut self.state.tally, &mut self.record));
+            if self.record.is_segment_full() || start.elapsed() >= PASS_DURATION {
+                return ControlFlow::Break(());
+            }
+            ControlFlow::Continue(())
+        });
+        result.unwrap_or_else(|error| {
+            let directory = self.attempt.directory().display();
+            self.spool_trouble = Some(format!("the spool in {directory} can't be read: {error}"));
+            false
+        })
+    }
+
+    /// Reads the lines that have no end: those of the command's streams, and that of a file.
+    fn read_last_lines(&mut self, last_line: LastLine) {
+        let unfinished = self.attempt.read(Entry::Unfinished).unwrap_or_default();
+        for line in unfinished.split(|byte| *byte == b'\n').filter(|line| !line.is_empty()) {
+            if self.records_output {
+                self.record.push_output(&[line, b"\n"].concat());
+            }
+            self.state.last_output.push(line);
+            let mut observe = observer(&mut self.state.tally, &mut self.record);
+            self.feed.push_unfinished(line, last_line, &mut observe);
+        }
+        self.feed.finish(last_line, &mut observer(&mut self.state.tally, &mut self.record));
+    }
+
+    fn findings_of_exit(&self, exit: Option<Exit>) -> Vec<Finding> {
+        let Some(exit) = exit else {
+            return match self.attempt.has(Entry::Started) {
+                true => vec![Finding::launcher_lost()],
+                false => vec![exit_findings::directory_deleted()],
+            };
+        };
+        let mut findings = Vec::from_iter(exit.output_errno.map(Finding::output_failed));
+        let unread_bytes = exit.spooled_bytes.saturating_sub(self.spool.position.bytes);
+        let missing_bytes = exit.dropped_bytes + unread_bytes;
+        if missing_bytes > 0 {
+            findings.push(exit_findings::output_dropped(missing_bytes, self.reads_output()));
+        }
+        findings
+    }
+}
+
+/// The feed and the state of an attempt that no collector has seen yet.
+fn begin(
+    spec: &Spec,
+    previous: Option<SavedState>,
+    first_feed: impl FnOnce() -> Feed,
+) -> (Feed, SavedState) {
+    let is_overlapped = previous.as_ref().is_some_and(|previous| previous.overlaps_next);
+    let feed = previous.map_or_else(first_feed, |previous| {
+        let mut feed = Feed::for_spec(spec, Some(previous.feed));
+        feed.next_attempt();
+        feed
+    });
+    let mut state = SavedState::new(spec, feed.state());
+    if is_overlapped {
+        state.findings.push(exit_findings::overlap_with_previous_attempt());
+    }
+    (feed, state)
+}
+
+/// Where every observation goes. The tally sees each one, however the record is thinned later.
+fn observer(tally: &mut Tally, record: &mut RecordWriter) -> impl FnMut(&Observation) {
+    |observation| {
+        tally.record(observation);
+        record.push(observation);
+    }
+}

@@ -1,0 +1,234 @@
+//! The reading thread's loop: over the attempts of a run directory, and over the input of each.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use super::attempt::AttemptReader;
+use super::launcher_watch::LauncherWatch;
+use super::log::Log;
+use super::poll_backoff::{PollBackoff, Traffic};
+use super::publisher::{SummaryPublisher, TerminationMessage};
+use super::sink::{SINKS, SinkKind, SinkSet, SinkSetup};
+use super::source::Feed;
+use super::{delivery, earlier_attempts};
+use crate::finding::{Finding, FindingCode};
+use crate::record::Retention;
+use crate::rundir::{Attempt, Entry, RunDir};
+use crate::spec::Spec;
+use crate::summary::{Outcome, Summary};
+
+/// An unwrapped container starts beside the collector, and may have written its first lines.
+const UNWRAPPED_HEAD_START: Duration = Duration::from_secs(2);
+
+pub struct Collector {
+    pub(super) sink_kinds: &'static [SinkKind],
+    retention: Retention,
+    log: Log,
+    publisher: SummaryPublisher,
+    backoff: PollBackoff,
+    /// The sinks of the latest attempt. They live until the next, so the log can repeat its summary.
+    sinks: SinkSet,
+}
+
+impl Collector {
+    /// Keeps and logs every value.
+    pub fn local(log: impl Write + Send + 'static, backoff: PollBackoff) -> Self {
+        Self {
+            sink_kinds: SINKS,
+            retention: Retention::WHOLE,
+            log: Log::whole(log),
+            publisher: SummaryPublisher::new(None),
+            backoff,
+            sinks: SinkSet::default(),
+        }
+    }
+
+    /// Stays within the pod's storage budget, and keeps a summary of at most `limit` bytes in the
+    /// termination message at `path`.
+    pub fn in_pod(
+        log: impl Write + Send + 'static,
+        backoff: PollBackoff,
+        path: PathBuf,
+        limit: usize,
+    ) -> Self {
+        Self {
+            sink_kinds: SINKS,
+            retention: Retention::IN_POD,
+            log: Log::in_pod(log),
+            publisher: SummaryPublisher::new(Some(TerminationMessage { path, limit })),
+            backoff,
+            sinks: SinkSet::default(),
+        }
+    }
+
+    /// Collects every attempt in turn, until the collector is told to end.
+    pub fn follow_directory(&mut self, run_dir: &RunDir, spec: &Spec) {
+        if !spec.wrapped {
+            return self.follow_unwrapped(run_dir, spec);
+        }
+        // A feed that is opened before the first attempt knows exactly what earlier runs have left.
+        let now = SystemTime::now();
+        let is_new = run_dir.attempts().unwrap_or_default().is_empty();
+        let mut early_feed = is_new.then(|| Feed::since(spec, now));
+
+        let mut previous: Option<Attempt> = None;
+        while let Some(attempt) = self.await_attempt_after(previous.as_ref(), run_dir) {
+            match attempt.read_json(Entry::Summary) {
+                // A restarted container has a new log and a new termination message.
+                Ok(Some(summary)) if attempt.has(Entry::Done) => {
+                    self.publisher.announce(&self.log, &summary);
+                }
+                _ => {
+                    let first_feed = || {
+                        early_feed.take().unwrap_or_else(|| Feed::since(spec, attempt.started_at()))
+                    };
+                    let reader = self.begin(spec, &attempt, previous.as_ref(), first_feed);
+                    if self.retention.thinned_bytes.is_some() {
+                        earlier_attempts::trim(run_dir, &attempt);
+                    }
+                    self.follow(reader);
+                }
+            }
+            previous = Some(attempt);
+        }
+        if previous.is_none() {
+            self.publisher.announce(&self.log, &Summary::new(0, Outcome::Pending));
+        }
+    }
+
+    /// Collects one attempt, from a feed that was opened before it started.
+    pub fn follow_attempt(&mut self, attempt: &Attempt, spec: &Spec, feed: Feed) -> Summary {
+        let reader = self.begin(spec, attempt, None, || feed);
+        self.follow(reader)
+    }
+
+    /// Says why nothing is collected, and then keeps out of training's way until told to end.
+    pub fn stand_aside(&mut self, cause: &str) {
+        self.sinks = SinkSet::default();
+        let mut summary = Summary::new(0, Outcome::Unknown);
+        summary.findings.push(Finding::new(FindingCode::CollectorFailed, cause));
+        self.publisher.announce(&self.log, &summary);
+        while !self.backoff.is_ending() {
+            self.backoff.rest(Traffic::Quiet);
+        }
+    }
+
+    /// Gives none once the collector is told to end, and no later attempt has started.
+    fn await_attempt_after(
+        &mut self,
+        previous: Option<&Attempt>,
+        run_dir: &RunDir,
+    ) -> Option<Attempt> {
+        let seen = previous.map_or(0, |attempt| attempt.number);
+        loop {
+            let is_ending = self.backoff.is_ending();
+            let attempts = run_dir.attempts().unwrap_or_default();
+            let next = attempts.into_iter().find(|attempt| attempt.number > seen);
+            if next.is_some() || is_ending {
+                return next;
+            }
+            self.backoff.rest(Traffic::Quiet);
+        }
+    }
+
+    /// Opens an attempt for reading, and starts its sinks in place of the previous attempt's.
+    fn begin<'a>(
+        &mut self,
+        spec: &'a Spec,
+        attempt: &'a Attempt,
+        previous: Option<&Attempt>,
+        first_feed: impl FnOnce() -> Feed,
+    ) -> AttemptReader<'a> {
+        let mut reader = AttemptReader::resume(spec, attempt, self.retention, previous, first_feed);
+        let setup = SinkSetup { spec, attempt, log: &self.log };
+        self.sinks = SinkSet::start(self.sink_kinds, &setup, reader.saved_end());
+        reader.records_output = self.sinks.wants_output();
+        self.publisher.reset();
+        reader
+    }
+
+    fn follow(&mut self, mut reader: AttemptReader) -> Summary {
+        let attempt = reader.attempt;
+        let mut launcher = LauncherWatch::new(attempt);
+        while reader.outcome() == Outcome::Running {
+            // These are looked at before reading, so that the read sees all that the launcher wrote.
+            let is_ending = self.backoff.is_ending();
+            let is_gone = launcher.is_gone(is_ending);
+            let exit = launcher.exit();
+            if exit.is_some() || is_gone {
+                self.drain(&mut reader);
+                reader.conclude(exit);
+            } else if self.read_on(&mut reader, is_ending) != Traffic::Backlog && is_ending {
+                // Training goes on, so only the sidecar restarts. The next collector takes over.
+                reader.save();
+                self.share_progress(&mut reader);
+                return delivery::flush_sinks(&reader, &self.sinks, &mut self.publisher);
+            }
+        }
+        self.share_progress(&mut reader);
+
+        let Self { sinks, publisher, backoff, .. } = self;
+        delivery::deliver_to_required_sinks(&mut reader, sinks, publisher, &mut launcher, backoff);
+        let summary = delivery::flush_sinks(&reader, sinks, publisher);
+        if let Err(error) = attempt.create(Entry::Done) {
+            publisher.note(format!("the launcher can't be told that all is collected: {error}"));
+            publisher.publish(attempt, sinks, summary.clone());
+        }
+        summary
+    }
+
+    /// With no launcher there is one attempt, and only TERM tells that it has ended.
+    fn follow_unwrapped(&mut self, run_dir: &RunDir, spec: &Spec) {
+        let attempt = run_dir.attempt(1);
+        let created = run_dir.create().and_then(|()| std::fs::create_dir_all(attempt.directory()));
+        let first_feed = || Feed::since(spec, SystemTime::now() - UNWRAPPED_HEAD_START);
+        let mut reader = self.begin(spec, &attempt, None, first_feed);
+        if let Err(error) = created {
+            let path = run_dir.path().display();
+            self.publisher
+                .note(format!("a restarted collector would start afresh: {path}: {error}"));
+        }
+        while !self.backoff.is_ending() {
+            self.read_on(&mut reader, false);
+        }
+        self.drain(&mut reader);
+        reader.conclude_unwrapped();
+        self.share_progress(&mut reader);
+        delivery::flush_sinks(&reader, &self.sinks, &mut self.publisher);
+    }
+
+    /// One pass over the input, and the rest after it unless the collector is about to end.
+    fn read_on(&mut self, reader: &mut AttemptReader, is_ending: bool) -> Traffic {
+        self.refresh_summary(reader);
+        let traffic = reader.pass();
+        self.share_progress(reader);
+        if !is_ending {
+            self.backoff.rest(traffic);
+        }
+        traffic
+    }
+
+    /// Reads all that is left. That can take long, so the summary is kept fresh meanwhile.
+    fn drain(&mut self, reader: &mut AttemptReader) {
+        while reader.drain_pass() {
+            self.share_progress(reader);
+            self.refresh_summary(reader);
+        }
+    }
+
+    fn share_progress(&mut self, reader: &mut AttemptReader) {
+        self.sinks.tell_record_end(reader.saved_end());
+        if let Some(trouble) = reader.spool_trouble.take() {
+            self.publisher.note(trouble);
+        }
+    }
+
+    fn refresh_summary(&mut self, reader: &AttemptReader) {
+        self.publisher.refresh(reader.attempt, &self.sinks, || {
+            let mut summary = reader.summary();
+            summary.findings.extend(self.sinks.findings());
+            summary
+        });
+    }
+}

@@ -1,0 +1,193 @@
+//! The log sink: one JSON line for each value, or for a Trial a copy of the command's output, with
+//! summaries and notes in between. In a pod it leaves lines out past a rate, and says so.
+
+mod schedule;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::contract::{Batch, Interest, Obstacle, Sink, SinkKind, Update};
+use crate::collect::log::{Log, LogWriter, stored_size};
+use crate::finding::{Finding, FindingCode};
+use crate::record::Block;
+use crate::storage_budget::LOG_BYTES_PER_SECOND;
+use crate::summary::Summary;
+use schedule::SummarySchedule;
+
+pub const KIND: SinkKind = SinkKind {
+    name: "log",
+    title: "the collector's log",
+    // Katib's UI and SDKs show a Trial's output from the sidecar's log.
+    open: |setup, _| Some(Box::new(LogSink::new(setup.log.clone(), setup.spec.trial.is_some()))),
+};
+
+/// Past the rate, half of it is shared evenly among the metrics, so that a rare one still shows.
+const SHARED_BYTES_PER_SECOND: f64 = LOG_BYTES_PER_SECOND as f64 / 2.0;
+/// Once output has been left out, copying goes on only with this much allowance. Otherwise the log
+/// would have a gap and a note every few lines.
+const RESUME_OUTPUT_BYTES: u64 = LOG_BYTES_PER_SECOND;
+/// A smaller log is taken to be safe from rotation, which by default comes at 10 MiB.
+const MAY_BE_ROTATED_BYTES: u64 = 256 << 10;
+
+struct LogSink {
+    log: Log,
+    copies_output: bool,
+    line: Vec<u8>,
+    /// For each series, when it may next be logged while the allowance is used up.
+    next_turns: Vec<Instant>,
+    /// Values, or bytes of output, that no note has told of yet.
+    left_out: u64,
+    /// The record was thinned before the log had read it, and no note has told of that yet.
+    fell_behind: bool,
+    notes_logged: usize,
+    logged_summary: Option<Arc<Summary>>,
+    schedule: SummarySchedule,
+    write_error: Option<String>,
+}
+
+impl Sink for LogSink {
+    fn interest(&self) -> Interest {
+        if self.copies_output { Interest::Output } else { Interest::Values }
+    }
+
+    fn write(&mut self, batch: &Batch) -> Result<(), Obstacle> {
+        self.write_at(batch, Instant::now());
+        Ok(())
+    }
+
+    fn show(&mut self, update: &Update) -> Option<Duration> {
+        self.show_at(update, Instant::now())
+    }
+
+    fn findings(&self) -> Vec<Finding> {
+        let Some(error) = &self.write_error else { return Vec::new() };
+        let message = format!("the collector's log lacks lines, since a write failed: {error}");
+        vec![Finding::new(FindingCode::DeliveryFailed, message)]
+    }
+}
+
+impl LogSink {
+    fn new(log: Log, copies_output: bool) -> Self {
+        Self {
+            log,
+            copies_output,
+            line: Vec::new(),
+            next_turns: Vec::new(),
+            left_out: 0,
+            fell_behind: false,
+            notes_logged: 0,
+            logged_summary: None,
+            schedule: SummarySchedule::default(),
+            write_error: None,
+        }
+    }
+
+    fn write_at(&mut self, batch: &Batch, now: Instant) {
+        let log = self.log.clone();
+        let mut log = log.lock();
+        if let Some(allowance) = &mut log.allowance {
+            allowance.refill(now);
+        }
+        self.fell_behind |= batch.has_gaps;
+        if self.copies_output {
+            self.add_output(&mut log, batch.block.output());
+        } else {
+            self.add_values(&mut log, &batch.block, now);
+        }
+        self.schedule.note_lines(now);
+        self.flush(&mut log);
+    }
+
+    fn add_values(&mut self, log: &mut LogWriter, block: &Block, now: Instant) {
+        for row in block.rows() {
+            if self.next_turns.len() <= row.series {
+                self.next_turns.resize(row.series + 1, now);
+            }
+            let is_past_rate = allowed_bytes(log) == 0;
+            if is_past_rate && now < self.next_turns[row.series] {
+                self.left_out += 1;
+                continue;
+            }
+            self.line.clear();
+            let _ = serde_json::to_writer(&mut self.line, &row.observation);
+            self.line.push(b'\n');
+            log.add_lines(&self.line);
+            if is_past_rate {
+                let round_bytes = stored_size(&self.line) as f64 * self.next_turns.len() as f64;
+                let pause = Duration::from_secs_f64(round_bytes / SHARED_BYTES_PER_SECOND);
+                self.next_turns[row.series] = now + pause;
+            }
+        }
+    }
+
+    /// Copies the whole piece or none of it. A piece has at most 128 KiB, or one long line.
+    fn add_output(&mut self, log: &mut LogWriter, lines: &[u8]) {
+        if lines.is_empty() {
+            return;
+        }
+        let needed = if self.left_out > 0 { RESUME_OUTPUT_BYTES } else { 1 };
+        if allowed_bytes(log) < needed {
+            self.left_out += lines.len() as u64;
+            return;
+        }
+        self.add_thinning_note(log);
+        log.add_lines(lines);
+    }
+
+    fn add_thinning_note(&mut self, log: &mut LogWriter) {
+        let (what, elsewhere) = match self.copies_output {
+            true => ("bytes of output", "the training container's log has them"),
+            false => ("values", "the summary counts them all"),
+        };
+        let count = match (self.left_out, self.fell_behind) {
+            (0, false) => return,
+            (0, true) => "some".to_owned(),
+            (count, false) => count.to_string(),
+            (count, true) => format!("over {count}"),
+        };
+        let rate = LOG_BYTES_PER_SECOND >> 10;
+        log.add_note(&format!(
+            "{count} {what} were left out of this log, which takes {rate} KiB a second; {elsewhere}"
+        ));
+        self.left_out = 0;
+        self.fell_behind = false;
+    }
+
+    fn show_at(&mut self, update: &Update, now: Instant) -> Option<Duration> {
+        let log = self.log.clone();
+        let mut log = log.lock();
+        for note in update.notes.iter().skip(self.notes_logged) {
+            log.add_note(note);
+        }
+        self.notes_logged = update.notes.len();
+
+        let summary = &update.summary;
+        let is_changed = self.logged_summary.as_ref() != Some(summary);
+        let has_content = !summary.metrics.is_empty() || !summary.findings.is_empty();
+        let has_news = (is_changed && has_content) || self.left_out > 0 || self.fell_behind;
+        let may_be_rotated = log.allowance.is_some() && log.stored_bytes >= MAY_BE_ROTATED_BYTES;
+        let mut wait = self.schedule.wait(has_news, may_be_rotated, now);
+        if wait == Some(Duration::ZERO) || (update.is_urgent && is_changed) {
+            self.add_thinning_note(&mut log);
+            let bytes = log.write_summary(summary);
+            self.schedule.note_summary(bytes, is_changed, now);
+            self.logged_summary = Some(summary.clone());
+            wait = self.schedule.wait(false, may_be_rotated, now);
+        }
+        self.flush(&mut log);
+        wait
+    }
+
+    fn flush(&mut self, log: &mut LogWriter) {
+        log.flush();
+        if let Some(error) = log.error.take() {
+            self.write_error.get_or_insert_with(|| error.to_string());
+        }
+    }
+}
+
+fn allowed_bytes(log: &LogWriter) -> u64 {
+    log.allowance.as_ref().map_or(u64::MAX, |allowance| allowance.bytes())
+}

@@ -1,0 +1,61 @@
+//! The launcher's waits for the collector, before the command starts and after it has ended.
+
+use std::time::{Duration, Instant};
+
+use super::options::LaunchOptions;
+use super::signals::Signals;
+use crate::rundir::{Attempt, Entry, RunDir};
+
+/// How long a command's status is held back for a collector that makes no progress, unless Katib
+/// depends on the result. After TERM, it is the most that any wait takes.
+pub const COLLECTOR_PATIENCE: Duration = Duration::from_secs(5);
+const PREVIOUS_ATTEMPT_WAIT: Duration = Duration::from_secs(2);
+const SHORTEST_POLL: Duration = Duration::from_millis(1);
+const LONGEST_POLL: Duration = Duration::from_millis(100);
+
+/// Lets the collector close a killed attempt first. Otherwise it could not tell which of the two
+/// attempts wrote the lines of a metrics file.
+pub fn await_previous_attempt(run_dir: &RunDir, attempt: &Attempt) {
+    let previous = run_dir.attempt(attempt.number - 1);
+    let is_being_read = || previous.has(Entry::State) && !previous.has(Entry::Done);
+    let start = Instant::now();
+    while is_being_read() && start.elapsed() < PREVIOUS_ATTEMPT_WAIT {
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// Waits until the collector is done with the attempt, and gives false if it never is.
+///
+/// The pod ends when the launcher does, and its sidecar is killed a grace period later. So the
+/// `patience` starts anew each time the collector saves its state, which it does for as long as it
+/// has a backlog to read.
+pub fn await_collector(
+    attempt: &Attempt,
+    patience: Duration,
+    options: &LaunchOptions,
+    signals: &Signals,
+) -> bool {
+    let start = Instant::now();
+    let mut latest_save = attempt.modified(Entry::State).ok();
+    let mut advanced_at = start;
+    let mut told_to_end_at = signals.interrupted_at().map(|_| start);
+    while !attempt.has(Entry::Done) {
+        let save = attempt.modified(Entry::State).ok();
+        // With no exit record, the collector's saves could go on for ever.
+        if save != latest_save && attempt.has(Entry::Exit) {
+            latest_save = save;
+            advanced_at = Instant::now();
+        }
+        let has_stalled = advanced_at.elapsed() >= patience;
+        let must_end = told_to_end_at.is_some_and(|told| told.elapsed() >= COLLECTOR_PATIENCE)
+            || options.deadline(signals).is_some_and(|deadline| deadline.is_time_to_exit());
+        if has_stalled || must_end {
+            return false;
+        }
+        signals.wait(None, (start.elapsed() / 8).clamp(SHORTEST_POLL, LONGEST_POLL));
+        if signals.pending().any(|signal| signal.asks_to_end()) {
+            told_to_end_at.get_or_insert_with(Instant::now);
+        }
+    }
+    true
+}

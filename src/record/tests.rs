@@ -1,0 +1,263 @@
+use std::fs;
+
+use jiff::Timestamp;
+use proptest::prelude::*;
+use tempfile::TempDir;
+
+use super::*;
+use crate::finding::FindingCode;
+use crate::metrics::{Observation, Step};
+use crate::rundir::{Attempt, RunDir};
+
+const SMALL: Retention = Retention { segment_bytes: 20_000, thinned_bytes: Some(200_000) };
+
+fn new_attempt() -> (Attempt, TempDir) {
+    let folder = TempDir::new().unwrap();
+    let attempt = RunDir::at(folder.path()).attempt(1);
+    fs::create_dir(attempt.directory()).unwrap();
+    (attempt, folder)
+}
+
+fn start(attempt: &Attempt, retention: Retention) -> RecordWriter {
+    RecordWriter::resume(attempt.clone(), retention, RecordState::default())
+}
+
+fn push(writer: &mut RecordWriter, name: &str, value: impl ToString) {
+    let time = Timestamp::from_second(1_800_000_000).unwrap();
+    writer.push(&Observation { name, value: &value.to_string(), time, step: None });
+}
+
+/// As the collector does. Gives the saved state.
+fn save(writer: &mut RecordWriter) -> String {
+    writer.flush();
+    let saved = serde_json::to_string(writer.state()).unwrap();
+    writer.start_next_segment_if_due();
+    saved
+}
+
+fn read_on(reader: &mut RecordReader, end: &RecordEnd) -> Vec<String> {
+    let mut values = Vec::new();
+    while let Some(block) = reader.next_block(end).unwrap() {
+        let pair = |row: Row| format!("{}={}", row.observation.name, row.observation.value);
+        values.extend(block.rows().map(pair));
+    }
+    values
+}
+
+fn read_all(attempt: &Attempt, end: &RecordEnd) -> Vec<String> {
+    read_on(&mut RecordReader::new(attempt.clone(), 0), end)
+}
+
+fn losses(values: impl Iterator<Item = u64>) -> Vec<String> {
+    values.map(|value| format!("loss={value}")).collect()
+}
+
+fn bytes_on_disk(attempt: &Attempt) -> u64 {
+    let files = fs::read_dir(attempt.directory()).unwrap();
+    files.map(|file| file.unwrap().metadata().unwrap().len()).sum()
+}
+
+/// The observations that tests/fixtures/record-v1 holds, after a line of output.
+fn varied() -> [Observation<'static>; 3] {
+    let time = |micros| Timestamp::from_microsecond(micros).unwrap();
+    [
+        Observation { name: "loss", value: "0.90", time: time(5), step: Some(Step::Whole(-3)) },
+        Observation { name: "é\n", value: "a \"b\"", time: time(-7), step: None },
+        Observation {
+            name: "loss",
+            value: "1e-05",
+            time: time(1_800_000_000_000_001),
+            step: Some(Step::Fraction(0.25)),
+        },
+    ]
+}
+
+#[test]
+fn version_1_is_written_and_read_as_the_fixture_has_it() {
+    let fixture = include_bytes!("../../tests/fixtures/record-v1");
+    let (attempt, _folder) = new_attempt();
+    let mut writer = start(&attempt, Retention::WHOLE);
+    writer.push_output(b"not text: \xff\n");
+    varied().iter().for_each(|observation| writer.push(observation));
+    writer.flush();
+    assert_eq!(fs::read(attempt.directory().join("record.0")).unwrap(), fixture);
+
+    let block = RecordReader::new(attempt, 0).next_block(&writer.end()).unwrap().unwrap();
+    assert_eq!(block.output(), b"not text: \xff\n");
+    assert_eq!(block.rows().map(|row| row.observation).collect::<Vec<_>>(), varied());
+    let places: Vec<_> = block.rows().map(|row| (row.position, row.series, row.index)).collect();
+    assert_eq!(places, [(1, 0, 0), (2, 1, 0), (3, 0, 1)]);
+}
+
+#[test]
+fn a_later_version_is_refused_by_name() {
+    let (attempt, _folder) = new_attempt();
+    fs::write(attempt.directory().join("record.0"), "trialtap record 2\nwho knows").unwrap();
+    let end = RecordEnd { position: 1, ..RecordEnd::default() };
+    let error = RecordReader::new(attempt, 0).next_block(&end).unwrap_err();
+    assert!(error.to_string().contains("newer trialtap"), "{error}");
+}
+
+#[test]
+fn a_file_that_is_cut_or_damaged_at_any_byte_gives_the_whole_blocks_before_that_byte() {
+    let (attempt, _folder) = new_attempt();
+    let path = attempt.directory().join("record.0");
+    let mut writer = start(&attempt, Retention::WHOLE);
+    let mut block_ends = Vec::new();
+    for value in 0..6 {
+        push(&mut writer, "loss", value);
+        writer.flush();
+        block_ends.push(bytes_on_disk(&attempt) as usize);
+    }
+    let whole = fs::read(&path).unwrap();
+    for at in 0..whole.len() {
+        let expected = losses(0..block_ends.partition_point(|&end| end <= at) as u64);
+        fs::write(&path, &whole[..at]).unwrap();
+        assert_eq!(read_all(&attempt, &writer.end()), expected, "cut at {at}");
+        if at >= frames::HEADER.len() {
+            let mut damaged = whole.clone();
+            damaged[at] ^= 0x04;
+            fs::write(&path, damaged).unwrap();
+            assert_eq!(read_all(&attempt, &writer.end()), expected, "damage at {at}");
+        }
+    }
+}
+
+#[test]
+fn a_writer_that_is_killed_at_any_byte_goes_on_with_each_value_once() {
+    let (attempt, _folder) = new_attempt();
+    let path = attempt.directory().join("record.0");
+    let mut writer = start(&attempt, Retention::WHOLE);
+    push(&mut writer, "loss", 0);
+    let saved = save(&mut writer);
+    let saved_length = bytes_on_disk(&attempt) as usize;
+    for value in 1..4 {
+        push(&mut writer, "loss", value);
+        writer.flush();
+    }
+    let written = fs::read(&path).unwrap();
+    for at in saved_length..=written.len() {
+        fs::write(&path, &written[..at]).unwrap();
+        let state = serde_json::from_str(&saved).unwrap();
+        let mut writer = RecordWriter::resume(attempt.clone(), Retention::WHOLE, state);
+        (1..3).for_each(|value| push(&mut writer, "loss", value));
+        writer.flush();
+        let beyond = RecordEnd { position: u64::MAX, ..RecordEnd::default() };
+        assert_eq!(read_all(&attempt, &beyond), losses(0..3), "killed at {at}");
+        assert_eq!(writer.finding(), None);
+    }
+}
+
+#[test]
+fn a_whole_record_keeps_every_segment() {
+    let (attempt, _folder) = new_attempt();
+    let mut writer = start(&attempt, Retention { thinned_bytes: None, ..SMALL });
+    for value in 0..50_000 {
+        push(&mut writer, "loss", value);
+        if value % 100 == 99 {
+            save(&mut writer);
+        }
+    }
+    assert!(attempt.record_segments().unwrap().len() > 10);
+    assert!(read_all(&attempt, &writer.end()) == losses(0..50_000));
+    assert_eq!(writer.finding(), None);
+}
+
+#[test]
+fn past_its_bound_the_record_is_thinned_evenly_and_a_reader_that_keeps_up_misses_nothing() {
+    let (attempt, _folder) = new_attempt();
+    let mut writer = start(&attempt, SMALL);
+    let mut follower = RecordReader::new(attempt.clone(), 0);
+    let mut followed = 0;
+    for index in 0..100_000_i64 {
+        let value = match index {
+            20_011 => -7,
+            30_013 => 900_000,
+            _ => index,
+        };
+        push(&mut writer, "loss", value);
+        if index % 500 == 499 {
+            push(&mut writer, "accuracy", index);
+            save(&mut writer);
+            followed += read_on(&mut follower, &writer.end()).len();
+            assert!(bytes_on_disk(&attempt) < 250_000);
+        }
+    }
+    assert_eq!(followed, 100_200);
+
+    let kept = read_all(&attempt, &writer.end());
+    let values = |name: &str| -> Vec<i64> {
+        kept.iter().filter_map(|pair| pair.strip_prefix(name)?.parse().ok()).collect()
+    };
+    assert_eq!(values("accuracy=").len(), 200, "a short series stays whole");
+    let mut loss = values("loss=");
+    assert_eq!(loss[..1000], Vec::from_iter(0..1000));
+    assert!(loss.contains(&-7) && loss.contains(&900_000) && loss.ends_with(&[99_998, 99_999]));
+    loss.retain(|value| (1500..95_000).contains(value));
+    assert!(loss.windows(2).all(|pair| pair[1] - pair[0] == 64), "{loss:?}");
+
+    let finding = writer.finding().unwrap();
+    assert_eq!(finding.code, FindingCode::RecordThinned);
+    assert!(finding.message.contains("1 in 64"), "{}", finding.message);
+}
+
+#[test]
+fn what_the_disk_refuses_reaches_readers_from_memory_and_is_written_later() {
+    let (attempt, _folder) = new_attempt();
+    // A directory in the segment's place refuses every write.
+    let path = attempt.directory().join("record.0");
+    let mut writer = start(&attempt, Retention::WHOLE);
+    fs::create_dir(&path).unwrap();
+    let mut follower = RecordReader::new(attempt.clone(), 0);
+    for value in 0..3 {
+        push(&mut writer, "loss", value);
+        writer.flush();
+        assert_eq!(read_on(&mut follower, &writer.end()), losses(value..value + 1));
+    }
+    assert!(writer.finding().unwrap().message.contains("disk was full"));
+
+    fs::remove_dir(&path).unwrap();
+    push(&mut writer, "loss", 3);
+    writer.flush();
+    assert_eq!(read_on(&mut follower, &writer.end()), losses(3..4));
+    assert_eq!(read_all(&attempt, &writer.end()), losses(0..4));
+    assert_eq!(writer.finding(), None);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig::with_cases(24))]
+    /// Each round writes some values, and is then saved or lost to a kill.
+    #[test]
+    fn kills_and_thinning_never_repeat_or_reorder_a_value_for_any_reader(
+        rounds in prop::collection::vec((1..3000_u64, prop::bool::weighted(0.3), any::<bool>()), 30),
+    ) {
+        let (attempt, _folder) = new_attempt();
+        let mut writer = start(&attempt, SMALL);
+        let mut saved = save(&mut writer);
+        let (mut count, mut cursor, mut seen) = (0, 0, Vec::new());
+        for (values, is_killed, sink_reads) in rounds {
+            (count..count + values).for_each(|value| push(&mut writer, "loss", value));
+            if is_killed {
+                writer.flush();
+                let state = serde_json::from_str(&saved).unwrap();
+                writer = RecordWriter::resume(attempt.clone(), SMALL, state);
+            } else {
+                saved = save(&mut writer);
+                count += values;
+            }
+            if sink_reads {
+                seen.extend(read_on(&mut RecordReader::new(attempt.clone(), cursor), &writer.end()));
+                cursor = writer.end().position;
+            }
+        }
+        seen.extend(read_on(&mut RecordReader::new(attempt.clone(), cursor), &writer.end()));
+
+        let stride = writer.series().get(0).map_or(1, |(_, series)| series.stride());
+        for values in [seen, read_all(&attempt, &writer.end())] {
+            let values: Vec<u64> = values.iter().map(|pair| pair[5..].parse().unwrap()).collect();
+            prop_assert!(values.windows(2).all(|pair| pair[0] < pair[1]));
+            prop_assert!(values.windows(2).all(|pair| pair[1] - pair[0] <= stride));
+            prop_assert_eq!(values.last().copied(), count.checked_sub(1));
+        }
+    }
+}

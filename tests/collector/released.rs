@@ -1,0 +1,71 @@
+//! What the release dadb726 left behind: run directories, finished and not, and sidecar specs.
+//! Its own programs wrote these fixtures, so they are never regenerated.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::rig::{Rig, finding};
+use crate::support::{TRIALTAP, repo, run, trialtap};
+
+#[test]
+fn a_run_directory_of_format_version_1_opens_whole() {
+    let status =
+        run(trialtap(&["status", "-o", "json"]).arg(repo("tests/fixtures/released/finished")))
+            .json();
+    assert_eq!(status["state"], "failed");
+    let loss =
+        ["min", "max", "latest", "count"].map(|field| status["metrics"]["loss"][field].clone());
+    assert_eq!(loss, [json!("0.25"), json!("0.90"), json!("0.50"), json!(3)]);
+    assert!(status["findings"].to_string().contains("ValueError: bad rate"), "{status}");
+}
+
+/// A copy of a pod whose collector was killed after two of three values. The command then ended.
+fn unfinished(name: &str) -> Rig {
+    let fixture = repo("tests/fixtures/released").join(name);
+    let rig =
+        Rig::new(serde_json::from_slice(&fs::read(fixture.join("spec.json")).unwrap()).unwrap());
+    run(rig.command(&["cp", "-r"]).arg(fixture.join(".")).arg(".")).success();
+    rig
+}
+
+fn status(rig: &Rig) -> Value {
+    run(&mut rig.command(&[TRIALTAP, "status", "run", "-o", "json"])).json()
+}
+
+#[test]
+fn an_unfinished_run_directory_opens_and_is_finished_with_each_value_once() {
+    for (name, min, latest) in
+        [("output", "0.2", "0.5"), ("file", "0.2", "0.5"), ("tensorboard", "1e-7", "1e-7")]
+    {
+        let rig = unfinished(name);
+        let before = status(&rig);
+        assert_eq!(before["metrics"]["loss"]["count"], 2, "{name}");
+        assert!(finding(&before, "CollectorFailed").is_some(), "{before}");
+
+        rig.end(rig.start_collector());
+        let after = status(&rig);
+        assert_eq!(after["state"], "succeeded");
+        // The event file ends with a loss of NaN.
+        let findings = after["findings"].as_array().unwrap();
+        assert_eq!(findings.len(), usize::from(name == "tensorboard"), "{after}");
+        let loss = ["min", "max", "latest", "count"].map(|field| &after["metrics"]["loss"][field]);
+        assert_eq!(json!(loss), json!([min, "0.9", latest, 3]), "{name}");
+        assert_eq!(rig.logged("loss"), [latest], "{name}");
+    }
+}
+
+#[test]
+fn every_released_sidecar_spec_is_accepted() {
+    let specs = fs::read_to_string(repo("tests/fixtures/released/specs.jsonl")).unwrap();
+    assert_eq!(specs.lines().count(), 6);
+    for spec in specs.lines() {
+        let rig = Rig::new(serde_json::from_str(spec).unwrap());
+        let mut collector = rig.start_collector();
+        rig.await_start(&collector);
+        collector.signal(nix::sys::signal::Signal::SIGTERM);
+        assert!([0, 199].contains(&collector.wait(60)), "{spec}");
+        let summary = rig.message();
+        assert!(summary.is_object() && finding(&summary, "CollectorFailed").is_none(), "{summary}");
+    }
+}
