@@ -10,7 +10,7 @@ export IMAGE
 export PROGRAMS := $(TARGET)/static
 export TEST_PYTHON := $(VENV)/bin/python
 
-.PHONY: run test lint interop e2e chaos bench static image
+.PHONY: run test golden lint interop e2e chaos bench static image
 
 run:
 	cargo build --locked
@@ -18,6 +18,10 @@ run:
 
 test:
 	cargo test --locked $(ONLY)
+
+# Writes every golden file and generated page again. Read the diff before you commit it.
+golden:
+	UPDATE_GOLDEN=1 cargo test --locked --test admission --test project
 
 lint: $(VENV)/installed
 	cargo fmt --check
