@@ -16,7 +16,6 @@ mod metrics;
 mod record;
 mod rundir;
 mod spec;
-#[allow(dead_code, reason = "the webhook takes it up next")]
 mod storage_budget;
 mod summary;
 mod text;
