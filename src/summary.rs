@@ -1,4 +1,8 @@
-//! The result of one attempt, as the collector writes it to its termination message, its log and the run directory.
+//! The result of one attempt.
+//!
+//! A [`Summary`] has the attempt's [`Outcome`], a [`MetricSummary`] for each metric, and the
+//! findings. The collector writes it to its termination message, its log and the run directory, and
+//! `status` reads it from there. The exit codes that stand for an outcome are here too.
 
 use std::io::{self, Write};
 
@@ -11,17 +15,21 @@ use crate::text::clip;
 const VERSION: u32 = 1;
 /// The most that the kubelet keeps of one termination message.
 pub const MAX_BYTES: usize = 4096;
-/// What the launcher exits with when training went well but Katib never got the result: EX_TEMPFAIL.
+/// What the launcher exits with when training went well but Katib never got the result:
+/// EX_TEMPFAIL.
 pub const UNDELIVERED_EXIT_CODE: u8 = 75;
 /// What the launcher exits with when it failed itself, as `env` and `timeout` do.
 pub const LAUNCHER_FAILED_EXIT_CODE: u8 = 125;
-/// What an interrupted Trial exits with, as a process does that TERM ends. Its Job starts another pod.
+/// What an interrupted Trial exits with: the status of a process that TERM has ended. Its Job then
+/// starts another pod.
 pub const INTERRUPTED_EXIT_CODE: u8 = 143;
-/// What a Trial's sidecar exits with when the pod ends before the command has started. Programs seldom use it.
+/// What a Trial's sidecar exits with when the pod ends before the command has started. Programs
+/// seldom use it.
 pub const NEVER_STARTED_EXIT_CODE: u8 = 199;
 /// What the container runtime reports for the containers that ran when their node went down.
 pub const LOST_NODE_EXIT_CODE: u8 = 255;
-/// A pod's `terminationGracePeriodSeconds` unless it sets one. The launcher is told only of another.
+/// Kubernetes' default `terminationGracePeriodSeconds`. The launcher is told a pod's only if it
+/// differs.
 pub const DEFAULT_GRACE_PERIOD_SECONDS: u32 = 30;
 /// How a summary's line in the sidecar's log begins. The line as a whole is a JSON object.
 const LOG_MARK: &str = r#"{"trialtap_summary":"#;
@@ -71,14 +79,16 @@ pub struct Summary {
     pub last_output: Vec<String>,
 }
 
-/// Values are the text that the program printed. A metric that a filter captured as text has no minimum or maximum.
+/// What one metric's values add up to. They are the text that the program printed. A metric that a
+/// filter captured as text has no minimum or maximum.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct MetricSummary {
     pub min: Option<String>,
     pub max: Option<String>,
     pub latest: String,
     pub count: u64,
-    /// Heights from 0 (the minimum) to 7 (the maximum) as digits, spread evenly over the series. Only for drawing.
+    /// Heights from 0 (the minimum) to 7 (the maximum) as digits, spread evenly over the series.
+    /// Only for drawing.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub curve: String,
 }

@@ -14,7 +14,7 @@ use crate::spec::{Format, MetricNames, Reading, Source, Spec};
 use crate::summary;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct CollectArgs {
     /// The run directory that trialtap-launch writes to
     #[arg(long)]
     dir: PathBuf,
@@ -27,7 +27,7 @@ pub struct Args {
     termination_log: Option<PathBuf>,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: CollectArgs) -> anyhow::Result<ExitCode> {
     let (backoff, wake) = PollBackoff::new();
     // This comes first: as process 1, a TERM that comes with no handler in place is discarded.
     let endings = Signal::SIGTERM | Signal::SIGINT | Signal::SIGHUP;

@@ -20,8 +20,6 @@ use crate::webhook::admit::{Admitter, Route};
 /// Admission needs a deadline, though nothing that it reads offline can hang.
 const TIMEOUT: Duration = Duration::from_secs(60);
 
-pub use InjectArgs as Args;
-
 #[derive(clap::Args)]
 pub struct InjectArgs {
     /// YAML or JSON, with one or more documents; - reads standard input

@@ -42,19 +42,19 @@ enum Command {
     /// Serve the admission webhook
     Serve(Box<serve::ServeArgs>),
     /// Show what the webhook would do to a pod, a workload or an AdmissionReview
-    Inject(inject::Args),
+    Inject(inject::InjectArgs),
     /// Run a command on this machine and collect its metrics
-    Run(run::Args),
+    Run(run::RunArgs),
     /// Show what would be collected from a file, a directory or a pipe
-    Scan(scan::Args),
+    Scan(scan::ScanArgs),
     /// Show the state, causes and metrics of a run
-    Status(status::Args),
+    Status(status::StatusArgs),
     /// Wait until a run has ended
-    Wait(wait::Args),
+    Wait(wait::WaitArgs),
     /// Check an installation, or Experiments before a move from Katib's webhook
-    Doctor(doctor::Args),
+    Doctor(doctor::DoctorArgs),
     /// Collect a run directory's metrics; this is what the sidecar runs
-    Collect(collect::Args),
+    Collect(collect::CollectArgs),
 }
 
 /// The entry point of `trialtap`.

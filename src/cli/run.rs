@@ -19,11 +19,12 @@ use crate::storage_budget::SPOOL_MIB;
 use crate::summary::{Outcome, Summary};
 use crate::text::printable;
 
-const BACKGROUND_WRITER: &str = "a background process of the command is still running, and can't print any more: its \
-    next write ends it with SIGPIPE. Redirect its output to a file, or have the command `wait` for it";
+const BACKGROUND_WRITER: &str = "a background process of the command is still running, and can't \
+    print any more: its next write ends it with SIGPIPE. Redirect its output to a file, or have \
+    the command `wait` for it";
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct RunArgs {
     /// The run directory, which `status` and `wait` read; each run in it is a new attempt
     #[arg(long)]
     dir: PathBuf,
@@ -37,7 +38,7 @@ pub struct Args {
     words: Vec<OsString>,
 }
 
-pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(mut args: RunArgs) -> anyhow::Result<ExitCode> {
     let spec = args.settings.spec()?;
     for warning in spec.reading.filters().iter().filter_map(|filter| filter.warning()) {
         let _ = writeln!(io::stderr(), "trialtap: warning: {}", printable(&warning));
@@ -78,7 +79,7 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     let _ = wake.send(Wake::End);
     // The command's status stands even if the collector broke, or standard error is closed.
     if let Ok(summary) = collector.join() {
-        let _ = tell(&summary);
+        let _ = print_result(&summary);
     }
     let exit = exit?;
     if exit.output_left_open {
@@ -88,8 +89,9 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::from(exit.code))
 }
 
-/// Standard error is the command's too, so the table is only for a person who is watching.
-fn tell(summary: &Summary) -> io::Result<()> {
+/// Prints the findings. The table of metrics comes only on a terminal, since standard error is
+/// the command's too.
+fn print_result(summary: &Summary) -> io::Result<()> {
     let mut stderr = io::stderr();
     if stderr.is_terminal() && !summary.metrics.is_empty() {
         let width = console::Term::stderr().size().1.into();

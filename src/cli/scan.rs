@@ -20,8 +20,6 @@ use crate::metrics::{LastLine, Observation, Tally};
 use crate::spec::{Format, Source, Spec};
 use crate::text::decoded;
 
-pub use ScanArgs as Args;
-
 /// Small enough to stay in the processor's cache while it is searched.
 const BUFFER_BYTES: usize = 128 << 10;
 /// A scan that ends sooner shows no progress bar.

@@ -17,7 +17,7 @@ use crate::cluster::certs::{self, CertDirectory, CertRotator, CertSource};
 use crate::cluster::events::{self, Recorder};
 use crate::cluster::limit_ranges::LimitRanges;
 use crate::cluster::owners::Owners;
-use crate::cluster::owners::store::Store;
+use crate::cluster::owners::store::ObjectStore;
 use crate::cluster::registry::{AllowEntry, RegistryClient};
 use crate::webhook::admit::Admitter;
 use crate::webhook::routes;
@@ -26,8 +26,6 @@ use crate::webhook::server::{ConnectionLimits, ListenAddress, WebhookServer};
 
 /// Two threads, so that a large review doesn't hold up the others. More only add memory.
 const WORKER_THREADS: usize = 2;
-
-pub use ServeArgs as Args;
 
 #[derive(clap::Args)]
 pub struct ServeArgs {
@@ -258,8 +256,8 @@ fn registry_client(
         .unwrap_or_else(RootCertStore::empty);
     let secrets = match objects {
         Some(_) if flags.registry_allow.is_empty() => return Ok(None),
-        Some(directory) => Some(Store::files(directory).context("--objects")?),
-        None => client.map(Store::cluster),
+        Some(directory) => Some(ObjectStore::files(directory).context("--objects")?),
+        None => client.map(ObjectStore::cluster),
     };
     RegistryClient::new(flags.registry_allow, roots, secrets).map(Some)
 }

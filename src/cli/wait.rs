@@ -16,7 +16,6 @@ use super::{Usage, duration};
 use crate::finding::FindingCode;
 use crate::health::{LocatedFinding, Report, RunState};
 use crate::text::printable;
-pub use WaitArgs as Args;
 
 /// The exit status after the timeout, which is that of the `timeout` command.
 const TIMED_OUT: u8 = 124;

@@ -27,7 +27,8 @@ pub struct Collector {
     log: Log,
     publisher: SummaryPublisher,
     backoff: PollBackoff,
-    /// The sinks of the latest attempt. They live until the next, so the log can repeat its summary.
+    /// The sinks of the latest attempt. They live until the next, so the log can repeat its
+    /// summary.
     sinks: SinkSet,
 }
 
@@ -152,7 +153,8 @@ impl Collector {
         let attempt = reader.attempt;
         let mut launcher = LauncherWatch::new(attempt);
         while reader.outcome() == Outcome::Running {
-            // These are looked at before reading, so that the read sees all that the launcher wrote.
+            // These are looked at before reading, so that the read sees all that the launcher
+            // wrote.
             let is_ending = self.backoff.is_ending();
             let is_gone = launcher.is_gone(is_ending);
             let exit = launcher.exit();

@@ -44,7 +44,8 @@ pub fn deliver_to_required_sinks(
     let mut published_obstacle = None;
     loop {
         if first_short_of(Delivery::Stored).is_none() && !attempt.has(Entry::Stored) {
-            // From here on the launcher keeps the command's status, whatever becomes of later calls.
+            // From here on the launcher keeps the command's status, whatever becomes of later
+            // calls.
             let _ = attempt.create(Entry::Stored);
         }
         let Some((sink, progress)) = first_short_of(Delivery::Complete) else { break };
@@ -76,7 +77,8 @@ pub fn deliver_to_required_sinks(
 }
 
 /// Publishes the last summary, and waits for each sink for as long as it advances. Sinks are told
-/// the outcome if the attempt has one. Gives the summary, with a finding for each sink that stalled.
+/// the outcome if the attempt has one. Gives the summary, with a finding for each sink that
+/// stalled.
 pub fn flush_sinks(
     reader: &AttemptReader,
     sinks: &SinkSet,

@@ -1,4 +1,5 @@
-//! When the collector next looks for input: soon after there was some, and seldom when all is quiet.
+//! When the collector next looks for input: soon after there was some, and seldom when all is
+//! quiet.
 
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::{Duration, Instant};

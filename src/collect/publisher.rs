@@ -84,7 +84,8 @@ impl SummaryPublisher {
         log.write_summary(summary);
     }
 
-    /// Tells of a trouble of the collector's own, with the next summary. One that lasts is told once.
+    /// Tells of a trouble of the collector's own, with the next summary. One that lasts is told
+    /// once.
     pub fn note(&mut self, text: String) {
         if self.notes.len() < MAX_NOTES && !self.notes.contains(&text) {
             self.notes.push(text);

@@ -26,7 +26,6 @@ mod trial;
 
 use jiff::Timestamp;
 
-pub use crate::workload::{KindFamily as Family, WorkloadKind as Kind};
 pub use evidence::{Evidence, Subject, WarningEvents};
 pub use located::LocatedFinding;
 pub use pod::{PodFacts, PodView};

@@ -1,13 +1,13 @@
 //! The launcher: runs the user's command as it would run alone, and copies its output to the spool.
 //!
 //! [`launch`] is the whole of one attempt. It takes [`LaunchOptions`], and the [`Signals`] that the
-//! process has taken over. The `supervisor` starts the command, passes its `streams` on and into the
-//! `spool`, forwards signals, and ends the process tree on TERM or a stop rule. The command's
-//! `status` is then recorded as an [`Exit`], and `handover` waits for the collector.
+//! process has taken over. The `supervisor` starts the command, passes its `streams` on and into
+//! the `spool`, forwards signals, and ends the process tree on TERM or a stop rule. The command's
+//! `status` is then recorded as an [`Exit`], and `collector_wait` waits for the collector.
 
 mod child;
+mod collector_wait;
 mod deadline;
-mod handover;
 mod install;
 mod options;
 mod process;
@@ -32,7 +32,7 @@ use crate::summary::{
     INTERRUPTED_EXIT_CODE, LAUNCHER_FAILED_EXIT_CODE, LOST_NODE_EXIT_CODE, Outcome,
     UNDELIVERED_EXIT_CODE,
 };
-use handover::COLLECTOR_PATIENCE;
+use collector_wait::COLLECTOR_PATIENCE;
 use options::Invocation;
 use spool::Spool;
 
@@ -74,7 +74,7 @@ pub fn launch(
 ) -> io::Result<Exit> {
     let attempt = claim.as_ref().map(|claim| &claim.attempt);
     if let Some(attempt) = attempt {
-        handover::await_previous_attempt(&options.run_dir, attempt);
+        collector_wait::await_previous_attempt(&options.run_dir, attempt);
     }
     let spool = Spool::new(attempt.cloned(), options.spool_limit_mib);
     let ending = supervisor::supervise(options, attempt, spool, signals)?;
@@ -87,7 +87,8 @@ pub fn launch(
     let trial_with_result = options.trial.filter(|_| exit.outcome.has_result());
     let patience = trial_with_result.map_or(COLLECTOR_PATIENCE, |trial| trial.delivery_timeout);
     let is_delivered = attempt.is_some_and(|attempt| {
-        handover::await_collector(attempt, patience, options, signals) || attempt.has(Entry::Stored)
+        collector_wait::await_collector(attempt, patience, options, signals)
+            || attempt.has(Entry::Stored)
     });
     if trial_with_result.is_some() && !is_delivered {
         return give_up_delivery(exit, attempt, signals);

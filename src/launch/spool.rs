@@ -1,4 +1,5 @@
-//! Writes the command's output for the collector, as whole lines, without ever holding training up for long.
+//! Writes the command's output for the collector, as whole lines, without ever holding training up
+//! for long.
 
 use std::fs::File;
 use std::io::{ErrorKind, Write};
@@ -51,8 +52,8 @@ impl Spool {
         }
     }
 
-    /// Stores the streams' last lines that have no end. They stay out of the spool, since only the collector can judge
-    /// whether they were cut off.
+    /// Stores the streams' last lines that have no end. They stay out of the spool, since only the
+    /// collector can judge whether they were cut off.
     pub fn keep_unfinished<'a>(&mut self, lines: impl Iterator<Item = &'a OpenLine>) {
         let lines: Vec<_> = lines.map(OpenLine::bytes).filter(|line| !line.is_empty()).collect();
         let bytes = lines.join(&b'\n');
@@ -87,8 +88,8 @@ impl Spool {
         self.spooled_bytes += kept as u64;
         self.dropped_bytes += (lines.len() - kept) as u64;
         self.bytes_in_file += written;
-        // After a failed write the segment may end in half a line, which the collector passes over. Closing it also
-        // lets the collector free its space.
+        // After a failed write the segment may end in half a line, which the collector passes over.
+        // Closing it also lets the collector free its space.
         let failed = written < lines.len() && self.bytes_in_file > 0 && !self.overflowing;
         if failed || self.bytes_in_file >= SEGMENT_BYTES {
             self.start_segment();
@@ -117,7 +118,8 @@ fn write_until_error(file: &mut File, bytes: &[u8]) -> usize {
     written
 }
 
-/// The line that one stream is in the middle of. It is held back, so that the other stream can't split it.
+/// The line that one stream is in the middle of. It is held back, so that the other stream can't
+/// split it.
 #[derive(Default)]
 pub struct OpenLine(Vec<u8>);
 

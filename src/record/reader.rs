@@ -85,7 +85,8 @@ impl RecordReader {
         match self.attempt.open(segment.unwrap_or(Entry::ThinnedRecord)) {
             Ok(file) => Ok(Some((FrameReader::new(file)?, file_end))),
             Err(error) if error.kind() == ErrorKind::NotFound => {
-                // If the list has changed, the segment was thinned just now and is found there next.
+                // If the list has changed, the segment was thinned just now and is found there
+                // next.
                 if self.attempt.record_segments()? == starts {
                     self.position = file_end.min(end_on_disk);
                 }

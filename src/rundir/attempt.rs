@@ -16,6 +16,7 @@ use crate::summary::{Outcome, Summary};
 
 const VERSION: u32 = 1;
 
+/// One start of the launcher, and its folder.
 #[derive(Debug, Clone)]
 pub struct Attempt {
     pub number: u32,
@@ -51,6 +52,7 @@ struct Started {
     version: u32,
 }
 
+/// How the command ended, as the launcher records it.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Exit {
     pub outcome: Outcome,
@@ -229,13 +231,14 @@ impl Attempt {
         Ok(starts)
     }
 
-    /// The lock works across containers and users, where a process id would not.
+    /// Tests the lock on `started`, which works across containers and users as no process id does.
     pub fn launcher_is_alive(&self) -> bool {
         let probe = self.open(Entry::Started).map(|file| file.try_lock_shared());
         matches!(probe, Ok(Err(_)))
     }
 
-    pub(super) fn report(&self) -> io::Result<Summary> {
+    /// The stored summary, corrected for a launcher or collector that has gone since.
+    pub(super) fn current_summary(&self) -> io::Result<Summary> {
         if let Some(Started { version }) =
             self.read_json(Entry::Started)?.filter(|started: &Started| started.version > VERSION)
         {
@@ -244,7 +247,8 @@ impl Attempt {
                 "{path} has format version {version}: read it with a newer trialtap"
             )));
         }
-        // In this order, a launcher that ends in between is not taken for lost.
+        // The lock is tested before the exit is read, so that a launcher that ends in between is
+        // not taken for lost.
         let alive = self.launcher_is_alive();
         let exit: Option<Exit> = self.read_json(Entry::Exit)?;
         let mut summary = self

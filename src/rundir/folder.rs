@@ -25,7 +25,8 @@ impl Folder {
         Self { path, pinned: None }
     }
 
-    /// Stays with this very folder. If it is deleted, and another run makes one at its path, the two share no file.
+    /// Opens the folder, and from then on reaches files through that descriptor. So if the folder
+    /// is deleted and another run makes one at its path, the two runs share no file.
     pub fn pin(&mut self) -> io::Result<()> {
         self.pinned = Some(Arc::new(File::open(&self.path)?));
         Ok(())

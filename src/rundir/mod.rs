@@ -1,25 +1,30 @@
-//! The files that launcher and collector share. They share nothing else.
+//! The run directory: the files that launcher and collector share. They share nothing else.
 //!
-//! Each start of the launcher makes a numbered folder in the run directory, holding:
+//! A [`RunDir`] has a numbered folder, an [`Attempt`], for each start of the launcher. The launcher
+//! holds a [`Claim`] on it for as long as it lives. Each file in that folder is an [`Entry`], and
+//! has one writer:
 //!
 //! | File | Writer | Holds |
 //! | --- | --- | --- |
 //! | `started` | launcher | the format's version; locked for as long as the launcher lives |
-//! | `spool.N` | launcher | both streams as whole lines; the collector deletes a segment once it has read it |
+//! | `spool.N` | launcher | both streams as whole lines; the collector deletes what it has read |
 //! | `interrupted` | launcher | nothing: it was told to end, from outside, while the command ran |
 //! | `unfinished` | launcher | the last line of each stream, if that had no end |
-//! | `exit` | launcher | an [`Exit`], written after the last segment |
-//! | `state`, `rows` | collector | what a restarted collector needs to neither lose nor repeat |
+//! | `exit` | launcher | an [`Exit`], written after the last segment of the spool |
+//! | `record.N`, `record.thinned` | collector | the observations: see the module `record` |
+//! | `state` | collector | what a restarted collector needs to neither lose nor repeat |
+//! | `cursor.SINK` | that sink | how far the sink has come |
 //! | `summary` | collector | the latest [`Summary`] |
-//! | `log.jsonl` | collector | under `trialtap run`, what the sidecar would log |
+//! | `log.jsonl` | the log sink | under `trialtap run`, what the sidecar would log |
 //! | `stop` | collector | nothing: the request to stop early |
-//! | `undelivered` | collector | why Katib does not have the result yet |
-//! | `stored` | collector | nothing: Katib has the rows, though perhaps not yet the news of an early stop |
-//! | `done` | collector | nothing: the attempt is read and its result delivered |
+//! | `undelivered` | collector | why a required sink does not have the result yet |
+//! | `stored` | collector | nothing: the required sinks have the result |
+//! | `done` | collector | nothing: the attempt is read, and the launcher may exit |
 //!
-//! Beside those folders is `lock`, which `trialtap run` holds so that no second run starts in the directory.
+//! Beside the attempts is `lock`, which `trialtap run` holds so that no second run starts there.
 //!
-//! Files appear by rename, and their modes ignore the umask, since the two may run as different users.
+//! A file that doesn't only grow appears by rename. Modes ignore the umask, since launcher and
+//! collector may run as different users.
 
 mod attempt;
 mod folder;
@@ -35,7 +40,8 @@ use crate::summary::{Outcome, Summary};
 use folder::Folder;
 
 const LOCK: &str = "lock";
-/// The longest line that is read. The launcher spools one byte more, so that the collector knows it was longer.
+/// The longest line that is read. The launcher spools one byte more, so that the collector knows it
+/// was longer.
 pub const MAX_LINE_BYTES: usize = 1 << 20;
 const WORLD_WRITABLE: u32 = 0o002;
 const STICKY: u32 = 0o1000;
@@ -48,7 +54,8 @@ impl RunDir {
         Self(path.into())
     }
 
-    /// Creates the directory if it is missing. It is open to other users only where its parent is, as in an emptyDir.
+    /// Creates the directory if it is missing. It is open to other users only where its parent is,
+    /// as in an emptyDir.
     pub fn create(&self) -> io::Result<()> {
         let parent = self
             .0
@@ -110,15 +117,17 @@ impl RunDir {
         Ok(attempts)
     }
 
-    /// How the latest attempt stands, also when its processes are gone. With no attempt yet it is pending.
-    pub fn report(&self) -> io::Result<Summary> {
+    /// How the latest attempt stands, also when its processes are gone. With no attempt yet it is
+    /// pending.
+    pub fn latest_summary(&self) -> io::Result<Summary> {
         match self.attempts()?.last() {
-            Some(attempt) => attempt.report(),
+            Some(attempt) => attempt.current_summary(),
             None => Ok(Summary::new(0, Outcome::Pending)),
         }
     }
 
-    /// For a path with no attempts: the run directory that it is an attempt of, or one that it holds.
+    /// The run directory that the user may have meant, when this path has no attempts: the one
+    /// above it, or one just below it.
     pub fn nearby(&self) -> Option<PathBuf> {
         let above =
             self.0.join("started").exists().then(|| self.0.parent().map(Path::to_owned)).flatten();

@@ -7,11 +7,12 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::Instant;
 
-use super::review::{self, NotAReview, Request};
-use crate::cluster::events::{INJECTION_DENIED, INJECTION_WARNING, Recorder};
+use super::review::{self, AdmissionRequest, NotAReview};
+use crate::cluster::events::Recorder;
 use crate::cluster::limit_ranges::LimitRanges;
 use crate::cluster::owners::{Owners, OwningTrial};
-use crate::cluster::registry::Registry;
+use crate::cluster::registry::RegistryClient;
+use crate::finding::FindingCode;
 use crate::inject::pod::{Pod, Text, parse};
 use crate::inject::{
     self, Answer, Code, Decision, INJECT_LABEL, ImageCommand, ImageQuery, NamespaceLimits, Note,
@@ -25,7 +26,7 @@ pub struct Admitter {
     pub owners: Option<Owners>,
     /// If false, owners are read only to deny a Trial's pod, which would run with no collector.
     pub serves_trials: bool,
-    pub registry: Option<Registry>,
+    pub registry: Option<RegistryClient>,
     pub events: Option<Recorder>,
     pub limit_ranges: LimitRanges,
 }
@@ -95,7 +96,7 @@ impl Admitter {
     ) -> Result<Admission, NotAReview> {
         match route {
             Route::Pod => {
-                let request = Request::<Pod>::parse(text)?;
+                let request = AdmissionRequest::<Pod>::parse(text)?;
                 let mut admission = Admission::of_request(&request, deadline);
                 if let Some(pod) = request.created("Pod")? {
                     self.decide_pod(pod, &mut admission).await;
@@ -103,7 +104,7 @@ impl Admitter {
                 Ok(admission)
             }
             Route::Job => {
-                let request = Request::<Job>::parse(text)?;
+                let request = AdmissionRequest::<Job>::parse(text)?;
                 let mut admission = Admission::of_request(&request, deadline);
                 if let Some(job) = request.created("Job")? {
                     self.decide_job(job, &mut admission).await;
@@ -119,7 +120,7 @@ impl Admitter {
         text: &str,
         deadline: Instant,
     ) -> Result<Admission, NotAReview> {
-        let request = Request::<&RawValue>::parse(text)?;
+        let request = AdmissionRequest::<&RawValue>::parse(text)?;
         let mut admission = Admission::of_request(&request, deadline);
         let kind = if route == Route::Pod { "Pod" } else { "Job" };
         if let Some(object) = request.created(kind)? {
@@ -303,7 +304,10 @@ impl Admission {
         }
     }
 
-    fn of_request<'a, T: Deserialize<'a>>(request: &Request<'a, T>, deadline: Instant) -> Self {
+    fn of_request<'a, T: Deserialize<'a>>(
+        request: &AdmissionRequest<'a, T>,
+        deadline: Instant,
+    ) -> Self {
         Self {
             uid: request.uid.to_string(),
             dry_run: request.dry_run == Some(true),
@@ -341,10 +345,10 @@ impl Admission {
             events.warn(subject, reason, message);
         };
         if let Verdict::Deny(message) = &self.decision.verdict {
-            warn(INJECTION_DENIED, message);
+            warn(FindingCode::InjectionDenied, message);
         }
         for warning in self.decision.warnings.iter().take(review::MAX_WARNINGS) {
-            warn(INJECTION_WARNING, &warning.message);
+            warn(FindingCode::InjectionWarning, &warning.message);
         }
     }
 }

@@ -50,8 +50,6 @@ pub struct AdmissionRequest<'a, T> {
     pub object: Option<T>,
 }
 
-pub use AdmissionRequest as Request;
-
 /// The kind of the request's object. Its group and version are not read.
 #[derive(Deserialize)]
 #[serde(bound = "'de: 'a", expecting = "a group, version and kind")]

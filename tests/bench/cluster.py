@@ -8,6 +8,7 @@ import ssl
 import statistics
 import subprocess
 import time
+from datetime import datetime
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -177,9 +178,39 @@ def heavy_output(api: Api) -> None:
     row("A pod that prints 2 GB", result, "survives", collected == blocks and restarts == 0 and not summary["findings"])
 
 
+def burst(api: Api) -> None:
+    """Lines of 50 values, printed as fast as the container runtime takes them, with default settings."""
+    megabytes = sized(330, 3)
+    line = " ".join(f"m{number:02}=0.123456" for number in range(50))
+    lines = megabytes * 10**6 // (len(line) + 1)
+    script = f"echo $EPOCHREALTIME >/dev/termination-log; yes '{line}' | head -n {lines}"
+    script += "; echo $EPOCHREALTIME >>/dev/termination-log"
+    lags = []
+
+    def training_seconds(**metadata: object) -> float:
+        body = pod(script, **metadata)
+        api.create("/api/v1/namespaces/default/pods", body)
+        status = api.ended(body["metadata"]["name"])["status"]
+        ended = status["containerStatuses"][0]["state"]["terminated"]
+        began, printed = (float(clock) for clock in ended["message"].split())
+        for sidecar in status.get("initContainerStatuses", []):
+            count = json.loads(sidecar["state"]["terminated"]["message"])["metrics"]["m00"]["count"]
+            if count != lines:
+                raise AssertionError(f"{count} of {lines} lines were counted")
+            lags.append(datetime.fromisoformat(ended["finishedAt"]).timestamp() - printed)
+        kubectl("delete", "pod", body["metadata"]["name"])
+        return printed - began
+
+    ours, plain = medians(3, partial(training_seconds, labels=LABEL), training_seconds)
+    result = f"{ours:.1f} s; plain pod {plain:.1f} s; {ours / plain:.2f} times; all {lines * 50:,} values counted"
+    result += f"; the container ends {statistics.median(lags):.0f} s after its command"
+    row("A pod that prints 330 MB of values at once", result, "at most a third longer", ours <= plain * 4 / 3)
+
+
 def run(work: Path) -> None:
     api = Api()
     start(api, work)
     creation(api)
     heavy_output(api)
+    burst(api)
     trials(api)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import threading
 import time
@@ -13,6 +14,7 @@ from tempfile import mkdtemp
 
 from measure import (
     LAUNCHER,
+    ROOT,
     TRIALTAP,
     await_true,
     background,
@@ -25,14 +27,15 @@ from measure import (
 )
 from reading import NAMES, make_log
 
+EVENT_FILE = ROOT / "tests/fixtures/tensorboard/events.out.tfevents.1798178792.host"
 SPEC = {"version": 1, "metrics": NAMES, "source": "stdout", "format": "auto", "wrapped": True, "summary_limit": 4096}
 
 
 @contextmanager
-def collected(work: Path) -> Iterator[tuple[Path, list[str], int]]:
+def collected(work: Path, spec: object = SPEC, flags: Sequence[str] = ()) -> Iterator[tuple[Path, list[str], int]]:
     """A run directory, the words that launch a command into it, and its collector's process id."""
     directory = mkdtemp(dir=work)
-    with background([TRIALTAP, "collect", "--dir", directory, "--spec", json.dumps(SPEC)]) as collector:
+    with background([TRIALTAP, "collect", "--dir", directory, "--spec", json.dumps(spec), *flags]) as collector:
         yield Path(directory), [LAUNCHER, "--dir", directory, "--"], collector.pid
 
 
@@ -131,6 +134,38 @@ def idle(work: Path) -> None:
     row("Idle launcher and collector", f"{percent:.3f}% of a core", "under 0.1%", percent < 0.1)
 
 
+def many_names(work: Path) -> None:
+    line = " ".join(f"m{number}=0.$RANDOM" for number in range(256))
+    steady = ["bash", "-c", f"while :; do echo {line}; sleep 0.1; done"]
+    in_pod = ["--termination-log", str(work / "message")]
+    with collected(work, SPEC | {"metrics": []}, in_pod) as (_, launch, collector), background([*launch, *steady]):
+        time.sleep(sized(5, 0))
+        period, before = sized(10, 1), cpu_seconds(collector)
+        time.sleep(period)
+        percent = (cpu_seconds(collector) - before) / period * 100
+    row("The collector, 256 names at 10 lines a second", f"{percent:.1f}% of a core", "under 2%", percent < 2)
+
+
+def event_files(work: Path) -> None:
+    def collect(count: int) -> float:
+        source = Path(mkdtemp(dir=work))
+        (source / "written").mkdir()
+        for number in range(count):
+            shutil.copy(EVENT_FILE, source / f"written/events.out.tfevents.{number}")
+        spec = SPEC | {"source": {"directory": f"{source}/events/"}, "format": "tensorboard"}
+        with collected(work, spec) as (directory, launch, collector):
+            # The files appear after the collector has begun, or it would take them for an earlier run's.
+            script = 'until [ -e "$1/1/state" ]; do sleep 0.01; done; mv "$0/written" "$0/events"; sleep 3'
+            seconds([*launch, "sh", "-c", script, str(source), str(directory)])
+            if json.loads((directory / "1/summary").read_text())["metrics"]["loss"]["count"] != 3 * count:
+                raise AssertionError("not all event files were read")
+            return cpu_seconds(collector)
+
+    few, many = medians(3, partial(collect, sized(400, 4)), partial(collect, sized(4000, 40)))
+    result = f"{few:.3f} and {many:.3f} CPU-seconds; {many / few:.1f} times"
+    row("Collecting 400 and 4,000 event files", result, "about 10 times at most", many <= 11 * few)
+
+
 def run(work: Path) -> None:
-    for part in throughput, last_wait, start, idle:
+    for part in throughput, last_wait, start, idle, many_names, event_files:
         part(work)

@@ -76,7 +76,8 @@ fn pod_lists() -> u64 {
     counts.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
 }
 
-/// What a kubelet writes when a container has crashed and runs again. One node can't run this many pods itself.
+/// What a kubelet writes when a container has crashed and runs again. One node can't run this many
+/// pods itself.
 fn report_restart(namespace: &Namespace, pod: &Value, count: u32) {
     let container = json!({
         "name": TRAINING, "image": BASE, "imageID": "", "ready": true, "restartCount": count,
@@ -150,7 +151,8 @@ fn clients_stall_and_idle() {
         ),
     ] {
         while_another_tenant_works(fault_name, 128, || {
-            // The clients come again, so that they hold every place whatever the server did about them.
+            // The clients come again, so that they hold every place whatever the server did about
+            // them.
             for _round in 0..4 {
                 let each_client =
                     addresses.iter().flat_map(|address| std::iter::repeat_n(*address, clients));

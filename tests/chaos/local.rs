@@ -14,7 +14,8 @@ fn runs() -> u64 {
     setting("CHAOS_RUNS", 60)
 }
 
-/// Runs the command while `disturb` has its way with the collector, and gives back one that is to finish the job.
+/// Runs the command while `disturb` has its way with the collector, and gives back one that is to
+/// finish the job.
 fn beside(
     rig: &Rig,
     training: &Training,

@@ -1,7 +1,9 @@
-//! Seeded faults round real training commands, on the node and in pods. `make chaos` runs this in the test cluster.
+//! Seeded faults round real training commands, on the node and in pods. `make chaos` runs this in
+//! the test cluster.
 //!
-//! Every command must keep its output and status, and every result must be exact or say what is missing.
-//! CHAOS_SEED chooses the commands and moments, and CHAOS_RUNS how many there are of each fault.
+//! Every command must keep its output and status, and every result must be exact or say what is
+//! missing. CHAOS_SEED chooses the commands and moments, and CHAOS_RUNS how many there are of each
+//! fault.
 #![allow(clippy::unwrap_used)]
 
 #[path = "../support/connection.rs"]
@@ -34,7 +36,8 @@ fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().expect("a whole number"))
 }
 
-/// Runs one fault against a number of commands, `lanes` at a time, and prints how the results came out.
+/// Runs one fault against a number of commands, `lanes` at a time, and prints how the results came
+/// out.
 fn series(fault: &str, runs: u64, lanes: u64, run: impl Fn(&Training) -> Verdict + Sync) {
     let seed = setting("CHAOS_SEED", 1) * 1000;
     let lane = |lane| {
@@ -59,7 +62,8 @@ fn tell(fault: &str, verdicts: &[Verdict]) {
     );
 }
 
-/// The test cluster's processes that pass a test on their folder in /proc, which shows no others here.
+/// The test cluster's processes that pass a test on their folder in /proc, which shows no others
+/// here.
 fn processes(test: impl Fn(&Path) -> bool) -> Vec<Pid> {
     let found = fs::read_dir("/proc").unwrap().flatten().filter(|entry| test(&entry.path()));
     found.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).map(Pid::from_raw).collect()

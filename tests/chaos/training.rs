@@ -38,7 +38,8 @@ impl Training {
         Self { seed, values_per_burst: random.u32(1..300), code: [0, 0, 3, 42][random.usize(..4)] }
     }
 
-    /// Prints about 2 MB in bursts, `pause` seconds apart. Every value has six digits, so a cut one shows.
+    /// Prints about 2 MB in bursts, `pause` seconds apart. Every value has six digits, so a cut one
+    /// shows.
     pub fn script(&self, pause: f32) -> String {
         let Self { values_per_burst: count, code, .. } = self;
         format!(

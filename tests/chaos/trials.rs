@@ -1,4 +1,5 @@
-//! Trials that are evicted or suspended at any moment of their pod's life, judged by what Katib has stored.
+//! Trials that are evicted or suspended at any moment of their pod's life, judged by what Katib has
+//! stored.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -42,7 +43,8 @@ fn against_trials(fault_name: &str, fault: impl Fn(&Namespace, &str, Duration) +
         );
         let whole: Vec<_> = (1..=EPOCHS).map(|epoch| epoch.to_string()).collect();
         assert_eq!(katib.stored(&trial).values("loss"), whole, "{trial}");
-        // A pod that was evicted after its success is gone, and then only Katib's controller has the verdict.
+        // A pod that was evicted after its success is gone, and then only Katib's controller has
+        // the verdict.
         let status = namespace.status(&format!("trial/{trial}"));
         let is_right = status["state"] == "succeeded" && status["objective_value"] == "1";
         assert!(is_right || status["pods"] == json!([]), "{status:#}");

@@ -104,7 +104,8 @@ fn pods_start_under_any_uid() {
                 .container(json!({"securityContext": own})),
         );
     }
-    // Here each of the two containers runs as its own image's user. The pause image has no shell, so it borrows one.
+    // Here each of the two containers runs as its own image's user. The pause image has no shell,
+    // so it borrows one.
     let tools = json!([{"name": "tools", "mountPath": "/tools"}]);
     let lender = json!({
         "name": "lend", "image": BASE, "command": ["cp", "/bin/busybox", "/tools/"], "volumeMounts": tools,

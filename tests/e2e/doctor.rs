@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 use crate::harness::*;
 use crate::support::{eventually, run, trialtap};
 
-/// The findings about one subject, each as `SEVERITY CODE: MESSAGE; FIX`. Other tests' namespaces are in the list too.
+/// The findings about one subject, each as `SEVERITY CODE: MESSAGE; FIX`. Other tests' namespaces
+/// are in the list too.
 fn findings(args: &[&str], subject: &str) -> String {
     let ran = run(trialtap(&["doctor", "-o", "json"]).args(args));
     let report = ran.json();

@@ -170,7 +170,8 @@ fn a_pod_with_no_collector_says_why() {
             );
         }
     }
-    // The Trial that was missed gets NothingReported in time, since no controller of Katib's ends it here.
+    // The Trial that was missed gets NothingReported in time, since no controller of Katib's ends
+    // it here.
     assert!(
         ns.events().iter().all(|event| event["reason"] == "NothingReported"),
         "{:?}",

@@ -1,4 +1,5 @@
-//! Evictions and suspensions neither complete nor fail a Trial, and leave a trace in any other run's status.
+//! Evictions and suspensions neither complete nor fail a Trial, and leave a trace in any other
+//! run's status.
 
 use std::sync::LazyLock;
 
@@ -10,7 +11,8 @@ use crate::katib::KATIB;
 use crate::rig::finding;
 use crate::support::eventually;
 
-/// Keeps a deleted pod, so that the Job controller is sure to see how it ended. Without it that is a race.
+/// Keeps a deleted pod, so that the Job controller is sure to see how it ended. Without it that is
+/// a race.
 const HOLD: &str = "trialtap.dev/test-hold";
 
 /// A Job whose first pod trains until it is interrupted, and whose second finishes.
@@ -70,7 +72,8 @@ fn hold(ns: &Namespace, pod: &Value) {
     ns.kubectl(&["patch", "pod", name(pod), "--type=json", "--patch", &add.to_string()]).success();
 }
 
-/// Waits until a held pod has ended and the Job controller has had time to judge it, and lets it go.
+/// Waits until a held pod has ended and the Job controller has had time to judge it, and lets it
+/// go.
 fn release(ns: &Namespace, pod: &Value) -> Value {
     let target = format!("pod/{}", name(pod));
     let ended =
@@ -81,7 +84,8 @@ fn release(ns: &Namespace, pod: &Value) -> Value {
     ended
 }
 
-/// Lightning exits 0 on TERM and torchrun exits 1. The last takes longer to save than the grace period allows.
+/// Lightning exits 0 on TERM and torchrun exits 1. The last takes longer to save than the grace
+/// period allows.
 fn for_each_way_to_end(prefix: &str, check: impl Fn(&Resumable, &Value) + Sync) {
     let ns = katib_namespace(prefix);
     std::thread::scope(|scope| {

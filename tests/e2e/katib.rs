@@ -1,4 +1,5 @@
-//! Trials from creation to stored rows. The test plays Katib's controller; its services are tests/katib/services.py.
+//! Trials from creation to stored rows. The test plays Katib's controller; its services are
+//! tests/katib/services.py.
 
 use std::fs;
 use std::process::Command;

@@ -1,4 +1,5 @@
-//! The launcher and the collector under a real kubelet: what training sees, and how its end is judged.
+//! The launcher and the collector under a real kubelet: what training sees, and how its end is
+//! judged.
 
 use serde_json::{Value, json};
 

@@ -1,4 +1,5 @@
-//! Real Jobs through trialtap on a real cluster. `make e2e` starts the cluster and runs these inside it.
+//! Real Jobs through trialtap on a real cluster. `make e2e` starts the cluster and runs these
+//! inside it.
 #![allow(clippy::unwrap_used)]
 
 #[path = "../support/registry.rs"]
@@ -17,6 +18,7 @@ mod server;
 mod support;
 
 mod admission;
+mod costs;
 mod doctor;
 mod failures;
 mod harness;

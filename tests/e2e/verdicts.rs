@@ -55,7 +55,8 @@ fn six_trials_that_crash_alike_show_the_cause_once_with_their_names() {
     }
     assert_shown_once();
 
-    // As Katib's controller does: it quotes the Job's condition, which names the pod, and deletes the Job.
+    // As Katib's controller does: it quotes the Job's condition, which names the pod, and deletes
+    // the Job.
     for trial in &trials {
         let job = ns.get(&format!("job/{trial}"));
         let message =

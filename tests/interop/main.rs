@@ -1,4 +1,5 @@
-//! trialtap against real libraries and servers that `make test` must do without. `make interop` runs these.
+//! trialtap against real libraries and servers that `make test` must do without. `make interop`
+//! runs these.
 #![allow(clippy::unwrap_used)]
 
 #[path = "../support/registry.rs"]

@@ -73,7 +73,8 @@ impl Stored {
     }
 }
 
-/// Prints `loss=N.5` for N from 1 to `count`, except for a minimum of -7 and a maximum of 9e9 at odd places.
+/// Prints `loss=N.5` for N from 1 to `count`, except for a minimum of -7 and a maximum of 9e9 at
+/// odd places.
 pub fn long_series(count: u32) -> String {
     format!(
         "awk 'BEGIN {{ for (n = 1; n <= {count}; n++) print \"loss=\" (n == 20011 ? -7 : n == 30013 ? \"9e9\" : n \".5\") }}'"

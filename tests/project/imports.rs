@@ -166,13 +166,11 @@ fn pure_modules_do_no_io_and_read_no_clock() {
 }
 
 #[test]
-#[ignore = "some files still import each other; run it with --ignored to list them"]
 fn no_files_import_each_other_in_a_circle() {
     assert_none(circles(&our_source()));
 }
 
 #[test]
-#[ignore = "some types still share a name; run it with --ignored to list them"]
 fn no_two_types_share_a_name() {
     assert_none(shared_type_names(&our_source()));
 }

@@ -1,4 +1,5 @@
-//! For tests of the entrypoint look-up: pods with no `command`, pull secrets, and scripted HTTP servers.
+//! For tests of the entrypoint look-up: pods with no `command`, pull secrets, and scripted HTTP
+//! servers.
 #![allow(dead_code, reason = "each test binary uses a part")]
 
 use std::io::{BufRead, BufReader, Write};
@@ -12,8 +13,8 @@ use serde_json::{Value, json};
 
 use crate::server::Server;
 
-/// Admits a labelled pod, with `changes` merged into its container and its spec. Gives the words that the launcher
-/// will start, `args` included, or the denial.
+/// Admits a labelled pod, with `changes` merged into its container and its spec. Gives the words
+/// that the launcher will start, `args` included, or the denial.
 pub fn admit(
     server: &Server,
     namespace: &str,

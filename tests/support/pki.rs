@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 
-/// Writes `ca.crt` of a new CA, and its `tls.crt` and `tls.key` for these names, valid until the start of `year`.
+/// Writes `ca.crt` of a new CA, and its `tls.crt` and `tls.key` for these names, valid until the
+/// start of `year`.
 pub fn write_pair(dir: &Path, names: &[&str], year: i32) -> PathBuf {
     let write = || -> anyhow::Result<()> {
         let mut ca = CertificateParams::default();

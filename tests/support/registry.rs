@@ -24,7 +24,8 @@ pub struct Registry {
 }
 
 impl Registry {
-    /// `certs` holds tls.crt and tls.key, or is `None` for plain HTTP. `auth` is that section of the configuration.
+    /// `certs` holds tls.crt and tls.key, or is `None` for plain HTTP. `auth` is that section of
+    /// the configuration.
     pub fn start(ip: &str, certs: Option<&Path>, auth: impl FnOnce(&Path) -> Value) -> Self {
         let dir = tempfile::tempdir().expect("a temporary directory");
         let (config, log) = (dir.path().join("config.yaml"), dir.path().join("log"));
@@ -55,8 +56,8 @@ impl Registry {
         json!({"htpasswd": {"realm": "test", "path": path}})
     }
 
-    /// Pushes an image with a `config` for each `OS/ARCHITECTURE[/VARIANT]`, or a plain one if the only platform is "".
-    /// Gives its name and its digest.
+    /// Pushes an image with a `config` for each `OS/ARCHITECTURE[/VARIANT]`, or a plain one if the
+    /// only platform is "". Gives its name and its digest.
     pub fn push(
         &self,
         name: &str,

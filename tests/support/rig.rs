@@ -24,7 +24,8 @@ impl Rig {
         Self { folder: TempDir::new().expect("a temporary folder can be made"), spec }
     }
 
-    /// A path in the folder that launcher, command and collector work in. The run directory is `run`.
+    /// A path in the folder that launcher, command and collector work in. The run directory is
+    /// `run`.
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }

@@ -36,12 +36,14 @@ impl Reply {
 }
 
 impl Server {
-    /// Starts a server with more flags. It contacts no cluster: `--objects` is an empty directory unless given.
+    /// Starts a server with more flags. It contacts no cluster: `--objects` is an empty directory
+    /// unless given.
     pub fn start(flags: &[&str]) -> Self {
         Self::start_command(trialtap(&["serve"]).args(flags))
     }
 
-    /// The same for a command that a test has prepared. Flags win over the variables that this sets.
+    /// The same for a command that a test has prepared. Flags win over the variables that this
+    /// sets.
     pub fn start_command(command: &mut Command) -> Self {
         let dir = tempfile::tempdir().expect("a temporary directory");
         let (log, certs, objects) =

@@ -42,7 +42,7 @@ impl ServerDeployment {
     /// The value that the server has for a flag of `serve`. Empty if it has none. An error is the
     /// warning that the Deployment does not tell.
     pub fn setting(&self, flag: &str) -> Result<String, Check> {
-        let serve = serve::Args::augment_args(clap::Command::new("serve"));
+        let serve = serve::ServeArgs::augment_args(clap::Command::new("serve"));
         let definition =
             serve.get_arguments().find(|it| it.get_long() == Some(flag)).expect("a flag of serve");
         let variable = definition.get_env().unwrap_or_default().to_string_lossy();

@@ -29,19 +29,17 @@ use serde_json::{Value, json};
 
 use super::injection_flags::InjectionFlags;
 use super::kube_flags::KubeFlags;
-use super::status::Output;
+use super::status::ReportFormat;
 use super::status::render::Page;
 use crate::cluster::lookup::cause;
 use crate::cluster::owners::store::manifest_files;
 use crate::documents;
-use crate::health::Kind;
 use crate::inject::OperatorSettings;
+use crate::workload::WorkloadKind;
 use check::{Check, EXPERIMENT_PREFIX, Severity};
 
 const JSON_VERSION: u32 = 1;
 const TIMEOUT: Duration = Duration::from_secs(120);
-
-pub use DoctorArgs as Args;
 
 #[derive(clap::Args)]
 #[command(after_help = "With FILES, checks the Experiments in them. With --namespace, checks the \
@@ -52,8 +50,8 @@ pub struct DoctorArgs {
     #[arg(conflicts_with = "namespace")]
     files: Vec<PathBuf>,
     /// How to print the findings
-    #[arg(short, long, value_enum, default_value_t = Output::Text, ignore_case = true)]
-    output: Output,
+    #[arg(short, long, value_enum, default_value_t = ReportFormat::Text, ignore_case = true)]
+    output: ReportFormat,
     #[command(flatten)]
     kube: KubeFlags,
     #[command(flatten)]
@@ -69,8 +67,8 @@ pub fn run(args: DoctorArgs) -> Result<ExitCode> {
     };
     let errors = check::count_of(&checks, Severity::Error);
     let text = match args.output {
-        Output::Text => check::render(&checks, &Page::on(&Term::stdout())),
-        Output::Json => format!(
+        ReportFormat::Text => check::render(&checks, &Page::on(&Term::stdout())),
+        ReportFormat::Json => format!(
             "{:#}\n",
             json!({"version": JSON_VERSION, "errors": errors, "findings": checks})
         ),
@@ -87,7 +85,7 @@ fn in_files(files: &[PathBuf], settings: &OperatorSettings) -> Vec<Check> {
     let files: Vec<_> = files.iter().flat_map(|path| read_all(path)).collect();
     let all: Vec<Value> =
         files.iter().flat_map(|(_, objects)| objects.iter().flatten()).cloned().collect();
-    let is_experiment = |object: &&Value| object["kind"] == Kind::EXPERIMENT.name;
+    let is_experiment = |object: &&Value| object["kind"] == WorkloadKind::EXPERIMENT.name;
     let has_any = all.iter().any(|object| is_experiment(&object));
     let mut checks = Vec::new();
     for (file, objects) in &files {

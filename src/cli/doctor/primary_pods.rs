@@ -4,8 +4,8 @@
 use serde_json::Value;
 
 use crate::documents::text;
-use crate::health::{Family, Kind};
 use crate::inject::templates::Template;
+use crate::workload::{KindFamily, WorkloadKind};
 
 /// The replica types that lead a training job.
 const LEADERS: [&str; 3] = ["master", "chief", "launcher"];
@@ -16,7 +16,8 @@ pub fn labels<'a>(experiment: &'a Value, job: &Value) -> Vec<(&'a str, &'a str)>
     let template = &experiment["spec"]["trialTemplate"];
     let given = template["primaryPodLabels"].as_object().into_iter().flatten();
     let given: Vec<_> = given.map(|(key, value)| (key.as_str(), text(value))).collect();
-    let has_default = family(job) == Some(Family::Training) && template["trialSpec"].is_object();
+    let has_default =
+        family(job) == Some(KindFamily::Training) && template["trialSpec"].is_object();
     if given.is_empty() && has_default { vec![(ROLE_LABEL, "master")] } else { given }
 }
 
@@ -34,26 +35,28 @@ pub fn can_have(
     let is_batch_label = matches!(prefix, "" | "batch.kubernetes.io")
         && matches!(name, "job-name" | "controller-uid");
     match family(job) {
-        Some(Family::Batch) if key == "batch.kubernetes.io/job-completion-index" => {
+        Some(KindFamily::Batch) if key == "batch.kubernetes.io/job-completion-index" => {
             job["spec"]["completionMode"] == "Indexed"
         }
-        Some(Family::Batch) => is_batch_label,
+        Some(KindFamily::Batch) => is_batch_label,
         // Older operators write these without the prefix.
-        Some(Family::Training) if matches!(prefix, "" | "training.kubeflow.org") => match name {
-            "replica-type" => value == replica_type(template),
-            "job-role" if job["apiVersion"] == "kubeflow.org/v2beta1" => {
-                value == replica_type(template)
+        Some(KindFamily::Training) if matches!(prefix, "" | "training.kubeflow.org") => {
+            match name {
+                "replica-type" => value == replica_type(template),
+                "job-role" if job["apiVersion"] == "kubeflow.org/v2beta1" => {
+                    value == replica_type(template)
+                }
+                "job-role" => value == "master" && leads(all, template),
+                _ => matches!(name, "replica-index" | "job-name" | "operator-name" | "group-name"),
             }
-            "job-role" => value == "master" && leads(all, template),
-            _ => matches!(name, "replica-index" | "job-name" | "operator-name" | "group-name"),
-        },
-        Some(Family::Training) => is_batch_label,
-        Some(Family::JobSet) if key == "jobset.sigs.k8s.io/replicatedjob-name" => {
+        }
+        Some(KindFamily::Training) => is_batch_label,
+        Some(KindFamily::JobSet) if key == "jobset.sigs.k8s.io/replicatedjob-name" => {
             let replicated_job =
                 template.pointer.split("/template").next().and_then(|pointer| job.pointer(pointer));
             replicated_job.is_some_and(|replicated_job| replicated_job["name"] == value)
         }
-        Some(Family::JobSet) => {
+        Some(KindFamily::JobSet) => {
             is_batch_label || matches!(prefix, "jobset.sigs.k8s.io" | "batch.kubernetes.io")
         }
         // The labels that any other controller adds are not known, so any label may be there.
@@ -61,8 +64,8 @@ pub fn can_have(
     }
 }
 
-fn family(job: &Value) -> Option<Family> {
-    Kind::of_object(job).map(|kind| kind.family)
+fn family(job: &Value) -> Option<KindFamily> {
+    WorkloadKind::of_object(job).map(|kind| kind.family)
 }
 
 /// The replica type that a training job's template belongs to, in lower case.

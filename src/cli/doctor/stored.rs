@@ -8,11 +8,11 @@ use serde_json::{Value, json};
 
 use super::trial_template;
 use crate::cluster::lookup::{cause, resource};
-use crate::health::Kind;
+use crate::workload::WorkloadKind;
 
 /// The Experiments of one namespace or of all. A cluster without Katib has none.
 pub async fn experiments(client: &Client, namespace: Option<&str>) -> Result<Vec<Value>> {
-    let resource = resource(&Kind::EXPERIMENT, Kind::EXPERIMENT.versions[0]);
+    let resource = resource(&WorkloadKind::EXPERIMENT, WorkloadKind::EXPERIMENT.versions[0]);
     let api: Api<DynamicObject> = match namespace {
         Some(namespace) => Api::namespaced_with(client.clone(), namespace, &resource),
         None => Api::all_with(client.clone(), &resource),

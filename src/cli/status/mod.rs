@@ -19,7 +19,6 @@ use crate::text::printable;
 use poller::{PollResult, ReportPoller};
 use render::{Page, count};
 use target::TargetFlags;
-pub use {ReportFormat as Output, StatusArgs as Args};
 
 const MIN_REDRAW_INTERVAL: Duration = Duration::from_millis(250);
 

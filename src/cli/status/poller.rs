@@ -55,7 +55,7 @@ impl ReportPoller {
     fn poll_directory(&self, path: &Path) -> anyhow::Result<PollResult> {
         let directory = RunDir::at(path);
         let path = path.display().to_string();
-        let summary = match directory.report() {
+        let summary = match directory.latest_summary() {
             Ok(summary) => summary,
             Err(error) if error.kind() != ErrorKind::NotFound => {
                 bail!("{path} can't be read as a run directory: {error}")

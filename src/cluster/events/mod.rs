@@ -15,6 +15,3 @@ mod watch;
 
 pub use recorder::Recorder;
 pub use watch::watch;
-
-pub const INJECTION_DENIED: &str = "InjectionDenied";
-pub const INJECTION_WARNING: &str = "InjectionWarning";

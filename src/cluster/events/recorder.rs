@@ -44,9 +44,9 @@ impl Recorder {
     }
 
     /// Records a warning in the background, and drops it if too many others are under way.
-    pub fn warn(&self, involved: ObjectReference, reason: impl Into<FindingCode>, message: &str) {
+    pub fn warn(&self, involved: ObjectReference, reason: FindingCode, message: &str) {
         let Ok(permit) = self.in_flight.clone().try_acquire_owned() else { return };
-        let warning = Warning::new(involved, reason.into(), message);
+        let warning = Warning::new(involved, reason, message);
         let recorder = self.clone();
         tokio::spawn(async move {
             recorder.record(warning).await;

@@ -13,8 +13,6 @@ use super::cache::Cache;
 use crate::documents;
 use crate::workload::KATIB_API_VERSION;
 
-pub use {ObjectKey as Key, ObjectPart as Part, ObjectStore as Store, ReadFailure as Miss};
-
 const DISCOVERY_LIFETIME: Duration = Duration::from_secs(600);
 
 /// The plural of each kind, which its URL needs, by API version and kind.

@@ -17,7 +17,7 @@ use super::manifest;
 use super::reference::{self, ImageReference};
 use super::session::{AccessRefused, RepositorySession};
 use super::transport::Transport;
-use crate::cluster::owners::store::Store;
+use crate::cluster::owners::store::ObjectStore;
 use crate::inject::{ImageCommand, ImageQuery, PullPolicy};
 
 const CACHED_IMAGES: NonZeroUsize = NonZeroUsize::new(256).expect("not zero");
@@ -30,7 +30,7 @@ const LOOK_UPS_AT_ONCE: usize = 16;
 pub struct RegistryClient {
     transport: Transport,
     /// Where pull secrets are read. `None` if there is no cluster.
-    secrets: Option<Store>,
+    secrets: Option<ObjectStore>,
     cache: Mutex<LruCache<ImageCacheKey, ImageCacheSlot>>,
     look_up_permits: Semaphore,
 }
@@ -74,7 +74,7 @@ impl RegistryClient {
     pub fn new(
         allowed: Vec<AllowEntry>,
         roots: RootCertStore,
-        secrets: Option<Store>,
+        secrets: Option<ObjectStore>,
     ) -> Result<Self> {
         Ok(Self {
             transport: Transport::new(AllowList::new(allowed), roots)?,

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::reference::{ImageReference, canonical_registry};
-use crate::cluster::owners::store::{Key, Miss, Part, Store};
+use crate::cluster::owners::store::{ObjectKey, ObjectPart, ObjectStore, ReadFailure};
 use crate::inject::ImageQuery;
 
 const MAX_SECRETS: usize = 16;
@@ -35,7 +35,7 @@ pub struct Logins {
 impl Logins {
     /// Reads the pod's pull secrets, and then its service account's.
     pub async fn read(
-        store: Option<&Store>,
+        store: Option<&ObjectStore>,
         namespace: &str,
         query: &ImageQuery,
         image: &ImageReference,
@@ -76,7 +76,7 @@ impl Logins {
 
 /// One Secret's logins for the image. An error is the end of a sentence about that Secret.
 async fn read_pull_secret(
-    store: &Store,
+    store: &ObjectStore,
     namespace: &str,
     name: &str,
     image: &ImageReference,
@@ -86,28 +86,28 @@ async fn read_pull_secret(
         "is closed to trialtap until this namespace binds ClusterRole trialtap-pull-secrets";
     match get(store, namespace, name).await {
         Ok(secret) => logins_for(&secret, image).ok_or_else(|| INVALID.into()),
-        Err(Miss::Unreadable(_)) => Err(INVALID.into()),
-        Err(Miss::Absent) => Err("doesn't exist".into()),
-        Err(Miss::Forbidden) => Err(FORBIDDEN.into()),
-        Err(Miss::Failed(cause)) => Err(format!("can't be read: {cause}")),
+        Err(ReadFailure::Unreadable(_)) => Err(INVALID.into()),
+        Err(ReadFailure::Absent) => Err("doesn't exist".into()),
+        Err(ReadFailure::Forbidden) => Err(FORBIDDEN.into()),
+        Err(ReadFailure::Failed(cause)) => Err(format!("can't be read: {cause}")),
     }
 }
 
 /// Reads one object. The parser's message is dropped, since it would quote a Secret.
 async fn get<K: k8s_openapi::Resource + DeserializeOwned>(
-    store: &Store,
+    store: &ObjectStore,
     namespace: &str,
     name: &str,
-) -> Result<K, Miss> {
-    let key = Key {
+) -> Result<K, ReadFailure> {
+    let key = ObjectKey {
         namespace: namespace.into(),
         api_version: K::API_VERSION.into(),
         kind: K::KIND.into(),
         name: name.into(),
         uid: String::new(),
     };
-    serde_json::from_str(&store.read(&key, Part::Whole).await?)
-        .map_err(|_| Miss::Unreadable(String::new()))
+    serde_json::from_str(&store.read(&key, ObjectPart::Whole).await?)
+        .map_err(|_| ReadFailure::Unreadable(String::new()))
 }
 
 /// A pull secret's entries, each under a key that tells which images it is for.

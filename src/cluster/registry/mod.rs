@@ -14,4 +14,4 @@ mod session;
 mod transport;
 
 pub use allow_list::AllowEntry;
-pub use client::{RegistryClient, RegistryClient as Registry};
+pub use client::RegistryClient;

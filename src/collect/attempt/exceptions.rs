@@ -1,6 +1,7 @@
 //! The exception that a failed command raised before its closing lines.
 //!
-//! torchrun, mpirun and their kin end with a long report of their own, which does not hold the worker's exception.
+//! torchrun, mpirun and their kin end with a long report of their own, which does not hold the
+//! worker's exception.
 
 use std::collections::VecDeque;
 use std::sync::LazyLock;
@@ -9,22 +10,25 @@ use regex::bytes::Regex;
 
 use crate::text::without_digits;
 
-/// An exception counts while it is this close to the end of the output: the tracebacks of 8 ranks and a report fit.
+/// An exception counts while it is this close to the end of the output: the tracebacks of 8 ranks
+/// and a report fit.
 const WINDOW_BYTES: usize = 64 << 10;
-/// One may have been handled, and other ranks fail after the first for want of their peer, so several are kept.
+/// Several exceptions are kept, since the last is often not the cause: the other ranks fail after
+/// the first, for want of their peer.
 const MAX_KEPT: usize = 3;
-/// These say only that another process has failed.
+/// Exceptions with these names say only that another process has failed.
 const WRAPPERS: [&str; 4] =
     ["ChildFailedError", "CalledProcessError", "ProcessExitedException", "SignalException"];
 
-/// The exceptions near the end of the output, oldest first, each with the bytes that have followed it.
+/// The exceptions near the end of the output, oldest first, each with the bytes that have followed
+/// it.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Exceptions(VecDeque<(String, usize)>);
 
 impl Exceptions {
     /// Takes whole lines. `shown` turns one into the text that is kept.
     pub fn push(&mut self, lines: &[u8], shown: impl Fn(&[u8]) -> String) {
-        /// Found many times faster than the shape of a line.
+        /// These words are searched for first, which is many times faster than testing each line.
         static WORD: LazyLock<Regex> =
             LazyLock::new(|| Regex::new("Error|Exception").expect("the pattern is valid"));
         self.0.iter_mut().for_each(|(_, distance)| *distance += lines.len());
@@ -42,7 +46,7 @@ impl Exceptions {
         }
     }
 
-    /// Ranks raise the same exception with their own numbers in it.
+    /// An exception replaces one that differs only in its numbers, as those of several ranks do.
     fn keep(&mut self, line: String, distance: usize) {
         self.0.retain(|(kept, _)| without_digits(kept) != without_digits(&line));
         if self.0.len() == MAX_KEPT {
@@ -56,7 +60,8 @@ impl Exceptions {
     }
 }
 
-/// The last line of a Python traceback, perhaps in colour or after a tag such as `[rank0]:`.
+/// Whether this is the last line of a Python traceback, perhaps in colour or after a tag such as
+/// `[rank0]:`.
 pub fn is_exception(line: &[u8]) -> bool {
     static EXCEPTION: LazyLock<Regex> = LazyLock::new(|| {
         let (tags, colour) = (r"(?:\[[\w,]+\](?:<\w+>)?: ?)*", r"(?:\x1b\[[\d;]*m)*");

@@ -11,12 +11,13 @@ const SHOWN_LINES: usize = 12;
 const CLOSING_LINES: usize = 3;
 const SHOWN_LINE_BYTES: usize = 400;
 
-/// The lines as they will be shown, so that little has to be saved.
+/// The last lines of output. They are kept as they will be shown, so that little has to be saved.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct LastOutput {
     lines: Vec<String>,
-    /// Not saved: a collector that restarts between an exception and the command's end shows only the last lines.
+    /// Not saved: a collector that restarts between an exception and the command's end shows only
+    /// the last lines.
     #[serde(skip)]
     exceptions: Exceptions,
 }
@@ -36,7 +37,8 @@ impl LastOutput {
         self.exceptions.push(bytes, shown);
     }
 
-    /// Exceptions that other output has followed come last, where no Event or termination message cuts them off.
+    /// The lines to show. An exception that other output has followed is repeated at the end, where
+    /// no Event or termination message cuts it off.
     pub fn lines(&self) -> Vec<String> {
         let mut lines: Vec<_> =
             self.lines.iter().filter(|line| !line.is_empty()).cloned().collect();
@@ -53,6 +55,7 @@ impl LastOutput {
     }
 }
 
+/// A line as plain text of a bounded length.
 fn shown(line: &[u8]) -> String {
     let text = String::from_utf8_lossy(&line[..line.len().min(KEPT_BYTES)]);
     let plain = console::strip_ansi_codes(&text).replace('\t', " ").replace(char::is_control, "");

@@ -1,4 +1,5 @@
-//! The reading of one attempt, saved as it goes so that a restart neither loses nor repeats a value.
+//! The reading of one attempt, saved as it goes so that a restart neither loses nor repeats a
+//! value.
 
 mod exceptions;
 mod exit_findings;

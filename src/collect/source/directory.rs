@@ -2,24 +2,23 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, Metadata};
-use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::file_access::{changed_before, open_regular, unreadable};
-use crate::metrics::tensorboard::{self, CHECKSUM_BYTES, HEADER_BYTES, TensorboardRun};
-use crate::metrics::{Intake, Observation, SkipReason, quote};
+use super::event_file::{EventFile, EventFilePosition};
+use super::file_access::{changed_before, unreadable};
+use crate::metrics::tensorboard::TensorboardRun;
+use crate::metrics::{Intake, Observation};
 
 const MAX_FILES: usize = 4096;
 const MAX_ENTRIES: u32 = 200_000;
-/// Larger records hold images, audio or graphs.
-const MAX_RECORD_BYTES: u64 = 4 << 20;
-const BYTES_PER_POLL: u64 = 1 << 20;
 /// A large tree is walked less often, which keeps an idle collector's use of the processor small.
 const PAUSE_PER_ENTRY: Duration = Duration::from_millis(3);
-const PAUSES: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(30));
+const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 pub struct EventFiles {
     root: PathBuf,
@@ -28,9 +27,11 @@ pub struct EventFiles {
     next_walk: Instant,
     is_draining: bool,
     pub positions: EventFilePositions,
+    /// Why a part of the directory can't be read at present.
     pub problem: Option<String>,
 }
 
+/// How far each file has been read.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct EventFilePositions {
     /// By path below the root.
@@ -39,15 +40,8 @@ pub struct EventFilePositions {
     inherited: usize,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-struct EventFilePosition {
-    offset: u64,
-    /// The last record was damaged, and the next is being looked for.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    searching: bool,
-}
-
 impl EventFilePositions {
+    /// Counts all files so far as an earlier run's.
     pub fn inherit(&mut self) {
         self.inherited = self.files.len();
     }
@@ -95,6 +89,7 @@ impl EventFiles {
         self.is_draining
     }
 
+    /// The likeliest reason why the directory has given no value.
     pub fn why_nothing(&self) -> String {
         let root = self.root.display();
         match self.positions.files.len() {
@@ -106,6 +101,7 @@ impl EventFiles {
         }
     }
 
+    /// Walks the directory, and lists the files that are longer than what has been read of them.
     fn find_grown(&mut self) {
         let mut entries = 0;
         let mut files = self.walk(&mut entries);
@@ -124,12 +120,15 @@ impl EventFiles {
                 self.grown.push((path, metadata.len()));
             }
         }
-        // A file that was not found may only be out of reach for a moment, and must not be read twice.
+        // A file that was not found may only be out of reach for a moment, and must not be read
+        // twice.
         self.positions.files.extend(known.into_iter().take(MAX_FILES));
-        self.next_walk = Instant::now() + (PAUSE_PER_ENTRY * entries).clamp(PAUSES.0, PAUSES.1);
+        self.next_walk =
+            Instant::now() + (PAUSE_PER_ENTRY * entries).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
     }
 
-    /// The event files at or below the root. Links to directories are not followed, since they may form a loop.
+    /// The event files at or below the root. Links to directories are not followed, since they may
+    /// form a loop.
     fn walk(&mut self, entries: &mut u32) -> Vec<(PathBuf, Metadata)> {
         self.problem = None;
         if let Some(metadata) = fs::metadata(&self.root).ok().filter(Metadata::is_file) {
@@ -137,7 +136,8 @@ impl EventFiles {
         }
         let (mut files, mut directories) = (Vec::new(), vec![self.root.clone()]);
         while let Some(directory) = directories.pop() {
-            let listing = fs::read_dir(&directory).map_err(|error| self.note(&directory, &error));
+            let listing =
+                fs::read_dir(&directory).map_err(|error| self.note_problem(&directory, &error));
             for entry in listing.into_iter().flatten().map_while(Result::ok) {
                 *entries += 1;
                 let is_directory = entry.file_type().is_ok_and(|kind| kind.is_dir());
@@ -153,7 +153,7 @@ impl EventFiles {
                     directories.push(entry.path());
                 } else if is_events {
                     let metadata = fs::metadata(entry.path())
-                        .map_err(|error| self.note(&entry.path(), &error));
+                        .map_err(|error| self.note_problem(&entry.path(), &error));
                     files.extend(
                         metadata
                             .ok()
@@ -166,7 +166,7 @@ impl EventFiles {
         files
     }
 
-    fn note(&mut self, path: &Path, error: &io::Error) {
+    fn note_problem(&mut self, path: &Path, error: &io::Error) {
         self.problem = self.problem.take().or_else(|| unreadable(path, error));
     }
 
@@ -174,10 +174,10 @@ impl EventFiles {
         path.strip_prefix(&self.root).unwrap_or(Path::new("")).to_string_lossy().into_owned()
     }
 
-    /// True if more is ready. When the writer has `ended`, an unfinished record will stay so.
+    /// Reads on in the next file that has grown. True if more is ready.
     fn read_next(
         &mut self,
-        ended: bool,
+        writer_has_ended: bool,
         intake: &mut Intake,
         emit: &mut impl FnMut(&Observation),
     ) -> bool {
@@ -191,90 +191,23 @@ impl EventFiles {
         let mut file = EventFile {
             path: &path,
             length,
-            ended,
+            writer_has_ended,
             run,
             position: self.positions.files.entry(name).or_default(),
         };
         match file.read(intake, emit) {
             Ok(true) => self.grown.push((path, length)),
             Ok(false) => {}
-            Err(error) => self.note(&path, &error),
+            Err(error) => self.note_problem(&path, &error),
         }
         !self.grown.is_empty()
     }
 }
 
-/// As TensorBoard tells them, less the hidden copies that tools such as rsync work on.
+/// Goes by the name, as TensorBoard does. Hidden files are left out, since tools such as rsync make
+/// their copies under such names.
 pub fn is_event_file(path: &Path) -> bool {
     path.file_name()
         .map(|name| name.to_string_lossy())
         .is_some_and(|name| name.contains("tfevents") && !name.starts_with('.'))
-}
-
-struct EventFile<'a> {
-    path: &'a Path,
-    length: u64,
-    ended: bool,
-    run: TensorboardRun<'a>,
-    position: &'a mut EventFilePosition,
-}
-
-impl EventFile<'_> {
-    /// True if it stopped only to keep the poll short.
-    fn read(
-        &mut self,
-        intake: &mut Intake,
-        emit: &mut impl FnMut(&Observation),
-    ) -> io::Result<bool> {
-        let mut file = BufReader::new(open_regular(self.path)?);
-        let pause_at = file.seek(SeekFrom::Start(self.position.offset))? + BYTES_PER_POLL;
-        let (mut header, mut data) = ([0; HEADER_BYTES], Vec::new());
-        while self.position.offset < pause_at {
-            let Some(left) = (self.length - self.position.offset).checked_sub(HEADER_BYTES as u64)
-            else {
-                if self.ended && self.position.offset < self.length {
-                    self.note_damage(intake);
-                }
-                return Ok(false);
-            };
-            file.read_exact(&mut header)?;
-            data.clear();
-            let size = tensorboard::data_length(&header)
-                .map(|length| length.saturating_add(CHECKSUM_BYTES as u64));
-            let good_size = match size {
-                Some(size) if size > left && !self.ended => return Ok(false),
-                Some(size) if size > left => None,
-                Some(size) if size > MAX_RECORD_BYTES => {
-                    intake.skip(SkipReason::LargeRecord, || self.place());
-                    Some(size)
-                }
-                Some(size) => {
-                    file.by_ref().take(size).read_to_end(&mut data)?;
-                    let read = |event| tensorboard::read_event(event, &self.run, intake, emit);
-                    tensorboard::checked(&data).is_some_and(read).then_some(size)
-                }
-                None => None,
-            };
-            // After damage, the next record may begin at any byte.
-            let step = good_size.map_or(1, |size| HEADER_BYTES as u64 + size);
-            match good_size {
-                Some(_) => self.position.searching = false,
-                None => self.note_damage(intake),
-            }
-            self.position.offset += step;
-            file.seek_relative(step.cast_signed() - (HEADER_BYTES + data.len()) as i64)?;
-        }
-        Ok(true)
-    }
-
-    fn note_damage(&mut self, intake: &mut Intake) {
-        if !std::mem::replace(&mut self.position.searching, true) {
-            intake.skip(SkipReason::BadRecord, || self.place());
-        }
-    }
-
-    fn place(&self) -> String {
-        let path = self.path.as_os_str().as_encoded_bytes();
-        format!("{} at byte {}", quote(path, path.len()), self.position.offset)
-    }
 }

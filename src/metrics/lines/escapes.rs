@@ -1,12 +1,14 @@
-//! Takes the escape sequences that steer a terminal out of text.
+//! Takes what a terminal doesn't show out of text: escape sequences and byte-order marks.
 
-use memchr::memchr2;
+use memchr::memchr3;
 
 use crate::metrics::bytes::count_leading;
 
 const ESCAPE: u8 = 0x1b;
 const BACKSPACE: u8 = 0x08;
 const BELL: u8 = 0x07;
+/// U+FEFF, which comes into output with any file that a Windows tool has saved, as through `cat`.
+const MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// What takes the place of a sequence.
 type Replacement = &'static [u8];
@@ -19,18 +21,19 @@ const LINE_END: Replacement = b"\n";
 /// Colours and window titles vanish. A move of the cursor becomes a line end: the text after it is
 /// drawn elsewhere, and would otherwise run into a number before it.
 pub fn strip_escapes<'a>(block: &'a [u8], scratch: &'a mut Vec<u8>) -> &'a [u8] {
-    let mut next_sequence = memchr2(ESCAPE, BACKSPACE, block);
+    let mut next_sequence = memchr3(ESCAPE, BACKSPACE, MARK[0], block);
     if next_sequence.is_none() {
         return block;
     }
     scratch.clear();
     let mut rest = block;
     while let Some(start) = next_sequence {
-        let (length, replacement) = leading_sequence(&rest[start..]);
         scratch.extend_from_slice(&rest[..start]);
+        let starts_line = matches!(scratch.last(), None | Some(b'\n' | b'\r'));
+        let (length, replacement) = leading_sequence(&rest[start..], starts_line);
         scratch.extend(replacement.first());
         rest = &rest[start + length..];
-        next_sequence = memchr2(ESCAPE, BACKSPACE, rest);
+        next_sequence = memchr3(ESCAPE, BACKSPACE, MARK[0], rest);
     }
     scratch.extend_from_slice(rest);
     scratch
@@ -38,8 +41,11 @@ pub fn strip_escapes<'a>(block: &'a [u8], scratch: &'a mut Vec<u8>) -> &'a [u8] 
 
 /// The length of the sequence that `text` begins with, and its replacement. No sequence runs past
 /// the end of a line.
-fn leading_sequence(text: &[u8]) -> (usize, Replacement) {
+fn leading_sequence(text: &[u8], starts_line: bool) -> (usize, Replacement) {
     match text {
+        _ if starts_line && text.starts_with(MARK) => (MARK.len(), NOTHING),
+        // Within a line a mark stays, as does any other character that begins with the same byte.
+        [first, ..] if *first == MARK[0] => (1, &MARK[..1]),
         [BACKSPACE, ..] => (count_leading(text, |byte| *byte == BACKSPACE), LINE_END),
         [_, b'[', ..] => control_sequence(text),
         [_, b']' | b'P' | b'X' | b'^' | b'_', ..] => control_string(text),

@@ -240,3 +240,11 @@ fn a_long_list_of_names_reads_like_a_short_one() {
         "m25=1 m255=2"
     );
 }
+
+#[test]
+fn a_byte_order_mark_hides_no_line_and_joins_no_numbers() {
+    let marked = "\u{feff}{\"a\": 1}\n\u{feff}{\"\u{ff41}\": 2}\n";
+    assert_eq!(pairs(&reading("json", "", &[]), marked), "a=1 \u{ff41}=2");
+    let anchored = reading("auto", "", &[r"^(\w+):(\d+)"]);
+    assert_eq!(pairs(&anchored, "\u{feff}a:1\r\u{feff}a:2\u{feff}3\n"), "a=1 a=2");
+}

@@ -1,4 +1,5 @@
-//! The test cluster, through kubectl. Every wait is for a condition, and a test that fails prints its namespace.
+//! The test cluster, through kubectl. Every wait is for a condition, and a test that fails prints
+//! its namespace.
 #![allow(dead_code, reason = "a filtered run of the tests uses a part")]
 
 mod objects;
@@ -35,8 +36,8 @@ thread_local! {
     static TURN: RefCell<Option<Turn>> = const { RefCell::new(None) };
 }
 
-/// Keeps other tests out until this one ends. For a test that disturbs the installation: call it first, make
-/// namespaces on the same thread, and leave the installation working.
+/// Keeps other tests out until this one ends. For a test that disturbs the installation: call it
+/// first, make namespaces on the same thread, and leave the installation working.
 pub fn alone() {
     TURN.set(None);
     TURN.set(Some(Turn::Alone(INSTALLATION.write().unwrap_or_else(PoisonError::into_inner))));
@@ -138,7 +139,8 @@ impl Namespace {
         serde_json::from_value(list["items"].take()).expect("a list has items")
     }
 
-    /// Waits until `KIND/NAME`, or with only `KIND` any object of that kind, exists and passes the test.
+    /// Waits until `KIND/NAME`, or with only `KIND` any object of that kind, exists and passes the
+    /// test.
     #[track_caller]
     pub fn wait(&self, object: &str, test: impl FnMut(&Value) -> bool) -> Value {
         match object.split_once('/') {
@@ -238,7 +240,8 @@ impl Namespace {
         self.list(&["events", "--field-selector=source=trialtap"])
     }
 
-    /// Waits for an Event of trialtap's on the object of this name whose reason or message holds the text.
+    /// Waits for an Event of trialtap's on the object of this name whose reason or message holds
+    /// the text.
     #[track_caller]
     pub fn event(&self, object: &str, text: &str) -> Value {
         let holds = |field: &Value| field.as_str().is_some_and(|field| field.contains(text));

@@ -9,7 +9,8 @@ use super::{BASE, Namespace};
 /// The name of the training container in every built Job.
 pub const TRAINING: &str = "training";
 
-/// A Job with `restartPolicy: Never` and no resource requests. Each setter takes a JSON merge patch.
+/// A Job with `restartPolicy: Never` and no resource requests. Each setter takes a JSON merge
+/// patch.
 #[derive(Clone)]
 pub struct Job(pub Value);
 
@@ -82,7 +83,8 @@ pub struct Experiment<'a> {
 }
 
 impl Namespace {
-    /// Minimises `loss` with the algorithm `random`, unless the merge patch for its spec says otherwise.
+    /// Minimises `loss` with the algorithm `random`, unless the merge patch for its spec says
+    /// otherwise.
     #[track_caller]
     pub fn experiment(&self, name: &str, patch: Value) -> Experiment<'_> {
         let mut spec = json!({
@@ -101,7 +103,8 @@ impl Namespace {
         experiment
     }
 
-    /// One Trial with its Job, in an Experiment of the same name. The merge patch is for the Trial's spec.
+    /// One Trial with its Job, in an Experiment of the same name. The merge patch is for the
+    /// Trial's spec.
     #[track_caller]
     pub fn trial(&self, job: Job, patch: Value) -> Value {
         self.experiment(name(&job.0), json!({})).trial(job.0, patch)
@@ -109,7 +112,8 @@ impl Namespace {
 }
 
 impl Experiment<'_> {
-    /// Creates a Trial and then the job that it owns, of any kind, under the job's name. Gives the Trial.
+    /// Creates a Trial and then the job that it owns, of any kind, under the job's name. Gives the
+    /// Trial.
     #[track_caller]
     pub fn trial(&self, mut job: Value, patch: Value) -> Value {
         job["metadata"]["namespace"] = json!(self.namespace.name);

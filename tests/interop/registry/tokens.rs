@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 use crate::docker_registry::LOGIN;
 use crate::lookup::Scripted;
 
-/// Grants `LOGIN` what it asks for, and anybody the repository `public`. Gives the registry's `auth` section too.
+/// Grants `LOGIN` what it asks for, and anybody the repository `public`. Gives the registry's
+/// `auth` section too.
 pub fn token_service(dir: &Path) -> (Scripted, Value) {
     let signer = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
     let certificate = rcgen::CertificateParams::default().self_signed(&signer).unwrap();
