@@ -40,9 +40,9 @@ pub enum FindingCode {
     Interrupted,
     /// Katib has only a part of the values, since its readers could not take them all.
     RowsThinned,
-    /// The record in a pod has only a part of the values, since it has reached its bound.
+    /// The record has only a part of the values: it has reached its bound, or the disk is full.
     RecordThinned,
-    /// Katib's DB manager has not taken the result.
+    /// A sink, such as Katib's DB manager, has not taken all that it should.
     DeliveryFailed,
     /// The launcher was killed before it recorded how the command ended.
     LauncherLost,

@@ -1,4 +1,4 @@
-//! The fixtures and their golden files. `UPDATE_GOLDEN=1` writes the golden files again.
+//! The fixtures and their golden files. `make golden` writes the golden files again.
 
 use std::fs::{self, File};
 use std::net::TcpListener;
@@ -18,7 +18,7 @@ fn assert_golden(name: &str, actual: &str) {
     }
     let golden = fs::read_to_string(path).unwrap_or_default();
     let diff = similar::TextDiff::from_lines(golden.as_str(), actual).unified_diff().to_string();
-    assert!(diff.is_empty(), "{name} differs; if that is meant, run with UPDATE_GOLDEN=1\n{diff}");
+    assert!(diff.is_empty(), "{name} differs; if that is meant, run `make golden`\n{diff}");
 }
 
 fn inject(file: &str, output: &str) -> Command {

@@ -4,7 +4,7 @@ use crate::server::Server;
 use crate::support::repo;
 use crate::{captures, help};
 
-const UPDATE_GOLDEN: &str = "make golden";
+const REGENERATE: &str = "make golden";
 
 #[test]
 fn the_command_reference_is_what_help_prints() {
@@ -13,7 +13,7 @@ fn the_command_reference_is_what_help_prints() {
         format!("```text\n{}\n```\n", lines.join("\n"))
     };
     let mut page =
-        format!("# Commands\n\nGenerated from `--help` by `{UPDATE_GOLDEN}`.\n\n{}", block(&[]));
+        format!("# Commands\n\nGenerated from `--help` by `{REGENERATE}`.\n\n{}", block(&[]));
     for command in
         captures(r"(?m)^  ([a-z]+)  ", &help(&[])).iter().filter(|command| *command != "help")
     {
@@ -25,7 +25,7 @@ fn the_command_reference_is_what_help_prints() {
     }
     let kept = fs::read_to_string(path).unwrap();
     let difference = similar::TextDiff::from_lines(&kept, &page).unified_diff().to_string();
-    assert!(kept == page, "docs/cli.md is out of date: run `{UPDATE_GOLDEN}`\n{difference}");
+    assert!(kept == page, "docs/cli.md is out of date: run `{REGENERATE}`\n{difference}");
 }
 
 #[test]

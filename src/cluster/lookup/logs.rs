@@ -11,8 +11,8 @@ use super::objects::{LogReading, Lookup, cause};
 use crate::health::{LocatedFinding, PodView};
 use crate::summary::Summary;
 
-/// How many of the log's last lines are read, try after try. The sidecar writes a summary at least
-/// once per MiB, so the longest tail holds one.
+/// How many of the log's last lines are read, try after try. The log's rate is bounded and a busy
+/// one gets a summary every few seconds, so the longest tail holds one.
 const TAIL_LINES: [i64; 3] = [64, 4096, 1 << 20];
 const LOG_TIMEOUT: Duration = Duration::from_secs(10);
 
