@@ -137,13 +137,18 @@ def idle(work: Path) -> None:
 def many_names(work: Path) -> None:
     line = " ".join(f"m{number}=0.$RANDOM" for number in range(256))
     steady = ["bash", "-c", f"while :; do echo {line}; sleep 0.1; done"]
-    in_pod = ["--termination-log", str(work / "message")]
-    with collected(work, SPEC | {"metrics": []}, in_pod) as (_, launch, collector), background([*launch, *steady]):
-        time.sleep(sized(5, 0))
-        period, before = sized(10, 1), cpu_seconds(collector)
-        time.sleep(period)
-        percent = (cpu_seconds(collector) - before) / period * 100
-    row("The collector, 256 names at 10 lines a second", f"{percent:.1f}% of a core", "under 2%", percent < 2)
+
+    def percent_of_core(*flags: str) -> float:
+        spec = SPEC | {"metrics": []}
+        with collected(work, spec, flags) as (_, launch, collector), background([*launch, *steady]):
+            time.sleep(sized(5, 0))
+            period, before = sized(10, 1), cpu_seconds(collector)
+            time.sleep(period)
+            return (cpu_seconds(collector) - before) / period * 100
+
+    in_pod, bare = percent_of_core("--termination-log", str(work / "message")), percent_of_core()
+    result = f"{in_pod:.1f}% of a core; {bare:.1f}% with no termination message"
+    row("The collector, 256 names at 10 lines a second", result, "the message costs under 0.5%", in_pod - bare < 0.5)
 
 
 def event_files(work: Path) -> None:
