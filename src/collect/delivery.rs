@@ -99,7 +99,7 @@ pub fn flush_sinks(
 
     let mut stalled = Vec::new();
     for sink in sinks.iter() {
-        if let Err(cause) = sink.catch_up() {
+        if let Err(cause) = sink.catch_up(reader.attempt) {
             let message = format!("some values did not reach {}: {cause}", sink.title);
             stalled.push(Finding::new(FindingCode::DeliveryFailed, message));
         }
@@ -108,7 +108,7 @@ pub fn flush_sinks(
     last.findings.extend(stalled);
     if last != first {
         publisher.publish(reader.attempt, sinks, last.clone());
-        sinks.iter().for_each(|sink| drop(sink.catch_up()));
+        sinks.iter().for_each(|sink| drop(sink.catch_up(reader.attempt)));
     }
     last
 }

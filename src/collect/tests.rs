@@ -142,6 +142,39 @@ fn sinks_that_hang_or_panic_delay_no_stop_rule_and_no_other_sink() {
     assert_eq!(Summary::from_log_line(log().lines().last().unwrap()), Some(summary));
 }
 
+/// Always advances, and never gets to the end.
+struct EndlessSink;
+
+impl Sink for EndlessSink {
+    fn write(&mut self, _: &Batch) -> Result<(), Obstacle> {
+        Ok(())
+    }
+
+    fn finish(&mut self, _: &AttemptEnd) -> Result<Delivery, Obstacle> {
+        std::thread::sleep(Duration::from_millis(10));
+        Ok(Delivery::Unfinished)
+    }
+}
+
+#[test]
+fn a_sink_that_is_slow_with_one_attempt_does_not_keep_the_next_from_being_read() {
+    let sinks =
+        [SinkKind { name: "slow", title: "the snail", open: |_, _| Some(Box::new(EndlessSink)) }];
+    let rule = json!({"name": "loss", "comparison": "less", "threshold": 0.5, "after": 1});
+    let folder = TempDir::new().unwrap();
+    let _collector = RunningCollector::start(folder.path(), &spec(json!({"stop": [rule]})), &sinks);
+    let first = PlayedLauncher::start(folder.path());
+    let exit = json!({"outcome": "failed", "code": 1, "spooled_bytes": 0, "dropped_bytes": 0});
+    first.claim.record_exit(&serde_json::from_value(exit).unwrap()).unwrap();
+
+    let mut second = PlayedLauncher::start(folder.path());
+    second.print("loss=0.1\n");
+    eventually(|| second.claim.attempt.has(Entry::Stop));
+    let summary: Summary = first.claim.attempt.read_json(Entry::Summary).unwrap().unwrap();
+    let message = &summary.findings.last().unwrap().message;
+    assert_eq!(message, "some values did not reach the snail: the next attempt has started");
+}
+
 /// What `FlakySink` has taken, over all of its lives.
 static TAKEN: Mutex<Vec<String>> = Mutex::new(Vec::new());
 

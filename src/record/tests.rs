@@ -214,7 +214,7 @@ fn what_the_disk_refuses_reaches_readers_from_memory_and_is_written_later() {
         writer.flush();
         assert_eq!(read_on(&mut follower, &writer.end()), losses(value..value + 1));
     }
-    assert!(writer.finding().unwrap().message.contains("disk was full"));
+    assert!(writer.finding().unwrap().message.contains("did not take (Is a directory"));
 
     fs::remove_dir(&path).unwrap();
     push(&mut writer, "loss", 3);

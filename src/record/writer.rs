@@ -67,6 +67,8 @@ pub struct RecordWriter {
     frame: Vec<u8>,
     unwritten: VecDeque<Arc<Block>>,
     unwritten_bytes: usize,
+    /// Why the latest block that failed could not be written.
+    write_error: Option<String>,
 }
 
 impl RecordWriter {
@@ -82,6 +84,7 @@ impl RecordWriter {
             frame: Vec::new(),
             unwritten: VecDeque::new(),
             unwritten_bytes: 0,
+            write_error: None,
         };
         writer.remove_unsaved();
         writer.start_next_segment_if_due();
@@ -114,7 +117,7 @@ impl RecordWriter {
         self.retry_unwritten();
         let mut builder = std::mem::take(&mut self.builder);
         let block = builder.block();
-        if !block.is_empty() && (!self.unwritten.is_empty() || self.append(block).is_err()) {
+        if !block.is_empty() && (!self.unwritten.is_empty() || !self.try_append(block)) {
             self.keep_in_memory(block.clone());
         }
         builder.clear();
@@ -161,7 +164,8 @@ impl RecordWriter {
     pub fn finding(&self) -> Option<Finding> {
         let widest_stride = self.series().iter().map(|(_, series)| series.stride()).max()?;
         let cause = if self.state.has_lost_entries || !self.unwritten.is_empty() {
-            "the record lacks some values, because the run directory's disk was full".to_owned()
+            let error = self.write_error.as_deref().unwrap_or("its disk was full");
+            format!("the record lacks values that the run directory did not take ({error})")
         } else if widest_stride > 1 {
             format!(
                 "the record in the pod has reached its bound, so a long series keeps only its \
@@ -214,6 +218,12 @@ impl RecordWriter {
         self.segment = None;
     }
 
+    fn try_append(&mut self, block: &Block) -> bool {
+        let Err(error) = self.append(block) else { return true };
+        self.write_error = Some(error.to_string());
+        false
+    }
+
     /// After a failure, the next frame is written over whatever part of this one reached the disk.
     fn append(&mut self, block: &Block) -> io::Result<()> {
         let file = match &self.segment {
@@ -245,7 +255,7 @@ impl RecordWriter {
 
     fn retry_unwritten(&mut self) {
         while let Some(oldest) = self.unwritten.front().cloned()
-            && self.append(&oldest).is_ok()
+            && self.try_append(&oldest)
         {
             self.forget_oldest_unwritten();
         }

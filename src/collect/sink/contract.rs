@@ -31,7 +31,8 @@ use crate::summary::Summary;
 ///
 /// A *required* sink decides the outcome: a good result that it has not stored by the time the
 /// launcher stops waiting is a failure. It is told the outcome first. The others are told after
-/// that, and are waited for only while they advance. One that is given up on costs a finding.
+/// that, and are waited for only while they advance. One is given up on, with a finding, when no
+/// call of its has succeeded for 2 s, or when it keeps the next attempt waiting for that long.
 pub trait Sink: Send {
     fn is_required(&self) -> bool {
         false

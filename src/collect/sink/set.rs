@@ -1,9 +1,9 @@
-//! The sinks of one attempt, as the reading thread sees them. No method here waits for long,
-//! whatever a sink does.
+//! The sinks of one attempt, as the reading thread sees them. Only the methods for an attempt's
+//! end wait for a sink, and never for one that hangs.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::contract::{AttemptEnd, Interest, SinkKind, SinkSetup, Update};
 use super::cursor::Cursor;
@@ -11,6 +11,7 @@ use super::mailbox::{Mailbox, SinkProgress};
 use super::worker::Worker;
 use crate::finding::Finding;
 use crate::record::RecordEnd;
+use crate::rundir::{Attempt, Entry};
 
 /// A sink that has not finished a call for this many ticks of `TICK` is given up on. Ticks are
 /// counted in place of time, so that a process that was frozen doesn't blame its sinks.
@@ -109,17 +110,23 @@ impl RunningSink {
         self.mailbox.await_progress(known, TICK);
     }
 
-    /// Waits until the sink has dealt with all that it was told, for as long as it advances.
-    /// A sink that stalls is closed, and the error is the cause. A closed sink is not waited for.
-    pub fn catch_up(&self) -> Result<(), String> {
+    /// Waits until the sink has dealt with all that it was told, for as long as it advances. A sink
+    /// that is given up on is closed, and the error is the cause. A closed sink is not waited for.
+    pub fn catch_up(&self, attempt: &Attempt) -> Result<(), String> {
         let news = self.mailbox.news();
         let mut known = self.progress();
         let mut idle_ticks = 0;
+        let start = Instant::now();
         while !news.is_closed && known.handled_edition < news.edition {
             if idle_ticks == STALL_TICKS {
                 self.close();
                 let silence = || format!("it has not answered for {:?}", TICK * STALL_TICKS);
                 return Err(known.obstacle.unwrap_or_else(silence));
+            }
+            // Nobody reads the next attempt meanwhile, so its stop rules would have to wait.
+            if start.elapsed() >= TICK * STALL_TICKS && attempt.next().has(Entry::Started) {
+                self.close();
+                return Err("the next attempt has started".to_owned());
             }
             self.await_progress(&known);
             let latest = self.progress();
