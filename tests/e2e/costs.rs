@@ -54,6 +54,8 @@ fn every_value_of_a_burst_counts_whether_or_not_the_sidecar_may_burst() {
     for (job, qos_class, cpu_limit) in
         [("bursts", "Burstable", "1"), ("guaranteed", "Guaranteed", "100m")]
     {
+        // A tenth of a core needs about a minute for this.
+        eventually(job, 300, || namespace.pods(job).pop().filter(has_ended));
         let pod = namespace.completed(job);
         assert_eq!(pod["status"]["qosClass"], qos_class);
         assert_eq!(pod["spec"]["initContainers"][0]["resources"]["limits"]["cpu"], cpu_limit);
