@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::attempt::AttemptReader;
@@ -99,7 +100,7 @@ impl Collector {
     }
 
     /// Collects one attempt, from a feed that was opened before it started.
-    pub fn follow_attempt(&mut self, attempt: &Attempt, spec: &Spec, feed: Feed) -> Summary {
+    pub fn follow_attempt(&mut self, attempt: &Attempt, spec: &Spec, feed: Feed) -> Arc<Summary> {
         let reader = self.begin(spec, attempt, None, || feed);
         self.follow(reader)
     }
@@ -149,7 +150,7 @@ impl Collector {
         reader
     }
 
-    fn follow(&mut self, mut reader: AttemptReader) -> Summary {
+    fn follow(&mut self, mut reader: AttemptReader) -> Arc<Summary> {
         let attempt = reader.attempt;
         let mut launcher = LauncherWatch::new(attempt);
         while reader.outcome() == Outcome::Running {

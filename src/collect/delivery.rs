@@ -38,7 +38,7 @@ pub fn deliver_to_required_sinks(
     let mut cause = earlier_cause(attempt);
     if launcher_waits() {
         publisher.publish(attempt, sinks, summary_while_waiting(reader, None));
-        let ending = ending(reader, reader.summary());
+        let ending = ending(reader, Arc::new(reader.summary()));
         required.iter().for_each(|sink| sink.tell_ending(&ending));
     }
     let mut published_obstacle = None;
@@ -83,19 +83,17 @@ pub fn flush_sinks(
     reader: &AttemptReader,
     sinks: &SinkSet,
     publisher: &mut SummaryPublisher,
-) -> Summary {
-    let summarize = || {
-        let mut summary = reader.summary();
-        summary.findings.extend(sinks.findings());
-        summary
-    };
-    let first = summarize();
+) -> Arc<Summary> {
+    let mut summary = reader.summary();
+    let own_findings = summary.findings.clone();
+    summary.findings.extend(sinks.findings());
+    let mut summary = Arc::new(summary);
     // `Unknown` may only mean that the sidecar restarts, so it is not told as an ending.
-    if !matches!(first.outcome, Outcome::Running | Outcome::Unknown) {
-        let ending = ending(reader, first.clone());
+    if !matches!(summary.outcome, Outcome::Running | Outcome::Unknown) {
+        let ending = ending(reader, summary.clone());
         sinks.iter().for_each(|sink| sink.tell_ending(&ending));
     }
-    publisher.publish(reader.attempt, sinks, first.clone());
+    publisher.publish(reader.attempt, sinks, summary.clone());
 
     let mut stalled = Vec::new();
     for sink in sinks.iter() {
@@ -104,16 +102,17 @@ pub fn flush_sinks(
             stalled.push(Finding::new(FindingCode::DeliveryFailed, message));
         }
     }
-    let mut last = summarize();
-    last.findings.extend(stalled);
-    if last != first {
-        publisher.publish(reader.attempt, sinks, last.clone());
+    let findings: Vec<_> =
+        own_findings.into_iter().chain(sinks.findings()).chain(stalled).collect();
+    if findings != summary.findings {
+        Arc::make_mut(&mut summary).findings = findings;
+        publisher.publish(reader.attempt, sinks, summary.clone());
         sinks.iter().for_each(|sink| drop(sink.catch_up(reader.attempt)));
     }
-    last
+    summary
 }
 
-fn ending(reader: &AttemptReader, summary: Summary) -> Arc<AttemptEnd> {
+fn ending(reader: &AttemptReader, summary: Arc<Summary>) -> Arc<AttemptEnd> {
     let record_end = reader.saved_end().clone();
     Arc::new(AttemptEnd { summary, record_end, series: reader.series().clone() })
 }
@@ -127,12 +126,12 @@ fn earlier_cause(attempt: &Attempt) -> String {
 }
 
 /// The final values, for `status` to show while the outcome still depends on a required sink.
-fn summary_while_waiting(reader: &AttemptReader, obstacle: Option<&str>) -> Summary {
+fn summary_while_waiting(reader: &AttemptReader, obstacle: Option<&str>) -> Arc<Summary> {
     let mut summary = Summary { outcome: Outcome::Running, exit_code: None, ..reader.summary() };
     if let Some(cause) = obstacle {
         let message =
             format!("training has ended, and the collector is still trying to reach {cause}");
         summary.findings.push(Finding::new(FindingCode::DeliveryFailed, message));
     }
-    summary
+    Arc::new(summary)
 }

@@ -27,6 +27,7 @@ pub struct TerminationMessage {
 
 pub struct SummaryPublisher {
     termination_message: Option<TerminationMessage>,
+    /// Shared with the sinks, since a summary of long texts takes megabytes.
     latest: Option<Arc<Summary>>,
     notes: Vec<String>,
     has_new_notes: bool,
@@ -62,14 +63,14 @@ impl SummaryPublisher {
         }
         let summary = summarize();
         if self.latest.as_deref() != Some(&summary) || self.has_new_notes {
-            self.write_everywhere(attempt, sinks, summary, false);
+            self.write_everywhere(attempt, sinks, Arc::new(summary), false);
         } else {
             self.pacer.note_write(0);
         }
     }
 
     /// Gives out a summary that marks an ending, and so must not wait.
-    pub fn publish(&mut self, attempt: &Attempt, sinks: &SinkSet, summary: Summary) {
+    pub fn publish(&mut self, attempt: &Attempt, sinks: &SinkSet, summary: Arc<Summary>) {
         self.write_everywhere(attempt, sinks, summary, true);
     }
 
@@ -97,7 +98,7 @@ impl SummaryPublisher {
         &mut self,
         attempt: &Attempt,
         sinks: &SinkSet,
-        summary: Summary,
+        summary: Arc<Summary>,
         is_urgent: bool,
     ) {
         // On a full disk, the log and the termination message still get it.
@@ -105,7 +106,6 @@ impl SummaryPublisher {
         self.pacer.note_write(stored_bytes.unwrap_or(0));
         self.write_termination_message(&summary);
 
-        let summary = Arc::new(summary);
         sinks.tell_update(&Update {
             summary: summary.clone(),
             notes: self.notes.clone(),

@@ -36,12 +36,12 @@ pub enum Answer {
 }
 
 /// Why a plan gave no patch.
-enum Obstacle {
+enum NotPatched {
     Denial(Note),
     NeedsImage(ImageQuery),
 }
 
-impl From<Note> for Obstacle {
+impl From<Note> for NotPatched {
     fn from(cause: Note) -> Self {
         Self::Denial(cause)
     }
@@ -63,14 +63,14 @@ pub fn apply(plan: Plan, pod: &Pod, context: PodContext, warnings: Vec<Note>) ->
     let PodPatcher { patch, warnings, .. } = patcher;
     let decision = match result {
         Ok(()) => Decision::new(code, Verdict::Patch(patch.finish())),
-        Err(Obstacle::Denial(cause)) => Decision::deny(cause),
-        Err(Obstacle::NeedsImage(query)) => return Answer::NeedsImage { query, warnings },
+        Err(NotPatched::Denial(cause)) => Decision::deny(cause),
+        Err(NotPatched::NeedsImage(query)) => return Answer::NeedsImage { query, warnings },
     };
     Answer::Decided(Decision { warnings, ..decision })
 }
 
 impl<'a> PodPatcher<'a> {
-    fn add_all(&mut self, plan: Plan<'a>) -> Result<(), Obstacle> {
+    fn add_all(&mut self, plan: Plan<'a>) -> Result<(), NotPatched> {
         self.add_labels(&plan.labels);
         if let Some(index) = plan.trial_name_container {
             self.add_trial_variable(index);
@@ -106,7 +106,7 @@ impl<'a> PodPatcher<'a> {
     }
 
     /// Adds the collector's container, and the volumes that it shares with the training container.
-    fn add_collector(&mut self, plan: CollectorPlan<'a>) -> Result<(), Obstacle> {
+    fn add_collector(&mut self, plan: CollectorPlan<'a>) -> Result<(), NotPatched> {
         let index = plan.training_container;
         let training = &self.pod.spec.containers[index];
         let mut mounts = Mounts::new(self.pod, training);
@@ -141,7 +141,7 @@ impl<'a> PodPatcher<'a> {
         shell_join: bool,
         index: usize,
         mounts: &mut Mounts<'a>,
-    ) -> Result<(), Obstacle> {
+    ) -> Result<(), NotPatched> {
         let Self { pod, context, .. } = *self;
         let training: &Container = &pod.spec.containers[index];
         if image::runs_on_windows(pod) {
@@ -172,7 +172,7 @@ impl<'a> PodPatcher<'a> {
         if spec.wrapped {
             let spool_limit_mib = resources.spool_limit_mib;
             let command = launcher::command(pod, training, context, shell_join, spool_limit_mib)?
-                .ok_or_else(|| Obstacle::NeedsImage(ImageQuery::new(pod, training)))?;
+                .ok_or_else(|| NotPatched::NeedsImage(ImageQuery::new(pod, training)))?;
             self.patch.add(format_args!("/spec/containers/{index}/command"), command);
         }
         resources.raise_pod_level(&mut self.patch);

@@ -90,3 +90,21 @@ fn status_shows_the_metrics_of_a_quiet_pod_whose_sidecars_log_was_rotated() {
     eventually("the metrics after the rotation", 30, shows_all);
     namespace.kubectl(&["delete", "pod/quiet", "--wait=false"]).success();
 }
+
+#[test]
+#[ignore = "needs a cluster: run `make e2e`"]
+fn the_largest_filters_with_the_most_names_and_the_longest_texts_fit_the_sidecars_memory() {
+    let namespace = Namespace::new("memory");
+    let names: Vec<_> = (0..256).map(|number| format!("m{number}")).collect();
+    let mut filters = vec![r"^>(\w+)=(\pL{1,28})"; 31];
+    filters.push(r"^(m\d+)=(.+)");
+    let script = r#"for round in {1..5}; do
+        echo '>m0=ééééé'; for n in {0..255}; do printf "m$n=text%8000s$round\n"; done; sleep 1
+    done"#;
+    let job = Job::bash("large", script).annotate("metrics", &names.join(","));
+    namespace.create(job.annotate("filters", &filters.join("\n")));
+    let pod = namespace.completed("large");
+    assert_eq!(container_status(&pod, SIDECAR)["restartCount"], 0);
+    assert_eq!(summary(&pod)["outcome"], "succeeded");
+    assert_eq!(namespace.status("job/large")["state"], "succeeded");
+}

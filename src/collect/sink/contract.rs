@@ -118,7 +118,7 @@ pub struct Update {
 /// An attempt whose record is complete.
 pub struct AttemptEnd {
     /// Its outcome is final, except that a required sink can still turn it into a failure.
-    pub summary: Summary,
+    pub summary: Arc<Summary>,
     pub record_end: RecordEnd,
     pub series: SeriesTable,
 }

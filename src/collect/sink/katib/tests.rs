@@ -1,3 +1,4 @@
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -50,7 +51,11 @@ impl EndedPod {
         let mut summary = Summary::new(1, Outcome::Succeeded);
         summary.objective = Some("loss".to_owned());
         summary.metrics = tally.summaries();
-        let end = AttemptEnd { summary, record_end: record.end(), series: record.series().clone() };
+        let end = AttemptEnd {
+            summary: Arc::new(summary),
+            record_end: record.end(),
+            series: record.series().clone(),
+        };
         Self { spec, attempt, end, _folder: folder }
     }
 
@@ -143,7 +148,7 @@ fn an_attempt_with_no_result_makes_no_call() {
     let katib = FakeKatib::default();
     katib.lock().fates = [CallFate::Refused].into();
     let mut pod = EndedPod::with_losses(3);
-    pod.end.summary.outcome = Outcome::Failed;
+    Arc::make_mut(&mut pod.end.summary).outcome = Outcome::Failed;
     pod.deliver(&katib, &[]);
     assert_eq!(katib.lock().fates.len(), 1);
 }
@@ -151,7 +156,9 @@ fn an_attempt_with_no_result_makes_no_call() {
 #[test]
 fn no_objective_or_a_gap_is_one_row_of_unavailable_which_leaves_earlier_rows_alone() {
     let mut with_gap = EndedPod::with_losses(3);
-    with_gap.end.summary.findings.push(Finding::new(FindingCode::OutputDropped, ""));
+    Arc::make_mut(&mut with_gap.end.summary)
+        .findings
+        .push(Finding::new(FindingCode::OutputDropped, ""));
     for pod in [EndedPod::new(1000, [("accuracy", 1)]), with_gap] {
         let katib = FakeKatib::default();
         EndedPod::new(1, [("loss", 7)]).deliver(&katib, &[]);
@@ -193,7 +200,7 @@ fn the_extremes_and_the_latest_are_exact_even_if_the_record_is_lost() {
 #[test]
 fn an_early_stop_is_marked_after_the_rows_and_an_absent_service_costs_only_a_finding() {
     let mut pod = EndedPod::with_losses(3).among_others();
-    pod.end.summary.outcome = Outcome::Stopped;
+    Arc::make_mut(&mut pod.end.summary).outcome = Outcome::Stopped;
     let katib = FakeKatib::default();
     katib.lock().fates = [CallFate::Succeeds, CallFate::Refused].into();
     assert_eq!(pod.deliver(&katib, &[]), []);
