@@ -46,6 +46,8 @@ pub enum FindingCode {
     DeliveryFailed,
     /// The launcher was killed before it recorded how the command ended.
     LauncherLost,
+    /// The command has ended, and the collector is still reading what it printed.
+    CatchingUp,
     /// The collector could not do its work, or did not finish it.
     CollectorFailed,
 

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use nix::sys::signal::{SigSet, Signal};
 
 use super::Usage;
-use crate::collect::{Collector, PollBackoff, Wake};
+use crate::collect::{Collector, EndRequest, PollBackoff};
 use crate::rundir::RunDir;
 use crate::spec::{Format, MetricNames, Reading, Source, Spec};
 use crate::summary;
@@ -28,12 +28,12 @@ pub struct CollectArgs {
 }
 
 pub fn run(args: CollectArgs) -> anyhow::Result<ExitCode> {
-    let (backoff, wake) = PollBackoff::new();
+    let (backoff, end_sender) = PollBackoff::new();
     // This comes first: as process 1, a TERM that comes with no handler in place is discarded.
     let endings = Signal::SIGTERM | Signal::SIGINT | Signal::SIGHUP;
     SigSet::thread_block(&endings)?;
     std::thread::Builder::new()
-        .spawn(move || endings.wait().map(|_| wake.send(Wake::End).is_ok()))?;
+        .spawn(move || endings.wait().map(|_| end_sender.send(EndRequest).is_ok()))?;
 
     let spec = parse_spec(args.spec.as_deref());
     let is_in_pod = args.termination_log.is_some();

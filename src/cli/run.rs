@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal, Write};
+use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
@@ -11,7 +12,7 @@ use anyhow::Context;
 use super::reading_flags::RunSettingFlags;
 use super::{Usage, duration, table};
 use crate::collect::source::Feed;
-use crate::collect::{Collector, PollBackoff, Wake};
+use crate::collect::{Collector, EndRequest, PollBackoff};
 use crate::finding::Finding;
 use crate::launch::{self, LaunchOptions, Signals};
 use crate::rundir::{Entry, RunDir};
@@ -22,6 +23,8 @@ use crate::text::printable;
 const BACKGROUND_WRITER: &str = "a background process of the command is still running, and can't \
     print any more: its next write ends it with SIGPIPE. Redirect its output to a file, or have \
     the command `wait` for it";
+const NOT_CAUGHT_UP: &str = "told to end before all of the command's output was read and logged, \
+    so the run directory lacks some values";
 
 #[derive(clap::Args)]
 pub struct RunArgs {
@@ -72,20 +75,28 @@ pub fn run(mut args: RunArgs) -> anyhow::Result<ExitCode> {
     let log = attempt.create(Entry::Log).with_context(unwritable)?;
 
     let signals = Signals::take(options.started_from_shell)?;
-    let (backoff, wake) = PollBackoff::new();
-    let collector = std::thread::Builder::new()
-        .spawn(move || Collector::local(log, backoff).follow_attempt(&attempt, &spec, feed))?;
-    let exit = launch::launch(&options, Some(claim), &signals, || drop(wake.send(Wake::Look)));
-    let _ = wake.send(Wake::End);
+    let (backoff, end_sender) = PollBackoff::new();
+    let (finished, finishing) = io::pipe()?;
+    let collector = std::thread::Builder::new().spawn(move || {
+        let _closed_at_the_end = finishing;
+        Collector::local(log, backoff).follow_attempt(&attempt, &spec, feed)
+    })?;
+    let exit = launch::launch(&options, Some(&claim), &signals);
+    // With no exit on record, the collector ends only once it sees that the launcher has gone.
+    let _claim = claim.attempt.has(Entry::Exit).then_some(claim);
+    let _ = end_sender.send(EndRequest);
+    let wait = launch::await_own_collector(finished.as_fd(), &signals);
     // The command's status stands even if the collector broke, or standard error is closed.
-    if let Ok(summary) = collector.join() {
+    if !wait.has_finished {
+        let _ = writeln!(io::stderr(), "trialtap: {NOT_CAUGHT_UP}");
+    } else if let Ok(summary) = collector.join() {
         let _ = print_result(&summary);
     }
     let exit = exit?;
     if exit.output_left_open {
         let _ = writeln!(io::stderr(), "trialtap: {BACKGROUND_WRITER}");
     }
-    signals.follow_ctrl_c(exit.code);
+    signals.follow_ctrl_c(exit.code, wait.was_interrupted);
     Ok(ExitCode::from(exit.code))
 }
 

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use super::attempt::AttemptReader;
 use super::launcher_watch::LauncherWatch;
@@ -15,12 +15,14 @@ use super::source::Feed;
 use super::{delivery, earlier_attempts};
 use crate::finding::{Finding, FindingCode};
 use crate::record::Retention;
-use crate::rundir::{Attempt, Entry, RunDir};
+use crate::rundir::{Attempt, Entry, Exit, RunDir};
 use crate::spec::Spec;
 use crate::summary::{Outcome, Summary};
 
 /// An unwrapped container starts beside the collector, and may have written its first lines.
 const UNWRAPPED_HEAD_START: Duration = Duration::from_secs(2);
+/// A drain that takes this long is shown as a finding, since it holds the end of the run back.
+const SLOW_DRAIN: Duration = Duration::from_secs(1);
 
 pub struct Collector {
     pub(super) sink_kinds: &'static [SinkKind],
@@ -160,7 +162,7 @@ impl Collector {
             let is_gone = launcher.is_gone(is_ending);
             let exit = launcher.exit();
             if exit.is_some() || is_gone {
-                self.drain(&mut reader);
+                self.drain(&mut reader, exit);
                 reader.conclude(exit);
             } else if self.read_on(&mut reader, is_ending) != Traffic::Backlog && is_ending {
                 // Training goes on, so only the sidecar restarts. The next collector takes over.
@@ -195,7 +197,7 @@ impl Collector {
         while !self.backoff.is_ending() {
             self.read_on(&mut reader, false);
         }
-        self.drain(&mut reader);
+        self.drain(&mut reader, None);
         reader.conclude_unwrapped();
         self.share_progress(&mut reader);
         delivery::flush_sinks(&reader, &self.sinks, &mut self.publisher);
@@ -203,7 +205,7 @@ impl Collector {
 
     /// One pass over the input, and the rest after it unless the collector is about to end.
     fn read_on(&mut self, reader: &mut AttemptReader, is_ending: bool) -> Traffic {
-        self.refresh_summary(reader);
+        self.refresh_summary(reader, None);
         let traffic = reader.pass();
         self.share_progress(reader);
         if !is_ending {
@@ -213,10 +215,12 @@ impl Collector {
     }
 
     /// Reads all that is left. That can take long, so the summary is kept fresh meanwhile.
-    fn drain(&mut self, reader: &mut AttemptReader) {
+    fn drain(&mut self, reader: &mut AttemptReader, exit: Option<Exit>) {
+        let start = Instant::now();
         while reader.drain_pass() {
             self.share_progress(reader);
-            self.refresh_summary(reader);
+            let is_slow = start.elapsed() >= SLOW_DRAIN;
+            self.refresh_summary(reader, is_slow.then(|| reader.catching_up_finding(exit)));
         }
     }
 
@@ -227,10 +231,10 @@ impl Collector {
         }
     }
 
-    fn refresh_summary(&mut self, reader: &AttemptReader) {
+    fn refresh_summary(&mut self, reader: &AttemptReader, extra_finding: Option<Finding>) {
         self.publisher.refresh(reader.attempt, &self.sinks, || {
             let mut summary = reader.summary();
-            summary.findings.extend(self.sinks.findings());
+            summary.findings.extend(self.sinks.findings().chain(extra_finding));
             summary
         });
     }

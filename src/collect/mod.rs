@@ -25,4 +25,4 @@ mod tests;
 mod write_pacer;
 
 pub use collector::Collector;
-pub use poll_backoff::{PollBackoff, Wake};
+pub use poll_backoff::{EndRequest, PollBackoff};

@@ -8,13 +8,8 @@ use std::time::{Duration, Instant};
 const SHORTEST_REST: Duration = Duration::from_millis(25);
 const LONGEST_REST: Duration = Duration::from_millis(500);
 
-/// A reason to cut a rest short, sent from another thread.
-pub enum Wake {
-    /// There is something to read now.
-    Look,
-    /// The collector is to end, as on TERM.
-    End,
-}
+/// Tells the collector to end, as on TERM. It is sent from another thread, and cuts a rest short.
+pub struct EndRequest;
 
 /// What a pass over the input found.
 #[derive(Clone, Copy, PartialEq)]
@@ -28,20 +23,20 @@ pub(super) enum Traffic {
 }
 
 pub struct PollBackoff {
-    wakes: Receiver<Wake>,
+    end_requests: Receiver<EndRequest>,
     quiet_since: Instant,
     is_ending: bool,
 }
 
 impl PollBackoff {
-    pub fn new() -> (Self, Sender<Wake>) {
-        let (sender, wakes) = channel();
-        (Self { wakes, quiet_since: Instant::now(), is_ending: false }, sender)
+    pub fn new() -> (Self, Sender<EndRequest>) {
+        let (sender, end_requests) = channel();
+        (Self { end_requests, quiet_since: Instant::now(), is_ending: false }, sender)
     }
 
-    /// True once [`Wake::End`] has come.
+    /// True once an [`EndRequest`] has come.
     pub(super) fn is_ending(&mut self) -> bool {
-        self.is_ending |= self.wakes.try_iter().any(|wake| matches!(wake, Wake::End));
+        self.is_ending |= self.end_requests.try_recv().is_ok();
         self.is_ending
     }
 
@@ -54,9 +49,9 @@ impl PollBackoff {
             return;
         }
         let duration = (self.quiet_since.elapsed() / 4).clamp(SHORTEST_REST, LONGEST_REST);
-        match self.wakes.recv_timeout(duration) {
-            Ok(Wake::End) => self.is_ending = true,
-            Ok(Wake::Look) | Err(RecvTimeoutError::Timeout) => {}
+        match self.end_requests.recv_timeout(duration) {
+            Ok(EndRequest) => self.is_ending = true,
+            Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => std::thread::sleep(duration),
         }
     }

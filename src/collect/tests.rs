@@ -21,25 +21,25 @@ use crate::spec::Spec;
 use crate::summary::{Outcome, Summary};
 
 struct RunningCollector {
-    wake: Sender<Wake>,
+    end_sender: Sender<EndRequest>,
     thread: JoinHandle<()>,
 }
 
 impl RunningCollector {
     /// Follows `FOLDER/run`, and logs to `FOLDER/log`.
     fn start(folder: &Path, spec: &Value, sinks: &[SinkKind]) -> Self {
-        let (backoff, wake) = PollBackoff::new();
+        let (backoff, end_sender) = PollBackoff::new();
         let log = File::options().create(true).append(true).open(folder.join("log")).unwrap();
         let mut collector = Collector::local(log, backoff);
         collector.sink_kinds = sinks.to_vec().leak();
         let run_dir = RunDir::at(folder.join("run"));
         let spec = Spec::from_json(&spec.to_string()).unwrap();
         let thread = std::thread::spawn(move || collector.follow_directory(&run_dir, &spec));
-        Self { wake, thread }
+        Self { end_sender, thread }
     }
 
     fn end(self) {
-        self.wake.send(Wake::End).unwrap();
+        self.end_sender.send(EndRequest).unwrap();
         self.thread.join().unwrap();
     }
 }

@@ -1,5 +1,6 @@
 //! The launcher's waits for the collector, before the command starts and after it has ended.
 
+use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
 use super::options::LaunchOptions;
@@ -10,6 +11,8 @@ use crate::rundir::{Attempt, Entry, RunDir};
 /// depends on the result. After TERM, it is the most that any wait takes.
 pub const COLLECTOR_PATIENCE: Duration = Duration::from_secs(5);
 const PREVIOUS_ATTEMPT_WAIT: Duration = Duration::from_secs(2);
+/// A signal that only repeats the one that ended the command should not cost a quick result.
+const OWN_COLLECTOR_GRACE: Duration = Duration::from_secs(1);
 const SHORTEST_POLL: Duration = Duration::from_millis(1);
 const LONGEST_POLL: Duration = Duration::from_millis(100);
 
@@ -58,4 +61,26 @@ pub fn await_collector(
         }
     }
     true
+}
+
+/// How the wait of `trialtap run` for its own collector went.
+pub struct OwnCollectorWait {
+    pub has_finished: bool,
+    /// A signal asked this process to end while it waited.
+    pub was_interrupted: bool,
+}
+
+/// Waits for a collector in this process, which closes the pipe `finished` when it is done. That
+/// may take long after a flood of output, so a signal ends the wait.
+pub fn await_own_collector(finished: BorrowedFd, signals: &Signals) -> OwnCollectorWait {
+    let mut told_to_end_at: Option<Instant> = None;
+    loop {
+        let has_finished = signals.wait(Some(finished), LONGEST_POLL);
+        if signals.pending().any(|signal| signal.asks_to_end()) {
+            told_to_end_at.get_or_insert_with(Instant::now);
+        }
+        if has_finished || told_to_end_at.is_some_and(|at| at.elapsed() >= OWN_COLLECTOR_GRACE) {
+            return OwnCollectorWait { has_finished, was_interrupted: told_to_end_at.is_some() };
+        }
+    }
 }

@@ -1,6 +1,6 @@
 //! The launcher: runs the user's command as it would run alone, and copies its output to the spool.
 //!
-//! [`launch`] is the whole of one attempt. It takes [`LaunchOptions`], and the [`Signals`] that the
+//! [`launch`] runs one attempt. It takes [`LaunchOptions`], and the [`Signals`] that the
 //! process has taken over. The `supervisor` starts the command, passes its `streams` on and into
 //! the `spool`, forwards signals, and ends the process tree on TERM or a stop rule. The command's
 //! `status` is then recorded as an [`Exit`], and `collector_wait` waits for the collector.
@@ -24,6 +24,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
+pub use collector_wait::await_own_collector;
 pub use options::{LaunchOptions, STOP_GRACE};
 pub use signals::Signals;
 
@@ -60,30 +61,40 @@ fn launch_in_container(options: &LaunchOptions) -> io::Result<u8> {
         let path = options.run_dir.path().display();
         say(format_args!("no metrics will be collected, since {path} can't be written: {error}"));
     });
-    let exit = launch(options, claim.ok(), &signals, || {})?;
+    let claim = claim.ok();
+    let exit = launch(options, claim.as_ref(), &signals)?;
+    let attempt = claim.as_ref().map(|claim| &claim.attempt);
+    let exit = await_delivery(exit, attempt, options, &signals)?;
     Ok(container_status(exit.code, options))
 }
 
-/// Runs the command and tells how it ended. With no claim it still runs, and nothing is collected.
-/// `on_exit` is called as soon as the collector can know that the command has ended.
+/// Runs the command and records how it ended. With no claim it still runs, and nothing is
+/// collected. The caller keeps the claim until it has waited for the collector.
 pub fn launch(
     options: &LaunchOptions,
-    claim: Option<Claim>,
+    claim: Option<&Claim>,
     signals: &Signals,
-    on_exit: impl FnOnce(),
 ) -> io::Result<Exit> {
-    let attempt = claim.as_ref().map(|claim| &claim.attempt);
+    let attempt = claim.map(|claim| &claim.attempt);
     if let Some(attempt) = attempt {
         collector_wait::await_previous_attempt(&options.run_dir, attempt);
     }
     let spool = Spool::new(attempt.cloned(), options.spool_limit_mib);
     let ending = supervisor::supervise(options, attempt, spool, signals)?;
     let exit = ending.to_exit(options.trial.is_some());
-    if let Some(Err(error)) = claim.as_ref().map(|claim| claim.record_exit(&exit)) {
+    if let Some(Err(error)) = claim.map(|claim| claim.record_exit(&exit)) {
         say(format_args!("the command's status can't be recorded for the collector: {error}"));
     }
-    on_exit();
+    Ok(exit)
+}
 
+/// Waits for the sidecar. Gives the exit as it stands then, which for a Trial depends on Katib.
+fn await_delivery(
+    exit: Exit,
+    attempt: Option<&Attempt>,
+    options: &LaunchOptions,
+    signals: &Signals,
+) -> io::Result<Exit> {
     let trial_with_result = options.trial.filter(|_| exit.outcome.has_result());
     let patience = trial_with_result.map_or(COLLECTOR_PATIENCE, |trial| trial.delivery_timeout);
     let is_delivered = attempt.is_some_and(|attempt| {

@@ -148,10 +148,11 @@ impl Signals {
         }
     }
 
-    /// If Ctrl-C ended the command, ends this process by the same signal. A shell leaves its loop
-    /// only then.
-    pub fn follow_ctrl_c(&self, code: u8) {
-        let ended_by_ctrl_c = self.had_ctrl_c.get() && i32::from(code) == 128 + libc::SIGINT;
+    /// If Ctrl-C ended the command, or came while `trialtap run` was catching up after it, ends
+    /// this process by the same signal. A shell leaves its loop only then.
+    pub fn follow_ctrl_c(&self, code: u8, was_interrupted_later: bool) {
+        let had_effect = was_interrupted_later || i32::from(code) == 128 + libc::SIGINT;
+        let ended_by_ctrl_c = self.had_ctrl_c.get() && had_effect;
         if ended_by_ctrl_c && SigSet::from(Signal::SIGINT).thread_unblock().is_ok() {
             let _ = raise(Signal::SIGINT);
         }

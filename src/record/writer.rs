@@ -21,6 +21,10 @@ use crate::storage_budget::{RECORD_SEGMENT_MIB, THINNED_RECORD_MIB};
 const BLOCK_BYTES: usize = 64 << 10;
 /// On a full disk, so much is kept in memory until there is room again. Older blocks are lost.
 const MAX_UNWRITTEN_BYTES: usize = 1 << 20;
+/// A record that has passed `SMALL_BYTES` leaves this much of the disk to the spool. Output that
+/// the spool can't take is lost to counts and stop rules too, which is far worse.
+const SPOOL_RESERVE_BYTES: u64 = 16 << 20;
+const SMALL_BYTES: u64 = 64 << 10;
 
 /// How much of the record stays on disk.
 #[derive(Debug, Clone, Copy)]
@@ -164,7 +168,7 @@ impl RecordWriter {
     pub fn finding(&self) -> Option<Finding> {
         let widest_stride = self.series().iter().map(|(_, series)| series.stride()).max()?;
         let cause = if self.state.has_lost_entries || !self.unwritten.is_empty() {
-            let error = self.write_error.as_deref().unwrap_or("its disk was full");
+            let error = self.write_error.as_deref().unwrap_or("a full disk, or a damaged file");
             format!("the record lacks values that the run directory did not take ({error})")
         } else if widest_stride > 1 {
             format!(
@@ -174,7 +178,8 @@ impl RecordWriter {
         } else {
             return None;
         };
-        let message = format!("{cause}; counts, extremes and stop rules saw every value");
+        let message =
+            format!("{cause}; counts, extremes and stop rules saw every value that was read");
         Some(Finding::new(FindingCode::RecordThinned, message))
     }
 
@@ -233,6 +238,10 @@ impl RecordWriter {
                 self.segment.insert(file)
             }
         };
+        let is_large = self.state.segment_start > 0 || self.state.segment_length > SMALL_BYTES;
+        if is_large && free_bytes(file).is_ok_and(|free| free < SPOOL_RESERVE_BYTES) {
+            return Err(io::Error::other("its disk is nearly full"));
+        }
         self.frame.clear();
         if self.state.segment_length == 0 {
             self.frame.extend_from_slice(HEADER);
@@ -317,4 +326,14 @@ fn write_thinned(
 /// Roughly: a small block takes far more in memory than on disk, for its many lists.
 fn memory_bytes(block: &Block) -> usize {
     size_of::<Block>() + block.encoded_len()
+}
+
+/// The room that is left on the file's disk. One that states no size counts as having room.
+#[allow(clippy::useless_conversion, reason = "the counts have 32 bits on some platforms")]
+fn free_bytes(file: &File) -> io::Result<u64> {
+    let disk = nix::sys::statvfs::fstatvfs(file)?;
+    if disk.blocks() == 0 {
+        return Ok(u64::MAX);
+    }
+    Ok(u64::from(disk.blocks_available()).saturating_mul(disk.fragment_size().into()))
 }

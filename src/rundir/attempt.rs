@@ -259,6 +259,7 @@ impl Attempt {
         } else if summary.outcome == Outcome::Running && !alive {
             summary.outcome = exit.map_or(Outcome::Lost, |exit| exit.outcome);
             summary.exit_code = exit.map(|exit| exit.code);
+            summary.findings.retain(|finding| finding.code != FindingCode::CatchingUp);
             summary
                 .findings
                 .extend(self.has(Entry::Interrupted).then(|| Finding::interrupted(false)));

@@ -5,7 +5,7 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use crate::rig::Rig;
+use crate::rig::{Rig, finding};
 use crate::support::{Background, run};
 use crate::training::{Training, Verdict};
 use crate::{SmallDisk, series, setting};
@@ -82,4 +82,19 @@ fn the_disk_is_full() {
         })
         .with_gap()
     });
+}
+
+#[test]
+#[ignore = "needs a cluster: run `make chaos`"]
+fn on_a_small_disk_the_record_gives_way_to_the_spool() {
+    let rig = Rig::new(json!({}));
+    std::fs::create_dir(rig.path("run")).unwrap();
+    let _disk = SmallDisk::mount(&rig.path("run"), 12 << 20);
+    let collector = rig.start_collector();
+    let script = "for burst in $(seq 100); do seq -f loss=%0200.0f 1000; sleep 0.05; done";
+    run(&mut rig.shell(script)).success();
+    let summary = rig.end(collector);
+    assert_eq!(summary["metrics"]["loss"]["count"], 100_000);
+    assert!(finding(&summary, "RecordThinned").unwrap().contains("nearly full"), "{summary}");
+    assert_eq!(finding(&summary, "OutputDropped"), None);
 }

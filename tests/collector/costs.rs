@@ -54,6 +54,29 @@ fn a_flood_of_values_stays_within_the_budget_and_every_value_counts() {
 }
 
 #[test]
+fn across_a_kill_the_log_and_its_notes_account_for_every_value_and_repeat_few() {
+    let rig = Rig::new(json!({}));
+    let collector = rig.start_collector();
+    let mut launcher = start_quietly(&rig, &[], "seq -f loss=%.0f 250000");
+    let has_taken_most = || {
+        let cursor: serde_json::Value = serde_json::from_str(&rig.read("run/1/cursor.log")).ok()?;
+        (cursor["position"].as_u64()? > 150_000).then_some(())
+    };
+    eventually("the log to be thinned", 120, has_taken_most);
+    drop(collector);
+    let collector = rig.start_collector();
+    assert_eq!(launcher.wait(120), 0);
+    rig.end(collector);
+
+    let log = rig.read("log");
+    let notes = log.lines().filter_map(|line| line.strip_prefix(r#"{"trialtap_note":""#));
+    let left_out: usize =
+        notes.map(|note| note.split(' ').next().unwrap().parse::<usize>().unwrap()).sum();
+    let accounted = rig.logged("loss").len() + left_out;
+    assert!((250_000..255_000).contains(&accounted), "{accounted}");
+}
+
+#[test]
 fn a_trials_copy_of_the_output_stays_within_the_budget_too() {
     let trial = json!({"name": "t", "goal": "minimize", "db_manager": "127.0.0.1:1"});
     let rig = Rig::new(json!({"metrics": ["loss"], "format": "katib", "trial": trial}));

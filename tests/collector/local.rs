@@ -4,7 +4,7 @@ use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 
-use crate::rig::Rig;
+use crate::rig::{Rig, finding};
 use crate::support::{Background, TRIALTAP, eventually, run};
 
 fn local(rig: &Rig, flags: &[&str], script: &str) -> Command {
@@ -134,4 +134,22 @@ fn a_new_runs_stop_rule_does_not_stop_the_run_whose_directory_was_deleted() {
         (&status["state"], &status["metrics"]["loss"]["max"]),
         (&json!("stopped"), &json!("0.1"))
     );
+}
+
+#[test]
+fn a_run_that_is_catching_up_says_so_and_can_be_ended() {
+    let rig = Rig::new(json!({}));
+    let mut command = local(&rig, &[], "yes 'a=1 b=2 c=3 d=4' | head -n 10000000; exit 3");
+    let stderr = std::fs::File::create(rig.path("stderr")).unwrap();
+    let mut running = Background::start(command.stdout(Stdio::null()).stderr(stderr));
+    let catching_up = |status: &Value| finding(status, "CatchingUp").is_some();
+    rig.await_file("runs/one/1/exit");
+    let shown = eventually("the finding", 60, || Some(status(&rig)).filter(catching_up));
+    assert_eq!(shown["state"], "running");
+
+    running.signal(nix::sys::signal::Signal::SIGTERM);
+    assert_eq!(running.wait(60), 3);
+    assert!(rig.read("stderr").contains("lacks some values"), "{}", rig.read("stderr"));
+    let after = status(&rig);
+    assert!(finding(&after, "CollectorFailed").is_some() && !catching_up(&after), "{after}");
 }

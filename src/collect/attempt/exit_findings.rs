@@ -30,3 +30,15 @@ pub fn output_dropped(bytes: u64, output_holds_metrics: bool) -> Finding {
     );
     Finding::new(FindingCode::OutputDropped, message)
 }
+
+pub fn catching_up(unread_bytes: u64) -> Finding {
+    let what = match unread_bytes.div_ceil(1 << 20) {
+        0 => "its metrics".to_owned(),
+        mebibytes => format!("{mebibytes} MiB of its output"),
+    };
+    let message = format!(
+        "the command has ended, and the run ends when the collector has read {what}; to shorten \
+         this, list the metrics that you want, or give a sidecar more CPU (serve --sidecar-cpu)"
+    );
+    Finding::new(FindingCode::CatchingUp, message)
+}

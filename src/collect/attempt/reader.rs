@@ -115,6 +115,12 @@ impl<'a> AttemptReader<'a> {
         has_more
     }
 
+    /// Tells why a run whose command has ended is not over yet.
+    pub fn catching_up_finding(&self, exit: Option<Exit>) -> Finding {
+        let spooled_bytes = exit.map_or(0, |exit| exit.spooled_bytes);
+        exit_findings::catching_up(spooled_bytes.saturating_sub(self.spool.position.bytes))
+    }
+
     /// Settles the outcome, after the last `drain_pass`. With no exit, the launcher was killed.
     pub fn conclude(&mut self, exit: Option<Exit>) {
         let is_interrupted = self.attempt.has(Entry::Interrupted);

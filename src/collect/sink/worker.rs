@@ -1,7 +1,7 @@
 //! The thread that drives one sink, and keeps the collector's side of the contract.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::contract::{Batch, Delivery, Interest, Obstacle, Sink};
 use super::cursor::Cursor;
@@ -9,8 +9,6 @@ use super::mailbox::{Mailbox, News};
 use crate::record::RecordReader;
 use crate::rundir::Attempt;
 
-/// A sink that is catching up saves its cursor this often.
-const SAVE_INTERVAL: Duration = Duration::from_millis(100);
 const UNREADABLE_RECORD_RETRY: Duration = Duration::from_millis(500);
 
 pub struct Worker {
@@ -23,7 +21,6 @@ pub struct Worker {
     refused: Option<Batch>,
     cursor: Cursor,
     saved_cursor: Cursor,
-    saved_at: Instant,
 }
 
 impl Worker {
@@ -43,7 +40,6 @@ impl Worker {
             refused: None,
             saved_cursor: cursor.clone(),
             cursor,
-            saved_at: Instant::now(),
         }
     }
 
@@ -73,12 +69,10 @@ impl Worker {
                 return Err(obstacle);
             }
             self.cursor.position = batch.block.end();
-            if self.saved_at.elapsed() >= SAVE_INTERVAL {
-                self.save_cursor();
-            }
             if let Some(update) = news.update.as_ref().filter(|update| !update.is_urgent) {
                 self.sink.show(update);
             }
+            self.save_cursor();
             return Ok(true);
         }
         match &news.ending {
@@ -107,8 +101,8 @@ impl Worker {
 
     /// The sink has all that there is. It gets the summary, and sleeps until there is more.
     fn rest(&mut self, news: &News) {
-        self.save_cursor();
         let call_again_after = news.update.as_ref().and_then(|update| self.sink.show(update));
+        self.save_cursor();
         let findings = self.sink.findings();
         self.mailbox.post_progress(|progress| {
             progress.handled_edition = news.edition;
@@ -123,7 +117,6 @@ impl Worker {
             self.cursor.save(&self.attempt, self.name);
             self.saved_cursor = self.cursor.clone();
         }
-        self.saved_at = Instant::now();
     }
 
     fn post_progress(&self, obstacle: Option<String>) {

@@ -19,8 +19,12 @@ use schedule::SummarySchedule;
 pub const KIND: SinkKind = SinkKind {
     name: "log",
     title: "the collector's log",
-    // Katib's UI and SDKs show a Trial's output from the sidecar's log.
-    open: |setup, _| Some(Box::new(LogSink::new(setup.log.clone(), setup.spec.trial.is_some()))),
+    open: |setup, saved| {
+        // Katib's UI and SDKs show a Trial's output from the sidecar's log.
+        let mut sink = LogSink::new(setup.log.clone(), setup.spec.trial.is_some());
+        (sink.left_out, sink.fell_behind) = serde_json::from_value(saved).unwrap_or_default();
+        Some(Box::new(sink))
+    },
 };
 
 /// Past the rate, half of it is shared evenly among the metrics, so that a rare one still shows.
@@ -59,6 +63,11 @@ impl Sink for LogSink {
 
     fn show(&mut self, update: &Update) -> Option<Duration> {
         self.show_at(update, Instant::now())
+    }
+
+    /// What the next note has to tell, so that a restart doesn't hide a gap.
+    fn saved_state(&self) -> serde_json::Value {
+        serde_json::json!([self.left_out, self.fell_behind])
     }
 
     fn findings(&self) -> Vec<Finding> {
@@ -149,7 +158,7 @@ impl LogSink {
         };
         let rate = LOG_BYTES_PER_SECOND >> 10;
         log.add_note(&format!(
-            "{count} {what} were left out of this log, which takes {rate} KiB a second; {elsewhere}"
+            "{count} more {what} were left out of this log, which takes {rate} KiB a second; {elsewhere}"
         ));
         self.left_out = 0;
         self.fell_behind = false;
