@@ -211,7 +211,8 @@ def burst(api: Api, command: str, lines: int) -> tuple[str, float]:
             count = json.loads(sidecar["state"]["terminated"]["message"])["metrics"]["m00"]["count"]
             if count != lines:
                 raise AssertionError(f"{count} of {lines} lines were counted")
-            lags.append(datetime.fromisoformat(ended["finishedAt"]).timestamp() - printed)
+            # Kubernetes gives this time in whole seconds, rounded down.
+            lags.append(datetime.fromisoformat(ended["finishedAt"]).timestamp() - int(printed))
         kubectl("delete", "pod", body["metadata"]["name"])
         return printed - began
 
