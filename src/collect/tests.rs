@@ -59,12 +59,17 @@ impl PlayedLauncher {
         self.spool.write_all(lines.as_bytes()).unwrap();
     }
 
-    fn exit(&self, outcome: Outcome) -> Summary {
+    fn record_exit(&self, outcome: Outcome, code: u8) {
         let spooled_bytes = self.spool.metadata().unwrap().len();
         let exit = json!({
-            "outcome": outcome, "code": 0, "spooled_bytes": spooled_bytes, "dropped_bytes": 0,
+            "outcome": outcome, "code": code, "spooled_bytes": spooled_bytes, "dropped_bytes": 0,
         });
         self.claim.record_exit(&serde_json::from_value::<Exit>(exit).unwrap()).unwrap();
+    }
+
+    /// Gives the summary once the collector is done.
+    fn exit(&self, outcome: Outcome) -> Summary {
+        self.record_exit(outcome, 0);
         eventually(|| self.claim.attempt.has(Entry::Done));
         self.claim.attempt.read_json(Entry::Summary).unwrap().unwrap()
     }
@@ -164,8 +169,7 @@ fn a_sink_that_is_slow_with_one_attempt_does_not_keep_the_next_from_being_read()
     let folder = TempDir::new().unwrap();
     let _collector = RunningCollector::start(folder.path(), &spec(json!({"stop": [rule]})), &sinks);
     let first = PlayedLauncher::start(folder.path());
-    let exit = json!({"outcome": "failed", "code": 1, "spooled_bytes": 0, "dropped_bytes": 0});
-    first.claim.record_exit(&serde_json::from_value(exit).unwrap()).unwrap();
+    first.record_exit(Outcome::Failed, 1);
 
     let mut second = PlayedLauncher::start(folder.path());
     second.print("loss=0.1\n");
@@ -237,8 +241,7 @@ fn a_result_that_katib_refuses_until_the_launcher_has_gone_is_a_failure_with_the
     let mut launcher = PlayedLauncher::start(folder.path());
     let attempt = launcher.claim.attempt.clone();
     launcher.print("loss=1\n");
-    let exit = json!({"outcome": "succeeded", "code": 0, "spooled_bytes": 7, "dropped_bytes": 0});
-    launcher.claim.record_exit(&serde_json::from_value(exit).unwrap()).unwrap();
+    launcher.record_exit(Outcome::Succeeded, 0);
     eventually(|| attempt.has(Entry::Undelivered));
     drop(launcher);
     collector.end();

@@ -34,13 +34,20 @@ impl RecordReader {
     pub fn next_block(&mut self, end: &RecordEnd) -> io::Result<Option<Block>> {
         let end_on_disk = end.unwritten.front().map_or(end.position, |block| block.start());
         while self.position < end_on_disk {
-            if let Some(block) = self.read_file(end_on_disk)? {
+            let block = self.read_file(end_on_disk).map_err(|error| self.with_directory(&error))?;
+            if let Some(block) = block {
                 return Ok(Some(self.advance_past(block)));
             }
         }
         let already_read = end.unwritten.partition_point(|block| block.end() <= self.position);
         let unwritten = end.unwritten.get(already_read);
         Ok(unwritten.map(|block| self.advance_past(Block::clone(block))))
+    }
+
+    /// Names the record in an error, since a sink passes the text on to the user.
+    fn with_directory(&self, error: &io::Error) -> io::Error {
+        let directory = self.attempt.directory().display();
+        io::Error::new(error.kind(), format!("the record in {directory}: {error}"))
     }
 
     fn advance_past(&mut self, block: Block) -> Block {

@@ -90,7 +90,7 @@ impl Worker {
             return Ok(self.refused.take());
         }
         let block = self.reader.next_block(&news.record_end).map_err(|error| Obstacle {
-            cause: format!("the record in {}: {error}", self.attempt.directory().display()),
+            cause: error.to_string(),
             retry_after: UNREADABLE_RECORD_RETRY,
         })?;
         Ok(block.map(|block| {

@@ -48,7 +48,8 @@ impl EventFilePositions {
 }
 
 impl EventFiles {
-    pub fn new(root: PathBuf, positions: EventFilePositions) -> Self {
+    pub fn new(root: PathBuf) -> Self {
+        let positions = EventFilePositions::default();
         let root = std::path::absolute(&root).unwrap_or(root).components().collect();
         Self {
             root,

@@ -68,7 +68,8 @@ impl From<reqwest::Error> for ScrapeError {
 }
 
 impl Scraper {
-    pub fn new(port: u16, path: String, scraped: Scraped) -> Self {
+    pub fn new(port: u16, path: String) -> Self {
+        let scraped = Scraped::default();
         Self { port, path, http: None, next_scrape: Instant::now(), scraped, problem: None }
     }
 

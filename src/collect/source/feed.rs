@@ -53,13 +53,9 @@ impl Origin {
     fn open(source: &Source) -> Self {
         match source {
             Source::Stdout => Self::Output,
-            Source::File(path) => Self::File(FileFollower::new(path.into(), Default::default())),
-            Source::Directory(path) => {
-                Self::Directory(EventFiles::new(path.into(), Default::default()))
-            }
-            Source::Http { port, path } => {
-                Self::Endpoint(Scraper::new(*port, path.clone(), Default::default()))
-            }
+            Source::File(path) => Self::File(FileFollower::new(path.into())),
+            Source::Directory(path) => Self::Directory(EventFiles::new(path.into())),
+            Source::Http { port, path } => Self::Endpoint(Scraper::new(*port, path.clone())),
         }
     }
 

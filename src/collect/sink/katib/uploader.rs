@@ -143,9 +143,7 @@ impl<S: KatibServices> KatibUploader<S> {
     fn take_step(&mut self, ending: &AttemptEnd) -> Result<UploadStage, String> {
         let report = match self.report.take() {
             Some(report) => report,
-            None => self.build_report(ending).map_err(|error| {
-                format!("the record in {}: {error}", self.attempt.directory().display())
-            })?,
+            None => self.build_report(ending).map_err(|error| error.to_string())?,
         };
         let stopped_early = ending.summary.outcome == Outcome::Stopped;
         let next = match self.state.stage {

@@ -52,7 +52,8 @@ struct Drain {
 }
 
 impl FileFollower {
-    pub fn new(path: PathBuf, position: FilePosition) -> Self {
+    pub fn new(path: PathBuf) -> Self {
+        let position = FilePosition::default();
         let buffer = ReadBuffer::new(BUFFER_BYTES);
         Self { path, file: None, is_replaced: false, buffer, drain: None, position, problem: None }
     }
