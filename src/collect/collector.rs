@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use super::attempt::AttemptReader;
+use super::cpu_share::CpuShare;
 use super::launcher_watch::LauncherWatch;
 use super::log::Log;
 use super::poll_backoff::{PollBackoff, Traffic};
@@ -30,6 +31,8 @@ pub struct Collector {
     log: Log,
     publisher: SummaryPublisher,
     backoff: PollBackoff,
+    /// Only in a pod, since locally the command and the collector have the same rank.
+    pub(super) cpu_share: Option<CpuShare>,
     /// The sinks of the latest attempt. They live until the next, so the log can repeat its
     /// summary.
     sinks: SinkSet,
@@ -44,6 +47,7 @@ impl Collector {
             log: Log::whole(log),
             publisher: SummaryPublisher::new(None),
             backoff,
+            cpu_share: None,
             sinks: SinkSet::default(),
         }
     }
@@ -62,6 +66,7 @@ impl Collector {
             log: Log::in_pod(log),
             publisher: SummaryPublisher::new(Some(TerminationMessage { path, limit })),
             backoff,
+            cpu_share: Some(CpuShare::new("/proc/uptime")),
             sinks: SinkSet::default(),
         }
     }
@@ -211,7 +216,19 @@ impl Collector {
         if !is_ending {
             self.backoff.rest(traffic);
         }
+        if traffic != Traffic::Quiet {
+            self.give_way_to_training(reader);
+        }
         traffic
+    }
+
+    /// Rests until the latest pass has been within the collector's share of the processor.
+    fn give_way_to_training(&mut self, reader: &AttemptReader) {
+        let Some(share) = &mut self.cpu_share else { return };
+        while share.is_exceeded() && reader.can_wait() && !self.backoff.is_ending() {
+            self.backoff.rest(Traffic::Trickle);
+        }
+        share.start_period();
     }
 
     /// Reads all that is left. That can take long, so the summary is kept fresh meanwhile.

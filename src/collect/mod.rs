@@ -11,6 +11,7 @@
 
 mod attempt;
 mod collector;
+mod cpu_share;
 mod delivery;
 mod earlier_attempts;
 mod launcher_watch;

@@ -1,5 +1,5 @@
-//! The collector with sinks that hang, panic or fail, and with attempts of an earlier release.
-//! The test plays the launcher.
+//! The collector with sinks that hang, panic or fail, on a busy node, and with attempts of an earlier
+//! release. The test plays the launcher.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -9,13 +9,19 @@ use std::sync::mpsc::Sender;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use super::attempt::AttemptReader;
+use super::cpu_share::CpuShare;
 use super::sink::fake_katib::{self, CallFate, FakeKatib};
 use super::sink::{AttemptEnd, Batch, Delivery, Obstacle, SINKS, Sink, SinkKind};
+use super::source::Feed;
 use super::*;
 use crate::finding::FindingCode;
+use crate::record::Retention;
 use crate::rundir::{Claim, Entry, Exit, RunDir};
 use crate::spec::Spec;
 use crate::summary::{Outcome, Summary};
@@ -251,6 +257,55 @@ fn a_result_that_katib_refuses_until_the_launcher_has_gone_is_a_failure_with_the
     assert_eq!(summary.findings[0].code, FindingCode::DeliveryFailed);
     assert!(summary.findings[0].message.ends_with("did not reach Katib: the fake: refused"));
     assert!(!attempt.has(Entry::Stored));
+}
+
+#[test]
+fn on_a_node_with_no_idle_core_a_backlog_is_read_whole_with_a_small_part_of_a_core() {
+    let folder = TempDir::new().unwrap();
+    let (uptime, log) = (folder.path().join("uptime"), folder.path().join("log"));
+    fs::write(&uptime, "500.00 7.00\n").unwrap();
+    let mut collector = Collector::local(File::create(&log).unwrap(), PollBackoff::new().0);
+    collector.cpu_share = Some(CpuShare::new(uptime));
+    let spec = Spec::from_json(&spec(json!({})).to_string()).unwrap();
+    let mut launcher = PlayedLauncher::start(folder.path());
+    let attempt = launcher.claim.attempt.clone();
+    launcher.print(&"loss=1\n".repeat(150_000));
+
+    let start = Instant::now();
+    let summary = std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let read = || attempt.read_json::<Value>(Entry::State).ok().flatten();
+            eventually(|| read().is_some_and(|state| state["record"]["next_position"] == 150_000));
+            launcher.record_exit(Outcome::Succeeded, 0);
+        });
+        collector.follow_attempt(&attempt, &spec, Feed::for_spec(&spec, None))
+    });
+    let used_micros = getrusage(UsageWho::RUSAGE_THREAD).unwrap().user_time().num_microseconds();
+    let cores = used_micros as f64 / start.elapsed().as_micros() as f64;
+    assert!(cores < 0.2, "{cores}");
+    assert_eq!((summary.metrics["loss"].count, &summary.findings[..]), (150_000, &[][..]));
+}
+
+#[test]
+fn input_waits_only_in_a_spool_with_room_and_never_for_a_rule_or_an_ended_command() {
+    let rule = json!({"name": "loss", "comparison": "less", "threshold": 0.5, "after": 1});
+    for (patch, entry, expected) in [
+        (json!({}), None, true),
+        (json!({}), Some(Entry::SpoolFilled), false),
+        (json!({}), Some(Entry::Exit), false),
+        (json!({"stop": [rule]}), None, false),
+        (json!({"source": {"file": "/absent/metrics.log"}}), None, false),
+    ] {
+        let folder = TempDir::new().unwrap();
+        let attempt = PlayedLauncher::start(folder.path()).claim.attempt;
+        if let Some(entry) = entry {
+            attempt.create(entry).unwrap();
+        }
+        let spec = Spec::from_json(&spec(patch.clone()).to_string()).unwrap();
+        let feed = || Feed::for_spec(&spec, None);
+        let reader = AttemptReader::resume(&spec, &attempt, Retention::IN_POD, None, feed);
+        assert_eq!(reader.can_wait(), expected, "{patch} {entry:?}");
+    }
 }
 
 /// Lets this collector finish a Trial that the released one was killed in. Its launcher waits.

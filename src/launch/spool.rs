@@ -47,6 +47,7 @@ impl Spool {
     pub fn await_room(&mut self) {
         let start = Instant::now();
         while !self.overflowing && self.is_full() {
+            self.ask_collector_to_hurry();
             std::thread::sleep(Duration::from_millis(2));
             self.overflowing = start.elapsed() >= COLLECTOR_PATIENCE;
         }
@@ -61,6 +62,14 @@ impl Spool {
             && attempt.replace(Entry::Unfinished, &bytes).is_err()
         {
             self.dropped_bytes += bytes.len() as u64;
+        }
+    }
+
+    /// On a busy node the collector leaves the processor to the command, until it sees this file.
+    fn ask_collector_to_hurry(&self) {
+        if let Some(attempt) = self.attempt.as_ref().filter(|it| !it.has(Entry::SpoolFilled)) {
+            // On a full disk the collector hurries anyway.
+            let _ = attempt.create(Entry::SpoolFilled);
         }
     }
 

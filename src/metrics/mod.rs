@@ -32,7 +32,7 @@ mod text_reader;
 pub use diagnosis::missing_metric_findings;
 pub use layouts::{prometheus, tensorboard};
 pub use lines::LastLine;
-pub use observations::{Intake, Observation, RewriteFilter, SkipReason, Step};
+pub use observations::{Intake, NameMap, Observation, RewriteFilter, SkipReason, Step};
 pub use quote::quote;
 pub use series::Tally;
 pub use text_reader::{TextReader, TextReaderState};

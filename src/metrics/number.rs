@@ -76,7 +76,12 @@ pub fn is_only_digits(number: &[u8]) -> bool {
 
 /// The value of `number`, if it is a finite number.
 pub fn parse(number: &[u8]) -> Option<f64> {
-    let value: f64 = str::from_utf8(number).ok()?.parse().ok()?;
+    parse_text(str::from_utf8(number).ok()?)
+}
+
+/// As [`parse`], for what is known to be UTF-8.
+pub fn parse_text(number: &str) -> Option<f64> {
+    let value: f64 = number.parse().ok()?;
     value.is_finite().then_some(value)
 }
 

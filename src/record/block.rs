@@ -9,7 +9,7 @@ use crate::metrics::{Observation, Step};
 
 /// Generous: the readers take at most 256 names.
 const MAX_SERIES: usize = 4096;
-/// About what a row takes in a block, beside its value.
+/// About what a row takes in a block, beside its value, if no column is cut short.
 const ROW_BYTES: usize = 12;
 
 /// One observation, with its place in the record.
@@ -27,7 +27,9 @@ pub struct Row<'a> {
 /// A piece of the command's output, rows, or both.
 ///
 /// It is a protobuf message. The rows are stored as columns, with one element a row in each, since
-/// that is smaller and faster than a message for each row. A tag is never reused or changed.
+/// that is smaller and faster than a message for each row. A column ends early if the rest of it
+/// goes without saying, as all of `offsets` does unless the rows were thinned. A tag is never
+/// reused or changed.
 #[derive(Clone, PartialEq, Message)]
 pub struct Block {
     /// The position of the first entry.
@@ -42,17 +44,19 @@ pub struct Block {
     /// The name of each series that has a row here.
     #[prost(btree_map = "uint32, string", tag = "4")]
     names: BTreeMap<u32, String>,
-    /// Each row's position, less `start`.
+    /// Each row's position, less `start`. Past its end, each row follows the one before.
     #[prost(uint64, repeated, tag = "5")]
     offsets: Vec<u64>,
     #[prost(uint32, repeated, tag = "6")]
     series: Vec<u32>,
+    /// Past its end, each row follows the one before in its series.
     #[prost(uint64, repeated, tag = "7")]
     indexes: Vec<u64>,
     /// Microseconds since the row before; for the first row, since 1970.
     #[prost(sint64, repeated, tag = "8")]
     time_changes: Vec<i64>,
     /// What `steps` holds: 0 for no step, 1 for a whole number, 2 for the bits of an `f64`.
+    /// Past the end of both, rows have no step.
     #[prost(uint32, repeated, tag = "9")]
     step_kinds: Vec<u32>,
     #[prost(sint64, repeated, tag = "10")]
@@ -78,7 +82,16 @@ impl Block {
     }
 
     pub fn entry_count(&self) -> u64 {
-        self.offsets.len() as u64 + u64::from(!self.output.is_empty())
+        self.row_count() + u64::from(!self.output.is_empty())
+    }
+
+    pub fn row_count(&self) -> u64 {
+        self.series.len() as u64
+    }
+
+    /// The numbers of the series that have a row here.
+    pub fn series_numbers(&self) -> impl Iterator<Item = usize> {
+        self.names.keys().map(|&series| series as usize)
     }
 
     pub fn rows(&self) -> impl Iterator<Item = Row<'_>> {
@@ -87,10 +100,14 @@ impl Block {
             names.resize(series as usize, "");
             names.push(name.as_str());
         }
+        let mut next_offset = 0;
+        let mut next_indexes = vec![0; names.len()];
         let mut micros: i64 = 0;
         let mut values = self.values.as_str();
-        (0..self.offsets.len()).map_while(move |row| {
-            let series = *self.series.get(row)? as usize;
+        self.series.iter().enumerate().map_while(move |(row, &series)| {
+            let series = series as usize;
+            let offset = take_counted(self.offsets.get(row), &mut next_offset);
+            let index = take_counted(self.indexes.get(row), next_indexes.get_mut(series)?);
             let (value, rest) = values.split_at_checked(*self.value_lengths.get(row)? as usize)?;
             values = rest;
             micros = micros.checked_add(*self.time_changes.get(row)?)?;
@@ -98,11 +115,14 @@ impl Block {
                 name: names.get(series)?,
                 value,
                 time: Timestamp::from_microsecond(micros).ok()?,
-                step: decode_step(*self.step_kinds.get(row)?, *self.steps.get(row)?),
+                step: self.step_of(row),
             };
-            let position = self.start.checked_add(self.offsets[row])?;
-            Some(Row { position, series, index: *self.indexes.get(row)?, observation })
+            Some(Row { position: self.start.checked_add(offset)?, series, index, observation })
         })
+    }
+
+    fn step_of(&self, row: usize) -> Option<Step> {
+        decode_step(*self.step_kinds.get(row)?, *self.steps.get(row)?)
     }
 
     /// The same block without the entries before `position`.
@@ -127,9 +147,18 @@ impl Block {
 pub(super) struct BlockBuilder {
     block: Block,
     latest_micros: i64,
-    /// For each series, whether the block has its name. Cheaper to ask than the map of names.
-    is_named: Vec<bool>,
+    /// For each series that has a row here, the index that would follow its latest.
+    next_indexes: Vec<Option<u64>>,
+    needed: NeededLengths,
     bytes: usize,
+}
+
+/// How much of each column a reader needs. It can tell the rest by itself.
+#[derive(Default)]
+struct NeededLengths {
+    offsets: usize,
+    indexes: usize,
+    steps: usize,
 }
 
 impl BlockBuilder {
@@ -149,17 +178,29 @@ impl BlockBuilder {
         }
         block.end = row.position + 1;
 
-        if self.is_named.len() <= row.series {
-            self.is_named.resize(row.series + 1, false);
+        if self.next_indexes.len() <= row.series {
+            self.next_indexes.resize(row.series + 1, None);
         }
-        if !self.is_named[row.series] {
-            self.is_named[row.series] = true;
+        let expected_index = self.next_indexes[row.series].replace(row.index.wrapping_add(1));
+        if expected_index.is_none() {
             block.names.insert(row.series as u32, name.to_owned());
+        }
+
+        let offset = row.position - block.start;
+        let row_count = block.series.len() + 1;
+        if offset != block.offsets.last().map_or(0, |last| last + 1) {
+            self.needed.offsets = row_count;
+        }
+        if expected_index != Some(row.index) {
+            self.needed.indexes = row_count;
+        }
+        if step.is_some() {
+            self.needed.steps = row_count;
         }
 
         let micros = time.as_microsecond();
         let (step_kind, step) = encode_step(step);
-        block.offsets.push(row.position - block.start);
+        block.offsets.push(offset);
         block.series.push(row.series as u32);
         block.indexes.push(row.index);
         block.time_changes.push(micros - self.latest_micros);
@@ -176,17 +217,30 @@ impl BlockBuilder {
         self.bytes
     }
 
-    pub fn block(&self) -> &Block {
+    /// The block as it is stored. `clear` must come before any further entry.
+    pub fn finish(&mut self) -> &Block {
+        self.block.offsets.truncate(self.needed.offsets);
+        self.block.indexes.truncate(self.needed.indexes);
+        self.block.step_kinds.truncate(self.needed.steps);
+        self.block.steps.truncate(self.needed.steps);
         &self.block
     }
 
     /// Begins the next block, in the memory of this one.
     pub fn clear(&mut self) {
         self.block.clear();
-        self.is_named.clear();
+        self.next_indexes.clear();
+        self.needed = NeededLengths::default();
         self.latest_micros = 0;
         self.bytes = 0;
     }
+}
+
+/// The next element of a column that counts: the stored one, or else one more than the last.
+fn take_counted(stored: Option<&u64>, next: &mut u64) -> u64 {
+    let element = *stored.unwrap_or(next);
+    *next = element.wrapping_add(1);
+    element
 }
 
 fn encode_step(step: Option<Step>) -> (u32, i64) {

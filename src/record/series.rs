@@ -3,10 +3,9 @@
 //! A thinned series keeps its *head* (its first rows), its *landmarks* (the minimum, the maximum
 //! and the latest), and of the rest one row in every *stride*.
 
-use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use crate::metrics::Observation;
+use crate::metrics::{NameMap, Observation};
 
 /// The head is never thinned, since Katib's median stopping averages a Trial's first rows.
 const OBJECTIVE_HEAD_BYTES: u64 = 64 << 10;
@@ -19,7 +18,7 @@ const ROW_OVERHEAD_BYTES: usize = 39;
 
 /// Each series by its name. A series' place in the table is its number, and 0 is the objective.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct SeriesTable(IndexMap<String, Series>);
+pub struct SeriesTable(NameMap<Series>);
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Series {
@@ -51,12 +50,12 @@ impl SeriesTable {
     }
 
     /// Counts an observation. Gives the number of its series, and its index in that series.
-    pub(super) fn add(&mut self, observation: &Observation) -> (usize, u64) {
-        let number = match self.0.get_index_of(observation.name) {
-            Some(number) => number,
+    pub(super) fn add(&mut self, observation: &Observation, number: Option<f64>) -> (usize, u64) {
+        let series = match self.0.get_index_of(observation.name) {
+            Some(series) => series,
             None => self.0.insert_full(observation.name.to_owned(), Series::default()).0,
         };
-        (number, self.0[number].add(observation, head_bytes(number)))
+        (series, self.0[series].add(observation, number, head_bytes(series)))
     }
 
     /// The names and series, in the order of their numbers.
@@ -105,7 +104,7 @@ impl FromIterator<(String, Series)> for SeriesTable {
 
 impl Series {
     /// Gives the value's index.
-    fn add(&mut self, observation: &Observation, head_bytes: u64) -> u64 {
+    fn add(&mut self, observation: &Observation, number: Option<f64>, head_bytes: u64) -> u64 {
         let Observation { name, value, time, .. } = *observation;
         let index = self.count();
         if self.bytes < head_bytes {
@@ -118,7 +117,7 @@ impl Series {
         latest.micros = time.as_microsecond();
         value.clone_into(&mut latest.value);
 
-        if let Some(number) = value.parse().ok().filter(|number: &f64| number.is_finite()) {
+        if let Some(number) = number {
             if self.min.as_ref().is_none_or(|(min, _)| number < *min) {
                 self.min = Some((number, latest.clone()));
             }

@@ -24,7 +24,8 @@ fn start(attempt: &Attempt, retention: Retention) -> RecordWriter {
 
 fn push(writer: &mut RecordWriter, name: &str, value: impl ToString) {
     let time = Timestamp::from_second(1_800_000_000).unwrap();
-    writer.push(&Observation { name, value: &value.to_string(), time, step: None });
+    let value = &value.to_string();
+    writer.push(&Observation { name, value, time, step: None }, value.parse().ok());
 }
 
 /// As the collector does. Gives the saved state.
@@ -57,7 +58,7 @@ fn bytes_on_disk(attempt: &Attempt) -> u64 {
     files.map(|file| file.unwrap().metadata().unwrap().len()).sum()
 }
 
-/// The observations that tests/fixtures/record-v1 holds, after a line of output.
+/// The observations that the fixtures tests/fixtures/record-v1* hold, after a line of output.
 fn varied() -> [Observation<'static>; 3] {
     let time = |micros| Timestamp::from_microsecond(micros).unwrap();
     [
@@ -73,20 +74,71 @@ fn varied() -> [Observation<'static>; 3] {
 }
 
 #[test]
-fn version_1_is_written_and_read_as_the_fixture_has_it() {
-    let fixture = include_bytes!("../../tests/fixtures/record-v1");
+fn version_1_is_written_and_read_as_the_fixtures_have_it() {
+    let short_columns: &[u8] = include_bytes!("../../tests/fixtures/record-v1-short-columns");
+    let full_columns = include_bytes!("../../tests/fixtures/record-v1");
     let (attempt, _folder) = new_attempt();
+    let path = attempt.directory().join("record.0");
     let mut writer = start(&attempt, Retention::WHOLE);
     writer.push_output(b"not text: \xff\n");
-    varied().iter().for_each(|observation| writer.push(observation));
+    varied().iter().for_each(|observation| writer.push(observation, None));
     writer.flush();
-    assert_eq!(fs::read(attempt.directory().join("record.0")).unwrap(), fixture);
+    assert_eq!(fs::read(&path).unwrap(), short_columns);
 
-    let block = RecordReader::new(attempt, 0).next_block(&writer.end()).unwrap().unwrap();
-    assert_eq!(block.output(), b"not text: \xff\n");
-    assert_eq!(block.rows().map(|row| row.observation).collect::<Vec<_>>(), varied());
-    let places: Vec<_> = block.rows().map(|row| (row.position, row.series, row.index)).collect();
-    assert_eq!(places, [(1, 0, 0), (2, 1, 0), (3, 0, 1)]);
+    for fixture in [short_columns, full_columns] {
+        fs::write(&path, fixture).unwrap();
+        let block =
+            RecordReader::new(attempt.clone(), 0).next_block(&writer.end()).unwrap().unwrap();
+        assert_eq!(block.output(), b"not text: \xff\n");
+        assert_eq!(block.rows().map(|row| row.observation).collect::<Vec<_>>(), varied());
+        let places: Vec<_> =
+            block.rows().map(|row| (row.position, row.series, row.index)).collect();
+        assert_eq!(places, [(1, 0, 0), (2, 1, 0), (3, 0, 1)]);
+    }
+}
+
+#[test]
+fn a_row_with_no_step_takes_three_bytes_beside_its_value() {
+    let (attempt, _folder) = new_attempt();
+    let mut writer = start(&attempt, Retention::WHOLE);
+    for name in ["loss", "accuracy"].iter().cycle().take(100_000) {
+        push(&mut writer, name, "0.25");
+    }
+    writer.flush();
+    assert_eq!(bytes_on_disk(&attempt) / 100_000, 3 + 4);
+}
+
+/// Mostly nothing, so that columns end at every possible place.
+fn rare<T: Clone + std::fmt::Debug>(
+    some: impl Strategy<Value = T>,
+) -> impl Strategy<Value = Option<T>> {
+    prop::option::weighted(0.15, some)
+}
+
+proptest! {
+    #[test]
+    fn a_block_gives_back_its_rows_wherever_its_columns_end(
+        blocks in prop::collection::vec(
+            prop::collection::vec((0..3_usize, rare(1..9_u64), rare(1..9_u64), rare(0..3_i64)), 1..12),
+            3,
+        ),
+    ) {
+        let mut builder = block::BlockBuilder::default();
+        let (mut position, mut indexes) = (0, [0; 3]);
+        for choices in blocks {
+            let mut rows = Vec::new();
+            for (series, position_gap, index_gap, step) in choices {
+                position += 1 + position_gap.unwrap_or(0);
+                indexes[series] += 1 + index_gap.unwrap_or(0);
+                let (name, step) = (["a", "b", "c"][series], step.map(Step::Whole));
+                let observation = Observation { name, value: "1", time: Timestamp::UNIX_EPOCH, step };
+                rows.push(Row { position, series, index: indexes[series], observation });
+            }
+            rows.iter().for_each(|row| builder.push_row(row));
+            prop_assert_eq!(builder.finish().rows().collect::<Vec<_>>(), rows);
+            builder.clear();
+        }
+    }
 }
 
 #[test]

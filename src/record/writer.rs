@@ -95,8 +95,9 @@ impl RecordWriter {
         writer
     }
 
-    pub fn push(&mut self, observation: &Observation) {
-        let (series, index) = self.state.series.add(observation);
+    /// `number` is the observation's value, if that is a finite number.
+    pub fn push(&mut self, observation: &Observation, number: Option<f64>) {
+        let (series, index) = self.state.series.add(observation, number);
         self.push_counted(series, index, observation);
     }
 
@@ -120,7 +121,7 @@ impl RecordWriter {
     pub fn flush(&mut self) {
         self.retry_unwritten();
         let mut builder = std::mem::take(&mut self.builder);
-        let block = builder.block();
+        let block = builder.finish();
         if !block.is_empty() && (!self.unwritten.is_empty() || !self.try_append(block)) {
             self.keep_in_memory(block.clone());
         }
@@ -239,7 +240,7 @@ impl RecordWriter {
             }
         };
         let is_large = self.state.segment_start > 0 || self.state.segment_length > SMALL_BYTES;
-        if is_large && free_bytes(file).is_ok_and(|free| free < SPOOL_RESERVE_BYTES) {
+        if is_large && self.attempt.free_bytes().is_ok_and(|free| free < SPOOL_RESERVE_BYTES) {
             return Err(io::Error::other("its disk is nearly full"));
         }
         self.frame.clear();
@@ -311,14 +312,15 @@ fn write_thinned(
             }
         }
         if builder.bytes() >= BLOCK_BYTES {
-            append_frame(&mut bytes, builder.block());
+            append_frame(&mut bytes, builder.finish());
             builder.clear();
             file.write_all(&bytes)?;
             bytes.clear();
         }
     }
-    if !builder.block().is_empty() {
-        append_frame(&mut bytes, builder.block());
+    let last_block = builder.finish();
+    if !last_block.is_empty() {
+        append_frame(&mut bytes, last_block);
     }
     file.write_all(&bytes)
 }
@@ -326,14 +328,4 @@ fn write_thinned(
 /// Roughly: a small block takes far more in memory than on disk, for its many lists.
 fn memory_bytes(block: &Block) -> usize {
     size_of::<Block>() + block.encoded_len()
-}
-
-/// The room that is left on the file's disk. One that states no size counts as having room.
-#[allow(clippy::useless_conversion, reason = "the counts have 32 bits on some platforms")]
-fn free_bytes(file: &File) -> io::Result<u64> {
-    let disk = nix::sys::statvfs::fstatvfs(file)?;
-    if disk.blocks() == 0 {
-        return Ok(u64::MAX);
-    }
-    Ok(u64::from(disk.blocks_available()).saturating_mul(disk.fragment_size().into()))
 }

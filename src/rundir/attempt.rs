@@ -28,6 +28,7 @@ pub struct Attempt {
 pub enum Entry {
     Started,
     Spool(u64),
+    SpoolFilled,
     Interrupted,
     Unfinished,
     Exit,
@@ -83,6 +84,7 @@ impl Entry {
         Cow::Borrowed(match self {
             Self::Started => "started",
             Self::Spool(segment) => return format!("spool.{segment}").into(),
+            Self::SpoolFilled => "filled",
             Self::Interrupted => "interrupted",
             Self::Unfinished => "unfinished",
             Self::Exit => "exit",
@@ -145,6 +147,16 @@ impl Attempt {
 
     pub fn directory(&self) -> &Path {
         self.folder.path()
+    }
+
+    /// The room that is left on the attempt's disk. One that states no size counts as having room.
+    #[allow(clippy::useless_conversion, reason = "the counts have 32 bits on some platforms")]
+    pub fn free_bytes(&self) -> io::Result<u64> {
+        let disk = nix::sys::statvfs::statvfs(self.directory())?;
+        if disk.blocks() == 0 {
+            return Ok(u64::MAX);
+        }
+        Ok(u64::from(disk.blocks_available()).saturating_mul(disk.fragment_size().into()))
     }
 
     pub fn has(&self, entry: Entry) -> bool {

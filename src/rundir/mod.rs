@@ -8,6 +8,7 @@
 //! | --- | --- | --- |
 //! | `started` | launcher | the format's version; locked for as long as the launcher lives |
 //! | `spool.N` | launcher | both streams as whole lines; the collector deletes what it has read |
+//! | `filled` | launcher | nothing: the spool has been full, so the collector must not rest |
 //! | `interrupted` | launcher | nothing: it was told to end, from outside, while the command ran |
 //! | `unfinished` | launcher | the last line of each stream, if that had no end |
 //! | `exit` | launcher | an [`Exit`], written after the last segment of the spool |

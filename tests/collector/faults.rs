@@ -72,6 +72,7 @@ fn a_frozen_collector_costs_ten_seconds_and_a_gap_that_is_reported() {
     let files = std::fs::read_dir(rig.path("run/1")).unwrap();
     let spooled: u64 = files.map(|file| file.unwrap().metadata().unwrap().len()).sum();
     assert!((250 << 20..262 << 20).contains(&spooled), "{spooled}");
+    assert!(rig.path("run/1/filled").exists(), "the collector is not asked to hurry");
     // Long enough for the launcher to have taken the last line from its pipe.
     std::thread::sleep(Duration::from_millis(500));
     let collector = rig.start_collector();

@@ -15,6 +15,7 @@ use crate::metrics::{LastLine, Observation, Tally};
 use crate::record::{RecordEnd, RecordWriter, Retention, SeriesTable};
 use crate::rundir::{Attempt, Entry, Exit};
 use crate::spec::{Source, Spec};
+use crate::storage_budget::SPOOL_MIB;
 use crate::summary::{Outcome, Summary};
 
 /// With a backlog, a pass ends after this long, and the state is saved about as often. So stop
@@ -103,6 +104,17 @@ impl<'a> AttemptReader<'a> {
         } else {
             Traffic::Quiet
         }
+    }
+
+    /// True while reading later costs nothing: the input is safe in a spool that has room, no rule
+    /// is waiting for it, and neither is the launcher.
+    pub fn can_wait(&self) -> bool {
+        let is_launcher_waiting =
+            self.attempt.has(Entry::SpoolFilled) || self.attempt.has(Entry::Exit);
+        self.reads_output()
+            && self.spec.stop.is_empty()
+            && !is_launcher_waiting
+            && self.attempt.free_bytes().is_ok_and(|free| free > SPOOL_MIB << 20)
     }
 
     /// Reads a bounded part of what is left once the command has ended. True if there is more.
@@ -301,7 +313,7 @@ fn begin(
 /// Where every observation goes. The tally sees each one, however the record is thinned later.
 fn observer(tally: &mut Tally, record: &mut RecordWriter) -> impl FnMut(&Observation) {
     |observation| {
-        tally.record(observation);
-        record.push(observation);
+        let number = tally.record(observation);
+        record.push(observation, number);
     }
 }

@@ -63,6 +63,12 @@ pub trait Sink: Send {
         Value::Null
     }
 
+    /// Whether anything has gone to the destination since this was last asked. While nothing has,
+    /// a restart would repeat nothing, so the position need not be saved after each batch.
+    fn take_has_sent(&mut self) -> bool {
+        true
+    }
+
     /// What the user should know if the sink got no further than it is now.
     fn findings(&self) -> Vec<Finding> {
         Vec::new()

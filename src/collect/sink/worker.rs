@@ -72,7 +72,9 @@ impl Worker {
             if let Some(update) = news.update.as_ref().filter(|update| !update.is_urgent) {
                 self.sink.show(update);
             }
-            self.save_cursor();
+            if self.sink.take_has_sent() {
+                self.save_cursor();
+            }
             return Ok(true);
         }
         match &news.ending {

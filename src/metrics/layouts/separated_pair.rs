@@ -43,10 +43,12 @@ impl Layout for SeparatedPairLayout {
     ) {
         let reporter = PairReporter::new(line);
         self.mixed_series.next_line();
-        while let Some(pair) = self.next_pair.take_if(|pair| pair.span.start < line.range.end) {
-            reporter.report(&pair, intake, emit);
+        while let Some(pair) = &self.next_pair
+            && pair.span.start < line.range.end
+        {
+            reporter.report(pair, intake, emit);
             if pair.value.is_ok() {
-                self.mixed_series.note(line.block, &pair, intake);
+                self.mixed_series.note(line.block, pair, intake);
             }
             self.next_pair =
                 self.syntax.next_pair(line.block, pair.span.end, intake.wanted_names());

@@ -6,6 +6,7 @@ use indexmap::IndexSet;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::names::NameSet;
 use super::observation::{Observation, TimeAndStep};
 use super::skip_reason::SkipReason;
 use super::wanted_names::WantedNames;
@@ -34,7 +35,7 @@ pub struct IntakeState {
     /// The time, in microseconds, for the next value that has none of its own.
     arrival: i64,
     /// With no list, the names that have a place within the limit.
-    discovered: IndexSet<String>,
+    discovered: NameSet,
     /// How often input was skipped for each reason, and the first example.
     skips: BTreeMap<SkipReason, (u64, String)>,
     /// The first two series that each name has stood for.

@@ -5,12 +5,14 @@
 //! file that is written anew, a [`RewriteFilter`] then drops the observations that came before.
 
 mod intake;
+mod names;
 mod observation;
 mod rewrites;
 mod skip_reason;
 mod wanted_names;
 
 pub use intake::{Intake, IntakeState};
+pub use names::NameMap;
 pub use observation::{Observation, Step, TimeAndStep};
 pub use rewrites::RewriteFilter;
 pub use skip_reason::SkipReason;

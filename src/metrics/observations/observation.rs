@@ -40,7 +40,7 @@ impl Step {
         let text = str::from_utf8(number).ok()?;
         match text.strip_suffix(".0").unwrap_or(text).parse() {
             Ok(whole) => Some(Self::Whole(whole)),
-            Err(_) => number::parse(number).map(Self::Fraction),
+            Err(_) => number::parse_text(text).map(Self::Fraction),
         }
     }
 }

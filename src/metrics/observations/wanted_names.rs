@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind, Input, MatchKind, packed};
-use indexmap::IndexSet;
 
+use super::names::NameSet;
 use crate::spec::{MetricNames, StopRules};
 
 /// A DFA is the fastest automaton, but takes a table row for each byte of each name. So it is used
@@ -14,9 +14,9 @@ const MAX_DFA_LIST_BYTES: usize = 4096;
 /// The names to collect: those of the user's list, or every name if there is no list.
 #[derive(Default)]
 pub struct WantedNames {
-    listed: IndexSet<String>,
+    listed: NameSet,
     /// The metrics of the stop rules. If there is a list, it holds them too.
-    of_rules: IndexSet<String>,
+    of_rules: NameSet,
     finder: Option<NameFinder>,
 }
 
@@ -25,7 +25,7 @@ impl WantedNames {
         let names = list.as_slice();
         Self {
             listed: names.iter().cloned().collect(),
-            of_rules: IndexSet::new(),
+            of_rules: NameSet::default(),
             finder: (!names.is_empty()).then(|| NameFinder::new(names)),
         }
     }
@@ -48,7 +48,7 @@ impl WantedNames {
     }
 
     /// The metrics of the stop rules.
-    pub fn of_rules(&self) -> &IndexSet<String> {
+    pub fn of_rules(&self) -> &NameSet {
         &self.of_rules
     }
 

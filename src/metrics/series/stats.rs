@@ -41,7 +41,7 @@ impl SeriesStats {
     pub fn add(&mut self, value: &str) -> Option<f64> {
         self.count += 1;
         value.clone_into(&mut self.latest);
-        let number = number::parse(value.as_bytes())?;
+        let number = number::parse_text(value)?;
         // A tie keeps the earlier text, as in Katib.
         if self.min.as_ref().is_none_or(|min| number < min.number) {
             Extreme::set(&mut self.min, number, value);
@@ -113,7 +113,7 @@ impl SeriesStats {
         };
         let mut points = self.samples.clone();
         if !self.is_sampled(self.numbers - 1) {
-            points.extend(number::parse(self.latest.as_bytes()));
+            points.extend(number::parse_text(&self.latest));
         }
         // Both are halved, so that the difference of two huge numbers stays finite.
         let above_min = |number: f64| number / 2.0 - min.number / 2.0;

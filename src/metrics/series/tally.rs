@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::rule::PendingRule;
 use super::stats::SeriesStats;
-use crate::metrics::observations::Observation;
+use crate::metrics::observations::{NameMap, Observation};
 use crate::spec::Spec;
 use crate::summary::MetricSummary;
 
@@ -14,7 +14,7 @@ use crate::summary::MetricSummary;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Tally {
     /// The listed metrics in their order, or with no list all in the order they were found.
-    series: IndexMap<String, SeriesStats>,
+    series: NameMap<SeriesStats>,
     has_rules: bool,
     unmet: Vec<PendingRule>,
 }
@@ -29,17 +29,18 @@ impl Tally {
         }
     }
 
-    /// Adds an observation to its series, and tests the rules on that series.
-    pub fn record(&mut self, observation: &Observation) {
+    /// Adds an observation to its series, and tests the rules on that series. Gives the value's
+    /// number, unless it is text.
+    pub fn record(&mut self, observation: &Observation) -> Option<f64> {
         let name = observation.name;
         // `entry` would copy the name for every value.
         let series = match self.series.get_mut(name) {
             Some(series) => series,
             None => self.series.entry(name.to_owned()).or_default(),
         };
-        if let Some(number) = series.add(observation.value) {
-            self.unmet.retain(|rule| rule.metric() != name || !rule.is_met(series, number));
-        }
+        let number = series.add(observation.value)?;
+        self.unmet.retain(|rule| rule.metric() != name || !rule.is_met(series, number));
+        Some(number)
     }
 
     /// True once every stop rule has been met. False if there are no rules.

@@ -102,7 +102,7 @@ fn another_listed_series_is_told_its_near_miss_at_once() {
     prometheus::Samples::default().push(
         b"loss 1\nlr 2\nsteps_total 3\n",
         &mut intake,
-        &mut |row| tally.record(row),
+        &mut |row| _ = tally.record(row),
     );
     let findings = missing_metric_findings(&tally, &intake);
     assert_eq!(

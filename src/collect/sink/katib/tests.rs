@@ -44,8 +44,7 @@ impl EndedPod {
         for (name, value) in values {
             let time = Timestamp::from_second(second).unwrap();
             let observation = Observation { name, value: &value.to_string(), time, step: None };
-            record.push(&observation);
-            tally.record(&observation);
+            record.push(&observation, tally.record(&observation));
         }
         record.flush();
         let mut summary = Summary::new(1, Outcome::Succeeded);

@@ -45,6 +45,8 @@ struct LogSink {
     left_out: u64,
     /// The record was thinned before the log had read it, and no note has told of that yet.
     fell_behind: bool,
+    /// The log's size when `take_has_sent` was last asked.
+    known_stored_bytes: u64,
     notes_logged: usize,
     logged_summary: Option<Arc<Summary>>,
     schedule: SummarySchedule,
@@ -70,6 +72,11 @@ impl Sink for LogSink {
         serde_json::json!([self.left_out, self.fell_behind])
     }
 
+    fn take_has_sent(&mut self) -> bool {
+        let stored_bytes = self.log.lock().stored_bytes;
+        std::mem::replace(&mut self.known_stored_bytes, stored_bytes) != stored_bytes
+    }
+
     fn findings(&self) -> Vec<Finding> {
         let Some(error) = &self.write_error else { return Vec::new() };
         let message = format!("the collector's log lacks lines, since a write failed: {error}");
@@ -86,6 +93,7 @@ impl LogSink {
             next_turns: Vec::new(),
             left_out: 0,
             fell_behind: false,
+            known_stored_bytes: 0,
             notes_logged: 0,
             logged_summary: None,
             schedule: SummarySchedule::default(),
@@ -110,6 +118,12 @@ impl LogSink {
     }
 
     fn add_values(&mut self, log: &mut LogWriter, block: &Block, now: Instant) {
+        // In a flood most blocks are left out whole, which takes no look at their rows.
+        let must_wait = |series| self.next_turns.get(series).is_some_and(|turn| now < *turn);
+        if allowed_bytes(log) == 0 && block.series_numbers().all(must_wait) {
+            self.left_out += block.row_count();
+            return;
+        }
         for row in block.rows() {
             if self.next_turns.len() <= row.series {
                 self.next_turns.resize(row.series + 1, now);

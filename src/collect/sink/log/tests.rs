@@ -36,7 +36,8 @@ impl LoggingPod {
     }
 
     fn observe(&mut self, name: &str, value: &str) {
-        self.record.push(&Observation { name, value, time: Timestamp::UNIX_EPOCH, step: None });
+        self.record
+            .push(&Observation { name, value, time: Timestamp::UNIX_EPOCH, step: None }, None);
     }
 
     /// Lets so much time pass, and gives the sink what was recorded.
@@ -137,4 +138,22 @@ fn a_log_that_may_be_rotated_repeats_its_summary_ever_more_seldom_and_a_small_on
     }
     assert_eq!(pod.text().matches("trialtap_summary").count(), 40);
     assert_eq!((&waits[..5], waits[39]), (&[3; 5][..], 600));
+}
+
+#[test]
+fn a_block_that_is_left_out_whole_is_counted_and_calls_for_no_save() {
+    let mut pod = LoggingPod::new(false);
+    (0..100_000).for_each(|_| pod.observe("loss", "1"));
+    pod.advance(0);
+    assert!(pod.sink.take_has_sent());
+
+    let left_out = pod.sink.left_out;
+    (0..10).for_each(|_| pod.observe("loss", "1"));
+    pod.advance(0);
+    assert_eq!((pod.sink.take_has_sent(), pod.sink.left_out), (false, left_out + 10));
+
+    pod.observe("loss", "1");
+    pod.observe("rare", "1");
+    pod.advance(0);
+    assert_eq!((pod.sink.take_has_sent(), pod.sink.left_out), (true, left_out + 11));
 }
