@@ -4,7 +4,8 @@
 //! takes observations from a `source`, tallies them for the summary and the stop rules, and appends
 //! them to the record. All that happens on one thread, the *reading thread*. Each `sink` reads the
 //! record on a thread of its own, so none can hold up reading or another sink. The
-//! `SummaryPublisher` keeps the summary fresh, and `delivery` settles the end of an attempt.
+//! `SummaryPublisher` keeps the summary fresh, and `delivery` settles the end of an attempt. In a
+//! pod, `CpuShare` tells the reading thread when to rest, so that training has the processor.
 //!
 //! The collector never gives up on bad input or a dead sink, since a sidecar's restarts count
 //! toward a Job's backoff limit.

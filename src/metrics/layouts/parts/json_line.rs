@@ -71,7 +71,7 @@ fn time_in(value: &str) -> Option<Timestamp> {
     if let Some((time, _)) = leading_time(value.trim_matches('"').as_bytes()) {
         return Some(time);
     }
-    unix_time(number::parse_text(&number_in(value).ok()?)?)
+    unix_time(number::parse_text(number_in(value).ok()?)?)
 }
 
 /// The number in a JSON value, bare or in a string.
