@@ -42,6 +42,9 @@ pub struct Termination {
     seen_stopped: Vec<Pid>,
     /// Until when each reader of a pipe is left alone.
     spared_until: HashMap<Pid, Instant>,
+    /// True once the command has been seen to start a process since its TERM. In a shell, that is
+    /// the sign that its trap runs, and it still counts when that process has ended.
+    command_has_reacted: bool,
 }
 
 impl Termination {
@@ -57,6 +60,7 @@ impl Termination {
             paused: Vec::new(),
             seen_stopped: Vec::new(),
             spared_until: HashMap::new(),
+            command_has_reacted: false,
         };
         termination.pause(&tree, |process| process.pid != command);
         termination
@@ -88,8 +92,9 @@ impl Termination {
     /// until its foreground job has ended, so the launcher sends TERM to the handlers in that job.
     pub fn step_beside_command(&mut self, tree: &ProcessTree, command: Pid) {
         self.note_terms_from_parents(tree);
+        self.command_has_reacted |= self.has_new_child(command, tree);
         if let Some(command) = tree.get(command)
-            && self.is_shell_with_deferred_trap(command, tree)
+            && self.is_shell_with_deferred_trap(command)
         {
             self.signal_foreground_job(command, tree);
         }
@@ -151,12 +156,17 @@ impl Termination {
 
     /// True if the command is a shell whose trap has not run by the end of its handover. A trap
     /// that is at work would have started a process, or passed TERM on.
-    fn is_shell_with_deferred_trap(&self, command: &Process, tree: &ProcessTree) -> bool {
-        let mut children = tree.processes().iter().filter(|process| process.parent == command.pid);
+    fn is_shell_with_deferred_trap(&self, command: &Process) -> bool {
         command.on_term == OnTerm::Handles
             && !self.may_pass_on(command)
-            && children.all(|child| self.original.get(child.pid).is_some())
+            && !self.command_has_reacted
             && command.is_shell()
+    }
+
+    /// True if one of the process's children started after the termination began.
+    fn has_new_child(&self, parent: Pid, tree: &ProcessTree) -> bool {
+        let mut children = tree.processes().iter().filter(|process| process.parent == parent);
+        children.any(|child| self.original.get(child.pid).is_none())
     }
 
     fn handover(&self) -> Duration {

@@ -83,17 +83,24 @@ fn after_a_stop_rule_the_program_gets_term_once_can_print_and_is_waited_for() {
 
 #[test]
 fn a_script_that_handles_term_itself_decides_when_its_background_job_gets_it() {
-    let (rig, _collector) = crate::collecting();
-    rig.write("train", TRAIN);
-    let script = "bash train & job=$!; \
-        trap 'sleep 2.5; [ -e got ] || kill $job; wait; exit 4' TERM; : >trapped; wait";
-    let words = ["env", "--default-signal", LAUNCHER, "--dir", "run", "--", "bash", "-c", script];
-    let mut launcher = Background::start(rig.command(&words).stdout(Stdio::null()));
-    ["ready", "trapped"].into_iter().for_each(|name| rig.await_file(name));
-    launcher.signal(Signal::SIGTERM);
-    std::thread::sleep(std::time::Duration::from_secs(2));
-    assert_eq!(rig.read("got"), "");
-    assert_eq!((launcher.wait(25), &*rig.read("got")), (4, "TERM\n"));
+    // With its signals reset, the second job can't be told from one in the foreground.
+    // The trap waits first in a process, and then in `read`, which starts none.
+    for job in ["bash train", "env --default-signal bash train"] {
+        let (rig, _collector) = crate::collecting();
+        rig.write("train", TRAIN);
+        let script = format!(
+            "mkfifo idle; {job} & job=$!; \
+             trap 'sleep 1.5; read -t 1.5 <>idle; kill $job; wait; exit 4' TERM; : >trapped; wait"
+        );
+        let words =
+            ["env", "--default-signal", LAUNCHER, "--dir", "run", "--", "bash", "-c", &script];
+        let mut launcher = Background::start(rig.command(&words).stdout(Stdio::null()));
+        ["ready", "trapped"].into_iter().for_each(|name| rig.await_file(name));
+        launcher.signal(Signal::SIGTERM);
+        std::thread::sleep(std::time::Duration::from_millis(2300));
+        assert_eq!(rig.read("got"), "", "{job}");
+        assert_eq!((launcher.wait(25), &*rig.read("got")), (4, "TERM\n"), "{job}");
+    }
 }
 
 #[test]
