@@ -46,7 +46,7 @@ pub enum FindingCode {
     DeliveryFailed,
     /// The launcher was killed before it recorded how the command ended.
     LauncherLost,
-    /// The command has ended, and the collector is still reading what it printed.
+    /// The collector is behind the command, which may have ended.
     CatchingUp,
     /// The collector could not do its work, or did not finish it.
     CollectorFailed,
@@ -112,6 +112,11 @@ impl FindingCode {
     /// True if a later value could still resolve a finding with this code.
     pub fn awaits_value(&self) -> bool {
         matches!(self, Self::ObjectiveMissing | Self::MetricMissing)
+    }
+
+    /// True if it tells of a limit of trialtap's own, and so is never why a run has failed.
+    pub fn is_about_limit(&self) -> bool {
+        matches!(self, Self::RowsThinned | Self::RecordThinned | Self::CatchingUp)
     }
 }
 

@@ -202,6 +202,10 @@ impl ShownFindings {
         let identity = match &finding.pod {
             // A disruption's words change as its pod goes and another takes its place.
             Some(pod) if finding.is_disruption() => (FindingCode::Disrupted, pod.clone()),
+            // A limit's figures change as the run goes on.
+            pod if finding.code.is_about_limit() => {
+                (finding.code.clone(), pod.clone().unwrap_or_default())
+            }
             _ => (finding.code.clone(), finding.message.clone()),
         };
         self.0.insert(identity)

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use super::attempt::AttemptReader;
 use super::cpu_share::CpuShare;
@@ -22,8 +22,6 @@ use crate::summary::{Outcome, Summary};
 
 /// An unwrapped container starts beside the collector, and may have written its first lines.
 const UNWRAPPED_HEAD_START: Duration = Duration::from_secs(2);
-/// A drain that takes this long is shown as a finding, since it holds the end of the run back.
-const SLOW_DRAIN: Duration = Duration::from_secs(1);
 
 pub struct Collector {
     pub(super) sink_kinds: &'static [SinkKind],
@@ -210,7 +208,7 @@ impl Collector {
 
     /// One pass over the input, and the rest after it unless the collector is about to end.
     fn read_on(&mut self, reader: &mut AttemptReader, is_ending: bool) -> Traffic {
-        self.refresh_summary(reader, None);
+        self.refresh_summary(reader, reader.backlog_finding());
         let traffic = reader.pass();
         self.share_progress(reader);
         if !is_ending {
@@ -233,11 +231,9 @@ impl Collector {
 
     /// Reads all that is left. That can take long, so the summary is kept fresh meanwhile.
     fn drain(&mut self, reader: &mut AttemptReader, exit: Option<Exit>) {
-        let start = Instant::now();
         while reader.drain_pass() {
             self.share_progress(reader);
-            let is_slow = start.elapsed() >= SLOW_DRAIN;
-            self.refresh_summary(reader, is_slow.then(|| reader.catching_up_finding(exit)));
+            self.refresh_summary(reader, reader.drain_finding(exit));
         }
     }
 

@@ -30,7 +30,8 @@ pub(super) fn draft(
         let effects_of_deletion = [FindingCode::Deleted, FindingCode::Interrupted];
         report.findings.retain(|finding| !effects_of_deletion.contains(&finding.code));
     }
-    let lacks_cause = trial.failure().is_some() && report.findings.is_empty();
+    let lacks_cause = trial.failure().is_some()
+        && report.findings.iter().all(|finding| finding.code.is_about_limit());
 
     let (state, reason) = if let Some(failure) = trial.failure() {
         (RunState::Failed, lacks_cause.then(|| LocatedFinding::from_condition(failure)))

@@ -153,3 +153,23 @@ fn a_run_that_is_catching_up_says_so_and_can_be_ended() {
     let after = status(&rig);
     assert!(finding(&after, "CollectorFailed").is_some() && !catching_up(&after), "{after}");
 }
+
+#[test]
+fn a_collector_that_is_behind_a_running_command_says_so_until_it_has_caught_up() {
+    let rig = Rig::new(json!({}));
+    let script = "for burst in $(seq 100); do [ -e seen ] && break; \
+                  yes 'a=1 b=2 c=3 d=4' | head -n 50000; sleep 0.1; done; \
+                  echo last=1; until [ -e go ]; do sleep 0.02; done";
+    let mut running = Background::start(local(&rig, &[], script).stdout(Stdio::null()));
+    rig.await_file("runs/one/1/started");
+    let catching_up = |status: &Value| finding(status, "CatchingUp").is_some();
+    let behind = eventually("the finding", 60, || Some(status(&rig)).filter(catching_up));
+    assert!(finding(&behind, "CatchingUp").unwrap().contains("not the latest"), "{behind}");
+
+    rig.write("seen", "");
+    eventually("fresh metrics with no finding", 120, || {
+        Some(status(&rig)).filter(|now| now["metrics"]["last"].is_object() && !catching_up(now))
+    });
+    rig.write("go", "");
+    assert_eq!(running.wait(60), 0);
+}

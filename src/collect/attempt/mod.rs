@@ -2,7 +2,7 @@
 //! value.
 
 mod exceptions;
-mod exit_findings;
+mod findings;
 mod last_output;
 mod reader;
 mod spool;

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
-use super::exit_findings;
+use super::findings;
 use super::spool::SpoolReader;
 use super::state::{self, SavedState};
 use super::state_v1;
@@ -21,6 +21,8 @@ use crate::summary::{Outcome, Summary};
 /// With a backlog, a pass ends after this long, and the state is saved about as often. So stop
 /// rules act, the summary stays fresh, and the launcher sees that the collector advances.
 const PASS_DURATION: Duration = Duration::from_millis(100);
+/// A backlog that lasts this long is shown as a finding, since the metrics are stale meanwhile.
+const LONG_BACKLOG: Duration = Duration::from_secs(1);
 
 pub struct AttemptReader<'a> {
     spec: &'a Spec,
@@ -33,6 +35,8 @@ pub struct AttemptReader<'a> {
     /// The record as of the last save, which is as far as sinks may read.
     saved_end: RecordEnd,
     save_pacer: WritePacer,
+    /// Since when every pass has left input unread.
+    backlog_since: Option<Instant>,
     /// Whether the command's output goes into the record too.
     pub records_output: bool,
     /// Why the spool can't be read. Bytes that stay unread are reported as a gap at the end.
@@ -66,6 +70,7 @@ impl<'a> AttemptReader<'a> {
             state,
             saved_end: RecordEnd::default(),
             save_pacer: WritePacer::default(),
+            backlog_since: None,
             records_output: false,
             spool_trouble: None,
         };
@@ -96,6 +101,7 @@ impl<'a> AttemptReader<'a> {
             let _ = self.attempt.create(Entry::Stop);
         }
         let has_backlog = has_more_output || has_more_source;
+        self.note_backlog(has_backlog);
         self.save_if_due(has_backlog);
         if has_backlog {
             Traffic::Backlog
@@ -121,16 +127,23 @@ impl<'a> AttemptReader<'a> {
     pub fn drain_pass(&mut self) -> bool {
         let has_more = self.read_spool()
             || self.feed.drain_step(&mut observer(&mut self.state.tally, &mut self.record));
+        self.note_backlog(has_more);
         if has_more {
             self.save_if_due(true);
         }
         has_more
     }
 
-    /// Tells why a run whose command has ended is not over yet.
-    pub fn catching_up_finding(&self, exit: Option<Exit>) -> Finding {
+    /// Tells of a long backlog while the command runs.
+    pub fn backlog_finding(&self) -> Option<Finding> {
+        self.has_long_backlog().then(findings::behind_running_command)
+    }
+
+    /// Tells of a long backlog after the command has ended, which is why the run is not over yet.
+    pub fn drain_finding(&self, exit: Option<Exit>) -> Option<Finding> {
         let spooled_bytes = exit.map_or(0, |exit| exit.spooled_bytes);
-        exit_findings::catching_up(spooled_bytes.saturating_sub(self.spool.position.bytes))
+        let unread_bytes = spooled_bytes.saturating_sub(self.spool.position.bytes);
+        self.has_long_backlog().then(|| findings::behind_ended_command(unread_bytes))
     }
 
     /// Settles the outcome, after the last `drain_pass`. With no exit, the launcher was killed.
@@ -152,7 +165,7 @@ impl<'a> AttemptReader<'a> {
         let findings = self.findings_of_exit(exit);
         self.state.findings.extend(findings);
         if ended_well && self.state.tally.stop_rules_met() {
-            self.state.findings.push(exit_findings::stop_missed());
+            self.state.findings.push(findings::stop_missed());
         }
         self.state.outcome = exit.map_or(Outcome::Lost, |exit| exit.outcome);
         self.state.exit_code = exit.map(|exit| exit.code);
@@ -213,6 +226,14 @@ impl<'a> AttemptReader<'a> {
         if saved_bytes.is_some() {
             self.record.start_next_segment_if_due();
         }
+    }
+
+    fn note_backlog(&mut self, has_backlog: bool) {
+        self.backlog_since = has_backlog.then(|| self.backlog_since.unwrap_or_else(Instant::now));
+    }
+
+    fn has_long_backlog(&self) -> bool {
+        self.backlog_since.is_some_and(|since| since.elapsed() >= LONG_BACKLOG)
     }
 
     fn save_if_due(&mut self, has_backlog: bool) {
@@ -278,14 +299,14 @@ impl<'a> AttemptReader<'a> {
         let Some(exit) = exit else {
             return match self.attempt.has(Entry::Started) {
                 true => vec![Finding::launcher_lost()],
-                false => vec![exit_findings::directory_deleted()],
+                false => vec![findings::directory_deleted()],
             };
         };
         let mut findings = Vec::from_iter(exit.output_errno.map(Finding::output_failed));
         let unread_bytes = exit.spooled_bytes.saturating_sub(self.spool.position.bytes);
         let missing_bytes = exit.dropped_bytes + unread_bytes;
         if missing_bytes > 0 {
-            findings.push(exit_findings::output_dropped(missing_bytes, self.reads_output()));
+            findings.push(findings::output_dropped(missing_bytes, self.reads_output()));
         }
         findings
     }
@@ -305,7 +326,7 @@ fn begin(
     });
     let mut state = SavedState::new(spec, feed.state());
     if is_overlapped {
-        state.findings.push(exit_findings::overlap_with_previous_attempt());
+        state.findings.push(findings::overlap_with_previous_attempt());
     }
     (feed, state)
 }

@@ -31,27 +31,32 @@ impl PodView {
         let mut findings = Vec::from_iter(self.status_finding());
         findings.extend(ContainerView::all_of(self).flat_map(|container| container.findings()));
         findings.extend(self.collector_findings());
-        if self.lacks_summary() && !self.is_deleted() {
-            let message =
-                "the collector ended before it had read all the output, so metrics may be missing";
-            findings.push(LocatedFinding::new(FindingCode::CollectorFailed, message));
-        }
         if let Some(error) = &self.log_error {
             let message = format!("the metrics so far can't be read: {error}");
             findings.push(LocatedFinding::new(FindingCode::LogUnreadable, message));
         }
         let has_result = self.state().has_result()
             || self.summary.as_ref().is_some_and(|summary| summary.outcome.has_result());
-        let has_other_cause = findings.iter().any(|finding| !finding.is_disruption());
+        let has_other_cause = findings
+            .iter()
+            .any(|finding| !finding.is_disruption() && !finding.code.is_about_limit());
         if self.is_deleted() && !has_result && !has_other_cause {
             let message = "the pod was deleted before it had ended";
             findings.push(LocatedFinding::new(FindingCode::Deleted, message));
+        }
+        // A deleted pod with no summary at all may only have lost its log.
+        if self.lacks_summary() && (self.summary.is_some() || !self.is_deleted()) {
+            let message =
+                "the collector ended before it had read all the output, so metrics may be missing";
+            findings.push(LocatedFinding::new(FindingCode::CollectorFailed, message));
         }
         findings
     }
 
     fn collector_findings(&self) -> impl Iterator<Item = LocatedFinding> {
-        self.summary.iter().flat_map(LocatedFinding::from_summary)
+        let findings = self.summary.iter().flat_map(LocatedFinding::from_summary);
+        // The collector of a pod that has ended will never catch up.
+        findings.filter(|finding| !(self.has_ended() && finding.code == FindingCode::CatchingUp))
     }
 
     /// What Kubernetes says of the pod as a whole: the reason in its status, such as `Evicted`, or

@@ -190,6 +190,21 @@ fn a_pod_that_ends_without_a_final_summary_says_that_metrics_may_be_missing() {
 }
 
 #[test]
+fn a_pod_that_was_killed_while_catching_up_says_that_metrics_may_be_missing() {
+    let findings = ["RecordThinned", "CatchingUp"].map(|code| json!({"code": code, "message": ""}));
+    let summary = json!({
+        "version": 1, "outcome": "running", "attempt": 1, "metrics": {}, "findings": findings,
+    });
+    let status = json!({
+        "phase": "Failed",
+        "containerStatuses": [ended("train", 137, "Error", None)],
+        "initContainerStatuses": [ended("sidecar", 137, "Error", Some(summary.to_string()))],
+    });
+    let view = pod(json!({"metadata": {"deletionTimestamp": START}, "status": status}));
+    assert_eq!(codes(&view.findings()), ["RecordThinned", "Deleted", "CollectorFailed"]);
+}
+
+#[test]
 fn a_container_that_a_rule_will_restart_has_not_failed() {
     for (operator, code, state) in [
         ("In", 42, RunState::Running),

@@ -159,6 +159,14 @@ fn a_failed_trial_whose_job_is_gone_has_one_finding() {
 }
 
 #[test]
+fn a_thinned_record_is_not_taken_for_the_cause_of_a_failed_trial() {
+    let trial = json!({"status": holds("Failed", "TrialFailed")});
+    let pod = finished(0, json!({"findings": [{"code": "RecordThinned", "message": ""}]}));
+    let report = trial_report(&trial, None, &[pod], after(0));
+    assert_eq!(codes(&report.findings), ["RecordThinned", "TrialFailed"]);
+}
+
+#[test]
 fn an_early_stopped_trial_whose_job_katib_deletes_has_no_finding() {
     let going = pod(json!({"metadata": {"deletionTimestamp": START}}));
     assert_eq!(codes(&going.findings()), ["Deleted"]);

@@ -1,6 +1,9 @@
-//! The findings that follow from how an attempt began and ended.
+//! The findings that follow from how an attempt began and ended, and from a backlog.
 
 use crate::finding::{Finding, FindingCode};
+
+const CATCH_UP_SOONER: &str = "to shorten this, list the metrics that you want, or in a pod give \
+    the sidecar more CPU (serve --sidecar-cpu)";
 
 pub fn stop_missed() -> Finding {
     let message = "the stop rules were met only as the command ended; if they should have been \
@@ -31,14 +34,21 @@ pub fn output_dropped(bytes: u64, output_holds_metrics: bool) -> Finding {
     Finding::new(FindingCode::OutputDropped, message)
 }
 
-pub fn catching_up(unread_bytes: u64) -> Finding {
+pub fn behind_running_command() -> Finding {
+    let message = format!(
+        "the collector is behind the command, so these metrics are not the latest; {CATCH_UP_SOONER}"
+    );
+    Finding::new(FindingCode::CatchingUp, message)
+}
+
+pub fn behind_ended_command(unread_bytes: u64) -> Finding {
     let what = match unread_bytes.div_ceil(1 << 20) {
         0 => "its metrics".to_owned(),
         mebibytes => format!("{mebibytes} MiB of its output"),
     };
     let message = format!(
-        "the command has ended, and the run ends when the collector has read {what}; to shorten \
-         this, list the metrics that you want, or give a sidecar more CPU (serve --sidecar-cpu)"
+        "the command has ended, and the run ends when the collector has read {what}; \
+         {CATCH_UP_SOONER}"
     );
     Finding::new(FindingCode::CatchingUp, message)
 }
