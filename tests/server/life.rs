@@ -84,7 +84,7 @@ const REQUESTS_TO_FILL_THE_LOG: u64 = 9000;
 
 /// A server that has answered more requests than its log can hold, and the rest of that log.
 /// Stdout and stderr are one pipe, which nobody has read since the server began to listen.
-fn server_with_a_stalled_log() -> (Server, impl Iterator<Item = Value>) {
+fn server_with_a_stalled_log() -> (Server, impl Iterator<Item = String>) {
     // The first server only makes the directories.
     let mut server = Server::start(&[]);
     let (reader, writer) = std::io::pipe().unwrap();
@@ -92,9 +92,9 @@ fn server_with_a_stalled_log() -> (Server, impl Iterator<Item = Value>) {
         trialtap(&["serve", "--listen", "127.0.0.1:0", "--ops-listen", "127.0.0.1:0"]);
     command.args(["--cert-dir", "certs", "--objects", "objects"]).current_dir(&server.dir);
     server.process = Background::start(command.stdout(writer.try_clone().unwrap()).stderr(writer));
-    let mut log =
-        BufReader::new(reader).lines().map(|line| line.unwrap().parse::<Value>().unwrap());
-    let listening = log.find(|line| line["message"] == "listening").unwrap();
+    let mut log = BufReader::new(reader).lines().map(Result::unwrap);
+    let mut first_lines = log.by_ref().map(|line| line.parse::<Value>().unwrap());
+    let listening = first_lines.find(|line| line["message"] == "listening").unwrap();
     server.address = listening["listen"].as_str().unwrap().parse().unwrap();
 
     let mut connection = Connection::open(&server);
@@ -109,7 +109,9 @@ fn server_with_a_stalled_log() -> (Server, impl Iterator<Item = Value>) {
 fn a_log_that_nobody_reads_holds_up_no_request_and_counts_what_it_drops() {
     let (server, log) = server_with_a_stalled_log();
     server.process.signal(Signal::SIGTERM);
-    let log: Vec<_> = log.collect();
+    // The server waits only 5 s for its reader, and parsing can take longer on a busy machine.
+    let lines: Vec<_> = log.collect();
+    let log: Vec<Value> = lines.iter().map(|line| line.parse().unwrap()).collect();
     let dropped: u64 = log.iter().filter_map(|line| line["dropped"].as_u64()).sum();
     let written = log.iter().filter(|line| line["dropped"].is_null()).count() as u64;
     assert!(dropped > 0);
