@@ -26,6 +26,10 @@ pub enum FindingCode {
     MetricMissing,
     /// A listed name stands for several series, such as a tag's training and validation runs.
     SeriesMixed,
+    /// Several processes wrote at once and mixed their lines, so doubtful values were left out.
+    LinesInterleaved,
+    /// A rule or a Trial's result is about a number that has a second one in brackets after it.
+    SecondValueIgnored,
     /// The source can't be read, such as a file with the wrong mode.
     SourceUnreadable,
     /// Part of the input was passed over: overlong lines, corrupt records, names past the limit.

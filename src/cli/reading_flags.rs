@@ -5,7 +5,7 @@ use clap::{Arg, ArgAction, ArgMatches, Command};
 
 use super::Usage;
 use crate::spec::settings::{Flag, Form, SETTINGS, Setting, SettingValues};
-use crate::spec::{Format, Reading, Source, Spec};
+use crate::spec::{Format, Source, Spec};
 
 /// The settings that `run` takes.
 pub struct RunSettingFlags(SettingValues);
@@ -25,14 +25,15 @@ impl RunSettingFlags {
                 or ./stderr for a file of that name";
             return Err(Usage(message.into()));
         }
-        values.into_spec().map_err(|clash| Usage(clash.cause))
+        let mut spec = values.into_spec().map_err(|clash| Usage(clash.cause))?;
+        spec.is_from_flags = true;
+        Ok(spec)
     }
 }
 
 impl ReadingFlags {
-    pub(super) fn reading(self, source: Source) -> Result<Reading, Usage> {
-        let values = SettingValues { source: Some(source), ..self.values };
-        Ok(RunSettingFlags(values).spec()?.reading)
+    pub(super) fn spec(self, source: Source) -> Result<Spec, Usage> {
+        RunSettingFlags(SettingValues { source: Some(source), ..self.values }).spec()
     }
 }
 

@@ -54,6 +54,7 @@ pub fn run(mut args: RunArgs) -> anyhow::Result<ExitCode> {
         trial: None,
         stop_grace: args.stop_grace.unwrap_or(launch::STOP_GRACE),
         spool_limit_mib: SPOOL_MIB,
+        split_writers: spec.split_writers,
         started_from_shell: true,
     };
     let unwritable = || {

@@ -50,7 +50,7 @@ enum ScanOutput {
 
 pub fn run(args: ScanArgs) -> anyhow::Result<ExitCode> {
     let source = source_of(&args.path, args.reading.format)?;
-    let spec = Spec::new(args.reading.reading(source)?);
+    let spec = args.reading.spec(source)?;
     let mut feed = Feed::for_spec(&spec, None);
     let mut printer = ScanPrinter::new(&spec, args.output);
 
@@ -81,7 +81,7 @@ fn source_of(path: &Path, format: Format) -> Result<Source, Usage> {
     let holds_events = match format {
         Format::Tensorboard => true,
         Format::Auto => is_event_file(path),
-        Format::Katib | Format::Json | Format::Prometheus => false,
+        Format::Katib | Format::Json | Format::Csv | Format::Prometheus => false,
     };
     if !is_directory && !holds_events {
         return Ok(Source::Stdout);

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::context::PodContext;
 use super::decision::{Code, Decision, Note, Verdict};
 use super::image::{self, ImageQuery};
+use super::launcher::LauncherChoices;
 use super::mounts::{Mounts, SourcePath};
 use super::patch::{self, Patch};
 use super::plan::{CollectorChoice, CollectorPlan, Plan};
@@ -171,7 +172,9 @@ impl<'a> PodPatcher<'a> {
         );
         if spec.wrapped {
             let spool_limit_mib = resources.spool_limit_mib;
-            let command = launcher::command(pod, training, context, shell_join, spool_limit_mib)?
+            let choices =
+                LauncherChoices { shell_join, split_writers: spec.split_writers, spool_limit_mib };
+            let command = launcher::command(pod, training, context, choices)?
                 .ok_or_else(|| NotPatched::NeedsImage(ImageQuery::new(pod, training)))?;
             self.patch.add(format_args!("/spec/containers/{index}/command"), command);
         }

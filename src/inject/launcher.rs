@@ -13,20 +13,29 @@ use crate::summary::DEFAULT_GRACE_PERIOD_SECONDS;
 /// The patch repeats `command`, so this bounds the size of the webhook's reply.
 const MAX_COMMAND_BYTES: usize = 512 * 1024;
 
+/// The launcher's flags that follow from the pod's settings and resources.
+pub struct LauncherChoices {
+    pub shell_join: bool,
+    pub split_writers: bool,
+    pub spool_limit_mib: Option<u64>,
+}
+
 /// The words of the new `command`. `None` if they depend on an image that has not been read.
 pub fn command<'a>(
     pod: &Pod,
     training: &'a Container,
     context: PodContext,
-    shell_join: bool,
-    spool_limit_mib: Option<u64>,
+    choices: LauncherChoices,
 ) -> Result<Option<Vec<Cow<'a, str>>>, Note> {
     check_own_command(training)?;
     let mut words = Vec::from([LAUNCHER, "--dir", RUN_DIR].map(Cow::from));
-    if shell_join {
+    if choices.shell_join {
         words.push("--shell-join".into());
     }
-    if let Some(mib) = spool_limit_mib {
+    if choices.split_writers {
+        words.push("--split-writers".into());
+    }
+    if let Some(mib) = choices.spool_limit_mib {
         words.extend(["--spool-limit".into(), mib.to_string().into()]);
     }
     if let Some(trial) = context.trial {

@@ -9,6 +9,7 @@ mod child;
 mod collector_wait;
 mod deadline;
 mod install;
+mod open_lines;
 mod options;
 mod process;
 mod process_tree;
@@ -19,6 +20,7 @@ mod streams;
 mod supervisor;
 mod terminal;
 mod termination;
+mod writer_socket;
 
 use std::fmt::Display;
 use std::io::{self, Write};

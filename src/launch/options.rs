@@ -20,6 +20,7 @@ Runs COMMAND as written, and copies its output to the run directory for `trialta
 Options:
   --dir DIR                   The run directory
   --shell-join                Join the words into one shell script, as Katib does
+  --split-writers             Keep the lines of each process apart for the collector
   --stop-grace SECONDS        The time between TERM and KILL at an early stop [default: 10]
   --spool-limit MIB           Hold the command back while this much output is unread [default: 256]
   --install DIR               Copy this program to DIR/launch, and make DIR/run
@@ -42,6 +43,7 @@ pub struct LaunchOptions {
     pub trial: Option<TrialOptions>,
     pub stop_grace: Duration,
     pub spool_limit_mib: u64,
+    pub split_writers: bool,
     /// A shell runs a script that has no `#!` line, and a container runtime refuses it.
     pub started_from_shell: bool,
 }
@@ -67,6 +69,7 @@ impl Invocation {
         let mut grace_period = Duration::from_secs(DEFAULT_GRACE_PERIOD_SECONDS.into());
         let mut avoids_lost_node_code = false;
         let mut spool_limit_mib = SPOOL_MIB;
+        let mut split_writers = false;
         while let Some(word) = words.next() {
             let flag = word.to_string_lossy();
             let mut value = || words.next().ok_or_else(|| format!("{flag} needs a value"));
@@ -74,6 +77,7 @@ impl Invocation {
                 "--" => break,
                 "--dir" => directory = Some(value()?),
                 "--shell-join" => joins = true,
+                "--split-writers" => split_writers = true,
                 "--delivery-timeout" => delivery_timeout = Some(seconds(&flag, &value()?)?),
                 "--grace-period" => grace_period = seconds(&flag, &value()?)?,
                 "--avoid-255" => avoids_lost_node_code = true,
@@ -108,6 +112,7 @@ impl Invocation {
             trial,
             stop_grace,
             spool_limit_mib,
+            split_writers,
             started_from_shell: false,
         }))
     }

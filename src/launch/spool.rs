@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{ErrorKind, Write};
 use std::time::{Duration, Instant};
 
-use crate::rundir::{Attempt, Entry, MAX_LINE_BYTES, whole_lines};
+use crate::rundir::{Attempt, Entry, OutputStream, whole_lines};
 
 const SEGMENT_MIB: u64 = 4;
 const SEGMENT_BYTES: usize = (SEGMENT_MIB << 20) as usize;
@@ -21,6 +21,8 @@ pub struct Spool {
     max_unread_segments: u64,
     /// The collector has stalled: output is dropped, with no more waiting, until it moves again.
     overflowing: bool,
+    /// The stream of the last lines in the spool.
+    stream: OutputStream,
     pub spooled_bytes: u64,
     pub dropped_bytes: u64,
 }
@@ -36,6 +38,7 @@ impl Spool {
             oldest_segment: 0,
             max_unread_segments: limit_mib / SEGMENT_MIB,
             overflowing: false,
+            stream: OutputStream::default(),
             spooled_bytes: 0,
             dropped_bytes: 0,
         };
@@ -55,8 +58,8 @@ impl Spool {
 
     /// Stores the streams' last lines that have no end. They stay out of the spool, since only the
     /// collector can judge whether they were cut off.
-    pub fn keep_unfinished<'a>(&mut self, lines: impl Iterator<Item = &'a OpenLine>) {
-        let lines: Vec<_> = lines.map(OpenLine::bytes).filter(|line| !line.is_empty()).collect();
+    pub fn keep_unfinished<'a>(&mut self, lines: impl Iterator<Item = (OutputStream, &'a [u8])>) {
+        let lines: Vec<_> = lines.map(|(stream, line)| [stream.mark(), line].concat()).collect();
         let bytes = lines.join(&b'\n');
         if let Some(attempt) = self.attempt.as_ref().filter(|_| !bytes.is_empty())
             && attempt.replace(Entry::Unfinished, &bytes).is_err()
@@ -84,7 +87,17 @@ impl Spool {
         false
     }
 
-    fn write(&mut self, lines: &[u8]) {
+    /// Appends whole lines of one stream, or counts them as dropped.
+    pub fn write(&mut self, stream: OutputStream, lines: &[u8]) {
+        if stream != self.stream && self.append(stream.mark()) > 0 {
+            self.stream = stream;
+        }
+        let kept = if stream == self.stream { self.append(lines) } else { 0 };
+        self.dropped_bytes += (lines.len() - kept) as u64;
+    }
+
+    /// Gives how many bytes reached the spool as whole lines.
+    fn append(&mut self, lines: &[u8]) -> usize {
         self.overflowing = self.overflowing && self.is_full();
         if self.file.is_none() {
             self.start_segment();
@@ -95,7 +108,6 @@ impl Spool {
         };
         let kept = whole_lines(&lines[..written]).len();
         self.spooled_bytes += kept as u64;
-        self.dropped_bytes += (lines.len() - kept) as u64;
         self.bytes_in_file += written;
         // After a failed write the segment may end in half a line, which the collector passes over.
         // Closing it also lets the collector free its space.
@@ -103,6 +115,7 @@ impl Spool {
         if failed || self.bytes_in_file >= SEGMENT_BYTES {
             self.start_segment();
         }
+        kept
     }
 
     fn start_segment(&mut self) {
@@ -125,35 +138,4 @@ fn write_until_error(file: &mut File, bytes: &[u8]) -> usize {
         }
     }
     written
-}
-
-/// The line that one stream is in the middle of. It is held back, so that the other stream can't
-/// split it.
-#[derive(Default)]
-pub struct OpenLine(Vec<u8>);
-
-impl OpenLine {
-    pub fn push(&mut self, bytes: &[u8], spool: &mut Spool) {
-        let (mut lines, rest) = bytes.split_at(whole_lines(bytes).len());
-        if let Some(end) = memchr::memchr2(b'\n', b'\r', lines).filter(|_| !self.0.is_empty()) {
-            self.extend(&lines[..end]);
-            self.0.push(lines[end]);
-            spool.write(&self.0);
-            self.0.clear();
-            lines = &lines[end + 1..];
-        }
-        if !lines.is_empty() {
-            spool.write(lines);
-        }
-        self.extend(rest);
-    }
-
-    fn bytes(&self) -> &[u8] {
-        &self.0
-    }
-
-    fn extend(&mut self, bytes: &[u8]) {
-        let room = MAX_LINE_BYTES + 1 - self.0.len();
-        self.0.extend_from_slice(&bytes[..bytes.len().min(room)]);
-    }
 }

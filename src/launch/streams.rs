@@ -11,10 +11,12 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 
-use super::spool::{OpenLine, Spool};
+use super::open_lines::{OpenLines, UNKNOWN_WRITER};
+use super::spool::Spool;
 use super::status::OutputTotals;
-use super::terminal;
+use super::{terminal, writer_socket};
 use crate::buffer::ReadBuffer;
+use crate::rundir::OutputStream;
 
 /// The size of one read. It is what a pipe holds by default, so that one read empties the pipe and
 /// the two streams keep their order.
@@ -31,13 +33,15 @@ struct Stream {
     from: Option<File>,
     /// The launcher's own stdout or stderr.
     to: File,
-    line: OpenLine,
+    lines: OpenLines,
 }
 
 /// Copies the command's streams to their destinations and to the spool.
 pub struct Streams {
     streams: Vec<Stream>,
     spool: Spool,
+    /// The streams are sockets, which name the writer of each piece.
+    split_writers: bool,
     ready: Epoll,
     /// The first error in passing output on, other than a closed reader.
     errno: Option<i32>,
@@ -55,11 +59,21 @@ pub struct WriteEnds {
 
 impl Streams {
     /// Makes the pipes for the command's output. Nothing is copied until [`Self::pump`].
-    pub fn open(spool: Spool, end_request: PipeReader) -> io::Result<(Self, WriteEnds)> {
+    pub fn open(
+        spool: Spool,
+        end_request: PipeReader,
+        split_writers: bool,
+    ) -> io::Result<(Self, WriteEnds)> {
         let ready = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
         ready.add(&end_request, EpollEvent::new(EpollFlags::EPOLLIN, END_REQUEST))?;
-        let mut all =
-            Self { streams: Vec::new(), spool, ready, errno: None, _end_request: end_request };
+        let mut all = Self {
+            streams: Vec::new(),
+            spool,
+            split_writers,
+            ready,
+            errno: None,
+            _end_request: end_request,
+        };
         let mut terminals = Vec::new();
         let out = File::from(io::stdout().as_fd().try_clone_to_owned()?);
         let err = File::from(io::stderr().as_fd().try_clone_to_owned()?);
@@ -67,24 +81,35 @@ impl Streams {
             |file: &File| file.metadata().map(|metadata| (metadata.dev(), metadata.ino()));
         // Two streams with one destination share a pipe, which keeps their order exactly.
         let merged = identity(&out)? == identity(&err)?;
-        let stdout = all.add(out, &mut terminals)?;
-        let stderr = if merged { stdout.try_clone()? } else { all.add(err, &mut terminals)? };
+        let stdout = all.add(OutputStream::Stdout, out, &mut terminals)?;
+        let stderr = if merged {
+            stdout.try_clone()?
+        } else {
+            all.add(OutputStream::Stderr, err, &mut terminals)?
+        };
         Ok((all, WriteEnds { stdout, stderr, terminals }))
     }
 
     /// Adds a stream that goes to `to`, and returns the command's end of it.
-    fn add(&mut self, to: File, terminals: &mut Vec<(File, File)>) -> io::Result<OwnedFd> {
-        let (from, write_end) = match to.is_terminal().then(|| terminal::open_pty_like(to.as_fd()))
+    fn add(
+        &mut self,
+        stream: OutputStream,
+        to: File,
+        terminals: &mut Vec<(File, File)>,
+    ) -> io::Result<OwnedFd> {
+        let (from, write_end) = if self.split_writers {
+            writer_socket::open()?
+        } else if to.is_terminal()
+            && let Ok((from, write_end)) = terminal::open_pty_like(to.as_fd())
         {
-            Some(Ok((from, write_end))) => {
-                terminals.push((to.try_clone()?, from.try_clone()?.into()));
-                (from, write_end)
-            }
-            _ => io::pipe().map(|(from, write_end)| (from.into(), write_end.into()))?,
+            terminals.push((to.try_clone()?, from.try_clone()?.into()));
+            (from, write_end)
+        } else {
+            io::pipe().map(|(from, write_end)| (from.into(), write_end.into()))?
         };
         fcntl(&from, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
         self.ready.add(&from, once_readable(self.streams.len()))?;
-        self.streams.push(Stream { from: Some(from.into()), to, line: OpenLine::default() });
+        self.streams.push(Stream { from: Some(from.into()), to, lines: OpenLines::new(stream) });
         Ok(write_end)
     }
 
@@ -105,7 +130,7 @@ impl Streams {
 
     /// Saves each stream's unfinished last line, and returns the totals.
     pub fn close(mut self) -> OutputTotals {
-        self.spool.keep_unfinished(self.streams.iter().map(|stream| &stream.line));
+        self.spool.keep_unfinished(self.streams.iter().flat_map(|stream| stream.lines.iter()));
         OutputTotals {
             spooled_bytes: self.spool.spooled_bytes,
             dropped_bytes: self.spool.dropped_bytes,
@@ -121,6 +146,7 @@ impl Streams {
             let Some(from) = &self.streams[index].from else { continue };
             let capacity = match fcntl(from, FcntlArg::F_GETPIPE_SZ) {
                 Ok(bytes) => MAX_PIPE_BYTES.min(bytes as usize),
+                Err(_) if self.split_writers => MAX_PIPE_BYTES,
                 Err(_) => READ_BYTES,
             };
             // After a full pipe, one more read shows whether the stream has ended.
@@ -138,9 +164,14 @@ impl Streams {
     fn copy(&mut self, index: usize, buffer: &mut [u8]) -> usize {
         let stream = &mut self.streams[index];
         let Some(from) = &mut stream.from else { return 0 };
-        let count = match from.read(buffer) {
-            Ok(count @ 1..) => count,
-            Err(error) if is_temporary(&error) => 0,
+        let read = if self.split_writers {
+            writer_socket::read(from, buffer)
+        } else {
+            from.read(buffer).map(|count| (count, UNKNOWN_WRITER))
+        };
+        let (count, writer) = match read {
+            Ok((count @ 1.., writer)) => (count, writer),
+            Err(error) if is_temporary(&error) => (0, UNKNOWN_WRITER),
             // A terminal reports its end as an error.
             _ => {
                 stream.from = None;
@@ -150,7 +181,7 @@ impl Streams {
         // The stream is armed again only after the read. So epoll reports the other stream first if
         // that was written to first, which keeps their lines in order.
         let _ = self.ready.modify(&*from, &mut once_readable(index));
-        stream.line.push(&buffer[..count], &mut self.spool);
+        stream.lines.push(writer, &buffer[..count], &mut self.spool);
         match pass_on(&mut stream.to, &buffer[..count]) {
             Ok(()) => {}
             Err(error) if error.kind() == ErrorKind::BrokenPipe => stream.from = None,

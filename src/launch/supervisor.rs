@@ -58,7 +58,7 @@ pub fn supervise(
     // Nothing is written to these two pipes: closing one end tells the thread that has the other.
     let (end_requested, end_request) = io::pipe()?;
     let (pump_ended, pump_running) = io::pipe()?;
-    let (mut streams, write_ends) = Streams::open(spool, end_requested)?;
+    let (mut streams, write_ends) = Streams::open(spool, end_requested, options.split_writers)?;
     let pump = std::thread::Builder::new().spawn(move || {
         let _running = pump_running;
         streams.pump();

@@ -1,5 +1,7 @@
 //! Small steps through text that need not be valid UTF-8.
 
+use std::ops::Range;
+
 /// How many bytes at the start of `text` pass the test.
 #[inline]
 pub fn count_leading(text: &[u8], test: impl Fn(&u8) -> bool) -> usize {
@@ -51,4 +53,23 @@ pub fn split_letters(text: &[u8]) -> (&[u8], &[u8]) {
 pub fn first_char(text: &[u8]) -> Option<char> {
     let longest_character = &text[..text.len().min(4)];
     longest_character.utf8_chunks().next()?.valid().chars().next()
+}
+
+/// `text` without the spaces and tabs that it ends with.
+#[inline]
+pub fn trim_blanks_at_end(text: &[u8]) -> &[u8] {
+    &text[..text.len() - count_trailing(text, is_blank)]
+}
+
+/// What comes before the ASCII letters that `text` ends with, and those letters.
+#[inline]
+pub fn split_last_letters(text: &[u8]) -> (&[u8], &[u8]) {
+    text.split_at(text.len() - count_trailing(text, u8::is_ascii_alphabetic))
+}
+
+/// Where `part`, which is a slice of `text`, lies within it.
+#[inline]
+pub fn range_within(text: &[u8], part: &[u8]) -> Range<usize> {
+    let start = part.as_ptr().addr() - text.as_ptr().addr();
+    start..start + part.len()
 }

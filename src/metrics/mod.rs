@@ -4,19 +4,22 @@
 //!
 //! 1. [`lines`] cuts bytes into blocks of whole lines, and takes out terminal escapes.
 //! 2. [`layouts`] finds names and values. A layout is one way of printing a name with a value.
-//! 3. [`observations`] has the [`Intake`], to which every layout hands what it found. The intake
-//!    applies the limits, counts what was skipped, and emits each value as an [`Observation`].
-//! 4. [`series`] has the [`Tally`], which adds observations up to a summary of each metric and
+//! 3. [`reporting`] decides which of those are reports, and at which step. It leaves out what a bar
+//!    only shows again, and what several writers may have mixed.
+//! 4. [`observations`] has the [`Intake`], which applies the limits, counts what was skipped, and
+//!    emits each value as an [`Observation`].
+//! 5. [`series`] has the [`Tally`], which adds observations up to a summary of each metric and
 //!    tests the stop rules.
-//! 5. [`diagnosis`] explains why a metric has no value.
+//! 6. [`advice`] has the [`Adviser`], which makes findings of the clues that [`diagnosis`] kept.
 //!
-//! A [`TextReader`] takes a stream of text through the first three stages, and owns the intake.
+//! A [`TextReader`] takes a stream of text through the first four stages, and owns the intake.
 //! [`prometheus`] and [`tensorboard`] read their own formats into that same intake. The caller
 //! passes each emitted observation on to its tally.
 
 // A new `Format` must be a compile error wherever formats are told apart.
 #![deny(clippy::wildcard_enum_match_arm, clippy::match_wildcard_for_single_variants)]
 
+mod advice;
 mod bytes;
 mod diagnosis;
 mod layouts;
@@ -24,12 +27,14 @@ mod lines;
 mod number;
 mod observations;
 mod quote;
+mod reporting;
 mod series;
 #[cfg(test)]
 mod tests;
 mod text_reader;
+mod vocabulary;
 
-pub use diagnosis::missing_metric_findings;
+pub use advice::Adviser;
 pub use layouts::{prometheus, tensorboard};
 pub use lines::LastLine;
 pub use observations::{Intake, NameMap, Observation, RewriteFilter, SkipReason, Step};

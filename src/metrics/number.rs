@@ -14,6 +14,8 @@ pub enum NoValue {
     NotFinite,
     /// The digits are part of something else, such as `0:00:12` or `1,234`.
     NotWhole,
+    /// A cell of a table holds a number with a comma, such as `0,81`.
+    Comma,
     /// The line was cut off, so the number may have lost its last digits.
     Cut,
     /// `null`, `None` or `N/A`.
@@ -72,6 +74,26 @@ pub fn length(text: &[u8]) -> usize {
 /// True if `number` has no sign, point or exponent.
 pub fn is_only_digits(number: &[u8]) -> bool {
     number.iter().all(u8::is_ascii_digit)
+}
+
+/// True if `text` begins as `0,81` or `7,034` does, whose comma could mean either of two things.
+pub fn has_comma(text: &[u8]) -> bool {
+    let length = length(text);
+    length > 0 && matches!(&text[length..], [b',', b'0'..=b'9', ..])
+}
+
+/// The length of the number in groups of three digits, such as `7,034.5`, that `text` begins with.
+pub fn grouped_length(text: &[u8]) -> Option<usize> {
+    let first_group = count_digits(text);
+    let mut end = first_group;
+    while text.get(end) == Some(&b',') && count_digits(&text[end + 1..]) == 3 {
+        end += 4;
+    }
+    let is_grouped = (1..=3).contains(&first_group) && text[0] != b'0' && end > first_group;
+    if let [b'.', b'0'..=b'9', ..] = &text[end..] {
+        end += 1 + count_digits(&text[end + 1..]);
+    }
+    is_grouped.then_some(end)
 }
 
 /// The value of `number`, if it is a finite number.

@@ -3,70 +3,103 @@
 use serde::{Deserialize, Serialize};
 
 use super::diagnosis::NearMissSearch;
-use super::layouts::{self, LayoutSet};
-use super::lines::{LastLine, LineSplitter, SplitText, TracebackContext, strip_escapes};
+use super::layouts::parts::LineFinds;
+use super::layouts::{LayoutSet, SavedLayouts};
+use super::lines::{
+    LastLine, LineSplitter, SplitText, TextBlock, TextLine, TracebackContext, line_around,
+    strip_escapes,
+};
 use super::observations::{Intake, IntakeState, Observation, SkipReason};
 use super::quote::quote;
-use crate::spec::{Reading, StopRules};
+use super::reporting::{LineReporter, ReporterState};
+use crate::spec::Spec;
 
 /// Turns text into observations. Its results depend neither on how the bytes are split between
 /// calls, nor on where its state is saved and restored.
 pub struct TextReader {
     splitter: LineSplitter,
+    /// Room for a block without its escape sequences.
+    scratch: Vec<u8>,
     blocks: BlockReader,
 }
 
 /// What a [`TextReader`] must remember across a restart of the collector.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct TextReaderState {
     #[serde(rename = "lines")]
     splitter: LineSplitter,
-    #[serde(rename = "header", default)]
+    #[serde(rename = "header")]
     traceback: TracebackContext,
+    follows_return: bool,
+    layouts: SavedLayouts,
+    reporter: ReporterState,
     #[serde(rename = "notes")]
     intake: IntakeState,
 }
 
 /// The part of a [`TextReader`] that comes after the splitter.
 struct BlockReader {
-    /// Room for a block without its escape sequences.
-    scratch: Vec<u8>,
     /// The context before the next block.
     traceback: TracebackContext,
+    follows_return: bool,
     layouts: LayoutSet,
+    finds: LineFinds,
+    reporter: LineReporter,
     intake: Intake,
     near_misses: NearMissSearch,
 }
 
 impl TextReader {
-    pub fn new(reading: &Reading, state: TextReaderState) -> Self {
+    pub fn new(spec: &Spec, state: TextReaderState) -> Self {
+        let intake = Intake::new(&spec.reading, &spec.stop, state.intake);
+        let trials_objective = spec.trial.as_ref().and(spec.reading.metrics().objective());
+        let of_rules = spec.stop.as_slice().iter().map(|rule| rule.name.as_str());
+        let decisive_names = of_rules.chain(trials_objective).map(str::to_owned).collect();
         let blocks = BlockReader {
-            scratch: Vec::new(),
             traceback: state.traceback,
-            layouts: layouts::for_reading(reading),
-            intake: Intake::new(reading, state.intake),
+            follows_return: state.follows_return,
+            layouts: LayoutSet::new(&spec.reading, intake.wanted_names(), &state.layouts),
+            finds: LineFinds::default(),
+            reporter: LineReporter::new(&spec.reading, decisive_names, state.reporter),
+            intake,
             near_misses: NearMissSearch::default(),
         };
-        Self { splitter: state.splitter, blocks }
+        Self { splitter: state.splitter, scratch: Vec::new(), blocks }
     }
 
-    /// Makes sure that the metric of each rule is read as a listed one is, even with no list.
-    pub fn reserve(&mut self, rules: &StopRules) {
-        self.blocks.intake.reserve(rules);
+    /// Says which of the command's streams the next lines are of.
+    pub fn switch_stream(&mut self, is_stderr: bool) {
+        self.blocks.reporter.switch_stream(is_stderr);
     }
 
-    /// Emits the values of the lines that `bytes` complete.
+    /// Reads the lines that `bytes` complete. Their values are emitted now, unless they have to
+    /// wait for proof that their lines were not mixed.
     pub fn push(&mut self, bytes: &[u8], emit: &mut impl FnMut(&Observation)) {
         self.splitter.push(bytes, |text| match text {
-            SplitText::Block(block) => self.blocks.read(block, LastLine::Whole, emit),
+            SplitText::Block(block) => {
+                self.blocks.read(strip_escapes(block, &mut self.scratch), LastLine::Whole, emit);
+            }
             SplitText::Overlong(start) => self.blocks.skip_overlong(start),
         });
     }
 
-    /// Reads a last line that has no line end, and gets ready for a new stream.
+    /// Emits the values that have waited long enough, by the time that the intake was given.
+    pub fn release_by_time(&mut self, emit: &mut impl FnMut(&Observation)) {
+        self.blocks.reporter.release_by_time(&mut self.blocks.intake, emit);
+    }
+
+    /// Emits all the values that wait for later lines.
+    pub fn release_all(&mut self, emit: &mut impl FnMut(&Observation)) {
+        self.blocks.reporter.release_all(&mut self.blocks.intake, emit);
+    }
+
+    /// Reads a last line that has no line end, and emits all the values that wait.
     pub fn finish(&mut self, last_line: LastLine, emit: &mut impl FnMut(&Observation)) {
-        self.blocks.read(&self.splitter.finish(), last_line, emit);
+        let line = self.splitter.finish();
+        self.blocks.read(strip_escapes(&line, &mut self.scratch), last_line, emit);
         self.blocks.traceback = TracebackContext::None;
+        self.release_all(emit);
     }
 
     /// What has been pushed since the last line end.
@@ -74,19 +107,49 @@ impl TextReader {
         self.splitter.unfinished()
     }
 
-    /// Forgets what was read, since the command starts again.
+    /// Forgets what earlier lines said, since a file is about to be read from its start again.
+    pub fn start_over(&mut self) {
+        self.blocks.reporter.start_over();
+        self.take_headers(self.blocks.layouts.state());
+    }
+
+    /// Forgets what was read, since the command starts again. It may append to its table.
     pub fn next_attempt(&mut self) {
         self.splitter = LineSplitter::default();
         self.blocks.traceback = TracebackContext::None;
+        self.blocks.reporter.next_attempt();
         self.blocks.intake.next_attempt();
+        self.take_headers(self.blocks.layouts.state());
+    }
+
+    /// True if the next line could be a row of a table, or the like.
+    pub fn is_within_table(&self) -> bool {
+        self.blocks.layouts.is_open()
+    }
+
+    /// Goes on with the tables that `earlier` has read.
+    pub fn continue_tables_of(&mut self, earlier: &Self) {
+        self.take_headers(earlier.blocks.layouts.state());
+    }
+
+    fn take_headers(&mut self, saved: SavedLayouts) {
+        self.blocks.layouts.restart_with_headers(self.blocks.intake.reading(), saved);
     }
 
     pub fn state(&self) -> TextReaderState {
         TextReaderState {
             splitter: self.splitter.clone(),
             traceback: self.blocks.traceback,
+            follows_return: self.blocks.follows_return,
+            layouts: self.blocks.layouts.state(),
+            reporter: self.blocks.reporter.state().clone(),
             intake: self.blocks.intake.state().clone(),
         }
+    }
+
+    /// What has been noticed about the lines, beside their values.
+    pub fn noticed(&self) -> &ReporterState {
+        self.blocks.reporter.state()
     }
 
     pub fn intake(&self) -> &Intake {
@@ -99,13 +162,37 @@ impl TextReader {
 }
 
 impl BlockReader {
-    fn read(&mut self, block: &[u8], last_line: LastLine, emit: &mut dyn FnMut(&Observation)) {
-        let block = strip_escapes(block, &mut self.scratch);
-        self.layouts.read(block, self.traceback, last_line, &mut self.intake, emit);
-        if let Some((diagnosis, reading)) = self.intake.open_diagnosis() {
-            self.near_misses.examine(block, self.traceback, reading, diagnosis);
+    fn read(&mut self, bytes: &[u8], last_line: LastLine, emit: &mut dyn FnMut(&Observation)) {
+        let block = TextBlock { bytes, follows_return: self.follows_return, last_line };
+        let mut from = 0;
+        while from < bytes.len()
+            && let Some(hit) = self.find(bytes, from)
+        {
+            let range = line_around(bytes, hit);
+            from = range.end + 1;
+            let mut line = block.line(range.clone());
+            // Go, too, matches a byte that isn't UTF-8 as U+FFFD.
+            let valid_text = self.layouts.needs_utf8().then(|| String::from_utf8_lossy(line.bytes));
+            if let Some(text) = &valid_text {
+                line = TextLine { bytes: text.as_bytes(), ..line };
+            }
+            self.finds.clear();
+            if !line.bytes.is_empty() && !self.traceback.is_quoted_code(bytes, range.start) {
+                self.layouts.read_line(&line, self.intake.wanted_names(), &mut self.finds);
+            }
+            self.reporter.report(bytes, range, &line, &self.finds, &mut self.intake, emit);
         }
-        self.traceback = self.traceback.after(block);
+        self.reporter.end_block(bytes);
+        let (diagnosis, reading, has_objective) = self.intake.diagnosis_mut();
+        self.near_misses.examine(bytes, self.traceback, reading, has_objective, diagnosis);
+        self.traceback = self.traceback.after(bytes);
+        self.follows_return = bytes.last().map_or(self.follows_return, |last| *last == b'\r');
+    }
+
+    /// An offset within the next line to read.
+    #[inline]
+    fn find(&self, block: &[u8], from: usize) -> Option<usize> {
+        if self.reporter.needs_every_line() { Some(from) } else { self.layouts.find(block, from) }
     }
 
     fn skip_overlong(&mut self, start: &[u8]) {

@@ -7,10 +7,10 @@
 //! | File | Writer | Holds |
 //! | --- | --- | --- |
 //! | `started` | launcher | the format's version; locked for as long as the launcher lives |
-//! | `spool.N` | launcher | both streams as whole lines; the collector deletes what it has read |
+//! | `spool.N` | launcher | whole lines, marked by [`OutputStream`]; deleted once read |
 //! | `filled` | launcher | nothing: the spool has been full, so the collector must not rest |
 //! | `interrupted` | launcher | nothing: it was told to end, from outside, while the command ran |
-//! | `unfinished` | launcher | the last line of each stream, if that had no end |
+//! | `unfinished` | launcher | the last line of each stream or writer, if that had no end |
 //! | `exit` | launcher | an [`Exit`], written after the last segment of the spool |
 //! | `record.N`, `record.thinned` | collector | the observations: see the module `record` |
 //! | `state` | collector | what a restarted collector needs to neither lose nor repeat |
@@ -29,6 +29,7 @@
 
 mod attempt;
 mod folder;
+mod stream_marks;
 
 use std::fs::{self, File, Permissions, TryLockError};
 use std::io::{self, ErrorKind};
@@ -36,6 +37,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 pub use attempt::{Attempt, Claim, Entry, Exit};
+pub use stream_marks::OutputStream;
 
 use crate::summary::{Outcome, Summary};
 use folder::Folder;

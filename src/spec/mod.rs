@@ -13,7 +13,7 @@ mod stop;
 
 use serde::{Deserialize, Serialize};
 
-pub use filter::Filter;
+pub use filter::{Filter, LinePattern};
 pub use reading::{Format, MetricNames, Reading, Source};
 pub use stop::{Comparison, StopRule, StopRules};
 
@@ -32,6 +32,12 @@ pub struct Spec {
     /// Whether the launcher is in front of the command. If not, the collector learns that training
     /// has ended only from the TERM that it gets.
     pub wrapped: bool,
+    /// Whether the launcher keeps the lines of each process apart.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub split_writers: bool,
+    /// Whether the settings came as flags, so that advice must name flags. A sidecar's never do.
+    #[serde(skip)]
+    pub is_from_flags: bool,
     /// The bytes of termination message that the kubelet keeps for the sidecar.
     pub summary_limit: usize,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -84,6 +90,8 @@ impl Spec {
             reading,
             stop,
             wrapped: true,
+            split_writers: false,
+            is_from_flags: false,
             summary_limit: summary::MAX_BYTES,
             trial: None,
         }

@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::filter::Filter;
+use super::filter::{Filter, LinePattern};
 use crate::text::printable;
 
 /// A source, a format and filters that fit together.
@@ -15,6 +15,8 @@ pub struct Reading {
     format: Format,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     filters: Vec<Filter>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    lines: Option<LinePattern>,
 }
 
 impl Reading {
@@ -62,7 +64,17 @@ impl Reading {
                 Self::MAX_FILTERS
             ));
         }
-        Ok(Self { metrics, source, format, filters })
+        Ok(Self { metrics, source, format, filters, lines: None })
+    }
+
+    /// Takes values only from the lines that match. Fails for a source that has no lines.
+    pub fn with_lines(self, lines: Option<LinePattern>) -> Result<Self, String> {
+        if lines.is_some() && matches!(self.format, Format::Tensorboard | Format::Prometheus) {
+            return Err(
+                "`lines` chooses lines of text: for this source, list a name in full".into()
+            );
+        }
+        Ok(Self { lines, ..self })
     }
 
     pub fn metrics(&self) -> &MetricNames {
@@ -79,6 +91,10 @@ impl Reading {
 
     pub fn filters(&self) -> &[Filter] {
         &self.filters
+    }
+
+    pub fn lines(&self) -> Option<&LinePattern> {
+        self.lines.as_ref()
     }
 }
 
@@ -239,6 +255,7 @@ pub enum Format {
     Auto,
     Katib,
     Json,
+    Csv,
     Tensorboard,
     Prometheus,
 }
@@ -251,9 +268,10 @@ impl FromStr for Format {
             "auto" => Ok(Self::Auto),
             "katib" => Ok(Self::Katib),
             "json" => Ok(Self::Json),
+            "csv" => Ok(Self::Csv),
             "tensorboard" => Ok(Self::Tensorboard),
             "prometheus" => Ok(Self::Prometheus),
-            _ => Err("use `auto`, `katib`, `json`, `tensorboard` or `prometheus`".into()),
+            _ => Err("use `auto`, `katib`, `json`, `csv`, `tensorboard` or `prometheus`".into()),
         }
     }
 }

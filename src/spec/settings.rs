@@ -4,7 +4,7 @@
 //! and a field in [`SettingValues`]. [`SettingValues::into_spec`] passes values to the collector.
 
 use super::Spec;
-use super::filter::Filter;
+use super::filter::{Filter, LinePattern};
 use super::reading::{Format, MetricNames, Reading, Source};
 use super::stop::StopRules;
 
@@ -50,7 +50,7 @@ settings! {
         name: "format",
         form: Form::Value { placeholder: "FORMAT", default: Some("auto") },
         applies_to_trials: true,
-        flag: Flag::RunAndScan("auto, katib, json, tensorboard or prometheus"),
+        flag: Flag::RunAndScan("auto, katib, json, csv, tensorboard or prometheus"),
     }
     FILTERS => filters: Vec<Filter> {
         parse: str::parse,
@@ -60,6 +60,25 @@ settings! {
         flag: Flag::RunAndScan(
             "A regular expression in Go's dialect that replaces the format: \
              group 1 is the name, group 2 the value",
+        ),
+    }
+    LINES => lines: Option<LinePattern> {
+        parse: str::parse,
+        name: "lines",
+        form: Form::Value { placeholder: "REGEX", default: None },
+        applies_to_trials: true,
+        flag: Flag::RunAndScan(
+            "Take values only from the lines that match this regular expression, \
+             such as those of one rank",
+        ),
+    }
+    SPLIT_WRITERS => split_writers: Option<bool> {
+        parse: parse_switch,
+        name: "split-writers",
+        form: Form::Switch,
+        applies_to_trials: true,
+        flag: Flag::Run(
+            "Keep the lines of each process apart; the command then can't open /dev/stdout",
         ),
     }
     SOURCE => source: Option<Source> {
@@ -188,9 +207,17 @@ impl SettingValues {
         // The default format fits every source, so without a format only the filters can clash.
         let blamed = if self.format.is_some() { FORMAT.name } else { FILTERS.name };
         let source = self.source.unwrap_or_default();
+        let split_writers = self.split_writers.unwrap_or(false);
+        if split_writers && source != Source::Stdout {
+            let cause = "`split-writers` works only when the source is `stdout`: remove it".into();
+            return Err(SettingClash { setting: SPLIT_WRITERS.name, cause });
+        }
         let reading = Reading::new(names, source, self.format.unwrap_or_default(), self.filters)
-            .map_err(|cause| SettingClash { setting: blamed, cause })?;
+            .map_err(|cause| SettingClash { setting: blamed, cause })?
+            .with_lines(self.lines)
+            .map_err(|cause| SettingClash { setting: LINES.name, cause })?;
         let mut spec = Spec::new(reading);
+        spec.split_writers = split_writers;
         spec.stop = stop;
         Ok(spec)
     }

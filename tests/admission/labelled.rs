@@ -37,7 +37,7 @@ fn a_bad_annotation_is_denied_by_name_with_what_is_valid() {
         (["a<1"; 33].join(","), "(a)(b)\n".repeat(33), format!("(a)({})", "b".repeat(99_999)));
     let file = ("source", "/log/a");
     let cases: [(&[(&str, &str)], &str); 14] = [
-        (&[("format", "csv")], "`auto`"),
+        (&[("format", "yaml")], "`auto`"),
         (&[("format", "prometheus")], "http://localhost"),
         (&[("source", "http://example.com/metrics")], "localhost"),
         (&[("wrap", "maybe")], r#""true" or "false""#),

@@ -28,31 +28,42 @@ fn pairs(ran: &Ran) -> Vec<String> {
         .collect()
 }
 
-#[test]
-fn every_sample_log_gives_its_values_or_its_hint() {
-    #[derive(serde::Deserialize)]
-    struct Case {
-        id: String,
-        format: String,
-        metrics: Vec<String>,
-        #[serde(default)]
-        filters: Vec<String>,
-        input: String,
-        expect: Vec<[String; 2]>,
-        hint: Option<String>,
-    }
-    for case in serde_json::from_str::<Vec<Case>>(include_str!("../fixtures/logs.json")).unwrap() {
+#[derive(serde::Deserialize)]
+struct Case {
+    id: String,
+    format: String,
+    metrics: Vec<String>,
+    #[serde(default)]
+    filters: Vec<String>,
+    input: String,
+    expect: Vec<[String; 2]>,
+    steps: Option<Vec<Value>>,
+    hint: Option<String>,
+}
+
+fn assert_cases_hold(json: &str) {
+    for case in serde_json::from_str::<Vec<Case>>(json).unwrap() {
         let metrics = case.metrics.join(",");
         let mut args = vec!["-", "--format", &case.format, "--metrics", &metrics];
         args.extend(case.filters.iter().flat_map(|filter| ["--filter", filter]));
         let ran = scan(&args, &case.input);
-        assert_eq!(
-            pairs(&ran),
-            case.expect.iter().map(|pair| pair.join("=")).collect::<Vec<_>>(),
-            "{}",
-            case.id
-        );
+        let expected: Vec<_> = case.expect.iter().map(|pair| pair.join("=")).collect();
+        assert_eq!(pairs(&ran), expected, "{}", case.id);
+        if let Some(expected) = case.steps {
+            let steps: Vec<_> = rows(&ran).iter().map(|row| row["step"].clone()).collect();
+            assert_eq!(steps, expected, "{}", case.id);
+        }
         assert_eq!(ran.code, i32::from(case.expect.is_empty()), "{}: {ran:?}", case.id);
         assert!(ran.stderr.contains(&case.hint.unwrap_or_default()), "{}: {ran:?}", case.id);
     }
+}
+
+#[test]
+fn every_sample_log_gives_its_values_or_its_hint() {
+    assert_cases_hold(include_str!("../fixtures/logs.json"));
+}
+
+#[test]
+fn every_sample_of_a_trainers_layout_gives_its_values_and_steps() {
+    assert_cases_hold(include_str!("../fixtures/layouts.json"));
 }

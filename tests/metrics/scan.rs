@@ -28,7 +28,7 @@ fn usage_errors_exit_2_and_name_the_cause() {
         (&["-", "--filter", "(a)(b"][..], "at character 4"),
         (&["-", "--filter", "(a)(b)", "--format", "json"], "filters read text"),
         (&["-", "--format", "tensorboard"], "needs a directory"),
-        (&["-", "--format", "csv"], "use `auto`"),
+        (&["-", "--format", "yaml"], "use `auto`"),
         (&["no-such.log"], "can't open no-such.log"),
     ] {
         let ran = scan(args, "");

@@ -7,7 +7,8 @@ const CATCH_UP_SOONER: &str = "to shorten this, list the metrics that you want, 
 
 pub fn stop_missed() -> Finding {
     let message = "the stop rules were met only as the command ended; if they should have been \
-                   earlier, it holds its output back: for Python, set PYTHONUNBUFFERED=1";
+                   earlier, it holds its output back: for Python, set PYTHONUNBUFFERED=1; \
+                   a bar drawn with `rich`, as Lightning's is, prints only its last frame";
     Finding::new(FindingCode::StopMissed, message)
 }
 

@@ -13,7 +13,7 @@ use crate::collect::write_pacer::WritePacer;
 use crate::finding::Finding;
 use crate::metrics::{LastLine, Observation, Tally};
 use crate::record::{RecordEnd, RecordWriter, Retention, SeriesTable};
-use crate::rundir::{Attempt, Entry, Exit};
+use crate::rundir::{Attempt, Entry, Exit, OutputStream};
 use crate::spec::{Source, Spec};
 use crate::storage_budget::SPOOL_MIB;
 use crate::summary::{Outcome, Summary};
@@ -96,7 +96,9 @@ impl<'a> AttemptReader<'a> {
         let has_more_output = self.read_spool();
         let has_more_source =
             self.feed.poll(&mut observer(&mut self.state.tally, &mut self.record));
-        if self.state.tally.stop_rules_met() && !self.attempt.has(Entry::Stop) {
+        // A bar that shows only its last frame does so when training is over already.
+        let should_stop = self.state.tally.stop_rules_met() && !self.feed.is_at_closing_frame();
+        if should_stop && !self.attempt.has(Entry::Stop) {
             // On a full disk this is tried again at the next pass.
             let _ = self.attempt.create(Entry::Stop);
         }
@@ -198,11 +200,11 @@ impl<'a> AttemptReader<'a> {
         summary.objective = self.spec.reading.metrics().objective().map(str::to_owned);
         summary.metrics = state.tally.summaries();
         summary.findings = state.findings.clone();
-        summary.findings.extend(self.feed.findings(&state.tally));
-        summary.findings.extend(self.record.finding());
-        if state.outcome == Outcome::Running {
-            summary.findings.retain(|finding| !finding.awaits_value());
+        if state.outcome != Outcome::Running {
+            summary.findings.extend(self.feed.findings_about_missing_values(&state.tally));
         }
+        summary.findings.extend(self.feed.findings_about_input());
+        summary.findings.extend(self.record.finding());
         if matches!(state.outcome, Outcome::Failed | Outcome::Lost) && !state.is_undelivered {
             summary.last_output = state.last_output.lines();
         }
@@ -263,11 +265,12 @@ impl<'a> AttemptReader<'a> {
     /// True if more may be waiting.
     fn read_spool(&mut self) -> bool {
         let start = Instant::now();
-        let result = self.spool.read(|lines| {
+        let result = self.spool.read(|stream, lines| {
             if self.records_output {
                 self.record.push_output(lines);
             }
             self.state.last_output.push(lines);
+            self.feed.switch_stream(stream);
             self.feed.push_output(lines, &mut observer(&mut self.state.tally, &mut self.record));
             if self.record.is_segment_full() || start.elapsed() >= PASS_DURATION {
                 return ControlFlow::Break(());
@@ -284,14 +287,17 @@ impl<'a> AttemptReader<'a> {
     /// Reads the lines that have no end: those of the command's streams, and that of a file.
     fn read_last_lines(&mut self, last_line: LastLine) {
         let unfinished = self.attempt.read(Entry::Unfinished).unwrap_or_default();
-        for line in unfinished.split(|byte| *byte == b'\n').filter(|line| !line.is_empty()) {
-            if self.records_output {
-                self.record.push_output(&[line, b"\n"].concat());
+        OutputStream::default().split(&unfinished, |stream, lines| {
+            self.feed.switch_stream(stream);
+            for line in lines.split(|byte| *byte == b'\n').filter(|line| !line.is_empty()) {
+                if self.records_output {
+                    self.record.push_output(&[line, b"\n"].concat());
+                }
+                self.state.last_output.push(line);
+                let mut observe = observer(&mut self.state.tally, &mut self.record);
+                self.feed.push_unfinished(line, last_line, &mut observe);
             }
-            self.state.last_output.push(line);
-            let mut observe = observer(&mut self.state.tally, &mut self.record);
-            self.feed.push_unfinished(line, last_line, &mut observe);
-        }
+        });
         self.feed.finish(last_line, &mut observer(&mut self.state.tally, &mut self.record));
     }
 

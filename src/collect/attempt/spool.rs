@@ -8,7 +8,7 @@ use std::os::unix::fs::FileExt;
 use serde::{Deserialize, Serialize};
 
 use crate::buffer::ReadBuffer;
-use crate::rundir::{Attempt, Entry, MAX_LINE_BYTES, whole_lines};
+use crate::rundir::{Attempt, Entry, MAX_LINE_BYTES, OutputStream, whole_lines};
 
 const READ_BYTES: usize = 128 << 10;
 /// An overlong line as the launcher spools it, with its end.
@@ -20,6 +20,9 @@ pub struct SpoolPosition {
     offset: u64,
     /// The bytes read in all segments, to compare with what the launcher wrote.
     pub bytes: u64,
+    /// The stream that the next lines are of.
+    #[serde(default)]
+    stream: OutputStream,
 }
 
 pub struct SpoolReader<'a> {
@@ -35,7 +38,10 @@ impl<'a> SpoolReader<'a> {
 
     /// Gives `take` the lines of the current segment, until it ends or `take` asks for a break.
     /// True if more may be waiting.
-    pub fn read(&mut self, mut take: impl FnMut(&[u8]) -> ControlFlow<()>) -> io::Result<bool> {
+    pub fn read(
+        &mut self,
+        mut take: impl FnMut(OutputStream, &[u8]) -> ControlFlow<()>,
+    ) -> io::Result<bool> {
         let current = self.position.segment;
         // The next segment is looked for before this one is read, because the launcher starts it
         // only after its last write to this one.
@@ -48,7 +54,11 @@ impl<'a> SpoolReader<'a> {
                 }
                 self.position.offset += lines.len() as u64;
                 self.position.bytes += lines.len() as u64;
-                if take(lines).is_break() {
+                let mut wants_break = false;
+                self.position.stream.split(lines, |stream, lines| {
+                    wants_break |= take(stream, lines).is_break();
+                });
+                if wants_break {
                     return Ok(true);
                 }
             },

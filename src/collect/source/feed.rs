@@ -9,9 +9,8 @@ use super::directory::{EventFilePositions, EventFiles};
 use super::endpoint::{Scraped, Scraper};
 use super::file::{FileFollower, FilePosition};
 use crate::finding::{Finding, FindingCode};
-use crate::metrics::{
-    LastLine, Observation, Tally, TextReader, TextReaderState, missing_metric_findings,
-};
+use crate::metrics::{Adviser, LastLine, Observation, Tally, TextReader, TextReaderState};
+use crate::rundir::OutputStream;
 use crate::spec::{Source, Spec};
 use crate::text::printable;
 
@@ -19,6 +18,7 @@ use crate::text::printable;
 pub struct Feed {
     reader: TextReader,
     origin: Origin,
+    adviser: Adviser,
 }
 
 /// The open form of a [`Source`].
@@ -98,9 +98,7 @@ impl Feed {
         if let Some(state) = saved.origin {
             origin.restore(state);
         }
-        let mut reader = TextReader::new(&spec.reading, saved.reader);
-        reader.reserve(&spec.stop);
-        Self { reader, origin }
+        Self { reader: TextReader::new(spec, saved.reader), origin, adviser: Adviser::new(spec) }
     }
 
     /// A feed that passes over what earlier runs, before `start`, left in its files.
@@ -113,10 +111,22 @@ impl Feed {
     /// Passes over what is in the files that were last changed before `start`.
     pub(super) fn skip_older_than(&mut self, start: SystemTime) {
         match &mut self.origin {
-            Origin::File(follower) => follower.skip_older_than(start),
+            Origin::File(follower) => follower.skip_older_than(start, &mut self.reader),
             Origin::Directory(files) => files.skip_older_than(start),
             Origin::Output | Origin::Endpoint(_) => {}
         }
+    }
+
+    /// Says which stream the command's next output is of.
+    pub fn switch_stream(&mut self, stream: OutputStream) {
+        if let Origin::Output = self.origin {
+            self.reader.switch_stream(stream == OutputStream::Stderr);
+        }
+    }
+
+    /// True if the latest values are from a bar that shows itself only when training is over.
+    pub fn is_at_closing_frame(&self) -> bool {
+        self.reader.noticed().is_at_closing_frame()
     }
 
     /// Takes the command's output, which matters only when it is the source.
@@ -140,11 +150,15 @@ impl Feed {
         }
     }
 
-    /// Does a bounded piece of work on any other source. True if more is ready now.
+    /// Does a bounded piece of work on any other source, or emits the values of the output that
+    /// have waited long enough. True if more is ready now.
     pub fn poll(&mut self, emit: &mut impl FnMut(&Observation)) -> bool {
         self.reader.intake_mut().set_time(Timestamp::now());
         match &mut self.origin {
-            Origin::Output => false,
+            Origin::Output => {
+                self.reader.release_by_time(emit);
+                false
+            }
             Origin::File(follower) => follower.poll(&mut self.reader, emit),
             Origin::Directory(files) => files.poll(self.reader.intake_mut(), emit),
             Origin::Endpoint(scraper) => {
@@ -181,6 +195,7 @@ impl Feed {
                 self.reader.finish(last_line, emit)
             }
         }
+        self.reader.intake_mut().finish(emit);
     }
 
     /// Keeps the positions in files, and forgets all else.
@@ -200,19 +215,36 @@ impl Feed {
 
     /// What the user should know if reading ended here, the gravest first.
     pub fn findings(&self, tally: &Tally) -> Vec<Finding> {
-        let (problem, why_nothing) = match &self.origin {
-            Origin::Output => (None, None),
-            Origin::File(follower) => (follower.problem.as_ref(), Some(follower.why_nothing())),
-            Origin::Directory(files) => (files.problem.as_ref(), Some(files.why_nothing())),
-            Origin::Endpoint(scraper) => (scraper.problem.as_ref(), Some(scraper.why_nothing())),
-        };
-        let why_nothing =
-            problem.or(why_nothing.as_ref()).map(|reason| printable(reason).into_owned());
-        let intake = self.reader.intake();
-        let objective = (!tally.has_objective()).then(|| intake.objective_missing(why_nothing));
-        let missing = objective.into_iter().chain(missing_metric_findings(tally, intake));
-        let unreadable =
-            problem.map(|problem| Finding::new(FindingCode::SourceUnreadable, printable(problem)));
-        missing.chain(unreadable).chain(intake.mixed()).chain(intake.skipped()).collect()
+        [self.findings_about_missing_values(tally), self.findings_about_input()].concat()
+    }
+
+    /// These take time, since their advice is tried, and they matter only once reading has ended.
+    pub fn findings_about_missing_values(&self, tally: &Tally) -> Vec<Finding> {
+        let why_nothing = self.problem().cloned().or_else(|| match &self.origin {
+            Origin::Output => None,
+            Origin::File(follower) => Some(follower.why_nothing()),
+            Origin::Directory(files) => Some(files.why_nothing()),
+            Origin::Endpoint(scraper) => Some(scraper.why_nothing()),
+        });
+        let why_nothing = why_nothing.map(|reason| printable(&reason).into_owned());
+        self.adviser.missing_values(&self.reader, tally, why_nothing)
+    }
+
+    pub fn findings_about_input(&self) -> Vec<Finding> {
+        let unreadable = self
+            .problem()
+            .map(|problem| Finding::new(FindingCode::SourceUnreadable, printable(problem)));
+        let mixed = self.adviser.mixed_input(&self.reader);
+        unreadable.into_iter().chain(mixed).chain(self.reader.intake().skipped()).collect()
+    }
+
+    /// Why the source can't be read at present.
+    fn problem(&self) -> Option<&String> {
+        match &self.origin {
+            Origin::Output => None,
+            Origin::File(follower) => follower.problem.as_ref(),
+            Origin::Directory(files) => files.problem.as_ref(),
+            Origin::Endpoint(scraper) => scraper.problem.as_ref(),
+        }
     }
 }

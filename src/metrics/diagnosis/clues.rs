@@ -4,6 +4,7 @@ use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
 
 use super::likeness::likeness;
+use super::samples::SampleLines;
 use crate::metrics::number::NoValue;
 use crate::spec::{Filter, Format, Reading};
 use crate::text::{clip, printable};
@@ -28,6 +29,8 @@ pub struct Diagnosis {
     names: IndexSet<String>,
     /// The strongest clue, with its sentence.
     best: Option<(Clue, String)>,
+    #[serde(default)]
+    pub samples: SampleLines,
 }
 
 /// A kind of near miss. The variants go from the weakest to the strongest.
@@ -39,10 +42,10 @@ pub enum Clue {
     TextValue,
     /// A number under another name, with that name's likeness in per cent.
     Name(u8),
-    /// The objective and a number, with something other than `=` or `:` between them.
-    Separator,
-    /// A value that another format or filter would read.
-    Format,
+    /// Values came, but only in the frames of an epoch that never ended. Earlier releases saved
+    /// their advice under these other names.
+    #[serde(alias = "Separator", alias = "Format")]
+    UnfinishedEpoch,
     /// The objective, with a number that can't be taken.
     BadNumber,
 }
@@ -61,9 +64,8 @@ impl Diagnosis {
             NoValue::NotFinite => {
                 (Clue::BadNumber, "values that are not finite", "; training may have diverged")
             }
-            NoValue::NotWhole => {
-                (Clue::BadNumber, "values that are not one plain number", "; print it as 1234.5")
-            }
+            NoValue::NotWhole => (Clue::BadNumber, "values that are not one plain number", ""),
+            NoValue::Comma => (Clue::BadNumber, "numbers with a comma", "; write a decimal point"),
             NoValue::Cut => (Clue::BadNumber, "values that may have lost their last digits", ""),
             NoValue::Null => (Clue::TextValue, "values that are not numbers", ""),
             NoValue::Text => {
@@ -73,39 +75,55 @@ impl Diagnosis {
         self.note(clue, || format!("only {what} came, as in {}{advice}", quote()));
     }
 
-    /// Notes another name that has a number. If that name is close to the objective, it is a clue,
-    /// whose sentence ends with `advice`.
+    pub fn note_unfinished_epoch(&mut self, quote: impl FnOnce() -> String) {
+        self.note(Clue::UnfinishedEpoch, || {
+            format!("a frame such as {} is no report, since its epoch had not ended", quote())
+        });
+    }
+
+    /// Notes another name that has a number. False if it is among those noted already.
+    pub fn note_name(&mut self, name: &str) -> bool {
+        let is_new = !self.names.contains(name);
+        if is_new && self.names.len() <= MAX_NAMES {
+            self.names.insert(name.to_owned());
+        }
+        is_new
+    }
+
+    /// As `note_name`, for a source that names its series. A name close to the objective is a clue.
     pub fn note_other_name(
         &mut self,
         reading: &Reading,
         name: &str,
         quote: impl FnOnce() -> String,
-        advice: &str,
     ) {
         let objective = reading.metrics().objective();
-        if self.names.contains(name) || objective == Some(name) {
-            return;
-        }
-        if self.names.len() <= MAX_NAMES {
-            self.names.insert(name.to_owned());
-        }
-        if let Some(likeness) = objective.and_then(|objective| likeness(objective, name)) {
+        if objective != Some(name)
+            && self.note_name(name)
+            && let Some(likeness) = objective.and_then(|objective| likeness(objective, name))
+        {
             let name = printable(name);
             self.note(Clue::Name(likeness), || {
-                format!("the nearest is {}: list the metric as `{name}`{advice}", quote())
+                format!("the nearest is {}: list the metric as `{name}`", quote())
             });
         }
     }
 
     /// The message of the finding. `source_reason` is why the source gave nothing, if it knows.
-    pub fn explain(&self, reading: &Reading, source_reason: Option<String>) -> String {
+    /// `advice` has been tried on the samples.
+    pub fn explain(
+        &self,
+        reading: &Reading,
+        source_reason: Option<String>,
+        advice: Option<String>,
+    ) -> String {
         let wording = FormatWording::of(reading.format());
         let subject = match reading.metrics().objective() {
             Some(objective) => format!("the objective `{}` has no value", printable(objective)),
             None => "no metric was found".to_owned(),
         };
         let plural = if self.seen == 1 { "" } else { "s" };
-        let cause = self.cause(&wording, source_reason);
+        let cause = self.cause(&wording, source_reason, advice.is_some());
         let mut sentences =
             vec![format!("{subject}: {} {}{plural} seen{cause}", self.seen, wording.unit)];
 
@@ -114,15 +132,21 @@ impl Diagnosis {
             sentences.push(format!("the input holds NUL bytes: {advice}"));
         }
         sentences.extend(reading.filters().iter().take(MAX_FILTERS).map(filter_as_received));
-        let has_strong_clue = self.best.as_ref().is_some_and(|(clue, _)| *clue >= Clue::Separator);
-        if !self.names.is_empty() && !has_strong_clue {
+        let has_strong_clue = self.best.as_ref().is_some_and(|(clue, _)| *clue == Clue::BadNumber);
+        if !self.names.is_empty() && !has_strong_clue && advice.is_none() {
             sentences.push(format!("{} found: {}", wording.names, self.names_found()));
         }
+        sentences.extend(advice);
         sentences.join("; ")
     }
 
     /// What follows "N lines seen".
-    fn cause(&self, wording: &FormatWording, source_reason: Option<String>) -> String {
+    fn cause(
+        &self,
+        wording: &FormatWording,
+        source_reason: Option<String>,
+        has_advice: bool,
+    ) -> String {
         if self.seen == 0 {
             return match source_reason {
                 Some(reason) => format!(", since {reason}"),
@@ -130,7 +154,9 @@ impl Diagnosis {
             };
         }
         match &self.best {
-            Some((Clue::BadNumber | Clue::TextValue, sentence)) => format!(", and {sentence}"),
+            Some((Clue::BadNumber, sentence)) => format!(", and {sentence}"),
+            _ if has_advice => ", none matched".to_owned(),
+            Some((Clue::TextValue, sentence)) => format!(", and {sentence}"),
             Some((_, sentence)) => format!(", none matched; {sentence}"),
             None => ", none matched".to_owned(),
         }
@@ -163,7 +189,7 @@ struct FormatWording {
 impl FormatWording {
     fn of(format: Format) -> Self {
         match format {
-            Format::Auto | Format::Katib | Format::Json => Self {
+            Format::Auto | Format::Katib | Format::Json | Format::Csv => Self {
                 unit: "line",
                 names: "names",
                 if_nothing_seen: ", so there was no output at all; \

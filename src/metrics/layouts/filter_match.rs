@@ -2,52 +2,47 @@
 
 use std::ops::Range;
 
-use super::layout::{Layout, TextLine};
-use super::parts::{FilterSet, NameValuePair, PairReporter};
+use super::layout::Layout;
+use super::parts::{FilterSet, LineFinds, NameValuePair};
 use crate::metrics::bytes::count_digits;
+use crate::metrics::lines::TextLine;
 use crate::metrics::number::{self, NoValue};
-use crate::metrics::observations::{Intake, Observation, WantedNames};
+use crate::metrics::observations::WantedNames;
 use crate::spec::Filter;
 
 /// Runs the filters on each line that has a listed name, or on every line if none is listed.
 pub struct FilterMatchLayout {
     filters: FilterSet,
+    expects_digit_groups: bool,
 }
 
 impl FilterMatchLayout {
     pub fn new(filters: &[Filter]) -> Self {
-        Self { filters: FilterSet::new(filters) }
+        let expects_digit_groups = filters.iter().any(Filter::expects_digit_groups);
+        Self { filters: FilterSet::new(filters), expects_digit_groups }
     }
 }
 
 impl Layout for FilterMatchLayout {
-    fn find(&mut self, block: &[u8], from: usize, names: &WantedNames) -> Option<usize> {
-        match names.finder() {
-            Some(finder) => finder.find(block, from).map(|name| name.start),
-            None => Some(from),
-        }
-    }
-
-    fn read_line(
-        &mut self,
-        line: &TextLine,
-        intake: &mut Intake,
-        emit: &mut dyn FnMut(&Observation),
-    ) {
-        // Go, too, matches a byte that isn't UTF-8 as U+FFFD.
-        let text = String::from_utf8_lossy(line.bytes());
-        let line = TextLine { block: text.as_bytes(), range: 0..text.len(), ending: line.ending };
-        // Most lines have no match, and need no reporter.
-        let mut reporter = None;
-        self.filters.for_each_match(&text, |found| {
-            let name = trimmed(&text, found.name);
-            if name.is_empty() || !intake.wanted_names().contains(&text[name.clone()]) {
+    fn read_line(&mut self, line: &TextLine, names: &WantedNames, finds: &mut LineFinds) {
+        // `LayoutSet::needs_utf8` sees to it that this never fails.
+        let Ok(text) = str::from_utf8(line.bytes) else { return };
+        self.filters.for_each_match(text, |found| {
+            let name = trimmed(text, found.name);
+            if name.is_empty() || !names.contains(&text[name.clone()]) {
                 return;
             }
-            let captured = trimmed(&text, found.value);
+            let captured = trimmed(text, found.value);
             let span = found.start..captured.end;
-            let pair = NameValuePair { name, value: checked_value(line.block, captured), span };
-            reporter.get_or_insert_with(|| PairReporter::new(&line)).report(&pair, intake, emit);
+            let is_grouped = self.expects_digit_groups
+                && number::grouped_length(&line.bytes[captured.start..]) == Some(captured.len());
+            if is_grouped {
+                let number = finds.copy(&text[captured].replace(',', ""));
+                finds.add_named(&text[name], Ok(number), span);
+            } else {
+                let value = checked_value(line.bytes, captured);
+                finds.add_pair(NameValuePair { name, value, span });
+            }
         });
     }
 }

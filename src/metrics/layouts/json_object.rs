@@ -1,43 +1,33 @@
 //! The layout of `json`: one object in each line, whose top-level numbers are the values.
 
-use memchr::{memchr, memmem};
-
-use super::layout::{Layout, TextLine};
-use super::parts::JsonObjectLine;
-use crate::metrics::observations::{Intake, Observation, SkipReason, WantedNames};
-use crate::metrics::quote::quote;
+use super::layout::Layout;
+use super::parts::{JsonObjectLine, LineFinds};
+use crate::metrics::lines::TextLine;
+use crate::metrics::observations::{SkipReason, WantedNames};
 
 /// Skips a line that is no object, and reports one that only begins as an object.
 pub struct JsonObjectLayout;
 
 impl Layout for JsonObjectLayout {
-    fn find(&mut self, block: &[u8], from: usize, _names: &WantedNames) -> Option<usize> {
-        Some(from + memchr(b'{', &block[from..])?)
-    }
-
-    /// A valid object has its closing brace, so none of its values can have been cut.
-    fn read_line(
-        &mut self,
-        line: &TextLine,
-        intake: &mut Intake,
-        emit: &mut dyn FnMut(&Observation),
-    ) {
-        let line = line.bytes();
-        let object = match JsonObjectLine::parse(line) {
+    fn read_line(&mut self, line: &TextLine, names: &WantedNames, finds: &mut LineFinds) {
+        let object = match JsonObjectLine::parse(line.bytes) {
             Some(Ok(object)) => object,
-            Some(Err(_)) => return intake.skip(SkipReason::BadJson, || quote(line, 0)),
+            Some(Err(_)) => return finds.skip = Some(SkipReason::BadJson),
             None => return,
         };
+        finds.time_and_step = Some(object.time_and_step);
         object.for_each_member(|name, value| {
-            if name.is_empty() || !intake.wanted_names().contains(name) {
+            if name.is_empty() || !names.contains(name) {
                 return;
             }
-            match value {
-                Ok(number) => intake.accept(name, number, object.time_and_step, emit),
-                Err(reason) => intake.refuse(name, reason, || {
-                    quote(line, memmem::find(line, name.as_bytes()).unwrap_or(0))
-                }),
-            }
+            // A valid object has its closing brace, so none of its values can have been cut. The
+            // place matters only for quoting a value that is no number.
+            let place = match value {
+                Ok(_) => 0,
+                Err(_) => memchr::memmem::find(line.bytes, name.as_bytes()).unwrap_or(0),
+            };
+            let value = value.map(|number| finds.copy(number));
+            finds.add_named(name, value, place..place);
         });
     }
 }

@@ -5,7 +5,7 @@ use memchr::memchr3;
 use crate::metrics::bytes::count_leading;
 
 const ESCAPE: u8 = 0x1b;
-const BACKSPACE: u8 = 0x08;
+pub const BACKSPACE: u8 = 0x08;
 const BELL: u8 = 0x07;
 /// U+FEFF, which comes into output with any file that a Windows tool has saved, as through `cat`.
 const MARK: &[u8] = "\u{feff}".as_bytes();
@@ -14,7 +14,10 @@ const MARK: &[u8] = "\u{feff}".as_bytes();
 type Replacement = &'static [u8];
 const NOTHING: Replacement = b"";
 const SPACE: Replacement = b" ";
-const LINE_END: Replacement = b"\n";
+/// What follows is drawn over earlier text, just as after a carriage return.
+const LINE_END: Replacement = b"\r";
+/// One backspace stays at the end of a line that was rubbed out, as a sign of that.
+const ERASED_LINE_END: Replacement = b"\x08\r";
 
 /// `block` without its escape sequences. It is copied to `scratch` only if it has any.
 ///
@@ -31,7 +34,7 @@ pub fn strip_escapes<'a>(block: &'a [u8], scratch: &'a mut Vec<u8>) -> &'a [u8] 
         scratch.extend_from_slice(&rest[..start]);
         let starts_line = matches!(scratch.last(), None | Some(b'\n' | b'\r'));
         let (length, replacement) = leading_sequence(&rest[start..], starts_line);
-        scratch.extend(replacement.first());
+        scratch.extend_from_slice(replacement);
         rest = &rest[start + length..];
         next_sequence = memchr3(ESCAPE, BACKSPACE, MARK[0], rest);
     }
@@ -46,7 +49,10 @@ fn leading_sequence(text: &[u8], starts_line: bool) -> (usize, Replacement) {
         _ if starts_line && text.starts_with(MARK) => (MARK.len(), NOTHING),
         // Within a line a mark stays, as does any other character that begins with the same byte.
         [first, ..] if *first == MARK[0] => (1, &MARK[..1]),
-        [BACKSPACE, ..] => (count_leading(text, |byte| *byte == BACKSPACE), LINE_END),
+        [BACKSPACE, ..] => {
+            let line_end = if starts_line { LINE_END } else { ERASED_LINE_END };
+            (count_leading(text, |byte| *byte == BACKSPACE), line_end)
+        }
         [_, b'[', ..] => control_sequence(text),
         [_, b']' | b'P' | b'X' | b'^' | b'_', ..] => control_string(text),
         // A choice of character set, which `tput sgr0` prints.

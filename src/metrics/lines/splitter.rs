@@ -40,7 +40,7 @@ impl LineSplitter {
                     continue;
                 };
                 self.hold(&chunk[..line_end], &mut take);
-                self.end_held_line(&mut take);
+                self.end_held_line(chunk[line_end], &mut take);
                 chunk = &chunk[line_end + 1..];
             }
             let (block, rest) = chunk.split_at(after_last_line_end(chunk));
@@ -75,12 +75,11 @@ impl LineSplitter {
         *self = Self { unfinished: Vec::new(), skipping: true };
     }
 
-    fn end_held_line(&mut self, take: &mut impl FnMut(SplitText)) {
+    fn end_held_line(&mut self, line_end: u8, take: &mut impl FnMut(SplitText)) {
         if self.skipping {
             self.skipping = false;
-            return;
         }
-        self.unfinished.push(b'\n');
+        self.unfinished.push(line_end);
         take(SplitText::Block(&self.unfinished));
         self.unfinished.clear();
     }

@@ -6,9 +6,9 @@ use indexmap::IndexSet;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::names::NameSet;
+use super::name_places::NamePlaces;
 use super::observation::{Observation, TimeAndStep};
-use super::skip_reason::SkipReason;
+use super::skip_reason::{SkipCounts, SkipReason};
 use super::wanted_names::WantedNames;
 use crate::finding::{Finding, FindingCode};
 use crate::metrics::diagnosis::Diagnosis;
@@ -34,10 +34,9 @@ pub struct Intake {
 pub struct IntakeState {
     /// The time, in microseconds, for the next value that has none of its own.
     arrival: i64,
-    /// With no list, the names that have a place within the limit.
-    discovered: NameSet,
-    /// How often input was skipped for each reason, and the first example.
-    skips: BTreeMap<SkipReason, (u64, String)>,
+    #[serde(flatten)]
+    places: NamePlaces,
+    skips: SkipCounts,
     /// The first two series that each name has stood for.
     series: BTreeMap<String, (String, Option<String>)>,
     /// The first series that no listed name stands for.
@@ -49,8 +48,15 @@ pub struct IntakeState {
 }
 
 impl Intake {
-    pub fn new(reading: &Reading, state: IntakeState) -> Self {
-        Self { reading: reading.clone(), wanted: WantedNames::new(reading.metrics()), state }
+    /// The metric of each rule is read as a listed one is, and has a place however late it comes.
+    pub fn new(reading: &Reading, rules: &StopRules, mut state: IntakeState) -> Self {
+        let wanted = WantedNames::new(reading.metrics(), rules);
+        state.places.reserve(wanted.of_rules());
+        Self { reading: reading.clone(), wanted, state }
+    }
+
+    pub fn reading(&self) -> &Reading {
+        &self.reading
     }
 
     pub fn state(&self) -> &IntakeState {
@@ -61,19 +67,15 @@ impl Intake {
         &self.wanted
     }
 
-    /// Keeps a place within the limit on names for the metric of each rule, however late it comes.
-    pub fn reserve(&mut self, rules: &StopRules) {
-        self.wanted.set_rules(rules);
-        self.state.discovered.extend(self.wanted.of_rules().iter().cloned());
-    }
-
     /// Forgets all but the time, since the command starts again.
     pub fn next_attempt(&mut self) {
-        self.state = IntakeState {
-            arrival: self.state.arrival,
-            discovered: self.wanted.of_rules().clone(),
-            ..IntakeState::default()
-        };
+        self.state = IntakeState { arrival: self.state.arrival, ..IntakeState::default() };
+        self.state.places.reserve(self.wanted.of_rules());
+    }
+
+    /// The arrival time of the current input, in microseconds.
+    pub fn now(&self) -> i64 {
+        self.state.arrival
     }
 
     /// Sets the arrival time of the input that follows. It never goes back, as a clock may.
@@ -93,31 +95,32 @@ impl Intake {
         if name.len() > MetricNames::MAX_BYTES || value.len() > MAX_VALUE_BYTES {
             return self.skip(SkipReason::LongValue, || quote_text(name));
         }
-        if !self.wanted.has_list() {
-            if name == "timestamp" && printed.time.is_some() {
-                return;
-            }
-            if !self.find_place_for(name) {
-                return self.skip(SkipReason::ExtraName, || quote_text(name));
-            }
+        if !self.wanted.has_list() && name == "timestamp" && printed.time.is_some() {
+            return;
         }
         if !self.state.objective_seen {
             let objective = self.reading.metrics().objective();
             self.state.objective_seen = objective.is_none_or(|objective| objective == name);
         }
         let time = printed.time.unwrap_or_else(|| self.next_arrival_time());
-        emit(&Observation { name, value, time, step: printed.step });
+        let observation = Observation { name, value, time, step: printed.step };
+        if self.wanted.has_list() {
+            return emit(&observation);
+        }
+        let IntakeState { places, skips, .. } = &mut self.state;
+        places.admit(&observation, emit, |name| {
+            skips.add(SkipReason::ExtraName, || quote_text(name))
+        });
     }
 
-    /// False if the name is new and the limit on names has been reached.
-    fn find_place_for(&mut self, name: &str) -> bool {
-        let discovered = &mut self.state.discovered;
-        discovered.contains(name)
-            || (discovered.len() < MetricNames::MAX_COUNT && discovered.insert(name.to_owned()))
+    /// The input has ended, so no name will come again.
+    pub fn finish(&mut self, emit: &mut dyn FnMut(&Observation)) {
+        let IntakeState { places, skips, .. } = &mut self.state;
+        places.settle(emit, |name| skips.add(SkipReason::ExtraName, || quote_text(name)));
     }
 
     /// Each value gets a later time than the one before, so that their order survives sorting.
-    fn next_arrival_time(&mut self) -> Timestamp {
+    pub fn next_arrival_time(&mut self) -> Timestamp {
         let time = Timestamp::from_microsecond(self.state.arrival).unwrap_or(Timestamp::MAX);
         self.state.arrival += 1;
         time
@@ -128,6 +131,7 @@ impl Intake {
         match reason {
             NoValue::NotFinite => self.skip(SkipReason::NotFinite, &quote),
             NoValue::Cut => self.skip(SkipReason::Cut, &quote),
+            NoValue::Comma => self.skip(SkipReason::Comma, &quote),
             // With no list, every clock and address would count if the name didn't matter.
             NoValue::NotWhole if self.wanted.has_list() || self.expects_number(name) => {
                 self.skip(SkipReason::NotWhole, &quote)
@@ -138,7 +142,7 @@ impl Intake {
         if let Some((diagnosis, reading)) = self.open_diagnosis() {
             let is_clue = match reading.metrics().objective() {
                 Some(objective) => objective == name,
-                None => reason == NoValue::NotFinite,
+                None => matches!(reason, NoValue::NotFinite | NoValue::Comma),
             };
             if is_clue {
                 diagnosis.note_no_value(reason, quote);
@@ -150,10 +154,10 @@ impl Intake {
     /// once values have begun: a dump of arguments, which is full of `None`, comes before them.
     fn expects_number(&self, name: &str) -> bool {
         if !self.wanted.has_list() {
-            return self.state.objective_seen && self.state.discovered.contains(name);
+            return self.state.objective_seen && self.state.places.has(name);
         }
         match self.reading.format() {
-            Format::Json => true,
+            Format::Json | Format::Csv => true,
             Format::Auto | Format::Katib | Format::Tensorboard | Format::Prometheus => {
                 self.state.objective_seen
             }
@@ -162,8 +166,19 @@ impl Intake {
 
     /// Counts a piece of input as skipped. `example` is called only for the first of each reason.
     pub fn skip(&mut self, reason: SkipReason, example: impl FnOnce() -> String) {
-        let (count, _) = self.state.skips.entry(reason).or_insert_with(|| (0, example()));
-        *count += 1;
+        self.state.skips.add(reason, example);
+    }
+
+    /// Notes a frame that has values and is no report, which may be why the objective has none.
+    pub fn note_unfinished_epoch(&mut self, quote: impl FnOnce() -> String) {
+        if let Some((diagnosis, _)) = self.open_diagnosis() {
+            diagnosis.note_unfinished_epoch(quote);
+        }
+    }
+
+    /// Keeps the line of a listed name's first value, so that advice can be tried on it.
+    pub fn note_first_line(&mut self, name: &str, line: impl FnOnce() -> String) {
+        self.state.diagnosis.samples.note_value_line(&self.reading, name, line);
     }
 
     /// The names under which a value of `series` is collected, for layouts in which one name can
@@ -188,7 +203,7 @@ impl Intake {
         if let Some((diagnosis, reading)) = self.open_diagnosis() {
             diagnosis.seen += 1;
             if names.is_empty() {
-                diagnosis.note_other_name(reading, series, quote, "");
+                diagnosis.note_other_name(reading, series, quote);
             }
         }
         names
@@ -213,23 +228,32 @@ impl Intake {
             Some((first, second @ None)) if first != series => *second = Some(series.to_owned()),
             Some(_) => {}
             None => {
-                if self.wanted.is_listed(name) || self.state.discovered.contains(name) {
+                let has_room = self.state.series.len() < MetricNames::MAX_COUNT;
+                if self.wanted.is_given(name) || (has_room && name.len() <= MetricNames::MAX_BYTES)
+                {
                     self.state.series.insert(name.to_owned(), (series.to_owned(), None));
                 }
             }
         }
     }
 
+    /// True if `name` is known to stand for several series.
+    pub fn is_mixed(&self, name: &str) -> bool {
+        matches!(self.state.series.get(name), Some((_, Some(_))))
+    }
+
+    pub fn diagnosis(&self) -> &Diagnosis {
+        &self.state.diagnosis
+    }
+
+    /// As `open_diagnosis`, but also for the other listed names. True if the objective has a value.
+    pub fn diagnosis_mut(&mut self) -> (&mut Diagnosis, &Reading, bool) {
+        (&mut self.state.diagnosis, &self.reading, self.state.objective_seen)
+    }
+
     /// The diagnosis to add clues to, for as long as the objective has no value.
     pub fn open_diagnosis(&mut self) -> Option<(&mut Diagnosis, &Reading)> {
         (!self.state.objective_seen).then_some((&mut self.state.diagnosis, &self.reading))
-    }
-
-    /// Says why the objective has no value. A source that knows why it gave nothing at all passes
-    /// that as `source_reason`.
-    pub fn objective_missing(&self, source_reason: Option<String>) -> Finding {
-        let message = self.state.diagnosis.explain(&self.reading, source_reason);
-        Finding::new(FindingCode::ObjectiveMissing, message)
     }
 
     /// A finding for each name whose values come from several series, such as those of training
@@ -249,10 +273,6 @@ impl Intake {
 
     /// A finding for each reason for which input was skipped.
     pub fn skipped(&self) -> impl Iterator<Item = Finding> {
-        self.state.skips.iter().map(|(reason, (count, example))| {
-            let first = if *count == 1 { "" } else { "the first " };
-            let message = format!("skipped {}: {count}, {first}in {example}", reason.describe());
-            Finding::new(FindingCode::InputSkipped, message)
-        })
+        self.state.skips.findings()
     }
 }

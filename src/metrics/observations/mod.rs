@@ -1,10 +1,12 @@
-//! The third stage: what the layouts found becomes observations.
+//! The fourth stage: what the layouts found becomes observations.
 //!
 //! Every layout hands its finds to the [`Intake`]. The intake knows the [`WantedNames`], emits an
 //! [`Observation`] for each value that it accepts, and counts the rest by [`SkipReason`]. For a
 //! file that is written anew, a [`RewriteFilter`] then drops the observations that came before.
 
+mod held;
 mod intake;
+mod name_places;
 mod names;
 mod observation;
 mod rewrites;

@@ -28,7 +28,7 @@ pub enum Step {
 }
 
 /// The time and the step that the program printed with a value, if it did.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct TimeAndStep {
     pub time: Option<Timestamp>,
     pub step: Option<Step>,

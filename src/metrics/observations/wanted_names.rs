@@ -17,21 +17,20 @@ pub struct WantedNames {
     listed: NameSet,
     /// The metrics of the stop rules. If there is a list, it holds them too.
     of_rules: NameSet,
+    /// The search for the [`given`](Self::given) names.
     finder: Option<NameFinder>,
 }
 
 impl WantedNames {
-    pub fn new(list: &MetricNames) -> Self {
-        let names = list.as_slice();
-        Self {
-            listed: names.iter().cloned().collect(),
-            of_rules: NameSet::default(),
-            finder: (!names.is_empty()).then(|| NameFinder::new(names)),
-        }
-    }
-
-    pub fn set_rules(&mut self, rules: &StopRules) {
-        self.of_rules = rules.as_slice().iter().map(|rule| rule.name.clone()).collect();
+    pub fn new(list: &MetricNames, rules: &StopRules) -> Self {
+        let mut names = Self {
+            listed: list.as_slice().iter().cloned().collect(),
+            of_rules: rules.as_slice().iter().map(|rule| rule.name.clone()).collect(),
+            finder: None,
+        };
+        let given: Vec<_> = names.given().map(str::to_owned).collect();
+        names.finder = (!given.is_empty()).then(|| NameFinder::new(&given));
+        names
     }
 
     pub fn has_list(&self) -> bool {
@@ -58,9 +57,20 @@ impl WantedNames {
         given.iter().map(String::as_str)
     }
 
+    pub fn is_given(&self, name: &str) -> bool {
+        self.listed.contains(name) || self.of_rules.contains(name)
+    }
+
     /// The search for the listed names. `None` if there is no list.
     pub fn finder(&self) -> Option<&NameFinder> {
-        self.finder.as_ref()
+        self.finder.as_ref().filter(|_| self.has_list())
+    }
+
+    /// Where the given names are in `text`. One may lie inside another, as `loss` does in
+    /// `val loss`.
+    pub fn given_in(&self, text: &[u8]) -> impl Iterator<Item = Range<usize>> {
+        let first = self.finder.as_ref().and_then(|finder| finder.find(text, 0));
+        std::iter::successors(first, |name| self.finder.as_ref()?.find(text, name.start + 1))
     }
 }
 
@@ -72,7 +82,7 @@ pub enum NameFinder {
 }
 
 impl NameFinder {
-    fn new(names: &[String]) -> Self {
+    pub fn new(names: &[String]) -> Self {
         let mut config = packed::Config::new();
         config.match_kind(packed::MatchKind::LeftmostLongest);
         if let Some(searcher) = config.builder().extend(names).build() {

@@ -68,6 +68,19 @@ impl SeriesStats {
         self.numbers > 0
     }
 
+    /// True if the numbers have not all been the same.
+    pub fn has_changed(&self) -> bool {
+        matches!((&self.min, &self.max), (Some(min), Some(max)) if min.number < max.number)
+    }
+
+    /// True if the extremes were printed with nothing but digits.
+    pub fn has_only_counts(&self) -> bool {
+        self.min
+            .iter()
+            .chain(&self.max)
+            .all(|extreme| number::is_only_digits(extreme.text.as_bytes()))
+    }
+
     pub fn latest(&self) -> Option<&str> {
         self.has_value().then_some(&self.latest)
     }

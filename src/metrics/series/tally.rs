@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::rule::PendingRule;
 use super::stats::SeriesStats;
 use crate::metrics::observations::{NameMap, Observation};
+use crate::metrics::vocabulary;
 use crate::spec::Spec;
 use crate::summary::MetricSummary;
 
@@ -15,6 +16,8 @@ use crate::summary::MetricSummary;
 pub struct Tally {
     /// The listed metrics in their order, or with no list all in the order they were found.
     series: NameMap<SeriesStats>,
+    #[serde(default)]
+    has_no_list: bool,
     has_rules: bool,
     unmet: Vec<PendingRule>,
 }
@@ -24,6 +27,7 @@ impl Tally {
         let listed = spec.reading.metrics().as_slice();
         Self {
             series: listed.iter().map(|name| (name.clone(), SeriesStats::default())).collect(),
+            has_no_list: listed.is_empty(),
             has_rules: !spec.stop.is_empty(),
             unmet: spec.stop.as_slice().iter().map(|rule| PendingRule::new(rule, spec)).collect(),
         }
@@ -53,10 +57,18 @@ impl Tally {
         self.series.first().is_some_and(|(_, series)| series.has_value())
     }
 
-    /// The summary of each metric that has a value.
+    /// The summary of each metric that has a value. With no list, the series come first, then the
+    /// counters, and last what had only one value, which is as a rule a setting.
     pub fn summaries(&self) -> IndexMap<String, MetricSummary> {
-        let with_value = self.series.iter().filter(|(_, series)| series.has_value());
-        with_value.map(|(name, series)| (name.clone(), series.summary())).collect()
+        let mut with_value: Vec<_> =
+            self.series.iter().filter(|(_, series)| series.has_value()).collect();
+        if self.has_no_list {
+            with_value.sort_by_key(|(name, series)| {
+                let is_counter = vocabulary::is_bookkeeping(name) || series.has_only_counts();
+                (series.count() == 1, !series.has_changed(), is_counter)
+            });
+        }
+        with_value.into_iter().map(|(name, series)| (name.clone(), series.summary())).collect()
     }
 
     /// The last value of a metric, as printed.

@@ -228,8 +228,8 @@ fn an_overlong_line_costs_only_itself() {
 fn names_past_the_limit_are_counted_and_known_ones_go_on() {
     let input: String = (0..300).chain([0]).map(|index| format!("m{index}=1\n")).collect();
     let (rows, reader) = read(&reading("auto", "", &[]), input.as_bytes(), false, pair);
-    assert_eq!((rows.len(), rows[256].as_str()), (257, "m0=1"));
-    assert!(skipped(&reader)[0].ends_with("44, the first in `m256`"), "{:?}", skipped(&reader));
+    assert_eq!((rows.len(), rows[192].as_str(), rows[256].as_str()), (257, "m0=1", "m299=1"));
+    assert!(skipped(&reader)[0].ends_with("44, the first in `m192`"), "{:?}", skipped(&reader));
 }
 
 #[test]

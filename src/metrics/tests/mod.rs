@@ -3,8 +3,9 @@ mod properties;
 mod reasons;
 mod tally;
 
-use super::{LastLine, Observation, TextReader, TextReaderState};
-use crate::spec::{Reading, Source};
+use super::{Adviser, LastLine, Observation, Tally, TextReader, TextReaderState};
+use crate::finding::Finding;
+use crate::spec::{Reading, Source, Spec};
 
 fn reading(format: &str, metrics: &str, filters: &[&str]) -> Reading {
     let filters = filters.iter().map(|filter| filter.parse().unwrap()).collect();
@@ -19,10 +20,26 @@ fn read<T>(
     cut_short: bool,
     show: impl Fn(&Observation) -> T,
 ) -> (Vec<T>, TextReader) {
-    let (mut rows, mut reader) = (Vec::new(), TextReader::new(reading, TextReaderState::default()));
+    let (mut rows, mut reader) = (Vec::new(), reader_of(reading, TextReaderState::default()));
     reader.push(input, &mut |row| rows.push(show(row)));
     reader.finish(last_line(cut_short), &mut |row| rows.push(show(row)));
+    reader.intake_mut().finish(&mut |row| rows.push(show(row)));
     (rows, reader)
+}
+
+fn reader_of(reading: &Reading, state: TextReaderState) -> TextReader {
+    TextReader::new(&Spec::new(reading.clone()), state)
+}
+
+/// All the findings about `input`, as a pod with this spec would have them.
+fn findings(spec: &Spec, input: impl AsRef<[u8]>) -> Vec<Finding> {
+    let (mut reader, mut tally) = (TextReader::new(spec, Default::default()), Tally::new(spec));
+    reader.push(input.as_ref(), &mut |row| _ = tally.record(row));
+    reader.finish(LastLine::Whole, &mut |row| _ = tally.record(row));
+    let adviser = Adviser::new(spec);
+    let mut findings = adviser.missing_values(&reader, &tally, None);
+    findings.extend(adviser.mixed_input(&reader).into_iter().chain(reader.intake().skipped()));
+    findings
 }
 
 fn last_line(cut_short: bool) -> LastLine<'static> {

@@ -42,7 +42,7 @@ proptest! {
         let to_offset = |(at, restart): &(Index, bool)| (at.index(input.len() + 1), *restart);
         let mut cuts: Vec<_> = cuts.iter().map(to_offset).collect();
         cuts.sort_unstable();
-        let mut reader = TextReader::new(&reading, TextReaderState::default());
+        let mut reader = reader_of(&reading, TextReaderState::default());
         let mut rows = Vec::new();
         let mut from = 0;
         for (at, restart) in cuts.into_iter().chain([(input.len(), true)]) {
@@ -50,7 +50,7 @@ proptest! {
             from = at;
             if restart {
                 let saved = serde_json::to_string(&reader.state()).unwrap();
-                reader = TextReader::new(&reading, serde_json::from_str(&saved).unwrap());
+                reader = reader_of(&reading, serde_json::from_str(&saved).unwrap());
             }
         }
         reader.finish(super::last_line(cut_short), &mut |row| rows.push(json(row)));
@@ -65,12 +65,14 @@ proptest! {
         reading in select(&READINGS[..9]),
     ) {
         let value_and_time = |row: &Observation| (row.value.to_owned(), row.time.as_microsecond());
-        let (rows, reader) = read(&reading, &input, false, value_and_time);
+        let (rows, _) = read(&reading, &input, false, value_and_time);
         prop_assert!(rows.iter().all(|(value, _)| value.parse().is_ok_and(f64::is_finite)));
         // The clock was never set, so arrival times count from 1970, unlike printed ones.
         let arrival_times = rows.iter().map(|(_, time)| time).filter(|time| **time < 1000);
         prop_assert!(arrival_times.is_sorted_by(|a, b| a < b));
-        prop_assert!(!reader.intake().objective_missing(None).message.contains(char::is_control));
+        for finding in findings(&Spec::new(reading), &input) {
+            prop_assert!(!finding.message.contains(char::is_control), "{finding:?}");
+        }
     }
 
     #[test]
@@ -92,7 +94,7 @@ proptest! {
         reading in select(&READINGS[..2]),
     ) {
         let body = [&noise[..], b"\nloss{split=\"val\"} 0.75\n"].concat();
-        let mut intake = Intake::new(&reading, Default::default());
+        let mut intake = Intake::new(&reading, &Default::default(), Default::default());
         let mut values = Vec::new();
         let mut emit = |row: &Observation| values.push(row.value.to_owned());
         prometheus::Samples::default().push(&body, &mut intake, &mut emit);

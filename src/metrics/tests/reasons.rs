@@ -1,8 +1,8 @@
 use super::*;
-use crate::metrics::{Intake, Tally, missing_metric_findings, prometheus};
+use crate::metrics::prometheus;
 
 fn reason(reading: &Reading, input: impl AsRef<[u8]>) -> String {
-    read(reading, input.as_ref(), false, pair).1.intake().objective_missing(None).message
+    findings(&Spec::new(reading.clone()), input).swap_remove(0).message
 }
 
 #[test]
@@ -37,7 +37,7 @@ fn each_kind_of_miss_has_its_own_reason() {
         ),
         ("json", "loss", r#"{"val": {"loss": 1}}"#, "takes only the top level"),
         ("json", "loss", r#"{"loss": NaN}"#, r#"not finite came, as in `{"loss": NaN}`"#),
-        ("auto", "loss", "epoch,loss\n1,0.5", "`epoch,loss` has the name, but no number after it"),
+        ("auto", "loss", "epoch,loss", "`epoch,loss` has the name, but no value for it"),
         ("auto", "loss", "l\0\0\0o\0\0\0", "UTF-16 or UTF-32"),
         ("auto", "loss", "loss=\u{202e}\x07", r"`loss=\u{202e}\u{7}`"),
     ] {
@@ -96,15 +96,14 @@ fn a_run_that_diverges_after_good_values_is_told_so() {
 
 #[test]
 fn another_listed_series_is_told_its_near_miss_at_once() {
-    let spec = crate::spec::Spec::new(reading("auto", "loss,steps,f1", &[]));
-    let (mut intake, mut tally) =
-        (Intake::new(&spec.reading, Default::default()), Tally::new(&spec));
+    let spec = Spec::new(reading("auto", "loss,steps,f1", &[]));
+    let (mut reader, mut tally) = (TextReader::new(&spec, Default::default()), Tally::new(&spec));
     prometheus::Samples::default().push(
         b"loss 1\nlr 2\nsteps_total 3\n",
-        &mut intake,
+        reader.intake_mut(),
         &mut |row| _ = tally.record(row),
     );
-    let findings = missing_metric_findings(&tally, &intake);
+    let findings = Adviser::new(&spec).missing_values(&reader, &tally, None);
     assert_eq!(
         findings[0].message,
         "no value for `steps`: the nearest name found is `steps_total`"

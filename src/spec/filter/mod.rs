@@ -1,4 +1,5 @@
-//! A user's regular expression, in Go's dialect: group 1 is the name and group 2 the value.
+//! A user's regular expressions, in Go's dialect. A [`Filter`] captures a name and a value, and a
+//! [`LinePattern`] chooses lines.
 //!
 //! `dialect` translates the pattern, with the help of `class` for character classes and escapes.
 //! Both read it through a `cursor`.
@@ -12,7 +13,8 @@ mod tests;
 use std::fmt;
 use std::str::FromStr;
 
-use regex_automata::nfa::thompson::{self, NFA};
+use regex_automata::meta;
+use regex_automata::nfa::thompson::{self, NFA, WhichCaptures};
 use regex_syntax::hir::Hir;
 use serde::{Deserialize, Serialize};
 
@@ -35,7 +37,15 @@ impl Filter {
 
     /// The filter's syntax tree and its NFA. Both have only the groups for the name and the value.
     pub fn compile(&self) -> (Hir, NFA) {
-        compile(&self.written).expect("the same text compiled when the filter was parsed")
+        let compiled = compile(&self.written, "filter");
+        let compiled = compiled.expect("the same text compiled when the filter was parsed");
+        (compiled.syntax, compiled.nfa)
+    }
+
+    /// True if the filter spells out groups of three digits. Its author has then said that the
+    /// comma in `7,034` is no decimal comma.
+    pub fn expects_digit_groups(&self) -> bool {
+        self.written.contains(r",\d{3}")
     }
 
     /// Something about a valid filter that is likely a mistake, such as doubled backslashes.
@@ -49,39 +59,47 @@ impl Filter {
     }
 }
 
-fn compile(written: &str) -> Result<(Hir, NFA), String> {
+/// A regular expression that is within the limits.
+struct CompiledPattern {
+    syntax: Hir,
+    nfa: NFA,
+    groups: usize,
+}
+
+/// `noun` is what an error calls the expression.
+fn compile(written: &str, noun: &str) -> Result<CompiledPattern, String> {
     if written.len() > MAX_WRITTEN_BYTES {
         let bytes = written.len();
-        return Err(format!("the filter has {bytes} bytes: use at most {MAX_WRITTEN_BYTES}"));
+        return Err(format!("the {noun} has {bytes} bytes: use at most {MAX_WRITTEN_BYTES}"));
     }
     let translated = dialect::translate(written)?;
-    if translated.groups < 2 {
-        let groups = if translated.groups == 1 { "one group" } else { "no group" };
-        return Err(format!(
-            r"the filter has {groups}: capture the name and the value, as in `(\w+): (\S+)`"
-        ));
-    }
     let mut parser = regex_syntax::ParserBuilder::new().nest_limit(MAX_NESTING).build();
     let syntax = parser
         .parse(&translated.pattern)
-        .map_err(|_| "the filter is too complex: use less nesting")?;
+        .map_err(|_| format!("the {noun} is too complex: use less nesting"))?;
     let config = thompson::Config::new().nfa_size_limit(Some(Filter::MAX_COMPILED_BYTES));
     let nfa = NFA::compiler().configure(config).build_from_hir(&syntax).map_err(|_| {
         format!(
-            "the filter is too complex, as it would take over {} KiB of the sidecar's memory: \
+            "the {noun} is too complex, as it would take over {} KiB of the sidecar's memory: \
              use `+` in place of large counts",
             Filter::MAX_COMPILED_BYTES >> 10
         )
     })?;
-    Ok((syntax, nfa))
+    Ok(CompiledPattern { syntax, nfa, groups: translated.groups })
 }
 
 impl FromStr for Filter {
     type Err = String;
 
     fn from_str(written: &str) -> Result<Self, String> {
-        compile(written)?;
-        Ok(Self { written: written.to_owned() })
+        let groups = match compile(written, "filter")?.groups {
+            0 => "no group",
+            1 => "one group",
+            _ => return Ok(Self { written: written.to_owned() }),
+        };
+        Err(format!(
+            r"the filter has {groups}: capture the name and the value, as in `(\w+): (\S+)`"
+        ))
     }
 }
 
@@ -100,6 +118,57 @@ impl From<Filter> for String {
 }
 
 impl fmt::Display for Filter {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.written.fmt(formatter)
+    }
+}
+
+/// The regular expression of the setting `lines`, known to compile within a filter's limits.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct LinePattern {
+    written: String,
+}
+
+impl LinePattern {
+    pub fn compile(&self) -> meta::Regex {
+        let compiled = compile(&self.written, "pattern");
+        let syntax = compiled.expect("the same text compiled when it was parsed").syntax;
+        let config = meta::Config::new().which_captures(WhichCaptures::Implicit);
+        let regex = meta::Builder::new().configure(config).build_from_hir(&syntax);
+        regex.expect("an NFA within a filter's limit is within the engine's")
+    }
+}
+
+impl FromStr for LinePattern {
+    type Err = String;
+
+    /// A block scalar in YAML ends with a line break, which no line holds.
+    fn from_str(written: &str) -> Result<Self, String> {
+        let written = written.trim_end_matches(['\r', '\n']);
+        if written.contains(['\r', '\n']) {
+            return Err("the pattern has several lines: join them with `|`".to_owned());
+        }
+        compile(written, "pattern")?;
+        Ok(Self { written: written.to_owned() })
+    }
+}
+
+impl TryFrom<String> for LinePattern {
+    type Error = String;
+
+    fn try_from(written: String) -> Result<Self, String> {
+        written.parse()
+    }
+}
+
+impl From<LinePattern> for String {
+    fn from(pattern: LinePattern) -> Self {
+        pattern.written
+    }
+}
+
+impl fmt::Display for LinePattern {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         self.written.fmt(formatter)
     }

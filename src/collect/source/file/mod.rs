@@ -5,6 +5,7 @@
 //! changed, a new version has begun: it is read from its start, and the position's rewrite filter
 //! drops the values that the version before had.
 
+mod earlier_header;
 mod holes;
 mod position;
 mod prefix;
@@ -59,7 +60,7 @@ impl FileFollower {
     }
 
     /// Skips all that is in the file if it was last changed before `start`, by an earlier run.
-    pub fn skip_older_than(&mut self, start: SystemTime) {
+    pub fn skip_older_than(&mut self, start: SystemTime, reader: &mut TextReader) {
         let Ok(file) = open_regular(&self.path) else { return };
         let Ok(metadata) = file.metadata() else { return };
         if changed_before(&metadata, start)
@@ -70,6 +71,7 @@ impl FileFollower {
             self.position.read = content;
             self.position.note_modification_time(&metadata);
             self.position.inherit();
+            earlier_header::learn(&file, metadata.len(), reader);
         }
     }
 
@@ -255,11 +257,14 @@ impl FileFollower {
 
     /// All that the file holds for now has been read.
     fn reach_end(&mut self, reader: &mut TextReader, emit: &mut impl FnMut(&Observation)) {
+        let rewrites = &mut self.position.rewrites;
+        let mut emit_if_new = |observation: &Observation| rewrites.filter(observation, emit);
         // `json.dump` writes no line end, and its values would wait for the next version.
         if is_whole_json(reader.unfinished()) {
-            let rewrites = &mut self.position.rewrites;
-            reader.push(b"\n", &mut |observation| rewrites.filter(observation, emit));
+            reader.push(b"\n", &mut emit_if_new);
         }
+        // The rewrite filter must see all of this version before it judges it.
+        reader.release_all(&mut emit_if_new);
         self.release_held_values(reader, emit);
     }
 
@@ -291,6 +296,7 @@ impl FileFollower {
         let is_whole = is_only_line && !unfinished.starts_with(b"{");
         self.finish(if is_whole { LastLine::Whole } else { LastLine::Cut }, reader, emit);
         self.position.next_version();
+        reader.start_over();
     }
 }
 

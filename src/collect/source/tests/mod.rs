@@ -87,7 +87,8 @@ fn a_rules_metric_has_a_place_among_the_names_found_in_every_attempt() {
     let input = (0..300).map(|index| format!("m{index}=1\n")).collect::<String>() + "loss=0\n";
     for _ in 0..2 {
         let pairs = driven.read(|feed, mut emit| feed.push_output(input.as_bytes(), &mut emit));
-        assert!(pairs.ends_with(" m254=1 loss=0"), "{pairs}");
+        assert!(pairs.ends_with(" loss=0"), "{pairs}");
+        assert_eq!(pairs.split(' ').count() + driven.finish().split(' ').count(), 256);
         driven.feed.next_attempt();
     }
 }
@@ -120,10 +121,11 @@ fn with_no_list_a_rules_name_is_read_from_text_as_a_listed_one_is() {
         driven.spec.reading =
             Reading::new(Default::default(), Source::Stdout, format, Vec::new()).unwrap();
         let mut driven = driven.with_rules(rules);
-        assert_eq!(
-            driven.read(|feed, mut emit| feed.push_output(input.as_bytes(), &mut emit)),
-            expected
-        );
+        let read = |feed: &mut Feed, mut emit: &mut dyn FnMut(&Observation)| {
+            feed.push_output(input.as_bytes(), &mut emit);
+            feed.finish(LastLine::Whole, &mut emit);
+        };
+        assert_eq!(driven.read(read), expected);
     }
 }
 

@@ -9,7 +9,8 @@ use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use super::time_and_step::{leading_time, unix_time};
+use super::steps::StepUnit;
+use super::times::{leading_time, unix_time};
 use crate::metrics::number::{self, NoValue};
 use crate::metrics::observations::{Step, TimeAndStep};
 
@@ -55,15 +56,18 @@ impl<'a> JsonObjectLine<'a> {
 fn time_and_step_of(object: &str) -> Result<TimeAndStep, serde_json::Error> {
     let step_in = |value: &str| Step::parse(number_in(value).ok()?.as_bytes());
     let mut time = None;
-    let mut step = None;
-    let mut epoch = None;
-    visit_members(object, |name, value| match name {
-        "timestamp" => time = time_in(value),
-        "step" | "global_step" => step = step_in(value),
-        "epoch" => epoch = step_in(value),
-        _ => {}
+    let mut finest: Option<(StepUnit, Step)> = None;
+    visit_members(object, |name, value| {
+        if name == "timestamp" {
+            time = time_in(value);
+        } else if let Some(unit) = StepUnit::named(name.as_bytes())
+            && finest.is_none_or(|(finest_unit, _)| unit >= finest_unit)
+            && let Some(step) = step_in(value)
+        {
+            finest = Some((unit, step));
+        }
     })?;
-    Ok(TimeAndStep { time, step: step.or(epoch) })
+    Ok(TimeAndStep { time, step: finest.map(|(_, step)| step) })
 }
 
 /// The time in a JSON value: written out in a string, or as seconds since 1970.

@@ -1,22 +1,11 @@
 //! Recognises text that looks like a name with a value, and is no metric.
 
 use super::pair::NameValuePair;
-use crate::metrics::bytes::{
-    count_digits, count_leading, is_in_word, is_line_end, skip_blanks, split_letters,
-};
+use crate::metrics::bytes::{count_leading, is_in_word, is_line_end, skip_blanks, split_letters};
 use crate::metrics::number;
 
 /// Words that stand before a colon in an address, as in `cuda:0`.
 const DEVICES_AND_HOSTS: [&str; 7] = ["cuda", "cpu", "gpu", "mps", "tpu", "xla", "localhost"];
-
-/// True for what follows tqdm's label in `Training:  50%|███` or `Validation: 12it [00:01`.
-pub fn is_progress_bar(after_colon: &[u8]) -> bool {
-    match &after_colon[count_digits(after_colon)..] {
-        // In `acc: 91%|loss: 2`, the bar only parts two fields.
-        [b'%', b'|', bar @ ..] => !bar.first().is_some_and(u8::is_ascii_alphabetic),
-        rest => rest.starts_with(b"it ["),
-    }
-}
 
 /// True for the text round `loss = 0.5` in `    loss = 0.5 * mse`. Python shows such lines of
 /// source in warnings and tracebacks.
@@ -51,4 +40,16 @@ pub fn is_address(text: &[u8], pair: &NameValuePair) -> bool {
         || name[0].is_ascii_digit()
         || name.iter().any(|byte| b"./".contains(byte))
         || DEVICES_AND_HOSTS.iter().any(|word| name.eq_ignore_ascii_case(word.as_bytes()))
+}
+
+/// True for `pid=41`, `ETA: 0s` or `eta: 9 days`, which are about the process and not the model.
+/// These too are metrics only if the user names them. `eta=0.3` is a rate of learning.
+pub fn is_about_process(text: &[u8], pair: &NameValuePair) -> bool {
+    const TIME_UNITS: [&str; 9] = ["ms", "s", "sec", "m", "min", "h", "hours", "day", "days"];
+    let name = &text[pair.name.clone()];
+    let has_time_unit = || {
+        let (unit, _) = split_letters(skip_blanks(&text[pair.span.end..]));
+        TIME_UNITS.iter().any(|known| unit == known.as_bytes())
+    };
+    name.eq_ignore_ascii_case(b"pid") || (name.eq_ignore_ascii_case(b"eta") && has_time_unit())
 }

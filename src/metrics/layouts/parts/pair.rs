@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::metrics::number::NoValue;
 
 /// Where a name and its value are. The ranges are offsets into the text that was searched.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct NameValuePair {
     pub name: Range<usize>,
     pub value: Result<Range<usize>, NoValue>,

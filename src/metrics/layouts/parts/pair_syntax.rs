@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
-use super::lookalikes::{is_address, is_progress_bar, is_source_code};
+use super::lookalikes::{is_about_process, is_address, is_source_code};
 use super::pair::NameValuePair;
 use super::wrapped_number;
-use crate::metrics::bytes::{count_trailing, first_char, is_blank, skip_blanks};
+use crate::metrics::bytes::{count_trailing, first_char, is_blank, range_within, skip_blanks};
+use crate::metrics::lines::progress_bars::is_bar_after_label;
 use crate::metrics::number::{self, NoValue};
 use crate::metrics::observations::{NameFinder, WantedNames};
 
@@ -63,7 +64,8 @@ impl PairSyntax {
                 return Some(pair);
             }
             let name = self.name_ending_at(text, name_end).filter(|name| name.start >= from)?;
-            self.pair_at(text, name).filter(|pair| !is_address(text, pair))
+            self.pair_at(text, name)
+                .filter(|pair| !is_address(text, pair) && !is_about_process(text, pair))
         })
     }
 
@@ -100,7 +102,7 @@ impl PairSyntax {
             _ => return None,
         };
         let ends_longer_name = self.name_character_before(text, name.start).is_some();
-        if ends_longer_name || (separator == b':' && is_progress_bar(value_text)) {
+        if ends_longer_name || (separator == b':' && is_bar_after_label(value_text)) {
             return None;
         }
 
@@ -120,6 +122,9 @@ impl PairSyntax {
     pub fn name_character_before(self, text: &[u8], at: usize) -> Option<usize> {
         match (self, *text[..at].last()?) {
             (_, b'0'..=b'9' | b'A'..=b'Z' | b'a'..=b'z' | b'_' | b'-') => Some(1),
+            // Dots that fill a line, as in `END .....C=0.1`.
+            (Self::Auto, b'.') if text[..at].ends_with(b"..") => None,
+            (Self::Auto, b'/') if ends_with_count(&text[..at - 1]) => None,
             (Self::Katib, b'|') | (Self::Auto, b'.' | b'/' | b'@') => Some(1),
             (Self::Auto, 0x80..) => (2..=at.min(4)).find(|length| {
                 first_char(&text[at - length..at]).is_some_and(|character| {
@@ -152,9 +157,8 @@ impl PairSyntax {
     }
 }
 
-/// Where `part`, which is a slice of `text`, lies within it.
-#[inline]
-fn range_within(text: &[u8], part: &[u8]) -> Range<usize> {
-    let start = part.as_ptr().addr() - text.as_ptr().addr();
-    start..start + part.len()
+/// True if `text` ends with a value such as that of `epoch=0`. A slash after it parts two pairs.
+fn ends_with_count(text: &[u8]) -> bool {
+    let digits = count_trailing(text, u8::is_ascii_digit);
+    digits > 0 && text[..text.len() - digits].ends_with(b"=")
 }

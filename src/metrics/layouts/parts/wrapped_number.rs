@@ -1,6 +1,6 @@
 //! Reads a number as Python prints it: bare, in quotes, or in a wrapper such as `tensor(0.5)`.
 
-use crate::metrics::bytes::count_leading;
+use crate::metrics::bytes::{count_leading, count_trailing, is_in_word};
 use crate::metrics::number::{self, NoValue};
 
 /// How PyTorch, MONAI, TensorFlow, JAX and NumPy print a scalar.
@@ -24,6 +24,12 @@ pub fn read(text: &[u8]) -> Result<&[u8], NoValue> {
         Some(arguments) => only_number(arguments),
         None => number::read(text),
     }
+}
+
+/// `text` without the wrapper that it ends with, as `: tensor(` does.
+pub fn without_last_wrapper(text: &[u8]) -> &[u8] {
+    let start = text.len() - count_trailing(text, |byte| is_in_word(byte) || b".(".contains(byte));
+    if wrapper_arguments(&text[start..]) == Some(b"") { &text[..start] } else { text }
 }
 
 /// The text before the next `quote`, if that is in the same line.

@@ -10,7 +10,7 @@ use prost::Message;
 pub use framing::{CHECKSUM_BYTES, HEADER_BYTES, checked, data_length};
 use messages::TensorboardEvent;
 
-use super::parts::time_and_step::unix_time;
+use super::parts::times::unix_time;
 use crate::metrics::number::NoValue;
 use crate::metrics::observations::{Intake, Observation, Step, TimeAndStep};
 use crate::metrics::quote::quote_text;

@@ -199,7 +199,7 @@ struct EventOutcome {
 fn read(data: &[u8]) -> EventOutcome {
     let source = Source::Directory("logs/".into());
     let reading = Reading::new(Default::default(), source, Format::Auto, Vec::new()).unwrap();
-    let mut intake = Intake::new(&reading, Default::default());
+    let mut intake = Intake::new(&reading, &Default::default(), Default::default());
     let mut rows = Vec::new();
     let run = TensorboardRun { path: "logs", name: "" };
     let is_event = read_event(data, &run, &mut intake, &mut |row| {

@@ -7,7 +7,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::checksums::ValueChecksums;
-use super::held::HeldObservation;
+use crate::metrics::observations::held::HeldObservation;
 use crate::metrics::observations::observation::Observation;
 
 /// If this many values have come and the question is still open, the file has started afresh.

@@ -3,6 +3,8 @@
 use crc32c::crc32c_append;
 use serde::{Deserialize, Serialize, Serializer};
 
+use crate::metrics::observations::observation::Step;
+
 /// So many of each name's first values are always remembered, even across a restart.
 const SAVED_VALUES: usize = 32;
 
@@ -16,6 +18,8 @@ pub struct ValueChecksums {
     pub remembered: Vec<u32>,
     /// Covers the values beyond the remembered ones too.
     pub checksum_of_all: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_step: Option<Step>,
 }
 
 impl ValueChecksums {

@@ -7,17 +7,16 @@
 
 mod changed_series;
 mod checksums;
-mod held;
 
 use std::collections::BTreeMap;
 
 use crc32c::crc32c;
 use serde::{Deserialize, Serialize};
 
+use super::held::HeldObservation;
 use super::observation::Observation;
 use changed_series::ChangedSeries;
 use checksums::ValueChecksums;
-use held::HeldObservation;
 
 /// So many values of a version are remembered one by one. Later ones are compared only as a whole.
 const REMEMBERED_VALUES: usize = 1 << 16;
@@ -53,6 +52,7 @@ impl RewriteFilter {
             Some(current) => current,
             None => self.current.entry(name.to_owned()).or_default(),
         };
+        current.last_step = observation.step;
         current.add(checksum, self.current_values < REMEMBERED_VALUES);
         self.current_values += 1;
         if current.count > 1 {
@@ -64,11 +64,14 @@ impl RewriteFilter {
             let index = current.count - 1;
             let is_repeat = earlier.remembered.get(index).is_none_or(|known| *known == checksum);
             if is_repeat {
+                // A history that so far has one row looks like a snapshot, but keeps its step.
+                let is_same_report =
+                    observation.step.is_some() && observation.step == earlier.last_step;
                 if current.count == earlier.count {
                     self.has_unseen_changes |= current.checksum_of_all != earlier.checksum_of_all;
                     self.earlier.remove(name);
                 }
-                if self.is_snapshot {
+                if self.is_snapshot && !is_same_report {
                     self.unchanged.push(HeldObservation::of(observation));
                 }
                 return;

@@ -3,9 +3,9 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::metrics::observations::observation::{Observation, Step};
+use super::observation::{Observation, Step};
 
-/// An observation that waits until it is known whether it is a repeat.
+/// An observation that owns its text.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct HeldObservation {
     name: String,

@@ -1,23 +1,16 @@
-//! Finds the time and the step that hold for all the values of a line.
+//! Finds the time that a line begins with, and what else a logger puts before the message.
 
 use jiff::fmt::temporal::DateTimeParser;
 use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
 
-use crate::metrics::Step;
-use crate::metrics::bytes::{count_digits, count_leading, skip_blanks};
-use crate::metrics::number;
-use crate::metrics::observations::TimeAndStep;
+use crate::metrics::bytes::{count_digits, count_leading, is_blank, skip_blanks};
+use crate::metrics::{number, vocabulary};
 
 /// The length of `2026-03-04T10:15:02`.
 const DATE_AND_TIME_BYTES: usize = 19;
 /// A point and nanoseconds. The parser refuses further digits.
 const MAX_FRACTION_BYTES: usize = 10;
-
-/// The time that a line of plain text begins with, and the step that it names anywhere.
-pub fn of_line(line: &[u8]) -> TimeAndStep {
-    TimeAndStep { time: leading_time(line).map(|(time, _)| time), step: find_step(line) }
-}
 
 /// The time that `line` begins with, and the text after it. The time is in RFC 3339 or as Python's
 /// logging writes it, perhaps in brackets. A time with no zone is in UTC.
@@ -66,48 +59,19 @@ pub fn unix_time(seconds: f64) -> Option<Timestamp> {
     Timestamp::from_duration(since_1970).ok().filter(|_| seconds > 0.0)
 }
 
-/// The line's `step`, or else its `epoch`, in any case and with any usual punctuation: `step=3`,
-/// `'epoch': 0.5`, `Epoch [3/10]`.
-fn find_step(line: &[u8]) -> Option<Step> {
-    let mut epoch = None;
-    // Both words hold a `p`, which is rare enough to search for.
-    for p in memchr::memchr2_iter(b'p', b'P', line) {
-        let count_after = |word: &[u8], bytes_before_p: usize| {
-            count_after_word(line, p.checked_sub(bytes_before_p)?, word)
-        };
-        let step = count_after(b"step", 3).or_else(|| count_after(b"global_step", 10));
-        // A step with a fraction is the time that a step took.
-        if let Some(Step::Whole(_)) = step {
-            return step;
+/// How many bytes of `line` a logger has put before the message: a time, and after it any level,
+/// bracketed field or dash.
+pub fn log_prefix_length(line: &[u8]) -> usize {
+    let Some((_, mut rest)) = leading_time(line) else { return 0 };
+    loop {
+        let text = skip_blanks(rest);
+        let (word, after_word) = text.split_at(count_leading(text, |byte| !is_blank(byte)));
+        let is_level = vocabulary::is_log_level(word.strip_suffix(b":").unwrap_or(word));
+        if !is_level && !matches!(word, b"-" | [b'[', .., b']'] | [b'[', .., b']', b':']) {
+            return line.len() - rest.len();
         }
-        epoch = epoch.or_else(|| count_after(b"epoch", 1));
+        rest = after_word;
     }
-    epoch
-}
-
-/// The count that follows `word`, if that stands at `start` and isn't the end of a longer name.
-#[inline]
-fn count_after_word(line: &[u8], start: usize, word: &[u8]) -> Option<Step> {
-    let end = start + word.len();
-    if !line.get(start..end)?.eq_ignore_ascii_case(word) {
-        return None;
-    }
-    let is_in_name = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-/".contains(byte);
-    if line[..start].last().is_some_and(is_in_name) {
-        return None;
-    }
-    leading_count(&line[end..])
-}
-
-/// The count that `text` begins with, after any punctuation. `3/10` is the third step, but `12s`
-/// and `1,000` are no counts.
-fn leading_count(text: &[u8]) -> Option<Step> {
-    let text = &text[count_leading(text, |byte| b" \t=:'\"[#".contains(byte))..];
-    let (digits, rest) = text.split_at(number::length(text));
-    let has_total = matches!(rest, [b'/', b'0'..=b'9', ..] | [b' ', b'/', ..]);
-    let has_unit = matches!(rest, [b'a'..=b'z' | b'%', ..]);
-    let is_count = has_total || (number::read(text).is_ok() && !has_unit);
-    if is_count && !digits.starts_with(b"-") { Step::parse(digits) } else { None }
 }
 
 #[cfg(test)]
@@ -127,27 +91,10 @@ mod tests {
             ("due 2026-03-04T10:15:02Z", None),
         ] {
             assert_eq!(
-                of_line(line.as_bytes()).time,
+                leading_time(line.as_bytes()).map(|(time, _)| time),
                 expected.map(|time| time.parse().unwrap()),
                 "{line}"
             );
-        }
-    }
-
-    #[test]
-    fn the_step_is_preferred_to_the_epoch_and_is_never_a_duration() {
-        for (line, expected) in [
-            ("epoch 1 accuracy=0.8", Some(Step::Whole(1))),
-            ("Epoch [1/5], Step [100/600], Loss: 0.3", Some(Step::Whole(100))),
-            ("Epoch 3:  50%|", Some(Step::Whole(3))),
-            ("loss=1 global_step=9007199254740993", Some(Step::Whole(9_007_199_254_740_993))),
-            ("{'loss': 0.6, 'epoch': 0.5}", Some(Step::Fraction(0.5))),
-            ("{'loss': '0.6', 'epoch': '1.0'}", Some(Step::Whole(1))),
-            ("58ms/step - 3 left", None),
-            ("time per step: 0.5, epoch: 12s", None),
-            ("steps=3 max_step=9 epochs=4 epoch_time=2 step=1,000", None),
-        ] {
-            assert_eq!(of_line(line.as_bytes()).step, expected, "{line}");
         }
     }
 }

@@ -1,0 +1,59 @@
+//! A number and then a name that the user gave, as a field of their own: `1.39 avg loss, 0.01 rate`.
+//!
+//! No filter can read this shape, since a filter's first group is the name.
+
+use std::ops::Range;
+
+use super::layout::Layout;
+use super::parts::{LineFinds, NameValuePair};
+use crate::metrics::bytes::{
+    count_trailing, is_blank, skip_blanks, split_last_letters, trim_blanks_at_end,
+};
+use crate::metrics::lines::TextLine;
+use crate::metrics::number::{self, NoValue};
+use crate::metrics::observations::WantedNames;
+use crate::metrics::vocabulary;
+
+pub struct NumberFirstLayout;
+
+impl Layout for NumberFirstLayout {
+    fn read_line(&mut self, line: &TextLine, names: &WantedNames, finds: &mut LineFinds) {
+        if memchr::memchr(b',', line.bytes).is_none() {
+            return;
+        }
+        let mut from = 0;
+        for name in names.given_in(line.bytes) {
+            if name.start >= from
+                && let Some(pair) = pair_at(line.bytes, name)
+            {
+                from = pair.name.end;
+                finds.add_pair(pair);
+            }
+        }
+    }
+}
+
+fn pair_at(line: &[u8], name: Range<usize>) -> Option<NameValuePair> {
+    if !matches!(skip_blanks(&line[name.end..]), [] | [b',', ..]) {
+        return None;
+    }
+    let mut before = line[..name.start].strip_suffix(b" ")?;
+    if let (before_word, word) = split_last_letters(before)
+        && vocabulary::is_qualifier(word)
+    {
+        before = before_word.strip_suffix(b" ")?;
+    }
+    let span = before.len() - count_trailing(before, |byte| !is_blank(byte))..before.len();
+    if !matches!(trim_blanks_at_end(&line[..span.start]), [] | [.., b',']) {
+        return None;
+    }
+    // A count before a word is far more often prose than a report.
+    let value = match number::read(&line[span.clone()]) {
+        Ok(number) if number.len() == span.len() && !number::is_only_digits(number) => {
+            Ok(span.clone())
+        }
+        Err(NoValue::NotFinite) => Err(NoValue::NotFinite),
+        _ => return None,
+    };
+    Some(NameValuePair { name, value, span })
+}

@@ -1,0 +1,182 @@
+//! Finds the step that a line names.
+
+use crate::metrics::bytes::{count_digits, count_leading, count_trailing, is_blank, split_letters};
+use crate::metrics::number;
+use crate::metrics::observations::Step;
+
+/// What a program counts its progress in, from the coarsest to the finest. The finest one wins.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum StepUnit {
+    Round,
+    Epoch,
+    Iteration,
+    Step,
+}
+
+/// `CANDIDATE` in `reporting/carried_step.rs` must match each of these too.
+const UNITS: [(&str, StepUnit); 7] = [
+    ("step", StepUnit::Step),
+    ("epoch", StepUnit::Epoch),
+    ("iter", StepUnit::Iteration),
+    ("iteration", StepUnit::Iteration),
+    ("itr", StepUnit::Iteration),
+    ("round", StepUnit::Round),
+    ("episode", StepUnit::Round),
+];
+const UNIT_PREFIXES: [&str; 6] =
+    ["train/", "trainer/", "global_", "train_", "training_", "current_"];
+/// After one of these words, a unit's number is a rate or a limit.
+const RATE_WORDS: [&str; 5] = ["per", "every", "each", "max", "total"];
+
+impl StepUnit {
+    /// The unit that a name such as `Epoch` or `global_step` stands for.
+    #[inline]
+    pub fn named(mut name: &[u8]) -> Option<Self> {
+        // Most words are ruled out by their last letter.
+        if !matches!(name.last()?.to_ascii_lowercase(), b'p' | b'h' | b'r' | b'n' | b'd' | b'e') {
+            return None;
+        }
+        for prefix in UNIT_PREFIXES {
+            if let Some((start, rest)) = name.split_at_checked(prefix.len())
+                && start.eq_ignore_ascii_case(prefix.as_bytes())
+            {
+                name = rest;
+            }
+        }
+        let is_named = |(word, _): &&(&str, Self)| name.eq_ignore_ascii_case(word.as_bytes());
+        UNITS.iter().find(is_named).map(|(_, unit)| *unit)
+    }
+
+    /// As [`Self::named`], with the further names that only a table's column has.
+    pub fn of_column(name: &str) -> Option<Self> {
+        match name {
+            "#" | "total_timesteps" | "time/total_timesteps" => Some(Self::Step),
+            _ => Self::named(name.strip_suffix('s').unwrap_or(name).as_bytes()),
+        }
+    }
+
+    /// A step with a fraction is the time that a step took. Only epochs come in fractions.
+    pub fn allows(self, step: Step) -> bool {
+        self == Self::Epoch || matches!(step, Step::Whole(_))
+    }
+}
+
+/// A step with the word for its unit before it.
+pub struct NamedStep {
+    pub step: Step,
+    unit: StepUnit,
+    /// Where that word begins and ends.
+    start: usize,
+    end: usize,
+}
+
+impl NamedStep {
+    /// The first count in the finest unit that `line` names, in any case and with any usual
+    /// punctuation: `step=3`, `'epoch': 0.5`, `Epoch [3/10]`, `Iter(train) [50/100]`.
+    pub fn find(line: &[u8]) -> Option<Self> {
+        let is_in_name = |byte: &u8| byte.is_ascii_alphabetic() || matches!(byte, b'_' | b'/');
+        let mut finest: Option<Self> = None;
+        let mut from = 0;
+        while let Some(distance) = line[from..].iter().position(u8::is_ascii_alphabetic) {
+            let start = from + distance;
+            from = start + count_leading(&line[start..], is_in_name);
+            if let Some(unit) = StepUnit::named(&line[start..from])
+                && finest.as_ref().is_none_or(|finest| unit > finest.unit)
+                && begins_counter(&line[..start])
+                && let Some(step) = leading_count(&line[from..]).filter(|step| unit.allows(*step))
+            {
+                finest = Some(Self { step, unit, start, end: from });
+                if unit == StepUnit::Step {
+                    break;
+                }
+            }
+        }
+        finest
+    }
+
+    /// True if the line announces what follows, as `Epoch 3/9` does. `step=3` and `Epoch 3 done`
+    /// may just as well close what came before.
+    pub fn is_heading(&self, line: &[u8]) -> bool {
+        let rest = &line[self.end..];
+        matches!(rest, [b' ', b'0'..=b'9' | b'[' | b'#', ..])
+            && !rest.iter().any(u8::is_ascii_alphabetic)
+    }
+
+    /// True within a call such as `Namespace(lr=0.1, epoch=100)`, where the count is a setting.
+    pub fn is_argument(&self, line: &[u8]) -> bool {
+        let bracket = memchr::memrchr2(b'(', b')', &line[..self.start]);
+        bracket.is_some_and(|at| matches!(&line[..=at], [.., b'A'..=b'Z' | b'a'..=b'z', b'(']))
+    }
+}
+
+/// True if a counter's name can follow `before`.
+fn begins_counter(before: &[u8]) -> bool {
+    match before {
+        // Counters that are joined by slashes, as in `epoch=0/global_step=40`.
+        [.., b'0'..=b'9', b'/'] => true,
+        [.., b'0'..=b'9' | b'_' | b'-' | b'/'] => false,
+        [text @ .., b' '] => {
+            let word = &text[text.len() - count_trailing(text, u8::is_ascii_alphabetic)..];
+            !RATE_WORDS.iter().any(|rate| word.eq_ignore_ascii_case(rate.as_bytes()))
+        }
+        _ => true,
+    }
+}
+
+/// The count that `text` begins with, after any punctuation and a phase in parentheses. `3/10` is
+/// the third step, but `12s` and `1,000` are no counts.
+pub fn leading_count(mut text: &[u8]) -> Option<Step> {
+    if let [b'(', inside @ ..] = text {
+        let ([_, _, _, ..], [b')', rest @ ..]) = split_letters(inside) else { return None };
+        text = rest;
+    }
+    let text = &text[count_leading(text, |byte| b" \t=:'\"[#".contains(byte))..];
+    let (digits, rest) = text.split_at(number::length(text));
+    let has_total = matches!(rest, [b'/', b'0'..=b'9' | b' ', ..] | [b' ', b'/', ..]);
+    let has_unit = matches!(rest, [b'a'..=b'z' | b'%', ..]);
+    let is_count = has_total || (number::read(text).is_ok() && !has_unit);
+    if is_count && digits.first().is_some_and(u8::is_ascii_digit) {
+        Step::parse(digits)
+    } else {
+        None
+    }
+}
+
+/// The step of a line that begins with `[7]` or `7:`, as those of boosting libraries do.
+pub fn unnamed_step(line: &[u8]) -> Option<Step> {
+    let (text, closing) = match line.trim_ascii_start() {
+        [b'[', text @ ..] => (text, b']'),
+        text => (text, b':'),
+    };
+    let (digits, [after_digits, next, ..]) = text.split_at(count_digits(text)) else { return None };
+    if *after_digits == closing && is_blank(next) { Step::parse(digits) } else { None }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_finest_unit_wins_and_a_duration_or_a_limit_is_no_step() {
+        for (line, expected) in [
+            ("epoch 1 accuracy=0.8", Some(Step::Whole(1))),
+            ("Epoch [1/5], Step [100/600], Loss: 0.3", Some(Step::Whole(100))),
+            ("Epoch 3:  50%|", Some(Step::Whole(3))),
+            ("round 9, epoch 1, iter: 15", Some(Step::Whole(15))),
+            ("Iter(train) [ 50/100]", Some(Step::Whole(50))),
+            ("epoch=0/micro_step=160/global_step=40", Some(Step::Whole(40))),
+            ("loss=1 global_step=9007199254740993", Some(Step::Whole(9_007_199_254_740_993))),
+            ("{'loss': 0.6, 'epoch': 0.5}", Some(Step::Fraction(0.5))),
+            ("{'loss': '0.6', 'epoch': '1.0'}", Some(Step::Whole(1))),
+            ("58ms/step - 3 left", None),
+            ("time per step: 5, epoch: 12s, step(ms): 7, max iter 9", None),
+            ("steps=3 max_step=9 epochs=4 epoch_time=2 step=1,000 writer 3", None),
+        ] {
+            assert_eq!(
+                NamedStep::find(line.as_bytes()).map(|found| found.step),
+                expected,
+                "{line}"
+            );
+        }
+    }
+}

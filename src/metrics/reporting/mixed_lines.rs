@@ -1,0 +1,163 @@
+//! Notices that one name comes in the lines of several ranks, or of both training and testing.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use crate::metrics::bytes::{count_digits, count_leading};
+use crate::metrics::quote::quote;
+use crate::metrics::vocabulary;
+use crate::spec::LinePattern;
+
+/// Markers are looked for only so far into a line.
+const SEARCHED_BYTES: usize = 160;
+/// How torchrun and most programs call a rank. torchrun's `--tee` prints `[default0]:`.
+const RANK_WORDS: [&str; 4] = ["rank", "local_rank", "global_rank", "default"];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum MixKind {
+    Ranks,
+    Phases,
+}
+
+/// Two lines that give one name the values of different series.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct MixedLines {
+    pub name: String,
+    pub quoted: [String; 2],
+    /// A value for `lines` that was seen to match one of the two and not the other.
+    pub pattern: Option<String>,
+}
+
+/// The words of a line that say whose values it has. Its memory is used again for the next line.
+#[derive(Default)]
+pub struct LineMarkers {
+    /// Such as `rank=3`, with where its number is.
+    rank: Option<(Range<usize>, Range<usize>)>,
+    /// Words such as `Test`, each with the usual name of its phase.
+    phases: Vec<(Range<usize>, &'static str)>,
+}
+
+/// The first marker of each kind that a name has come with.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct SeenMarkers {
+    rank: Option<Box<SeenMarker>>,
+    phase: Option<Box<SeenMarker>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+struct SeenMarker {
+    /// The rank's number, or the usual name of the phase.
+    meaning: String,
+    printed: String,
+    line_start: String,
+}
+
+impl LineMarkers {
+    pub fn find(&mut self, line: &[u8]) {
+        self.rank = None;
+        self.phases.clear();
+        let searched = &line[..line.len().min(SEARCHED_BYTES)];
+        let mut end = 0;
+        while let Some(distance) = searched[end..].iter().position(u8::is_ascii_alphabetic) {
+            let start = end + distance;
+            end = start
+                + count_leading(&searched[start..], |byte| {
+                    byte.is_ascii_alphabetic() || *byte == b'_'
+                });
+            if b"tvde".contains(&line[start].to_ascii_lowercase())
+                && let Some(phase) = vocabulary::data_split(&line[start..end])
+            {
+                if stands_alone(line, start..end) {
+                    self.phases.push((start..end, phase));
+                }
+            } else if self.rank.is_none() {
+                self.rank = rank_after(line, start..end).map(|number| (start..number.end, number));
+            }
+        }
+    }
+
+    pub fn has_rank(&self) -> bool {
+        self.rank.is_some()
+    }
+
+    /// Compares the markers of the value at `at` with those that its name had before. `is_new`
+    /// tells whether a mix of some kind is still worth describing.
+    #[inline]
+    pub fn compare(
+        &self,
+        line: &[u8],
+        name: &str,
+        at: usize,
+        seen: &mut SeenMarkers,
+        is_new: impl Fn(MixKind) -> bool,
+    ) -> Option<(MixKind, MixedLines)> {
+        if (self.rank.is_none() && self.phases.is_empty()) || vocabulary::is_bookkeeping(name) {
+            return None;
+        }
+        let rank = self.rank.as_ref().map(|(printed, number)| (printed, &line[number.clone()]));
+        let phase = self.phases.iter().rfind(|(word, _)| word.end < at);
+        let phase = phase.map(|(printed, phase)| (printed, phase.as_bytes()));
+        for (kind, marker, first) in
+            [(MixKind::Ranks, rank, &mut seen.rank), (MixKind::Phases, phase, &mut seen.phase)]
+        {
+            let Some((printed, meaning)) = marker.filter(|_| is_new(kind)) else { continue };
+            let current = || SeenMarker::new(meaning, &line[printed.clone()], line);
+            let first = first.get_or_insert_with(|| Box::new(current()));
+            if first.meaning.as_bytes() != meaning {
+                return Some((kind, MixedLines::new(name, [first, &current()])));
+            }
+        }
+        None
+    }
+}
+
+impl SeenMarker {
+    fn new(meaning: &[u8], printed: &[u8], line: &[u8]) -> Self {
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        let line_start = text(&line[..line.len().min(2 * SEARCHED_BYTES)]);
+        Self { meaning: text(meaning), printed: text(printed), line_start }
+    }
+}
+
+impl MixedLines {
+    fn new(name: &str, markers: [&SeenMarker; 2]) -> Self {
+        let [first, second] = markers;
+        // Most users want the lowest rank, and the phase that is not training.
+        let order = |marker: &SeenMarker| {
+            (marker.meaning == "train", marker.meaning.len(), marker.meaning.clone())
+        };
+        let (wanted, other) =
+            if order(first) <= order(second) { (first, second) } else { (second, first) };
+        let tells_apart = |written: &String| {
+            written.parse().is_ok_and(|pattern: LinePattern| {
+                let regex = pattern.compile();
+                regex.is_match(&wanted.line_start) && !regex.is_match(&other.line_start)
+            })
+        };
+        let pattern = Some(format!(r"\b{}\b", regex::escape(&wanted.printed))).filter(tells_apart);
+        let quoted = markers.map(|marker| quote(marker.line_start.as_bytes(), 0));
+        Self { name: name.to_owned(), quoted, pattern }
+    }
+}
+
+/// False for a word that is a part of a name or a path, as in `val/loss` or `train.py`.
+fn stands_alone(line: &[u8], word: Range<usize>) -> bool {
+    let is_joined_before = matches!(&line[..word.start], [.., b'.' | b'/' | b'0'..=b'9']);
+    let is_joined_after =
+        matches!(&line[word.end..], [b'.' | b'/' | b'-', b'A'..=b'Z' | b'a'..=b'z', ..]);
+    !is_joined_before && !is_joined_after
+}
+
+/// Where the number of the rank is, if `word` names one.
+fn rank_after(line: &[u8], word: Range<usize>) -> Option<Range<usize>> {
+    let text = &line[word.clone()];
+    if !RANK_WORDS.iter().any(|known| text.eq_ignore_ascii_case(known.as_bytes())) {
+        return None;
+    }
+    let start = word.end + count_leading(&line[word.end..], |byte| b" =:'\"[(".contains(byte));
+    let end = start + count_digits(&line[start..]);
+    let is_setting = text.eq_ignore_ascii_case(b"default") && start > word.end;
+    let has_fraction = matches!(&line[end..], [b'.', b'0'..=b'9', ..]);
+    (end > start && !is_setting && !has_fraction).then_some(start..end)
+}

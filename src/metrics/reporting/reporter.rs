@@ -1,0 +1,358 @@
+//! Takes the finds of each line to the intake.
+
+use std::collections::{BTreeMap, HashSet};
+
+use regex_automata::meta::Regex;
+use serde::{Deserialize, Serialize};
+
+use super::carried_step::{CarriedStep, CarriedSteps};
+use super::cut_values::TrustedPart;
+use super::interleaving::{Interleaving, InterleavingGuard, ValueFacts};
+use super::mixed_lines::{LineMarkers, MixKind, MixedLines};
+use super::name_history::NameHistory;
+use super::qualified_names::NamesInLine;
+use crate::metrics::bytes::skip_blanks;
+use crate::metrics::layouts::parts::steps::{NamedStep, unnamed_step};
+use crate::metrics::layouts::parts::times::leading_time;
+use crate::metrics::layouts::parts::{Find, FoundText, JsonObjectLine, LineFinds};
+use crate::metrics::lines::TextLine;
+use crate::metrics::lines::progress_bars::{TqdmFrame, is_full_rich_bar, is_unfinished_epoch};
+use crate::metrics::number::{self, NoValue};
+use crate::metrics::observations::{Intake, NameMap, Observation, Step, TimeAndStep};
+use crate::metrics::quote::{excerpt, quote};
+use crate::spec::{MetricNames, Reading};
+
+/// A history is kept for so many names. With no list, settings may take up many before the metrics.
+const MAX_HISTORIES: usize = 4 * MetricNames::MAX_COUNT;
+
+pub struct LineReporter {
+    /// The setting `lines`.
+    chosen_lines: Option<Regex>,
+    /// The names on whose values a rule or a Trial's result depends.
+    decisive_names: Vec<String>,
+    markers: LineMarkers,
+    names_in_line: NamesInLine,
+    state: ReporterState,
+}
+
+/// What a [`LineReporter`] must remember across a restart of the collector.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ReporterState {
+    steps: CarriedSteps,
+    histories: NameMap<NameHistory>,
+    guard: InterleavingGuard,
+    rich_bar: RichBarWatch,
+    /// The first mix of each kind.
+    pub mixed_lines: BTreeMap<MixKind, MixedLines>,
+    pub second_value: Option<SecondValue>,
+}
+
+/// A decisive value that has another number after it in parentheses, as in `acc: 81.25 (71.90)`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct SecondValue {
+    pub name: String,
+    pub first: String,
+    pub line: String,
+}
+
+/// Whether values have come under a bar that `rich` prints only when the work is over.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+enum RichBarWatch {
+    #[default]
+    NoneSeen,
+    /// All values since that frame have been at its step.
+    AtClosingFrame(Option<Step>),
+    /// Values have come at another step, so training goes on after such frames.
+    Ongoing,
+}
+
+/// What holds for all the values of one line.
+struct LineContext<'a> {
+    line: &'a TextLine<'a>,
+    frame: Option<TqdmFrame>,
+    trusted: TrustedPart<'a>,
+    own: TimeAndStep,
+    /// Looked for only if the line has no step of its own.
+    carried: Option<CarriedStep>,
+}
+
+impl ReporterState {
+    pub fn interleaving(&self) -> Option<&Interleaving> {
+        self.guard.found.as_ref()
+    }
+
+    pub fn is_at_closing_frame(&self) -> bool {
+        matches!(self.rich_bar, RichBarWatch::AtClosingFrame(_))
+    }
+}
+
+impl LineReporter {
+    pub fn new(reading: &Reading, decisive_names: Vec<String>, state: ReporterState) -> Self {
+        let chosen_lines = reading.lines().map(|pattern| pattern.compile());
+        Self {
+            chosen_lines,
+            decisive_names,
+            markers: LineMarkers::default(),
+            names_in_line: NamesInLine::default(),
+            state,
+        }
+    }
+
+    pub fn state(&self) -> &ReporterState {
+        &self.state
+    }
+
+    #[inline]
+    pub fn needs_every_line(&self) -> bool {
+        self.state.guard.needs_every_line()
+    }
+
+    pub fn switch_stream(&mut self, is_stderr: bool) {
+        self.state.steps.is_on_stderr = is_stderr;
+    }
+
+    /// Forgets the steps and the bars, since a file is about to be read from its start again.
+    pub fn start_over(&mut self) {
+        self.state.steps = CarriedSteps::default();
+        self.state.histories.clear();
+    }
+
+    /// Forgets all, since the command starts again.
+    pub fn next_attempt(&mut self) {
+        self.state = ReporterState::default();
+    }
+
+    pub fn end_block(&mut self, block: &[u8]) {
+        self.state.steps.end_block(block, |line| gives_step(self.chosen_lines.as_ref(), line));
+    }
+
+    /// Passes on the values that have waited long enough for proof of a mix.
+    pub fn release_by_time(&mut self, intake: &mut Intake, emit: &mut dyn FnMut(&Observation)) {
+        self.state.guard.release_by_time(intake.now(), intake, emit);
+    }
+
+    pub fn release_all(&mut self, intake: &mut Intake, emit: &mut dyn FnMut(&Observation)) {
+        self.state.guard.release_all(intake, emit);
+    }
+
+    /// `line` lies at `range` in `block`.
+    pub fn report(
+        &mut self,
+        block: &[u8],
+        range: std::ops::Range<usize>,
+        line: &TextLine,
+        finds: &LineFinds,
+        intake: &mut Intake,
+        emit: &mut dyn FnMut(&Observation),
+    ) {
+        let has_news = !finds.all.is_empty() || finds.skip.is_some() || finds.row_step.is_some();
+        let is_chosen =
+            has_news && self.chosen_lines.as_ref().is_none_or(|lines| lines.is_match(line.bytes));
+        if let Some(reason) = finds.skip.filter(|_| is_chosen) {
+            intake.skip(reason, || quote(line.bytes, 0));
+        }
+        if let Some(step) = finds.row_step.filter(|_| is_chosen) {
+            self.state.steps.set_from_row(step, range.end);
+        }
+        if finds.all.is_empty() {
+            self.state.guard.see_other_line(line);
+        } else if is_unfinished_epoch(line) {
+            intake.note_unfinished_epoch(|| quote(line.bytes, 0));
+        } else {
+            let frame = TqdmFrame::find(line.bytes);
+            self.show_to_guard(line, finds, frame.is_some(), intake.now());
+            if is_chosen {
+                let context = self.context_of(block, range.start, line, frame, finds);
+                self.markers.find(line.bytes);
+                self.names_in_line.next_line();
+                for find in &finds.all {
+                    self.report_find(find, finds, &context, intake, emit);
+                }
+            }
+        }
+        self.state.guard.release_by_count(intake, emit);
+    }
+
+    fn show_to_guard(&mut self, line: &TextLine, finds: &LineFinds, is_frame: bool, now: i64) {
+        if is_frame || finds.is_row || line.is_redraw {
+            return self.state.guard.begin_safe_line(now);
+        }
+        let last = finds
+            .all
+            .iter()
+            .rev()
+            .find_map(|find| Some((find.value.as_ref().ok()?, find.span.end)));
+        let is_before_number = |end: usize| matches!(&line.bytes[end..], [b' ', b'0'..=b'9', ..]);
+        let facts = ValueFacts {
+            last_value: last.and_then(|(value, _)| finds.text(value, line.bytes)).unwrap_or(""),
+            has_number_after_value: last.is_some_and(|(_, end)| is_before_number(end)),
+            repeats_name: || {
+                let mut names = HashSet::new();
+                !finds.all.iter().all(|find| names.insert(finds.text(&find.name, line.bytes)))
+            },
+        };
+        self.state.guard.begin_line(line.bytes, facts, now);
+    }
+
+    fn context_of<'a>(
+        &mut self,
+        block: &[u8],
+        start: usize,
+        line: &'a TextLine<'a>,
+        frame: Option<TqdmFrame>,
+        finds: &LineFinds,
+    ) -> LineContext<'a> {
+        let trusted = TrustedPart::of(line, frame.as_ref());
+        let own = match (finds.time_and_step, finds.is_row) {
+            (Some(known), _) => known,
+            (None, true) => TimeAndStep { time: None, step: finds.row_step },
+            (None, false) => time_and_step_of(trusted.text),
+        };
+        let mut carried = None;
+        if own.step.is_none() && finds.time_and_step.is_none() {
+            carried = self
+                .state
+                .steps
+                .before(block, start, |line| gives_step(self.chosen_lines.as_ref(), line));
+        }
+
+        let step = own.step.or(carried.map(|carried| carried.step));
+        // `rich` wraps a bar's values into indented lines below it.
+        let is_in_rich_bar = match carried {
+            Some(carried) if line.bytes.starts_with(b"    ") => carried.is_in_full_rich_bar,
+            _ => is_full_rich_bar(line.bytes),
+        };
+        self.state.rich_bar = match self.state.rich_bar {
+            RichBarWatch::NoneSeen if is_in_rich_bar => RichBarWatch::AtClosingFrame(step),
+            RichBarWatch::AtClosingFrame(closing)
+                if closing != step || (step.is_none() && is_in_rich_bar) =>
+            {
+                RichBarWatch::Ongoing
+            }
+            unchanged => unchanged,
+        };
+        LineContext { line, frame, trusted, own, carried }
+    }
+
+    #[inline]
+    fn report_find(
+        &mut self,
+        find: &Find,
+        finds: &LineFinds,
+        context: &LineContext,
+        intake: &mut Intake,
+        emit: &mut dyn FnMut(&Observation),
+    ) {
+        let line = context.line.bytes;
+        let Some(name) = finds.text(&find.name, line) else { return };
+        if find.span.start >= context.trusted.command_from {
+            return;
+        }
+        let value = match whole_value(name, find, finds, context) {
+            Ok(value) => value,
+            Err(reason) => return intake.refuse(name, reason, || quote(line, find.span.start)),
+        };
+
+        let ReporterState { histories, guard, mixed_lines, second_value, .. } = &mut self.state;
+        let mut unkept_history = NameHistory::default();
+        let has_room = histories.len() < MAX_HISTORIES && name.len() <= MetricNames::MAX_BYTES;
+        let history = match histories.get_mut(name) {
+            Some(history) => history,
+            None if has_room => {
+                intake.note_first_line(name, || excerpt(line, find.span.start));
+                histories.entry(name.to_owned()).or_default()
+            }
+            None => &mut unkept_history,
+        };
+        history.precedes_steps |= context.own.step.is_none() && context.carried.is_none();
+        let carried =
+            context.carried.filter(|carried| carried.is_heading || !history.precedes_steps);
+        let step = context.own.step.or(carried.map(|carried| carried.step));
+        let frame = context.frame.as_ref().filter(|frame| find.span.end <= frame.end);
+        if history.is_redrawn(value, step, context.line, frame) {
+            return;
+        }
+        // A count that nobody asked for is most likely a setting, such as `Trainable params: 10`.
+        let is_setting =
+            number::is_only_digits(value.as_bytes()) && !intake.wanted_names().is_given(name);
+        let are_words_sound = !guard.is_doubting() && !is_setting;
+        guard.take(name, value, TimeAndStep { step, ..context.own }, intake, emit);
+
+        if let Some(series) = find.series.as_ref().and_then(|series| finds.text(series, line)) {
+            intake.note_series(name, series);
+        } else if are_words_sound && let FoundText::InLine(at) = &find.name {
+            self.names_in_line.note(
+                line,
+                name,
+                at.clone(),
+                find.span.end,
+                &mut history.qualifiers,
+                intake,
+            );
+            let is_new = |kind| {
+                !mixed_lines.contains_key(&kind)
+                    && (kind == MixKind::Ranks || !intake.is_mixed(name))
+            };
+            if let Some((kind, mix)) =
+                self.markers.compare(line, name, at.start, &mut history.markers, is_new)
+            {
+                mixed_lines.insert(kind, mix);
+            }
+            if second_value.is_none()
+                && has_second_value(&line[find.span.end..])
+                && self.decisive_names.iter().any(|decisive| decisive == name)
+            {
+                *second_value = Some(SecondValue {
+                    name: name.to_owned(),
+                    first: value.to_owned(),
+                    line: excerpt(line, at.start),
+                });
+            }
+        }
+    }
+}
+
+#[inline]
+fn whole_value<'a>(
+    name: &str,
+    find: &Find,
+    finds: &'a LineFinds,
+    context: &LineContext<'a>,
+) -> Result<&'a str, NoValue> {
+    let line = context.line.bytes;
+    let value =
+        finds.text(find.value.as_ref().map_err(|reason| *reason)?, line).ok_or(NoValue::Text)?;
+    let is_before_cell = finds.is_row && line.get(find.span.end) == Some(&b',');
+    let is_cut = context.trusted.may_have_cut(name, value, find.span.end, is_before_cell);
+    if is_cut { Err(NoValue::Cut) } else { Ok(value) }
+}
+
+/// A line that is a JSON object has its time and step in its members, in any format.
+fn time_and_step_of(line: &[u8]) -> TimeAndStep {
+    if line.trim_ascii_start().starts_with(b"{\"")
+        && let Some(Ok(object)) = JsonObjectLine::parse(line)
+    {
+        return object.time_and_step;
+    }
+    let step = NamedStep::find(line).map(|named| named.step).or_else(|| unnamed_step(line));
+    TimeAndStep { time: leading_time(line).map(|(time, _)| time), step }
+}
+
+/// A heading such as `Epoch 3` counts even if `lines` leaves it out, unless it is another rank's.
+fn gives_step(chosen_lines: Option<&Regex>, line: &[u8]) -> bool {
+    chosen_lines.is_none_or(|chosen| {
+        let mut markers = LineMarkers::default();
+        markers.find(line);
+        !markers.has_rank() || chosen.is_match(line)
+    })
+}
+
+/// True if a number with a fraction, alone in parentheses, follows a value.
+#[inline]
+fn has_second_value(after_value: &[u8]) -> bool {
+    let [b' ', b'(', inside @ ..] = after_value else { return false };
+    let inside = skip_blanks(inside);
+    let (number, rest) = inside.split_at(number::length(inside));
+    number.contains(&b'.') && rest.starts_with(b")")
+}
