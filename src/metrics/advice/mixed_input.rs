@@ -44,7 +44,8 @@ impl Adviser {
         let message = format!(
             "several writers have mixed their lines, as in {}, so values are missing ({} doubtful \
              ones were left out); {advice}",
-            found.quoted, found.values_left_out
+            found.quoted(),
+            found.values_left_out
         );
         Finding::new(FindingCode::LinesInterleaved, message)
     }

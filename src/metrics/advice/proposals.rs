@@ -4,7 +4,7 @@ use super::filter_writer::{FilterTarget, write_filter};
 use super::trial_run::TriedSettings;
 use crate::metrics::bytes::{split_last_letters, trim_blanks_at_end};
 use crate::metrics::diagnosis::SampleLines;
-use crate::metrics::diagnosis::likeness::{likeness, mentions, words_of};
+use crate::metrics::diagnosis::likeness::{likeness, mentions, normalize, words_of};
 use crate::spec::{Filter, Format};
 
 /// So many other names of a sample are tried.
@@ -56,7 +56,11 @@ pub fn propose(name: &str, samples: &SampleLines, current: &TriedSettings) -> Op
             other_names(name, sample, current).into_iter().find_map(|other| {
                 let mut renamed = current.clone();
                 renamed.names.push(other.clone());
-                try_name(&other, sample, &renamed)
+                // A filter can read a number after any word, so it is no sign that a name is right.
+                let is_same_name = normalize(other.as_bytes()) == normalize(name.as_bytes());
+                try_name(&other, sample, &renamed).filter(|proposal| {
+                    is_same_name || !matches!(proposal.change, SettingChange::Filter(_))
+                })
             })
         })
     })

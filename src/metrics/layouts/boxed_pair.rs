@@ -59,7 +59,9 @@ impl BoxedPairLayout {
                 finds.add_nested(NamePath::new(&parts, "/", UnlistedName::WholePath), pair, names);
             }
             // With no frame, `INFO | 42` has this shape too.
-            None if names.is_given(name) || (!names.has_list() && row.is_framed) => {
+            None if names.is_given(name)
+                || (!names.has_list() && (row.is_framed || row.is_cut)) =>
+            {
                 finds.add_named(name, pair.value.map(FoundText::InLine), pair.span);
             }
             None => {}

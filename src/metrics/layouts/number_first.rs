@@ -17,25 +17,17 @@ use crate::metrics::vocabulary;
 pub struct NumberFirstLayout;
 
 impl Layout for NumberFirstLayout {
-    fn read_line(&mut self, line: &TextLine, names: &WantedNames, finds: &mut LineFinds) {
-        if memchr::memchr(b',', line.bytes).is_none() {
-            return;
-        }
-        let mut from = 0;
-        for name in names.given_in(line.bytes) {
-            if name.start >= from
-                && let Some(pair) = pair_at(line.bytes, name)
-            {
-                from = pair.name.end;
-                finds.add_pair(pair);
-            }
-        }
+    fn read_line(&mut self, line: &TextLine, _names: &WantedNames, finds: &mut LineFinds) {
+        finds.add_pairs_of_given(|name| pair_at(line.bytes, name));
     }
 }
 
 fn pair_at(line: &[u8], name: Range<usize>) -> Option<NameValuePair> {
-    if !matches!(skip_blanks(&line[name.end..]), [] | [b',', ..]) {
-        return None;
+    let is_last_of_several = || line[..name.start].contains(&b',');
+    match skip_blanks(&line[name.end..]) {
+        [b',', ..] => {}
+        [] if is_last_of_several() => {}
+        _ => return None,
     }
     let mut before = line[..name.start].strip_suffix(b" ")?;
     if let (before_word, word) = split_last_letters(before)

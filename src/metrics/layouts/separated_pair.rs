@@ -9,6 +9,9 @@ pub struct SeparatedPairLayout(pub PairSyntax);
 
 impl Layout for SeparatedPairLayout {
     fn read_line(&mut self, line: &TextLine, names: &WantedNames, finds: &mut LineFinds) {
+        if names.has_list() {
+            return finds.add_pairs_of_given(|name| self.0.pair_at(line.bytes, name));
+        }
         let mut from = 0;
         while let Some(pair) = self.0.next_pair(line.bytes, from, names) {
             from = pair.span.end;

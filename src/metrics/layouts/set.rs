@@ -125,6 +125,7 @@ impl LayoutSet {
     /// Adds what all the layouts find in the line to `finds`.
     #[inline]
     pub fn read_line(&mut self, line: &TextLine, names: &WantedNames, finds: &mut LineFinds) {
+        finds.given_names.extend(names.given_in(line.bytes));
         let mut layouts_with_finds = 0;
         self.is_open = false;
         for layout in &mut self.layouts {
@@ -146,7 +147,7 @@ fn is_only_mention(block: &[u8], hit: &Range<usize>) -> bool {
     match &block[hit.end - 1..] {
         [last, next, ..] if is_in_word(last) && is_in_word(next) => true,
         [_, b' ', rest @ ..] if rest.first().is_some_and(u8::is_ascii_alphabetic) => {
-            let may_be_value = b"nNiItTaADm".contains(&rest[0])
+            let may_be_value = matches!(rest[0] | 0x20, b'n' | b'i' | b't' | b'a' | b'd' | b'm')
                 && wrapped_number::read(rest) != Err(NoValue::Text);
             !may_be_value && has_number_in_line(rest)
         }
@@ -157,10 +158,15 @@ fn is_only_mention(block: &[u8], hit: &Range<usize>) -> bool {
 /// True if a word of the first line of `text` begins with a digit, which in a header none does.
 #[inline]
 fn has_number_in_line(text: &[u8]) -> bool {
-    for (index, pair) in text.windows(2).enumerate() {
-        match pair {
-            [b'\n' | b'\r', _] => break,
-            [b' ', b'0'..=b'9'] => return !is_bar_after_label(&text[index + 1..]),
+    for (index, byte) in text.iter().enumerate() {
+        // One comparison passes over the letters, which are nearly all of the bytes.
+        if *byte > b'9' || *byte == b' ' {
+            continue;
+        }
+        match &text[..=index] {
+            [.., b'\n' | b'\r'] => break,
+            [.., b':', b' ', b'0'..=b'9'] => return !is_bar_after_label(&text[index..]),
+            [.., b' ', b'0'..=b'9'] => return true,
             _ => {}
         }
     }

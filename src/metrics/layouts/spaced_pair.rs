@@ -24,16 +24,8 @@ const MAX_UNIT_BYTES: usize = 3;
 pub struct SpacedPairLayout;
 
 impl Layout for SpacedPairLayout {
-    fn read_line(&mut self, line: &TextLine, names: &WantedNames, finds: &mut LineFinds) {
-        let mut from = 0;
-        for name in names.given_in(line.bytes) {
-            if name.start >= from
-                && let Some(pair) = pair_at(line.bytes, name)
-            {
-                from = pair.span.end;
-                finds.add_pair(pair);
-            }
-        }
+    fn read_line(&mut self, line: &TextLine, _names: &WantedNames, finds: &mut LineFinds) {
+        finds.add_pairs_of_given(|name| pair_at(line.bytes, name));
     }
 }
 

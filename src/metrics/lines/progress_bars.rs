@@ -96,7 +96,9 @@ pub fn is_unfinished_epoch(line: &TextLine) -> bool {
 /// True for a full bar as `rich` draws it: `Epoch 3/3  ━━━━━━ 30/30 0:00:00`. With no terminal it
 /// prints only that frame, once the work is over.
 pub fn is_full_rich_bar(line: &[u8]) -> bool {
-    let Some(last_piece) = memmem::rfind(line, HEAVY_LINE) else { return false };
+    let mut pieces =
+        memchr_iter(HEAVY_LINE[0], line).filter(|at| line[*at..].starts_with(HEAVY_LINE));
+    let Some(last_piece) = pieces.next_back() else { return false };
     let mut words = line[last_piece + HEAVY_LINE.len()..].split(is_blank).filter(|w| !w.is_empty());
     let (Some(count), Some(clock)) = (words.next(), words.next()) else { return false };
     let (done, total) = count.split_at(count_digits(count));

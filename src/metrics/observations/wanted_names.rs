@@ -61,11 +61,6 @@ impl WantedNames {
         self.listed.contains(name) || self.of_rules.contains(name)
     }
 
-    /// The search for the listed names. `None` if there is no list.
-    pub fn finder(&self) -> Option<&NameFinder> {
-        self.finder.as_ref().filter(|_| self.has_list())
-    }
-
     /// Where the given names are in `text`. One may lie inside another, as `loss` does in
     /// `val loss`.
     pub fn given_in(&self, text: &[u8]) -> impl Iterator<Item = Range<usize>> {

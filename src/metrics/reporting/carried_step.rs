@@ -3,24 +3,24 @@
 //! Lines with no wanted name are never read one by one. So the step is searched for backwards, and
 //! only when it is needed: at a value with no step, and at the end of a block.
 
+use std::ops::Range;
 use std::sync::LazyLock;
 
-use memchr::memrchr2;
-use regex::bytes::Regex;
+use memchr::{memchr_iter, memrchr2};
 use serde::{Deserialize, Serialize};
 
+use crate::metrics::bytes::{is_line_end, split_letters};
 use crate::metrics::layouts::parts::steps::NamedStep;
 use crate::metrics::lines::progress_bars::is_full_rich_bar;
-use crate::metrics::observations::Step;
+use crate::metrics::observations::{NameFinder, Step};
 
-/// So many bytes are searched at a time. Setting up `CANDIDATE` doesn't pay for fewer.
+/// So many bytes are searched at a time.
 const WINDOW_BYTES: usize = 4096;
 
-/// Matches in every line that can change the step, and in few others.
-static CANDIDATE: LazyLock<Regex> = LazyLock::new(|| {
-    let units = "step|epoch|iter|iteration|itr|round|episode";
-    let pattern = format!(r#"(?i-u)(?:{units})(?:\([a-z]+\))?[ \t=:'"\[#]*[0-9]|\{{[\r\n]"#);
-    Regex::new(&pattern).expect("the pattern is valid")
+/// Finds the words for a step's unit, in lower case, with a capital, and in upper case.
+static STEMS: LazyLock<NameFinder> = LazyLock::new(|| {
+    let stems = "step Step STEP poch POCH iter Iter ITER itr Itr round Round ROUND isode ISODE";
+    NameFinder::new(&Vec::from_iter(stems.split(' ').map(str::to_owned)))
 });
 
 /// A step, and what kind of line has named it.
@@ -61,6 +61,13 @@ impl CarriedSteps {
         *current
     }
 
+    /// Saves a second search of the line at `range`, which is known to name no step.
+    pub fn pass_over(&mut self, block: &[u8], range: Range<usize>) {
+        if self.searched_to == range.start && !block[range.clone()].ends_with(b"{") {
+            self.searched_to = range.end + 1;
+        }
+    }
+
     /// Takes the step of a table's row that ends at `end`. It holds for both streams, since a table
     /// that is drawn with progress bars is spread over both.
     pub fn set_from_row(&mut self, step: Step, end: usize) {
@@ -83,7 +90,7 @@ fn last_change(mut text: &[u8], counts: impl Fn(&[u8]) -> bool) -> Option<Option
         let window_start = memrchr2(b'\n', b'\r', before_window).map_or(0, |line_end| line_end + 1);
         let (earlier, window) = text.split_at(window_start);
         text = earlier;
-        if is_long && !CANDIDATE.is_match(window) {
+        if is_long && !may_change_step(window) {
             continue;
         }
         // What follows the last line end has no end, and so its step may have been cut.
@@ -94,6 +101,17 @@ fn last_change(mut text: &[u8], counts: impl Fn(&[u8]) -> bool) -> Option<Option
         }
     }
     None
+}
+
+/// A quick test of many lines. It is true if any of them can change the step, and seldom otherwise.
+fn may_change_step(text: &[u8]) -> bool {
+    let is_before_digit = |stem: Range<usize>| {
+        let (_, rest) = split_letters(&text[stem.end..]);
+        matches!(rest.iter().find(|byte| !b" \t=:'\"[#".contains(byte)), Some(b'0'..=b'9' | b'('))
+    };
+    let mut stems = std::iter::successors(STEMS.find(text, 0), |stem| STEMS.find(text, stem.end));
+    stems.any(is_before_digit)
+        || memchr_iter(b'{', text).any(|at| text.get(at + 1).is_some_and(is_line_end))
 }
 
 /// `None` if the line leaves the step as it is.

@@ -36,6 +36,10 @@ pub struct LineMarkers {
     rank: Option<(Range<usize>, Range<usize>)>,
     /// Words such as `Test`, each with the usual name of its phase.
     phases: Vec<(Range<usize>, &'static str)>,
+    /// Some word begins as a marker does.
+    has_candidate: bool,
+    /// The shape of the last line, if it had no such word.
+    shape_with_none: Option<u32>,
 }
 
 /// The first marker of each kind that a name has come with.
@@ -54,25 +58,38 @@ struct SeenMarker {
 }
 
 impl LineMarkers {
+    /// As `find`, for a line with this checksum of its words. Lines alike have no marker alike.
+    #[inline]
+    pub fn find_in_shape(&mut self, line: &[u8], shape: Option<u32>) {
+        if shape.is_none() || shape != self.shape_with_none {
+            self.find(line);
+            self.shape_with_none = shape.filter(|_| !self.has_candidate);
+        }
+    }
+
     pub fn find(&mut self, line: &[u8]) {
+        self.has_candidate = false;
         self.rank = None;
         self.phases.clear();
         let searched = &line[..line.len().min(SEARCHED_BYTES)];
-        let mut end = 0;
-        while let Some(distance) = searched[end..].iter().position(u8::is_ascii_alphabetic) {
-            let start = end + distance;
-            end = start
-                + count_leading(&searched[start..], |byte| {
-                    byte.is_ascii_alphabetic() || *byte == b'_'
-                });
-            if b"tvde".contains(&line[start].to_ascii_lowercase())
-                && let Some(phase) = vocabulary::data_split(&line[start..end])
-            {
-                if stands_alone(line, start..end) {
-                    self.phases.push((start..end, phase));
+        for start in 0..searched.len().saturating_sub(2) {
+            // Nearly every place is ruled out by its first three letters.
+            let letters = [0, 1, 2].map(|offset| searched[start + offset] | 0x20);
+            let may_be_marker = matches!(
+                &letters,
+                b"ran" | b"loc" | b"glo" | b"def" | b"tra" | b"val" | b"dev" | b"eva" | b"tes"
+            );
+            if !may_be_marker || line[..start].last().is_some_and(is_in_marker) {
+                continue;
+            }
+            self.has_candidate = true;
+            let word = start..start + count_leading(&line[start..], is_in_marker);
+            match vocabulary::data_split(&line[word.clone()]) {
+                Some(phase) if stands_alone(line, word.clone()) => self.phases.push((word, phase)),
+                None if self.rank.is_none() => {
+                    self.rank = rank_after(line, word).map(|number| (start..number.end, number));
                 }
-            } else if self.rank.is_none() {
-                self.rank = rank_after(line, start..end).map(|number| (start..number.end, number));
+                _ => {}
             }
         }
     }
@@ -139,6 +156,10 @@ impl MixedLines {
         let quoted = markers.map(|marker| quote(marker.line_start.as_bytes(), 0));
         Self { name: name.to_owned(), quoted, pattern }
     }
+}
+
+fn is_in_marker(byte: &u8) -> bool {
+    byte.is_ascii_alphabetic() || *byte == b'_'
 }
 
 /// False for a word that is a part of a name or a path, as in `val/loss` or `train.py`.

@@ -1,6 +1,7 @@
 //! Takes the finds of each line to the intake.
 
 use std::collections::{BTreeMap, HashSet};
+use std::ops::Range;
 
 use regex_automata::meta::Regex;
 use serde::{Deserialize, Serialize};
@@ -140,7 +141,7 @@ impl LineReporter {
     pub fn report(
         &mut self,
         block: &[u8],
-        range: std::ops::Range<usize>,
+        range: Range<usize>,
         line: &TextLine,
         finds: &LineFinds,
         intake: &mut Intake,
@@ -155,16 +156,18 @@ impl LineReporter {
         if let Some(step) = finds.row_step.filter(|_| is_chosen) {
             self.state.steps.set_from_row(step, range.end);
         }
-        if finds.all.is_empty() {
+        if !may_report(line, finds) {
             self.state.guard.see_other_line(line);
+            self.refuse_all(line, finds, is_chosen, intake);
         } else if is_unfinished_epoch(line) {
+            self.state.guard.begin_safe_line(intake.now());
             intake.note_unfinished_epoch(|| quote(line.bytes, 0));
         } else {
             let frame = TqdmFrame::find(line.bytes);
-            self.show_to_guard(line, finds, frame.is_some(), intake.now());
-            if is_chosen {
-                let context = self.context_of(block, range.start, line, frame, finds);
-                self.markers.find(line.bytes);
+            let shape = self.show_to_guard(line, finds, frame.is_some(), intake.now());
+            if is_chosen && !finds.all.is_empty() {
+                let context = self.context_of(block, range, line, frame, finds);
+                self.markers.find_in_shape(line.bytes, shape);
                 self.names_in_line.next_line();
                 for find in &finds.all {
                     self.report_find(find, finds, &context, intake, emit);
@@ -174,9 +177,28 @@ impl LineReporter {
         self.state.guard.release_by_count(intake, emit);
     }
 
-    fn show_to_guard(&mut self, line: &TextLine, finds: &LineFinds, is_frame: bool, now: i64) {
-        if is_frame || finds.is_row || line.is_redraw {
-            return self.state.guard.begin_safe_line(now);
+    /// Takes the finds of a line in which none has a value.
+    fn refuse_all(&self, line: &TextLine, finds: &LineFinds, is_chosen: bool, intake: &mut Intake) {
+        for find in finds.all.iter().filter(|_| is_chosen) {
+            if let (Some(name), Err(reason)) = (finds.text(&find.name, line.bytes), &find.value) {
+                intake.refuse(name, *reason, || quote(line.bytes, find.span.start));
+            }
+        }
+    }
+
+    /// Gives the checksum of the line's words, if the guard has needed it.
+    fn show_to_guard(
+        &mut self,
+        line: &TextLine,
+        finds: &LineFinds,
+        is_frame: bool,
+        now: i64,
+    ) -> Option<u32> {
+        // A row that was mixed no longer fits its header, but a mix of other lines may fit one.
+        let is_safe_row = finds.is_row && self.state.interleaving().is_none();
+        if is_frame || is_safe_row || line.is_redraw {
+            self.state.guard.begin_safe_line(now);
+            return None;
         }
         let last = finds
             .all
@@ -192,13 +214,13 @@ impl LineReporter {
                 !finds.all.iter().all(|find| names.insert(finds.text(&find.name, line.bytes)))
             },
         };
-        self.state.guard.begin_line(line.bytes, facts, now);
+        Some(self.state.guard.begin_line(line.bytes, facts, now))
     }
 
     fn context_of<'a>(
         &mut self,
         block: &[u8],
-        start: usize,
+        range: Range<usize>,
         line: &'a TextLine<'a>,
         frame: Option<TqdmFrame>,
         finds: &LineFinds,
@@ -211,10 +233,12 @@ impl LineReporter {
         };
         let mut carried = None;
         if own.step.is_none() && finds.time_and_step.is_none() {
-            carried = self
-                .state
-                .steps
-                .before(block, start, |line| gives_step(self.chosen_lines.as_ref(), line));
+            let steps = &mut self.state.steps;
+            carried = steps
+                .before(block, range.start, |line| gives_step(self.chosen_lines.as_ref(), line));
+            if !finds.is_row && trusted.text.len() == line.bytes.len() {
+                steps.pass_over(block, range);
+            }
         }
 
         let step = own.step.or(carried.map(|carried| carried.step));
@@ -311,6 +335,17 @@ impl LineReporter {
             }
         }
     }
+}
+
+/// True if the line has a value, or would have had one but for a mix: another writer's word may have
+/// run into the name, or taken the value's place.
+#[inline]
+fn may_report(line: &TextLine, finds: &LineFinds) -> bool {
+    let is_before_separator =
+        |name: &Range<usize>| matches!(line.bytes.get(name.end), Some(b':' | b'='));
+    finds.all.iter().any(|find| find.value.is_ok())
+        || (finds.given_names.iter().any(is_before_separator)
+            && line.bytes.iter().any(u8::is_ascii_digit))
 }
 
 #[inline]

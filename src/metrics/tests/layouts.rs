@@ -1,13 +1,6 @@
 use super::*;
 use crate::metrics::lines::MAX_LINE_BYTES;
 
-#[track_caller]
-fn check(reading: &Reading, cases: &[(&str, &str)]) {
-    for (input, expected) in cases {
-        assert_eq!(pairs(reading, input), *expected, "{input:?}");
-    }
-}
-
 #[test]
 fn auto_takes_whole_names_and_the_longest_listed_one() {
     check(
@@ -19,7 +12,7 @@ fn auto_takes_whole_names_and_the_longest_listed_one() {
                 "│loss=1│ 🔥loss=2 (损失: 3) \"loss=4\" |loss:5|",
                 "loss=1 loss=2 损失=3 loss=4 loss=5",
             ),
-            ("loss==1 loss>=2 loss::3 loss => 4 loss 5 loss=\n6 loss\n=7", ""),
+            ("loss==1 loss>=2 loss::3 loss => 4 the loss 5 loss=\n6 loss\n=7", ""),
         ],
     );
 }
@@ -247,4 +240,111 @@ fn a_byte_order_mark_hides_no_line_and_joins_no_numbers() {
     assert_eq!(pairs(&reading("json", "", &[]), marked), "a=1 \u{ff41}=2");
     let anchored = reading("auto", "", &[r"^(\w+):(\d+)"]);
     assert_eq!(pairs(&anchored, "\u{feff}a:1\r\u{feff}a:2\u{feff}3\n"), "a=1 a=2");
+}
+
+#[test]
+fn a_spaced_pair_must_make_up_a_field() {
+    check(
+        &reading("auto", "loss,val loss,acc", &[]),
+        &[
+            ("loss 0.5", "loss=0.5"),
+            ("epoch 3 loss 0.5 acc 91%", "loss=0.5 acc=91"),
+            ("INFO loss 1e-05, val loss 2 | acc 0.3 (0.4)", "loss=1e-05 val loss=2 acc=0.3"),
+            ("[3] avg loss tensor(0.5)\tacc 0.9 lr=0.1", "loss=0.5 acc=0.9"),
+            ("loss 0.5 at step 3\nfinal acc 0.9.", "loss=0.5 acc=0.9"),
+            (
+                "the loss 0.5\nloss 3 epochs ago\nloss 0.5 was too high\nloss 10.\npacket loss 5%",
+                "",
+            ),
+            ("loss 3: more\nloss 1, 2 and 3\nloss 0.5 0.6\nloss   0.5   0.6\nloss 98/100", ""),
+            ("myloss 0.5\nval/loss 0.5\nloss_scale 8\nloss 1.2.3", ""),
+        ],
+    );
+    check(&reading("auto", "", &[]), &[("loss 0.5, acc 0.9", "")]);
+    check(
+        &reading("katib", "loss", &[]),
+        &[("loss 0.5\n| loss | 1 |\nstep,loss\n1,2\n3.5 loss,", "")],
+    );
+    let (_, reader) =
+        read(&reading("auto", "loss", &[]), b"loss 1.5\nloss nan\nloss 0,5", false, pair);
+    assert_eq!(skipped(&reader).len(), 2, "{:?}", skipped(&reader));
+}
+
+#[test]
+fn a_number_may_come_before_its_name_in_a_list_of_such_fields() {
+    check(
+        &reading("auto", "loss,rate", &[]),
+        &[
+            ("10: 1.2, 1.387712 avg loss, 0.000435 rate, 64 images", "loss=1.387712 rate=0.000435"),
+            ("we saw 1.5 loss, 3 rate, and so on\n2.1 loss\nlr: 0.1 rate, x", ""),
+        ],
+    );
+}
+
+#[test]
+fn a_nested_value_has_a_path() {
+    let line = r#"{"step": 1, "train": {"loss": 2}, "val": {"note": "{\"", "loss": 3}}"#;
+    let indented = "{\n  \"test\": {\n    \"loss\": 1\n  },\n  \"val\": {\n    \"top\": [1],\n    \"loss\": 3\n  }\n}\n";
+    check(
+        &reading("auto", "val/loss", &[]),
+        &[
+            (line, "val/loss=3"),
+            (indented, "val/loss=3"),
+            ("INFO it's {'a': {'val': {'loss': 3}}, 'loss': 4}", "val/loss=3"),
+            ("{\"val\": {\"acc\": 1,\n{\"loss\": 2}", ""),
+        ],
+    );
+    check(&reading("auto", "loss,val.loss", &[]), &[(line, "loss=2 val.loss=3")]);
+    check(
+        &reading("auto", "", &[]),
+        &[
+            (line, "step=1 train.loss=2 val.loss=3"),
+            (indented, "test.loss=1 val.loss=3"),
+            (r#"{"metrics": {"loss": 1}, "g": {"x": 2}, "d": {"x": 3}}"#, "loss=1 g.x=2 d.x=3"),
+        ],
+    );
+    let mixed = findings(&Spec::new(reading("auto", "loss", &[])), line);
+    assert!(mixed[0].message.contains("`train.loss` and `val.loss`"), "{mixed:?}");
+}
+
+#[test]
+fn a_name_and_its_value_may_be_two_fields_of_one_object() {
+    for names in ["loss", ""] {
+        check(
+            &reading("auto", names, &[]),
+            &[
+                (r#"{"value": 0.5, "metric": "loss"}"#, "loss=0.5"),
+                ("{metricName: loss, metricValue: 2}", "loss=2"),
+                ("[\n  {\n    \"name\": \"loss\",\n    \"value\": 3\n  }\n]", "loss=3"),
+            ],
+        );
+    }
+    let apart = r#"{"name": "loss"} {"value": 1} {"name": "loss", "limits": {"value": 2}}"#;
+    check(&reading("auto", "loss", &[]), &[(apart, "")]);
+}
+
+#[test]
+fn with_no_list_a_name_ends_at_dots_and_at_a_slash_after_a_count() {
+    check(
+        &reading("auto", "", &[]),
+        &[
+            ("[CV 1/3] END .....C=0.1;, score=0.8", "C=0.1 score=0.8"),
+            ("micro_step=160/global_step=40", "micro_step=160 global_step=40"),
+            ("ETA: 0s pid=41 eta: 9 days eta=0.3", "eta=0.3"),
+        ],
+    );
+}
+
+#[test]
+fn a_dump_of_settings_neither_takes_a_series_place_nor_comes_before_it() {
+    let settings: String = (0..600).map(|index| format!("option_{index}=0.5\n")).collect();
+    let input = format!("{settings}epoch=1 loss=0.9\nepoch=2 loss=0.4\ntest_acc=0.7\n");
+    let spec = Spec::new(reading("auto", "", &[]));
+    let mut tally = Tally::new(&spec);
+    let (mut reader, mut record) =
+        (reader_of(&spec.reading, Default::default()), |row: &Observation| _ = tally.record(row));
+    reader.push(input.as_bytes(), &mut record);
+    let summaries = tally.summaries();
+    assert_eq!(summaries.keys().take(3).collect::<Vec<_>>(), ["loss", "epoch", "option_0"]);
+    assert_eq!((summaries["loss"].count, summaries["test_acc"].count), (2, 1));
 }

@@ -1,6 +1,11 @@
+mod advice;
+mod bars;
+mod interleaving;
 mod layouts;
 mod properties;
 mod reasons;
+mod steps;
+mod tables;
 mod tally;
 
 use super::{Adviser, LastLine, Observation, Tally, TextReader, TextReaderState};
@@ -52,6 +57,19 @@ fn pair(row: &Observation) -> String {
 
 fn pairs(reading: &Reading, input: impl AsRef<[u8]>) -> String {
     read(reading, input.as_ref(), false, pair).0.join(" ")
+}
+
+#[track_caller]
+fn check(reading: &Reading, cases: &[(&str, &str)]) {
+    for (input, expected) in cases {
+        assert_eq!(pairs(reading, input), *expected, "{input:?}");
+    }
+}
+
+/// Each value with its step, as `loss=0.5@3` or `loss=0.5@-`.
+fn stepped_pairs(reading: &Reading, input: &str) -> String {
+    let step = |row: &Observation| serde_json::json!(row.step).to_string().replace("null", "-");
+    read(reading, input.as_bytes(), false, |row| format!("{}@{}", pair(row), step(row))).0.join(" ")
 }
 
 fn skipped(reader: &TextReader) -> Vec<String> {

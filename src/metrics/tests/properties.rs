@@ -8,12 +8,67 @@ use crate::metrics::{Intake, prometheus};
 
 static READINGS: LazyLock<Vec<Reading>> = LazyLock::new(|| {
     let filters = [r"(\w*)\W(.*)", r"(loss)=([\d.e-]*)"];
-    let formats = [("auto", &[][..]), ("katib", &[]), ("json", &[]), ("auto", &filters)];
+    let formats =
+        [("auto", &[][..]), ("katib", &[]), ("json", &[]), ("csv", &[]), ("auto", &filters)];
     let with_names = |(format, filters)| {
         ["", "loss,val loss,é", "Los"].map(|names| reading(format, names, filters))
     };
     formats.into_iter().flat_map(with_names).collect()
 });
+
+/// The readings under which the layouts of [`trainers_log`] give values.
+static TRAINER_READINGS: LazyLock<Vec<Reading>> = LazyLock::new(|| {
+    let chosen = reading("auto", "loss", &[]).with_lines("[^1]$".parse().ok()).unwrap();
+    let lists = ["", "loss", "val/loss,acc", "val loss,train.loss"]
+        .map(|names| reading("auto", names, &[]));
+    lists.into_iter().chain([chosen, reading("csv", "loss", &[])]).collect()
+});
+
+/// For each layout and each thing that is remembered between lines, a few lines that show it.
+const TRAINER_PIECES: [&str; 19] = [
+    "step 4: train loss 1.5, val loss 1.25\n",
+    "1.5 avg loss, 0.5 acc,\n",
+    "------\n| val/    |   |\n|    loss | 0.5 |\n| acc | 0.75 |\n------\n",
+    "──────\n  loss    0.5\n  acc    0.75\n",
+    "  Epoch   loss   acc\n  1/9   0.5   0.75\n  2/9   0.25   0.5: 100%|█| [00:01<00:00]\n",
+    "| split | loss |\n|---|---|\n| all | 0.5 |\n| val | 0.25 |\n",
+    "epoch,loss,acc\r\n1,0.5,\r\n2,\"0.25\",0.75\r\n3,0.5\r\n",
+    "step;loss\n1;0,5\n2;0.25\n",
+    "{\"train\": {\"loss\": 1}, \"val\": {\"loss\": 2}}\n",
+    "{\n  \"val\": {\n    \"loss\": 2\n  },\n  \"step\": 3\n}\n",
+    " {\n  \"name\": \"loss\",\n  \"value\": 3\n }\n",
+    "Epoch 2/9\nloss=0.5\n[7]\tloss:0.25\n",
+    "\r1/2 ━━ 1ms/step - loss: 1\x08\r2/2 ━━ 1ms/step - loss: 2\x08\x08\r2/2 ━━ 1ms/step - loss: 3\n",
+    "\r50%|█| [00:01<00:01, loss=1]\r100%|█| [00:02<00:00, loss=1]\n",
+    "\rloss=1\rloss=1\r\nloss=1\r\n",
+    "Epoch 3/3 ━━ 9/9 0:00:01\n      loss: 0.5\n",
+    "2 step 25 loss: 0 1.5\nstep 3 loss: 1.25\n0 step 4 loss: 1.5\n",
+    "loss=1.5loss=1.25\n\n",
+    "rank=0 loss=1\nTest: rank=1 loss=2 (1.5)\n",
+];
+
+/// Those pieces in any order, some of them cut short or begun in the middle.
+fn trainers_log() -> impl Strategy<Value = Vec<u8>> {
+    let whole = || select(&TRAINER_PIECES[..]).prop_map(|piece| piece.as_bytes().to_vec());
+    let part = (whole(), any::<(Index, bool)>()).prop_map(|(mut piece, (at, keeps_start))| {
+        let end = piece.split_off(at.index(piece.len()));
+        if keeps_start { piece } else { end }
+    });
+    prop::collection::vec(prop_oneof![4 => whole(), 1 => part], 1..8)
+        .prop_map(|pieces| pieces.concat())
+}
+
+fn any_log() -> impl Strategy<Value = (Vec<u8>, Reading)> {
+    prop_oneof![(log(), select(&READINGS[..])), (trainers_log(), select(&TRAINER_READINGS[..]))]
+}
+
+#[test]
+fn each_piece_of_a_trainers_log_gives_a_value_or_is_found_to_be_mixed() {
+    for piece in TRAINER_PIECES {
+        let (rows, reader) = read(&TRAINER_READINGS[1], piece.as_bytes(), false, pair);
+        assert!(!rows.is_empty() || reader.noticed().interleaving().is_some(), "{piece:?}");
+    }
+}
 
 /// Bytes that are often almost a metric.
 fn log() -> impl Strategy<Value = Vec<u8>> {
@@ -33,8 +88,7 @@ fn json(row: &Observation) -> String {
 proptest! {
     #[test]
     fn neither_the_size_of_reads_nor_a_restart_changes_the_result(
-        input in log(),
-        reading in select(&READINGS[..]),
+        (input, reading) in any_log(),
         cuts in prop::collection::vec(any::<(Index, bool)>(), 0..30),
         cut_short: bool,
     ) {
@@ -54,15 +108,16 @@ proptest! {
             }
         }
         reader.finish(super::last_line(cut_short), &mut |row| rows.push(json(row)));
+        reader.intake_mut().finish(&mut |row| rows.push(json(row)));
         prop_assert_eq!(&rows, &expected);
+        prop_assert_eq!(reader.noticed(), whole.noticed());
         prop_assert_eq!(skipped(&reader), skipped(&whole));
         prop_assert!(reader.intake().mixed().eq(whole.intake().mixed()));
     }
 
     #[test]
     fn a_value_of_a_layout_is_a_finite_number_and_arrival_times_increase(
-        input in log(),
-        reading in select(&READINGS[..9]),
+        (input, reading) in any_log().prop_filter("filters", |(_, reading)| reading.filters().is_empty()),
     ) {
         let value_and_time = |row: &Observation| (row.value.to_owned(), row.time.as_microsecond());
         let (rows, _) = read(&reading, &input, false, value_and_time);

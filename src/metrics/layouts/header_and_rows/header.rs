@@ -97,7 +97,7 @@ impl TableHeader {
         let units = names
             .iter()
             .enumerate()
-            .filter_map(|(index, name)| Some((StepUnit::of_column(name)?, index)));
+            .filter_map(|(index, name)| Some((StepUnit::of_column(name.as_bytes())?, index)));
         let step_column = units.rev().max_by_key(|(unit, _)| *unit).map(|(_, index)| index);
         Some(Self {
             separator,

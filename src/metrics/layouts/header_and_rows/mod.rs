@@ -5,10 +5,12 @@
 //! step or a wanted metric is taken for a header at once, since a warning may come before its first
 //! row. Other lines may come between the rows too. After them, a row must be like the last one.
 
+mod census;
 mod header;
 mod separator;
 mod table;
 
+use memchr::memmem;
 use serde::{Deserialize, Serialize};
 
 use super::layout::{Layout, LayoutState, last_parts_of_paths, state_of};
@@ -18,14 +20,15 @@ use super::parts::times::log_prefix_length;
 use crate::metrics::lines::TextLine;
 use crate::metrics::lines::progress_bars::bar_label;
 use crate::metrics::observations::{SkipReason, WantedNames};
-use header::{MAX_HEADER_BYTES, TableHeader};
+use census::LineCensus;
+use header::TableHeader;
 use separator::{CellSeparator, CellSplitter};
 use table::{OpenTable, TableRow};
 
 /// A program may print tables in turns, as one for training and one for validation.
 const MAX_TABLES: usize = 4;
-/// A header is forgotten if its first row hasn't come within so many lines.
-const MAX_LINES_BEFORE_FIRST_ROW: u32 = 20;
+/// A table is forgotten after so many other lines, unless it has had a row with a wanted metric.
+const MAX_LINES_BETWEEN: u32 = 20;
 
 pub struct HeaderAndRowsLayout {
     /// The input is known to be CSV, so nothing in it is other text.
@@ -38,8 +41,8 @@ pub struct HeaderAndRowsLayout {
 pub struct TableMemory {
     /// The one with the latest header or row comes first.
     tables: Vec<OpenTable>,
-    /// The line before, if it could be a header and is not among the tables.
-    last_words: Option<String>,
+    /// The line before if it could be a header, and else empty.
+    last_words: String,
 }
 
 impl HeaderAndRowsLayout {
@@ -54,51 +57,67 @@ impl HeaderAndRowsLayout {
     }
 
     /// If `line` is a row, moves its table to the front, and gives the row.
-    fn match_row(&mut self, line: &[u8], names: &WantedNames) -> Option<TableRow> {
-        let last_words = self.memory.last_words.take();
+    fn match_row(
+        &mut self,
+        line: &[u8],
+        census: &LineCensus,
+        names: &WantedNames,
+    ) -> Option<TableRow> {
+        // A row of mostly text is believed only right after its header or another row.
+        let is_rich = census.is_rich_in_numbers() || (self.is_only_csv && census.has_number());
+        let Self { is_only_csv, memory: TableMemory { tables, last_words }, splitter } = self;
         let split = |table: &OpenTable, splitter: &mut CellSplitter| {
+            let is_aligned =
+                matches!(table.header.separator, CellSeparator::WideGap | CellSeparator::Blank);
+            if is_aligned && census.has_pair {
+                return None;
+            }
             let row = table.split_row(line, splitter)?;
-            (self.is_only_csv || table.is_likely(&row, names)).then_some(row)
+            (*is_only_csv || table.is_likely(&row, names)).then_some(row)
         };
-        let tables = &mut self.memory.tables;
-        let mut known = tables
-            .iter()
-            .enumerate()
-            .find_map(|(index, table)| Some((index, split(table, &mut self.splitter)?)));
+        let candidates =
+            tables.iter().enumerate().filter(|(_, table)| is_rich || table.lines_since == 0);
+        let mut found = candidates
+            .into_iter()
+            .find_map(|(index, table)| Some((index, split(table, splitter)?)));
 
-        let last_words = last_words.filter(|_| line.iter().any(u8::is_ascii_digit));
-        let headers = last_words.map(|words| {
-            TableHeader::readings_of(words.as_bytes(), self.is_only_csv, &mut self.splitter)
-        });
-        for header in headers.into_iter().flatten() {
+        let is_under_header = matches!(found, Some((index, _)) if tables[index].lines_since == 0);
+        let mut headers = Vec::new();
+        if is_rich && !is_under_header && !last_words.is_empty() {
+            headers = TableHeader::readings_of(last_words.as_bytes(), *is_only_csv, splitter);
+        }
+        for header in headers {
             // Words with single blanks are a sentence, unless their names show otherwise.
             let is_sentence = header.separator == CellSeparator::Blank
                 && header.step_column != Some(0)
-                && (known.is_some() || !header.has_given_name(names));
-            let table = OpenTable::new(header);
-            if !is_sentence && let Some(row) = split(&table, &mut self.splitter) {
+                && (found.is_some() || !header.has_given_name(names));
+            let table = OpenTable::new(header, names);
+            if !is_sentence && let Some(row) = split(&table, splitter) {
                 tables.retain(|other| other.header != table.header);
                 tables.push(table);
-                known = Some((tables.len() - 1, row));
+                found = Some((tables.len() - 1, row));
                 break;
             }
         }
 
-        let (index, row) = known?;
+        let (index, row) = found?;
+        last_words.clear();
         tables[..=index].rotate_right(1);
-        tables.retain(|table| table.has_rows() || table.lines_since < MAX_LINES_BEFORE_FIRST_ROW);
         tables.truncate(MAX_TABLES);
-        tables[0].take(&row);
-        for other in &mut tables[1..] {
-            other.lines_since = other.lines_since.saturating_add(1);
+        for table in tables.iter_mut() {
+            table.lines_since = table.lines_since.saturating_add(1);
         }
+        tables[0].take(&row);
         Some(row)
     }
 
     /// True if `line`, which no table takes, stands where a row should and looks like a broken one.
-    fn is_broken_row(&mut self, line: &[u8], names: &WantedNames) -> bool {
+    fn is_broken_row(&mut self, line: &[u8], census: &LineCensus) -> bool {
         let Some(table) = self.memory.tables.first() else { return false };
-        if table.lines_since > 0 || (names.has_list() && !table.header.has_given_name(names)) {
+        if table.lines_since > 0
+            || !table.is_wanted
+            || !(table.has_rows() || census.is_rich_in_numbers())
+        {
             return false;
         }
         let text = table.header.cells_part(line);
@@ -122,28 +141,34 @@ impl HeaderAndRowsLayout {
     }
 
     /// Takes a line that is no row, and may be a header.
-    fn note_other_line(&mut self, line: &[u8], names: &WantedNames) {
-        let text = &line[log_prefix_length(line)..];
-        let tables = &mut self.memory.tables;
+    fn note_other_line(&mut self, line: &[u8], census: &LineCensus, names: &WantedNames) {
+        let TableMemory { tables, last_words } = &mut self.memory;
         tables.retain_mut(|table| {
             table.lines_since = table.lines_since.saturating_add(1);
-            let is_wanted = !names.has_list() || is_telling(&table.header, names);
-            is_wanted && (table.has_rows() || table.lines_since < MAX_LINES_BEFORE_FIRST_ROW)
+            (table.is_wanted && table.has_rows()) || table.lines_since < MAX_LINES_BETWEEN
         });
-        if !could_be_header(text, self.is_only_csv) {
+        last_words.clear();
+        if !census.could_be_header(self.is_only_csv) {
             return;
         }
-        self.memory.last_words = Some(String::from_utf8_lossy(line).into_owned());
-        let has_separator = text.iter().any(|byte| b",;\t|\xe2".contains(byte))
-            || memchr::memmem::find(text.trim_ascii(), b"  ").is_some();
-        if !has_separator && !self.is_only_csv {
+        let has_name = names.given_in(line).next().is_some()
+            || last_parts_of_paths(names).any(|part| memmem::find(line, part.as_bytes()).is_some());
+        // A header with no wanted name matters too, if its rows could pass for another table's.
+        if has_name || !names.has_list() || !tables.is_empty() {
+            last_words.push_str(&String::from_utf8_lossy(line));
+        }
+        if !(has_name || census.has_step_word) || !(census.has_separator || self.is_only_csv) {
             return;
         }
-        let mut readings =
-            TableHeader::readings_of(line, self.is_only_csv, &mut self.splitter).into_iter();
-        if let Some(header) = readings.next().filter(|header| is_telling(header, names)) {
+        let first_reading =
+            TableHeader::readings_of(line, self.is_only_csv, &mut self.splitter).into_iter().next();
+        let is_telling = |header: &TableHeader| {
+            header.separator != CellSeparator::Blank
+                && (header.step_column.is_some() || header.has_given_name(names))
+        };
+        if let Some(header) = first_reading.filter(is_telling) {
             tables.retain(|other| other.header != header && other.has_rows());
-            tables.insert(0, OpenTable::new(header));
+            tables.insert(0, OpenTable::new(header, names));
             tables.truncate(MAX_TABLES);
         }
     }
@@ -158,18 +183,22 @@ impl Layout for HeaderAndRowsLayout {
         }
         // A row or a header may be the label of a progress bar.
         let (line, is_final) = bar_label(line.bytes).unwrap_or((line.bytes, true));
+        let message = &line[log_prefix_length(line)..];
         let is_empty = line.iter().all(|byte| b" \t,;\"".contains(byte));
-        if is_empty || cells::is_border(&line[log_prefix_length(line)..]) {
+        if is_empty || cells::is_border(message) {
             return;
         }
-        if let Some(row) = self.match_row(line, names) {
+        let census = LineCensus::of(line);
+        if let Some(row) = self.match_row(line, &census, names) {
             if is_final {
                 self.memory.tables[0].report(line, &row, names, finds);
             }
-        } else if !has_pairs && self.is_broken_row(line, names) {
+        } else if !has_pairs && self.is_broken_row(line, &census) {
             finds.skip = Some(SkipReason::BadRow);
+        } else if message.len() < line.len() {
+            self.note_other_line(line, &LineCensus::of(message), names);
         } else {
-            self.note_other_line(line, names);
+            self.note_other_line(line, &census, names);
         }
     }
 
@@ -179,27 +208,10 @@ impl Layout for HeaderAndRowsLayout {
     }
 
     fn is_open(&self) -> bool {
-        !self.memory.tables.is_empty() || self.memory.last_words.is_some()
+        !self.memory.tables.is_empty() || !self.memory.last_words.is_empty()
     }
 
     fn state(&self) -> Option<LayoutState> {
         state_of(Self::NAME, &self.memory)
     }
-}
-
-/// True if the names alone show that this is a header that matters.
-fn is_telling(header: &TableHeader, names: &WantedNames) -> bool {
-    header.step_column.is_some() || header.has_given_name(names)
-}
-
-/// A quick test, which rules out nearly every line of a log.
-fn could_be_header(text: &[u8], is_only_csv: bool) -> bool {
-    let has_pair = || text.contains(&b'=') || memchr::memmem::find(text, b": ").is_some();
-    // In a table of aligned columns a name may end in a number, as `DataLoader 0` does.
-    let has_number_in_sentence = || {
-        text.windows(2).any(|pair| pair[0] == b' ' && pair[1].is_ascii_digit())
-            && memchr::memmem::find(text, b"  ").is_none()
-            && !text.iter().any(|byte| b",;\t|\xe2".contains(byte))
-    };
-    text.len() <= MAX_HEADER_BYTES && (is_only_csv || !(has_pair() || has_number_in_sentence()))
 }

@@ -15,6 +15,8 @@ use crate::metrics::vocabulary;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct OpenTable {
     pub header: TableHeader,
+    /// It has a name that the user gave, or with no list it is CSV or has a step.
+    pub is_wanted: bool,
     /// Which of the first cells were text in the last row. `None` until a row has come.
     text_cells: Option<u64>,
     /// How many other lines have come since the header or the last row.
@@ -44,8 +46,11 @@ impl TableRow {
 }
 
 impl OpenTable {
-    pub fn new(header: TableHeader) -> Self {
-        Self { header, text_cells: None, lines_since: 0, has_total: false }
+    pub fn new(header: TableHeader, names: &WantedNames) -> Self {
+        let is_csv = matches!(header.separator, CellSeparator::Delimiter(_));
+        let is_wanted = header.has_given_name(names)
+            || (!names.has_list() && (header.step_column.is_some() || is_csv));
+        Self { header, is_wanted, text_cells: None, lines_since: 0, has_total: false }
     }
 
     pub fn has_rows(&self) -> bool {

@@ -28,6 +28,8 @@ pub struct Find {
 /// The finds of one line. Its memory is used again for the next.
 #[derive(Default)]
 pub struct LineFinds {
+    /// Where the names that the user gave are in the line. They are searched for once.
+    pub given_names: Vec<Range<usize>>,
     pub all: Vec<Find>,
     /// The line is a row of a table.
     pub is_row: bool,
@@ -42,6 +44,7 @@ pub struct LineFinds {
 
 impl LineFinds {
     pub fn clear(&mut self) {
+        self.given_names.clear();
         self.all.clear();
         self.copies.clear();
         self.is_row = false;
@@ -60,6 +63,21 @@ impl LineFinds {
             span: pair.span,
             series: None,
         });
+    }
+
+    /// Adds the pair that `pair_at` makes of each given name, unless the name is within the last pair.
+    #[inline]
+    pub fn add_pairs_of_given(&mut self, pair_at: impl Fn(Range<usize>) -> Option<NameValuePair>) {
+        let mut from = 0;
+        for index in 0..self.given_names.len() {
+            let name = self.given_names[index].clone();
+            if name.start >= from
+                && let Some(pair) = pair_at(name)
+            {
+                from = pair.span.end.max(pair.name.end);
+                self.add_pair(pair);
+            }
+        }
     }
 
     /// Adds a name that doesn't stand before its value.

@@ -8,7 +8,7 @@ use super::wrapped_number;
 use crate::metrics::bytes::{count_trailing, first_char, is_blank, range_within, skip_blanks};
 use crate::metrics::lines::progress_bars::is_bar_after_label;
 use crate::metrics::number::{self, NoValue};
-use crate::metrics::observations::{NameFinder, WantedNames};
+use crate::metrics::observations::WantedNames;
 
 /// A name up to this length is found, so that the intake can report it as too long. A longer run of
 /// name characters is data, such as Base64.
@@ -24,39 +24,9 @@ pub enum PairSyntax {
 }
 
 impl PairSyntax {
-    /// The first pair with a wanted name at or after `from`.
-    #[inline]
+    /// The first pair of any name at or after `from`. It searches for the separators, and then looks
+    /// for a name before each.
     pub fn next_pair(self, text: &[u8], from: usize, names: &WantedNames) -> Option<NameValuePair> {
-        match names.finder() {
-            Some(finder) => self.next_listed_pair(text, from, finder),
-            None => self.next_pair_of_any_name(text, from, names),
-        }
-    }
-
-    /// Searches for the names, and then looks for a separator after each.
-    fn next_listed_pair(
-        self,
-        text: &[u8],
-        mut from: usize,
-        finder: &NameFinder,
-    ) -> Option<NameValuePair> {
-        loop {
-            let name = finder.find(text, from)?;
-            // Another name may lie inside this one, as `loss` does in `val loss`.
-            from = name.start + 1;
-            if let Some(pair) = self.pair_at(text, name) {
-                return Some(pair);
-            }
-        }
-    }
-
-    /// Searches for the separators, and then looks for a name before each.
-    fn next_pair_of_any_name(
-        self,
-        text: &[u8],
-        from: usize,
-        names: &WantedNames,
-    ) -> Option<NameValuePair> {
         memchr::memchr2_iter(b'=', b':', &text[from..]).find_map(|distance| {
             let separator = from + distance;
             let name_end = separator - count_trailing(&text[..separator], is_blank);

@@ -1,5 +1,7 @@
 //! Finds the step that a line names.
 
+use memchr::memchr2_iter;
+
 use crate::metrics::bytes::{count_digits, count_leading, count_trailing, is_blank, split_letters};
 use crate::metrics::number;
 use crate::metrics::observations::Step;
@@ -13,7 +15,7 @@ pub enum StepUnit {
     Step,
 }
 
-/// `CANDIDATE` in `reporting/carried_step.rs` must match each of these too.
+/// `STEMS` in `reporting/carried_step.rs` must find each of these too.
 const UNITS: [(&str, StepUnit); 7] = [
     ("step", StepUnit::Step),
     ("epoch", StepUnit::Epoch),
@@ -32,8 +34,9 @@ impl StepUnit {
     /// The unit that a name such as `Epoch` or `global_step` stands for.
     #[inline]
     pub fn named(mut name: &[u8]) -> Option<Self> {
-        // Most words are ruled out by their last letter.
-        if !matches!(name.last()?.to_ascii_lowercase(), b'p' | b'h' | b'r' | b'n' | b'd' | b'e') {
+        // Most words are ruled out by their last two letters.
+        let last_two = name.last_chunk::<2>()?.map(|letter| letter.to_ascii_lowercase());
+        if !matches!(&last_two, b"ep" | b"ch" | b"er" | b"on" | b"tr" | b"nd" | b"de") {
             return None;
         }
         for prefix in UNIT_PREFIXES {
@@ -48,10 +51,10 @@ impl StepUnit {
     }
 
     /// As [`Self::named`], with the further names that only a table's column has.
-    pub fn of_column(name: &str) -> Option<Self> {
+    pub fn of_column(name: &[u8]) -> Option<Self> {
         match name {
-            "#" | "total_timesteps" | "time/total_timesteps" => Some(Self::Step),
-            _ => Self::named(name.strip_suffix('s').unwrap_or(name).as_bytes()),
+            b"#" | b"total_timesteps" | b"time/total_timesteps" => Some(Self::Step),
+            _ => Self::named(name.strip_suffix(b"s").unwrap_or(name)),
         }
     }
 
@@ -74,24 +77,33 @@ impl NamedStep {
     /// The first count in the finest unit that `line` names, in any case and with any usual
     /// punctuation: `step=3`, `'epoch': 0.5`, `Epoch [3/10]`, `Iter(train) [50/100]`.
     pub fn find(line: &[u8]) -> Option<Self> {
-        let is_in_name = |byte: &u8| byte.is_ascii_alphabetic() || matches!(byte, b'_' | b'/');
         let mut finest: Option<Self> = None;
-        let mut from = 0;
-        while let Some(distance) = line[from..].iter().position(u8::is_ascii_alphabetic) {
-            let start = from + distance;
-            from = start + count_leading(&line[start..], is_in_name);
-            if let Some(unit) = StepUnit::named(&line[start..from])
-                && finest.as_ref().is_none_or(|finest| unit > finest.unit)
-                && begins_counter(&line[..start])
-                && let Some(step) = leading_count(&line[from..]).filter(|step| unit.allows(*step))
-            {
-                finest = Some(Self { step, unit, start, end: from });
-                if unit == StepUnit::Step {
-                    break;
-                }
+        // The word for each unit holds a `p` or an `r`, and these are rare enough to search for.
+        let hits = memchr2_iter(b'p', b'P', line).chain(memchr2_iter(b'r', b'R', line));
+        for hit in hits.filter(|hit| is_in_unit(line, *hit)) {
+            let Some(found) = Self::around(line, hit) else { continue };
+            if found.unit == StepUnit::Step {
+                return Some(found);
+            }
+            if finest.as_ref().is_none_or(|finest| found.unit > finest.unit) {
+                finest = Some(found);
             }
         }
         finest
+    }
+
+    /// The step whose word holds the byte at `at`.
+    fn around(line: &[u8], at: usize) -> Option<Self> {
+        /// Longer than any word for a unit. It bounds the time that a long word takes.
+        const MAX_WORD_BYTES: usize = 32;
+        let is_in_name = |byte: &u8| byte.is_ascii_alphabetic() || matches!(byte, b'_' | b'/');
+        let mut start =
+            at - count_trailing(&line[at.saturating_sub(MAX_WORD_BYTES)..at], is_in_name);
+        start += count_leading(&line[start..], |byte| !byte.is_ascii_alphabetic());
+        let end = at + count_leading(&line[at..line.len().min(at + MAX_WORD_BYTES)], is_in_name);
+        let unit = StepUnit::named(&line[start..end]).filter(|_| begins_counter(&line[..start]))?;
+        let step = leading_count(&line[end..]).filter(|step| unit.allows(*step))?;
+        Some(Self { step, unit, start, end })
     }
 
     /// True if the line announces what follows, as `Epoch 3/9` does. `step=3` and `Epoch 3 done`
@@ -107,6 +119,13 @@ impl NamedStep {
         let bracket = memchr::memrchr2(b'(', b')', &line[..self.start]);
         bracket.is_some_and(|at| matches!(&line[..=at], [.., b'A'..=b'Z' | b'a'..=b'z', b'(']))
     }
+}
+
+/// True if the `p` or `r` at `at` stands between the letters that it has in the word for a unit.
+#[inline]
+fn is_in_unit(line: &[u8], at: usize) -> bool {
+    let letter = |at: Option<usize>| at.and_then(|at| line.get(at)).map(u8::to_ascii_lowercase);
+    matches!(letter(at.checked_sub(1)), Some(b'e' | b't')) || letter(Some(at + 1)) == Some(b'o')
 }
 
 /// True if a counter's name can follow `before`.

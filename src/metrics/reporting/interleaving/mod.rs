@@ -6,8 +6,10 @@
 //!
 //! So a line that could be a mix is a *suspect*, and it waits, with all the values after it. If no
 //! proof comes, they pass. If it does, they are *doubtful*, as are the lines that follow. A
-//! doubtful value passes only if it and its neighbours look as most of its name's values do.
+//! doubtful value passes only if its line and both neighbours are sound, and it looks as its name's
+//! values usually do. [`sketch`] has the proofs, and [`habits`] knows what is sound and usual.
 
+mod habits;
 mod sketch;
 
 use std::collections::VecDeque;
@@ -15,79 +17,75 @@ use std::collections::VecDeque;
 use serde::{Deserialize, Serialize};
 
 use crate::metrics::lines::TextLine;
-use crate::metrics::observations::{Intake, NameMap, Observation, TimeAndStep};
-use crate::metrics::quote::quote;
-use crate::spec::MetricNames;
-use sketch::{LineSketch, LineStart, digit_layout, may_restart, mix};
+use crate::metrics::observations::{Intake, Observation, TimeAndStep};
+use crate::metrics::quote::quote_text;
+use habits::PrintingHabits;
+use sketch::{LineSketch, LineStart, shape_of, start_of};
 
 /// A suspect waits for proof for so many lines, or so long, or until so much text waits.
 const WAIT_LINES: u64 = 512;
 const WAIT_MICROSECONDS: i64 = 500_000;
 const MAX_WAITING_BYTES: usize = 128 << 10;
-/// What a waiting value is counted as, beside its text.
-const VALUE_OVERHEAD_BYTES: usize = 64;
-/// After a proof, so many lines with values are doubtful.
+/// What a waiting line or value is counted as, beside its text.
+const OVERHEAD_BYTES: usize = 64;
+/// A new line is compared with so many suspects, which bounds the time that it takes.
+const MAX_COMPARED_SUSPECTS: usize = 4;
+/// After a line that is not sound, so many lines with values are doubtful.
 const DOUBTFUL_LINES: u32 = 256;
-/// So many of the last forms are remembered, of all lines and of each name's values.
-const RECENT_LINE_FORMS: usize = 8;
-const RECENT_VALUE_FORMS: usize = 32;
-/// A longer line is outlined only if it may be a suspect.
-const SHORT_LINE_BYTES: usize = 256;
 
 /// What is known of a stream whose lines were mixed.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Interleaving {
-    /// The first line that showed it.
-    pub quoted: String,
+    first_mix: LineSketch,
     pub values_left_out: u64,
+}
+
+impl Interleaving {
+    pub fn quoted(&self) -> String {
+        quote_text(&self.first_mix.text)
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct InterleavingGuard {
     pub found: Option<Interleaving>,
+    habits: PrintingHabits,
     waiting: VecDeque<WaitingLine>,
     waiting_bytes: usize,
     /// How many lines the guard has been shown.
     lines: u64,
     doubtful_lines_left: u32,
-    last_sketch: Option<LineSketch>,
-    line_forms: VecDeque<u32>,
-    /// Kept only for values that wait.
-    value_forms: NameMap<VecDeque<u32>>,
-    /// The last line that stopped waiting was unusual.
-    follows_unusual_line: bool,
+    /// The last line that stopped waiting was not sound, or a piece of a line followed it.
+    follows_unsound_line: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 struct WaitingLine {
+    /// `None` for a line that can't be a mix, and waits only to keep the order.
     sketch: Option<LineSketch>,
-    /// The line itself, if it is a suspect.
-    quoted: Option<String>,
+    is_suspect: bool,
     is_doubtful: bool,
+    /// As far as was known when it came.
+    seemed_sound: bool,
+    /// The next line has no value, and nothing but some of this line's words.
+    precedes_piece: bool,
     /// The count of lines, and the time in microseconds, at which it came.
     number: u64,
     arrival: i64,
-    values: Vec<WaitingValue>,
+    values: Vec<(String, String, TimeAndStep)>,
+    bytes: usize,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-struct WaitingValue {
-    name: String,
-    value: String,
-    time_and_step: TimeAndStep,
-    /// A checksum of the line's shape and the value's digits.
-    form: u32,
-}
-
-/// What the layouts know about a line with values.
+/// What the layouts know about a line with a wanted name.
 pub struct ValueFacts<'a, F: Fn() -> bool> {
+    /// Empty if the line has no value.
     pub last_value: &'a str,
     pub has_number_after_value: bool,
     pub repeats_name: F,
 }
 
 impl InterleavingGuard {
-    /// True while every line may hold the proof that a suspect waits for.
+    /// True while any line may hold the proof that a suspect waits for.
     #[inline]
     pub fn needs_every_line(&self) -> bool {
         !self.waiting.is_empty()
@@ -98,56 +96,86 @@ impl InterleavingGuard {
         self.doubtful_lines_left > 0
     }
 
-    /// Takes a line with no value.
+    /// Takes a line with no wanted name.
     #[inline]
     pub fn see_other_line(&mut self, line: &TextLine) {
-        if self.needs_every_line() && (!line.bytes.is_empty() || line.is_printed_blank()) {
-            self.lines += 1;
-            self.look_for_proof(&LineSketch::of(line.bytes), line.bytes);
+        if !self.needs_every_line() || (line.bytes.is_empty() && !line.is_printed_blank()) {
+            return;
+        }
+        self.lines += 1;
+        let sketch = LineSketch::of(line.bytes);
+        self.look_for_proof(&sketch);
+        self.habits.note_line(&sketch, false);
+        let is_piece_of =
+            |line: &WaitingLine| line.sketch.as_ref().is_some_and(|whole| sketch.is_made_of(whole));
+        if !line.bytes.is_empty()
+            && self.found.is_some()
+            && self.waiting.back().is_some_and(is_piece_of)
+        {
+            self.begin_doubting();
+            if let Some(previous) = self.waiting.back_mut() {
+                previous.precedes_piece |= previous.number + 1 == self.lines;
+            }
         }
     }
 
-    /// Takes a line that can't be a mix, before its values. A bar writes each frame at once, and a
-    /// row that was mixed no longer fits its header.
+    /// Takes a line that can't be a mix, before its values. A bar writes each frame at once.
     pub fn begin_safe_line(&mut self, now: i64) {
         self.lines += 1;
         if self.needs_every_line() {
-            self.begin_waiting(None, None, false, now);
+            self.wait(None, now);
         }
     }
 
-    /// Takes a line with values, before those values.
+    /// Takes a line with a wanted name, before its values. Gives the checksum of its words.
     #[inline]
-    pub fn begin_line(&mut self, line: &[u8], facts: ValueFacts<impl Fn() -> bool>, now: i64) {
-        let is_calm = !self.needs_every_line() && !self.is_doubting();
-        if is_calm
-            && line.len() > SHORT_LINE_BYTES
-            && LineStart::of(line) != LineStart::Count
-            && !may_restart(line)
-        {
-            self.last_sketch = None;
-            return self.begin_safe_line(now);
-        }
+    pub fn begin_line(
+        &mut self,
+        line: &[u8],
+        facts: ValueFacts<impl Fn() -> bool>,
+        now: i64,
+    ) -> u32 {
         self.lines += 1;
-        let mut sketch = LineSketch::of(line);
-        sketch.repeats_name = sketch.restarts && (facts.repeats_name)();
-        sketch.has_number_after_value = facts.has_number_after_value;
-        self.look_for_proof(&sketch, line);
-        self.last_sketch = Some(sketch);
-
-        let form = match sketch.start {
-            LineStart::Count => Some(mix(sketch.shape, digit_layout(facts.last_value))),
-            LineStart::OneBlank | LineStart::Other => sketch.restarts.then_some(sketch.shape),
-        };
-        // A form that has come before is the program's own, or else proof is on its way.
-        let new_form = form.filter(|form| !self.line_forms.contains(form));
-        if let Some(form) = new_form {
-            push_recent(&mut self.line_forms, form, RECENT_LINE_FORMS);
+        let shape = shape_of(line);
+        let is_routine = self.found.is_none()
+            && self.waiting.is_empty()
+            && self.habits.is_known(shape)
+            && (start_of(line) != LineStart::Count
+                || self.habits.is_recent_form(shape, facts.last_value));
+        if !is_routine {
+            self.examine(LineSketch::of(line), facts, now);
         }
+        shape
+    }
+
+    fn examine(&mut self, mut sketch: LineSketch, facts: ValueFacts<impl Fn() -> bool>, now: i64) {
+        sketch.has_number_after_value = facts.has_number_after_value;
+        let is_known = self.habits.is_known(sketch.shape);
+        if !is_known {
+            sketch.look_for_restart();
+            sketch.repeats_name = (facts.repeats_name)();
+        }
+        self.look_for_proof(&sketch);
+
+        let mut seemed_sound = true;
+        if let Some(found) = &self.found {
+            self.habits.note_line(&sketch, !facts.last_value.is_empty());
+            seemed_sound = self.habits.is_sound(&sketch, &found.first_mix);
+        }
+        if !seemed_sound {
+            self.begin_doubting();
+        }
+        let can_hide_digits = sketch.start == LineStart::Count || self.found.is_some();
+        let is_suspect = (can_hide_digits || sketch.restarts)
+            && self.habits.is_new_form(&sketch, facts.last_value);
         let is_doubtful = self.is_doubting();
         self.doubtful_lines_left = self.doubtful_lines_left.saturating_sub(1);
-        if new_form.is_some() || is_doubtful || self.needs_every_line() {
-            self.begin_waiting(Some(sketch), new_form.map(|_| quote(line, 0)), is_doubtful, now);
+        if is_suspect || is_doubtful || self.needs_every_line() {
+            let waiting = self.wait(Some(sketch), now);
+            (waiting.is_suspect, waiting.is_doubtful, waiting.seemed_sound) =
+                (is_suspect, is_doubtful, seemed_sound);
+        } else if !is_known {
+            self.habits.learn(&sketch);
         }
     }
 
@@ -165,18 +193,13 @@ impl InterleavingGuard {
             return intake.accept(name, value, time_and_step, emit);
         };
         time_and_step.time.get_or_insert_with(|| intake.next_arrival_time());
-        let form = mix(line.sketch.map_or(0, |sketch| sketch.shape), digit_layout(value));
-        if let Some(forms) = self.value_forms.get_mut(name) {
-            push_recent(forms, form, RECENT_VALUE_FORMS);
-        } else if self.value_forms.len() < MetricNames::MAX_COUNT
-            && name.len() <= MetricNames::MAX_BYTES
-        {
-            self.value_forms.insert(name.to_owned(), VecDeque::from([form]));
+        if let Some(sketch) = &line.sketch {
+            self.habits.note_value(name, value, sketch, line.seemed_sound);
         }
-        let waiting =
-            WaitingValue { name: name.to_owned(), value: value.to_owned(), time_and_step, form };
-        self.waiting_bytes += waiting.bytes();
-        line.values.push(waiting);
+        line.values.push((name.to_owned(), value.to_owned(), time_and_step));
+        let bytes = name.len() + value.len() + OVERHEAD_BYTES;
+        line.bytes += bytes;
+        self.waiting_bytes += bytes;
         // One huge line must not fill the memory. Its further values then don't wait.
         if self.waiting_bytes > 2 * MAX_WAITING_BYTES {
             self.release_all(intake, emit);
@@ -191,7 +214,7 @@ impl InterleavingGuard {
         });
     }
 
-    /// As `release_by_count`, by the time. All the input that has come by `now` must have been read.
+    /// As `release_by_count`, by the time. The input that has come by `now` must have been read.
     pub fn release_by_time(
         &mut self,
         now: i64,
@@ -205,49 +228,44 @@ impl InterleavingGuard {
         self.release(intake, emit, |_, _| true);
     }
 
-    fn begin_waiting(
-        &mut self,
-        sketch: Option<LineSketch>,
-        quoted: Option<String>,
-        is_doubtful: bool,
-        arrival: i64,
-    ) {
-        let number = self.lines;
-        self.waiting.push_back(WaitingLine {
+    fn wait(&mut self, sketch: Option<LineSketch>, arrival: i64) -> &mut WaitingLine {
+        let bytes = sketch.as_ref().map_or(0, |sketch| sketch.text.len()) + OVERHEAD_BYTES;
+        self.waiting_bytes += bytes;
+        self.waiting.push_back_mut(WaitingLine {
             sketch,
-            quoted,
-            is_doubtful,
-            number,
+            is_suspect: false,
+            is_doubtful: false,
+            seemed_sound: true,
+            precedes_piece: false,
+            number: self.lines,
             arrival,
             values: Vec::new(),
-        });
+            bytes,
+        })
     }
 
-    /// Compares a new line with the suspects, and with the last line that had values.
-    #[inline]
-    fn look_for_proof(&mut self, sketch: &LineSketch, line: &[u8]) {
-        let is_mix = |earlier: &LineSketch| {
-            earlier.has_surplus_over(sketch) || earlier.is_completed_by(sketch)
-        };
-        let suspects = self
-            .waiting
-            .iter()
-            .filter_map(|line| Some((line.sketch.as_ref()?, line.quoted.as_ref()?)));
-        let proven_suspect = suspects.into_iter().find(|(suspect, _)| is_mix(suspect));
-        let last = self.last_sketch.as_ref();
-        let is_proof = proven_suspect.is_some()
-            || sketch.is_glued
-            || last.is_some_and(|last| sketch.has_surplus_over(last) || is_mix(last));
-        if !is_proof {
+    /// Compares a new line with the suspects, and with the lines that are known to be whole.
+    fn look_for_proof(&mut self, new: &LineSketch) {
+        if self.found.is_some() {
             return;
         }
-        self.found.get_or_insert_with(|| {
-            let quoted =
-                proven_suspect.map_or_else(|| quote(line, 0), |(_, quoted)| quoted.clone());
-            Interleaving { quoted, values_left_out: 0 }
-        });
+        let suspects = self.waiting.iter().rev().filter(|line| line.is_suspect);
+        let suspects = suspects.filter_map(|line| line.sketch.as_ref()).take(MAX_COMPARED_SUSPECTS);
+        let is_proven =
+            |earlier: &&LineSketch| earlier.has_surplus_over(new) || earlier.is_completed_by(new);
+        let is_mix_itself =
+            new.is_glued || self.habits.known_lines().any(|known| new.has_surplus_over(known));
+        let proven = suspects.into_iter().find(is_proven).or(is_mix_itself.then_some(new));
+        if let Some(first_mix) = proven.cloned() {
+            self.found = Some(Interleaving { first_mix, values_left_out: 0 });
+            self.begin_doubting();
+        }
+    }
+
+    fn begin_doubting(&mut self) {
         self.doubtful_lines_left = DOUBTFUL_LINES;
-        for line in &mut self.waiting {
+        let unmarked = self.waiting.iter_mut().rev().take_while(|line| !line.is_doubtful);
+        for line in unmarked {
             line.is_doubtful = line.sketch.is_some();
         }
     }
@@ -260,60 +278,42 @@ impl InterleavingGuard {
         has_waited: impl Fn(&Self, &WaitingLine) -> bool,
     ) {
         while let Some(first) = self.waiting.front()
-            && ((first.quoted.is_none() && !first.is_doubtful) || has_waited(self, first))
+            && (!(first.is_suspect || first.is_doubtful) || has_waited(self, first))
             && let Some(line) = self.waiting.pop_front()
         {
-            let is_usual = !line.is_doubtful || self.is_usual(&line);
-            let passes = !line.is_doubtful
-                || (is_usual
-                    && !self.follows_unusual_line
-                    && self.waiting.front().is_none_or(|next| self.is_usual(next)));
-            self.follows_unusual_line = !is_usual;
-            for waiting in line.values {
-                self.waiting_bytes -= waiting.bytes();
-                if passes {
-                    intake.accept(&waiting.name, &waiting.value, waiting.time_and_step, emit);
-                } else if let Some(found) = &mut self.found {
-                    found.values_left_out += 1;
+            self.waiting_bytes -= line.bytes;
+            if self.passes(&line) {
+                for (name, value, time_and_step) in line.values {
+                    intake.accept(&name, &value, time_and_step, emit);
                 }
+            } else if let Some(found) = &mut self.found {
+                found.values_left_out += line.values.len() as u64;
             }
         }
     }
 
-    /// True if the line has a value, and each has the form of a quarter of its name's values.
-    fn is_usual(&self, line: &WaitingLine) -> bool {
-        /// A form that has come less often may be that of a mix, so its line must look sound too.
-        const WELL_KNOWN_COUNT: usize = 3;
+    /// Judges the line that has just stopped waiting.
+    fn passes(&mut self, line: &WaitingLine) -> bool {
+        let follows_unsound_line = std::mem::take(&mut self.follows_unsound_line);
         let Some(sketch) = &line.sketch else { return true };
-        let is_usual_value = |waiting: &WaitingValue| {
-            let Some(forms) = self.value_forms.get(&waiting.name) else { return false };
-            let count = forms.iter().filter(|form| **form == waiting.form).count();
-            let looks_sound = !sketch.restarts && !sketch.has_number_after_value;
-            count * 4 >= forms.len() && (count >= WELL_KNOWN_COUNT || looks_sound)
+        let has_stray_count =
+            line.values.iter().any(|(name, value, _)| self.habits.is_stray_count(name, value));
+        if has_stray_count && self.found.is_some() {
+            self.follows_unsound_line = line.is_doubtful;
+            return false;
+        }
+        let Some(found) = self.found.as_ref().filter(|_| line.is_doubtful) else {
+            self.habits.learn(sketch);
+            return true;
         };
-        let has_fraction = || line.values.iter().any(|waiting| waiting.value.contains('.'));
-        let is_well_known = |waiting: &WaitingValue| {
-            self.value_forms
-                .get(&waiting.name)
-                .is_some_and(|forms| forms.len() == RECENT_VALUE_FORMS)
+        let is_sound = |sketch: &LineSketch| {
+            self.habits.is_sound(sketch, &found.first_mix) && *sketch != found.first_mix
         };
-        // Ranks and steps are counts, so a count is the likeliest thing to land in a value's place.
-        !sketch.is_glued
-            && !(sketch.repeats_name && sketch.has_only_repeated_words)
-            && line.values.iter().all(is_usual_value)
-            && (has_fraction() || line.values.first().is_some_and(is_well_known))
+        self.follows_unsound_line = !is_sound(sketch) || line.precedes_piece;
+        let next = self.waiting.front().and_then(|next| next.sketch.as_ref());
+        !follows_unsound_line
+            && !self.follows_unsound_line
+            && next.is_none_or(is_sound)
+            && line.values.iter().all(|(name, value, _)| self.habits.is_usual(name, value, sketch))
     }
-}
-
-impl WaitingValue {
-    fn bytes(&self) -> usize {
-        self.name.len() + self.value.len() + VALUE_OVERHEAD_BYTES
-    }
-}
-
-fn push_recent(recent: &mut VecDeque<u32>, form: u32, limit: usize) {
-    if recent.len() == limit {
-        recent.pop_front();
-    }
-    recent.push_back(form);
 }

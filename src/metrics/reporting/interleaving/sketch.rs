@@ -1,41 +1,45 @@
 //! The outline of a line, and the signs in it that several writers have shared that line.
 //!
 //! The ranks of one program print the same words. So a line that two have shared has some of those
-//! words twice, and a later line lacks them.
+//! words twice, perhaps with no blank between them, and a later line lacks them.
 
+use std::collections::HashSet;
+
+use memchr::memmem;
 use serde::{Deserialize, Serialize};
 
-use crate::metrics::bytes::{
-    count_digits, count_leading, is_blank, skip_blanks, trim_blanks_at_end,
-};
-use crate::metrics::number;
+use crate::metrics::bytes::{count_digits, is_blank, skip_blanks, trim_blanks_at_end};
 
 /// Only so much of a line is outlined.
-const MAX_OUTLINED_BYTES: usize = 4096;
+const MAX_OUTLINED_BYTES: usize = 512;
+const MAX_SHAPE_BYTES: usize = 192;
 
 /// How a line begins.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub enum LineStart {
     /// With a bare count, such as a rank. The first thing that another writer prints can then run
     /// into a value, and leave no word as a sign.
     Count,
     /// With the one blank that `print` puts after its first argument.
     OneBlank,
+    #[default]
     Other,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct LineSketch {
-    /// A checksum of the line without its digits.
+    /// The start of the line.
+    pub text: String,
+    /// A checksum of that text without its digits.
     pub shape: u32,
-    /// One bit for each distinct word.
-    vocabulary: u64,
-    pub has_only_repeated_words: bool,
-    words: u32,
+    /// One bit for each letter that the text has. It rules most comparisons out.
+    letters: u64,
+    /// The same for its marks, such as `:` and `,`.
+    marks: u64,
     pub start: LineStart,
     /// The first word comes again, and not as the next item of a list.
     pub restarts: bool,
-    /// Where it does, it touches the number before it, as in `loss=1.2loss=1.5`.
+    /// Where it does, it touches itself or a number: `rankrank`, `loss=1.2loss=1.5`.
     pub is_glued: bool,
     /// The layouts found one name twice.
     pub repeats_name: bool,
@@ -45,99 +49,172 @@ pub struct LineSketch {
 
 impl LineSketch {
     pub fn of(line: &[u8]) -> Self {
-        let line = &line[..line.len().min(MAX_OUTLINED_BYTES)];
-        let mut sketch = Self {
-            shape: 0,
-            vocabulary: 0,
-            has_only_repeated_words: false,
-            words: 0,
-            start: LineStart::of(line),
-            restarts: false,
-            is_glued: false,
-            repeats_name: false,
-            has_number_after_value: false,
-        };
-        let mut repeated_words = 0;
-        let mut first_word = None;
-        let mut at = 0;
-        while let Some(byte) = line.get(at) {
-            let rest = &line[at..];
-            if is_in_word(byte) {
-                let word = &rest[..count_leading(rest, is_in_word)];
-                let checksum = word.iter().fold(0, |sum, byte| mix(sum, u32::from(*byte)));
-                let bit = 1 << (checksum >> 26);
-                repeated_words |= sketch.vocabulary & bit;
-                sketch.vocabulary |= bit;
-                sketch.words += 1;
-                sketch.shape = mix(sketch.shape, checksum);
-                let with_next_byte = &rest[..rest.len().min(word.len() + 1)];
-                match first_word {
-                    None if word.len() > 1 => first_word = Some((word, with_next_byte)),
-                    Some((first, first_with_next))
-                        if first == word && !ends_list_item(&line[..at]) =>
-                    {
-                        sketch.restarts = true;
-                        sketch.is_glued |=
-                            first_with_next == with_next_byte && ends_with_number(&line[..at]);
-                    }
-                    _ => {}
-                }
-                at += word.len();
-            } else if let length @ 1.. = number::length(rest) {
-                sketch.shape = mix(sketch.shape, u32::from(b'0'));
-                at += length;
-            } else {
-                sketch.shape = mix(sketch.shape, u32::from(*byte));
-                at += count_leading(rest, is_blank).max(1);
-            }
+        let text =
+            String::from_utf8_lossy(&line[..line.len().min(MAX_OUTLINED_BYTES)]).into_owned();
+        let letters =
+            words(text.as_bytes()).flatten().fold(0, |bits, letter| bits | 1 << (letter & 0x3f));
+        let marks = text.bytes().filter(is_mark).fold(0, |bits, mark| bits | 1 << (mark & 0x3f));
+        Self {
+            text,
+            letters,
+            marks,
+            shape: shape_of(line),
+            start: start_of(line),
+            ..Self::default()
         }
-        sketch.has_only_repeated_words = repeated_words == sketch.vocabulary;
-        sketch
     }
 
-    /// True if this line has the words of `other`, and some of them twice.
+    /// Sets `restarts` and `is_glued`. A line of a known shape can do without them.
+    pub fn look_for_restart(&mut self) {
+        let line = self.text.as_bytes();
+        let Some(word) = words(line).find(|word| word.len() > 1) else { return };
+        let is_repetition =
+            |length: usize| word.chunks(length).all(|piece| piece == &word[..length]);
+        self.is_glued = (3..=word.len() / 2).any(is_repetition);
+        self.restarts = self.is_glued;
+        let mut places = memmem::find_iter(line, word);
+        let next_byte = |at: usize| line.get(at + word.len());
+        let after_first = places.next().and_then(next_byte);
+        for at in places.filter(|at| !ends_list_item(&line[..*at])) {
+            // In `loss=loss,` the word is there in another role.
+            let has_same_role = next_byte(at).is_none_or(|next| Some(next) == after_first);
+            let is_glued_to_next = |next: Option<&u8>| next.is_some_and(u8::is_ascii_alphanumeric);
+            self.restarts |=
+                has_same_role || is_glued_to_next(next_byte(at)) || is_glued_to_next(after_first);
+            self.is_glued |= has_same_role && ends_with_number(&line[..at]);
+        }
+    }
+
+    /// True if this line has nothing but words of `other`.
+    pub fn is_made_of(&self, other: &Self) -> bool {
+        self.split_into_words_of(other).is_some()
+    }
+
+    /// True if this line is all the words of `other`, and the first of them once more at least.
     pub fn has_surplus_over(&self, other: &Self) -> bool {
-        self.restarts
-            && self.vocabulary == other.vocabulary
-            && self.vocabulary.count_ones() >= 2
-            && self.words > other.words
+        let could_have =
+            self.restarts && (self.letters, self.marks) == (other.letters, other.marks);
+        let Some(own) = could_have.then(|| self.split_into_words_of(other)).flatten() else {
+            return false;
+        };
+        let others: Vec<_> = words(other.text.as_bytes()).collect();
+        let count = |words: &[&[u8]], word: &[u8]| words.iter().filter(|one| **one == word).count();
+        let Some(first) = others.iter().find(|word| word.len() > 1) else { return false };
+        // With only one word, `top1=5 top5=9` would be a surplus over `top1=5`.
+        others.iter().any(|word| word != first)
+            && count(&own, first) > count(&others, first)
+            && others.iter().all(|word| count(&own, word) >= count(&others, word))
     }
 
     /// True if `later` is what was left of a line whose start is in this one.
     pub fn is_completed_by(&self, later: &Self) -> bool {
-        if later.words == 0 {
-            return self.restarts && self.has_only_repeated_words && self.repeats_name;
-        }
-        let lacks_count = match later.start {
-            LineStart::Count => false,
-            LineStart::OneBlank => true,
-            LineStart::Other => self.has_number_after_value,
+        let is_in_number = |byte: u8| byte.is_ascii_digit() || b" .e-".contains(&byte);
+        let has_no_words = later.text.bytes().all(is_in_number);
+        let lacks_start = match later.start {
+            _ if has_no_words => {
+                self.restarts && (self.repeats_name || !later.text.trim().is_empty())
+            }
+            LineStart::OneBlank => self.restarts || self.start == LineStart::Count,
+            LineStart::Count => {
+                self.restarts && self.start != LineStart::Count && later.text.starts_with(' ')
+            }
+            LineStart::Other => {
+                self.start == LineStart::Count
+                    && (self.has_number_after_value || self.text.ends_with(' '))
+            }
         };
-        self.start == LineStart::Count
-            && lacks_count
-            && (self.vocabulary, self.words) == (later.vocabulary, later.words)
-    }
-}
-
-impl LineStart {
-    #[inline]
-    pub fn of(line: &[u8]) -> Self {
-        let text = skip_blanks(line);
-        match text.split_at(count_digits(text)) {
-            ([_, ..], [b' ' | b'\t', ..]) => Self::Count,
-            _ if line.len() - text.len() == 1 => Self::OneBlank,
-            _ => Self::Other,
+        let ends_as_line = later
+            .text
+            .trim_end()
+            .bytes()
+            .last()
+            .is_none_or(|last| last.is_ascii_digit() || last == b':');
+        if !lacks_start || !ends_as_line || self.shape == later.shape {
+            return false;
         }
+        // Together they are several whole lines, so each word's letters come that many times.
+        let mut counts = [0_u32; 128];
+        for letter in words(self.text.as_bytes()).chain(words(later.text.as_bytes())).flatten() {
+            counts[usize::from(*letter)] += 1;
+        }
+        for mark in self.text.bytes().chain(later.text.bytes()).filter(is_mark) {
+            counts[usize::from(mark)] += 1;
+        }
+        let is_so_many_lines = |lines: u32| counts.iter().all(|count| count % lines == 0);
+        self.letters != 0 && [2, 3, 5, 7].into_iter().any(is_so_many_lines)
+    }
+
+    pub fn has_all_letters_of(&self, other: &Self) -> bool {
+        other.has_only_letters_of(self)
+    }
+
+    pub fn has_only_letters_of(&self, other: &Self) -> bool {
+        self.letters & !other.letters == 0
+    }
+
+    /// True if some three letters come twice, as they do in any line with a word twice.
+    pub fn repeats_letters(&self) -> bool {
+        let mut seen = HashSet::new();
+        !words(self.text.as_bytes())
+            .flat_map(|word| word.windows(3))
+            .all(|letters| seen.insert(letters))
+    }
+
+    /// This line's letters as a row of the words of `other`. `None` if they are not that.
+    fn split_into_words_of<'a>(&self, other: &'a Self) -> Option<Vec<&'a [u8]>> {
+        if !self.has_only_letters_of(other) {
+            return None;
+        }
+        let known: Vec<_> = words(other.text.as_bytes()).collect();
+        let mut own = Vec::new();
+        for mut letters in words(self.text.as_bytes()) {
+            while !letters.is_empty() {
+                let word = known
+                    .iter()
+                    .filter(|word| letters.starts_with(word))
+                    .max_by_key(|word| word.len())?;
+                own.push(*word);
+                letters = &letters[word.len()..];
+            }
+        }
+        Some(own)
     }
 }
 
-/// A quick test for a long line. False if its sketch would certainly not have `restarts`.
-pub fn may_restart(line: &[u8]) -> bool {
-    let line = &line[..line.len().min(MAX_OUTLINED_BYTES)];
-    let Some(word) = line.split(|byte| !is_in_word(byte)).find(|word| word.len() > 1) else {
-        return false;
-    };
-    memchr::memmem::find_iter(line, word).nth(1).is_some()
+/// A checksum of a line in which any number is like another, and so is any run of blanks.
+#[inline]
+pub fn shape_of(line: &[u8]) -> u32 {
+    let mut shape = 0;
+    let mut previous = 0;
+    let mut hashed = 0;
+    for byte in line {
+        let class = match byte {
+            b'0'..=b'9' | b'.' | b'-' | b'+' => b'0',
+            b'e' if previous == b'0' => b'0',
+            b'\t' => b' ',
+            _ => *byte,
+        };
+        if class != previous || !matches!(class, b'0' | b' ') {
+            shape = mix(shape, u32::from(class));
+            hashed += 1;
+            // The limit counts what was hashed, so that it doesn't move with the numbers' lengths.
+            if hashed == MAX_SHAPE_BYTES {
+                break;
+            }
+        }
+        previous = class;
+    }
+    shape
+}
+
+#[inline]
+pub fn start_of(line: &[u8]) -> LineStart {
+    let text = skip_blanks(line);
+    match text.split_at(count_digits(text)) {
+        ([_, ..], [b' ' | b'\t', ..]) => LineStart::Count,
+        _ if line.len() - text.len() == 1 => LineStart::OneBlank,
+        _ => LineStart::Other,
+    }
 }
 
 /// How many digits a number has on each side of its point. A digit from another writer changes that.
@@ -159,6 +236,16 @@ fn is_in_word(byte: &u8) -> bool {
     byte.is_ascii_alphabetic() || *byte == b'_'
 }
 
+/// True for punctuation that is no part of a number or a word.
+fn is_mark(byte: &u8) -> bool {
+    byte.is_ascii_punctuation() && !b".-+_".contains(byte)
+}
+
+/// The runs of letters, but for the `e` of an exponent.
+fn words(line: &[u8]) -> impl Iterator<Item = &[u8]> {
+    line.split(|byte| !is_in_word(byte)).filter(|word| !matches!(word, [] | [b'e' | b'E']))
+}
+
 fn ends_list_item(text: &[u8]) -> bool {
     let is_opening = |byte: &u8| is_blank(byte) || b"{[('\"".contains(byte);
     matches!(text.iter().rfind(|byte| !is_opening(byte)), Some(b',' | b';' | b'|' | b'/'))
@@ -167,9 +254,7 @@ fn ends_list_item(text: &[u8]) -> bool {
 
 /// True if `text` ends with a number that is no part of a word, as `top5` is.
 fn ends_with_number(text: &[u8]) -> bool {
+    let before_digits = text.iter().rfind(|byte| !byte.is_ascii_digit());
     text.last().is_some_and(u8::is_ascii_digit)
-        && !text
-            .iter()
-            .rfind(|byte| !byte.is_ascii_digit())
-            .is_some_and(|byte| is_in_word(byte) || *byte == b'@')
+        && before_digits.is_none_or(|byte| b" .=:-+".contains(byte))
 }
