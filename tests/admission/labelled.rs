@@ -36,7 +36,10 @@ fn a_bad_annotation_is_denied_by_name_with_what_is_valid() {
     let (rules, filters, long) =
         (["a<1"; 33].join(","), "(a)(b)\n".repeat(33), format!("(a)({})", "b".repeat(99_999)));
     let file = ("source", "/log/a");
-    let cases: [(&[(&str, &str)], &str); 14] = [
+    let cases: [(&[(&str, &str)], &str); 17] = [
+        (&[("lines", "rank=(0")], "at character"),
+        (&[("lines", "a"), ("source", "/runs/")], "lines of text"),
+        (&[("split-writers", "true"), file], "`stdout`"),
         (&[("format", "yaml")], "`auto`"),
         (&[("format", "prometheus")], "http://localhost"),
         (&[("source", "http://example.com/metrics")], "localhost"),

@@ -323,3 +323,12 @@ fn a_trial_that_can_not_work_is_denied_by_its_field() {
         katib(patch).admit(&plain_pod()).assert_denied("bad_trial", &[field]);
     }
 }
+
+#[test]
+fn a_trial_may_split_its_writers_and_choose_its_lines() {
+    let annotations = [("split-writers", "true"), ("lines", "^\\[rank0\\]\n")];
+    let answer = admit(&katib(json!({})), &trial_pod(&annotations, json!({}), json!({})));
+    assert_eq!(answer.training()["command"][3], "--split-writers");
+    assert_eq!(answer.spec()["lines"], r"^\[rank0\]");
+    assert!(answer.warnings.is_empty());
+}

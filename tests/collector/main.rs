@@ -11,3 +11,4 @@ mod faults;
 mod local;
 mod released;
 mod summaries;
+mod writers;

@@ -315,3 +315,15 @@ fn a_server_without_the_katib_flag_refuses_a_trials_pod_and_no_other() {
         (&json!(false), &json!(true))
     );
 }
+
+#[test]
+#[ignore = "needs a cluster: run `make e2e`"]
+fn a_trial_of_two_ranks_stores_the_whole_values_of_one() {
+    let namespace = namespace("ranks");
+    let script =
+        "(printf 'rank=0 loss='; sleep 1; echo 0.5) & (sleep 0.5; echo rank=1 loss=9); wait";
+    let job =
+        bash("two-ranks", script).annotate("split-writers", "true").annotate("lines", "rank=0");
+    namespace.trial(job, json!({}));
+    assert_stored(&namespace, "two-ranks", "two-ranks", &["0.5"]);
+}

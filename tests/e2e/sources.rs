@@ -112,3 +112,30 @@ fn a_stop_rule_ends_the_job_early_and_well() {
     assert_eq!((exit_code(&pod), &summary["outcome"]), (Some(0), &json!("stopped")));
     assert_eq!(loss(&summary), json!([3, "0.01", "0.5", "0.05"]));
 }
+
+#[test]
+#[ignore = "needs a cluster: run `make e2e`"]
+fn eight_ranks_in_a_pod_stop_nothing_and_are_exact_when_split() {
+    let program = std::fs::read_to_string(repo("tests/interop/libraries/ranks.py")).unwrap();
+    let ranks = |name| {
+        let command = ["python3", "-u", "-c", &program, "words", "8", "500", "/tmp/printed.json"];
+        Job::new(name, &command)
+            .image(PYTHON)
+            .annotate("metrics", "loss")
+            .annotate("stop", "loss<0.1")
+    };
+    let namespace = Namespace::new("ranks");
+    let (_, mixed) = complete(&namespace, ranks("mixed"));
+    let (_, split) = complete(&namespace, ranks("split").annotate("split-writers", "true"));
+
+    assert_eq!(loss(&split)[0], 4000, "{split:#}");
+    assert_eq!((&split["outcome"], &split["findings"]), (&json!("succeeded"), &json!([])));
+    assert_eq!(mixed["outcome"], "succeeded");
+    assert!(
+        loss(&mixed)[0] == 4000 || finding_codes(&mixed).contains(&"LinesInterleaved"),
+        "{mixed:#}"
+    );
+    for extreme in loss(&mixed).as_array().unwrap()[1..].iter().filter_map(Value::as_str) {
+        assert!((1.0..=3.0).contains(&extreme.parse::<f64>().unwrap()), "{mixed:#}");
+    }
+}

@@ -19,5 +19,6 @@ mod support;
 
 mod katib;
 mod libraries;
+mod ranks;
 mod registry;
 mod signals;

@@ -9,6 +9,7 @@ mod faults;
 mod memory;
 mod messages;
 mod scan;
+mod trainers;
 
 use serde_json::Value;
 use support::{Ran, run_with_input, trialtap};

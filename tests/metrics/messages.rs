@@ -35,8 +35,13 @@ fn quoted_source_and_the_launchers_messages_give_no_value() {
 fn a_name_that_one_line_holds_after_different_words_is_said_to_be_mixed() {
     let (listed, both) = (["--metrics", "a"], "a=1 a=2");
     check(&listed, "train a: 1, val a: 2", both, "`train a` and `val a`: list one in full");
-    check(&[], "[1]\ttraining's a: 1\tvalid_1's a: 2", both, "`training's a` and `valid_1's a`");
-    check(&["--format", "katib"], "a=1 val/a=2", both, "`a` and `val/a`");
+    check(
+        &[],
+        "[1]\ttraining's a: 0.1\tvalid_1's a: 0.2",
+        "a=0.1 a=0.2",
+        "`training's a` and `valid_1's a`",
+    );
+    check(&["--format", "katib"], "a=0.1 val/a=0.2", "a=0.1 a=0.2", "`a` and `val/a`");
     for input in [
         "a=1 a=2",
         "INFO a=1ms a=2",
@@ -52,10 +57,15 @@ fn a_name_that_one_line_holds_after_different_words_is_said_to_be_mixed() {
 fn a_name_after_the_words_for_two_splits_is_said_to_be_mixed_across_lines() {
     let (listed, both) = (["--metrics", "a"], "a=1 a=2");
     check(&listed, "train a: 1\nval a: 2", both, "`train a` and `val a`: list one in full");
-    check(&[], "1 Training a: 1\r\n1 TEST a: 2", both, "`Training a` and `TEST a`");
-    check(&["--format", "katib"], "train/a=1\neval/a=2", both, "`train/a` and `eval/a`");
+    check(&[], "1 Training a: 0.1\r\n1 TEST a: 0.2", "a=0.1 a=0.2", "`Training a` and `TEST a`");
+    check(
+        &["--format", "katib"],
+        "train/a=0.1\neval/a=0.2",
+        "a=0.1 a=0.2",
+        "`train/a` and `eval/a`",
+    );
     check(&listed, "train a: 1\ntrain a: 2, best a: 3", "a=1 a=2 a=3", "`train a` and `best a`");
-    for input in ["train a: 1\ntrain a: 2", "train a: 1\ninterval a: 2"] {
+    for input in ["train a: 1\ntrain a: 2", "a: 1\ninterval a: 2"] {
         check(&listed, input, both, "");
     }
     check(&["--metrics", "train a,val a"], "train a: 1\nval a: 2", "train a=1 val a=2", "");

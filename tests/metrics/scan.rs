@@ -78,7 +78,7 @@ fn memory_stays_flat_over_an_endless_line_and_endless_redraws() {
     let mut data_kib_after = |rounds: usize| {
         (0..rounds).for_each(|_| stdin.write_all(&[b'x'; 4 << 20]).unwrap());
         let within_the_line = child.kib("RssAnon");
-        stdin.write_all("\rloss=0.5".repeat(rounds * 20_000).as_bytes()).unwrap();
+        stdin.write_all("\rloss=0.5\rloss=0.6".repeat(rounds * 10_000).as_bytes()).unwrap();
         stdin.write_all(b"\r").unwrap();
         within_the_line.max(child.kib("RssAnon"))
     };
@@ -89,4 +89,26 @@ fn memory_stays_flat_over_an_endless_line_and_endless_redraws() {
     let mut table = String::new();
     child.0.stdout.take().unwrap().read_to_string(&mut table).unwrap();
     assert!(table.contains(" 500000 "), "{table}");
+}
+
+#[test]
+fn memory_stays_flat_over_endless_tables_objects_and_mixed_lines() {
+    let mut child = piped(&[]);
+    let mut stdin = child.0.stdin.take().unwrap();
+    let mut number = 0;
+    let mut data_kib_after = |rounds: usize| {
+        for _ in 0..rounds {
+            number += 1;
+            let word: String =
+                number.to_string().bytes().map(|digit| char::from(digit + 49)).collect();
+            let text = format!(
+                "step,loss,{word}\n{number},0.5,1\n| {word}/ | |\n|  a | 1 |\n{{\n  \"{word}\": {{\n\
+                 {word} loss: 1.5{word} loss: 2.5\n\n{number} step 1 loss: 0 1.5\nstep 2 loss: 1.5\n"
+            );
+            stdin.write_all(text.as_bytes()).unwrap();
+        }
+        child.kib("RssAnon")
+    };
+    let [_, early, late] = [3000, 1000, 16_000].map(&mut data_kib_after);
+    assert!(late < early + 1024, "{early} KiB, then {late} KiB");
 }

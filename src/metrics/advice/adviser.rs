@@ -119,11 +119,13 @@ impl Adviser {
             tried.filter,
             pairs.join(" and ")
         );
-        if !tried.loses.is_empty() {
-            text += &format!(
-                ", but no longer {}",
-                printable(&clip(&tried.loses.join(", "), MAX_SHOWN_BYTES))
-            );
+        let changes = tried.changes.iter().map(|(name, value)| match value {
+            Some(value) => format!("now {}", shown_pair(name, value)),
+            None => format!("no longer {}", printable(&clip(name, MAX_SHOWN_BYTES))),
+        });
+        let changes: Vec<_> = changes.collect();
+        if !changes.is_empty() {
+            text += &format!(", but {}", changes.join(" and "));
         }
         text
     }

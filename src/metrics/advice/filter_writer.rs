@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use indexmap::IndexSet;
+
 use crate::metrics::diagnosis::likeness::mentions;
 use crate::metrics::diagnosis::nearby_number::value_after;
 use crate::metrics::number;
@@ -80,9 +82,9 @@ pub fn write_filter(
         };
         let (plain, unusual): (Vec<_>, Vec<_>) =
             target_names.chain(others.iter().copied()).partition(is_plain);
-        let mut names: Vec<_> = unusual.into_iter().map(regex::escape).collect();
+        let mut names: IndexSet<_> = unusual.into_iter().map(regex::escape).collect();
         names.extend((!plain.is_empty()).then(|| PLAIN_NAME.to_owned()));
-        format!("({})", names.join("|"))
+        format!("({})", Vec::from_iter(names).join("|"))
     };
     let number = if targets.iter().any(|target| target.is_grouped) {
         format!("{GROUPED_NUMBER}|{PLAIN_NUMBER}")
@@ -94,23 +96,29 @@ pub fn write_filter(
 }
 
 fn alternatives(patterns: Vec<&str>) -> String {
-    let distinct: indexmap::IndexSet<_> = patterns.into_iter().collect();
+    let distinct: IndexSet<_> = patterns.into_iter().collect();
     match Vec::from_iter(distinct)[..] {
         [only] => only.to_owned(),
         ref several => format!("(?:{})", several.join("|")),
     }
 }
 
-/// A pattern for `text` in which numbers may differ, and so may the blanks round its marks.
+/// A pattern for `text` in which the blanks round its marks may differ, and so may its numbers.
+/// Those in brackets may not, since they tell series apart, as in `AP [IoU=0.50] = 0.56`.
 fn separator_pattern(text: &str) -> String {
     let mut pieces = Vec::new();
     let mut rest = text.trim_start();
     while let Some(first) = rest.chars().next() {
-        let length = if first.is_ascii_digit() {
+        let is_in_brackets = rest.contains([')', ']']);
+        let length = if first.is_ascii_digit() && !is_in_brackets {
             pieces.push(r"[\d.eE+-]+".to_owned());
             number::length(rest.as_bytes())
         } else {
-            let word_bytes = rest.find(|c: char| !c.is_ascii_alphabetic()).unwrap_or(rest.len());
+            let word_bytes = rest
+                .find(|c: char| {
+                    !c.is_ascii_alphanumeric() || (c.is_ascii_digit() && !is_in_brackets)
+                })
+                .unwrap_or(rest.len());
             let length = word_bytes.max(first.len_utf8());
             pieces.push(regex::escape(&rest[..length]));
             length

@@ -36,8 +36,8 @@ pub enum SettingChange {
 pub struct TriedFilter {
     pub filter: Filter,
     pub reads: Vec<FilterTarget>,
-    /// Names that have values now, and would lose them.
-    pub loses: Vec<String>,
+    /// Names that have a value now, and would have none or this other one.
+    pub changes: Vec<(String, Option<String>)>,
 }
 
 /// The smallest change that gives `name` a value, from the sample that comes closest.
@@ -136,11 +136,17 @@ pub fn try_filter(
     let is_target = |name: &str| targets.iter().any(|target| target.name == name);
     let others: Vec<_> =
         current.names.iter().map(String::as_str).filter(|name| !is_target(name)).collect();
-    let with_value = || samples.with_value.iter().filter(|(name, _)| !is_target(name));
+    // The names that are read already, each with its line and its value there.
+    let kept = samples.with_value.iter().filter(|(name, _)| !is_target(name));
+    let kept: Vec<_> =
+        kept.map(|(name, line)| (name, line, current.first_value(name, line))).collect();
 
     let mut all = targets.to_vec();
     if !is_beside_filters {
-        all.extend(with_value().filter_map(|(name, line)| FilterTarget::find(name, line)));
+        let as_it_is_read = |(name, line, value): &(&String, &String, Option<String>)| {
+            FilterTarget::find(name, line).filter(|target| Some(&target.value) == value.as_ref())
+        };
+        all.extend(kept.iter().filter_map(as_it_is_read));
     }
     let filter = write_filter(&all, &others, is_beside_filters)?;
     let mut tried = current.clone();
@@ -154,10 +160,9 @@ pub fn try_filter(
     if !targets.iter().all(is_read) {
         return None;
     }
-    let lost = with_value().filter(|(name, line)| tried.first_value(name, line).is_none());
-    Some(TriedFilter {
-        filter,
-        reads: targets.to_vec(),
-        loses: lost.map(|(name, _)| name.clone()).collect(),
-    })
+    let changed = kept.into_iter().filter_map(|(name, line, before)| {
+        let after = tried.first_value(name, line);
+        (after.is_none() || after != before).then(|| (name.clone(), after))
+    });
+    Some(TriedFilter { filter, reads: targets.to_vec(), changes: changed.collect() })
 }

@@ -67,10 +67,7 @@ impl Diagnosis {
             NoValue::NotWhole => (Clue::BadNumber, "values that are not one plain number", ""),
             NoValue::Comma => (Clue::BadNumber, "numbers with a comma", "; write a decimal point"),
             NoValue::Cut => (Clue::BadNumber, "values that may have lost their last digits", ""),
-            NoValue::Null => (Clue::TextValue, "values that are not numbers", ""),
-            NoValue::Text => {
-                (Clue::TextValue, "values that are not numbers", "; a filter can capture text")
-            }
+            NoValue::Null | NoValue::Text => (Clue::TextValue, "values that are not numbers", ""),
         };
         self.note(clue, || format!("only {what} came, as in {}{advice}", quote()));
     }

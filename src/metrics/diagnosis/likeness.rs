@@ -7,7 +7,7 @@ use crate::metrics::bytes::{is_in_word, range_within};
 /// Names that are less alike than this have nothing to do with each other.
 const MIN_LIKENESS: f64 = 0.6;
 /// Two names with different words must be closer still, or `box_loss` would be near `cls_loss`.
-const MIN_SPELLING_LIKENESS: f64 = 0.75;
+const MIN_SPELLING_LIKENESS: f64 = 0.8;
 /// A shorter start of a word doesn't count as its abbreviation.
 const MIN_ABBREVIATION_BYTES: usize = 3;
 

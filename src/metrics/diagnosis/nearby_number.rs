@@ -23,12 +23,18 @@ pub fn value_after(text: &[u8]) -> Option<Range<usize>> {
         if is_bar_after_label(from_number) {
             return None;
         }
+        let count = |brackets: &[u8]| between.iter().filter(|byte| brackets.contains(byte)).count();
+        let is_in_brackets = count(b"[") > count(b"]")
+            || between.iter().rfind(|byte| b"()".contains(byte)) == Some(&b'(');
+        if is_in_brackets && between.iter().any(u8::is_ascii_alphabetic) {
+            continue;
+        }
         let is_not_letter = |byte: &u8| !byte.is_ascii_alphabetic();
         let words: Vec<_> = between.split(is_not_letter).filter(|word| !word.is_empty()).collect();
         let is_among =
             |known: &[&str], word: &[u8]| known.iter().any(|known| word == known.as_bytes());
         let is_count = number::is_only_digits(&from_number[..number::length(from_number)]);
-        let is_remark = matches!(skip_blanks(between), [b'(' | b'[' | b'@', ..])
+        let is_remark = matches!(skip_blanks(between), [b'(' | b')' | b'[' | b'@', ..])
             || words.first().is_some_and(|first| is_among(&PREPOSITIONS, first));
         let is_value = if is_remark {
             let ends_remark = matches!(
@@ -70,7 +76,7 @@ fn begins_number(text: &[u8], at: usize) -> bool {
 }
 
 /// The part of the number that `text` begins with that a filter can capture: a plain one, one in
-/// groups of digits, or of `9848/10000 (98%)` the percentage.
+/// groups of digits, or the share that follows `9848/10000`, as `(98%)` or `= 0.98`.
 fn readable_part(text: &[u8]) -> Option<Range<usize>> {
     if let Ok(number) = number::read(text) {
         return Some(0..number.len());
@@ -80,13 +86,13 @@ fn readable_part(text: &[u8]) -> Option<Range<usize>> {
     }
     let count = count_digits(text);
     let after_slash = text[count..].strip_prefix(b"/")?;
-    let in_parentheses = skip_blanks(
-        skip_blanks(&after_slash[count_digits(after_slash)..]).strip_prefix(b"(").unwrap_or(b""),
-    );
-    let length = number::length(in_parentheses);
-    if length > 0 && in_parentheses[length..].starts_with(b"%") {
-        let start = text.len() - in_parentheses.len();
-        return Some(start..start + length);
+    let after_total = skip_blanks(&after_slash[count_digits(after_slash)..]);
+    if let [b'(' | b'=', rest @ ..] = after_total {
+        let start = text.len() - skip_blanks(rest).len();
+        let end = start + number::length(&text[start..]);
+        if end > start && (after_total[0] == b'=' || text[end..].starts_with(b"%")) {
+            return Some(start..end);
+        }
     }
     Some(0..count)
 }

@@ -19,11 +19,11 @@ pub struct SampleLines {
     pub with_value: BTreeMap<String, String>,
     /// For each name with none, the lines that come closest, the closest first. With no list, the
     /// only name is empty.
-    near_misses: BTreeMap<String, Vec<Sample>>,
+    near_misses: BTreeMap<String, Vec<NearMiss>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-struct Sample {
+struct NearMiss {
     closeness: u8,
     text: String,
     lines_wanted: u8,
@@ -63,12 +63,12 @@ impl SampleLines {
         }
         let text = line();
         let shape = without_digits(&text);
-        let is_known = |sample: &Sample| {
+        let is_known = |sample: &NearMiss| {
             sample.text.lines().next().is_some_and(|first| without_digits(first) == shape)
         };
         if !samples.iter().any(is_known) {
             let lines_wanted = if is_header { LINES_AFTER_HEADER } else { 0 };
-            samples.insert(place, Sample { closeness, text, lines_wanted });
+            samples.insert(place, NearMiss { closeness, text, lines_wanted });
             samples.truncate(MAX_SAMPLES_PER_NAME);
         }
     }

@@ -85,12 +85,16 @@ impl Layout for BoxedPairLayout {
         let line = line.bytes;
         if cells::is_border(line) {
             *self = Self { section: None, is_under_border: !names.has_list() };
-        } else if let Some(row) = BarCells::split(line, line) {
+        } else if let Some(row) = BarCells::split(line, line).filter(|row| row.cells.len() > 1) {
             self.read_framed_row(line, &row, names, finds);
         } else {
             self.section = None;
             if self.is_under_border {
-                self.read_row_under_border(line, &line[log_prefix_length(line)..], finds);
+                self.read_row_under_border(
+                    line,
+                    cells::without_frame(&line[log_prefix_length(line)..]),
+                    finds,
+                );
             }
         }
     }

@@ -3,6 +3,7 @@
 //! | Layout | Shape |
 //! | --- | --- |
 //! | [`separated_pair`] | `loss=0.5`, `'loss': tensor(0.5)` |
+//! | [`wrapped_pair`] | `loss:`, and `0.5` in the next line of a narrow column |
 //! | [`spaced_pair`] | `val loss 1.88,` |
 //! | [`number_first`] | `1.39 avg loss,` |
 //! | [`nested_object`] | `{"val": {"loss": 0.5}}`, `{"name": "loss", "value": 0.5}` |
@@ -31,5 +32,6 @@ mod separated_pair;
 mod set;
 mod spaced_pair;
 pub mod tensorboard;
+mod wrapped_pair;
 
 pub use set::{LayoutSet, SavedLayouts};

@@ -16,6 +16,7 @@ use super::number_first::NumberFirstLayout;
 use super::parts::{LineFinds, PairSyntax, wrapped_number};
 use super::separated_pair::SeparatedPairLayout;
 use super::spaced_pair::SpacedPairLayout;
+use super::wrapped_pair::WrappedPairLayout;
 use crate::metrics::bytes::is_in_word;
 use crate::metrics::lines::TextLine;
 use crate::metrics::lines::progress_bars::is_bar_after_label;
@@ -52,6 +53,7 @@ fn layouts_of(reading: &Reading, saved: &SavedLayouts) -> Vec<Box<dyn Layout>> {
     match reading.format() {
         Format::Auto => vec![
             Box::new(SeparatedPairLayout(PairSyntax::Auto)),
+            Box::new(saved.of::<WrappedPairLayout>(WrappedPairLayout::NAME)),
             Box::new(SpacedPairLayout),
             Box::new(NumberFirstLayout),
             Box::new(saved.of::<NestedObjectLayout>(NestedObjectLayout::NAME)),

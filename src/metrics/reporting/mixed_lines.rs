@@ -36,6 +36,8 @@ pub struct LineMarkers {
     rank: Option<(Range<usize>, Range<usize>)>,
     /// Words such as `Test`, each with the usual name of its phase.
     phases: Vec<(Range<usize>, &'static str)>,
+    /// The `60/60` of a Keras bar. Only its count of batches tells `evaluate` from `fit`.
+    batches: Option<Range<usize>>,
     /// Some word begins as a marker does.
     has_candidate: bool,
     /// The shape of the last line, if it had no such word.
@@ -68,7 +70,8 @@ impl LineMarkers {
     }
 
     pub fn find(&mut self, line: &[u8]) {
-        self.has_candidate = false;
+        self.batches = keras_batches(line);
+        self.has_candidate = self.batches.is_some();
         self.rank = None;
         self.phases.clear();
         let searched = &line[..line.len().min(SEARCHED_BYTES)];
@@ -109,12 +112,16 @@ impl LineMarkers {
         seen: &mut SeenMarkers,
         is_new: impl Fn(MixKind) -> bool,
     ) -> Option<(MixKind, MixedLines)> {
-        if (self.rank.is_none() && self.phases.is_empty()) || vocabulary::is_bookkeeping(name) {
+        if (self.rank.is_none() && self.phases.is_empty() && self.batches.is_none())
+            || vocabulary::is_bookkeeping(name)
+        {
             return None;
         }
         let rank = self.rank.as_ref().map(|(printed, number)| (printed, &line[number.clone()]));
         let phase = self.phases.iter().rfind(|(word, _)| word.end < at);
         let phase = phase.map(|(printed, phase)| (printed, phase.as_bytes()));
+        let phase =
+            phase.or(self.batches.as_ref().map(|batches| (batches, &line[batches.clone()])));
         for (kind, marker, first) in
             [(MixKind::Ranks, rank, &mut seen.rank), (MixKind::Phases, phase, &mut seen.phase)]
         {
@@ -122,7 +129,7 @@ impl LineMarkers {
             let current = || SeenMarker::new(meaning, &line[printed.clone()], line);
             let first = first.get_or_insert_with(|| Box::new(current()));
             if first.meaning.as_bytes() != meaning {
-                return Some((kind, MixedLines::new(name, [first, &current()])));
+                return Some((kind, MixedLines::new(kind, name, [first, &current()])));
             }
         }
         None
@@ -138,14 +145,16 @@ impl SeenMarker {
 }
 
 impl MixedLines {
-    fn new(name: &str, markers: [&SeenMarker; 2]) -> Self {
+    fn new(kind: MixKind, name: &str, markers: [&SeenMarker; 2]) -> Self {
         let [first, second] = markers;
-        // Most users want the lowest rank, and the phase that is not training.
-        let order = |marker: &SeenMarker| {
-            (marker.meaning == "train", marker.meaning.len(), marker.meaning.clone())
+        // Most users want the lowest rank, and the phase that is not called training.
+        let wants_second = match kind {
+            MixKind::Ranks => {
+                (second.meaning.len(), &second.meaning) < (first.meaning.len(), &first.meaning)
+            }
+            MixKind::Phases => first.meaning == "train",
         };
-        let (wanted, other) =
-            if order(first) <= order(second) { (first, second) } else { (second, first) };
+        let (wanted, other) = if wants_second { (second, first) } else { (first, second) };
         let tells_apart = |written: &String| {
             written.parse().is_ok_and(|pattern: LinePattern| {
                 let regex = pattern.compile();
@@ -156,6 +165,12 @@ impl MixedLines {
         let quoted = markers.map(|marker| quote(marker.line_start.as_bytes(), 0));
         Self { name: name.to_owned(), quoted, pattern }
     }
+}
+
+fn keras_batches(line: &[u8]) -> Option<Range<usize>> {
+    let done = count_digits(line);
+    let total = count_digits(line[done..].strip_prefix(b"/")?);
+    memchr::memmem::find(line, b"s/step").map(|_| 0..done + 1 + total)
 }
 
 fn is_in_marker(byte: &u8) -> bool {

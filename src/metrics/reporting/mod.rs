@@ -12,6 +12,7 @@ mod mixed_lines;
 mod name_history;
 mod qualified_names;
 mod reporter;
+mod rich_bar;
 
 pub use interleaving::Interleaving;
 pub use mixed_lines::{MixKind, MixedLines};

@@ -12,6 +12,7 @@ use super::interleaving::{Interleaving, InterleavingGuard, ValueFacts};
 use super::mixed_lines::{LineMarkers, MixKind, MixedLines};
 use super::name_history::NameHistory;
 use super::qualified_names::NamesInLine;
+use super::rich_bar::RichBarWatch;
 use crate::metrics::bytes::skip_blanks;
 use crate::metrics::layouts::parts::steps::{NamedStep, unnamed_step};
 use crate::metrics::layouts::parts::times::leading_time;
@@ -19,7 +20,7 @@ use crate::metrics::layouts::parts::{Find, FoundText, JsonObjectLine, LineFinds}
 use crate::metrics::lines::TextLine;
 use crate::metrics::lines::progress_bars::{TqdmFrame, is_full_rich_bar, is_unfinished_epoch};
 use crate::metrics::number::{self, NoValue};
-use crate::metrics::observations::{Intake, NameMap, Observation, Step, TimeAndStep};
+use crate::metrics::observations::{Intake, NameMap, Observation, TimeAndStep};
 use crate::metrics::quote::{excerpt, quote};
 use crate::spec::{MetricNames, Reading};
 
@@ -57,17 +58,6 @@ pub struct SecondValue {
     pub line: String,
 }
 
-/// Whether values have come under a bar that `rich` prints only when the work is over.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-enum RichBarWatch {
-    #[default]
-    NoneSeen,
-    /// All values since that frame have been at its step.
-    AtClosingFrame(Option<Step>),
-    /// Values have come at another step, so training goes on after such frames.
-    Ongoing,
-}
-
 /// What holds for all the values of one line.
 struct LineContext<'a> {
     line: &'a TextLine<'a>,
@@ -84,7 +74,7 @@ impl ReporterState {
     }
 
     pub fn is_at_closing_frame(&self) -> bool {
-        matches!(self.rich_bar, RichBarWatch::AtClosingFrame(_))
+        self.rich_bar.is_at_closing_frame()
     }
 }
 
@@ -247,15 +237,7 @@ impl LineReporter {
             Some(carried) if line.bytes.starts_with(b"    ") => carried.is_in_full_rich_bar,
             _ => is_full_rich_bar(line.bytes),
         };
-        self.state.rich_bar = match self.state.rich_bar {
-            RichBarWatch::NoneSeen if is_in_rich_bar => RichBarWatch::AtClosingFrame(step),
-            RichBarWatch::AtClosingFrame(closing)
-                if closing != step || (step.is_none() && is_in_rich_bar) =>
-            {
-                RichBarWatch::Ongoing
-            }
-            unchanged => unchanged,
-        };
+        self.state.rich_bar.note_line(step, is_in_rich_bar);
         LineContext { line, frame, trusted, own, carried }
     }
 

@@ -25,6 +25,12 @@ fn a_filter_is_offered_with_the_values_that_it_reads() {
             "Average loss: 0.04, Accuracy: 9848/10000 (98%)",
             "loss=0.04 Accuracy=98",
         ),
+        ("HellaSwag", "HellaSwag: 2955/10042 = 0.294264", "HellaSwag=0.294264"),
+        (
+            "AP",
+            "Precision (AP) @[ IoU=0.50 | area= all ] = 0.561\nPrecision (AP) @[ IoU=0.75 | area= all ] = 0.3",
+            "AP=0.561",
+        ),
         ("loss,tps", "loss: 7.2 tps: 7,034", "loss=7.2 tps=7034"),
         ("acc", "|piqa|1|acc   |↑  |0.41|±  |0.01|", "acc=0.41"),
         ("top 1,f1", "top 1 -> 0.5\nthe f1 is 0.25", "top 1=0.5 f1=0.25"),
@@ -50,10 +56,17 @@ fn no_advice_leads_to_another_number() {
         ("mAP50", "Computing mAP50: 100%|██| 4/4 [00:01<00:00]\nComputing mAP50: 100% ━━ 4/4"),
         ("box_loss", "engine: box=7.5, cls_loss=0.5"),
         ("top1", "top5=0.9"),
+        ("val loss", "nll_loss=2.9"),
+        ("score", "score=(train=0.5, test=0.4)"),
         ("loss", "the loss 3 epochs ago\nloss improved from 0.5 to 0.4\nloss at 500 steps"),
     ] {
         let message = advice(metrics, input);
-        assert!(message.contains("has no value") && !message.contains("reads"), "{message}");
+        assert!(
+            message.contains("has no value")
+                && !message.contains("reads")
+                && !message.contains("filter"),
+            "{message}"
+        );
     }
 }
 
@@ -61,6 +74,13 @@ fn no_advice_leads_to_another_number() {
 fn a_filter_that_would_cost_another_name_its_values_says_so() {
     let message = advice("acc,loss", "step,loss\n1,0.5\nacc is 0.9");
     assert!(message.contains("reads acc=0.9, but no longer loss"), "{message}");
+    let input = "1.5 avg loss, 0.001 rate\nmAP is 0.6";
+    let message = advice("avg loss,mAP", input);
+    assert_eq!(
+        pairs(&reading("auto", "avg loss,mAP", &[text_after(&message, "the filter `")]), input),
+        "mAP=0.6"
+    );
+    assert!(message.contains("but no longer avg loss"), "{message}");
 }
 
 #[test]
@@ -104,6 +124,7 @@ fn ranks_and_phases_are_told_the_lines_that_pick_one() {
     for (name, input, expected) in [
         ("loss", "rank=10 step=1 loss=0.8\nrank=1 step=1 loss=0.9\n", "loss=0.9"),
         ("loss", "[default0]:loss=0.9\n[default1]:loss=0.8\n", "loss=0.9"),
+        ("loss", "60/60 ━━ 0s 3ms/step - loss: 0.4\n5/5 ━━ 0s 2ms/step - loss: 0.7\n", "loss=0.4"),
         ("Loss", "Train: 4 [1/9]  Loss: 3.4\nTest: [0/7]  Time: 1  Loss: 2.9\n", "Loss=2.9"),
     ] {
         let found = findings(&Spec::new(reading("auto", name, &[])), input);

@@ -63,3 +63,18 @@ fn a_bar_that_shows_only_its_last_frame_is_known_until_training_goes_on() {
     assert!(!is_closing(&(frame(1) + &frame(2))));
     assert!(!is_closing("Epoch 3/3\n60/60 ━━━━ 0s 3ms/step - a: 0.4\n"));
 }
+
+#[test]
+fn a_value_may_be_wrapped_onto_the_next_line_of_a_bars_last_column() {
+    let indent = " ".repeat(40);
+    let frame = format!(
+        "Epoch 4/4  ━━━━ 60/60 0:00:00 • 0:00:00 9it/s a:   \n{indent}0.010 b:  \n{indent}0.015\n"
+    );
+    for names in ["a,b", ""] {
+        assert_eq!(stepped_pairs(&reading("auto", names, &[]), &frame), "a=0.010@4 b=0.015@4");
+    }
+    check(
+        &reading("auto", "a", &[]),
+        &[("a:\n  1\n", ""), (&format!("{indent}a:\n{indent}3 files\n"), "")],
+    );
+}

@@ -25,7 +25,7 @@ static TRAINER_READINGS: LazyLock<Vec<Reading>> = LazyLock::new(|| {
 });
 
 /// For each layout and each thing that is remembered between lines, a few lines that show it.
-const TRAINER_PIECES: [&str; 19] = [
+const TRAINER_PIECES: [&str; 20] = [
     "step 4: train loss 1.5, val loss 1.25\n",
     "1.5 avg loss, 0.5 acc,\n",
     "------\n| val/    |   |\n|    loss | 0.5 |\n| acc | 0.75 |\n------\n",
@@ -42,6 +42,7 @@ const TRAINER_PIECES: [&str; 19] = [
     "\r50%|█| [00:01<00:01, loss=1]\r100%|█| [00:02<00:00, loss=1]\n",
     "\rloss=1\rloss=1\r\nloss=1\r\n",
     "Epoch 3/3 ━━ 9/9 0:00:01\n      loss: 0.5\n",
+    "Epoch 1 ━━ 9/9 0:00:01 loss:\n                        0.5 acc:\n                        0.75\n",
     "2 step 25 loss: 0 1.5\nstep 3 loss: 1.25\n0 step 4 loss: 1.5\n",
     "loss=1.5loss=1.25\n\n",
     "rank=0 loss=1\nTest: rank=1 loss=2 (1.5)\n",

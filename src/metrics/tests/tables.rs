@@ -164,3 +164,19 @@ fn with_no_list_two_columns_are_names_and_values() {
         ],
     );
 }
+
+#[test]
+fn a_table_that_is_folded_into_several_columns_has_a_label_for_each() {
+    let input = "| category | AP | category | AP |\n| person | 50.1 | bicycle | 27.3 |\n";
+    check(
+        &reading("auto", "person/AP,bicycle/AP", &[]),
+        &[(input, "person/AP=50.1 bicycle/AP=27.3")],
+    );
+}
+
+#[test]
+fn a_frame_round_a_table_is_no_column() {
+    let rows = "╭──────╮\n│ iter   time (s)   loss │\n├──────┤\n│    1   3.5   0.9 │\n╰──────╯\n";
+    assert_eq!(stepped_pairs(&reading("auto", "loss", &[]), rows), "loss=0.9@1");
+    check(&reading("auto", "", &[]), &[("╭──────╮\n│ loss      0.9 │\n╰──────╯\n", "loss=0.9")]);
+}

@@ -1,3 +1,4 @@
+mod csv;
 mod directory;
 mod endpoint;
 mod file;

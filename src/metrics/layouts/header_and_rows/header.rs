@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::separator::{CellSeparator, CellSplitter, DELIMITERS};
 use crate::metrics::bytes::{count_leading, is_blank};
+use crate::metrics::layouts::parts::cells::without_frame;
 use crate::metrics::layouts::parts::steps::StepUnit;
 use crate::metrics::layouts::parts::times::log_prefix_length;
 use crate::metrics::number;
@@ -42,6 +43,7 @@ impl TableHeader {
     pub fn readings_of(line: &[u8], is_only_csv: bool, splitter: &mut CellSplitter) -> Vec<Self> {
         let text = &line[log_prefix_length(line)..];
         let has_log_prefix = text.len() < line.len();
+        let text = without_frame(text);
         let mut parse = |separator| {
             Some(Self { has_log_prefix, ..Self::parse(text, separator, is_only_csv, splitter)? })
         };
@@ -110,7 +112,7 @@ impl TableHeader {
 
     /// The part of a row's line that has the cells.
     pub fn cells_part<'a>(&self, line: &'a [u8]) -> &'a [u8] {
-        if self.has_log_prefix { &line[log_prefix_length(line)..] } else { line }
+        without_frame(if self.has_log_prefix { &line[log_prefix_length(line)..] } else { line })
     }
 
     /// True if a column has a name that the user gave, or the last part of one.

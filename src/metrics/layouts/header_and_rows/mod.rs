@@ -128,16 +128,19 @@ impl HeaderAndRowsLayout {
             {
                 return true;
             }
-            separator => separator,
+            same @ (CellSeparator::Delimiter(_) | CellSeparator::Bar | CellSeparator::Blank) => {
+                same
+            }
         };
         let cells = self.splitter.split(separator, line, text);
         let kinds: Vec<_> = cells.into_iter().map(|cell| CellKind::of(&line[cell])).collect();
         let count = |kind| kinds.iter().filter(|own| **own == kind).count();
         let numbers = count(CellKind::Numeric);
-        match separator {
-            CellSeparator::Delimiter(_) if self.is_only_csv || kinds.len() > 1 => numbers > 0,
-            _ => kinds.first() == Some(&CellKind::Numeric) && numbers > count(CellKind::Text),
+        if matches!(separator, CellSeparator::Delimiter(_)) && (self.is_only_csv || kinds.len() > 1)
+        {
+            return numbers > 0;
         }
+        kinds.first() == Some(&CellKind::Numeric) && numbers > count(CellKind::Text)
     }
 
     /// Takes a line that is no row, and may be a header.

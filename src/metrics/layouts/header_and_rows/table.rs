@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::header::TableHeader;
 use super::separator::{CellSeparator, CellSplitter};
+use crate::metrics::bytes::range_within;
 use crate::metrics::layouts::parts::cells::{self, CellKind};
 use crate::metrics::layouts::parts::steps::leading_count;
 use crate::metrics::layouts::parts::{FoundText, LineFinds, NamePath, NameValuePair, UnlistedName};
@@ -95,7 +96,7 @@ impl OpenTable {
 
     /// True if the first of `cells` lies to the left of the whole header, and so has no column.
     fn has_room_for_index(&self, line: &[u8], cells: &[Range<usize>]) -> bool {
-        let start_of_text = line.len() - self.header.cells_part(line).len();
+        let start_of_text = range_within(line, self.header.cells_part(line)).start;
         cells[0].end - start_of_text <= self.header.indentation
     }
 
@@ -138,7 +139,7 @@ impl OpenTable {
         finds.is_row = true;
         finds.row_step =
             self.header.step_column.and_then(|at| leading_count(&line[row.cells[at].clone()]));
-        let label = label_of(line, row);
+        let mut label = label_of(line, row);
         let is_total = label.is_some_and(|label| vocabulary::is_total(label.as_bytes()));
         let is_split =
             label.is_some_and(|label| vocabulary::data_split(label.as_bytes()).is_some());
@@ -148,6 +149,15 @@ impl OpenTable {
         for (index, column) in self.header.columns.iter().enumerate() {
             let cell = row.cells[index].clone();
             let is_counter = finds.row_step.is_some() && self.header.step_column == Some(index);
+            // A table that is folded repeats its columns, and so has a label for each repeat.
+            if index > 0
+                && column.name == self.header.columns[0].name
+                && row.kinds[index] == CellKind::Text
+            {
+                label = str::from_utf8(&line[cell.clone()])
+                    .ok()
+                    .filter(|label| !label.contains(char::is_control));
+            }
             if row.kinds[index] != CellKind::Numeric || !column.name.contains(char::is_alphabetic) {
                 continue;
             }

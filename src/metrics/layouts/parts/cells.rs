@@ -103,6 +103,20 @@ impl BarCells {
     }
 }
 
+/// What is within the frame, if bars stand at both ends of `text` and nowhere else. Else `text`.
+pub fn without_frame(text: &[u8]) -> &[u8] {
+    let is_framed = text
+        .trim_ascii_start()
+        .first()
+        .is_some_and(|first| [b'|', BOX_DRAWING[0][0]].contains(first));
+    match is_framed.then(|| BarCells::split(text, text)).flatten() {
+        Some(BarCells { cells, is_framed: true, .. }) if cells.len() == 1 => {
+            &text[cells[0].clone()]
+        }
+        Some(_) | None => text,
+    }
+}
+
 /// The cells of `text`, a part of `line`, that runs of at least `min_gap` blanks part. A tab always
 /// parts two cells.
 pub fn split_at_blanks(line: &[u8], text: &[u8], min_gap: usize) -> Vec<Range<usize>> {

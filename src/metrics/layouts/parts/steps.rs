@@ -161,14 +161,20 @@ pub fn leading_count(mut text: &[u8]) -> Option<Step> {
     }
 }
 
-/// The step of a line that begins with `[7]` or `7:`, as those of boosting libraries do.
+/// The step of a line that begins with `[7]`, `[7/50]` or `7:`, as those of boosting libraries do.
 pub fn unnamed_step(line: &[u8]) -> Option<Step> {
-    let (text, closing) = match line.trim_ascii_start() {
-        [b'[', text @ ..] => (text, b']'),
-        text => (text, b':'),
-    };
-    let (digits, [after_digits, next, ..]) = text.split_at(count_digits(text)) else { return None };
-    if *after_digits == closing && is_blank(next) { Step::parse(digits) } else { None }
+    let text = line.trim_ascii_start();
+    let (is_in_brackets, text) = text.strip_prefix(b"[").map_or((false, text), |rest| (true, rest));
+    let (digits, mut rest) = text.split_at(count_digits(text));
+    if let (true, [b'/', total @ ..]) = (is_in_brackets, rest) {
+        rest = &total[count_digits(total)..];
+    }
+    let closing = if is_in_brackets { b']' } else { b':' };
+    if matches!(rest, [first, next, ..] if *first == closing && is_blank(next)) {
+        Step::parse(digits)
+    } else {
+        None
+    }
 }
 
 #[cfg(test)]

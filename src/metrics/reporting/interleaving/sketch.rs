@@ -70,7 +70,8 @@ impl LineSketch {
         let Some(word) = words(line).find(|word| word.len() > 1) else { return };
         let is_repetition =
             |length: usize| word.chunks(length).all(|piece| piece == &word[..length]);
-        self.is_glued = (3..=word.len() / 2).any(is_repetition);
+        // A run of one letter, or a word such as `gogo`, repeats no word.
+        self.is_glued = (1..=word.len() / 2).find(|length| is_repetition(*length)) > Some(2);
         self.restarts = self.is_glued;
         let mut places = memmem::find_iter(line, word);
         let next_byte = |at: usize| line.get(at + word.len());
