@@ -53,7 +53,7 @@ fn eight_ranks_are_never_stopped_by_a_loss_that_nobody_printed() {
 #[test]
 #[ignore = "needs Python: run `make interop`"]
 fn with_split_writers_every_value_of_eight_ranks_is_exact() {
-    for style in ["words"; 50].into_iter().chain(["named", "pair", "prefixed"]) {
+    for style in ["words"; 50].into_iter().chain(["named", "pair", "prefixed", "rows", "columns"]) {
         assert!(run_ranks(style, &["--split-writers"]), "{style}");
     }
 }

@@ -43,7 +43,7 @@ impl Adviser {
         };
         let message = format!(
             "several writers have mixed their lines, as in {}, so values are missing ({} doubtful \
-             ones were left out); {advice}",
+             ones were left out); {advice}; if there is only one writer, a line end is missing",
             found.quoted(),
             found.values_left_out
         );

@@ -261,12 +261,14 @@ impl Intake {
     pub fn mixed(&self) -> impl Iterator<Item = Finding> {
         self.state.series.iter().filter_map(|(name, (first, second))| {
             let second = second.as_ref()?;
-            let message = format!(
-                "{} mixes several series, such as {} and {}: list one in full",
-                quote_text(name),
-                quote_text(first),
-                quote_text(second),
-            );
+            let advice = match (first == name, second == name) {
+                (true, _) => format!("list {} too, or in its place", quote_text(second)),
+                (_, true) => format!("list {} too, or in its place", quote_text(first)),
+                _ => "list one in full".to_owned(),
+            };
+            let [name, first, second] = [name, first, second].map(|text| quote_text(text));
+            let message =
+                format!("{name} mixes several series, such as {first} and {second}: {advice}");
             Some(Finding::new(FindingCode::SeriesMixed, message))
         })
     }

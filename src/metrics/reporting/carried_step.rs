@@ -120,7 +120,7 @@ fn change_in(line: &[u8]) -> Option<Option<CarriedStep>> {
     if line.ends_with(b"{") {
         return Some(None);
     }
-    let named = NamedStep::find(line).filter(|named| !named.is_argument(line))?;
+    let named = NamedStep::find(line).filter(|named| !named.is_elsewhere(line))?;
     Some(Some(CarriedStep {
         step: named.step,
         is_heading: named.is_heading(line),

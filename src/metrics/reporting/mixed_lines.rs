@@ -11,6 +11,8 @@ use crate::spec::LinePattern;
 
 /// Markers are looked for only so far into a line.
 const SEARCHED_BYTES: usize = 160;
+/// The usual name of the phase of training.
+const TRAINING: &str = "train";
 /// How torchrun and most programs call a rank. torchrun's `--tee` prints `[default0]:`.
 const RANK_WORDS: [&str; 4] = ["rank", "local_rank", "global_rank", "default"];
 
@@ -42,6 +44,14 @@ pub struct LineMarkers {
     has_candidate: bool,
     /// The shape of the last line, if it had no such word.
     shape_with_none: Option<u32>,
+}
+
+/// A value whose name begins at `at` in `line`.
+pub struct MarkedValue<'a> {
+    pub line: &'a [u8],
+    pub name: &'a str,
+    pub at: usize,
+    pub is_given: bool,
 }
 
 /// The first marker of each kind that a name has come with.
@@ -101,20 +111,19 @@ impl LineMarkers {
         self.rank.is_some()
     }
 
-    /// Compares the markers of the value at `at` with those that its name had before. `is_new`
-    /// tells whether a mix of some kind is still worth describing.
+    /// Compares the markers of a value with those that its name had before. `is_new` tells whether a
+    /// mix of some kind is still worth describing.
     #[inline]
     pub fn compare(
         &self,
-        line: &[u8],
-        name: &str,
-        at: usize,
+        value: MarkedValue,
         seen: &mut SeenMarkers,
         is_new: impl Fn(MixKind) -> bool,
     ) -> Option<(MixKind, MixedLines)> {
-        if (self.rank.is_none() && self.phases.is_empty() && self.batches.is_none())
-            || vocabulary::is_bookkeeping(name)
-        {
+        let MarkedValue { line, name, at, is_given } = value;
+        let is_as_before =
+            !is_given || seen.phase.as_ref().is_some_and(|first| first.meaning == TRAINING);
+        if (!self.has_candidate && is_as_before) || vocabulary::is_bookkeeping(name) {
             return None;
         }
         let rank = self.rank.as_ref().map(|(printed, number)| (printed, &line[number.clone()]));
@@ -122,6 +131,8 @@ impl LineMarkers {
         let phase = phase.map(|(printed, phase)| (printed, phase.as_bytes()));
         let phase =
             phase.or(self.batches.as_ref().map(|batches| (batches, &line[batches.clone()])));
+        // The lines of training often say nothing of it, while those of the test do.
+        let phase = phase.or(is_given.then_some((&(0..0), TRAINING.as_bytes())));
         for (kind, marker, first) in
             [(MixKind::Ranks, rank, &mut seen.rank), (MixKind::Phases, phase, &mut seen.phase)]
         {
@@ -152,7 +163,7 @@ impl MixedLines {
             MixKind::Ranks => {
                 (second.meaning.len(), &second.meaning) < (first.meaning.len(), &first.meaning)
             }
-            MixKind::Phases => first.meaning == "train",
+            MixKind::Phases => first.meaning == TRAINING,
         };
         let (wanted, other) = if wants_second { (second, first) } else { (first, second) };
         let tells_apart = |written: &String| {

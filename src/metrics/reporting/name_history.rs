@@ -12,6 +12,9 @@ use crate::metrics::observations::Step;
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct NameHistory {
+    /// The user has listed the name, or has a rule on it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_given: bool,
     /// The name had a value before any line named a step. So its steps may well come after it.
     #[serde(skip_serializing_if = "is_default")]
     pub precedes_steps: bool,
@@ -34,6 +37,10 @@ struct ShownValue {
 }
 
 impl NameHistory {
+    pub fn new(is_given: bool) -> Self {
+        Self { is_given, ..Self::default() }
+    }
+
     /// Notes a value, and tells whether the line only shows it again. `frame` is the bar that the
     /// value is in, if any.
     #[inline]

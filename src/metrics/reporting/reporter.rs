@@ -1,6 +1,6 @@
 //! Takes the finds of each line to the intake.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use regex_automata::meta::Regex;
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::carried_step::{CarriedStep, CarriedSteps};
 use super::cut_values::TrustedPart;
 use super::interleaving::{Interleaving, InterleavingGuard, ValueFacts};
-use super::mixed_lines::{LineMarkers, MixKind, MixedLines};
+use super::mixed_lines::{LineMarkers, MarkedValue, MixKind, MixedLines};
 use super::name_history::NameHistory;
 use super::qualified_names::NamesInLine;
 use super::rich_bar::RichBarWatch;
@@ -146,7 +146,8 @@ impl LineReporter {
         if let Some(step) = finds.row_step.filter(|_| is_chosen) {
             self.state.steps.set_from_row(step, range.end);
         }
-        if !may_report(line, finds) {
+        let facts = ValueFacts { line: line.bytes, finds };
+        if !facts.may_report() {
             self.state.guard.see_other_line(line);
             self.refuse_all(line, finds, is_chosen, intake);
         } else if is_unfinished_epoch(line) {
@@ -154,7 +155,12 @@ impl LineReporter {
             intake.note_unfinished_epoch(|| quote(line.bytes, 0));
         } else {
             let frame = TqdmFrame::find(line.bytes);
-            let shape = self.show_to_guard(line, finds, frame.is_some(), intake.now());
+            let mut shape = None;
+            if frame.is_some() || line.is_redraw {
+                self.state.guard.begin_safe_line(intake.now());
+            } else {
+                shape = Some(self.state.guard.begin_line(&facts, intake.now()));
+            }
             if is_chosen && !finds.all.is_empty() {
                 let context = self.context_of(block, range, line, frame, finds);
                 self.markers.find_in_shape(line.bytes, shape);
@@ -174,37 +180,6 @@ impl LineReporter {
                 intake.refuse(name, *reason, || quote(line.bytes, find.span.start));
             }
         }
-    }
-
-    /// Gives the checksum of the line's words, if the guard has needed it.
-    fn show_to_guard(
-        &mut self,
-        line: &TextLine,
-        finds: &LineFinds,
-        is_frame: bool,
-        now: i64,
-    ) -> Option<u32> {
-        // A row that was mixed no longer fits its header, but a mix of other lines may fit one.
-        let is_safe_row = finds.is_row && self.state.interleaving().is_none();
-        if is_frame || is_safe_row || line.is_redraw {
-            self.state.guard.begin_safe_line(now);
-            return None;
-        }
-        let last = finds
-            .all
-            .iter()
-            .rev()
-            .find_map(|find| Some((find.value.as_ref().ok()?, find.span.end)));
-        let is_before_number = |end: usize| matches!(&line.bytes[end..], [b' ', b'0'..=b'9', ..]);
-        let facts = ValueFacts {
-            last_value: last.and_then(|(value, _)| finds.text(value, line.bytes)).unwrap_or(""),
-            has_number_after_value: last.is_some_and(|(_, end)| is_before_number(end)),
-            repeats_name: || {
-                let mut names = HashSet::new();
-                !finds.all.iter().all(|find| names.insert(finds.text(&find.name, line.bytes)))
-            },
-        };
-        Some(self.state.guard.begin_line(line.bytes, facts, now))
     }
 
     fn context_of<'a>(
@@ -267,7 +242,8 @@ impl LineReporter {
             Some(history) => history,
             None if has_room => {
                 intake.note_first_line(name, || excerpt(line, find.span.start));
-                histories.entry(name.to_owned()).or_default()
+                let is_given = intake.wanted_names().is_given(name);
+                histories.entry(name.to_owned()).or_insert_with(|| NameHistory::new(is_given))
             }
             None => &mut unkept_history,
         };
@@ -280,8 +256,7 @@ impl LineReporter {
             return;
         }
         // A count that nobody asked for is most likely a setting, such as `Trainable params: 10`.
-        let is_setting =
-            number::is_only_digits(value.as_bytes()) && !intake.wanted_names().is_given(name);
+        let is_setting = number::is_only_digits(value.as_bytes()) && !history.is_given;
         let are_words_sound = !guard.is_doubting() && !is_setting;
         guard.take(name, value, TimeAndStep { step, ..context.own }, intake, emit);
 
@@ -300,8 +275,10 @@ impl LineReporter {
                 !mixed_lines.contains_key(&kind)
                     && (kind == MixKind::Ranks || !intake.is_mixed(name))
             };
+            let value_in_line =
+                MarkedValue { line, name, at: at.start, is_given: history.is_given };
             if let Some((kind, mix)) =
-                self.markers.compare(line, name, at.start, &mut history.markers, is_new)
+                self.markers.compare(value_in_line, &mut history.markers, is_new)
             {
                 mixed_lines.insert(kind, mix);
             }
@@ -317,17 +294,6 @@ impl LineReporter {
             }
         }
     }
-}
-
-/// True if the line has a value, or would have had one but for a mix: another writer's word may have
-/// run into the name, or taken the value's place.
-#[inline]
-fn may_report(line: &TextLine, finds: &LineFinds) -> bool {
-    let is_before_separator =
-        |name: &Range<usize>| matches!(line.bytes.get(name.end), Some(b':' | b'='));
-    finds.all.iter().any(|find| find.value.is_ok())
-        || (finds.given_names.iter().any(is_before_separator)
-            && line.bytes.iter().any(u8::is_ascii_digit))
 }
 
 #[inline]

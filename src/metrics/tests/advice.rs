@@ -125,6 +125,7 @@ fn ranks_and_phases_are_told_the_lines_that_pick_one() {
         ("loss", "rank=10 step=1 loss=0.8\nrank=1 step=1 loss=0.9\n", "loss=0.9"),
         ("loss", "[default0]:loss=0.9\n[default1]:loss=0.8\n", "loss=0.9"),
         ("loss", "60/60 ━━ 0s 3ms/step - loss: 0.4\n5/5 ━━ 0s 2ms/step - loss: 0.7\n", "loss=0.4"),
+        ("acc", "Epoch: [0][1/5] acc: 0.1\nTest: [1/5] acc: 0.3\n", "acc=0.3"),
         ("Loss", "Train: 4 [1/9]  Loss: 3.4\nTest: [0/7]  Time: 1  Loss: 2.9\n", "Loss=2.9"),
     ] {
         let found = findings(&Spec::new(reading("auto", name, &[])), input);
@@ -139,7 +140,10 @@ fn ranks_and_phases_are_told_the_lines_that_pick_one() {
 #[test]
 fn two_words_before_one_name_are_two_series() {
     for (input, both) in [
-        ("loss: 0.62 [480/480]\nAccuracy: 70%, Avg loss: 0.64", "`loss` and `Avg loss`"),
+        (
+            "loss: 0.62 [480/480]\nAccuracy: 70%, Avg loss: 0.64",
+            "`loss` and `Avg loss`: list `Avg loss` too",
+        ),
         ("Surrogate loss: -0.01\nValue loss: 16.9", "`Surrogate loss` and `Value loss`"),
     ] {
         assert!(advice("loss", input).contains(both), "{}", advice("loss", input));

@@ -18,6 +18,7 @@ fn a_value_takes_the_step_of_its_line_or_else_of_an_earlier_one() {
         // These steps come after their values, or are no steps.
         ("loss=1\nstep=1\nloss=2\nstep=2", "loss=1@- loss=2@-"),
         ("loss=1\nEpoch 1 done\nloss=2\nEpoch 2\nloss=3", "loss=1@- loss=2@- loss=3@2"),
+        ("Epoch 3/3\nRestoring the best epoch: 2.\nloss=1", "loss=1@3"),
         ("Namespace(lr=0.1, epoch=100)\nloss=1", "loss=1@-"),
         (" {\n  \"step\": 1\n },\n {\n  \"loss\": 2,\n  \"step\": 2\n }", "loss=2@-"),
     ] {

@@ -14,9 +14,12 @@ from pathlib import Path
 STYLES = {
     "words": lambda rank, step, loss: print(rank, "step", step, "loss:", loss),
     "named": lambda rank, step, loss: print("rank", rank, "step", step, "loss:", loss),
+    "rows": lambda rank, step, loss: print(step, loss, 0.5, sep=","),
+    "columns": lambda rank, step, loss: print(step, loss, 0.5, sep="  "),
     "pair": lambda rank, step, loss: print(f"loss={loss}"),
     "prefixed": lambda rank, step, loss: print(f"{rank}: step {step} loss={loss}"),
 }
+HEADERS = {"rows": "step,loss,acc", "columns": "step  loss  acc"}
 
 
 def losses_of(rank: int, steps: int) -> list[str]:
@@ -33,6 +36,8 @@ def train(style: str, rank: int, steps: int, start) -> None:
 if __name__ == "__main__":
     style, ranks, steps = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
     Path(sys.argv[4]).write_text(json.dumps([loss for rank in range(ranks) for loss in losses_of(rank, steps)]))
+    if style in HEADERS:
+        print(HEADERS[style])
     start = multiprocessing.Barrier(ranks)
     workers = [multiprocessing.Process(target=train, args=(style, rank, steps, start)) for rank in range(ranks)]
     for worker in workers:

@@ -114,9 +114,14 @@ impl NamedStep {
             && !rest.iter().any(u8::is_ascii_alphabetic)
     }
 
-    /// True within a call such as `Namespace(lr=0.1, epoch=100)`, where the count is a setting.
-    pub fn is_argument(&self, line: &[u8]) -> bool {
-        let bracket = memchr::memrchr2(b'(', b')', &line[..self.start]);
+    /// True if the count doesn't say where training is now. It is a setting within a call such as
+    /// `Namespace(lr=0.1, epoch=100)`, and it looks back in `best epoch: 2`.
+    pub fn is_elsewhere(&self, line: &[u8]) -> bool {
+        let before = &line[..self.start];
+        if before.windows(4).any(|word| word.eq_ignore_ascii_case(b"best")) {
+            return true;
+        }
+        let bracket = memchr::memrchr2(b'(', b')', before);
         bracket.is_some_and(|at| matches!(&line[..=at], [.., b'A'..=b'Z' | b'a'..=b'z', b'(']))
     }
 }

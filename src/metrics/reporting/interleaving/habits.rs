@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use super::sketch::{LineSketch, digit_layout, mix};
+use super::sketch::{LineSketch, RowFit, digit_layout, mix};
 use crate::metrics::number;
 use crate::metrics::observations::NameMap;
 use crate::spec::MetricNames;
@@ -46,7 +46,7 @@ impl PrintingHabits {
     /// Takes a line that is known to be whole.
     #[inline]
     pub fn learn(&mut self, line: &LineSketch) {
-        if !self.is_known(line.shape) {
+        if !self.is_known(line.shape) && line.row != Some(RowFit::Misfit) {
             push_recent(&mut self.known_lines, line.clone(), MAX_KNOWN_LINES);
         }
     }
@@ -60,13 +60,13 @@ impl PrintingHabits {
         }
     }
 
-    pub fn is_recent_form(&self, shape: u32, last_value: &str) -> bool {
-        self.line_forms.contains(&mix(shape, digit_layout(last_value)))
+    pub fn is_recent_form(&self, shape: u32, digits: u32) -> bool {
+        self.line_forms.contains(&mix(shape, digits))
     }
 
     /// True for a form that none of the last lines had. It is remembered from now on.
-    pub fn is_new_form(&mut self, line: &LineSketch, last_value: &str) -> bool {
-        let form = form_of(line, last_value);
+    pub fn is_new_form(&mut self, shape: u32, digits: u32) -> bool {
+        let form = mix(shape, digits);
         let is_new = !self.line_forms.contains(&form);
         if is_new {
             push_recent(&mut self.line_forms, form, MAX_KNOWN_LINES);
@@ -77,12 +77,15 @@ impl PrintingHabits {
     /// False for a line that is, or may well be, a mix or what was left of one. `mixed` is a line
     /// that was proven to be a mix.
     pub fn is_sound(&self, line: &LineSketch, mixed: &LineSketch) -> bool {
+        if line.row == Some(RowFit::Misfit) {
+            return false;
+        }
         if self.is_known(line.shape) {
             return true;
         }
-        // A row of numbers has no words to go by.
-        if !line.text.contains(char::is_alphabetic) {
-            return true;
+        // A row of numbers has no words to go by, so it is in doubt only where rows were mixed.
+        if !line.has_words() {
+            return mixed.has_words();
         }
         let could_be_whole = || line.has_all_letters_of(mixed) && !line.repeats_letters();
         !(line.is_glued

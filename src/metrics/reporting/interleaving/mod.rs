@@ -9,6 +9,7 @@
 //! doubtful value passes only if its line and both neighbours are sound, and it looks as its name's
 //! values usually do. [`sketch`] has the proofs, and [`habits`] knows what is sound and usual.
 
+mod facts;
 mod habits;
 mod sketch;
 
@@ -19,8 +20,9 @@ use serde::{Deserialize, Serialize};
 use crate::metrics::lines::TextLine;
 use crate::metrics::observations::{Intake, Observation, TimeAndStep};
 use crate::metrics::quote::quote_text;
+pub use facts::ValueFacts;
 use habits::PrintingHabits;
-use sketch::{LineSketch, LineStart, shape_of, start_of};
+use sketch::{LineSketch, LineStart, RowFit, shape_of, start_of};
 
 /// A suspect waits for proof for so many lines, or so long, or until so much text waits.
 const WAIT_LINES: u64 = 512;
@@ -37,12 +39,18 @@ const DOUBTFUL_LINES: u32 = 256;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Interleaving {
     first_mix: LineSketch,
+    /// The later line that proved it, if that took one.
+    proof: Option<String>,
     pub values_left_out: u64,
 }
 
 impl Interleaving {
     pub fn quoted(&self) -> String {
-        quote_text(&self.first_mix.text)
+        let mix = quote_text(&self.first_mix.text);
+        match &self.proof {
+            Some(proof) => format!("{mix} and {}", quote_text(proof)),
+            None => mix,
+        }
     }
 }
 
@@ -74,14 +82,6 @@ struct WaitingLine {
     arrival: i64,
     values: Vec<(String, String, TimeAndStep)>,
     bytes: usize,
-}
-
-/// What the layouts know about a line with a wanted name.
-pub struct ValueFacts<'a, F: Fn() -> bool> {
-    /// Empty if the line has no value.
-    pub last_value: &'a str,
-    pub has_number_after_value: bool,
-    pub repeats_name: F,
 }
 
 impl InterleavingGuard {
@@ -129,37 +129,34 @@ impl InterleavingGuard {
 
     /// Takes a line with a wanted name, before its values. Gives the checksum of its words.
     #[inline]
-    pub fn begin_line(
-        &mut self,
-        line: &[u8],
-        facts: ValueFacts<impl Fn() -> bool>,
-        now: i64,
-    ) -> u32 {
+    pub fn begin_line(&mut self, facts: &ValueFacts, now: i64) -> u32 {
         self.lines += 1;
-        let shape = shape_of(line);
+        let shape = shape_of(facts.line);
         let is_routine = self.found.is_none()
             && self.waiting.is_empty()
             && self.habits.is_known(shape)
-            && (start_of(line) != LineStart::Count
-                || self.habits.is_recent_form(shape, facts.last_value));
+            && (start_of(facts.line) != LineStart::Count
+                || self.habits.is_recent_form(shape, facts.digits()));
         if !is_routine {
-            self.examine(LineSketch::of(line), facts, now);
+            self.examine(facts, now);
         }
         shape
     }
 
-    fn examine(&mut self, mut sketch: LineSketch, facts: ValueFacts<impl Fn() -> bool>, now: i64) {
-        sketch.has_number_after_value = facts.has_number_after_value;
+    fn examine(&mut self, facts: &ValueFacts, now: i64) {
+        let mut sketch = LineSketch::of(facts.line);
+        sketch.has_number_after_value = facts.has_number_after_value();
+        sketch.row = facts.row_fit();
         let is_known = self.habits.is_known(sketch.shape);
-        if !is_known {
+        if !is_known && sketch.row.is_none() {
+            sketch.repeats_name = facts.repeats_name();
             sketch.look_for_restart();
-            sketch.repeats_name = (facts.repeats_name)();
         }
         self.look_for_proof(&sketch);
 
         let mut seemed_sound = true;
         if let Some(found) = &self.found {
-            self.habits.note_line(&sketch, !facts.last_value.is_empty());
+            self.habits.note_line(&sketch, facts.has_value());
             seemed_sound = self.habits.is_sound(&sketch, &found.first_mix);
         }
         if !seemed_sound {
@@ -167,7 +164,10 @@ impl InterleavingGuard {
         }
         let can_hide_digits = sketch.start == LineStart::Count || self.found.is_some();
         let is_suspect = (can_hide_digits || sketch.restarts)
-            && self.habits.is_new_form(&sketch, facts.last_value);
+            && self.habits.is_new_form(sketch.shape, facts.digits());
+        if is_suspect && sketch.row == Some(RowFit::Fits) && self.whole_rows().next().is_some() {
+            sketch.row = Some(RowFit::IsUnusual);
+        }
         let is_doubtful = self.is_doubting();
         self.doubtful_lines_left = self.doubtful_lines_left.saturating_sub(1);
         if is_suspect || is_doubtful || self.needs_every_line() {
@@ -244,6 +244,15 @@ impl InterleavingGuard {
         })
     }
 
+    /// The earlier rows that have fitted their header.
+    fn whole_rows(&self) -> impl Iterator<Item = &LineSketch> {
+        let waiting = self.waiting.iter().filter_map(|line| line.sketch.as_ref());
+        self.habits
+            .known_lines()
+            .chain(waiting)
+            .filter(|line| line.row.is_some_and(|fit| fit != RowFit::Misfit))
+    }
+
     /// Compares a new line with the suspects, and with the lines that are known to be whole.
     fn look_for_proof(&mut self, new: &LineSketch) {
         if self.found.is_some() {
@@ -253,11 +262,18 @@ impl InterleavingGuard {
         let suspects = suspects.filter_map(|line| line.sketch.as_ref()).take(MAX_COMPARED_SUSPECTS);
         let is_proven =
             |earlier: &&LineSketch| earlier.has_surplus_over(new) || earlier.is_completed_by(new);
-        let is_mix_itself =
-            new.is_glued || self.habits.known_lines().any(|known| new.has_surplus_over(known));
+        // In a table of dates or versions, numbers with two points are the program's own.
+        let is_joined_row = new.row == Some(RowFit::Misfit)
+            && new.has_joined_numbers()
+            && self.whole_rows().next().is_some_and(|row| !row.has_joined_numbers());
+        let is_mix_itself = is_joined_row
+            || new.is_glued
+            || self.habits.known_lines().any(|known| new.has_surplus_over(known));
         let proven = suspects.into_iter().find(is_proven).or(is_mix_itself.then_some(new));
         if let Some(first_mix) = proven.cloned() {
-            self.found = Some(Interleaving { first_mix, values_left_out: 0 });
+            let has_own_proof = first_mix.restarts || first_mix == *new;
+            let proof = (!has_own_proof).then(|| new.text.clone());
+            self.found = Some(Interleaving { first_mix, proof, values_left_out: 0 });
             self.begin_doubting();
         }
     }

@@ -26,6 +26,14 @@ pub enum LineStart {
     Other,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum RowFit {
+    Fits,
+    /// It fits, and has a form that the rows before it didn't have.
+    IsUnusual,
+    Misfit,
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct LineSketch {
     /// The start of the line.
@@ -45,6 +53,8 @@ pub struct LineSketch {
     pub repeats_name: bool,
     /// A second number follows a value, as in `loss: 0 1.1`.
     pub has_number_after_value: bool,
+    /// The line is a row of a table, or stands where one should and doesn't fit.
+    pub row: Option<RowFit>,
 }
 
 impl LineSketch {
@@ -64,7 +74,7 @@ impl LineSketch {
         }
     }
 
-    /// Sets `restarts` and `is_glued`. A line of a known shape can do without them.
+    /// Sets `restarts` and `is_glued`. It needs `repeats_name`.
     pub fn look_for_restart(&mut self) {
         let line = self.text.as_bytes();
         let Some(word) = words(line).find(|word| word.len() > 1) else { return };
@@ -82,7 +92,12 @@ impl LineSketch {
             let is_glued_to_next = |next: Option<&u8>| next.is_some_and(u8::is_ascii_alphanumeric);
             self.restarts |=
                 has_same_role || is_glued_to_next(next_byte(at)) || is_glued_to_next(after_first);
-            self.is_glued |= has_same_role && ends_with_number(&line[..at]);
+            // In `loss: 0.7Epoch 3 finished`, one writer has only left out a line end.
+            let has_no_new_word =
+                || words(&line[at..]).all(|word| memmem::find(&line[..at], word).is_some());
+            self.is_glued |= has_same_role
+                && ends_with_number(&line[..at])
+                && (self.repeats_name || has_no_new_word());
         }
     }
 
@@ -109,6 +124,9 @@ impl LineSketch {
 
     /// True if `later` is what was left of a line whose start is in this one.
     pub fn is_completed_by(&self, later: &Self) -> bool {
+        if let Some(fit) = self.row {
+            return self.is_row_completed_by(fit, later);
+        }
         let is_in_number = |byte: u8| byte.is_ascii_digit() || b" .e-".contains(&byte);
         let has_no_words = later.text.bytes().all(is_in_number);
         let lacks_start = match later.start {
@@ -143,6 +161,31 @@ impl LineSketch {
         }
         let is_so_many_lines = |lines: u32| counts.iter().all(|count| count % lines == 0);
         self.letters != 0 && [2, 3, 5, 7].into_iter().any(is_so_many_lines)
+    }
+
+    /// Rows have no words to go by. A mix shows as an odd row, and then one that lacks its count.
+    fn is_row_completed_by(&self, fit: RowFit, later: &Self) -> bool {
+        let text = later.text.trim_start().as_bytes();
+        let begins_with_count =
+            count_digits(text) > 0 && text.get(count_digits(text)) != Some(&b'.');
+        let lacks_count = self.start == LineStart::Count
+            && !begins_with_count
+            && !text.is_empty()
+            && !later.has_words();
+        let is_odd = fit != RowFit::Fits || self.has_joined_numbers();
+        let is_same_but_for_count =
+            || shape_of(format!("0{}", later.text).as_bytes()) == self.shape;
+        lacks_count && (is_same_but_for_count() || (is_odd && later.row != Some(RowFit::Fits)))
+    }
+
+    /// True if two numbers have run together, as in `1.26870.5` or `00.5`.
+    pub fn has_joined_numbers(&self) -> bool {
+        let mut numbers = self.text.split(|c: char| !c.is_ascii_digit() && c != '.');
+        numbers.any(|number| number.matches('.').count() > 1 || number.starts_with("00."))
+    }
+
+    pub fn has_words(&self) -> bool {
+        self.letters != 0
     }
 
     pub fn has_all_letters_of(&self, other: &Self) -> bool {
@@ -212,7 +255,7 @@ pub fn shape_of(line: &[u8]) -> u32 {
 pub fn start_of(line: &[u8]) -> LineStart {
     let text = skip_blanks(line);
     match text.split_at(count_digits(text)) {
-        ([_, ..], [b' ' | b'\t', ..]) => LineStart::Count,
+        ([_, ..], [b' ' | b'\t' | b',' | b';', ..]) => LineStart::Count,
         _ if line.len() - text.len() == 1 => LineStart::OneBlank,
         _ => LineStart::Other,
     }
