@@ -57,6 +57,13 @@ fn a_line_that_could_be_a_mix_still_meets_a_rule_when_no_proof_comes() {
 }
 
 #[test]
+fn a_cut_last_value_is_compared_with_one_that_was_still_waiting() {
+    let (rig, _, summary) = run_under_rule(&[], r"printf '1 loss: 25.5\n2 loss: 2'");
+    assert_eq!(rig.logged("loss"), ["25.5"]);
+    assert!(finding(&summary, "InputSkipped").is_some());
+}
+
+#[test]
 fn a_step_on_one_stream_is_not_given_to_the_values_of_the_other() {
     let script =
         "echo Epoch 1; sleep 0.1; echo Epoch 9 >&2; sleep 0.1; echo loss=1; printf loss=2 >&2";

@@ -155,6 +155,7 @@ impl<'a> AttemptReader<'a> {
         let ended_well = has_succeeded && !is_interrupted;
         let writer_goes_on = self.reads_output() && exit.is_some_and(|exit| exit.output_left_open);
         if ended_well && !writer_goes_on {
+            self.feed.release_waiting(&mut observer(&mut self.state.tally, &mut self.record));
             let earlier_values = self.state.tally.clone();
             self.read_last_lines(LastLine::Unsure(&earlier_values));
         } else {

@@ -137,6 +137,13 @@ impl Feed {
         }
     }
 
+    /// Emits the values of the command's output that still wait for proof of a mix.
+    pub fn release_waiting(&mut self, emit: &mut impl FnMut(&Observation)) {
+        if let Origin::Output = self.origin {
+            self.reader.release_all(emit);
+        }
+    }
+
     /// Takes the last line of one of the command's streams, which has no end.
     pub fn push_unfinished(
         &mut self,

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::likeness::likeness;
 use super::samples::SampleLines;
 use crate::metrics::number::NoValue;
-use crate::spec::{Filter, Format, Reading};
+use crate::spec::{Filter, Format, MetricNames, Reading};
 use crate::text::{clip, printable};
 
 // How much the explanation shows.
@@ -82,7 +82,7 @@ impl Diagnosis {
     pub fn note_name(&mut self, name: &str) -> bool {
         let is_new = !self.names.contains(name);
         if is_new && self.names.len() <= MAX_NAMES {
-            self.names.insert(name.to_owned());
+            self.names.insert(clip(name, MetricNames::MAX_BYTES).into_owned());
         }
         is_new
     }

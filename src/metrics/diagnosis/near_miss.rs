@@ -29,7 +29,8 @@ const ONLY_NAME: u8 = 1;
 /// Picks the lines that are worth a close look, and adds them and their clues to a [`Diagnosis`].
 #[derive(Default)]
 pub struct NearMissSearch {
-    /// Compiled when it is first needed, which in most runs is never, with how many names it is for.
+    /// Compiled when it is first needed, which in most runs is never, with how many names it is
+    /// for.
     stem_pattern: Option<(usize, Option<Regex>)>,
 }
 
@@ -168,9 +169,11 @@ fn note_clue(line: &[u8], name: Range<usize>, is_exact: bool, diagnosis: &mut Di
     }
 }
 
-/// Notes the other names that have numbers, and keeps the lines of those that are like the objective.
+/// Notes the other names that have numbers, and keeps the lines of those that are like the
+/// objective.
 fn examine_pairs(line: &[u8], reading: &Reading, diagnosis: &mut Diagnosis) {
     diagnosis.has_nul_bytes |= line.contains(&0);
+    note_columns(line, diagnosis);
     let any_name = WantedNames::default();
     let mut from = 0;
     while let Some(pair) = PairSyntax::Auto.next_pair(line, from, &any_name) {
@@ -189,6 +192,20 @@ fn examine_pairs(line: &[u8], reading: &Reading, diagnosis: &mut Diagnosis) {
             diagnosis
                 .samples
                 .note_near_miss(name, closeness, false, || excerpt(line, pair.name.start));
+        }
+    }
+}
+
+/// Notes the names in a line that is clearly the header of a CSV file.
+fn note_columns(line: &[u8], diagnosis: &mut Diagnosis) {
+    let is_delimiter = |byte: &u8| b",;\t".contains(byte);
+    let is_name = |cell: &[u8]| {
+        cell.first().is_some_and(u8::is_ascii_alphabetic)
+            && !cell.iter().any(|byte| b" =:".contains(byte))
+    };
+    if line.iter().any(is_delimiter) && line.split(is_delimiter).all(is_name) {
+        for name in line.split(is_delimiter).filter_map(|cell| str::from_utf8(cell).ok()) {
+            diagnosis.note_name(name);
         }
     }
 }

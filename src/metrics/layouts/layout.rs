@@ -7,8 +7,9 @@ use crate::metrics::observations::WantedNames;
 /// One way of printing a name with a value.
 ///
 /// With a list of names, most lines are never looked at. A layout is shown each line that has a
-/// listed name or one of its [`cues`](Self::cues), and every line while it [`is_open`](Self::is_open).
-/// It may be shown other lines too, but never an empty one, or one that only quotes code.
+/// listed name or one of its [`cues`](Self::cues), and every line while it
+/// [`is_open`](Self::is_open). It may be shown other lines too, but never an empty one, or one that
+/// only quotes code.
 pub trait Layout: Send {
     /// Adds the line's wanted names and their values to `finds`, in printed order.
     fn read_line(&mut self, line: &TextLine, names: &WantedNames, finds: &mut LineFinds);

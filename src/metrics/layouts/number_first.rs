@@ -1,4 +1,5 @@
-//! A number and then a name that the user gave, as a field of their own: `1.39 avg loss, 0.01 rate`.
+//! A number and then a name that the user gave, as a field of their own:
+//! `1.39 avg loss, 0.01 rate`.
 //!
 //! No filter can read this shape, since a filter's first group is the name.
 

@@ -30,6 +30,8 @@ pub struct LayoutSet {
     /// Searches for the listed names and the layouts' cues. `None` if every line is read.
     finder: Option<NameFinder>,
     has_filters: bool,
+    /// Each listed name is one word, so none can begin inside another.
+    has_only_words: bool,
     is_open: bool,
 }
 
@@ -81,7 +83,14 @@ impl LayoutSet {
             NameFinder::new(&texts)
         });
         let is_open = layouts.iter().any(|layout| layout.is_open());
-        Self { layouts, finder, has_filters: !reading.filters().is_empty(), is_open }
+        let has_only_words = names.given().all(|name| name.as_bytes().iter().all(is_in_word));
+        Self {
+            layouts,
+            finder,
+            has_only_words,
+            has_filters: !reading.filters().is_empty(),
+            is_open,
+        }
     }
 
     /// Forgets all but the tables' headers of `saved`, which still hold for rows that are appended.
@@ -117,10 +126,11 @@ impl LayoutSet {
         };
         loop {
             let hit = finder.find(block, from)?;
-            from = hit.start + 1;
             if self.has_filters || !is_only_mention(block, &hit) {
                 return Some(hit.start);
             }
+            // Another name may begin inside this one, as `loss` does in `val loss`.
+            from = if self.has_only_words { hit.end } else { hit.start + 1 };
         }
     }
 
@@ -160,17 +170,32 @@ fn is_only_mention(block: &[u8], hit: &Range<usize>) -> bool {
 /// True if a word of the first line of `text` begins with a digit, which in a header none does.
 #[inline]
 fn has_number_in_line(text: &[u8]) -> bool {
-    for (index, byte) in text.iter().enumerate() {
-        // One comparison passes over the letters, which are nearly all of the bytes.
-        if *byte > b'9' || *byte == b' ' {
-            continue;
-        }
-        match &text[..=index] {
-            [.., b'\n' | b'\r'] => break,
-            [.., b':', b' ', b'0'..=b'9'] => return !is_bar_after_label(&text[index..]),
-            [.., b' ', b'0'..=b'9'] => return true,
-            _ => {}
+    let mut at = 0;
+    loop {
+        at += count_letters_and_blanks(&text[at..]);
+        match text.get(..=at) {
+            None | Some([.., b'\n' | b'\r']) => return false,
+            Some([.., b':', b' ', b'0'..=b'9']) => return !is_bar_after_label(&text[at..]),
+            Some([.., b' ', b'0'..=b'9']) => return true,
+            Some(_) => at += 1,
         }
     }
-    false
+}
+
+/// A count of bytes at the start of `text` among which there is no digit and no line end.
+///
+/// It looks at eight bytes at once, since prose that mentions a listed name is common in logs.
+/// Digits and line ends have the bit 0x40 clear. Unlike a blank, they also have 0x10 set or 0x20
+/// clear.
+#[inline]
+fn count_letters_and_blanks(text: &[u8]) -> usize {
+    let (chunks, _) = text.as_chunks::<8>();
+    for (index, chunk) in chunks.iter().enumerate() {
+        let bytes = u64::from_le_bytes(*chunk);
+        let stops = !bytes & (bytes << 2 | !(bytes << 1)) & u64::from_le_bytes([0x40; 8]);
+        if stops != 0 {
+            return index * 8 + stops.trailing_zeros() as usize / 8;
+        }
+    }
+    chunks.len() * 8
 }

@@ -128,15 +128,27 @@ impl Intake {
 
     /// Notes that a wanted name came with something that is no value. `quote` shows the place.
     pub fn refuse(&mut self, name: &str, reason: NoValue, quote: impl Fn() -> String) {
+        self.refuse_after(false, name, reason, quote);
+    }
+
+    /// As `refuse`, for a caller who knows whether the name has had a value that may still wait.
+    pub fn refuse_after(
+        &mut self,
+        has_had_value: bool,
+        name: &str,
+        reason: NoValue,
+        quote: impl Fn() -> String,
+    ) {
+        let expects_number = has_had_value || self.expects_number(name);
         match reason {
             NoValue::NotFinite => self.skip(SkipReason::NotFinite, &quote),
             NoValue::Cut => self.skip(SkipReason::Cut, &quote),
             NoValue::Comma => self.skip(SkipReason::Comma, &quote),
             // With no list, every clock and address would count if the name didn't matter.
-            NoValue::NotWhole if self.wanted.has_list() || self.expects_number(name) => {
+            NoValue::NotWhole if self.wanted.has_list() || expects_number => {
                 self.skip(SkipReason::NotWhole, &quote)
             }
-            NoValue::Null if self.expects_number(name) => self.skip(SkipReason::Null, &quote),
+            NoValue::Null if expects_number => self.skip(SkipReason::Null, &quote),
             NoValue::NotWhole | NoValue::Null | NoValue::Text => {}
         }
         if let Some((diagnosis, reading)) = self.open_diagnosis() {

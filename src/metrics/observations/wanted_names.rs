@@ -93,7 +93,7 @@ impl NameFinder {
     }
 
     /// The first name at or after `from`. Of two names that begin together, the longer.
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, text: &[u8], from: usize) -> Option<Range<usize>> {
         let found = match self {
             Self::Few(searcher) => searcher.find_in(text, (from..text.len()).into()),

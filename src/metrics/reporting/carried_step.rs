@@ -44,8 +44,8 @@ pub struct CarriedSteps {
 }
 
 impl CarriedSteps {
-    /// The step as of the line of `block` that begins at `end`. `counts` tells whether a line's step
-    /// is to be taken.
+    /// The step as of the line of `block` that begins at `end`. `counts` tells whether a line's
+    /// step is to be taken.
     pub fn before(
         &mut self,
         block: &[u8],

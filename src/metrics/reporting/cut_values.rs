@@ -42,10 +42,9 @@ impl<'a> TrustedPart<'a> {
         Self { text, doubtful_from, ending, command_from: NOWHERE }
     }
 
-    /// True if a value that ends at `end` may have lost digits. A cell of a row is whole if another
-    /// one follows it, although the commas between them could pass for parts of one number.
+    /// True if a value that ends at `end` may have lost digits.
     #[inline]
-    pub fn may_have_cut(&self, name: &str, value: &str, end: usize, is_before_cell: bool) -> bool {
-        end >= self.doubtful_from && !is_before_cell && self.ending.may_have_cut(name, value)
+    pub fn may_have_cut(&self, name: &str, value: &str, end: usize) -> bool {
+        end >= self.doubtful_from && self.ending.may_have_cut(name, value)
     }
 }

@@ -111,8 +111,8 @@ impl LineMarkers {
         self.rank.is_some()
     }
 
-    /// Compares the markers of a value with those that its name had before. `is_new` tells whether a
-    /// mix of some kind is still worth describing.
+    /// Compares the markers of a value with those that its name had before. `is_new` tells whether
+    /// a mix of some kind is still worth describing.
     #[inline]
     pub fn compare(
         &self,

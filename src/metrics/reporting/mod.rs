@@ -8,12 +8,15 @@
 mod carried_step;
 mod cut_values;
 mod interleaving;
+mod line_context;
 mod mixed_lines;
 mod name_history;
 mod qualified_names;
 mod reporter;
 mod rich_bar;
+mod second_value;
 
 pub use interleaving::Interleaving;
 pub use mixed_lines::{MixKind, MixedLines};
-pub use reporter::{LineReporter, ReporterState, SecondValue};
+pub use reporter::{LineReporter, ReporterState};
+pub use second_value::SecondValue;

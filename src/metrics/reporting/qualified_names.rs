@@ -1,4 +1,5 @@
-//! Notices that the word before a name makes two series of it, as in `train acc: 0.9, val acc: 0.6`.
+//! Notices that the word before a name makes two series of it, as in
+//! `train acc: 0.9, val acc: 0.6`.
 //!
 //! A series is known here by its qualified name: the name with that word.
 

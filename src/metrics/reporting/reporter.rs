@@ -6,19 +6,17 @@ use std::ops::Range;
 use regex_automata::meta::Regex;
 use serde::{Deserialize, Serialize};
 
-use super::carried_step::{CarriedStep, CarriedSteps};
-use super::cut_values::TrustedPart;
+use super::carried_step::CarriedSteps;
 use super::interleaving::{Interleaving, InterleavingGuard, ValueFacts};
+use super::line_context::LineContext;
 use super::mixed_lines::{LineMarkers, MarkedValue, MixKind, MixedLines};
 use super::name_history::NameHistory;
 use super::qualified_names::NamesInLine;
 use super::rich_bar::RichBarWatch;
-use crate::metrics::bytes::skip_blanks;
-use crate::metrics::layouts::parts::steps::{NamedStep, unnamed_step};
-use crate::metrics::layouts::parts::times::leading_time;
-use crate::metrics::layouts::parts::{Find, FoundText, JsonObjectLine, LineFinds};
+use super::second_value::{SecondValue, has_second_value};
+use crate::metrics::layouts::parts::{Find, FoundText, LineFinds};
 use crate::metrics::lines::TextLine;
-use crate::metrics::lines::progress_bars::{TqdmFrame, is_full_rich_bar, is_unfinished_epoch};
+use crate::metrics::lines::progress_bars::{TqdmFrame, is_unfinished_epoch};
 use crate::metrics::number::{self, NoValue};
 use crate::metrics::observations::{Intake, NameMap, Observation, TimeAndStep};
 use crate::metrics::quote::{excerpt, quote};
@@ -48,24 +46,6 @@ pub struct ReporterState {
     /// The first mix of each kind.
     pub mixed_lines: BTreeMap<MixKind, MixedLines>,
     pub second_value: Option<SecondValue>,
-}
-
-/// A decisive value that has another number after it in parentheses, as in `acc: 81.25 (71.90)`.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct SecondValue {
-    pub name: String,
-    pub first: String,
-    pub line: String,
-}
-
-/// What holds for all the values of one line.
-struct LineContext<'a> {
-    line: &'a TextLine<'a>,
-    frame: Option<TqdmFrame>,
-    trusted: TrustedPart<'a>,
-    own: TimeAndStep,
-    /// Looked for only if the line has no step of its own.
-    carried: Option<CarriedStep>,
 }
 
 impl ReporterState {
@@ -162,12 +142,8 @@ impl LineReporter {
                 shape = Some(self.state.guard.begin_line(&facts, intake.now()));
             }
             if is_chosen && !finds.all.is_empty() {
-                let context = self.context_of(block, range, line, frame, finds);
                 self.markers.find_in_shape(line.bytes, shape);
-                self.names_in_line.next_line();
-                for find in &finds.all {
-                    self.report_find(find, finds, &context, intake, emit);
-                }
+                self.report_finds(block, range, LineContext::new(line, finds, frame), intake, emit);
             }
         }
         self.state.guard.release_by_count(intake, emit);
@@ -177,62 +153,55 @@ impl LineReporter {
     fn refuse_all(&self, line: &TextLine, finds: &LineFinds, is_chosen: bool, intake: &mut Intake) {
         for find in finds.all.iter().filter(|_| is_chosen) {
             if let (Some(name), Err(reason)) = (finds.text(&find.name, line.bytes), &find.value) {
-                intake.refuse(name, *reason, || quote(line.bytes, find.span.start));
+                self.refuse(name, *reason, line.bytes, find, intake);
             }
         }
     }
 
-    fn context_of<'a>(
+    fn refuse(&self, name: &str, reason: NoValue, line: &[u8], find: &Find, intake: &mut Intake) {
+        let has_had_value = self.state.histories.contains_key(name);
+        intake.refuse_after(has_had_value, name, reason, || quote(line, find.span.start));
+    }
+
+    /// Reports the finds of the line at `range` in `block`.
+    fn report_finds(
         &mut self,
         block: &[u8],
         range: Range<usize>,
-        line: &'a TextLine<'a>,
-        frame: Option<TqdmFrame>,
-        finds: &LineFinds,
-    ) -> LineContext<'a> {
-        let trusted = TrustedPart::of(line, frame.as_ref());
-        let own = match (finds.time_and_step, finds.is_row) {
-            (Some(known), _) => known,
-            (None, true) => TimeAndStep { time: None, step: finds.row_step },
-            (None, false) => time_and_step_of(trusted.text),
-        };
-        let mut carried = None;
-        if own.step.is_none() && finds.time_and_step.is_none() {
-            let steps = &mut self.state.steps;
-            carried = steps
-                .before(block, range.start, |line| gives_step(self.chosen_lines.as_ref(), line));
-            if !finds.is_row && trusted.text.len() == line.bytes.len() {
-                steps.pass_over(block, range);
+        mut context: LineContext,
+        intake: &mut Intake,
+        emit: &mut dyn FnMut(&Observation),
+    ) {
+        if context.lacks_step() {
+            let counts = |line: &[u8]| gives_step(self.chosen_lines.as_ref(), line);
+            context.carried = self.state.steps.before(block, range.start, counts);
+            if context.was_searched() {
+                self.state.steps.pass_over(block, range);
             }
         }
-
-        let step = own.step.or(carried.map(|carried| carried.step));
-        // `rich` wraps a bar's values into indented lines below it.
-        let is_in_rich_bar = match carried {
-            Some(carried) if line.bytes.starts_with(b"    ") => carried.is_in_full_rich_bar,
-            _ => is_full_rich_bar(line.bytes),
-        };
-        self.state.rich_bar.note_line(step, is_in_rich_bar);
-        LineContext { line, frame, trusted, own, carried }
+        self.state.rich_bar.note_line(context.step(), context.is_in_full_rich_bar());
+        self.names_in_line.next_line();
+        for find in &context.finds.all {
+            self.report_find(find, &context, intake, emit);
+        }
     }
 
     #[inline]
     fn report_find(
         &mut self,
         find: &Find,
-        finds: &LineFinds,
         context: &LineContext,
         intake: &mut Intake,
         emit: &mut dyn FnMut(&Observation),
     ) {
-        let line = context.line.bytes;
+        let (line, finds) = (context.line.bytes, context.finds);
         let Some(name) = finds.text(&find.name, line) else { return };
         if find.span.start >= context.trusted.command_from {
             return;
         }
-        let value = match whole_value(name, find, finds, context) {
+        let value = match context.whole_value(name, find) {
             Ok(value) => value,
-            Err(reason) => return intake.refuse(name, reason, || quote(line, find.span.start)),
+            Err(reason) => return self.refuse(name, reason, line, find, intake),
         };
 
         let ReporterState { histories, guard, mixed_lines, second_value, .. } = &mut self.state;
@@ -296,32 +265,6 @@ impl LineReporter {
     }
 }
 
-#[inline]
-fn whole_value<'a>(
-    name: &str,
-    find: &Find,
-    finds: &'a LineFinds,
-    context: &LineContext<'a>,
-) -> Result<&'a str, NoValue> {
-    let line = context.line.bytes;
-    let value =
-        finds.text(find.value.as_ref().map_err(|reason| *reason)?, line).ok_or(NoValue::Text)?;
-    let is_before_cell = finds.is_row && line.get(find.span.end) == Some(&b',');
-    let is_cut = context.trusted.may_have_cut(name, value, find.span.end, is_before_cell);
-    if is_cut { Err(NoValue::Cut) } else { Ok(value) }
-}
-
-/// A line that is a JSON object has its time and step in its members, in any format.
-fn time_and_step_of(line: &[u8]) -> TimeAndStep {
-    if line.trim_ascii_start().starts_with(b"{\"")
-        && let Some(Ok(object)) = JsonObjectLine::parse(line)
-    {
-        return object.time_and_step;
-    }
-    let step = NamedStep::find(line).map(|named| named.step).or_else(|| unnamed_step(line));
-    TimeAndStep { time: leading_time(line).map(|(time, _)| time), step }
-}
-
 /// A heading such as `Epoch 3` counts even if `lines` leaves it out, unless it is another rank's.
 fn gives_step(chosen_lines: Option<&Regex>, line: &[u8]) -> bool {
     chosen_lines.is_none_or(|chosen| {
@@ -329,13 +272,4 @@ fn gives_step(chosen_lines: Option<&Regex>, line: &[u8]) -> bool {
         markers.find(line);
         !markers.has_rank() || chosen.is_match(line)
     })
-}
-
-/// True if a number with a fraction, alone in parentheses, follows a value.
-#[inline]
-fn has_second_value(after_value: &[u8]) -> bool {
-    let [b' ', b'(', inside @ ..] = after_value else { return false };
-    let inside = skip_blanks(inside);
-    let (number, rest) = inside.split_at(number::length(inside));
-    number.contains(&b'.') && rest.starts_with(b")")
 }

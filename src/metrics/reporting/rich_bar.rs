@@ -1,7 +1,8 @@
 //! Knows when the latest values are from the one frame that `rich` prints with no terminal.
 //!
 //! That frame comes when training is over, so a stop rule that it meets has nothing left to stop.
-//! But a program may draw a new bar for each epoch, and then its second frame shows that it goes on.
+//! But a program may draw a new bar for each epoch, and then its second frame shows that it goes
+//! on.
 
 use serde::{Deserialize, Serialize};
 

@@ -44,6 +44,7 @@ fn one_writers_lines_are_never_taken_for_mixed_ones() {
         ("step,loss\n1,0.9\n2,0.5,7\n3\n4,0,5\n\n5,0.25\n", 2),
         ("epoch,lr,step,loss\n0,,29,0.7\n0,,39,10.25\n,0.01,49,\n1,,59,0.5\n", 3),
         ("epoch   step   loss\n    1     10    0.9\n          20    0.8\n    2     30    0.7\n", 2),
+        ("step,loss\n1,0.9\n2,0.25\n,,\n```\n", 2),
         ("loss=1 loss=2\r\nloss=3\r\n", 3),
         ("9 loss 0.5\n10 loss 0.25\n 9 loss 0.5\n", 3),
     ] {

@@ -37,6 +37,7 @@ fn each_kind_of_miss_has_its_own_reason() {
         ),
         ("json", "loss", r#"{"val": {"loss": 1}}"#, "takes only the top level"),
         ("json", "loss", r#"{"loss": NaN}"#, r#"not finite came, as in `{"loss": NaN}`"#),
+        ("auto", "loss", "epoch,acc\n1,2", "names found: epoch, acc"),
         ("auto", "loss", "epoch,loss", "`epoch,loss` has the name, but no value for it"),
         ("auto", "loss", "l\0\0\0o\0\0\0", "UTF-16 or UTF-32"),
         ("auto", "loss", "loss=\u{202e}\x07", r"`loss=\u{202e}\u{7}`"),

@@ -83,6 +83,7 @@ fn a_bad_row_costs_only_itself_and_is_reported() {
         ),
         ("step  loss  lr\n1  0.9  1\n2  0.\n3  0.4  1\n", false, "header: 1, in `2  0.`"),
         ("step;loss\n1;0.9\n2;0,5\n3;0.4\n", false, "a decimal comma"),
+        ("step,loss\n1,0.9\n2,#DIV/0!\n3,0.4\n", false, "not one plain number"),
         ("step,loss\n1,0.9\n2,nan\n3,0.4\n", false, "not finite"),
         ("step,loss,lr\n1,0.9,1\n3,0.4,1\n4,0.", true, "header: 1, in `4,0.`"),
         ("step,loss\n1,0.9\n3,0.4\n4,0.3", true, "lost their last digits"),

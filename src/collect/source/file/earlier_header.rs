@@ -8,7 +8,8 @@ use crate::spec::Spec;
 
 const PIECE_BYTES: usize = 128 << 10;
 
-/// Gives `reader` the last header within the first `length` bytes of `file`, and none of its values.
+/// Gives `reader` the last header within the first `length` bytes of `file`, and none of its
+/// values.
 ///
 /// A file whose first piece has no table is a log, which may be huge, and is not read on.
 pub fn learn(file: &File, length: u64, reader: &mut TextReader) {

@@ -59,7 +59,8 @@ impl LineCensus {
         self.has_number() && self.numbers * 3 >= self.words
     }
 
-    /// A name may end in a number, as `DataLoader 0` does, but only where wider gaps part the cells.
+    /// A name may end in a number, as `DataLoader 0` does, but only where wider gaps part the
+    /// cells.
     pub fn could_be_header(&self, is_only_csv: bool) -> bool {
         let is_plain = !self.has_pair
             && (self.numbers == 0 || (self.has_separator && self.numbers * 2 < self.words));

@@ -10,6 +10,7 @@ use crate::metrics::bytes::range_within;
 use crate::metrics::layouts::parts::cells::{self, CellKind};
 use crate::metrics::layouts::parts::steps::leading_count;
 use crate::metrics::layouts::parts::{FoundText, LineFinds, NamePath, NameValuePair, UnlistedName};
+use crate::metrics::number::NoValue;
 use crate::metrics::observations::WantedNames;
 use crate::metrics::vocabulary;
 
@@ -158,10 +159,18 @@ impl OpenTable {
                     .ok()
                     .filter(|label| !label.contains(char::is_control));
             }
-            if row.kinds[index] != CellKind::Numeric || !column.name.contains(char::is_alphabetic) {
+            let is_label = label.is_some_and(|label| range_within(line, label.as_bytes()) == cell);
+            if is_label
+                || row.kinds[index] == CellKind::Empty
+                || !column.name.contains(char::is_alphabetic)
+            {
                 continue;
             }
-            let value = cells::value_in(line, cell.clone());
+            // Text in place of a number is worth a finding here, as it isn't after `loss=`.
+            let value = match row.kinds[index] {
+                CellKind::Text => Err(NoValue::NotWhole),
+                CellKind::Numeric | CellKind::Empty => cells::value_in(line, cell.clone()),
+            };
             let span = cell.start..value.as_ref().map_or(cell.end, |value| value.end);
             let label = label.filter(|_| !is_counter);
             match (label, column.group.as_deref()) {

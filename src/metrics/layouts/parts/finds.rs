@@ -65,7 +65,8 @@ impl LineFinds {
         });
     }
 
-    /// Adds the pair that `pair_at` makes of each given name, unless the name is within the last pair.
+    /// Adds the pair that `pair_at` makes of each given name, unless the name is within the last
+    /// pair.
     #[inline]
     pub fn add_pairs_of_given(&mut self, pair_at: impl Fn(Range<usize>) -> Option<NameValuePair>) {
         let mut from = 0;

@@ -24,8 +24,8 @@ pub enum PairSyntax {
 }
 
 impl PairSyntax {
-    /// The first pair of any name at or after `from`. It searches for the separators, and then looks
-    /// for a name before each.
+    /// The first pair of any name at or after `from`. It searches for the separators, and then
+    /// looks for a name before each.
     pub fn next_pair(self, text: &[u8], from: usize, names: &WantedNames) -> Option<NameValuePair> {
         memchr::memchr2_iter(b'=', b':', &text[from..]).find_map(|distance| {
             let separator = from + distance;

@@ -38,7 +38,8 @@ impl ValueFacts<'_> {
         }
     }
 
-    /// A checksum of how many digits the values have before their points, and the last one after it.
+    /// A checksum of how many digits the values have before their points, and the last one after
+    /// it.
     pub fn digits(&self) -> u32 {
         let values = self
             .finds

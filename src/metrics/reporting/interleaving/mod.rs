@@ -263,9 +263,9 @@ impl InterleavingGuard {
         let is_proven =
             |earlier: &&LineSketch| earlier.has_surplus_over(new) || earlier.is_completed_by(new);
         // In a table of dates or versions, numbers with two points are the program's own.
-        let is_joined_row = new.row == Some(RowFit::Misfit)
-            && new.has_joined_numbers()
-            && self.whole_rows().next().is_some_and(|row| !row.has_joined_numbers());
+        let signs = |fit| new.joined_numbers() + usize::from(fit == RowFit::Misfit);
+        let is_joined_row = new.row.is_some_and(|fit| signs(fit) >= 2)
+            && self.whole_rows().next().is_some_and(|row| row.joined_numbers() == 0);
         let is_mix_itself = is_joined_row
             || new.is_glued
             || self.habits.known_lines().any(|known| new.has_surplus_over(known));

@@ -170,18 +170,20 @@ impl LineSketch {
             count_digits(text) > 0 && text.get(count_digits(text)) != Some(&b'.');
         let lacks_count = self.start == LineStart::Count
             && !begins_with_count
-            && !text.is_empty()
+            && text.iter().any(u8::is_ascii_digit)
             && !later.has_words();
-        let is_odd = fit != RowFit::Fits || self.has_joined_numbers();
+        let is_odd = fit != RowFit::Fits || self.joined_numbers() > 0;
         let is_same_but_for_count =
             || shape_of(format!("0{}", later.text).as_bytes()) == self.shape;
         lacks_count && (is_same_but_for_count() || (is_odd && later.row != Some(RowFit::Fits)))
     }
 
-    /// True if two numbers have run together, as in `1.26870.5` or `00.5`.
-    pub fn has_joined_numbers(&self) -> bool {
-        let mut numbers = self.text.split(|c: char| !c.is_ascii_digit() && c != '.');
-        numbers.any(|number| number.matches('.').count() > 1 || number.starts_with("00."))
+    /// How often two numbers have run together, as in `1.26870.5` or `00.5`.
+    pub fn joined_numbers(&self) -> usize {
+        let numbers = self.text.split(|c: char| !c.is_ascii_digit() && c != '.');
+        numbers
+            .filter(|number| number.matches('.').count() > 1 || number.starts_with("00."))
+            .count()
     }
 
     pub fn has_words(&self) -> bool {
@@ -261,7 +263,8 @@ pub fn start_of(line: &[u8]) -> LineStart {
     }
 }
 
-/// How many digits a number has on each side of its point. A digit from another writer changes that.
+/// How many digits a number has on each side of its point. A digit from another writer changes
+/// that.
 pub fn digit_layout(value: &str) -> u32 {
     /// Floats that are printed in full vary in length anyway.
     const MAX_COUNTED_DECIMALS: usize = 10;
