@@ -118,9 +118,16 @@ impl FindingCode {
         matches!(self, Self::ObjectiveMissing | Self::MetricMissing)
     }
 
-    /// True if it tells of a limit of trialtap's own, and so is never why a run has failed.
+    /// True if it tells of a limit of trialtap's own, which is no fault of the run's.
     pub fn is_about_limit(&self) -> bool {
         matches!(self, Self::RowsThinned | Self::RecordThinned | Self::CatchingUp)
+    }
+
+    /// False if it only tells how the values were read or kept, which never ends a run.
+    pub fn can_explain_failure(&self) -> bool {
+        let is_about_mix =
+            matches!(self, Self::SeriesMixed | Self::LinesInterleaved | Self::SecondValueIgnored);
+        !is_about_mix && !self.is_about_limit()
     }
 }
 

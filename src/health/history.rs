@@ -73,7 +73,7 @@ fn give_way_to_causes(report: &mut Report, causes: &[LocatedFinding], lacks_caus
         report.findings.retain(|finding| finding.code != FindingCode::PodFailurePolicy);
     }
     if lacks_cause && causes.iter().any(|cause| cause.code != FindingCode::InjectionWarning) {
-        report.findings.retain(|finding| finding.code.is_about_limit());
+        report.findings.retain(|finding| !finding.code.can_explain_failure());
     }
 }
 

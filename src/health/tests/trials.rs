@@ -159,11 +159,13 @@ fn a_failed_trial_whose_job_is_gone_has_one_finding() {
 }
 
 #[test]
-fn a_thinned_record_is_not_taken_for_the_cause_of_a_failed_trial() {
+fn a_finding_about_the_values_is_not_taken_for_the_cause_of_a_failed_trial() {
     let trial = json!({"status": holds("Failed", "TrialFailed")});
-    let pod = finished(0, json!({"findings": [{"code": "RecordThinned", "message": ""}]}));
-    let report = trial_report(&trial, None, &[pod], after(0));
-    assert_eq!(codes(&report.findings), ["RecordThinned", "TrialFailed"]);
+    for code in ["RecordThinned", "SeriesMixed", "LinesInterleaved", "SecondValueIgnored"] {
+        let pod = finished(0, json!({"findings": [{"code": code, "message": ""}]}));
+        let report = trial_report(&trial, None, &[pod], after(0));
+        assert_eq!(codes(&report.findings), [code, "TrialFailed"]);
+    }
 }
 
 #[test]
