@@ -148,6 +148,8 @@ struct ScanPrinter {
     tally: Tally,
     output: ScanOutput,
     stdout: BufWriter<StdoutLock<'static>>,
+    /// Memory for one row of JSON.
+    row: Vec<u8>,
     /// `take` can't return an error, so the first one waits here for `flush`.
     write_error: Option<io::Error>,
 }
@@ -155,7 +157,7 @@ struct ScanPrinter {
 impl ScanPrinter {
     fn new(spec: &Spec, output: ScanOutput) -> Self {
         let stdout = BufWriter::with_capacity(BUFFER_BYTES, io::stdout().lock());
-        Self { tally: Tally::new(spec), output, stdout, write_error: None }
+        Self { tally: Tally::new(spec), output, stdout, row: Vec::new(), write_error: None }
     }
 
     fn take(&mut self, observation: &Observation) {
@@ -166,8 +168,10 @@ impl ScanPrinter {
     }
 
     fn write_row(&mut self, observation: &Observation) -> io::Result<()> {
-        serde_json::to_writer(&mut self.stdout, observation)?;
-        self.stdout.write_all(b"\n")
+        self.row.clear();
+        observation.write_json(&mut self.row)?;
+        self.row.push(b'\n');
+        self.stdout.write_all(&self.row)
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -1,6 +1,9 @@
 //! One value of one metric.
 
+use std::io;
+
 use jiff::Timestamp;
+use jiff::fmt::temporal::DateTimePrinter;
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::metrics::number;
@@ -32,6 +35,26 @@ pub enum Step {
 pub struct TimeAndStep {
     pub time: Option<Timestamp>,
     pub step: Option<Step>,
+}
+
+impl Observation<'_> {
+    /// Appends the same JSON as serde gives. It is faster, since its keys need no escaping.
+    pub fn write_json(&self, out: &mut Vec<u8>) -> io::Result<()> {
+        const TIME: DateTimePrinter = DateTimePrinter::new().precision(Some(6));
+        out.extend_from_slice(br#"{"name":"#);
+        serde_json::to_writer(&mut *out, self.name)?;
+        out.extend_from_slice(br#","value":"#);
+        serde_json::to_writer(&mut *out, self.value)?;
+        out.extend_from_slice(br#","time":""#);
+        TIME.print_timestamp(&self.time, &mut *out).map_err(io::Error::other)?;
+        out.push(b'"');
+        if let Some(step) = self.step {
+            out.extend_from_slice(br#","step":"#);
+            serde_json::to_writer(&mut *out, &step)?;
+        }
+        out.push(b'}');
+        Ok(())
+    }
 }
 
 impl Step {

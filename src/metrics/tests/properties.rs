@@ -83,7 +83,10 @@ fn log() -> impl Strategy<Value = Vec<u8>> {
 }
 
 fn json(row: &Observation) -> String {
-    serde_json::to_string(row).unwrap()
+    let mut written = Vec::new();
+    row.write_json(&mut written).unwrap();
+    assert_eq!(written, serde_json::to_vec(row).unwrap());
+    String::from_utf8(written).unwrap()
 }
 
 proptest! {

@@ -134,7 +134,7 @@ impl LogSink {
                 continue;
             }
             self.line.clear();
-            let _ = serde_json::to_writer(&mut self.line, &row.observation);
+            let _ = row.observation.write_json(&mut self.line);
             self.line.push(b'\n');
             log.add_lines(&self.line);
             if is_past_rate {

@@ -230,27 +230,31 @@ impl LineSketch {
 /// A checksum of a line in which any number is like another, and so is any run of blanks.
 #[inline]
 pub fn shape_of(line: &[u8]) -> u32 {
-    let mut shape = 0;
+    let mut shape = 0_u64;
     let mut previous = 0;
     let mut hashed = 0;
     for byte in line {
-        let class = match byte {
-            b'0'..=b'9' | b'.' | b'-' | b'+' => b'0',
-            b'e' if previous == b'0' => b'0',
-            b'\t' => b' ',
-            _ => *byte,
+        let is_in_number = byte.is_ascii_digit()
+            | matches!(byte, b'.' | b'-' | b'+')
+            | ((*byte == b'e') & (previous == b'0'));
+        let class = if is_in_number {
+            b'0'
+        } else if is_blank(byte) {
+            b' '
+        } else {
+            *byte
         };
-        if class != previous || !matches!(class, b'0' | b' ') {
-            shape = mix(shape, u32::from(class));
-            hashed += 1;
-            // The limit counts what was hashed, so that it doesn't move with the numbers' lengths.
-            if hashed == MAX_SHAPE_BYTES {
-                break;
-            }
-        }
+        // With `&` and `|` there is no branch on the text, which would often be mispredicted.
+        let is_repeat = (class == previous) & ((class == b'0') | (class == b' '));
+        shape = if is_repeat { shape } else { shape.rotate_left(7) ^ u64::from(class) };
+        hashed += usize::from(!is_repeat);
         previous = class;
+        // The limit counts what was hashed, so that it doesn't move with the numbers' lengths.
+        if hashed == MAX_SHAPE_BYTES {
+            break;
+        }
     }
-    shape
+    mix(mix(0, (shape >> 32) as u32), shape as u32)
 }
 
 #[inline]
