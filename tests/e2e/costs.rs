@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::Write;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::harness::*;
 use crate::support::eventually;
@@ -63,8 +63,21 @@ fn every_value_of_a_burst_counts_whether_or_not_the_sidecar_may_burst() {
         assert_eq!(summary["outcome"], "succeeded");
         assert_eq!(summary["metrics"]["m00"]["count"], 160_000);
         assert_eq!(summary["metrics"]["final"]["latest"], "1");
-        assert!(namespace.logs(&pod, SIDECAR).contains("trialtap_summary"));
+        // The kubelet may rotate this log after its last line, which `kubectl logs` then lacks.
+        let files = fs::read_dir(sidecar_log_folder(&namespace, &pod)).unwrap();
+        let mut logs = files.filter_map(|file| fs::read_to_string(file.unwrap().path()).ok());
+        assert!(
+            logs.any(
+                |log| log.contains(r#"{"trialtap_summary":{"version":1,"outcome":"succeeded""#)
+            )
+        );
     }
+}
+
+/// Where the node keeps the sidecar's log, with the files that it has rotated.
+fn sidecar_log_folder(namespace: &Namespace, pod: &Value) -> String {
+    let uid = pod["metadata"]["uid"].as_str().unwrap();
+    format!("/var/log/pods/{}_{}_{uid}/{SIDECAR}", namespace.name, name(pod))
 }
 
 #[test]
@@ -79,8 +92,7 @@ fn status_shows_the_metrics_of_a_quiet_pod_whose_sidecars_log_was_rotated() {
     eventually("the metrics", 60, shows_all);
 
     // Padding takes the log past the kubelet's 10 MiB only now that training is quiet.
-    let uid = pod["metadata"]["uid"].as_str().unwrap();
-    let folder = format!("/var/log/pods/{}_quiet_{uid}/{SIDECAR}", namespace.name);
+    let folder = sidecar_log_folder(&namespace, &pod);
     let padding = format!("2026-01-01T00:00:00.000000000Z stdout F {}\n", "x".repeat(10_000));
     let mut log = File::options().append(true).open(format!("{folder}/0.log")).unwrap();
     log.write_all(padding.repeat(1100).as_bytes()).unwrap();
