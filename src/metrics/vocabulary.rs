@@ -35,7 +35,7 @@ const TOTALS: &[&str] = &["all", "total", "overall"];
 const BOOKKEEPING: &[&str] =
     &["epoch", "step", "global_step", "iter", "iteration", "rank", "eta", "elapsed", "remaining"];
 
-fn is_among(words: &[&str], word: &[u8]) -> bool {
+pub fn is_among(words: &[&str], word: &[u8]) -> bool {
     words.iter().any(|known| word.eq_ignore_ascii_case(known.as_bytes()))
 }
 

@@ -3,7 +3,9 @@
 use memchr::{memchr_iter, memmem};
 
 use super::text_line::{LineEnd, TextLine};
-use crate::metrics::bytes::{count_digits, count_leading, count_trailing, is_blank, skip_blanks};
+use crate::metrics::bytes::{
+    count_digits, count_leading, count_trailing, is_blank, skip_blanks, trim_blanks_at_end,
+};
 
 /// The characters of the bars that `rich`, Keras 3 and Ultralytics draw.
 const HEAVY_LINE: &[u8] = "━".as_bytes();
@@ -56,8 +58,7 @@ pub fn is_bar_after_label(after_colon: &[u8]) -> bool {
 pub fn bar_label(line: &[u8]) -> Option<(&[u8], bool)> {
     memchr_iter(b'%', line).find_map(|percent_sign| {
         let number_start = percent_sign - count_trailing(&line[..percent_sign], u8::is_ascii_digit);
-        let label_end = number_start - count_trailing(&line[..number_start], is_blank);
-        let label = line[..label_end].strip_suffix(b":")?;
+        let label = trim_blanks_at_end(&line[..number_start]).strip_suffix(b":")?;
         let is_full = &line[number_start..percent_sign] == b"100";
         is_bar_after_label(&line[number_start..]).then_some((label, is_full))
     })

@@ -4,24 +4,17 @@
 //! only when it is needed: at a value with no step, and at the end of a block.
 
 use std::ops::Range;
-use std::sync::LazyLock;
 
 use memchr::{memchr_iter, memrchr2};
 use serde::{Deserialize, Serialize};
 
-use crate::metrics::bytes::{is_line_end, split_letters};
-use crate::metrics::layouts::parts::steps::NamedStep;
+use crate::metrics::bytes::is_line_end;
+use crate::metrics::layouts::parts::steps::{NamedStep, may_name_step};
 use crate::metrics::lines::progress_bars::is_full_rich_bar;
-use crate::metrics::observations::{NameFinder, Step};
+use crate::metrics::observations::Step;
 
 /// So many bytes are searched at a time.
 const WINDOW_BYTES: usize = 4096;
-
-/// Finds the words for a step's unit, in lower case, with a capital, and in upper case.
-static STEMS: LazyLock<NameFinder> = LazyLock::new(|| {
-    let stems = "step Step STEP poch POCH iter Iter ITER itr Itr round Round ROUND isode ISODE";
-    NameFinder::new(&Vec::from_iter(stems.split(' ').map(str::to_owned)))
-});
 
 /// A step, and what kind of line has named it.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -94,7 +87,7 @@ fn last_change(mut text: &[u8], counts: impl Fn(&[u8]) -> bool) -> Option<Option
             continue;
         }
         // What follows the last line end has no end, and so its step may have been cut.
-        let lines = window.rsplit(|byte| matches!(byte, b'\n' | b'\r')).skip(1);
+        let lines = window.rsplit(is_line_end).skip(1);
         let mut changes = lines.filter_map(|line| change_in(line).filter(|_| counts(line)));
         if let Some(change) = changes.next() {
             return Some(change);
@@ -105,12 +98,7 @@ fn last_change(mut text: &[u8], counts: impl Fn(&[u8]) -> bool) -> Option<Option
 
 /// A quick test of many lines. It is true if any of them can change the step, and seldom otherwise.
 fn may_change_step(text: &[u8]) -> bool {
-    let is_before_digit = |stem: Range<usize>| {
-        let (_, rest) = split_letters(&text[stem.end..]);
-        matches!(rest.iter().find(|byte| !b" \t=:'\"[#".contains(byte)), Some(b'0'..=b'9' | b'('))
-    };
-    let mut stems = std::iter::successors(STEMS.find(text, 0), |stem| STEMS.find(text, stem.end));
-    stems.any(is_before_digit)
+    may_name_step(text)
         || memchr_iter(b'{', text).any(|at| text.get(at + 1).is_some_and(is_line_end))
 }
 

@@ -199,7 +199,7 @@ fn stands_alone(line: &[u8], word: Range<usize>) -> bool {
 /// Where the number of the rank is, if `word` names one.
 fn rank_after(line: &[u8], word: Range<usize>) -> Option<Range<usize>> {
     let text = &line[word.clone()];
-    if !RANK_WORDS.iter().any(|known| text.eq_ignore_ascii_case(known.as_bytes())) {
+    if !vocabulary::is_among(&RANK_WORDS, text) {
         return None;
     }
     let start = word.end + count_leading(&line[word.end..], |byte| b" =:'\"[(".contains(byte));

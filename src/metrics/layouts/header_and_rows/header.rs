@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::separator::{CellSeparator, CellSplitter, DELIMITERS};
 use crate::metrics::bytes::{count_leading, is_blank};
+use crate::metrics::layouts::layout::last_parts_of_paths;
 use crate::metrics::layouts::parts::cells::without_frame;
 use crate::metrics::layouts::parts::steps::StepUnit;
 use crate::metrics::layouts::parts::times::log_prefix_length;
@@ -118,9 +119,7 @@ impl TableHeader {
     /// True if a column has a name that the user gave, or the last part of one.
     pub fn has_given_name(&self, names: &WantedNames) -> bool {
         let is_column = |name: &str| self.columns.iter().any(|column| column.name == name);
-        let is_last_part =
-            |name: &str| name.rsplit_once(['.', '/']).is_some_and(|(_, last)| is_column(last));
-        names.given().any(|name| is_column(name) || is_last_part(name))
+        names.given().chain(last_parts_of_paths(names)).any(is_column)
     }
 }
 

@@ -75,11 +75,10 @@ impl HeaderAndRowsLayout {
             let row = table.split_row(line, splitter)?;
             (*is_only_csv || table.is_likely(&row, names)).then_some(row)
         };
-        let candidates =
+        let mut candidates =
             tables.iter().enumerate().filter(|(_, table)| is_rich || table.lines_since == 0);
-        let mut found = candidates
-            .into_iter()
-            .find_map(|(index, table)| Some((index, split(table, splitter)?)));
+        let mut found =
+            candidates.find_map(|(index, table)| Some((index, split(table, splitter)?)));
 
         let is_under_header = matches!(found, Some((index, _)) if tables[index].lines_since == 0);
         let mut headers = Vec::new();
@@ -144,7 +143,13 @@ impl HeaderAndRowsLayout {
     }
 
     /// Takes a line that is no row, and may be a header.
-    fn note_other_line(&mut self, line: &[u8], census: &LineCensus, names: &WantedNames) {
+    fn note_other_line(
+        &mut self,
+        line: &[u8],
+        census: &LineCensus,
+        names: &WantedNames,
+        finds: &LineFinds,
+    ) {
         let TableMemory { tables, last_words } = &mut self.memory;
         tables.retain_mut(|table| {
             table.lines_since = table.lines_since.saturating_add(1);
@@ -154,7 +159,8 @@ impl HeaderAndRowsLayout {
         if !census.could_be_header(self.is_only_csv) {
             return;
         }
-        let has_name = names.given_in(line).next().is_some()
+        // `line` may be only the label of a bar, and so end before some of the names.
+        let has_name = finds.given_names.iter().any(|name| name.end <= line.len())
             || last_parts_of_paths(names).any(|part| memmem::find(line, part.as_bytes()).is_some());
         // A header with no wanted name matters too, if its rows could pass for another table's.
         if has_name || !names.has_list() || !tables.is_empty() {
@@ -180,7 +186,7 @@ impl HeaderAndRowsLayout {
 impl Layout for HeaderAndRowsLayout {
     fn read_line(&mut self, line: &TextLine, names: &WantedNames, finds: &mut LineFinds) {
         // A line of pairs is neither a header nor a row, and most lines that get here are such.
-        let has_pairs = finds.all.iter().any(|find| find.value.is_ok());
+        let has_pairs = finds.has_value();
         if has_pairs && !self.is_open() {
             return;
         }
@@ -198,10 +204,10 @@ impl Layout for HeaderAndRowsLayout {
             }
         } else if !has_pairs && self.is_broken_row(line, &census) {
             finds.skip = Some(SkipReason::BadRow);
-        } else if message.len() < line.len() {
-            self.note_other_line(line, &LineCensus::of(message), names);
         } else {
-            self.note_other_line(line, &census, names);
+            let has_log_prefix = message.len() < line.len();
+            let census = if has_log_prefix { LineCensus::of(message) } else { census };
+            self.note_other_line(line, &census, names, finds);
         }
     }
 

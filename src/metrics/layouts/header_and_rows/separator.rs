@@ -5,7 +5,7 @@ use std::ops::Range;
 use csv_core::ReadFieldResult;
 use serde::{Deserialize, Serialize};
 
-use crate::metrics::bytes::range_within;
+use crate::metrics::bytes::{count_leading, range_within};
 use crate::metrics::layouts::parts::cells::{self, BarCells};
 
 pub const DELIMITERS: [u8; 3] = [b',', b';', b'\t'];
@@ -57,7 +57,7 @@ impl CellSplitter {
         while at < text.len() {
             if at == start {
                 // The reader sees a quote only at the very start of a field.
-                at += text[at..].iter().take_while(|byte| **byte == b' ').count();
+                at += count_leading(&text[at..], |byte| *byte == b' ');
             }
             let (result, read_bytes, _) = reader.read_field(&text[at..], &mut copied);
             at += read_bytes;

@@ -53,6 +53,11 @@ impl LineFinds {
         self.skip = None;
     }
 
+    #[inline]
+    pub fn has_value(&self) -> bool {
+        self.all.iter().any(|find| find.value.is_ok())
+    }
+
     /// Adds a name that stands in the line.
     #[inline]
     pub fn add_pair(&mut self, pair: NameValuePair) {

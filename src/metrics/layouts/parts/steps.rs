@@ -1,10 +1,16 @@
 //! Finds the step that a line names.
 
+use std::ops::Range;
+use std::sync::LazyLock;
+
 use memchr::memchr2_iter;
 
-use crate::metrics::bytes::{count_digits, count_leading, count_trailing, is_blank, split_letters};
+use crate::metrics::bytes::{
+    count_digits, count_leading, count_trailing, is_blank, split_last_letters, split_letters,
+};
 use crate::metrics::number;
-use crate::metrics::observations::Step;
+use crate::metrics::observations::{NameFinder, Step};
+use crate::metrics::vocabulary::is_among;
 
 /// What a program counts its progress in, from the coarsest to the finest. The finest one wins.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -15,7 +21,7 @@ pub enum StepUnit {
     Step,
 }
 
-/// `STEMS` in `reporting/carried_step.rs` must find each of these too.
+/// [`STEMS`] must find each of these too.
 const UNITS: [(&str, StepUnit); 7] = [
     ("step", StepUnit::Step),
     ("epoch", StepUnit::Epoch),
@@ -29,6 +35,15 @@ const UNIT_PREFIXES: [&str; 6] =
     ["train/", "trainer/", "global_", "train_", "training_", "current_"];
 /// After one of these words, a unit's number is a rate or a limit.
 const RATE_WORDS: [&str; 5] = ["per", "every", "each", "max", "total"];
+
+/// What may stand between the word for a unit and its count.
+const COUNT_PUNCTUATION: &[u8] = b" \t=:'\"[#";
+
+/// Finds the words for a step's unit, in lower case, with a capital, and in upper case.
+static STEMS: LazyLock<NameFinder> = LazyLock::new(|| {
+    let stems = "step Step STEP poch POCH iter Iter ITER itr Itr round Round ROUND isode ISODE";
+    NameFinder::new(&Vec::from_iter(stems.split(' ').map(str::to_owned)))
+});
 
 impl StepUnit {
     /// The unit that a name such as `Epoch` or `global_step` stands for.
@@ -126,6 +141,19 @@ impl NamedStep {
     }
 }
 
+/// A quick test of many lines. It is true if any of them has a [`NamedStep`], and seldom otherwise.
+pub fn may_name_step(text: &[u8]) -> bool {
+    let is_before_digit = |stem: Range<usize>| {
+        let (_, rest) = split_letters(&text[stem.end..]);
+        matches!(
+            rest.iter().find(|byte| !COUNT_PUNCTUATION.contains(byte)),
+            Some(b'0'..=b'9' | b'(')
+        )
+    };
+    let mut stems = std::iter::successors(STEMS.find(text, 0), |stem| STEMS.find(text, stem.end));
+    stems.any(is_before_digit)
+}
+
 /// True if the `p` or `r` at `at` stands between the letters that it has in the word for a unit.
 #[inline]
 fn is_in_unit(line: &[u8], at: usize) -> bool {
@@ -139,10 +167,7 @@ fn begins_counter(before: &[u8]) -> bool {
         // Counters that are joined by slashes, as in `epoch=0/global_step=40`.
         [.., b'0'..=b'9', b'/'] => true,
         [.., b'0'..=b'9' | b'_' | b'-' | b'/'] => false,
-        [text @ .., b' '] => {
-            let word = &text[text.len() - count_trailing(text, u8::is_ascii_alphabetic)..];
-            !RATE_WORDS.iter().any(|rate| word.eq_ignore_ascii_case(rate.as_bytes()))
-        }
+        [text @ .., b' '] => !is_among(&RATE_WORDS, split_last_letters(text).1),
         _ => true,
     }
 }
@@ -154,7 +179,7 @@ pub fn leading_count(mut text: &[u8]) -> Option<Step> {
         let ([_, _, _, ..], [b')', rest @ ..]) = split_letters(inside) else { return None };
         text = rest;
     }
-    let text = &text[count_leading(text, |byte| b" \t=:'\"[#".contains(byte))..];
+    let text = &text[count_leading(text, |byte| COUNT_PUNCTUATION.contains(byte))..];
     let (digits, rest) = text.split_at(number::length(text));
     let has_total = matches!(rest, [b'/', b'0'..=b'9' | b' ', ..] | [b' ', b'/', ..]);
     let has_unit = matches!(rest, [b'a'..=b'z' | b'%', ..]);

@@ -20,15 +20,10 @@ impl ValueFacts<'_> {
     pub fn may_report(&self) -> bool {
         let is_before_separator =
             |name: &Range<usize>| matches!(self.line.get(name.end), Some(b':' | b'='));
-        let has_pairs_name = self.finds.given_names.iter().any(is_before_separator);
-        self.has_value()
+        self.finds.has_value()
             || self.row_fit().is_some()
-            || (has_pairs_name && self.line.iter().any(u8::is_ascii_digit))
-    }
-
-    #[inline]
-    pub fn has_value(&self) -> bool {
-        self.finds.all.iter().any(|find| find.value.is_ok())
+            || (self.finds.given_names.iter().any(is_before_separator)
+                && self.line.iter().any(u8::is_ascii_digit))
     }
 
     pub fn row_fit(&self) -> Option<RowFit> {

@@ -66,10 +66,9 @@ impl PrintingHabits {
 
     /// True for a form that none of the last lines had. It is remembered from now on.
     pub fn is_new_form(&mut self, shape: u32, digits: u32) -> bool {
-        let form = mix(shape, digits);
-        let is_new = !self.line_forms.contains(&form);
+        let is_new = !self.is_recent_form(shape, digits);
         if is_new {
-            push_recent(&mut self.line_forms, form, MAX_KNOWN_LINES);
+            push_recent(&mut self.line_forms, mix(shape, digits), MAX_KNOWN_LINES);
         }
         is_new
     }
@@ -87,7 +86,7 @@ impl PrintingHabits {
         if !line.has_words() {
             return mixed.has_words();
         }
-        let could_be_whole = || line.has_all_letters_of(mixed) && !line.repeats_letters();
+        let could_be_whole = || mixed.has_only_letters_of(line) && !line.repeats_letters();
         !(line.is_glued
             || line.repeats_name
             || self.known_lines.iter().any(|known| line.is_made_of(known))

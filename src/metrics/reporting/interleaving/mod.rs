@@ -156,7 +156,7 @@ impl InterleavingGuard {
 
         let mut seemed_sound = true;
         if let Some(found) = &self.found {
-            self.habits.note_line(&sketch, facts.has_value());
+            self.habits.note_line(&sketch, facts.finds.has_value());
             seemed_sound = self.habits.is_sound(&sketch, &found.first_mix);
         }
         if !seemed_sound {
@@ -259,7 +259,8 @@ impl InterleavingGuard {
             return;
         }
         let suspects = self.waiting.iter().rev().filter(|line| line.is_suspect);
-        let suspects = suspects.filter_map(|line| line.sketch.as_ref()).take(MAX_COMPARED_SUSPECTS);
+        let mut suspects =
+            suspects.filter_map(|line| line.sketch.as_ref()).take(MAX_COMPARED_SUSPECTS);
         let is_proven =
             |earlier: &&LineSketch| earlier.has_surplus_over(new) || earlier.is_completed_by(new);
         // In a table of dates or versions, numbers with two points are the program's own.
@@ -269,7 +270,7 @@ impl InterleavingGuard {
         let is_mix_itself = is_joined_row
             || new.is_glued
             || self.habits.known_lines().any(|known| new.has_surplus_over(known));
-        let proven = suspects.into_iter().find(is_proven).or(is_mix_itself.then_some(new));
+        let proven = suspects.find(is_proven).or(is_mix_itself.then_some(new));
         if let Some(first_mix) = proven.cloned() {
             let has_own_proof = first_mix.restarts || first_mix == *new;
             let proof = (!has_own_proof).then(|| new.text.clone());

@@ -190,10 +190,6 @@ impl LineSketch {
         self.letters != 0
     }
 
-    pub fn has_all_letters_of(&self, other: &Self) -> bool {
-        other.has_only_letters_of(self)
-    }
-
     pub fn has_only_letters_of(&self, other: &Self) -> bool {
         self.letters & !other.letters == 0
     }
