@@ -6,6 +6,7 @@ ONLY ?=
 
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 VENV ?= $(TARGET)/venv
+PAGE := src/cli/compare/page
 export IMAGE
 export PROGRAMS := $(TARGET)/static
 export TEST_PYTHON := $(VENV)/bin/python
@@ -28,6 +29,8 @@ lint: $(VENV)/installed
 	cargo clippy --locked --all-targets -- --deny warnings
 	cargo deny --locked check bans licenses sources
 	git grep -lE '^#!(/bin/|/usr/bin/env )(ba)?sh' -- ':!*.rs' | xargs shellcheck
+	biome ci --error-on-warnings $(PAGE)
+	tsc --noEmit --strict --allowJs --checkJs --target es2023 --moduleDetection force $(PAGE)/*.js
 	$(VENV)/bin/ruff check tests tests/bench/make-log
 	$(VENV)/bin/ruff format --check tests tests/bench/make-log
 	$(VENV)/bin/mypy --strict --cache-dir $(TARGET)/mypy tests/bench tests/bench/make-log
@@ -42,7 +45,7 @@ chaos: image $(VENV)/installed
 	SUITE=chaos E2E_THREADS=1 tests/e2e/run --nocapture $(ONLY)
 
 bench: image
-	python3 tests/bench/main.py admission reading runtime
+	python3 tests/bench/main.py admission reading runtime results
 	tests/e2e/run -- python3 tests/bench/main.py cluster
 
 # Only the last link is static, so these share their dependencies with an ordinary build.

@@ -5,6 +5,8 @@
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+const UNDELIVERED: &str = "some values did not reach ";
+
 /// One thing that went wrong in an attempt, as the collector's summary holds it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Finding {
@@ -60,6 +62,10 @@ pub enum FindingCode {
     CommandFailed,
     /// No run has started in the directory.
     NotStarted,
+    /// A saved copy says `running`, and its pod has stopped writing to it.
+    SavedCopyStale,
+    /// The container was not wrapped, so its saved copy does not say how it ended.
+    OutcomeUnknown,
 
     // Found in a pod.
     /// A container ended with a status other than 0.
@@ -175,6 +181,16 @@ impl Finding {
             "some of the command's output was lost, since it could not be written: {error}"
         );
         Self::new(FindingCode::OutputFailed, message)
+    }
+
+    /// A sink that is not required lacks values. `title` is what messages call its destination.
+    pub fn undelivered(title: &str, cause: &str) -> Self {
+        Self::new(FindingCode::DeliveryFailed, format!("{UNDELIVERED}{title}: {cause}"))
+    }
+
+    /// Whether `undelivered` made this finding for the sink with this title.
+    pub fn is_about_sink(&self, title: &str) -> bool {
+        self.message.strip_prefix(UNDELIVERED).is_some_and(|rest| rest.starts_with(title))
     }
 
     /// The launcher has gone and left no exit record.

@@ -8,12 +8,16 @@ mod cluster;
 mod collect;
 mod documents;
 mod finding;
+mod goal;
 mod health;
 mod inject;
 #[allow(unsafe_code, reason = "signals, terminals and exec have no safe interface")]
 mod launch;
 mod metrics;
+mod provenance;
+mod ranking;
 mod record;
+mod results;
 mod rundir;
 mod spec;
 mod storage_budget;

@@ -5,11 +5,15 @@
 //! `status` reads it from there. The exit codes that stand for an outcome are here too.
 
 use std::io::{self, Write};
+use std::time::Duration;
 
 use indexmap::IndexMap;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::finding::{Finding, FindingCode};
+use crate::goal::Goal;
+use crate::provenance::Parameters;
 use crate::text::clip;
 
 const VERSION: u32 = 1;
@@ -32,7 +36,7 @@ pub const LOST_NODE_EXIT_CODE: u8 = 255;
 /// differs.
 pub const DEFAULT_GRACE_PERIOD_SECONDS: u32 = 30;
 /// How a summary's line in the sidecar's log begins. The line as a whole is a JSON object.
-const LOG_MARK: &str = r#"{"trialtap_summary":"#;
+pub const LOG_MARK: &str = r#"{"trialtap_summary":"#;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -67,16 +71,59 @@ pub struct Summary {
     pub exit_code: Option<u8>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub objective: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub goal: Option<Goal>,
     /// Only metrics with a value, listed ones in their order.
     pub metrics: IndexMap<String, MetricSummary>,
     /// How many metrics were left out to fit the termination message.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub omitted_metrics: usize,
+    /// The metrics whose last report was `nan` or `inf`. Their `latest` is the number before that.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub not_finite: Vec<String>,
     #[serde(default)]
     pub findings: Vec<Finding>,
     /// The last lines that a failed command printed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub last_output: Vec<String>,
+    /// The argv, with secrets masked. A long one is left out: the run directory and the pod have it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub command: Vec<String>,
+    #[serde(default, skip_serializing_if = "Parameters::is_empty")]
+    pub parameters: Parameters,
+    /// How many parameters were left out to fit the termination message.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub omitted_parameters: usize,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub started: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ended: Option<Timestamp>,
+    /// Only in the copy that the setting `save` makes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub saved: Option<SavedFrom>,
+}
+
+/// Which pod a saved copy is of. It lets the pods of one Job be put together when all have gone.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct SavedFrom {
+    pub pod: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job_uid: Option<String>,
+    /// The pod's index in an Indexed Job.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub index: Option<String>,
+    /// When the pod was told to end. Its Job may start the next pod from then on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub interrupted: Option<Timestamp>,
+    /// When the copy was last written.
+    pub updated: Timestamp,
+}
+
+impl SavedFrom {
+    /// A running pod writes its copy at least this often, which shows a reader that it lives.
+    pub const HEARTBEAT: Duration = Duration::from_secs(15);
+    /// A copy that says `running`, and was not written for this long, is of a pod that has gone.
+    pub const STALE_AFTER: Duration = Duration::from_secs(60);
 }
 
 /// What one metric's values add up to. They are the text that the program printed. A metric that a
@@ -129,7 +176,36 @@ impl Summary {
             omitted_metrics: 0,
             findings: Vec::new(),
             last_output: Vec::new(),
+            goal: None,
+            not_finite: Vec::new(),
+            command: Vec::new(),
+            parameters: Parameters::default(),
+            omitted_parameters: 0,
+            started: None,
+            ended: None,
+            saved: None,
         }
+    }
+
+    /// How many values the metrics have had together.
+    pub fn value_count(&self) -> u64 {
+        self.metrics.values().map(|metric| metric.count).fold(0, u64::saturating_add)
+    }
+
+    /// The messages which say that the program reported values that were never counted.
+    pub fn losses(&self) -> impl Iterator<Item = &str> {
+        use FindingCode::{
+            CollectorFailed, InputSkipped, LinesInterleaved, OutputDropped, SavedCopyStale,
+        };
+        let codes =
+            [OutputDropped, CollectorFailed, SavedCopyStale, LinesInterleaved, InputSkipped];
+        let losses = self.findings.iter().filter(move |finding| codes.contains(&finding.code));
+        losses.map(|finding| finding.message.as_str())
+    }
+
+    /// Whether metrics or parameters were left out to fit the termination message.
+    pub fn is_cut(&self) -> bool {
+        self.omitted_metrics > 0 || self.omitted_parameters > 0
     }
 
     pub fn has_finding(&self, code: FindingCode) -> bool {
@@ -176,6 +252,14 @@ impl Summary {
     fn shrink(&mut self, limit: usize) -> Option<usize> {
         /// For the last few steps, where it doesn't pay to count.
         const UNKNOWN: usize = usize::MAX;
+        if !self.command.is_empty() {
+            return Some(json_bytes(&("command", std::mem::take(&mut self.command))));
+        }
+        if let Some(parameter) = self.parameters.pop() {
+            self.omitted_parameters += 1;
+            // The last one takes the field's name with it.
+            return Some(if self.parameters.is_empty() { UNKNOWN } else { json_bytes(&parameter) });
+        }
         let curved = self.metrics.values_mut().rev().find(|metric| !metric.curve.is_empty());
         if let Some(metric) = curved {
             return Some(json_bytes(&("curve", std::mem::take(&mut metric.curve))));
@@ -185,6 +269,9 @@ impl Summary {
         }
         if self.metrics.len() > 1 {
             return Some(self.omit_metric());
+        }
+        if self.not_finite.len() > 1 {
+            return Some(json_bytes(&[self.not_finite.pop()]));
         }
         if self.last_output.len() > 1 {
             self.last_output.remove(0);
@@ -199,7 +286,10 @@ impl Summary {
         }
         let has_removed = self.last_output.pop().is_some()
             || self.findings.pop().is_some()
-            || self.objective.take().is_some();
+            || self.not_finite.pop().is_some()
+            || self.objective.take().is_some()
+            || self.ended.take().is_some()
+            || self.started.take().is_some();
         has_removed.then_some(UNKNOWN)
     }
 

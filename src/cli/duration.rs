@@ -31,6 +31,16 @@ pub fn format(duration: SignedDuration) -> String {
     format!("{sign}{amount}")
 }
 
+/// Writes how long a run took, in its two largest units: `0.4s`, `12s`, `3m05s` or `26h10m`.
+pub fn brief(duration: SignedDuration) -> String {
+    match duration.as_secs() {
+        ..10 => format!("{:.1}s", duration.as_secs_f64()),
+        seconds @ ..60 => format!("{seconds}s"),
+        seconds @ ..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
+        seconds => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -5,13 +5,18 @@
 //! returns is printed here, and the process exits 2 if it is a [`Usage`] error, or else 1.
 
 mod collect;
+mod compare;
+mod csv;
 mod doctor;
 mod duration;
+mod export;
 mod inject;
 mod injection_flags;
 mod kube_flags;
+mod own_files;
 mod reading_flags;
 mod run;
+mod runs;
 mod runtime;
 mod scan;
 mod serve;
@@ -51,6 +56,10 @@ enum Command {
     Status(status::StatusArgs),
     /// Wait until a run has ended
     Wait(wait::WaitArgs),
+    /// Rank runs in a table, or in a page with their curves
+    Compare(compare::CompareArgs),
+    /// Print every value of some runs, as CSV or JSON lines
+    Export(export::ExportArgs),
     /// Check an installation, or Experiments before a move from Katib's webhook
     Doctor(doctor::DoctorArgs),
     /// Collect a run directory's metrics; this is what the sidecar runs
@@ -68,6 +77,8 @@ pub fn main() -> ExitCode {
         Command::Scan(args) => scan::run(args),
         Command::Status(args) => status::run(args),
         Command::Wait(args) => wait::run(args),
+        Command::Compare(args) => compare::run(args),
+        Command::Export(args) => export::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::Collect(args) => collect::run(args),
     };

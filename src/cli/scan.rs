@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 
+use super::own_files::{self, OwnLogCheck};
 use super::reading_flags::ReadingFlags;
 use super::table;
 use super::usage::Usage;
@@ -55,7 +56,7 @@ pub fn run(args: ScanArgs) -> anyhow::Result<ExitCode> {
     let mut printer = ScanPrinter::new(&spec, args.output);
 
     if *spec.reading.source() == Source::Stdout {
-        read_stream(&args.path, &mut feed, &mut printer)?;
+        read_stream(&args.path, &spec, &mut feed, &mut printer)?;
     } else {
         poll_source(&mut feed, &mut printer)?;
     }
@@ -63,6 +64,9 @@ pub fn run(args: ScanArgs) -> anyhow::Result<ExitCode> {
     feed.finish(LastLine::Whole, &mut |observation| printer.take(observation));
     printer.finish()?;
 
+    if !printer.tally.has_objective() {
+        own_files::refuse_runs(&args.path)?;
+    }
     print_findings(&feed.findings(&printer.tally));
     Ok(if printer.tally.has_objective() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
@@ -97,7 +101,12 @@ fn cannot_open(path: &Path, error: &io::Error) -> Usage {
 }
 
 /// Reads a file or standard input to its end.
-fn read_stream(path: &Path, feed: &mut Feed, printer: &mut ScanPrinter) -> anyhow::Result<()> {
+fn read_stream(
+    path: &Path,
+    spec: &Spec,
+    feed: &mut Feed,
+    printer: &mut ScanPrinter,
+) -> anyhow::Result<()> {
     let opened = if path == "-" {
         io::stdin().as_fd().try_clone_to_owned().map(File::from)
     } else {
@@ -110,12 +119,17 @@ fn read_stream(path: &Path, feed: &mut Feed, printer: &mut ScanPrinter) -> anyho
     // reads pass, which so stay aligned with the file's pages.
     let mut input = decoded(BufReader::new(progress.bar.wrap_read(file)));
     let mut buffer = ReadBuffer::new(BUFFER_BYTES);
+    let mut own_log = OwnLogCheck::new(path, spec);
+    let mut last_length = 0;
     loop {
         let length =
             input.read(&mut buffer).with_context(|| format!("can't read {}", path.display()))?;
         if length == 0 {
+            own_log.warn_by_end(&buffer[..last_length]);
             return Ok(());
         }
+        last_length = length;
+        own_log.refuse_by_start(&buffer[..length])?;
         feed.push_output(&buffer[..length], &mut |observation| printer.take(observation));
         printer.flush()?;
         progress.update();

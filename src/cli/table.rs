@@ -86,6 +86,11 @@ impl Table {
         text
     }
 
+    /// The room that the columns take, with one gap for each.
+    pub fn width(&self) -> usize {
+        self.width_from(0)
+    }
+
     /// Cuts the middle out of the first column's cells where a row would exceed `line_width`.
     fn shorten_first_column(&mut self, line_width: usize) {
         let room = line_width.saturating_sub(self.width_from(1)).max(MIN_NAME_WIDTH);
@@ -151,7 +156,7 @@ fn render_with_curves(
 }
 
 /// Fits a name into `width` by putting an ellipsis in place of its middle.
-fn shorten(name: &str, width: usize) -> String {
+pub fn shorten(name: &str, width: usize) -> String {
     if measure_text_width(name) <= width {
         return name.to_owned();
     }

@@ -98,12 +98,14 @@ pub fn flush_sinks(
     let mut stalled = Vec::new();
     for sink in sinks.iter() {
         if let Err(cause) = sink.catch_up(reader.attempt) {
-            let message = format!("some values did not reach {}: {cause}", sink.title);
-            stalled.push(Finding::new(FindingCode::DeliveryFailed, message));
+            stalled.push((sink.title, cause));
         }
     }
-    let findings: Vec<_> =
-        own_findings.into_iter().chain(sinks.findings()).chain(stalled).collect();
+    let mut findings: Vec<_> = own_findings.into_iter().chain(sinks.findings()).collect();
+    for (title, cause) in stalled {
+        findings.retain(|finding| !finding.is_about_sink(title));
+        findings.push(Finding::undelivered(title, &cause));
+    }
     if findings != summary.findings {
         Arc::make_mut(&mut summary).findings = findings;
         publisher.publish(reader.attempt, sinks, summary.clone());

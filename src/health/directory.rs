@@ -20,17 +20,24 @@ pub(super) fn report(path: &str, summary: &Summary, nearby: Option<&Path>) -> Re
     let mut report = Report::new(path.to_owned(), state, Some(summary));
     report.attempt = attempt_of(summary);
     match report.attempt {
-        None => report.findings.push(not_started(nearby)),
+        None => report.findings.push(not_started(path, nearby)),
         Some(_) => report.findings.extend(command_failure(summary)),
+    }
+    if summary.outcome == Outcome::Unknown {
+        let message = "the container had no launcher, so only Kubernetes knew how it ended";
+        report.findings.push(LocatedFinding::new(FindingCode::OutcomeUnknown, message));
     }
     report.findings.extend(LocatedFinding::from_summary(summary));
     report
 }
 
-fn not_started(nearby: Option<&Path>) -> LocatedFinding {
+fn not_started(path: &str, nearby: Option<&Path>) -> LocatedFinding {
     let mut message = "no run has started in this directory".to_owned();
     if let Some(nearby) = nearby {
         message += &format!(": did you mean {}?", nearby.display());
+        if nearby.parent() == Some(Path::new(path)) {
+            message += " `trialtap compare` shows all the runs in a directory";
+        }
     }
     LocatedFinding::new(FindingCode::NotStarted, message)
 }

@@ -44,6 +44,12 @@ pub enum Subject<'a> {
         /// The facts of all the job's pods, if `pods` holds only some of them.
         all_pods: Option<&'a [PodFacts]>,
     },
+    /// One index of an Indexed Job, with the pods of that index.
+    JobIndex {
+        job: &'a Job,
+        index: u64,
+        pods: &'a [PodView],
+    },
     Trial {
         trial: &'a Trial,
         /// `None` before Katib has made the job, and after Katib has deleted it.
@@ -63,7 +69,7 @@ impl<'a> Subject<'a> {
     pub fn training_pods(self) -> &'a [PodView] {
         match self {
             Self::Pod(view) => std::slice::from_ref(view),
-            Self::Job { pods, .. } | Self::Trial { pods, .. } => pods,
+            Self::Job { pods, .. } | Self::JobIndex { pods, .. } | Self::Trial { pods, .. } => pods,
             Self::Directory { .. } | Self::Experiment { .. } => &[],
         }
     }
@@ -71,7 +77,7 @@ impl<'a> Subject<'a> {
     /// The subject's objects above those pods, nearest first: its job, and then its Trial.
     pub fn workloads(self) -> Vec<&'a dyn Workload> {
         match self {
-            Self::Job { job, .. } => vec![job],
+            Self::Job { job, .. } | Self::JobIndex { job, .. } => vec![job],
             Self::Trial { trial, job: Some(job), .. } => vec![job, trial],
             Self::Trial { trial, job: None, .. } => vec![trial],
             Self::Directory { .. } | Self::Pod(_) | Self::Experiment { .. } => Vec::new(),

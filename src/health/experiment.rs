@@ -41,8 +41,10 @@ pub(super) fn report(
     let best = best_trial(experiment, trials);
     if let Some(best) = best {
         report.metrics = best.metrics.clone();
+        report.metrics_from = best.metrics_from.clone();
         report.parameters = best.parameters.clone();
     }
+    report.goal = experiment.spec.objective.goal();
     report.objective = objective::name(&experiment.spec.objective);
     report.objective_value = objective::value(&experiment.spec.objective, &report.metrics);
     report.failed_pods = trials.iter().map(|trial| trial.failed_pods).sum();
@@ -55,13 +57,16 @@ pub(super) fn report(
 }
 
 /// Katib's choice once it has made one. Until then, the first finished Trial with the best value.
+/// Katib never sees a `nan`, so a Trial that ended on one is passed over even if Katib chose it.
 fn best_trial<'a>(experiment: &Experiment, trials: &'a [Report]) -> Option<&'a Report> {
     let chosen = experiment.status.current_optimal_trial.best_trial_name.as_deref();
-    if let Some(trial) = trials.iter().find(|trial| Some(trial.name()) == chosen) {
+    let objective = objective::name(&experiment.spec.objective);
+    let sound = || trials.iter().filter(|trial| trial.flaw(objective.as_deref()).is_none());
+    if let Some(trial) = sound().find(|trial| Some(trial.name()) == chosen) {
         return Some(trial);
     }
     let maximizes = experiment.spec.objective.goal() == Some(Goal::Maximize);
-    let finished = trials.iter().filter(|trial| trial.state.has_result());
+    let finished = sound().filter(|trial| trial.state.has_result());
     let with_costs = finished.filter_map(|trial| {
         let value: f64 = trial.objective_value.as_ref()?.parse().ok()?;
         Some((trial, if maximizes { -value } else { value }))

@@ -46,7 +46,7 @@ pub(super) fn draft(
 
 /// The job's state and, where it has failed or is held back, a finding that says why. A passed
 /// limit or deadline counts even before the job's controller has noticed it.
-fn state_and_reason(
+pub(super) fn state_and_reason(
     job: &Job,
     pods: &[PodView],
     retries: Option<&Retries>,

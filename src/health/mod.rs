@@ -11,9 +11,11 @@ mod directory;
 mod events;
 mod evidence;
 mod experiment;
+mod flaw;
 mod history;
 mod injection;
 mod job;
+mod job_index;
 mod located;
 mod objective;
 mod pod;
@@ -27,6 +29,7 @@ mod trial;
 use jiff::Timestamp;
 
 pub use evidence::{Evidence, Subject, WarningEvents};
+pub use flaw::Flaw;
 pub use located::LocatedFinding;
 pub use pod::{PodFacts, PodView};
 use report::DraftReport;
@@ -57,6 +60,7 @@ fn draft(subject: Subject, now: Timestamp) -> DraftReport {
         }
         Subject::Pod(view) => pod::report_on_one(view).into(),
         Subject::Job { job, pods, all_pods } => job::draft(job, pods, all_pods, now),
+        Subject::JobIndex { job, index, pods } => job_index::report(job, index, pods, now).into(),
         Subject::Trial { trial, job, pods } => trial::draft(trial, job, pods, now),
         Subject::Experiment { experiment, trials, algorithm_pods } => {
             experiment::report(experiment, trials, algorithm_pods).into()

@@ -1,12 +1,15 @@
 //! The report on a run, which is also the JSON of `trialtap status`.
 
 use indexmap::IndexMap;
+use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
 use super::located::LocatedFinding;
 use super::state::RunState;
 use crate::finding::FindingCode;
-use crate::summary::{MetricSummary, Summary};
+use crate::goal::Goal;
+use crate::provenance::Parameters;
+use crate::summary::{MetricSummary, Outcome, Summary};
 use crate::workload::Workload;
 
 const JSON_VERSION: u32 = 1;
@@ -29,14 +32,32 @@ pub struct Report {
     /// The objective's name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub objective: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub goal: Option<Goal>,
     pub metrics: IndexMap<String, MetricSummary>,
+    /// The metrics whose last report was `nan` or `inf`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub not_finite: Vec<String>,
+    /// The pod that the metrics, the command and the times are of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub metrics_from: Option<String>,
     /// How many metrics did not fit the sidecar's termination message.
     pub omitted_metrics: usize,
     pub pods: Vec<PodRow>,
     /// Includes failed pods that no longer exist.
     pub failed_pods: u64,
-    #[serde(skip_serializing_if = "IndexMap::is_empty")]
-    pub parameters: IndexMap<String, String>,
+    /// The argv, with secrets masked.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub command: Vec<String>,
+    #[serde(skip_serializing_if = "Parameters::is_empty")]
+    pub parameters: Parameters,
+    /// Those of `parameters` that are a Trial's assignments.
+    #[serde(skip)]
+    pub assigned_names: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub started: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ended: Option<Timestamp>,
     /// What a Trial is ranked by: its objective's minimum, maximum or latest value.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub objective_value: Option<String>,
@@ -64,23 +85,37 @@ pub struct ExperimentTrials {
 impl Report {
     /// A report with no findings and no pods, whose metrics are those of `summary`.
     pub(super) fn new(target: String, state: RunState, summary: Option<&Summary>) -> Self {
+        let summary = summary.cloned().unwrap_or_else(|| Summary::new(0, Outcome::Pending));
         Self {
             version: JSON_VERSION,
             target,
             state,
             attempt: None,
             max_attempts: None,
-            exit_code: summary.and_then(|summary| summary.exit_code),
+            exit_code: summary.exit_code,
             findings: Vec::new(),
-            objective: summary.and_then(|summary| summary.objective.clone()),
-            metrics: summary.map(|summary| summary.metrics.clone()).unwrap_or_default(),
-            omitted_metrics: summary.map_or(0, |summary| summary.omitted_metrics),
+            objective: summary.objective,
+            goal: summary.goal,
+            metrics: summary.metrics,
+            not_finite: summary.not_finite,
+            metrics_from: summary.saved.map(|saved| saved.pod),
+            omitted_metrics: summary.omitted_metrics,
             pods: Vec::new(),
             failed_pods: 0,
-            parameters: IndexMap::new(),
+            command: summary.command,
+            parameters: summary.parameters,
+            assigned_names: Vec::new(),
+            started: summary.started,
+            ended: summary.ended,
             objective_value: None,
             experiment: None,
         }
+    }
+
+    /// How long the command ran, or has run until `now`.
+    pub fn duration(&self, now: Timestamp) -> Option<SignedDuration> {
+        let end = self.ended.or((self.state == RunState::Running).then_some(now))?;
+        Some(end.duration_since(self.started?).max(SignedDuration::ZERO))
     }
 
     /// The target's name without its kind.

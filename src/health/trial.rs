@@ -9,6 +9,7 @@ use super::report::{DraftReport, Report};
 use super::state::RunState;
 use super::{job, objective};
 use crate::finding::FindingCode;
+use crate::provenance::Parameters;
 use crate::summary::MetricSummary;
 use crate::workload::trial::ObservedMetric;
 use crate::workload::{CollectorKind, Job, Trial, Workload};
@@ -53,7 +54,11 @@ pub(super) fn draft(
         report.metrics = trial.status.observation.metrics.iter().filter_map(observed).collect();
     }
     let assignments = trial.spec.parameter_assignments.iter();
-    report.parameters = assignments.map(|it| (it.name.clone(), it.value.clone())).collect();
+    let mut parameters: Parameters = assignments.map(|it| (&it.name, &it.value)).collect();
+    report.assigned_names = parameters.iter().map(|(name, _)| name.to_owned()).collect();
+    parameters.fill_from(&report.parameters);
+    report.parameters = parameters;
+    report.goal = trial.spec.objective.goal();
     report.objective = objective::name(&trial.spec.objective);
     report.objective_value = objective::value(&trial.spec.objective, &report.metrics);
     DraftReport { report, gone_pods, lacks_cause }

@@ -13,7 +13,8 @@ use super::plan::{CollectorChoice, CollectorPlan, Plan};
 use super::pod::{Container, Pod};
 use super::sidecar::SidecarContainer;
 use super::words::{MAX_TEXT_BYTES, escape_dollars};
-use super::{launcher, resources};
+use super::{launcher, resources, save};
+use crate::provenance::masked_command;
 use crate::spec::Spec;
 use crate::spec::names::{INJECTED_LABEL, SIDECAR, TRIAL_LABEL, TRIAL_SIDECAR};
 use crate::{documents, summary};
@@ -23,6 +24,7 @@ const TRIAL_VARIABLE: &str = "KATIB_TRIAL_NAME";
 const POD_MESSAGE_BYTES: usize = 12 * 1024;
 /// The sidecar, and the two containers that a service mesh may add after it.
 const CONTAINERS_TO_COME: usize = 3;
+const MAX_SPEC_COMMAND_BYTES: usize = 2048;
 
 /// What comes of asking for a decision on a pod.
 #[derive(Debug)]
@@ -162,6 +164,9 @@ impl<'a> PodPatcher<'a> {
             Some(path) => mounts.share_source(&path, &mut self.warnings)?,
             None => {}
         }
+        if let Some(directory) = &spec.save {
+            save::share_volume(directory, pod, training, mounts, &mut self.warnings)?;
+        }
 
         let resources = resources::fit(
             pod,
@@ -177,19 +182,23 @@ impl<'a> PodPatcher<'a> {
             let command = launcher::command(pod, training, context, choices)?
                 .ok_or_else(|| NotPatched::NeedsImage(ImageQuery::new(pod, training)))?;
             self.patch.add(format_args!("/spec/containers/{index}/command"), command);
+        } else {
+            spec.command = command_for_spec(training);
         }
         resources.raise_pod_level(&mut self.patch);
 
         let containers = pod.all_containers().count() + CONTAINERS_TO_COME;
         spec.summary_limit = summary::MAX_BYTES.min(POD_MESSAGE_BYTES / containers);
+        let saves = spec.save.is_some();
         let spec = escape_dollars(&spec.to_json());
         if spec.len() > MAX_TEXT_BYTES {
-            let message =
-                "the metric names, filters and rules take over 128 KiB: use fewer or shorter";
+            let message = "the metric names, filters, rules and parameters take over 128 KiB: \
+                use fewer or shorter";
             return Err(Code::TooLarge.with(message).into());
         }
         let image = &context.settings.image;
         let sidecar = SidecarContainer::new(name, image, &spec, pod, training, mounts, resources);
+        let sidecar = if saves { sidecar.saving(pod, training) } else { sidecar };
         let has_init_containers = pod.spec.init_containers.is_some();
         self.patch.append(format_args!("/spec/initContainers"), has_init_containers, &[sidecar]);
         Ok(())
@@ -218,6 +227,16 @@ impl<'a> PodPatcher<'a> {
         }
         Ok(())
     }
+}
+
+/// The masked words of a container that has no launcher. A long script is left out, since the spec
+/// is one argument of the sidecar.
+fn command_for_spec(training: &Container) -> Vec<String> {
+    let words = training.command().iter().chain(training.args());
+    if words.clone().map(|word| word.len() + 1).sum::<usize>() > MAX_SPEC_COMMAND_BYTES {
+        return Vec::new();
+    }
+    masked_command(&words.map(|word| word.to_string()).collect::<Vec<_>>(), [])
 }
 
 fn require_free_name(pod: &Pod, name: &str) -> Result<(), Note> {

@@ -66,6 +66,7 @@ pub enum Code {
     OwnerForbidden,
     OwnerLimit,
     StorageShort,
+    SaveNotLasting,
 }
 
 impl Code {

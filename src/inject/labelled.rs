@@ -57,8 +57,9 @@ fn is_wrapped(
         }
         (Some(wrap), _) => Ok(wrap),
         (None, Some(_)) => Ok(true),
-        // With no `command`, a launcher that is not needed would cost a call to the registry.
-        (None, None) => Ok(!training.command().is_empty()),
+        // With no `command`, a launcher that is not needed would cost a call to the registry. A
+        // saved run is worth that, since only the launcher can tell it how the command ended.
+        (None, None) => Ok(!training.command().is_empty() || spec.save.is_some()),
     }
 }
 

@@ -20,6 +20,7 @@ mod patch;
 mod plan;
 pub mod pod;
 mod resources;
+mod save;
 mod shell_words;
 mod sidecar;
 pub mod templates;

@@ -179,27 +179,36 @@ impl<'a> Mounts<'a> {
         path: &SourcePath,
         warnings: &mut Vec<Note>,
     ) -> Result<(), Note> {
-        let own = self.container.mounts();
-        let holding = own.iter().filter(|mount| path.source.starts_with(mount_point(mount)));
-        let innermost = holding.max_by_key(|mount| mount_point(mount).components().count());
-        if let Some(mount) = innermost {
-            return self.copy_to_collector(mount);
+        let refuse = |cause| Code::BadSource.with(format!("the source is in {cause}"));
+        if let Some(mount) = self.own_mount_holding(&path.source) {
+            return self.share_own_mount(mount, true).map_err(refuse);
         }
         self.mount_empty_dir(path, warnings)?;
         // A directory source may have volumes mounted inside it.
+        let own = self.container.mounts();
         for mount in own.iter().filter(|mount| mount_point(mount).starts_with(&path.source)) {
-            self.copy_to_collector(mount)?;
+            self.share_own_mount(mount, true).map_err(refuse)?;
         }
         Ok(())
     }
 
-    /// Gives the collector one of the training container's mounts, read-only, together with the
-    /// variables that its `subPathExpr` needs.
-    fn copy_to_collector(&mut self, mount: &'a Mount) -> Result<(), Note> {
-        let refuse = |cause: String| {
-            let message = format!("the source is in the volume `{}`, {cause}", mount.name);
-            Err(Code::BadSource.with(message))
-        };
+    /// The innermost of the training container's own mounts that `path` is in.
+    pub fn own_mount_holding(&self, path: &Path) -> Option<&'a Mount<'a>> {
+        let own = self.container.mounts().iter();
+        let holding = own.filter(|mount| path.starts_with(mount_point(mount)));
+        holding.max_by_key(|mount| mount_point(mount).components().count())
+    }
+
+    /// Whether a new volume inside the container's own `mount` hides `path`.
+    pub fn is_covered(&self, path: &Path, mount: &Mount) -> bool {
+        let mut added = self.training.iter().map(mount_point);
+        added.any(|added| path.starts_with(added) && added.starts_with(mount_point(mount)))
+    }
+
+    /// Gives the collector one of the training container's mounts, in place of any at that path,
+    /// together with the variables that its `subPathExpr` needs. An error names the volume.
+    pub fn share_own_mount(&mut self, mount: &'a Mount, read_only: bool) -> Result<(), String> {
+        let refuse = |cause: String| Err(format!("the volume `{}`, {cause}", mount.name));
         if Path::new(COLLECTOR).starts_with(mount_point(mount)) {
             return refuse(format!(
                 "which would hide the collector's {COLLECTOR}: use another directory"
@@ -225,7 +234,8 @@ impl<'a> Mounts<'a> {
             };
             self.variables.push(variable);
         }
-        self.collector.push(Mount { read_only: Some(true), ..mount.clone() });
+        self.collector.retain(|earlier| mount_point(earlier) != mount_point(mount));
+        self.collector.push(Mount { read_only: read_only.then_some(true), ..mount.clone() });
         Ok(())
     }
 

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::mounts::Mounts;
 use super::pod::{Container, Mount, Pod, Variable};
 use super::resources::SidecarResources;
+use super::save;
 use crate::spec::names::{COLLECTOR, RUN_DIR, SHARED_DIR};
 
 const COMMAND: [&str; 2] = [COLLECTOR, "collect"];
@@ -48,12 +49,21 @@ pub struct SidecarContainer<'a> {
     args: [&'a str; 6],
     /// The image's own working directory might be closed to the uid that the sidecar runs as.
     working_dir: &'a str,
-    #[serde(skip_serializing_if = "<[_]>::is_empty")]
-    env: &'a [&'a Variable<'a>],
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    env: Vec<SidecarVariable<'a>>,
     lifecycle: &'a Value,
     resources: SidecarResources,
     security_context: SidecarSecurity<'a>,
     volume_mounts: &'a [Mount<'a>],
+}
+
+/// An item of the sidecar's `env`.
+#[derive(Serialize)]
+#[serde(untagged)]
+enum SidecarVariable<'a> {
+    /// One of the training container's.
+    Copied(&'a Variable<'a>),
+    Own(Value),
 }
 
 /// The sidecar's `securityContext`.
@@ -92,12 +102,26 @@ impl<'a> SidecarContainer<'a> {
             command: COMMAND,
             args: ["--dir", RUN_DIR, "--spec", spec, "--termination-log", "/dev/termination-log"],
             working_dir: "/",
-            env: &mounts.variables,
+            env: mounts.variables.iter().copied().map(SidecarVariable::Copied).collect(),
             lifecycle: &INSTALL_LAUNCHER,
             resources,
             security_context: SidecarSecurity::like(pod, training),
             volume_mounts: &mounts.collector,
         }
+    }
+
+    /// The same sidecar, able to save the run on a volume of the training container's.
+    pub fn saving(mut self, pod: &Pod, training: &Container) -> Self {
+        self.env.extend(save::identity_variables().map(SidecarVariable::Own));
+        // A pod that names no user trains as its image's, which as a rule is root, and a new volume
+        // lets only root write. The sidecar still has no capability.
+        let contexts = [training.security_context, pod.spec.security_context];
+        let forbids_root = contexts.iter().flatten().any(|it| it.run_as_non_root == Some(true));
+        if self.security_context.run_as_user.is_none() && !forbids_root {
+            self.security_context.run_as_user = Some(0);
+            self.security_context.run_as_non_root = None;
+        }
+        self
     }
 }
 

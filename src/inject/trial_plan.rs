@@ -10,6 +10,7 @@ use super::plan::{CheckpointVolume, CollectorChoice, CollectorPlan, Plan};
 use super::pod::{Container, Pod};
 use super::trial::{collects_from, has_sole_reporter};
 use super::{annotations, shell_words};
+use crate::provenance::Parameters;
 use crate::spec::names::TRIAL_LABEL;
 use crate::spec::settings::FILTERS;
 use crate::spec::{Comparison, Format, KatibTarget, MetricNames, Source, StopRule, StopRules};
@@ -122,6 +123,10 @@ fn sidecar(
 
     let mut spec =
         settings.into_spec().map_err(|clash| annotations::invalid(clash.setting, clash.cause))?;
+    let assignments = trial.spec.parameter_assignments.iter().take(Parameters::MAX_GIVEN);
+    let mut parameters: Parameters = assignments.map(|it| (&it.name, &it.value)).collect();
+    parameters.fill_from(&spec.parameters);
+    spec.parameters = parameters.clipped();
     spec.trial = Some(katib_target(trial, context)?);
     Ok(CollectorChoice::Sidecar { spec: Box::new(spec), shell_join })
 }

@@ -7,6 +7,7 @@
 
 mod child;
 mod collector_wait;
+mod computed_parameters;
 mod deadline;
 mod install;
 mod open_lines;
@@ -59,7 +60,7 @@ pub fn main() -> ExitCode {
 /// Gives the status for the container. The command runs even if the run directory is unusable.
 fn launch_in_container(options: &LaunchOptions) -> io::Result<u8> {
     let signals = Signals::take(options.started_from_shell)?;
-    let claim = options.run_dir.claim().inspect_err(|error| {
+    let claim = options.run_dir.claim(&options.masked_command()).inspect_err(|error| {
         let path = options.run_dir.path().display();
         say(format_args!("no metrics will be collected, since {path} can't be written: {error}"));
     });

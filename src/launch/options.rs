@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::deadline::Deadline;
 use super::signals::Signals;
+use crate::provenance::masked_command;
 use crate::rundir::RunDir;
 use crate::storage_budget::{MIN_SPOOL_MIB, SPOOL_MIB};
 use crate::summary::DEFAULT_GRACE_PERIOD_SECONDS;
@@ -56,6 +57,14 @@ pub struct TrialOptions {
 }
 
 impl LaunchOptions {
+    /// The command's words as they may be written down.
+    pub fn masked_command(&self) -> Vec<String> {
+        let text = |word: &OsStr| word.to_string_lossy().into_owned();
+        let words = [&self.program].into_iter().chain(&self.arguments).map(|word| text(word));
+        let variables = std::env::vars_os().map(|(name, value)| (text(&name), text(&value)));
+        masked_command(&words.collect::<Vec<_>>(), variables)
+    }
+
     /// Only a Trial has one, and only once TERM has come.
     pub(super) fn deadline(&self, signals: &Signals) -> Option<Deadline> {
         Some(Deadline::new(signals.interrupted_at()?, self.trial?.grace_period))

@@ -103,6 +103,12 @@ impl Process {
             || (self.ignored_signals & QUIT_BIT != 0 && !self.is_shell())
     }
 
+    /// The process's argv. Empty if it has gone.
+    pub fn words(&self) -> Vec<String> {
+        let argv = fs::read(format!("/proc/{}/cmdline", self.pid)).unwrap_or_default();
+        String::from_utf8_lossy(&argv).split_terminator('\0').map(str::to_owned).collect()
+    }
+
     pub fn is_shell(&self) -> bool {
         let program = fs::read_link(format!("/proc/{}/exe", self.pid)).unwrap_or_default();
         program.file_name().is_some_and(|name| SHELLS.iter().any(|shell| name == *shell))

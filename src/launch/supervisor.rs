@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use nix::unistd::Pid;
 
 use super::child;
+use super::computed_parameters::ParameterWatch;
 use super::deadline::Deadline;
 use super::options::LaunchOptions;
 use super::process_tree::{Subreaper, reap_children, send_signal};
@@ -45,6 +46,7 @@ struct Supervisor<'a> {
     command: Option<Pid>,
     /// Begun by the first TERM, or by a stop rule.
     termination: Option<Termination>,
+    parameter_watch: Option<ParameterWatch<'a>>,
     ending: Ending,
 }
 
@@ -73,6 +75,8 @@ pub fn supervise(
         terminals: write_ends.terminals,
         command: None,
         termination: None,
+        parameter_watch: attempt
+            .and_then(|attempt| ParameterWatch::new(attempt, &options.masked_command())),
         ending: Ending::default(),
     };
     // The cause of a failed start is written as the command's output, so the summary shows it too.
@@ -117,6 +121,9 @@ impl Supervisor<'_> {
                 return;
             }
             self.step();
+            if let Some(watch) = &mut self.parameter_watch {
+                watch.look_if_due(&self.subreaper);
+            }
             if let (Some(termination), Some(command)) = (&mut self.termination, self.command) {
                 termination.step_beside_command(&self.subreaper.tree(), command);
             }
@@ -214,7 +221,9 @@ impl Supervisor<'_> {
             Some(termination) if termination.is_in_handover() => HANDOVER_TICK,
             Some(_) => ENDING_TICK,
             None if self.ending.interrupted => ENDING_TICK,
-            None => TICK,
+            None => {
+                self.parameter_watch.as_ref().map_or(TICK, |it| it.time_to_next_look().min(TICK))
+            }
         };
         self.signals.wait(None, timeout);
         let mut was_resized = false;

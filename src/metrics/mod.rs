@@ -32,7 +32,7 @@ mod series;
 #[cfg(test)]
 mod tests;
 mod text_reader;
-mod vocabulary;
+pub mod vocabulary;
 
 pub use advice::Adviser;
 pub use layouts::{prometheus, tensorboard};

@@ -137,6 +137,11 @@ impl Block {
         builder.block
     }
 
+    /// The same rows, at the same positions.
+    pub(super) fn without_output(&self) -> Self {
+        Self { output: Vec::new(), ..self.clone() }
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.start == self.end
     }

@@ -9,9 +9,11 @@
 //! On disk, the record is a series of append-only *segments*: `record.N` holds the rows from
 //! position N on. `frames` has their format. Locally all segments stay. In a pod only the newest
 //! two do, and older ones are folded into the file `record.thinned`. The [`SeriesTable`] decides
-//! which rows go there, and Katib's rows are chosen by the same rule.
+//! which rows go there, and Katib's rows are chosen by the same rule. A [`RecordCopy`] writes
+//! the same format to a volume of the user's, where all segments stay.
 
 mod block;
+mod copy;
 mod frames;
 mod reader;
 mod series;
@@ -20,6 +22,7 @@ mod tests;
 mod writer;
 
 pub use block::{Block, Row};
+pub use copy::RecordCopy;
 pub use reader::{RecordEnd, RecordReader};
 pub use series::{Point, Series, SeriesTable};
 pub use writer::{RecordState, RecordWriter, Retention};

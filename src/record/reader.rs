@@ -17,6 +17,11 @@ pub struct RecordEnd {
     pub(super) unwritten: VecDeque<Arc<Block>>,
 }
 
+impl RecordEnd {
+    /// As far as the files go, for a reader outside the collector.
+    pub const ON_DISK: Self = Self { position: u64::MAX, unwritten: VecDeque::new() };
+}
+
 pub struct RecordReader {
     attempt: Attempt,
     position: u64,

@@ -7,12 +7,13 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::folder::Folder;
-use crate::finding::{Finding, FindingCode};
-use crate::summary::{Outcome, Summary};
+use crate::provenance::Parameters;
+use crate::summary::Outcome;
 
 const VERSION: u32 = 1;
 
@@ -27,6 +28,8 @@ pub struct Attempt {
 #[derive(Debug, Clone, Copy)]
 pub enum Entry {
     Started,
+    Command,
+    ComputedParameters,
     Spool(u64),
     SpoolFilled,
     Interrupted,
@@ -51,6 +54,21 @@ pub enum Entry {
 #[derive(Serialize, Deserialize)]
 struct Started {
     version: u32,
+}
+
+/// The file `command`.
+#[derive(Serialize, Deserialize)]
+struct CommandFile {
+    version: u32,
+    /// The argv, with secrets masked.
+    words: Vec<String>,
+}
+
+/// The file `parameters`.
+#[derive(Serialize, Deserialize)]
+struct ComputedParametersFile {
+    version: u32,
+    parameters: Parameters,
 }
 
 /// How the command ended, as the launcher records it.
@@ -83,6 +101,8 @@ impl Entry {
     fn name(self) -> Cow<'static, str> {
         Cow::Borrowed(match self {
             Self::Started => "started",
+            Self::Command => "command",
+            Self::ComputedParameters => "parameters",
             Self::Spool(segment) => return format!("spool.{segment}").into(),
             Self::SpoolFilled => "filled",
             Self::Interrupted => "interrupted",
@@ -109,13 +129,15 @@ impl Entry {
 
 impl Claim {
     /// Takes an attempt whose folder is new and empty.
-    pub(super) fn new(mut attempt: Attempt) -> io::Result<Self> {
+    pub(super) fn new(mut attempt: Attempt, command: &[String]) -> io::Result<Self> {
         attempt.folder.pin()?;
         let mut reserved_exit = attempt.folder.create(&Entry::Exit.draft_name())?;
         reserved_exit.write_all(&[b' '; 256])?;
         let mut lock = attempt.folder.create(&Entry::Started.draft_name())?;
         lock.lock()?;
         lock.write_all(&serde_json::to_vec(&Started { version: VERSION })?)?;
+        // On a disk that is nearly full, the values matter more than the command.
+        let _ = attempt.record_command(command);
         attempt.publish(Entry::Started)?;
         Ok(Self { attempt, _lock: lock, reserved_exit })
     }
@@ -139,6 +161,58 @@ impl Attempt {
 
     pub fn started_at(&self) -> SystemTime {
         self.modified(Entry::Started).unwrap_or(SystemTime::UNIX_EPOCH)
+    }
+
+    /// When a file was last written, to the millisecond.
+    pub fn time_of(&self, entry: Entry) -> Option<Timestamp> {
+        let time = Timestamp::try_from(self.modified(entry).ok()?).ok()?;
+        Timestamp::from_millisecond(time.as_millisecond()).ok()
+    }
+
+    /// `words` must have their secrets masked.
+    pub fn record_command(&self, words: &[String]) -> io::Result<()> {
+        let file = CommandFile { version: VERSION, words: words.to_vec() };
+        self.replace_json(Entry::Command, &file).map(drop)
+    }
+
+    /// The argv with secrets masked. Empty if no launcher has recorded it.
+    pub fn command(&self) -> Vec<String> {
+        let file: Option<CommandFile> = self.read_json(Entry::Command).ok().flatten();
+        file.map(|file| file.words).unwrap_or_default()
+    }
+
+    pub fn record_computed_parameters(&self, parameters: Parameters) -> io::Result<()> {
+        let file = ComputedParametersFile { version: VERSION, parameters };
+        self.replace_json(Entry::ComputedParameters, &file).map(drop)
+    }
+
+    /// The values that a script has computed for its programs' flags, as far as they were seen.
+    pub fn computed_parameters(&self) -> Parameters {
+        let file: Option<ComputedParametersFile> =
+            self.read_json(Entry::ComputedParameters).ok().flatten();
+        file.map(|file| file.parameters).unwrap_or_default()
+    }
+
+    /// Lets readers find an attempt that no launcher holds: a saved copy.
+    pub fn mark_as_started(&self) -> io::Result<()> {
+        self.replace_durably(Entry::Started, &Started { version: VERSION })
+    }
+
+    /// As `replace_json`, but the file is on the disk when this returns, and outlasts the node.
+    pub fn replace_durably(&self, entry: Entry, value: &impl Serialize) -> io::Result<()> {
+        let json = serde_json::to_vec(value)?;
+        self.replace_with(entry, |file| file.write_all(&json).and_then(|()| file.sync_data()))
+    }
+
+    /// Fails for an attempt that a later release has written in another format.
+    pub(super) fn check_version(&self) -> io::Result<()> {
+        match self.read_json(Entry::Started)? {
+            Some(Started { version }) if version > VERSION => Err(io::Error::other(format!(
+                "{} has format version {version}: read it with a newer trialtap",
+                self.directory().display()
+            ))),
+            _ => Ok(()),
+        }
     }
 
     pub fn modified(&self, entry: Entry) -> io::Result<SystemTime> {
@@ -247,41 +321,6 @@ impl Attempt {
     pub fn launcher_is_alive(&self) -> bool {
         let probe = self.open(Entry::Started).map(|file| file.try_lock_shared());
         matches!(probe, Ok(Err(_)))
-    }
-
-    /// The stored summary, corrected for a launcher or collector that has gone since.
-    pub(super) fn current_summary(&self) -> io::Result<Summary> {
-        if let Some(Started { version }) =
-            self.read_json(Entry::Started)?.filter(|started: &Started| started.version > VERSION)
-        {
-            let path = self.directory().display();
-            return Err(io::Error::other(format!(
-                "{path} has format version {version}: read it with a newer trialtap"
-            )));
-        }
-        // The lock is tested before the exit is read, so that a launcher that ends in between is
-        // not taken for lost.
-        let alive = self.launcher_is_alive();
-        let exit: Option<Exit> = self.read_json(Entry::Exit)?;
-        let mut summary = self
-            .read_json(Entry::Summary)?
-            .unwrap_or_else(|| Summary::new(self.number, Outcome::Running));
-        if alive && !self.has(Entry::Done) {
-            summary.outcome = Outcome::Running;
-        } else if summary.outcome == Outcome::Running && !alive {
-            summary.outcome = exit.map_or(Outcome::Lost, |exit| exit.outcome);
-            summary.exit_code = exit.map(|exit| exit.code);
-            summary.findings.retain(|finding| finding.code != FindingCode::CatchingUp);
-            summary
-                .findings
-                .extend(self.has(Entry::Interrupted).then(|| Finding::interrupted(false)));
-            let unfinished = "the collector has not read all the output, so metrics may be missing";
-            summary.findings.push(match exit {
-                Some(_) => Finding::new(FindingCode::CollectorFailed, unfinished),
-                None => Finding::launcher_lost(),
-            });
-        }
-        Ok(summary)
     }
 
     fn publish(&self, entry: Entry) -> io::Result<()> {

@@ -70,7 +70,8 @@ impl Folder {
     fn open_for_writing(&self, name: &str, flags: OFlag) -> io::Result<File> {
         let file =
             self.open_with(name, flags | OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_NOFOLLOW)?;
-        file.set_permissions(Permissions::from_mode(FILE_MODE))?;
+        // Some volumes, such as a bucket or an SMB share, have fixed modes and refuse this.
+        let _ = file.set_permissions(Permissions::from_mode(FILE_MODE));
         Ok(file)
     }
 

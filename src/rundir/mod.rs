@@ -7,6 +7,8 @@
 //! | File | Writer | Holds |
 //! | --- | --- | --- |
 //! | `started` | launcher | the format's version; locked for as long as the launcher lives |
+//! | `command` | launcher | the argv, with secrets masked |
+//! | `parameters` | launcher | the numbers that a script computed for its programs' flags |
 //! | `spool.N` | launcher | whole lines, marked by [`OutputStream`]; deleted once read |
 //! | `filled` | launcher | nothing: the spool has been full, so the collector must not rest |
 //! | `interrupted` | launcher | nothing: it was told to end, from outside, while the command ran |
@@ -24,11 +26,15 @@
 //!
 //! Beside the attempts is `lock`, which `trialtap run` holds so that no second run starts there.
 //!
+//! The copy that the setting `save` makes is a run directory too. The save sink writes all of it,
+//! and it has only `started`, `command`, `summary` and the record.
+//!
 //! A file that doesn't only grow appears by rename. Modes ignore the umask, since launcher and
 //! collector may run as different users.
 
 mod attempt;
 mod folder;
+mod standing;
 mod stream_marks;
 
 use std::fs::{self, File, Permissions, TryLockError};
@@ -48,6 +54,7 @@ const LOCK: &str = "lock";
 pub const MAX_LINE_BYTES: usize = 1 << 20;
 const WORLD_WRITABLE: u32 = 0o002;
 const STICKY: u32 = 0o1000;
+const READABLE: u32 = 0o755;
 
 #[derive(Debug, Clone)]
 pub struct RunDir(PathBuf);
@@ -60,14 +67,10 @@ impl RunDir {
     /// Creates the directory if it is missing. It is open to other users only where its parent is,
     /// as in an emptyDir.
     pub fn create(&self) -> io::Result<()> {
-        let parent = self
-            .0
-            .parent()
-            .filter(|parent| !parent.as_os_str().is_empty())
-            .unwrap_or(Path::new("."));
+        let parent = parent_of(&self.0);
         fs::create_dir_all(parent)?;
         let shared = mode_of(parent)? & (WORLD_WRITABLE | STICKY) == WORLD_WRITABLE;
-        match create_directory(&self.0, shared) {
+        match create_directory(&self.0, mode_for(shared)) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists && self.0.is_dir() => Ok(()),
             result => result,
         }
@@ -93,17 +96,37 @@ impl RunDir {
         Ok((!in_use).then_some(file))
     }
 
-    /// Starts the next attempt.
-    pub fn claim(&self) -> io::Result<Claim> {
+    /// Starts the next attempt. `command` must have its secrets masked.
+    pub fn claim(&self, command: &[String]) -> io::Result<Claim> {
         self.create()?;
         let shared = mode_of(&self.0)? & WORLD_WRITABLE != 0;
+        Claim::new(self.add_folder(mode_for(shared))?, command)
+    }
+
+    /// Makes the folder of the next attempt on a user's volume, and the directories above it. Each
+    /// gets its parent's mode, so that whoever can write there can add runs and delete them.
+    pub fn add_saved_attempt(&self) -> io::Result<Attempt> {
+        let missing =
+            self.0.ancestors().take_while(|path| *path != Path::new("") && !path.exists());
+        for path in missing.collect::<Vec<_>>().into_iter().rev() {
+            match create_directory(path, mode_of(parent_of(path))? | READABLE) {
+                // Many pods may start at once.
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+                result => result?,
+            }
+        }
+        self.add_folder(mode_of(&self.0)? | READABLE)
+    }
+
+    /// Makes the folder with the first number that is free.
+    fn add_folder(&self, mode: u32) -> io::Result<Attempt> {
         let mut number = self.numbers()?.max().unwrap_or(0);
         loop {
             number = number.checked_add(1).ok_or(ErrorKind::StorageFull)?;
             let attempt = self.attempt(number);
-            match create_directory(attempt.directory(), shared) {
+            match create_directory(attempt.directory(), mode) {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
-                result => return result.and_then(|()| Claim::new(attempt)),
+                result => return result.map(|()| attempt),
             }
         }
     }
@@ -153,7 +176,17 @@ fn mode_of(path: &Path) -> io::Result<u32> {
     Ok(fs::metadata(path)?.permissions().mode())
 }
 
-fn create_directory(path: &Path, shared: bool) -> io::Result<()> {
+fn mode_for(shared: bool) -> u32 {
+    if shared { 0o777 } else { READABLE }
+}
+
+fn parent_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+fn create_directory(path: &Path, mode: u32) -> io::Result<()> {
     fs::create_dir(path)?;
-    fs::set_permissions(path, Permissions::from_mode(if shared { 0o777 } else { 0o755 }))
+    // Some volumes, such as a bucket or an SMB share, have fixed modes and refuse this.
+    let _ = fs::set_permissions(path, Permissions::from_mode(mode));
+    Ok(())
 }

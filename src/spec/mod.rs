@@ -17,6 +17,8 @@ pub use filter::{Filter, LinePattern};
 pub use reading::{Format, MetricNames, Reading, Source};
 pub use stop::{Comparison, StopRule, StopRules};
 
+pub use crate::goal::Goal;
+use crate::provenance::Parameters;
 use crate::summary;
 
 const VERSION: u32 = 1;
@@ -42,6 +44,18 @@ pub struct Spec {
     pub summary_limit: usize,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trial: Option<KatibTarget>,
+    /// The setting `goal`. A Trial's goal is in `trial`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub goal: Option<Goal>,
+    /// The parameters that are not in the command: the setting `params`, and a Trial's assignments.
+    #[serde(default, skip_serializing_if = "Parameters::is_empty")]
+    pub parameters: Parameters,
+    /// The masked command of a container that has no launcher to tell it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub command: Vec<String>,
+    /// The directory under which the run is saved.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub save: Option<String>,
 }
 
 /// Where and how a Katib Trial's result is reported.
@@ -59,14 +73,6 @@ pub struct KatibTarget {
     /// already are those of an earlier pod.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub sole_reporter: bool,
-}
-
-/// Whether a lower or a higher value of the objective is better.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Goal {
-    Minimize,
-    Maximize,
 }
 
 /// Why a spec can't be read.
@@ -94,6 +100,10 @@ impl Spec {
             is_from_flags: false,
             summary_limit: summary::MAX_BYTES,
             trial: None,
+            goal: None,
+            parameters: Parameters::default(),
+            command: Vec::new(),
+            save: None,
         }
     }
 

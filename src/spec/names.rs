@@ -20,3 +20,11 @@ pub const RUN_DIR: &str = "/trialtap/run";
 pub const LAUNCHER: &str = "/trialtap/launch";
 /// The collector's program, in the sidecar's image.
 pub const COLLECTOR: &str = "/usr/local/bin/trialtap";
+/// The label, and the annotation, with the index of an Indexed Job's pod.
+pub const INDEX_LABEL: &str = "batch.kubernetes.io/job-completion-index";
+/// The label with the uid of a pod's batch Job.
+pub const JOB_UID_LABEL: &str = "batch.kubernetes.io/controller-uid";
+/// The sidecar's variables that say which pod it is in. It has them only if it saves the run.
+pub const POD_NAME_VARIABLE: &str = "TRIALTAP_POD_NAME";
+pub const JOB_UID_VARIABLE: &str = "TRIALTAP_JOB_UID";
+pub const JOB_INDEX_VARIABLE: &str = "TRIALTAP_JOB_INDEX";

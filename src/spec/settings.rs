@@ -7,6 +7,8 @@ use super::Spec;
 use super::filter::{Filter, LinePattern};
 use super::reading::{Format, MetricNames, Reading, Source};
 use super::stop::StopRules;
+use crate::goal::Goal;
+use crate::provenance::{Parameter, Parameters};
 
 /// Turns each entry into a [`Setting`] constant, an item of `SETTINGS` and a field of
 /// `SettingValues`. The field is an `Option` of what `parse` gives, or a `Vec` for a list.
@@ -55,7 +57,12 @@ settings! {
     FILTERS => filters: Vec<Filter> {
         parse: str::parse,
         name: "filters",
-        form: Form::List { item: "filter", placeholder: "REGEX", max_items: Reading::MAX_FILTERS },
+        form: Form::List {
+            item: "filter",
+            placeholder: "REGEX",
+            max_items: Reading::MAX_FILTERS,
+            split_line: |line| vec![line],
+        },
         applies_to_trials: false,
         flag: Flag::RunAndScan(
             "A regular expression in Go's dialect that replaces the format: \
@@ -101,6 +108,35 @@ settings! {
              such as 'loss<0.1, accuracy>0.9 after 5'",
         ),
     }
+    GOAL => goal: Option<Goal> {
+        parse: str::parse,
+        name: "goal",
+        form: Form::Value { placeholder: "GOAL", default: None },
+        applies_to_trials: false,
+        flag: Flag::Run(
+            "minimize or maximize: how `compare` ranks the objective [default: by its name]",
+        ),
+    }
+    PARAMS => params: Vec<Parameter> {
+        parse: str::parse,
+        name: "params",
+        form: Form::List {
+            item: "param",
+            placeholder: "K=V",
+            max_items: Parameters::MAX_GIVEN,
+            split_line: Parameter::split_line,
+        },
+        applies_to_trials: true,
+        flag: Flag::Run("A parameter of the run, beside those found in the command"),
+    }
+    /// A directory on one of the pod's volumes that keeps the run.
+    SAVE => save: Option<String> {
+        parse: parse_name,
+        name: "save",
+        form: Form::Value { placeholder: "DIR", default: None },
+        applies_to_trials: true,
+        flag: Flag::None,
+    }
     /// The name of the training container.
     CONTAINER => container: Option<String> {
         parse: parse_name,
@@ -144,8 +180,13 @@ pub struct Setting {
 pub enum Form {
     /// One value. `default` is how `--help` spells what holds without it.
     Value { placeholder: &'static str, default: Option<&'static str> },
-    /// One item per line of the annotation, or per use of the flag `--ITEM`.
-    List { item: &'static str, placeholder: &'static str, max_items: usize },
+    /// One item per use of the flag `--ITEM`. `split_line` gives those in a line of the annotation.
+    List {
+        item: &'static str,
+        placeholder: &'static str,
+        max_items: usize,
+        split_line: fn(&str) -> Vec<&str>,
+    },
     /// `"true"` or `"false"` in the annotation, and a flag with no value.
     Switch,
 }
@@ -172,9 +213,9 @@ impl Setting {
 
     /// Parses the text of the setting's annotation into `values`.
     pub fn read_annotation(&self, text: &str, values: &mut SettingValues) -> Result<(), String> {
-        if let Form::List { .. } = self.form {
-            let lines: Vec<_> = text.lines().filter(|line| !line.trim().is_empty()).collect();
-            return self.read_items(&lines, values);
+        if let Form::List { split_line, .. } = self.form {
+            let lines = text.lines().filter(|line| !line.trim().is_empty());
+            return self.read_items(&lines.flat_map(split_line).collect::<Vec<_>>(), values);
         }
         (self.store)(text, values)
     }
@@ -219,6 +260,10 @@ impl SettingValues {
         let mut spec = Spec::new(reading);
         spec.split_writers = split_writers;
         spec.stop = stop;
+        spec.goal = self.goal;
+        let given = self.params.iter().map(|given| (&given.name, &given.value));
+        spec.parameters = given.collect::<Parameters>().clipped();
+        spec.save = self.save;
         Ok(spec)
     }
 }

@@ -63,6 +63,12 @@ impl Job {
         self.status.conditions.first_true(&["Failed", "FailureTarget"])
     }
 
+    /// How many indexes it has, if it is an Indexed Job.
+    pub fn index_count(&self) -> Option<u64> {
+        let is_indexed = self.spec.completion_mode.as_deref() == Some("Indexed");
+        u64::try_from(self.spec.completions?).ok().filter(|_| is_indexed)
+    }
+
     /// Whether one pod at a time is the whole run.
     pub fn is_single_pod_run(&self) -> bool {
         let owners = &self.metadata.owner_references;
@@ -190,10 +196,25 @@ pub struct OnExitCodes {
 pub struct JobStatus {
     pub conditions: Conditions,
     pub start_time: Option<Timestamp>,
+    pub completed_indexes: Option<IndexRanges>,
+    pub failed_indexes: Option<IndexRanges>,
     failed: Option<u64>,
     succeeded: Option<u64>,
     #[serde(deserialize_with = "nullable")]
     uncounted_terminated_pods: UncountedPods,
+}
+
+/// Some indexes of a Job, written as in `0,3-5`.
+#[derive(Debug, Clone, Deserialize)]
+pub struct IndexRanges(String);
+
+impl IndexRanges {
+    pub fn contains(&self, index: u64) -> bool {
+        self.0.split(',').any(|range| {
+            let (first, last) = range.split_once('-').unwrap_or((range, range));
+            matches!((first.parse(), last.parse()), (Ok(first), Ok(last)) if (first..=last).contains(&index))
+        })
+    }
 }
 
 /// The pods that have ended, and that the Job controller has yet to add to its counts.

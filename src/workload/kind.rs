@@ -31,13 +31,17 @@ pub struct WorkloadKind {
 }
 
 impl WorkloadKind {
+    pub const POD: Self =
+        Self { short_name: Some("po"), ..Self::new("Pod", "", &["v1"], KindFamily::Pod) };
+    pub const JOB_SET: Self =
+        Self::new("JobSet", "jobset.x-k8s.io", &["v1alpha2"], KindFamily::JobSet);
     pub const TRIAL: Self = Self::new("Trial", "kubeflow.org", &["v1beta1"], KindFamily::Trial);
     pub const EXPERIMENT: Self = Self {
         short_name: Some("exp"),
         ..Self::new("Experiment", "kubeflow.org", &["v1beta1"], KindFamily::Experiment)
     };
     pub const ALL: &[Self] = &[
-        Self { short_name: Some("po"), ..Self::new("Pod", "", &["v1"], KindFamily::Pod) },
+        Self::POD,
         Self::new("Job", "batch", &["v1"], KindFamily::Batch),
         Self::TRIAL,
         Self::EXPERIMENT,
@@ -48,7 +52,7 @@ impl WorkloadKind {
         Self::training("JAXJob", &["v1"]),
         Self::training("MPIJob", &["v1", "v2beta1"]),
         Self::new("TrainJob", "trainer.kubeflow.org", &["v1alpha1"], KindFamily::JobSet),
-        Self::new("JobSet", "jobset.x-k8s.io", &["v1alpha2"], KindFamily::JobSet),
+        Self::JOB_SET,
     ];
 
     const fn new(

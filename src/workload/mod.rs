@@ -20,7 +20,7 @@ pub mod trial;
 
 pub use any::AnyWorkload;
 pub use experiment::{Experiment, Suggestion};
-pub use job::Job;
+pub use job::{IndexRanges, Job};
 pub use kind::{KindFamily, WorkloadKind};
 pub use lenient::read_leniently;
 pub use object::{Condition, KATIB_API_VERSION, Owner, Workload};

@@ -14,5 +14,6 @@ mod mutated;
 mod offline;
 mod protocol;
 mod resources;
+mod saving;
 mod trials;
 mod webhook;

@@ -1,6 +1,6 @@
 """Measures trialtap beside its peers, and prints a Markdown table. `make bench` runs it.
 
-usage: main.py [admission] [reading] [runtime] [cluster]
+usage: main.py [admission] [reading] [runtime] [results] [cluster]
 
 The part `cluster` runs inside the test cluster, and the others outside it.
 """
@@ -12,10 +12,17 @@ from tempfile import TemporaryDirectory
 import admission
 import cluster
 import reading
+import results
 import runtime
 from measure import QUICK
 
-PARTS = {"admission": admission.run, "reading": reading.run, "runtime": runtime.run, "cluster": cluster.run}
+PARTS = {
+    "admission": admission.run,
+    "reading": reading.run,
+    "runtime": runtime.run,
+    "results": results.run,
+    "cluster": cluster.run,
+}
 
 if __name__ == "__main__":
     if not sys.argv[1:] or not set(sys.argv[1:]) <= PARTS.keys():

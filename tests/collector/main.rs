@@ -10,5 +10,6 @@ mod costs;
 mod faults;
 mod local;
 mod released;
+mod saving;
 mod summaries;
 mod writers;

@@ -26,5 +26,6 @@ mod interruptions;
 mod katib;
 mod launcher;
 mod operating;
+mod results;
 mod sources;
 mod verdicts;

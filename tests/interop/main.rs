@@ -21,4 +21,5 @@ mod katib;
 mod libraries;
 mod ranks;
 mod registry;
+mod results;
 mod signals;

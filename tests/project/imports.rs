@@ -15,7 +15,8 @@ use source_tree::SourceTree;
 type Layers = [(&'static str, &'static [&'static str])];
 
 /// Anyone may import these.
-const LEAVES: &[&str] = &["buffer", "documents", "finding", "storage_budget", "summary", "text"];
+const LEAVES: &[&str] =
+    &["buffer", "documents", "finding", "goal", "provenance", "storage_budget", "summary", "text"];
 
 /// Each module, and what it may import besides the leaves. A module may only name those above it.
 const LAYERS: &Layers = &[
@@ -23,6 +24,8 @@ const LAYERS: &Layers = &[
     ("text", &[]),
     ("documents", &[]),
     ("finding", &[]),
+    ("goal", &[]),
+    ("provenance", &[]),
     ("storage_budget", &[]),
     ("summary", &[]),
     ("spec", &[]),
@@ -34,6 +37,8 @@ const LAYERS: &Layers = &[
     ("launch", &["rundir"]),
     ("record", &["metrics", "rundir"]),
     ("collect", &["metrics", "record", "rundir", "spec"]),
+    ("ranking", &["health", "metrics"]),
+    ("results", &["health", "metrics", "record", "rundir", "spec"]),
     ("cluster", &["health", "inject", "workload"]),
     ("webhook", &["cluster", "inject", "workload"]),
 ];
@@ -42,9 +47,12 @@ const LAYERS: &Layers = &[
 const PURE: &[&str] = &[
     "documents",
     "finding",
+    "goal",
     "health",
     "inject",
     "metrics",
+    "provenance",
+    "ranking",
     "spec",
     "storage_budget",
     "summary",

@@ -8,6 +8,10 @@ use crate::support::Ran;
 /// Runs `status` against a server that has these answers, by their path within the namespace.
 /// Selectors are ignored, and any other path gives an empty list.
 fn status(args: &[&str], answers: Value) -> Ran {
+    ask(&[&["status"], args].concat(), answers)
+}
+
+fn ask(args: &[&str], answers: Value) -> Ran {
     let answer = move |path: &str| {
         let (_, path) = path.split_once("/namespaces/team/").unwrap();
         match &answers[path.split('?').next().unwrap()] {
@@ -16,7 +20,7 @@ fn status(args: &[&str], answers: Value) -> Ran {
             object => ApiReply::Json(object.clone()),
         }
     };
-    run_against(&[&["status"], args].concat(), answer).success()
+    run_against(args, answer).success()
 }
 
 fn objective() -> Value {
@@ -78,18 +82,66 @@ fn an_experiment_joins_katibs_results_live_logs_and_the_events_of_deleted_pods()
     let expected = "\
 experiment/sweep  running  3 Trials, 1 failed, 1 failed pod
 
-  TRIAL  STATE      FAILED PODS  loss  CURVE
-* a      succeeded  0            0.25
-  b      failed     1            -
-  c      running    0            0.75  █▄▁
+  RUN  STATE      lr   BEST  LATEST  TIME  CURVE
+* a    succeeded  0.1  0.25  0.5     -
+  c    running    0.5  0.75  0.75    -     █▄▁
+! b    failed     9    -     -       -
 
 * best: a with lr=0.1
+! can't be the best, since it failed
+Ranked by the lowest loss.
 
 ContainerFailed  b
   container train exited with code 1
   │ ValueError: boom
 ";
-    assert_eq!(status(&["experiment/sweep"], answers).stdout, expected);
+    assert_eq!(status(&["experiment/sweep"], answers.clone()).stdout, expected);
+    let compared = ask(&["compare", "experiment/sweep"], answers).stdout;
+    assert_eq!(compared.split_once('\n').unwrap().1, expected.split_once('\n').unwrap().1);
+}
+
+#[test]
+fn each_index_of_a_failed_job_has_its_own_state_and_only_its_own_events() {
+    let failed =
+        json!({"type": "Failed", "status": "True", "reason": "FailedIndexes", "message": "m"});
+    let answers = json!({
+        "jobs/j": {
+            "apiVersion": "batch/v1",
+            "kind": "Job",
+            "metadata": {"name": "j", "uid": "u"},
+            "spec": {"completionMode": "Indexed", "completions": 4},
+            "status": {"completedIndexes": "0,2-3", "failedIndexes": "1", "conditions": [failed]},
+        },
+        "events": [{
+            "metadata": {},
+            "involvedObject": {"uid": "u"},
+            "related": {"name": "j-1-abcde"},
+            "reportingComponent": "trialtap",
+            "reason": "OOMKilled",
+            "message": "out of memory",
+        }],
+    });
+    let compared = ask(&["compare", "job", "j", "-o", "json"], answers.clone()).json();
+    let row = |run: &Value| json!([run["target"], run["state"], run["findings"][0]["code"]]);
+    let rows: Value = compared["runs"].as_array().unwrap().iter().map(row).collect();
+    let succeeded = |target| json!([target, "succeeded", null]);
+    let failed = json!(["job/j:1", "failed", "OOMKilled"]);
+    assert_eq!(
+        rows,
+        json!([succeeded("job/j:0"), failed, succeeded("job/j:2"), succeeded("job/j:3")])
+    );
+    assert_eq!(status(&["job/j:1", "-o", "json"], answers).json(), compared["runs"][1]);
+}
+
+#[test]
+fn a_pod_that_has_not_started_shows_the_masked_command_of_its_spec() {
+    let command = ["/trialtap/launch", "--dir", "d", "--", "train", "--lr=1", "--seed=$(SEED)"];
+    let training = json!({"name": "t", "command": command, "args": ["--token", "x"]});
+    let answers =
+        json!({"pods/a": {"metadata": {"name": "a"}, "spec": {"containers": [training]}}});
+    let report = status(&["pod/a", "-o", "json"], answers).json();
+    assert_eq!(report["command"], json!(["train", "--lr=1", "--seed=$(SEED)", "--token", "***"]));
+    assert_eq!(report["parameters"], json!({"lr": "1", "token": "***"}));
 }
 
 #[test]

@@ -6,27 +6,11 @@ use std::time::Instant;
 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
-use tempfile::TempDir;
 
-use crate::support::{Background, LAUNCHER, Ran, run, trialtap};
-
-struct Runs(TempDir);
+use crate::runs::Runs;
+use crate::support::{Background, LAUNCHER};
 
 impl Runs {
-    fn new() -> Self {
-        Self(TempDir::new().unwrap())
-    }
-
-    fn command(&self, args: &[&str]) -> std::process::Command {
-        let mut command = trialtap(args);
-        command.current_dir(self.0.path()).env("KUBECONFIG", self.0.path().join("no-kubeconfig"));
-        command
-    }
-
-    fn ask(&self, args: &[&str]) -> Ran {
-        run(&mut self.command(args))
-    }
-
     fn train(&self, flags: &[&str], script: &str) {
         self.ask(&[&["run", "--dir", "d"], flags, &["--", "sh", "-c", script]].concat());
     }

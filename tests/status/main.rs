@@ -1,5 +1,5 @@
-//! `status`, `wait` and `doctor` with real local runs, and with a scripted API server in place
-//! of a cluster.
+//! `status`, `wait`, `compare`, `export` and `doctor` with real local runs, and with a scripted
+//! API server in place of a cluster.
 #![allow(clippy::unwrap_used)]
 
 #[path = "../support/mod.rs"]
@@ -7,6 +7,10 @@ mod support;
 
 mod api;
 mod cluster;
+mod compare;
 mod directory;
 mod doctor;
+mod export;
+mod runs;
 mod scripted_api;
+mod what_ran;

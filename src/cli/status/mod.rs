@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use anyhow::bail;
 use console::Term;
+use jiff::Timestamp;
 
 use crate::health::Report;
 use crate::text::printable;
@@ -53,7 +54,9 @@ pub fn run(args: StatusArgs) -> anyhow::Result<ExitCode> {
             watch(poller, report, args.output).await?;
         } else {
             let text = match args.output {
-                ReportFormat::Text => render::report(&Page::on(&Term::stdout()), &report),
+                ReportFormat::Text => {
+                    render::report(&Page::on(&Term::stdout()), &report, Timestamp::now())
+                }
                 ReportFormat::Json => serde_json::to_string_pretty(&report)? + "\n",
             };
             io::stdout().write_all(text.as_bytes())?;
@@ -74,10 +77,12 @@ async fn watch(
     let mut shown = String::new();
     // Why the latest poll gave no report, if it gave none.
     let mut trouble = None;
+    // A pipe gets the text again only when the report has changed, not when a duration has grown.
+    let mut now = Timestamp::now();
     loop {
         let mut text = match format {
             ReportFormat::Json => serde_json::to_string(&report)? + "\n",
-            ReportFormat::Text => render::report(&Page::on(&terminal), &report),
+            ReportFormat::Text => render::report(&Page::on(&terminal), &report, now),
         };
         if redraws && !report.state.has_ended() {
             text = fit_to_screen(terminal.size(), &text, trouble.as_deref());
@@ -97,6 +102,9 @@ async fn watch(
         tokio::time::sleep(poller.default_interval().max(MIN_REDRAW_INTERVAL)).await;
         match poller.poll().await? {
             PollResult::Ready(next) => {
+                if redraws || report != *next {
+                    now = Timestamp::now();
+                }
                 report = *next;
                 trouble = None;
             }

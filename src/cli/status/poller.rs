@@ -7,9 +7,9 @@ use std::time::Duration;
 use anyhow::bail;
 use jiff::Timestamp;
 
-use super::target::{ClusterTarget, Target};
+use super::target::{ClusterAccess, Target};
 use crate::cli::kube_flags::object_name;
-use crate::cluster::lookup::cause;
+use crate::cluster::lookup::{RunObject, cause};
 use crate::health::{self, Evidence, Report, Subject};
 use crate::rundir::RunDir;
 
@@ -38,7 +38,7 @@ impl ReportPoller {
     pub fn default_interval(&self) -> Duration {
         match self.target {
             Target::Directory(_) => Duration::from_millis(100),
-            Target::Cluster(_) => Duration::from_secs(1),
+            Target::Cluster(..) => Duration::from_secs(1),
         }
     }
 
@@ -46,7 +46,7 @@ impl ReportPoller {
     pub async fn poll(&mut self) -> anyhow::Result<PollResult> {
         let result = match &self.target {
             Target::Directory(path) => self.poll_directory(path)?,
-            Target::Cluster(target) => self.poll_cluster(target).await?,
+            Target::Cluster(access, object) => self.poll_cluster(access, object).await?,
         };
         self.has_seen_target |= matches!(result, PollResult::Ready(_));
         Ok(result)
@@ -76,12 +76,20 @@ impl ReportPoller {
         Ok(PollResult::Ready(Box::new(report)))
     }
 
-    async fn poll_cluster(&self, target: &ClusterTarget) -> anyhow::Result<PollResult> {
-        let ClusterTarget { lookup, server, kind, name } = target;
-        let Ok(answer) = tokio::time::timeout(POLL_TIMEOUT, lookup.report(kind, name)).await else {
+    async fn poll_cluster(
+        &self,
+        ClusterAccess { lookup, server }: &ClusterAccess,
+        object: &RunObject,
+    ) -> anyhow::Result<PollResult> {
+        let reading = async {
+            if object.indexes.is_empty() {
+                return lookup.report(object.kind, &object.name).await;
+            }
+            Ok(lookup.runs(object).await?.and_then(|mut runs| Some(runs.pop()?.report)))
+        };
+        let Ok(answer) = tokio::time::timeout(POLL_TIMEOUT, reading).await else {
             return Ok(PollResult::Unavailable(format!("the API server {server} does not answer")));
         };
-        let object = format!("{}/{name}", kind.name.to_lowercase());
         match answer {
             Ok(Some(report)) => Ok(PollResult::Ready(Box::new(report))),
             Ok(None) if self.has_seen_target => bail!("{object} was deleted"),

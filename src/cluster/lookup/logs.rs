@@ -1,5 +1,6 @@
-//! Reads the summary from a sidecar's log, for a pod whose status has none.
+//! Reads a sidecar's log: for the summary of a pod whose status lacks it, or line by line.
 
+use std::ops::ControlFlow;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -15,12 +16,15 @@ use crate::summary::Summary;
 /// one gets a summary every few seconds, so the longest tail holds one.
 const TAIL_LINES: [i64; 3] = [64, 4096, 1 << 20];
 const LOG_TIMEOUT: Duration = Duration::from_secs(10);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
 
 impl Lookup {
     /// The pod with its summary: from its status, or else from the log, as far as `logs` allows.
     pub async fn view(&self, pod: Pod) -> PodView {
         let mut view = PodView::new(pod);
-        let Some(sidecar) = view.unread_sidecar() else { return view };
+        let Some(sidecar) = view.unread_sidecar() else {
+            return self.with_whole_summary(view).await;
+        };
         let crashed = view.findings().iter().any(LocatedFinding::is_crash);
         let reads_all = self.logs == LogReading::AllPods;
         if !(reads_all || crashed || view.lacks_summary()) {
@@ -35,6 +39,43 @@ impl Lookup {
             Err(_) => {}
         }
         view
+    }
+
+    /// Replaces a summary that was cut to fit the termination message with the same from the log.
+    async fn with_whole_summary(&self, mut view: PodView) -> PodView {
+        let cut =
+            view.summary.as_ref().filter(|it| it.is_cut() && self.logs == LogReading::AllPods);
+        let (Some(cut), Some(sidecar)) = (cut, view.started_sidecar()) else { return view };
+        let reading = self.logged_summary(view.name(), &sidecar.name, false);
+        if let Ok(Ok(Some(whole))) = tokio::time::timeout(LOG_TIMEOUT, reading).await
+            && (whole.attempt, whole.outcome) == (cut.attempt, cut.outcome)
+        {
+            view.summary = Some(whole);
+        }
+        view
+    }
+
+    /// Gives each line of a container's log to `take`, until that asks for a break.
+    pub async fn read_log(
+        &self,
+        pod: &str,
+        which: &LogParams,
+        mut take: impl FnMut(&[u8]) -> ControlFlow<()>,
+    ) -> Result<(), String> {
+        let silent = |_| format!("the log sent nothing for {SILENCE_TIMEOUT:?}");
+        let pods = self.api::<Pod>();
+        let opened = tokio::time::timeout(SILENCE_TIMEOUT, pods.log_stream(pod, which)).await;
+        let mut log = pin!(opened.map_err(silent)?.map_err(|error| cause(&error))?);
+        let mut line = Vec::new();
+        loop {
+            let read =
+                tokio::time::timeout(SILENCE_TIMEOUT, log.read_until(b'\n', &mut line)).await;
+            let length = read.map_err(silent)?.map_err(|error| error.to_string())?;
+            if length == 0 || take(&line).is_break() {
+                return Ok(());
+            }
+            line.clear();
+        }
     }
 
     /// The last summary in the log. For a pod that has crashed, it reads further back until it
@@ -71,12 +112,9 @@ impl Lookup {
             tail_lines: Some(tail_lines),
             ..Default::default()
         };
-        let log = self.api::<Pod>().log_stream(pod, &which).await.map_err(|error| cause(&error))?;
-        let mut log = pin!(log);
-        let mut line = Vec::new();
         let mut lines_read = 0;
-        while log.read_until(b'\n', &mut line).await.map_err(|error| error.to_string())? > 0 {
-            if let Some(mut summary) = str::from_utf8(&line).ok().and_then(Summary::from_log_line) {
+        let take_line = |line: &[u8]| {
+            if let Some(mut summary) = str::from_utf8(line).ok().and_then(Summary::from_log_line) {
                 if summary.last_output.is_empty()
                     && let Some(earlier) = latest.take()
                 {
@@ -85,8 +123,9 @@ impl Lookup {
                 *latest = Some(summary);
             }
             lines_read += 1;
-            line.clear();
-        }
+            ControlFlow::Continue(())
+        };
+        self.read_log(pod, &which, take_line).await?;
         Ok(lines_read)
     }
 }

@@ -16,21 +16,30 @@ use crate::inject::{EXPERIMENT_LABEL, TRIAL_LABEL};
 use crate::workload::{Experiment, Job, KindFamily, Trial, Workload, WorkloadKind};
 
 const LOGS_AT_ONCE: usize = 8;
+pub(super) const JOB_SET_LABEL: &str = "jobset.sigs.k8s.io/jobset-name";
+
+/// The report on a run, and the pods that it was made from, oldest first.
+pub struct ClusterRun {
+    pub report: Report,
+    pub pods: Vec<PodView>,
+}
 
 impl Lookup {
     /// The report on an object. `None` if there is no such object.
     pub async fn report(&self, kind: &WorkloadKind, name: &str) -> Result<Option<Report>> {
-        match kind.family {
-            KindFamily::Pod => self.report_on_pod(name).await,
+        let run = match kind.family {
+            KindFamily::Pod => self.pod_run(name).await?,
             KindFamily::Batch | KindFamily::Training | KindFamily::JobSet => {
-                self.report_on_job(kind, name).await
+                let Some(job) = self.get::<Job>(kind, name).await? else { return Ok(None) };
+                Some(self.job_run(&job, self.pods_of_job(&job).await?).await)
             }
-            KindFamily::Trial => self.report_on_trial(name).await,
-            KindFamily::Experiment => self.report_on_experiment(name).await,
-        }
+            KindFamily::Trial => self.trial_run(name).await?,
+            KindFamily::Experiment => return self.report_on_experiment(name).await,
+        };
+        Ok(run.map(|run| run.report))
     }
 
-    async fn report_on_pod(&self, name: &str) -> Result<Option<Report>> {
+    pub(super) async fn pod_run(&self, name: &str) -> Result<Option<ClusterRun>> {
         let Some(pod) = self.api().get_opt(name).await? else { return Ok(None) };
         let view = self.view(pod).await;
         let subject = Subject::Pod(&view);
@@ -49,13 +58,12 @@ impl Lookup {
             _ => Vec::new(),
         };
         let events = history.events_of(subject);
-        Ok(Some(health::report(Evidence { subject, now, events, owners: &owners })))
+        let report = health::report(Evidence { subject, now, events, owners: &owners });
+        Ok(Some(ClusterRun { report, pods: vec![view] }))
     }
 
-    async fn report_on_job(&self, kind: &WorkloadKind, name: &str) -> Result<Option<Report>> {
-        let Some(job) = self.get::<Job>(kind, name).await? else { return Ok(None) };
-        let pods = self.pods_of_job(&job).await?;
-        let subject = Subject::Job { job: &job, pods: &pods, all_pods: None };
+    pub(super) async fn job_run(&self, job: &Job, pods: Vec<PodView>) -> ClusterRun {
+        let subject = Subject::Job { job, pods: &pods, all_pods: None };
         let now = Timestamp::now();
         let history = self.history(&[subject], now).await;
         // The owners serve only to explain why a pod has no collector.
@@ -66,19 +74,35 @@ impl Lookup {
             _ => Vec::new(),
         };
         let events = history.events_of(subject);
-        Ok(Some(health::report(Evidence { subject, now, events, owners: &owners })))
+        let report = health::report(Evidence { subject, now, events, owners: &owners });
+        ClusterRun { report, pods }
     }
 
-    async fn report_on_trial(&self, name: &str) -> Result<Option<Report>> {
+    pub(super) async fn trial_run(&self, name: &str) -> Result<Option<ClusterRun>> {
         let Some(trial) = self.get(&WorkloadKind::TRIAL, name).await? else { return Ok(None) };
         let pods = self.list_pods(&format!("{TRIAL_LABEL}={name}")).await?;
         let pods = self.views(pods).await;
-        Ok(self.reports_on_trials(&[trial], pods).await?.pop())
+        Ok(self.trial_runs(&[trial], pods).await?.pop())
     }
 
     async fn report_on_experiment(&self, name: &str) -> Result<Option<Report>> {
         let experiment = self.get::<Experiment>(&WorkloadKind::EXPERIMENT, name).await?;
         let Some(experiment) = experiment else { return Ok(None) };
+        let (trials, algorithm_pods) = self.experiment_parts(name).await?;
+        let trials: Vec<_> = trials.into_iter().map(|run| run.report).collect();
+        let subject = Subject::Experiment {
+            experiment: &experiment,
+            trials: &trials,
+            algorithm_pods: &algorithm_pods,
+        };
+        Ok(Some(health::report(Evidence::of(subject, Timestamp::now()))))
+    }
+
+    /// An Experiment's Trials, and the pods of its search algorithm.
+    pub(super) async fn experiment_parts(
+        &self,
+        name: &str,
+    ) -> Result<(Vec<ClusterRun>, Vec<PodView>)> {
         let selector = format!("{EXPERIMENT_LABEL}={name}");
         let pods = self.views(self.list_pods(&selector).await?).await;
         let (trial_pods, algorithm_pods): (Vec<_>, Vec<_>) =
@@ -86,16 +110,11 @@ impl Lookup {
 
         let trial_resource = resource(&WorkloadKind::TRIAL, WorkloadKind::TRIAL.versions[0]);
         let trials = self.list(&trial_resource, &ListParams::default().labels(&selector)).await?;
-        let subject = Subject::Experiment {
-            experiment: &experiment,
-            trials: &self.reports_on_trials(&trials, trial_pods).await?,
-            algorithm_pods: &algorithm_pods,
-        };
-        Ok(Some(health::report(Evidence::of(subject, Timestamp::now()))))
+        Ok((self.trial_runs(&trials, trial_pods).await?, algorithm_pods))
     }
 
-    /// One report per Trial, in their order. `pods` are those that are labelled with these Trials.
-    async fn reports_on_trials(&self, trials: &[Trial], pods: Vec<PodView>) -> Result<Vec<Report>> {
+    /// One run per Trial, in their order. `pods` are those that are labelled with these Trials.
+    async fn trial_runs(&self, trials: &[Trial], pods: Vec<PodView>) -> Result<Vec<ClusterRun>> {
         let jobs = self.jobs_by_name(trials).await?;
         let mut pods_by_trial: HashMap<String, Vec<PodView>> = HashMap::new();
         for view in pods {
@@ -121,11 +140,12 @@ impl Lookup {
             .collect();
         let now = Timestamp::now();
         let history = self.history(&subjects, now).await;
-        let report_on = |subject| {
+        let run_of = |subject| {
             let events = history.events_of(subject);
-            health::report(Evidence { subject, now, events, owners: &[] })
+            let report = health::report(Evidence { subject, now, events, owners: &[] });
+            ClusterRun { report, pods: subject.training_pods().to_vec() }
         };
-        Ok(subjects.into_iter().map(report_on).collect())
+        Ok(subjects.into_iter().map(run_of).collect())
     }
 
     /// The jobs of these Trials, and perhaps others of the same kind. A job has its Trial's name.
@@ -147,7 +167,7 @@ impl Lookup {
     }
 
     /// A job's pods, oldest first, without those of an earlier job of the same name.
-    async fn pods_of_job(&self, job: &Job) -> Result<Vec<PodView>> {
+    pub(super) async fn pods_of_job(&self, job: &Job) -> Result<Vec<PodView>> {
         let Some(selector) = pod_selector(job) else { return Ok(Vec::new()) };
         let mut pods = self.list_pods(&selector).await?;
         pods.retain(|pod| match job_of(pod) {
@@ -161,7 +181,7 @@ impl Lookup {
     }
 
     /// The pods that match a label selector, oldest first.
-    async fn list_pods(&self, selector: &str) -> Result<Vec<Pod>> {
+    pub(super) async fn list_pods(&self, selector: &str) -> Result<Vec<Pod>> {
         let which = ListParams::default().labels(selector);
         let mut pods = self.api::<Pod>().list(&which).await?.items;
         pods.sort_by_key(|pod| pod.creation_timestamp().map(|time| time.0));
@@ -184,7 +204,7 @@ fn pod_selector(job: &Job) -> Option<String> {
             "batch.kubernetes.io/job-name"
         }
         KindFamily::Training => "training.kubeflow.org/job-name",
-        KindFamily::JobSet => "jobset.sigs.k8s.io/jobset-name",
+        KindFamily::JobSet => JOB_SET_LABEL,
         KindFamily::Trial => TRIAL_LABEL,
         KindFamily::Experiment => EXPERIMENT_LABEL,
     };

@@ -8,5 +8,6 @@ mod reader;
 mod spool;
 mod state;
 mod state_v1;
+mod what_ran;
 
 pub use reader::AttemptReader;

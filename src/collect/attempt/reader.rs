@@ -3,10 +3,13 @@
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
+use jiff::Timestamp;
+
 use super::findings;
 use super::spool::SpoolReader;
 use super::state::{self, SavedState};
 use super::state_v1;
+use super::what_ran::WhatRan;
 use crate::collect::poll_backoff::Traffic;
 use crate::collect::source::Feed;
 use crate::collect::write_pacer::WritePacer;
@@ -30,6 +33,7 @@ pub struct AttemptReader<'a> {
     spool: SpoolReader<'a>,
     feed: Feed,
     record: RecordWriter,
+    what_ran: WhatRan,
     /// Its `position` and `feed` are as of the last save.
     state: SavedState,
     /// The record as of the last save, which is as far as sinks may read.
@@ -60,6 +64,7 @@ impl<'a> AttemptReader<'a> {
         if state.version < state::VERSION {
             state_v1::migrate(&mut state, spec, attempt);
         }
+        state.started.get_or_insert_with(|| time_or_now(attempt, Entry::Started));
         let record_state = std::mem::take(&mut state.record);
         let mut reader = Self {
             spec,
@@ -67,6 +72,7 @@ impl<'a> AttemptReader<'a> {
             spool: SpoolReader::new(attempt, state.position),
             feed,
             record: RecordWriter::resume(attempt.clone(), retention, record_state),
+            what_ran: WhatRan::of(spec, attempt),
             state,
             saved_end: RecordEnd::default(),
             save_pacer: WritePacer::default(),
@@ -172,6 +178,7 @@ impl<'a> AttemptReader<'a> {
         }
         self.state.outcome = exit.map_or(Outcome::Lost, |exit| exit.outcome);
         self.state.exit_code = exit.map(|exit| exit.code);
+        self.state.ended = Some(time_or_now(self.attempt, Entry::Exit));
         self.state.overlaps_next = !self.reads_output() && self.attempt.next().has(Entry::Spool(0));
         self.save();
         self.spool.delete_all_segments();
@@ -183,6 +190,7 @@ impl<'a> AttemptReader<'a> {
         self.read_last_lines(LastLine::Whole);
         self.save();
         self.state.outcome = Outcome::Unknown;
+        self.state.ended = Some(Timestamp::now());
     }
 
     /// Turns a good outcome into a failure, because a required sink did not get the result.
@@ -199,7 +207,12 @@ impl<'a> AttemptReader<'a> {
         let mut summary = Summary::new(self.attempt.number, state.outcome);
         summary.exit_code = state.exit_code;
         summary.objective = self.spec.reading.metrics().objective().map(str::to_owned);
+        summary.goal = self.spec.trial.as_ref().map(|trial| trial.goal).or(self.spec.goal);
+        summary.started = state.started;
+        summary.ended = state.ended;
+        self.what_ran.add_to(&mut summary, self.attempt);
         summary.metrics = state.tally.summaries();
+        summary.not_finite = self.feed.not_finite(&state.tally);
         summary.findings = state.findings.clone();
         if state.outcome != Outcome::Running {
             summary.findings.extend(self.feed.findings_about_missing_values(&state.tally));
@@ -336,6 +349,11 @@ fn begin(
         state.findings.push(findings::overlap_with_previous_attempt());
     }
     (feed, state)
+}
+
+/// When the launcher wrote this file. With no launcher, or one that was killed, it is the present.
+fn time_or_now(attempt: &Attempt, entry: Entry) -> Timestamp {
+    attempt.time_of(entry).unwrap_or_else(Timestamp::now)
 }
 
 /// Where every observation goes. The tally sees each one, however the record is thinned later.

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::last_output::LastOutput;
@@ -37,6 +38,10 @@ pub struct SavedState {
     /// The command ended well, and the attempt failed only because its result was not delivered.
     #[serde(default)]
     pub is_undelivered: bool,
+    #[serde(default)]
+    pub started: Option<Timestamp>,
+    #[serde(default)]
+    pub ended: Option<Timestamp>,
 }
 
 impl SavedState {
@@ -53,6 +58,8 @@ impl SavedState {
             findings: Vec::new(),
             overlaps_next: false,
             is_undelivered: false,
+            started: None,
+            ended: None,
         }
     }
 

@@ -32,7 +32,8 @@ use crate::summary::Summary;
 /// A *required* sink decides the outcome: a good result that it has not stored by the time the
 /// launcher stops waiting is a failure. It is told the outcome first. The others are told after
 /// that, and are waited for only while they advance. One is given up on, with a finding, when no
-/// call of its has succeeded for 2 s, or when it keeps the next attempt waiting for that long.
+/// call of its has succeeded for 2 s, or when it keeps the next attempt waiting for that long. A
+/// call that is under way may take as long as the sink's [`patience`](Sink::patience).
 pub trait Sink: Send {
     fn is_required(&self) -> bool {
         false
@@ -40,6 +41,11 @@ pub trait Sink: Send {
 
     fn interest(&self) -> Interest {
         Interest::Values
+    }
+
+    /// How long one call may take before the destination counts as hanging.
+    fn patience(&self) -> Duration {
+        Duration::from_secs(2)
     }
 
     /// Takes the next part of the record.
@@ -56,6 +62,12 @@ pub trait Sink: Send {
     /// is about to send in one call, and send it in the next.
     fn finish(&mut self, _ending: &AttemptEnd) -> Result<Delivery, Obstacle> {
         Ok(Delivery::Complete)
+    }
+
+    /// The position of the first entry that the sink has taken and still holds in memory, to send
+    /// with later ones. After a restart it gets the record from there.
+    fn held_from(&self) -> Option<u64> {
+        None
     }
 
     /// What the sink needs, beside its position, to go on after a restart.

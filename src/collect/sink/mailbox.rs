@@ -4,7 +4,7 @@
 //! the lock during any I/O, so neither can hold the other up.
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::contract::{AttemptEnd, Delivery, Update};
 use crate::finding::Finding;
@@ -29,6 +29,8 @@ pub struct SinkProgress {
     pub handled_edition: u64,
     /// How many calls have succeeded. It shows that a slow sink still advances.
     pub calls: u64,
+    /// When the call that is under way began.
+    pub busy_since: Option<Instant>,
     pub delivery: Delivery,
     /// Why the latest call failed, if it did.
     pub obstacle: Option<String>,
@@ -74,6 +76,11 @@ impl Mailbox {
     pub fn post_progress(&self, change: impl FnOnce(&mut SinkProgress)) {
         change(&mut lock(&self.progress));
         self.has_progress.notify_one();
+    }
+
+    /// Wakes nobody, since it is no progress.
+    pub fn note_call_begun(&self, now: Instant) {
+        lock(&self.progress).busy_since = Some(now);
     }
 
     /// Returns when the progress is no longer as `known`, or after the timeout.

@@ -10,6 +10,7 @@ mod cursor;
 mod katib;
 mod log;
 mod mailbox;
+mod save;
 mod set;
 mod worker;
 
@@ -23,4 +24,4 @@ pub use {
 };
 
 /// Every sink. A new one needs its module and a line here.
-pub const SINKS: &[SinkKind] = &[log::KIND, katib::KIND];
+pub const SINKS: &[SinkKind] = &[log::KIND, katib::KIND, save::KIND];

@@ -17,6 +17,8 @@ use crate::rundir::{Attempt, Entry};
 /// counted in place of time, so that a process that was frozen doesn't blame its sinks.
 const STALL_TICKS: u32 = 40;
 const TICK: Duration = Duration::from_millis(50);
+/// While the run goes on, a call that takes less than this is no finding.
+const HANG_TO_REPORT: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct SinkSet {
@@ -31,6 +33,7 @@ pub struct RunningSink {
     /// What messages call the destination.
     pub title: &'static str,
     pub is_required: bool,
+    patience: Duration,
     mailbox: Arc<Mailbox>,
 }
 
@@ -53,9 +56,10 @@ impl SinkSet {
                 progress.findings = sink.findings();
             });
             let is_required = sink.is_required();
+            let patience = sink.patience();
             let attempt = setup.attempt.clone();
             spawn(Worker::new(kind.name, sink, attempt, cursor, mailbox.clone()), &mailbox);
-            set.sinks.push(RunningSink { title: kind.title, is_required, mailbox });
+            set.sinks.push(RunningSink { title: kind.title, is_required, patience, mailbox });
         }
         set
     }
@@ -86,7 +90,7 @@ impl SinkSet {
     }
 
     pub fn findings(&self) -> impl Iterator<Item = Finding> {
-        self.sinks.iter().flat_map(|sink| sink.progress().findings)
+        self.sinks.iter().flat_map(RunningSink::findings)
     }
 }
 
@@ -105,6 +109,17 @@ impl RunningSink {
         self.mailbox.progress()
     }
 
+    /// The sink's own findings. One that hangs can't give any, so that is told for it.
+    fn findings(&self) -> Vec<Finding> {
+        let SinkProgress { mut findings, busy_since, .. } = self.progress();
+        let limit = self.patience.max(HANG_TO_REPORT);
+        if !self.is_required && busy_since.is_some_and(|since| since.elapsed() >= limit) {
+            findings.retain(|finding| !finding.is_about_sink(self.title));
+            findings.push(Finding::undelivered(self.title, &silence(limit)));
+        }
+        findings
+    }
+
     /// Returns when the sink's progress is no longer as `known`, or after one tick.
     pub fn await_progress(&self, known: &SinkProgress) {
         self.mailbox.await_progress(known, TICK);
@@ -118,10 +133,11 @@ impl RunningSink {
         let mut idle_ticks = 0;
         let start = Instant::now();
         while !news.is_closed && known.handled_edition < news.edition {
-            if idle_ticks == STALL_TICKS {
+            let may_still_answer = known.obstacle.is_none()
+                && known.busy_since.is_some_and(|since| since.elapsed() < self.patience);
+            if idle_ticks >= STALL_TICKS && !may_still_answer {
                 self.close();
-                let silence = || format!("it has not answered for {:?}", TICK * STALL_TICKS);
-                return Err(known.obstacle.unwrap_or_else(silence));
+                return Err(known.obstacle.unwrap_or_else(|| silence(self.patience)));
             }
             // Nobody reads the next attempt meanwhile, so its stop rules would have to wait.
             if start.elapsed() >= TICK * STALL_TICKS && attempt.next().has(Entry::Started) {
@@ -140,6 +156,10 @@ impl RunningSink {
     pub fn close(&self) {
         self.mailbox.post_news(|news| news.is_closed = true);
     }
+}
+
+fn silence(duration: Duration) -> String {
+    format!("it has not answered for {duration:?}")
 }
 
 /// A sink that panics, or gets no thread, is like one that never gets past an obstacle.

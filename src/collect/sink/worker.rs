@@ -1,7 +1,7 @@
 //! The thread that drives one sink, and keeps the collector's side of the contract.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::contract::{Batch, Delivery, Interest, Obstacle, Sink};
 use super::cursor::Cursor;
@@ -49,6 +49,7 @@ impl Worker {
             if news.is_closed {
                 return;
             }
+            self.mailbox.note_call_begun(Instant::now());
             match self.make_next_call(&news) {
                 Ok(true) => self.post_progress(None),
                 Ok(false) => self.rest(&news),
@@ -108,6 +109,7 @@ impl Worker {
         let findings = self.sink.findings();
         self.mailbox.post_progress(|progress| {
             progress.handled_edition = news.edition;
+            progress.busy_since = None;
             progress.findings = findings;
         });
         self.mailbox.await_news(call_again_after, |latest| latest.edition != news.edition);
@@ -115,9 +117,11 @@ impl Worker {
 
     fn save_cursor(&mut self) {
         self.cursor.state = self.sink.saved_state();
-        if self.cursor != self.saved_cursor {
-            self.cursor.save(&self.attempt, self.name);
-            self.saved_cursor = self.cursor.clone();
+        let mut cursor = self.cursor.clone();
+        cursor.position = self.sink.held_from().unwrap_or(cursor.position);
+        if cursor != self.saved_cursor {
+            cursor.save(&self.attempt, self.name);
+            self.saved_cursor = cursor;
         }
     }
 
@@ -126,6 +130,7 @@ impl Worker {
         self.mailbox.post_progress(|progress| {
             progress.calls += u64::from(obstacle.is_none());
             progress.obstacle = obstacle;
+            progress.busy_since = None;
             progress.delivery = self.cursor.delivery;
             progress.findings = findings;
         });

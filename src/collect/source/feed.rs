@@ -245,6 +245,17 @@ impl Feed {
         unreadable.into_iter().chain(mixed).chain(self.reader.intake().skipped()).collect()
     }
 
+    /// The metrics whose last report was `nan` or `inf`, the objective first. A name that is not
+    /// listed and never had a number, such as a setting `best_loss=inf`, is no metric.
+    pub fn not_finite(&self, tally: &Tally) -> Vec<String> {
+        let intake = self.reader.intake();
+        let listed = intake.reading().metrics();
+        let is_metric = |name: &&str| listed.objective().is_some() || tally.latest(name).is_some();
+        let mut names: Vec<_> = intake.not_finite().filter(is_metric).map(str::to_owned).collect();
+        names.sort_by_key(|name| listed.objective() != Some(name));
+        names
+    }
+
     /// Why the source can't be read at present.
     fn problem(&self) -> Option<&String> {
         match &self.origin {

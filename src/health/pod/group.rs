@@ -29,6 +29,10 @@ pub fn report_on_group(
     let state = if state == RunState::Succeeded && was_stopped { RunState::Stopped } else { state };
 
     let mut report = Report::new(target, state, summary);
+    report.metrics_from = shown.map(|view| view.name().to_owned());
+    if let Some(view) = shown.or(pods.last()) {
+        view.add_what_ran(&mut report);
+    }
     for view in pods {
         let name = view.name().to_owned();
         report.pods.push(PodRow { name, state: view.state(), restarts: view.restarts() });
@@ -67,7 +71,7 @@ fn pod_to_show(pods: &[PodView]) -> Option<&PodView> {
 /// Whether the pod is the master, the launcher or index 0 of its job.
 fn is_leader(view: &PodView) -> bool {
     matches!(view.label("training.kubeflow.org/job-role"), Some("master" | "launcher"))
-        || view.label("batch.kubernetes.io/job-completion-index") == Some("0")
+        || view.index() == Some("0")
 }
 
 /// False for a finding about a metric that this pod lacks, if another pod has it or still may get

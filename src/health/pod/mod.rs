@@ -9,6 +9,7 @@ mod facts;
 mod findings;
 mod group;
 mod view;
+mod what_ran;
 
 pub(super) use containers::exited_with;
 pub use facts::PodFacts;

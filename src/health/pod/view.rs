@@ -148,9 +148,12 @@ impl PodView {
 
     /// The sidecar's name, if it has started and only its log can give a summary.
     pub fn unread_sidecar(&self) -> Option<&str> {
-        let sidecar = self.sidecar()?;
-        let has_started = sidecar.container_id.is_some();
-        (has_started && self.summary.is_none()).then_some(&sidecar.name)
+        Some(self.started_sidecar()?.name.as_str()).filter(|_| self.summary.is_none())
+    }
+
+    /// The status of trialtap's own sidecar, once that has a log.
+    pub fn started_sidecar(&self) -> Option<&ContainerStatus> {
+        self.sidecar().filter(|sidecar| sidecar.container_id.is_some())
     }
 
     /// Whether only the sidecar still runs, so that its summary is about to appear.

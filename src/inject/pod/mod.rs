@@ -6,6 +6,7 @@
 mod container;
 mod container_list;
 mod parsing;
+mod volume;
 
 use std::ops::Deref;
 
@@ -16,6 +17,7 @@ use serde_json::value::RawValue;
 pub use container::{Amounts, Container, Mount, Requirements, SecurityContext, Variable};
 use container_list::ContainerList;
 pub use parsing::{Text, parse};
+use volume::PodVolume;
 
 use crate::summary::DEFAULT_GRACE_PERIOD_SECONDS;
 use crate::workload::Owner;
@@ -47,7 +49,7 @@ pub struct PodMetadata<'a> {
 pub struct PodSpec<'a> {
     pub containers: ContainerList<'a>,
     pub init_containers: Option<ContainerList<'a>>,
-    pub volumes: Option<Vec<Named<'a>>>,
+    pub volumes: Option<Vec<PodVolume<'a>>>,
     pub restart_policy: Option<Text<'a>>,
     termination_grace_period_seconds: Option<i64>,
     pub security_context: Option<SecurityContext<'a>>,
@@ -104,6 +106,10 @@ impl<'a> Pod<'a> {
     /// The position of the ordinary container with this name.
     pub fn container(&self, name: &str) -> Option<usize> {
         self.spec.containers.iter().position(|container| *container.name == *name)
+    }
+
+    pub fn volume(&self, name: &str) -> Option<&PodVolume<'a>> {
+        self.spec.volumes.iter().flatten().find(|volume| volume.name.as_deref() == Some(name))
     }
 
     pub fn init_containers(&self) -> &[Container<'a>] {

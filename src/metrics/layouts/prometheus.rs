@@ -121,6 +121,7 @@ impl<'a> Sample<'a> {
         for name in names {
             match value {
                 Ok(number) => {
+                    intake.note_report(&name);
                     intake.accept(&name, &self.value[..number.len()], TimeAndStep::default(), emit)
                 }
                 Err(reason) => intake.refuse(&name, reason, || self.quoted()),

@@ -42,6 +42,9 @@ pub struct IntakeState {
     /// The first series that no listed name stands for.
     #[serde(default)]
     unlisted: IndexSet<String>,
+    /// The names whose last report was `nan` or `inf`.
+    #[serde(default, skip_serializing_if = "IndexSet::is_empty")]
+    not_finite: IndexSet<String>,
     /// The objective has had a value. With no list, any name has.
     objective_seen: bool,
     diagnosis: Diagnosis,
@@ -141,7 +144,10 @@ impl Intake {
     ) {
         let expects_number = has_had_value || self.expects_number(name);
         match reason {
-            NoValue::NotFinite => self.skip(SkipReason::NotFinite, &quote),
+            NoValue::NotFinite => {
+                self.note_not_finite(name);
+                self.skip(SkipReason::NotFinite, &quote);
+            }
             NoValue::Cut => self.skip(SkipReason::Cut, &quote),
             NoValue::Comma => self.skip(SkipReason::Comma, &quote),
             // With no list, every clock and address would count if the name didn't matter.
@@ -160,6 +166,28 @@ impl Intake {
                 diagnosis.note_no_value(reason, quote);
             }
         }
+    }
+
+    fn note_not_finite(&mut self, name: &str) {
+        let names = &mut self.state.not_finite;
+        let fits = names.len() < MetricNames::MAX_COUNT && name.len() <= MetricNames::MAX_BYTES;
+        if fits && !names.contains(name) {
+            names.insert(name.to_owned());
+        }
+    }
+
+    /// Notes that a name was reported with a value. This is apart from `accept`, which a value that
+    /// has to wait may reach only after a later `nan`.
+    #[inline]
+    pub fn note_report(&mut self, name: &str) {
+        if !self.state.not_finite.is_empty() {
+            self.state.not_finite.shift_remove(name);
+        }
+    }
+
+    /// The names whose last report was `nan` or `inf`.
+    pub fn not_finite(&self) -> impl Iterator<Item = &str> {
+        self.state.not_finite.iter().map(String::as_str)
     }
 
     /// True if anything but a number under this name is worth a finding. In a log that holds only

@@ -203,6 +203,7 @@ impl LineReporter {
             Ok(value) => value,
             Err(reason) => return self.refuse(name, reason, line, find, intake),
         };
+        intake.note_report(name);
 
         let ReporterState { histories, guard, mixed_lines, second_value, .. } = &mut self.state;
         let mut unkept_history = NameHistory::default();

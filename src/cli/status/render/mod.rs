@@ -2,8 +2,12 @@
 
 mod causes;
 mod page;
+mod ranking;
 mod report;
+mod what_ran;
 
 pub use causes::causes;
 pub use page::{Page, count};
+pub use ranking::{comparison, run_counts};
 pub use report::{headline, report};
+pub use what_ran::command_line;

@@ -3,6 +3,7 @@
 use console::{Style, Term};
 use textwrap::{WordSeparator, WordSplitter, WrapAlgorithm};
 
+use crate::health::RunState;
 use crate::text::printable;
 
 /// The width of text that goes to a pipe or a file.
@@ -31,6 +32,17 @@ impl Page {
     /// Applies the style, if the page has colour.
     pub fn paint(&self, text: &str, style: Style) -> String {
         style.force_styling(self.has_colour).apply_to(text).to_string()
+    }
+
+    /// The state's name in its colour.
+    pub(super) fn state(&self, state: RunState) -> String {
+        let style = match state {
+            RunState::Pending => Style::new().yellow(),
+            RunState::Running => Style::new().cyan(),
+            RunState::Succeeded | RunState::Stopped => Style::new().green(),
+            RunState::Failed => Style::new().red(),
+        };
+        self.paint(&state.to_string(), style)
     }
 
     /// Wraps text to the page's width, with `indent` before each line and a newline after it.

@@ -1,30 +1,28 @@
 //! The sections of a report: its headline, its metrics, and its pods or Trials.
 
-use std::ops::RangeInclusive;
-
 use console::Style;
+use jiff::Timestamp;
 
 use super::causes::causes;
 use super::page::{Page, count};
+use super::ranking::ranked_table;
+use super::what_ran::what_ran;
 use crate::cli::table::{self, Column, Table};
-use crate::health::{ExperimentTrials, Report, RunState};
+use crate::health::{ExperimentTrials, Report};
+use crate::ranking::{Ranking, RankingChoices};
 use crate::text::printable;
 
 const MAX_PODS: usize = 12;
-const TRIAL_CURVE_WIDTHS: RangeInclusive<usize> = 5..=24;
 
-/// The whole report, with an empty line between its sections.
-pub fn report(page: &Page, report: &Report) -> String {
+/// The whole report, with an empty line between its sections. `now` ends the duration of a Trial
+/// that still runs.
+pub fn report(page: &Page, report: &Report, now: Timestamp) -> String {
     let headline = headline(page, report) + "\n";
     let mut sections = match &report.experiment {
         Some(experiment) => {
-            vec![headline, trials(page, report, experiment), best_trial(page, report, experiment)]
+            vec![headline, trials(page, report, experiment, now)]
         }
-        None => vec![
-            headline + &page.wrap(&parameters(report), ""),
-            metrics(page, report),
-            pods(page, report),
-        ],
+        None => vec![headline + &what_ran(page, report), metrics(page, report), pods(page, report)],
     };
     sections.push(causes(page, &report.findings));
     sections.retain(|section| !section.is_empty());
@@ -34,7 +32,7 @@ pub fn report(page: &Page, report: &Report) -> String {
 /// The target, its state and its counts, on one line.
 pub fn headline(page: &Page, report: &Report) -> String {
     let target = page.paint(&printable(&report.target), Style::new().bold());
-    let mut parts = vec![target, state(page, report.state)];
+    let mut parts = vec![target, page.state(report.state)];
     parts.extend(counts(report));
     parts.join("  ")
 }
@@ -76,7 +74,7 @@ fn pods(page: &Page, report: &Report) -> String {
     let mut table = Table::new(["POD", "STATE", "RESTARTS"].map(Column::left).into());
     for pod in &report.pods[hidden..] {
         let name = printable(&pod.name).into_owned();
-        table.add_row(vec![name, state(page, pod.state), pod.restarts.to_string()]);
+        table.add_row(vec![name, page.state(pod.state), pod.restarts.to_string()]);
     }
     let mut text = table.render();
     if hidden > 0 {
@@ -85,48 +83,15 @@ fn pods(page: &Page, report: &Report) -> String {
     text
 }
 
-/// A table of an Experiment's Trials, with a star before the best one.
-fn trials(page: &Page, report: &Report, experiment: &ExperimentTrials) -> String {
-    let objective = report.objective.as_deref().unwrap_or_default();
-    let titles = ["  TRIAL", "STATE", "FAILED PODS", &printable(objective)];
-    let mut table = Table::new(titles.map(Column::left).into());
-    for trial in &experiment.trials {
-        let is_best = experiment.best_trial.as_deref() == Some(trial.name());
-        let mark = if is_best { '*' } else { ' ' };
-        table.add_row(vec![
-            format!("{mark} {}", printable(trial.name())),
-            state(page, trial.state),
-            trial.failed_pods.to_string(),
-            printable(trial.objective_value.as_deref().unwrap_or("-")).into_owned(),
-        ]);
+/// The table that `compare` gives for an Experiment's Trials, with the Experiment's own best.
+fn trials(page: &Page, report: &Report, experiment: &ExperimentTrials, now: Timestamp) -> String {
+    if experiment.trials.is_empty() {
+        return String::new();
     }
-    let objectives = experiment.trials.iter().map(|trial| trial.metrics.get(objective));
-    let heights = objectives.map(|metric| metric.map_or("", |metric| metric.curve.as_str()));
-    table.add_curves(heights, page.width, TRIAL_CURVE_WIDTHS);
-    table.render()
-}
-
-fn best_trial(page: &Page, report: &Report, experiment: &ExperimentTrials) -> String {
-    match &experiment.best_trial {
-        Some(best) => page.wrap(&format!("* best: {best} {}", parameters(report)), ""),
-        None => String::new(),
+    let choices = RankingChoices { metrics: Vec::from_iter(report.objective.clone()), goal: None };
+    let mut ranking = Ranking::of(&experiment.trials.iter().collect::<Vec<_>>(), &choices);
+    for run in &mut ranking.runs {
+        run.is_best = experiment.best_trial.as_deref() == Some(run.report.name());
     }
-}
-
-/// Such as "with lr=0.1 layers=2"; empty for a run with no parameters.
-fn parameters(report: &Report) -> String {
-    let pairs: Vec<_> =
-        report.parameters.iter().map(|(name, value)| format!("{name}={value}")).collect();
-    if pairs.is_empty() { String::new() } else { format!("with {}", pairs.join(" ")) }
-}
-
-/// The state's name in its colour.
-fn state(page: &Page, state: RunState) -> String {
-    let style = match state {
-        RunState::Pending => Style::new().yellow(),
-        RunState::Running => Style::new().cyan(),
-        RunState::Succeeded | RunState::Stopped => Style::new().green(),
-        RunState::Failed => Style::new().red(),
-    };
-    page.paint(&state.to_string(), style)
+    ranked_table(page, &ranking, now)
 }

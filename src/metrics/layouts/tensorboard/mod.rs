@@ -37,6 +37,7 @@ pub fn read_event(
         let quoted = || quote_text(&format!("{series}={number}"));
         for name in intake.names_for(&series, |given| run.matches(tag, given), quoted) {
             if number.parse().is_ok_and(f64::is_finite) {
+                intake.note_report(&name);
                 intake.accept(&name, &number, time_and_step, emit);
             } else {
                 intake.refuse(&name, NoValue::NotFinite, quoted);

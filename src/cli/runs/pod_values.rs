@@ -1,0 +1,127 @@
+//! Reads the values of a run in a cluster from the logs of its sidecars.
+
+use std::collections::HashSet;
+use std::io;
+use std::ops::ControlFlow;
+
+use indexmap::IndexMap;
+use kube::api::LogParams;
+
+use crate::cluster::lookup::{ClusterRun, Lookup};
+use crate::finding::FindingCode;
+use crate::health::{PodView, Report, RunState};
+use crate::metrics::Observation;
+use crate::results::{AttemptScope, Emit, SidecarLog};
+use crate::spec::Source;
+use crate::spec::names::{INDEX_LABEL, PREFIX};
+
+/// Pods that agree in all these labels have the same place in a job, and so follow one another.
+const PLACE_LABELS: [&str; 5] = [
+    INDEX_LABEL,
+    "training.kubeflow.org/replica-type",
+    "training.kubeflow.org/replica-index",
+    "jobset.sigs.k8s.io/replicatedjob-name",
+    "jobset.sigs.k8s.io/job-index",
+];
+
+/// Takes a value, with the name of its run and the number of its attempt.
+pub type EmitOfRun<'a> = &'a mut dyn FnMut(&str, u64, &Observation) -> io::Result<()>;
+
+/// The pod whose metrics the report shows, and those before it in its place, are the run's
+/// attempts. With all attempts, the other ranks of a distributed job follow as `pod/NAME`.
+pub async fn read(
+    lookup: &Lookup,
+    ClusterRun { report, pods }: &ClusterRun,
+    scope: AttemptScope,
+    emit: EmitOfRun<'_>,
+) -> io::Result<Vec<String>> {
+    let mut places: IndexMap<_, Vec<&PodView>> = IndexMap::new();
+    for view in pods.iter().filter(|view| view.started_sidecar().is_some()) {
+        places.entry(PLACE_LABELS.map(|key| view.label(key))).or_default().push(view);
+    }
+    let gone_pods = gone_pods(report);
+    let mut gaps = Vec::new();
+    let mut lacks_values = true;
+    if places.is_empty() {
+        gaps.push("it has no pod with a collector whose log could be read".to_owned());
+    } else if gone_pods > 0 || report.findings.iter().any(|it| it.code == FindingCode::PodsGone) {
+        gaps.push("an earlier pod no longer exists, and its values went with it".to_owned());
+    } else {
+        lacks_values = false;
+    }
+
+    for views in places.values() {
+        let is_shown = views.iter().any(|view| report.metrics_from.as_deref() == Some(view.name()));
+        let (name, mut earlier) = match views.last() {
+            _ if is_shown || places.len() == 1 => (report.target.clone(), gone_pods),
+            Some(last) if scope == AttemptScope::All => (format!("pod/{}", last.name()), 0),
+            _ => continue,
+        };
+        for view in views {
+            let mut emit_of_pod =
+                |attempt, value: &Observation| emit(&name, earlier + attempt, value);
+            let (attempts, causes) = read_pod(lookup, view, &mut emit_of_pod).await?;
+            lacks_values |= !causes.is_empty();
+            gaps.extend(causes.iter().map(|cause| format!("pod {}: {cause}", view.name())));
+            earlier += attempts;
+        }
+    }
+    if lacks_values && report.state != RunState::Pending {
+        gaps.push(match pods.iter().find_map(|view| view.collector_spec()?.save) {
+            Some(directory) => format!("the copy under {directory} on its volume has every value"),
+            None => format!("the annotation {PREFIX}save keeps every value of later runs"),
+        });
+    }
+    if report.state == RunState::Running {
+        gaps.push("it still runs, so these are its values so far".to_owned());
+    }
+    Ok(gaps)
+}
+
+/// How many earlier pods of the run are known to have gone: by their Events, or by the Job's count.
+fn gone_pods(report: &Report) -> u64 {
+    let named = report.findings.iter().filter_map(|finding| finding.pod.as_ref());
+    let gone: HashSet<_> =
+        named.filter(|pod| report.pods.iter().all(|row| row.name != **pod)).collect();
+    let starts: u64 = report.pods.iter().map(|row| 1 + row.restarts).sum();
+    // A Job that waits to start its next pod counts that attempt already.
+    let is_between_pods =
+        report.pods.iter().all(|row| row.state.has_ended()) && !report.state.has_ended();
+    let attempts = report.attempt.unwrap_or(0).saturating_sub(is_between_pods.into());
+    attempts.saturating_sub(starts).max(gone.len() as u64)
+}
+
+/// Gives how many attempts the pod has had, and a sentence for each gap.
+async fn read_pod(
+    lookup: &Lookup,
+    view: &PodView,
+    emit: Emit<'_>,
+) -> io::Result<(u64, Vec<String>)> {
+    let Some(sidecar) = view.started_sidecar() else { return Ok((0, Vec::new())) };
+    let trial_spec = view.collector_spec().filter(|spec| spec.trial.is_some());
+    if trial_spec.as_ref().is_some_and(|spec| *spec.reading.source() != Source::Stdout) {
+        let cause = "a Trial's log has only its output, and this one's values came from elsewhere";
+        return Ok((1, vec![cause.to_owned()]));
+    }
+    let mut log = SidecarLog::new((view.restarts() == 0).then_some(1), trial_spec.as_ref());
+    let mut gaps = Vec::new();
+    // A Trial's output that a restarted collector repeats can't be told from new output.
+    let reads_previous = sidecar.restart_count > 0 && trial_spec.is_none();
+    for previous in reads_previous.then_some(true).into_iter().chain([false]) {
+        let container = Some(sidecar.name.clone());
+        let which = LogParams { container, previous, timestamps: true, ..LogParams::default() };
+        let mut emitted = Ok(());
+        let take_line = |line: &[u8]| {
+            emitted = log.push_line(line, emit);
+            if emitted.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        };
+        let read = lookup.read_log(view.name(), &which, take_line).await;
+        emitted?;
+        gaps.extend(read.err().map(|error| format!("the sidecar's log can't be read: {error}")));
+        log.note_restart();
+    }
+    let missing = log.finish(view.summary.as_ref(), emit)?.into_iter();
+    gaps.extend(missing.map(|(attempt, cause)| format!("attempt {attempt}: {cause}")));
+    gaps.extend(view.summary.iter().flat_map(|summary| summary.losses()).map(str::to_owned));
+    Ok((log.last_attempt(), gaps))
+}

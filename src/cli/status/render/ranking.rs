@@ -1,0 +1,185 @@
+//! The table of ranked runs, which `compare` and `status experiment/…` share.
+
+use std::borrow::Cow;
+use std::ops::RangeInclusive;
+
+use indexmap::IndexSet;
+use jiff::Timestamp;
+
+use super::causes::causes;
+use super::page::{Page, count};
+use crate::cli::duration;
+use crate::cli::table::{Column, Table, shorten};
+use crate::health::{LocatedFinding, RunState};
+use crate::ranking::{RankedRun, Ranking};
+use crate::text::printable;
+
+const CURVE_WIDTHS: RangeInclusive<usize> = 8..=24;
+/// On a narrow terminal, names and parameters are shortened to these widths in turn.
+const TEXT_WIDTHS: [usize; 3] = [32, 20, 14];
+/// A number that is rounded to fit keeps this many digits.
+const ROUNDED_DIGITS: usize = 5;
+
+/// What the table gives up to fit a terminal.
+#[derive(Clone, Copy)]
+struct TableFit {
+    text_width: usize,
+    rounds_numbers: bool,
+    parameter_count: usize,
+}
+
+/// All that `compare` prints: a headline, the table, and the causes of what went wrong.
+pub fn comparison(page: &Page, ranking: &Ranking, now: Timestamp) -> String {
+    let mut findings = Vec::new();
+    for run in &ranking.runs {
+        // A cause is listed under its Trial, so the row's name stands in that place.
+        let under_label =
+            |it: &LocatedFinding| LocatedFinding { trial: Some(run.label.into()), ..it.clone() };
+        findings.extend(run.report.findings.iter().map(under_label));
+    }
+    let mut sections =
+        vec![run_counts(ranking) + "\n", ranked_table(page, ranking, now), causes(page, &findings)];
+    sections.retain(|section| !section.is_empty());
+    sections.join("\n")
+}
+
+/// Such as "8 runs, 2 running, 1 failed".
+pub fn run_counts(ranking: &Ranking) -> String {
+    let mut text = count(ranking.runs.len(), "run");
+    for state in [RunState::Pending, RunState::Running, RunState::Failed] {
+        let in_state = ranking.runs.iter().filter(|run| run.report.state == state).count();
+        if in_state > 0 {
+            text += &format!(", {in_state} {state}");
+        }
+    }
+    text
+}
+
+/// The table, and below it what its marks mean and how it is ranked.
+pub(super) fn ranked_table(page: &Page, ranking: &Ranking, now: Timestamp) -> String {
+    let objective = ranking.objective().unwrap_or_default();
+    let has_curves = ranking.runs.iter().any(|run| !heights(run, objective).is_empty());
+    let curve_room = if has_curves { *CURVE_WIDTHS.start() } else { 0 };
+    let width = if page.is_terminal { page.width } else { usize::MAX };
+    let fit = narrowing_fits(ranking.parameters.len())
+        .find(|fit| fit.table(page, ranking, now).width() + curve_room <= width)
+        .unwrap_or(TableFit::NARROWEST);
+
+    let mut table = fit.table(page, ranking, now);
+    table.add_curves(ranking.runs.iter().map(|run| heights(run, objective)), width, CURVE_WIDTHS);
+    table.render() + "\n" + &page.wrap(&footnotes(ranking, fit).join("\n"), "")
+}
+
+fn heights<'a>(run: &RankedRun<'a>, objective: &str) -> &'a str {
+    run.report.metrics.get(objective).map_or("", |metric| &metric.curve)
+}
+
+/// From the whole table to ever narrower ones. A parameter's column is the last thing to go.
+fn narrowing_fits(parameter_count: usize) -> impl Iterator<Item = TableFit> {
+    /// No terminal has room for more.
+    const MAX_NARROW_PARAMETERS: usize = 40;
+    let whole = TableFit { text_width: usize::MAX, rounds_numbers: false, parameter_count };
+    let shortened =
+        TEXT_WIDTHS.map(|text_width| TableFit { text_width, rounds_numbers: true, ..whole });
+    let fewer = (0..parameter_count.min(MAX_NARROW_PARAMETERS)).rev();
+    let fewer = fewer.map(|parameter_count| TableFit { parameter_count, ..TableFit::NARROWEST });
+    [whole, TableFit { text_width: TEXT_WIDTHS[0], ..whole }]
+        .into_iter()
+        .chain(shortened)
+        .chain(fewer)
+}
+
+impl TableFit {
+    const NARROWEST: Self =
+        Self { text_width: TEXT_WIDTHS[2], rounds_numbers: true, parameter_count: 0 };
+
+    /// The table without its curves.
+    fn table(self, page: &Page, ranking: &Ranking, now: Timestamp) -> Table {
+        let objective = ranking.objective().unwrap_or_default();
+        let parameters = &ranking.parameters[..self.parameter_count];
+        // A failed run has one failed pod as a rule, which needs no column.
+        let shows_failed_pods = ranking
+            .runs
+            .iter()
+            .any(|run| run.report.failed_pods > u64::from(run.report.state == RunState::Failed));
+        let extremes: &[&str] = if ranking.goal().is_some() { &["BEST"] } else { &["MIN", "MAX"] };
+
+        let mut titles = vec!["  RUN", "STATE"];
+        titles.extend(shows_failed_pods.then_some("FAILED PODS"));
+        titles.extend(parameters.iter().chain(extremes).chain(&["LATEST"]));
+        titles.extend(ranking.other_metrics.iter().map(String::as_str).chain(["TIME"]));
+        let mut table = Table::new(titles.iter().map(|it| Column::left(&self.text(it))).collect());
+
+        for run in &ranking.runs {
+            let report = run.report;
+            let metric = report.metrics.get(objective);
+            let mut values: Vec<_> =
+                parameters.iter().map(|it| report.parameters.get(it)).collect();
+            match ranking.goal() {
+                Some(_) => values.push(run.best_value),
+                None => values.extend([
+                    metric.and_then(|metric| metric.min.as_deref()),
+                    metric.and_then(|metric| metric.max.as_deref()),
+                ]),
+            }
+            values.push(run.latest(objective));
+            values.extend(ranking.other_metrics.iter().map(|name| run.latest(name)));
+
+            let mark = match (run.is_best, run.flaw) {
+                (true, _) => '*',
+                (false, Some(_)) => '!',
+                (false, None) => ' ',
+            };
+            let mut cells =
+                vec![format!("{mark} {}", self.text(run.label)), page.state(report.state)];
+            cells.extend(shows_failed_pods.then(|| report.failed_pods.to_string()));
+            cells.extend(values.into_iter().map(|value| self.value(value.unwrap_or("-"))));
+            cells.push(report.duration(now).map_or("-".to_owned(), duration::brief));
+            table.add_row(cells);
+        }
+        table
+    }
+
+    fn text(self, text: &str) -> String {
+        shorten(&printable(text), self.text_width)
+    }
+
+    /// A number never loses its middle, as text does. A rounded one is marked with `~`.
+    fn value(self, value: &str) -> String {
+        match value.parse::<f64>() {
+            Ok(number) if self.rounds_numbers => rounded(value, number).into_owned(),
+            Ok(_) => value.to_owned(),
+            Err(_) => self.text(value),
+        }
+    }
+}
+
+fn rounded(printed: &str, number: f64) -> Cow<'_, str> {
+    let scientific = format!("{number:.0$e}", ROUNDED_DIGITS - 1);
+    let decimal = scientific.parse().map_or(String::new(), |number: f64| number.to_string());
+    let shortest = if decimal.len() <= scientific.len() { decimal } else { scientific };
+    if shortest.len() + 1 < printed.len() { format!("~{shortest}").into() } else { printed.into() }
+}
+
+fn footnotes(ranking: &Ranking, fit: TableFit) -> Vec<String> {
+    let mut notes = Vec::new();
+    if let Some(best) = ranking.best() {
+        let title = if best.report.state.has_ended() { "best" } else { "best so far" };
+        let distinction = ranking.distinction(best);
+        let with = if distinction.is_empty() { "" } else { " with " };
+        notes.push(format!("* {title}: {}{with}{distinction}", best.label));
+    }
+    let flaws: IndexSet<_> = ranking.runs.iter().filter_map(|run| run.flaw).collect();
+    if !flaws.is_empty() {
+        let flaws: Vec<_> = flaws.iter().map(ToString::to_string).collect();
+        notes.push(format!("! can't be the best, since it {}", flaws.join(", or ")));
+    }
+    notes.push(ranking.explanation());
+    if let hidden @ [_, ..] = &ranking.parameters[fit.parameter_count..] {
+        let hidden = hidden.join(", ");
+        notes.push(format!(
+            "The runs also differ in {hidden}, which a wider terminal or -o csv shows."
+        ));
+    }
+    notes.iter().map(|note| printable(note).into_owned()).collect()
+}

@@ -1,0 +1,85 @@
+//! Finds the runs that a label selector stands for. The labels may be on a job or only on its pods.
+
+use futures_util::future::join_all;
+use indexmap::IndexMap;
+use kube::Result;
+use kube::api::ListParams;
+
+use super::objects::{Lookup, job_of, resource};
+use super::reports::JOB_SET_LABEL;
+use super::runs::RunObject;
+use crate::health::PodView;
+use crate::inject::TRIAL_LABEL;
+use crate::workload::{Job, KindFamily, Workload, WorkloadKind};
+
+impl Lookup {
+    /// The objects that match, or whose pods do. A part of a Trial or a JobSet gives the whole.
+    pub async fn select(&self, selector: &str) -> Result<Vec<RunObject>> {
+        let pods = self.list_pods(selector).await?.into_iter().map(PodView::new);
+        let mut selected: Vec<_> =
+            pods.filter(PodView::has_collector).map(|view| object_of_pod(&view)).collect();
+        let kinds = WorkloadKind::ALL.iter().filter(|kind| kind.family != KindFamily::Pod);
+        for objects in join_all(kinds.map(|kind| self.select_of_kind(kind, selector))).await {
+            selected.extend(objects?);
+        }
+
+        let mut merged: IndexMap<_, RunObject> = IndexMap::new();
+        for object in selected {
+            // A TrainJob makes a JobSet of its own name, and comes after it here.
+            let family = object.kind.family;
+            let kind = if family == KindFamily::JobSet { "JobSet" } else { object.kind.name };
+            match merged.get_mut(&(kind, object.name.clone())) {
+                Some(known) if !object.indexes.is_empty() => known.indexes.extend(object.indexes),
+                Some(known) if known.kind.name == "TrainJob" => {}
+                _ => drop(merged.insert((kind, object.name.clone()), object)),
+            }
+        }
+        Ok(merged.into_values().collect())
+    }
+
+    /// A kind that the cluster doesn't serve, or that the user may not list, gives nothing.
+    async fn select_of_kind(
+        &self,
+        kind: &'static WorkloadKind,
+        selector: &str,
+    ) -> Result<Vec<RunObject>> {
+        let which = ListParams::default().labels(selector);
+        for version in kind.versions {
+            match self.list::<Job>(&resource(kind, version), &which).await {
+                Ok(objects) => {
+                    return Ok(objects.iter().map(|it| object_above(kind, it)).collect());
+                }
+                Err(kube::Error::Api(status)) if matches!(status.code, 403 | 404) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(Vec::new())
+    }
+}
+
+fn whole(kind: &'static WorkloadKind, name: &str) -> RunObject {
+    RunObject { kind, name: name.to_owned(), indexes: Vec::new() }
+}
+
+/// The object itself, or its owner if it is only a part of that owner's run.
+fn object_above(kind: &'static WorkloadKind, object: &Job) -> RunObject {
+    let owner = object.metadata.owner_references.iter().find_map(|owner| {
+        let owner_kind = WorkloadKind::of(&owner.api_version, &owner.kind)?;
+        (owner_kind.family != KindFamily::Experiment).then(|| whole(owner_kind, &owner.name))
+    });
+    owner.unwrap_or_else(|| whole(kind, object.name()))
+}
+
+fn object_of_pod(view: &PodView) -> RunObject {
+    if let Some(trial) = view.label(TRIAL_LABEL) {
+        return whole(&WorkloadKind::TRIAL, trial);
+    }
+    if let Some(job_set) = view.label(JOB_SET_LABEL) {
+        return whole(&WorkloadKind::JOB_SET, job_set);
+    }
+    let Some((kind, owner)) = job_of(&view.pod) else {
+        return whole(&WorkloadKind::POD, view.name());
+    };
+    let index = view.index().and_then(|index| index.parse().ok());
+    RunObject { indexes: Vec::from_iter(index), ..whole(kind, &owner.name) }
+}

@@ -1,0 +1,48 @@
+//! What a pod's spec says of its command and its collector.
+
+use super::view::{PodView, runs};
+use crate::health::report::Report;
+use crate::provenance::{CommandParameters, masked_command};
+use crate::spec::Spec;
+use crate::spec::names::{INDEX_LABEL, LAUNCHER};
+
+impl PodView {
+    /// The pod's index in an Indexed Job.
+    pub fn index(&self) -> Option<&str> {
+        self.label(INDEX_LABEL)
+    }
+
+    /// What the pod's sidecar was told to collect.
+    pub fn collector_spec(&self) -> Option<Spec> {
+        let args = self.container(&self.sidecar()?.name)?.args.as_ref()?;
+        let escaped = args.iter().skip_while(|word| *word != "--spec").nth(1)?;
+        Spec::from_json(&escaped.replace("$$", "$")).ok()
+    }
+
+    /// Fills in what the summary does not say of the command: the pod has not started, the
+    /// termination message had no room, or the sidecar is of a release that kept no command.
+    pub(super) fn add_what_ran(&self, report: &mut Report) {
+        let has_all_parameters = self
+            .summary
+            .as_ref()
+            .is_some_and(|summary| summary.started.is_some() && summary.omitted_parameters == 0);
+        if report.command.is_empty() {
+            report.command = masked_command(&self.wrapped_words(), []);
+        }
+        if !has_all_parameters {
+            let found = CommandParameters::of(&report.command).known();
+            report.parameters.fill_from(&found.without_variables().clipped());
+        }
+        if let Some(index) = self.index() {
+            report.parameters.add_index(index);
+        }
+    }
+
+    /// The words after the launcher's own, before the kubelet has expanded them.
+    fn wrapped_words(&self) -> Vec<String> {
+        let mut containers = self.pod.spec.iter().flat_map(|spec| &spec.containers);
+        let Some(training) = containers.find(|it| runs(it, LAUNCHER)) else { return Vec::new() };
+        let command = training.command.iter().flatten().skip_while(|word| *word != "--").skip(1);
+        command.chain(training.args.iter().flatten()).cloned().collect()
+    }
+}

@@ -1,0 +1,84 @@
+//! The setting `save`: lets the sidecar write to one of the training container's volumes.
+
+use std::path::{Component, Path, PathBuf};
+
+use serde_json::{Value, json};
+
+use super::annotations::invalid;
+use super::decision::{Code, Note};
+use super::mounts::Mounts;
+use super::pod::{Container, Pod};
+use crate::spec::names::{
+    INDEX_LABEL, JOB_INDEX_VARIABLE, JOB_UID_LABEL, JOB_UID_VARIABLE, POD_NAME_VARIABLE, PREFIX,
+    SHARED_DIR,
+};
+use crate::spec::settings::SAVE;
+use crate::text::clip;
+
+const MAX_PATH_BYTES: usize = 1024;
+
+/// Gives the sidecar the mount that holds `directory`, to write to. An error is a denial's cause.
+pub fn share_volume<'a>(
+    directory: &str,
+    pod: &Pod,
+    training: &'a Container,
+    mounts: &mut Mounts<'a>,
+    warnings: &mut Vec<Note>,
+) -> Result<(), Note> {
+    let refuse = |cause: &str| invalid(SAVE.name, format!("`{}` {cause}", clip(directory, 200)));
+    let path: PathBuf = Path::new(directory).components().collect();
+    let is_valid = path.is_absolute()
+        && !path.components().any(|part| part == Component::ParentDir)
+        && !directory.contains(char::is_control)
+        && directory.len() <= MAX_PATH_BYTES;
+    if !is_valid || path.starts_with(SHARED_DIR) {
+        return Err(refuse(&format!(
+            "is not valid: use an absolute path on one of the pod's volumes, such as /data/runs, \
+             without `..` and outside {SHARED_DIR}"
+        )));
+    }
+    if directory.contains("$(") {
+        return Err(refuse(
+            "has a variable, which is not expanded here: remove it, since each pod gets a \
+             directory of its own anyway",
+        ));
+    }
+    let Some(mount) = mounts.own_mount_holding(&path) else {
+        let container = clip(&training.name, 63);
+        return Err(refuse(&format!(
+            "is on no volume of the container `{container}`, so it would go with the pod: mount \
+             one there, such as a PersistentVolumeClaim"
+        )));
+    };
+    let name = clip(&mount.name, 63);
+    let volume = pod.volume(&mount.name);
+    if mount.read_only == Some(true) || volume.is_some_and(|volume| volume.is_read_only()) {
+        return Err(refuse(&format!(
+            "is on the volume `{name}`, which is read-only: use a volume that can be written, such \
+             as a PersistentVolumeClaim without `readOnly`"
+        )));
+    }
+    if mounts.is_covered(&path, mount) {
+        return Err(refuse(
+            "is under the empty volume for the metrics, which goes with the pod: use a directory \
+             outside the source's",
+        ));
+    }
+    if volume.is_some_and(|volume| volume.goes_with_pod()) {
+        warnings.push(Code::SaveNotLasting.with(format!(
+            "{PREFIX}save is on the volume `{}`, which is deleted with the pod",
+            clip(&name, 40)
+        )));
+    }
+    mounts.share_own_mount(mount, false).map_err(|cause| refuse(&format!("is in {cause}")))
+}
+
+/// The sidecar's variables that say which pod it is in. At admission a Job's pod has no name yet.
+pub fn identity_variables() -> [Value; 3] {
+    let fields = [
+        (POD_NAME_VARIABLE, "metadata.name".to_owned()),
+        (JOB_UID_VARIABLE, format!("metadata.labels['{JOB_UID_LABEL}']")),
+        (JOB_INDEX_VARIABLE, format!("metadata.annotations['{INDEX_LABEL}']")),
+    ];
+    fields.map(|(name, path)| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}}))
+}

@@ -1,0 +1,58 @@
+//! Finds the values that a script computes for its programs, as in `--lr ${RATES[$INDEX]}`, in the
+//! argv of the processes that it starts.
+//!
+//! Only numbers are taken. Any other text may be a secret from the environment, which is never kept.
+
+use std::time::{Duration, Instant};
+
+use super::process_tree::Subreaper;
+use crate::provenance::{CommandParameters, is_number};
+use crate::rundir::Attempt;
+
+/// The time between two looks is a quarter of the time since the start, and at least this. So a
+/// short program is seen, and a run of a week costs about 80 looks.
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
+
+pub struct ParameterWatch<'a> {
+    attempt: &'a Attempt,
+    /// Each name that is looked for, with its value once that has been seen.
+    wanted: Vec<(String, Option<String>)>,
+    start: Instant,
+    next_look: Instant,
+}
+
+impl<'a> ParameterWatch<'a> {
+    /// None if the command spells out all its values.
+    pub fn new(attempt: &'a Attempt, command: &[String]) -> Option<Self> {
+        let found = CommandParameters::of(command);
+        let wanted: Vec<_> = found.computed().map(|name| (name.to_owned(), None)).collect();
+        let start = Instant::now();
+        let next_look = start + SHORTEST_INTERVAL;
+        (!wanted.is_empty()).then_some(Self { attempt, wanted, start, next_look })
+    }
+
+    pub fn time_to_next_look(&self) -> Duration {
+        self.next_look.saturating_duration_since(Instant::now())
+    }
+
+    pub fn look_if_due(&mut self, subreaper: &Subreaper) {
+        if !self.time_to_next_look().is_zero() {
+            return;
+        }
+        let before = self.wanted.clone();
+        for process in subreaper.tree().processes() {
+            let given = CommandParameters::of(&process.words()).known();
+            // A name that comes with a second value, as in a loop, is no parameter of the whole run.
+            self.wanted.retain_mut(|(name, seen)| {
+                let Some(value) = given.get(name).filter(|it| is_number(it)) else { return true };
+                seen.get_or_insert_with(|| value.to_owned()) == value
+            });
+        }
+        if self.wanted != before {
+            let seen = self.wanted.iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
+            // On a full disk the run only lacks these parameters.
+            let _ = self.attempt.record_computed_parameters(seen.collect());
+        }
+        self.next_look = Instant::now() + SHORTEST_INTERVAL.max(self.start.elapsed() / 4);
+    }
+}

@@ -1,0 +1,143 @@
+//! The parameters of a run: names with text values.
+
+use std::str::FromStr;
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use super::secrets::masked_value;
+use crate::text::clip;
+
+const MAX_NAME_BYTES: usize = 128;
+/// Parameters are in every summary, so a whole configuration in one value must not be.
+const MAX_VALUE_BYTES: usize = 512;
+
+/// Names with values, in the order in which they were given. Secrets are masked on the way in.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Parameters(IndexMap<String, String>);
+
+/// One item of the setting `params`.
+#[derive(Debug)]
+pub struct Parameter {
+    pub name: String,
+    pub value: String,
+}
+
+impl Parameters {
+    /// The most that a user may give, and the most that are taken from a Trial for its sidecar.
+    pub const MAX_GIVEN: usize = 64;
+
+    /// Sets a parameter, in place of any of that name.
+    pub fn set(&mut self, name: &str, value: &str) {
+        self.0.insert(name.to_owned(), masked_value(name, value));
+    }
+
+    /// Adds those of `others` whose names are not here yet.
+    pub fn fill_from(&mut self, others: &Self) {
+        for (name, value) in &others.0 {
+            self.0.entry(name.clone()).or_insert_with(|| value.clone());
+        }
+    }
+
+    /// Adds an Indexed Job's index, as `index` unless the program has another use for that name.
+    pub fn add_index(&mut self, index: &str) {
+        let is_taken = self.get("index").is_some_and(|own| own != index);
+        self.set(if is_taken { "completion_index" } else { "index" }, index);
+    }
+
+    /// The same parameters with long values cut, to be stored in a summary or a spec.
+    pub fn clipped(mut self) -> Self {
+        for value in self.0.values_mut() {
+            *value = clip(value, MAX_VALUE_BYTES).into_owned();
+        }
+        self
+    }
+
+    /// Leaves out the values with a `$(NAME)`, for a command as a pod's spec has it. What the
+    /// kubelet puts there is not known.
+    pub fn without_variables(mut self) -> Self {
+        self.0.retain(|_, value| !value.contains("$("));
+        self
+    }
+
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(String::as_str)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(name, value)| (name.as_str(), value.as_str()))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Removes the last one.
+    pub fn pop(&mut self) -> Option<(String, String)> {
+        self.0.pop()
+    }
+}
+
+impl<N: AsRef<str>, V: AsRef<str>> FromIterator<(N, V)> for Parameters {
+    fn from_iter<I: IntoIterator<Item = (N, V)>>(pairs: I) -> Self {
+        let mut parameters = Self::default();
+        for (name, value) in pairs {
+            parameters.set(name.as_ref(), value.as_ref());
+        }
+        parameters
+    }
+}
+
+impl Parameter {
+    /// The items in one line of an annotation. A comma or a space parts two items only if a name
+    /// and `=` follow it, so `layers=64,32` is one item.
+    pub fn split_line(line: &str) -> Vec<&str> {
+        const SEPARATORS: [char; 3] = [',', ' ', '\t'];
+        let mut items = Vec::new();
+        let mut start = 0;
+        for (at, _) in line.match_indices(SEPARATORS) {
+            let rest = &line[at + 1..];
+            let name_end = rest.find(|c| !is_in_name(c)).unwrap_or(rest.len());
+            let begins_item = is_name(&rest[..name_end]) && rest[name_end..].starts_with('=');
+            if begins_item && line[start..at].contains('=') {
+                items.push(line[start..at].trim_end_matches(SEPARATORS));
+                start = at + 1;
+            }
+        }
+        items.push(line[start..].trim_end_matches(SEPARATORS));
+        items
+    }
+}
+
+impl FromStr for Parameter {
+    type Err = String;
+
+    /// The error doesn't quote the text, which may hold a secret.
+    fn from_str(text: &str) -> Result<Self, String> {
+        let Some((name, value)) = text.split_once('=') else {
+            return Err("write NAME=VALUE, such as lr=0.1".to_owned());
+        };
+        let name = name.trim();
+        if name.is_empty() || name.len() > MAX_NAME_BYTES {
+            return Err(format!("put a name of 1 to {MAX_NAME_BYTES} bytes before `=`"));
+        }
+        Ok(Self { name: name.to_owned(), value: value.trim().to_owned() })
+    }
+}
+
+/// Whether this can be the name of a flag or of an override, such as `model.hidden-size`.
+pub(super) fn is_name(text: &str) -> bool {
+    text.len() <= MAX_NAME_BYTES
+        && text.starts_with(|c: char| c.is_alphabetic() || c == '_')
+        && text.chars().all(is_in_name)
+}
+
+fn is_in_name(c: char) -> bool {
+    c.is_alphanumeric() || "_-./".contains(c)
+}
+
+/// Whether the text is a finite number and nothing else.
+pub fn is_number(text: &str) -> bool {
+    text.parse().is_ok_and(f64::is_finite)
+}

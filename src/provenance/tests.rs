@@ -1,0 +1,129 @@
+use proptest::prelude::*;
+
+use super::*;
+
+fn owned(words: &[&str]) -> Vec<String> {
+    words.iter().map(|word| (*word).to_owned()).collect()
+}
+
+fn found(words: &[&str]) -> String {
+    let known = CommandParameters::of(&masked_command(&owned(words), [])).known();
+    known.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join("|")
+}
+
+fn masked(words: &[&str]) -> String {
+    masked_command(&owned(words), []).join(" ")
+}
+
+#[test]
+fn flags_and_overrides_of_an_argv_are_parameters() {
+    for (command, expected) in [
+        ("python train.py --lr 0.1", "lr=0.1"),
+        ("python train.py --lr=0.1", "lr=0.1"),
+        ("python train.py lr=0.1 +model.depth=3 db/engine=x", "lr=0.1|model.depth=3|db/engine=x"),
+        ("train --shift -0.5 --amp --layers 64 32 data/", "shift=-0.5|amp=true|layers=64 32"),
+        ("python -u train.py -b 64 -v out", "b=64"),
+        ("torchrun --standalone train.py --config a.py", "standalone=true|config=a.py"),
+        ("train --lr 1 --lr 2 -- http://host/?a=1 =3", "lr=2"),
+        ("train --out $HOME", "out=$HOME"),
+    ] {
+        assert_eq!(found(&command.split(' ').collect::<Vec<_>>()), expected, "{command}");
+    }
+    assert_eq!(found(&["python", "-c", "x = 1; run(--lr=2)", "--seed", "7"]), "seed=7");
+}
+
+#[test]
+fn only_the_plain_words_of_a_script_are_parameters() {
+    for (script, expected) in [
+        ("cd /code && python train.py --lr 0.1 2>&1 | tee --append log", "lr=0.1"),
+        ("train \\\n  --name 'a b' \\\n  --tag=\"c\" --steps 5 >out", "name=a b|tag=c|steps=5"),
+        ("train --lr $LR --wd \"${WD}\" --n $(nproc --all) --m `x y=1` --p '$5'", "p=$5"),
+        ("lrs=(0.1 0.2); train --lr=${lrs[$I]} --seed 1", "seed=1"),
+        ("lr=0.1; train --lr $lr", "lr=0.1"),
+        ("case $I in 0) lr=0.1;; 1) lr=0.2;; esac; train --lr $lr", ""),
+        ("train --lr 0.1; train --lr 0.2", ""),
+        ("pip install --upgrade x; python -m pip install --user y; echo loss=0.5", ""),
+        ("# --old 1\npython - --lr 3 <<'END'\nx=1\nEND\ntrain --wd 2", "lr=3|wd=2"),
+        ("exec bash -c 'train --lr 0.3'", "lr=0.3"),
+        ("train --lr 0.1\r\n", "lr=0.1"),
+    ] {
+        assert_eq!(found(&["/bin/bash", "-c", script]), expected, "{script}");
+    }
+    let behind_others = ["tini", "--", "bash", "-eo", "pipefail", "-lc", "a --x 1", "sh", "--y=2"];
+    assert_eq!(found(&behind_others), "x=1|y=2");
+    let computed = CommandParameters::of(&owned(&["sh", "-c", "train --lr $LR --seed 1"]));
+    assert_eq!(computed.computed().collect::<Vec<_>>(), ["lr"]);
+}
+
+#[test]
+fn a_secret_is_masked_whole_in_an_argv() {
+    for (words, expected) in [
+        (&["a", "--hf-token", "x y", "--lr", "1"][..], "a --hf-token *** --lr 1"),
+        (&["a", "--db.password=x y;z"], "a --db.password=***"),
+        (
+            &["env", "AWS_SECRET_ACCESS_KEY=x", "apiKey=x"],
+            "env AWS_SECRET_ACCESS_KEY=*** apiKey=***",
+        ),
+        (&["a", "--use_auth_token", "--lr=1"], "a --use_auth_token --lr=1"),
+        (&["a", "--db=postgres://me:p@ss@db:5432/x"], "a --db=postgres://me:***@db:5432/x"),
+        (&["a", "s3://id:se/cret@bucket/x"], "a s3://id:***@bucket/x"),
+        (&["a", "https://h/x?sig=abc&n=1"], "a https://h/x?sig=***&n=1"),
+        (&["a", r#"{"api_key": "x\"y", "n": 1}"#], r#"a {"api_key": "***", "n": 1}"#),
+        (&["a", "-H", "Authorization: Bearer x"], "a -H Authorization: ***"),
+    ] {
+        assert_eq!(masked(words), expected);
+    }
+}
+
+#[test]
+fn a_secret_is_masked_in_a_script_and_the_rest_stays() {
+    for script in [
+        "HF_TOKEN=@@ python train.py --lr 1",
+        "export WANDB_API_KEY='@@'; train --password \"@@\" --lr 1",
+        "train --token \\\n  @@ --lr 1",
+        "git clone https://@@@host/repo && wandb login @@ && train --lr 1",
+        "curl \"http://me:@@@host/?token=@@\" -o \"x\"; train --lr 1",
+        "python -c \"login(token=\\\"@@\\\"); run(['--api-key', '@@'])\" --lr 1",
+    ] {
+        let given = script.replace("@@", "0123456789abcdefghijklmn");
+        assert_eq!(masked(&["sh", "-c", &given]), format!("sh -c {}", script.replace("@@", "***")));
+        assert!(found(&["sh", "-c", &given]).ends_with("lr=1"), "{script}");
+    }
+}
+
+#[test]
+fn terms_of_machine_learning_and_plain_urls_are_no_secrets() {
+    let command = "train --max_tokens 5 --tokenizer gpt2 --pad_token x --key_dim 8 --label-key y \
+        --author me --passes 2 --num_key_value_heads 4 http://host:80/a@b ssh://git@host:22/x";
+    assert_eq!(masked(&command.split(' ').collect::<Vec<_>>()), command);
+}
+
+#[test]
+fn the_value_of_a_secret_variable_is_masked_under_any_name() {
+    let variables = [("MY_TOKEN", "abcdefgh\n"), ("PWD", "/code/dir"), ("USE_AUTH", "1")];
+    let variables = variables.map(|(name, value)| (name.to_owned(), value.to_owned()));
+    let words = owned(&["/code/dir/a", "--x=abcdefgh", "1"]);
+    assert_eq!(masked_command(&words, variables), ["/code/dir/a", "--x=***", "1"]);
+}
+
+#[test]
+fn a_line_of_given_parameters_parts_only_before_a_name() {
+    let items = Parameter::split_line("lr=0.1, layers=64,32 note=two words,");
+    assert_eq!(items, ["lr=0.1", "layers=64,32", "note=two words"]);
+    assert_eq!(Parameter::split_line("learning rate=1"), ["learning rate=1"]);
+}
+
+proptest! {
+    #[test]
+    fn any_text_can_be_masked_and_searched(
+        pieces in prop::collection::vec(
+            r#"[ \n\\"'`$(){}<>=:@/#;é-]|--token|key|://|login|Bearer|<<|sh -c "#, 0..40
+        )
+    ) {
+        let script = pieces.concat();
+        let words = masked_command(&owned(&["sh", "-c", &script, &script]), []);
+        prop_assert_eq!(words.len(), 4);
+        let known = CommandParameters::of(&words).known();
+        prop_assert!(known.get("token").is_none_or(|value| value == "***"));
+    }
+}

@@ -1,0 +1,130 @@
+//! Which metric runs are ranked by, and in which direction.
+
+use indexmap::IndexMap;
+use serde::Serialize;
+
+use crate::goal::Goal;
+use crate::health::Report;
+use crate::metrics::vocabulary;
+
+/// What the user has asked for. Each choice that is left open is made from the runs.
+#[derive(Default)]
+pub struct RankingChoices {
+    /// The metrics to show. The first is the objective.
+    pub metrics: Vec<String>,
+    pub goal: Option<Goal>,
+}
+
+pub struct Criterion {
+    pub objective: String,
+    /// Nobody named an objective, so it was picked from the metrics.
+    pub is_picked: bool,
+    pub goal: Option<Goal>,
+    pub goal_source: GoalSource,
+}
+
+/// Where the goal came from, or why there is none.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum GoalSource {
+    Flag,
+    /// The runs' own setting, or their Trials'.
+    Runs,
+    /// The objective's name.
+    Name,
+    /// The runs have opposite goals.
+    Conflict,
+    Unknown,
+}
+
+impl Criterion {
+    /// None if no run has a metric or an objective.
+    pub fn of(reports: &[&Report], choices: &RankingChoices) -> Option<Self> {
+        let own_objectives = reports.iter().filter_map(|report| report.objective.as_deref());
+        let named = choices.metrics.first().map(String::as_str).or(most_common(own_objectives));
+        let wanted_goal = choices.goal.or(reports.iter().find_map(|report| report.goal));
+        let objective = named.or_else(|| pick_objective(reports, wanted_goal))?;
+
+        // A run's goal is for its own objective, which need not be the one that was asked for.
+        let is_for_it = |report: &&&Report| match &report.objective {
+            Some(own) => own == objective,
+            None => named.is_none() || Goal::implied_by(objective).is_none(),
+        };
+        let own_goals: Vec<_> = reports.iter().filter(is_for_it).filter_map(|it| it.goal).collect();
+        let (goal, goal_source) = match (choices.goal, own_goals.first()) {
+            (Some(goal), _) => (Some(goal), GoalSource::Flag),
+            (None, Some(first)) if own_goals.iter().all(|goal| goal == first) => {
+                (Some(*first), GoalSource::Runs)
+            }
+            (None, Some(_)) => (None, GoalSource::Conflict),
+            (None, None) => match Goal::implied_by(objective) {
+                Some(goal) => (Some(goal), GoalSource::Name),
+                None => (None, GoalSource::Unknown),
+            },
+        };
+        Some(Self {
+            objective: objective.to_owned(),
+            is_picked: named.is_none(),
+            goal,
+            goal_source,
+        })
+    }
+
+    /// How the runs are ranked, and what was assumed for that.
+    pub fn explanation(&self) -> String {
+        let name = &self.objective;
+        let set_goal = "give --goal minimize or --goal maximize";
+        let mut text = match (self.goal, self.goal_source) {
+            (None, GoalSource::Conflict) => {
+                format!("No run is marked best, since their goals for {name} differ: {set_goal}.")
+            }
+            (None, _) => format!("No run is marked best, since {name} has no goal: {set_goal}."),
+            (Some(goal), source) => {
+                let end = if goal == Goal::Minimize { "lowest" } else { "highest" };
+                let assumed = match source {
+                    GoalSource::Name => format!(" The goal, {goal}, is taken from that name."),
+                    _ => String::new(),
+                };
+                format!("Ranked by the {end} {name}.{assumed}")
+            }
+        };
+        if self.is_picked {
+            text += " The runs name no objective: --metrics chooses another.";
+        }
+        text
+    }
+}
+
+/// Of those that are most common, the first.
+fn most_common<'a>(names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let mut counts: IndexMap<&str, usize> = IndexMap::new();
+    for name in names {
+        *counts.entry(name).or_default() += 1;
+    }
+    counts.into_iter().rev().max_by_key(|(_, count)| *count).map(|(name, _)| name)
+}
+
+/// The metric that most runs would choose: one whose name tells a goal that fits `wanted_goal`, of
+/// validation if there is one, and else the first.
+fn pick_objective<'a>(reports: &[&'a Report], wanted_goal: Option<Goal>) -> Option<&'a str> {
+    let choice_of = |report: &&'a Report| {
+        report.metrics.keys().map(String::as_str).min_by_key(|name| {
+            let implied = Goal::implied_by(name);
+            let is_opposite = implied.zip(wanted_goal).is_some_and(|(own, wanted)| own != wanted);
+            let mut words = name.split(|c: char| !c.is_alphabetic());
+            let split = words.find_map(|word| vocabulary::data_split(word.as_bytes()));
+            let is_bookkeeping = vocabulary::is_bookkeeping(name);
+            (
+                is_bookkeeping,
+                is_opposite,
+                implied.is_none(),
+                split != Some("val"),
+                split != Some("test"),
+            )
+        })
+    };
+    // A run that crashed early may lack the metrics of validation, so it has no say.
+    let has_any_result = reports.iter().any(|it| it.state.has_result() && !it.metrics.is_empty());
+    let voters = reports.iter().filter(|report| report.state.has_result() || !has_any_result);
+    most_common(voters.filter_map(choice_of))
+}

@@ -1,0 +1,169 @@
+//! Puts runs in order, and finds what tells them apart.
+
+use std::collections::HashSet;
+
+use indexmap::IndexSet;
+
+use super::criterion::{Criterion, RankingChoices};
+use crate::goal::Goal;
+use crate::health::{Flaw, Report};
+
+pub struct Ranking<'a> {
+    /// Sound runs by their value, then flawed ones by theirs, and then those that have none.
+    pub runs: Vec<RankedRun<'a>>,
+    pub criterion: Option<Criterion>,
+    /// The metrics that were asked for beside the objective.
+    pub other_metrics: &'a [String],
+    /// The names of the parameters in which the runs differ.
+    pub parameters: Vec<&'a str>,
+}
+
+pub struct RankedRun<'a> {
+    pub report: &'a Report,
+    /// Where the report stood among those that were given.
+    pub given_at: usize,
+    /// The target, without the directory or the kind that all the runs share.
+    pub label: &'a str,
+    /// The value that it is ranked by, as printed.
+    pub best_value: Option<&'a str>,
+    pub flaw: Option<Flaw>,
+    pub is_best: bool,
+}
+
+impl<'a> Ranking<'a> {
+    pub fn of(reports: &[&'a Report], choices: &'a RankingChoices) -> Self {
+        let criterion = Criterion::of(reports, choices);
+        let objective = criterion.as_ref().map(|criterion| criterion.objective.as_str());
+        let goal = criterion.as_ref().and_then(|criterion| criterion.goal);
+        let shared_bytes = shared_prefix(reports).len();
+        let ranked = |(given_at, report): (usize, &&'a Report)| RankedRun {
+            report,
+            given_at,
+            label: &name_of(report)[shared_bytes..],
+            best_value: objective.zip(goal).and_then(|(name, goal)| best_value(report, name, goal)),
+            flaw: report.flaw(objective),
+            is_best: false,
+        };
+        let mut runs: Vec<_> = reports.iter().enumerate().map(ranked).collect();
+
+        if let Some(goal) = goal {
+            let sign = if goal == Goal::Minimize { 1.0 } else { -1.0 };
+            let class = |run: &RankedRun| (run.number().is_none(), run.flaw.is_some());
+            let cost = |run: &RankedRun| run.number().map_or(0.0, |number| sign * number);
+            runs.sort_by(|a, b| class(a).cmp(&class(b)).then(cost(a).total_cmp(&cost(b))));
+        }
+        if let Some(best) = runs.iter_mut().find(|run| run.can_be_best()) {
+            best.is_best = true;
+        }
+        let other_metrics = choices.metrics.get(1..).unwrap_or_default();
+        Self { runs, criterion, other_metrics, parameters: differing_parameters(reports) }
+    }
+
+    pub fn best(&self) -> Option<&RankedRun<'a>> {
+        self.runs.iter().find(|run| run.is_best)
+    }
+
+    pub fn objective(&self) -> Option<&str> {
+        Some(&self.criterion.as_ref()?.objective)
+    }
+
+    pub fn goal(&self) -> Option<Goal> {
+        self.criterion.as_ref()?.goal
+    }
+
+    /// How the runs are ranked, and what was assumed for that.
+    pub fn explanation(&self) -> String {
+        let Some(criterion) = &self.criterion else { return "No run has a metric.".to_owned() };
+        let has_metric =
+            |name: &str| self.runs.iter().any(|run| run.report.metrics.contains_key(name));
+        let mut text = match has_metric(&criterion.objective) {
+            true => criterion.explanation(),
+            false => format!("No run has a value for {}.", criterion.objective),
+        };
+        for name in self.other_metrics.iter().filter(|name| !has_metric(name)) {
+            text += &format!(" No run has a value for {name}.");
+        }
+        text
+    }
+
+    /// What tells a run from the others, such as `lr=0.1 layers=2`. A run alone has all its own.
+    pub fn distinction(&self, run: &RankedRun) -> String {
+        let all = run.report.parameters.iter();
+        let shown = all.filter(|(name, _)| self.runs.len() == 1 || self.parameters.contains(name));
+        shown.map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" ")
+    }
+}
+
+impl RankedRun<'_> {
+    /// A metric's latest value, or what stands for a last report that was no number.
+    pub fn latest(&self, name: &str) -> Option<&str> {
+        if self.ended_not_finite(name) {
+            return Some("nan/inf");
+        }
+        Some(&self.report.metrics.get(name)?.latest)
+    }
+
+    pub fn ended_not_finite(&self, name: &str) -> bool {
+        self.report.not_finite.iter().any(|other| other == name)
+    }
+
+    fn number(&self) -> Option<f64> {
+        self.best_value?.parse().ok()
+    }
+
+    /// Any other run can be the best so far, but Katib counts a Trial only once it has ended.
+    fn can_be_best(&self) -> bool {
+        let is_open_trial = self.report.objective_value.is_some() && !self.report.state.has_ended();
+        self.number().is_some() && self.flaw.is_none() && !is_open_trial
+    }
+}
+
+/// The minimum or the maximum. A Trial may have a strategy that chooses another of its values.
+fn best_value<'a>(report: &'a Report, objective: &str, goal: Goal) -> Option<&'a str> {
+    let is_own_criterion =
+        report.objective.as_deref() == Some(objective) && report.goal == Some(goal);
+    if is_own_criterion && report.objective_value.is_some() {
+        return report.objective_value.as_deref();
+    }
+    let metric = report.metrics.get(objective)?;
+    match goal {
+        Goal::Minimize => metric.min.as_deref(),
+        Goal::Maximize => metric.max.as_deref(),
+    }
+}
+
+fn name_of(report: &Report) -> &str {
+    report.target.trim_end_matches('/')
+}
+
+/// What all targets begin with, up to and including a `/`.
+fn shared_prefix<'a>(reports: &[&'a Report]) -> &'a str {
+    let first = reports.first().map_or("", |report| name_of(report));
+    let mut prefixes = first.rmatch_indices('/').map(|(at, _)| &first[..=at]);
+    let is_shared = |prefix: &&str| reports.iter().all(|it| name_of(it).starts_with(prefix));
+    prefixes.find(is_shared).unwrap_or_default()
+}
+
+/// A run whose command is not known, as that of a Trial whose job has gone, lacks a parameter
+/// without differing in it. A Trial's flag that only passes an assignment on is left out.
+fn differing_parameters<'a>(reports: &[&'a Report]) -> Vec<&'a str> {
+    let all_names = reports.iter().flat_map(|report| report.parameters.iter());
+    let names: IndexSet<&str> = all_names.map(|(name, _)| name).collect();
+    let assigned: HashSet<&str> =
+        reports.iter().flat_map(|report| &report.assigned_names).map(String::as_str).collect();
+    let differs = |name: &&str| {
+        let value_in = |report: &&'a Report| report.parameters.get(name);
+        let values: HashSet<_> = reports.iter().filter_map(value_in).collect();
+        let lacks_it =
+            |report: &&'a Report| !report.command.is_empty() && value_in(report).is_none();
+        let is_copy_of = |assignment: &&str| {
+            let agrees = |it: &&'a Report| {
+                value_in(it).is_none_or(|own| it.parameters.get(assignment) == Some(own))
+            };
+            reports.iter().all(agrees)
+        };
+        let is_copy = !assigned.contains(name) && assigned.iter().any(is_copy_of);
+        (values.len() > 1 || reports.iter().any(lacks_it)) && !is_copy
+    };
+    names.into_iter().filter(differs).collect()
+}

@@ -1,0 +1,129 @@
+//! Finds the runs in run directories, and in directories of those.
+
+use std::collections::HashSet;
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::resumption::chains;
+use crate::health::{self, Evidence, Report, Subject};
+use crate::rundir::{Attempt, RunDir};
+use crate::summary::Summary;
+
+/// A run that is kept in one run directory, or in one for each of its pods.
+pub struct StoredRun {
+    /// Of the latest attempt.
+    pub report: Report,
+    /// Oldest first, each with its number in the whole run.
+    pub(super) attempts: Vec<(u64, Attempt)>,
+}
+
+/// A target that gave no run.
+#[derive(Serialize)]
+pub struct SkippedTarget {
+    pub target: String,
+    pub cause: String,
+}
+
+/// A run directory in which at least one attempt has started.
+struct OpenDirectory {
+    path: PathBuf,
+    attempts: Vec<Attempt>,
+    latest: Summary,
+}
+
+/// The runs at these paths, or directly below them. Whatever is no run goes to `skipped`.
+pub fn find_runs(paths: &[PathBuf], skipped: &mut Vec<SkippedTarget>) -> Vec<StoredRun> {
+    let mut skip = |path: &Path, cause| {
+        skipped.push(SkippedTarget { target: path.display().to_string(), cause });
+    };
+    let mut directories = Vec::new();
+    for path in paths {
+        let children = match open(path) {
+            Ok(Some(directory)) => {
+                directories.push(directory);
+                continue;
+            }
+            Ok(None) => subdirectories(path),
+            Err(cause) => {
+                skip(path, cause);
+                continue;
+            }
+        };
+        let opened: Vec<_> = children.iter().map(|child| open(child)).collect();
+        if opened.iter().all(|child| matches!(child, Ok(None))) {
+            skip(path, why_no_run(path, &children));
+            continue;
+        }
+        for (child, opened) in children.iter().zip(opened) {
+            match opened {
+                Ok(Some(directory)) => directories.push(directory),
+                Ok(None) => skip(child, why_no_run(child, &[])),
+                Err(cause) => skip(child, cause),
+            }
+        }
+    }
+    let mut seen = HashSet::new();
+    directories
+        .retain(|it| seen.insert(it.path.canonicalize().unwrap_or_else(|_| it.path.clone())));
+
+    let summaries: Vec<_> = directories.iter().map(|directory| &directory.latest).collect();
+    let run_of = |chain: Vec<usize>| join(chain.into_iter().map(|at| &directories[at]));
+    chains(&summaries).into_iter().filter_map(run_of).collect()
+}
+
+/// None for a directory in which no run has started.
+fn open(path: &Path) -> Result<Option<OpenDirectory>, String> {
+    let attempts = RunDir::at(path).attempts().map_err(|error| match error.kind() {
+        ErrorKind::NotFound => "it does not exist".to_owned(),
+        ErrorKind::NotADirectory => "it is a file, and no run directory".to_owned(),
+        _ => format!("it can't be read: {error}"),
+    })?;
+    let Some(last) = attempts.last() else { return Ok(None) };
+    let latest = last.current_summary().map_err(|error| format!("it is damaged: {error}"))?;
+    Ok(Some(OpenDirectory { path: path.to_owned(), attempts, latest }))
+}
+
+/// In the order of their names, without hidden ones and a file system's own.
+fn subdirectories(path: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(path).into_iter().flatten().flatten();
+    let is_users = |entry: &fs::DirEntry| {
+        let name = entry.file_name();
+        !name.as_encoded_bytes().starts_with(b".") && name != "lost+found"
+    };
+    let mut paths: Vec<_> = entries.filter(is_users).map(|entry| entry.path()).collect();
+    paths.retain(|path| path.is_dir());
+    paths.sort();
+    paths
+}
+
+fn why_no_run(path: &Path, children: &[PathBuf]) -> String {
+    let holds_runs = |child: &&PathBuf| RunDir::at(child).nearby().is_some();
+    let meant =
+        RunDir::at(path).nearby().or_else(|| children.iter().take(100).find(holds_runs).cloned());
+    match meant {
+        Some(meant) => format!("it is no run directory: did you mean {}?", meant.display()),
+        None => "no run has started in it".to_owned(),
+    }
+}
+
+/// One run from the directories of its pods, oldest first. It has the path of the last.
+fn join<'a>(directories: impl Iterator<Item = &'a OpenDirectory>) -> Option<StoredRun> {
+    let mut attempts: Vec<(u64, Attempt)> = Vec::new();
+    let mut last = None;
+    for directory in directories {
+        let earlier = attempts.last().map_or(0, |(number, _)| *number);
+        let numbered = |attempt: &Attempt| (earlier + u64::from(attempt.number), attempt.clone());
+        attempts.extend(directory.attempts.iter().map(numbered));
+        last = Some(directory);
+    }
+    let OpenDirectory { path, latest, .. } = last?;
+    let subject =
+        Subject::Directory { path: &path.to_string_lossy(), summary: latest, nearby: None };
+    let mut report = health::report(Evidence::of(subject, Timestamp::now()));
+    report.attempt = attempts.last().map(|(number, _)| *number);
+    Some(StoredRun { report, attempts })
+}

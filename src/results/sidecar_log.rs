@@ -1,0 +1,288 @@
+//! Takes the values out of a collector's log, and tells which attempt each is of.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::hash::BuildHasher;
+use std::io;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+
+use crate::metrics::{LastLine, Observation, Step, TextReader, TextReaderState};
+use crate::spec::Spec;
+use crate::summary::{Outcome, Summary};
+
+/// Takes a value, with the number of its attempt. An error ends the reading.
+pub type Emit<'a> = &'a mut dyn FnMut(u64, &Observation) -> io::Result<()>;
+
+/// A collector that was killed repeats fewer lines than this in its next log.
+const REMEMBERED_LINES: usize = 8192;
+const MAX_WAITING_LINES: usize = 1 << 18;
+const NOTE_MARK: &[u8] = br#"{"trialtap_note":"#;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct LoggedValue<'a> {
+    #[serde(borrow)]
+    name: Cow<'a, str>,
+    #[serde(borrow)]
+    value: Cow<'a, str>,
+    time: Timestamp,
+    step: Option<Step>,
+}
+
+/// Whether a line is one that the collector logs for a value.
+pub fn is_logged_value(line: &[u8]) -> bool {
+    serde_json::from_slice::<LoggedValue>(line).is_ok()
+}
+
+/// The reading of one collector's log, or of two in a row if it was restarted.
+pub struct SidecarLog<'a> {
+    /// The attempt that the next values are of. A log that was rotated may begin in any.
+    attempt: Option<u64>,
+    /// The lines before the first summary, which tells their attempt.
+    waiting: Vec<Vec<u8>>,
+    /// A Trial's log has the command's output in place of values. That is read again by this spec.
+    output: Option<(&'a Spec, TextReader)>,
+    /// For each attempt, how many values were found, and how many its summary counts.
+    counts: BTreeMap<u64, ValueCounts>,
+    /// The hashes of the latest lines, and of those that were the latest before a restart.
+    last_lines: VecDeque<u64>,
+    may_repeat: HashSet<u64>,
+}
+
+#[derive(Default)]
+struct ValueCounts {
+    found: u64,
+    summed_up: Option<u64>,
+}
+
+impl<'a> SidecarLog<'a> {
+    /// `attempt` is the one that the log begins in, if that is known. A Trial's log needs its
+    /// `trial_spec`, and a time before each line, as `kubectl logs --timestamps` gives it.
+    pub fn new(attempt: Option<u64>, trial_spec: Option<&'a Spec>) -> Self {
+        Self {
+            attempt,
+            waiting: Vec::new(),
+            output: trial_spec
+                .map(|spec| (spec, TextReader::new(spec, TextReaderState::default()))),
+            counts: BTreeMap::new(),
+            last_lines: VecDeque::new(),
+            may_repeat: HashSet::new(),
+        }
+    }
+
+    pub fn push_line(&mut self, line: &[u8], emit: Emit) -> io::Result<()> {
+        let (_, text) = split_time(line);
+        if let Some(summary) = str::from_utf8(text).ok().and_then(Summary::from_log_line) {
+            return self.take_summary(&summary, emit);
+        }
+        if self.output.is_none() && self.is_repeat(text) {
+            return Ok(());
+        }
+        self.take_line(line, emit)
+    }
+
+    /// Whether the collector logged this value before its restart too.
+    fn is_repeat(&mut self, line: &[u8]) -> bool {
+        if self.last_lines.len() == REMEMBERED_LINES {
+            self.last_lines.pop_front();
+        }
+        let hash = self.may_repeat.hasher().hash_one(line);
+        self.last_lines.push_back(hash);
+        self.may_repeat.remove(&hash)
+    }
+
+    fn take_line(&mut self, line: &[u8], emit: Emit) -> io::Result<()> {
+        let (time, text) = split_time(line);
+        let Some(attempt) = self.attempt else {
+            if self.output.is_some() || is_logged_value(text) {
+                self.waiting.push(line.to_owned());
+            }
+            // A collector logs a summary long before this, so the file has lost them.
+            let has_waited_enough = self.waiting.len() >= MAX_WAITING_LINES;
+            return if has_waited_enough { self.begin_in(1, emit) } else { Ok(()) };
+        };
+        match &mut self.output {
+            _ if text.starts_with(NOTE_MARK) => Ok(()),
+            Some((_, reader)) => {
+                reader.intake_mut().set_time(time.unwrap_or(Timestamp::UNIX_EPOCH));
+                let counts = self.counts.entry(attempt).or_default();
+                counts.emit_all(attempt, emit, |mut take| reader.push(text, &mut take))
+            }
+            None => self.take_value(attempt, text, emit),
+        }
+    }
+
+    /// The lines that follow are of the collector's next start.
+    pub fn note_restart(&mut self) {
+        self.may_repeat.extend(self.last_lines.drain(..));
+    }
+
+    /// Ends the reading. `latest` is the summary that the pod's status or the run directory has.
+    /// Gives a sentence for each attempt of which values are missing.
+    pub fn finish(
+        &mut self,
+        latest: Option<&Summary>,
+        emit: Emit,
+    ) -> io::Result<Vec<(u64, String)>> {
+        if let Some(latest) = latest {
+            self.take_summary(latest, emit)?;
+        }
+        self.begin_in(1, emit)?;
+        self.end_output(emit)?;
+        let gap_of = |attempt| match self.counts.get(&attempt) {
+            None | Some(ValueCounts { found: 0, summed_up: None }) => {
+                Some((attempt, "the log no longer has it".to_owned()))
+            }
+            Some(&ValueCounts { found, summed_up: Some(all) }) if found < all => {
+                Some((attempt, format!("the log has only {found} of its {all} values")))
+            }
+            Some(_) => None,
+        };
+        Ok((1..=self.last_attempt()).filter_map(gap_of).collect())
+    }
+
+    /// The number of the last attempt that the log told of, or 0.
+    pub fn last_attempt(&self) -> u64 {
+        let is_known =
+            |(_, counts): &(_, &ValueCounts)| counts.found > 0 || counts.summed_up.is_some();
+        self.counts.iter().rfind(is_known).map_or(0, |(attempt, _)| *attempt)
+    }
+
+    fn take_summary(&mut self, summary: &Summary, emit: Emit) -> io::Result<()> {
+        let attempt = u64::from(summary.attempt);
+        if attempt == 0 {
+            return Ok(());
+        }
+        self.begin_in(attempt, emit)?;
+        let summed_up = &mut self.counts.entry(attempt).or_default().summed_up;
+        *summed_up = (*summed_up).max(Some(summary.value_count()));
+        // An unwrapped container's outcome is `unknown` whenever its sidecar ends.
+        let has_ended = !matches!(summary.outcome, Outcome::Running | Outcome::Unknown);
+        let next = Some(attempt + u64::from(has_ended));
+        if next > self.attempt {
+            self.end_output(emit)?;
+            self.attempt = next;
+        }
+        Ok(())
+    }
+
+    /// Reads the lines that have waited to learn their attempt.
+    fn begin_in(&mut self, attempt: u64, emit: Emit) -> io::Result<()> {
+        self.attempt.get_or_insert(attempt);
+        std::mem::take(&mut self.waiting).iter().try_for_each(|line| self.take_line(line, emit))
+    }
+
+    /// Emits the values of a Trial's output that still wait, and starts afresh.
+    fn end_output(&mut self, emit: Emit) -> io::Result<()> {
+        let (Some((spec, reader)), Some(attempt)) = (&mut self.output, self.attempt) else {
+            return Ok(());
+        };
+        let mut reader =
+            std::mem::replace(reader, TextReader::new(spec, TextReaderState::default()));
+        let counts = self.counts.entry(attempt).or_default();
+        counts.emit_all(attempt, emit, |mut take| reader.finish(LastLine::Cut, &mut take))
+    }
+
+    fn take_value(&mut self, attempt: u64, line: &[u8], emit: Emit) -> io::Result<()> {
+        let Ok(LoggedValue { name, value, time, step }) = serde_json::from_slice(line) else {
+            return Ok(());
+        };
+        self.counts.entry(attempt).or_default().found += 1;
+        emit(attempt, &Observation { name: &name, value: &value, time, step })
+    }
+}
+
+impl ValueCounts {
+    /// Counts and emits the values that `read` finds, up to the first error.
+    fn emit_all(
+        &mut self,
+        attempt: u64,
+        emit: Emit,
+        read: impl FnOnce(&mut dyn FnMut(&Observation)),
+    ) -> io::Result<()> {
+        let mut result = Ok(());
+        read(&mut |observation| {
+            self.found += 1;
+            if result.is_ok() {
+                result = emit(attempt, observation);
+            }
+        });
+        result
+    }
+}
+
+/// The time that the kubelet has put before a line, if it has, and the line itself.
+fn split_time(line: &[u8]) -> (Option<Timestamp>, &[u8]) {
+    let split = || {
+        let space = memchr::memchr(b' ', line).filter(|_| line[0].is_ascii_digit())?;
+        let time = str::from_utf8(&line[..space]).ok()?.parse().ok()?;
+        Some((Some(time), &line[space + 1..]))
+    };
+    split().unwrap_or((None, line))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn value(text: &str) -> String {
+        json!({"name": "loss", "value": text, "time": "2026-01-01T00:00:00Z"}).to_string()
+    }
+
+    fn summary(attempt: u32, outcome: &str, count: u64) -> String {
+        let metrics = json!({"loss": {"latest": "1", "count": count}});
+        let summary =
+            json!({"version": 1, "outcome": outcome, "attempt": attempt, "metrics": metrics});
+        json!({"trialtap_summary": summary}).to_string()
+    }
+
+    /// Each value as `ATTEMPT:VALUE`, and the gaps. An empty line stands for a restart.
+    fn read(lines: &[String], trial_spec: Option<&Spec>) -> (String, Vec<(u64, String)>) {
+        let mut values = Vec::new();
+        let mut emit = |attempt, it: &Observation| {
+            values.push(format!("{attempt}:{}", it.value));
+            Ok(())
+        };
+        let mut log = SidecarLog::new(None, trial_spec);
+        for line in lines {
+            match line.is_empty() {
+                true => log.note_restart(),
+                false => log.push_line(format!("{line}\n").as_bytes(), &mut emit).unwrap(),
+            }
+        }
+        let gaps = log.finish(None, &mut emit).unwrap();
+        (values.join(" "), gaps)
+    }
+
+    #[test]
+    fn a_rotated_log_gives_its_values_under_their_attempts_and_says_what_is_missing() {
+        let lines = [value("3"), summary(2, "failed", 5), value("2"), summary(3, "running", 1)];
+        let gaps = [(1, "the log no longer has it"), (2, "the log has only 1 of its 5 values")];
+        let gaps = gaps.map(|(attempt, text)| (attempt, text.to_owned())).to_vec();
+        assert_eq!(read(&lines, None), ("2:3 3:2".to_owned(), gaps));
+    }
+
+    #[test]
+    fn what_a_restarted_collector_repeats_is_given_once() {
+        let restart = String::new();
+        let lines =
+            [value("3"), value("2"), restart, value("2"), value("1"), summary(1, "succeeded", 3)];
+        assert_eq!(read(&lines, None), ("1:3 1:2 1:1".to_owned(), Vec::new()));
+    }
+
+    #[test]
+    fn the_output_in_a_trials_log_is_read_by_its_spec() {
+        let spec = r#"{"version":1,"metrics":["loss"],"source":"stdout","format":"katib",
+            "wrapped":true,"summary_limit":4096}"#;
+        let note = json!({"trialtap_note": "loss=9"}).to_string();
+        let lines =
+            ["loss=0.5 acc=1".to_owned(), note, summary(1, "failed", 1), "loss=0.25".to_owned()];
+        let lines = lines.map(|line| format!("2026-01-01T00:00:00.5Z {line}"));
+        let spec = Spec::from_json(spec).unwrap();
+        assert_eq!(read(&lines, Some(&spec)), ("1:0.5 2:0.25".to_owned(), Vec::new()));
+    }
+}

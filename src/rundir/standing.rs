@@ -1,0 +1,61 @@
+//! How an attempt stands for a reader: its stored summary, corrected for writers that have gone.
+
+use std::io;
+
+use jiff::Timestamp;
+
+use super::attempt::{Attempt, Entry, Exit};
+use crate::finding::{Finding, FindingCode};
+use crate::summary::{Outcome, SavedFrom, Summary};
+
+impl Attempt {
+    /// The summary with the whole command. Fails for an attempt that is damaged or too new.
+    pub fn current_summary(&self) -> io::Result<Summary> {
+        self.check_version()?;
+        // The lock is tested before the exit is read, so that a launcher that ends in between is
+        // not taken for lost.
+        let is_alive = self.launcher_is_alive();
+        let exit: Option<Exit> = self.read_json(Entry::Exit)?;
+        let stored = self.read_json(Entry::Summary)?;
+        let mut summary = stored.unwrap_or_else(|| Summary::new(self.number, Outcome::Running));
+        if summary.command.is_empty() {
+            summary.command = self.command();
+        }
+        if let Some(updated) = summary.saved.as_ref().map(|saved| saved.updated) {
+            end_if_stale(&mut summary, updated);
+        } else if is_alive && !self.has(Entry::Done) {
+            summary.outcome = Outcome::Running;
+        } else if summary.outcome == Outcome::Running && !is_alive {
+            self.end_without_collector(&mut summary, exit);
+        }
+        Ok(summary)
+    }
+
+    fn end_without_collector(&self, summary: &mut Summary, exit: Option<Exit>) {
+        summary.outcome = exit.map_or(Outcome::Lost, |exit| exit.outcome);
+        summary.exit_code = exit.map(|exit| exit.code);
+        summary.ended = summary.started.and(self.time_of(Entry::Exit));
+        summary.findings.retain(|finding| finding.code != FindingCode::CatchingUp);
+        summary.findings.extend(self.has(Entry::Interrupted).then(|| Finding::interrupted(false)));
+        let unfinished = "the collector has not read all the output, so metrics may be missing";
+        summary.findings.push(match exit {
+            Some(_) => Finding::new(FindingCode::CollectorFailed, unfinished),
+            None => Finding::launcher_lost(),
+        });
+    }
+}
+
+/// No lock reaches from a pod to every reader of its volume, so a saved copy is judged by its age.
+fn end_if_stale(summary: &mut Summary, updated: Timestamp) {
+    let age = Timestamp::now().duration_since(updated);
+    let is_stale = age.is_positive() && age.unsigned_abs() > SavedFrom::STALE_AFTER;
+    if summary.outcome != Outcome::Running || !is_stale {
+        return;
+    }
+    summary.outcome = Outcome::Lost;
+    summary.ended = Some(updated);
+    summary.findings.retain(|finding| finding.code != FindingCode::CatchingUp);
+    let message = "the pod stopped writing this copy while it still ran: it was killed or lost with \
+        its node, or the volume was full. The values are those saved until then";
+    summary.findings.push(Finding::new(FindingCode::SavedCopyStale, message));
+}

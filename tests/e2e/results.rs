@@ -1,0 +1,232 @@
+//! Results that outlive their pods: `save` on a claim, and `compare` and `export` before and after.
+
+use std::os::unix::fs::PermissionsExt;
+use std::sync::LazyLock;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::harness::*;
+use crate::katib::KATIB;
+use crate::rig::finding;
+use crate::support::{Ran, eventually, run, trialtap};
+
+/// A bound claim on a directory that only root can write, as a new volume is.
+struct Claim<'a> {
+    ns: &'a Namespace,
+    directory: TempDir,
+}
+
+impl<'a> Claim<'a> {
+    fn new(ns: &'a Namespace) -> Self {
+        let directory = tempfile::tempdir().unwrap();
+        std::fs::set_permissions(&directory, std::fs::Permissions::from_mode(0o755)).unwrap();
+        let storage = json!({"storage": "1Gi"});
+        ns.create(json!({
+            "apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": ns.name},
+            "spec": {"capacity": storage, "accessModes": ["ReadWriteMany"], "hostPath": {"path": directory.path()}},
+        }));
+        ns.create(json!({
+            "apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data"},
+            "spec": {"volumeName": ns.name, "accessModes": ["ReadWriteMany"], "resources": {"requests": storage}},
+        }));
+        ns.wait("persistentvolumeclaim/data", |claim| claim["status"]["phase"] == "Bound");
+        Self { ns, directory }
+    }
+
+    fn saving(&self, job: Job) -> Job {
+        job.annotate("save", "/data/runs")
+            .pod_spec(json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}))
+            .container(json!({"volumeMounts": [{"name": "data", "mountPath": "/data"}]}))
+    }
+
+    /// Runs trialtap on the saved runs.
+    fn ask(&self, args: &[&str]) -> Ran {
+        run(trialtap(args).arg("runs").current_dir(&self.directory))
+    }
+
+    /// Has Kubernetes delete a Job that has ended, and its pods, by its TTL.
+    fn expire(&self, job: &str) {
+        self.ns.patch(&format!("job/{job}"), json!({"spec": {"ttlSecondsAfterFinished": 0}}));
+        let is_gone = || self.ns.kubectl(&["get", "jobs,pods", "--output=name"]).stdout.is_empty();
+        eventually("the Job to be deleted", 100, || is_gone().then_some(()));
+    }
+}
+
+fn best_run(comparison: &Value) -> &Value {
+    let mut runs = comparison["runs"].as_array().unwrap().iter();
+    runs.find(|run| run["target"] == comparison["best"]).unwrap_or_else(|| panic!("{comparison:#}"))
+}
+
+/// Each row's attempt, step and value, and what went to standard error.
+fn exported(ran: Ran) -> (Vec<String>, String) {
+    let ran = ran.success();
+    let short = |row: &str| {
+        let cells: Vec<_> = row.split(',').collect();
+        [cells[1], cells[3], cells[5]].join(" ")
+    };
+    (ran.stdout.lines().skip(1).map(short).collect(), ran.stderr)
+}
+
+#[test]
+#[ignore = "needs a cluster: run `make e2e`"]
+fn the_best_rate_of_an_indexed_job_is_known_after_its_ttl() {
+    let ns = Namespace::new("sweep");
+    let claim = Claim::new(&ns);
+    // The loss is lowest at the fourth rate, but for the last, which then diverges.
+    let train = r#"sleep 2; echo val_loss=0.9; case $2 in
+        0.01) echo val_loss=0.2;; 1) echo val_loss=0.1; echo val_loss=nan;; *) echo val_loss=0.5;; esac"#;
+    let script = r#"rates=(0.0003 0.001 0.003 0.01 0.03 0.1 0.3 1)
+        bash -c "$TRAIN" train --lr ${rates[$JOB_COMPLETION_INDEX]} --seed 7 --token abc"#;
+    let indexed = json!({"completionMode": "Indexed", "completions": 8, "parallelism": 4});
+    let job =
+        Job::bash("sweep", script).container(json!({"env": [{"name": "TRAIN", "value": train}]}));
+    ns.create(claim.saving(job.spec(indexed)));
+    ns.completed("sweep");
+
+    let live = ns.trialtap(&["compare", "job/sweep", "-o", "json"]).success().json();
+    assert_eq!(live["best"], "job/sweep:3", "{live:#}");
+    let status = ns.trialtap(&["status", "job/sweep"]).success().stdout;
+    assert!(
+        status.contains("metrics of  pod sweep-0-") && status.contains("compare job/sweep"),
+        "{status}"
+    );
+    claim.expire("sweep");
+
+    let saved = claim.ask(&["compare", "-o", "json"]).success().json();
+    let expected = json!({"seed": "7", "token": "***", "lr": "0.01", "index": "3"});
+    for comparison in [&live, &saved] {
+        assert_eq!(comparison["runs"].as_array().unwrap().len(), 8);
+        assert_eq!(best_run(comparison)["parameters"], expected, "{comparison:#}");
+    }
+    let pod = best_run(&live)["metrics_from"].as_str().unwrap();
+    assert_eq!(saved["best"], format!("runs/{pod}"));
+    assert!(claim.ask(&["compare"]).stdout.contains(" with lr=0.01 index=3\n"));
+}
+
+#[test]
+#[ignore = "needs a cluster: run `make e2e`"]
+fn live_jobs_are_compared_and_exported_by_a_label_on_them_or_on_their_pods() {
+    let ns = Namespace::new("label");
+    let job = |name, rate: &str, script: &str| {
+        let rate = json!([{"name": "RATE", "value": rate}]);
+        Job::new(name, &["bash", "-c", script, "train", "--lr=$(RATE)"])
+            .container(json!({"env": rate}))
+    };
+    let mut ended = job("ended", "0.1", "echo loss=0.9; echo loss=0.5");
+    ended.0["metadata"]["labels"] = json!({"sweep": "a"});
+    let mut running = job("running", "0.01", "echo loss=0.8; echo loss=0.3; sleep 600")
+        .spec(json!({"template": {"metadata": {"labels": {"sweep": "a"}}}}));
+    running.0["metadata"]["labels"] = json!({"other": "label"});
+    for job in [ended, running, job("unrelated", "1", "echo loss=0")] {
+        ns.create(job);
+    }
+    ns.completed("ended");
+    let comparison = eventually("the live value", 100, || {
+        let json = ns.trialtap(&["compare", "-l", "sweep=a", "-o", "json"]).success().json();
+        (json["best"] == "job/running").then_some(json)
+    });
+    assert_eq!(comparison["runs"].as_array().unwrap().len(), 2);
+    assert_eq!(best_run(&comparison)["parameters"], json!({"lr": "0.01"}));
+
+    let (mut rows, warnings) = exported(ns.trialtap(&["export", "-l", "sweep=a"]));
+    rows.sort();
+    assert_eq!(rows, ["1  0.3", "1  0.5", "1  0.8", "1  0.9"]);
+    assert_eq!(warnings, "warning: job/running: it still runs, so these are its values so far\n");
+    let page = ns.trialtap(&["compare", "-l", "sweep=a", "-o", "html"]).success().stdout;
+    assert!(page.contains(r#""values":["0.8","0.3"]"#));
+    assert!(ns.trialtap(&["compare", "-l", "sweep=b"]).stderr.contains("no run has these labels"));
+}
+
+#[test]
+#[ignore = "needs a cluster: run `make e2e`"]
+fn a_run_that_was_evicted_half_way_and_resumed_is_exported_whole() {
+    let ns = Namespace::new("resume");
+    let claim = Claim::new(&ns);
+    let script = r#"first=1; [ -e /data/checkpoint ] && first=11
+        for ((epoch = first; epoch <= 20; epoch++)); do
+          echo "epoch $epoch loss=0.$((100 - epoch))"
+          if ((epoch == 10)); then : > /data/checkpoint; sleep 600; fi
+        done"#;
+    ns.create(claim.saving(Job::bash("j", script).spec(json!({"backoffLimit": 3}))));
+    // The copy is kept up to date while the pod runs.
+    eventually("ten saved values", 100, || {
+        (claim.ask(&["export"]).stdout.lines().count() == 11).then_some(())
+    });
+    ns.evict(&ns.pod("j", is_training)).success();
+    ns.completed("j");
+    eventually("the evicted pod to go", 100, || (ns.pods("j").len() == 1).then_some(()));
+
+    let row = |epoch: i32| format!("{} {epoch} 0.{}", 1 + i32::from(epoch > 10), 100 - epoch);
+    let all: Vec<_> = (1..=20).map(row).collect();
+    let (rows, warnings) = exported(ns.trialtap(&["export", "job/j"]));
+    assert_eq!(rows, all[10..]);
+    assert!(warnings.contains("no longer exists") && warnings.contains("/data/runs"), "{warnings}");
+
+    claim.expire("j");
+    assert_eq!(exported(claim.ask(&["export"])), (all, String::new()));
+    let comparison = claim.ask(&["compare", "-o", "json"]).success().json();
+    assert_eq!(json!([comparison["runs"][1], best_run(&comparison)["attempt"]]), json!([null, 2]));
+}
+
+#[test]
+#[ignore = "needs a cluster: run `make e2e`"]
+fn a_trial_is_saved_with_its_assignments_and_exported_from_its_log() {
+    LazyLock::force(&KATIB);
+    let ns = Namespace::katib("saved-trial");
+    let claim = Claim::new(&ns);
+    let job = Job::plain("saved-trial", &["bash", "-c", "echo loss=0.9 other=1; echo loss=0.4"]);
+    let assignments = json!({"parameterAssignments": [{"name": "lr", "value": "0.2"}]});
+    ns.trial(claim.saving(job).annotate("params", "data=v2"), assignments);
+    ns.completed("saved-trial");
+
+    let values = (vec!["1  0.9".to_owned(), "1  0.4".to_owned()], String::new());
+    assert_eq!(exported(ns.trialtap(&["export", "experiment/saved-trial"])), values);
+    assert_eq!(exported(claim.ask(&["export"])), values);
+    let saved = claim.ask(&["compare", "-o", "json"]).success().json();
+    assert_eq!(best_run(&saved)["parameters"], json!({"lr": "0.2", "data": "v2"}));
+    assert_eq!(saved["goal_source"], "runs");
+}
+
+#[test]
+#[ignore = "needs a cluster: run `make e2e`"]
+fn a_volume_that_is_full_or_closed_is_a_finding_and_the_job_completes() {
+    let ns = Namespace::new("unsaved");
+    let claim = Claim::new(&ns);
+    let closed = claim.saving(Job::bash("closed", "echo loss=1"));
+    ns.create(closed.pod_spec(json!({"securityContext": {"runAsUser": 1000}})));
+    let small = json!({"name": "data", "emptyDir": {"medium": "Memory", "sizeLimit": "1Mi"}});
+    // The file is deleted while it is open, so that the kubelet sees no use of the volume to evict for.
+    let script = "exec 3> /data/fill; rm /data/fill; cat /dev/zero >&3; echo loss=1
+        until [ -e /dev/shm/end ]; do sleep 0.2; done";
+    ns.create(claim.saving(Job::bash("full", script)).pod_spec(json!({"volumes": [small]})));
+    ns.create(
+        claim
+            .saving(Job::bash("unwrapped", "echo loss=1 > /out/log; sleep 1"))
+            .annotate("source", "/out/log")
+            .annotate("wrap", "false"),
+    );
+
+    let summary_of = |job| summary(&ns.completed(job));
+    let closed = summary_of("closed");
+    assert_eq!([&closed["outcome"], &closed["metrics"]["loss"]["latest"]], ["succeeded", "1"]);
+    assert!(
+        finding(&closed, "DeliveryFailed").is_some_and(|cause| cause.contains("uid 1000")),
+        "{closed}"
+    );
+    let is_full = |status: &Value| {
+        finding(status, "DeliveryFailed").is_some_and(|it| it.contains("Make room"))
+    };
+    eventually("the finding", 100, || is_full(&ns.status("job/full")).then_some(()));
+    ns.kubectl(&["exec", "job/full", "--container", TRAINING, "--", "touch", "/dev/shm/end"])
+        .success();
+    assert_eq!(summary_of("full")["metrics"]["loss"]["latest"], "1");
+
+    ns.completed("unwrapped");
+    let saved = claim.ask(&["compare", "-o", "json"]).success().json();
+    assert_eq!(finding_codes(&saved["runs"][0]), ["OutcomeUnknown"], "{saved:#}");
+    assert_eq!(
+        [&saved["runs"][0]["command"][0], &saved["runs"][0]["metrics"]["loss"]["latest"]],
+        ["bash", "1"]
+    );
+}
