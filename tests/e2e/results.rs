@@ -227,6 +227,6 @@ fn a_volume_that_is_full_or_closed_is_a_finding_and_the_job_completes() {
     assert_eq!(finding_codes(&saved["runs"][0]), ["OutcomeUnknown"], "{saved:#}");
     assert_eq!(
         [&saved["runs"][0]["command"][0], &saved["runs"][0]["metrics"]["loss"]["latest"]],
-        ["bash", "1"]
+        ["/bin/bash", "1"]
     );
 }
