@@ -13,4 +13,4 @@ mod tests;
 
 pub use command::CommandParameters;
 pub use parameters::{Parameter, Parameters, is_number};
-pub use secrets::masked_command;
+pub use secrets::{masked_command, masked_output};

@@ -77,6 +77,13 @@ pub(super) fn masked_value(name: &str, value: &str) -> String {
     if suggests_secret(name) { MASK.to_owned() } else { masked_text(value) }
 }
 
+/// A line of a program's output, masked if it may repeat a command, as the trace of `set -x` and a
+/// usage error do. Other lines stay, since in an error `key: x` is seldom a secret.
+pub fn masked_output(line: &str) -> String {
+    let may_be_command = line.starts_with('+') || line.contains("--") || line.contains("://");
+    if may_be_command { masked_text(line) } else { line.to_owned() }
+}
+
 fn suggests_secret(name: &str) -> bool {
     let words = words_of(name);
     let joined = words.concat();
@@ -162,17 +169,16 @@ fn secret_after(text: &str, name: Range<usize>) -> Option<Range<usize>> {
         }
         return Some(value);
     }
-    let name_text = &text[name.clone()];
-    if name_text != "login" && !(name_text.starts_with('-') && suggests_secret(name_text)) {
-        return None;
-    }
     // A flag's value may be on a continued line, or be the next item of a list in Python.
     let mut start = skip(bytes, after_quote, |byte| is_blank(byte) || byte == b',');
     while bytes[start..].starts_with(b"\\\n") {
         start = skip(bytes, start + 2, is_blank);
     }
-    let value = value_at(bytes, start);
-    announces_secret(name_text, &text[value.clone()]).then_some(value)
+    // Only the value's first word is looked at before it is known to be a secret, since to find its
+    // end after every name would take quadratic time.
+    let word_start = skip(bytes, start, |byte| b"\\\"'".contains(&byte));
+    let first_word = &text[word_start..skip(bytes, word_start, is_in_name)];
+    announces_secret(&text[name], first_word).then(|| value_at(bytes, start))
 }
 
 /// The value that begins at `start`: what is inside its quotes, or else one word of a shell.
@@ -204,10 +210,10 @@ fn value_at(bytes: &[u8], start: usize) -> Range<usize> {
 
 /// Where the password is, in the URL whose user or host begins at `start`.
 fn password_of_url(bytes: &[u8], start: usize) -> Option<Range<usize>> {
-    /// A user and a password are never this long, and the bound keeps the search linear.
-    const MAX_LOGIN_BYTES: usize = 4096;
-    let bounded = &bytes[..bytes.len().min(start + MAX_LOGIN_BYTES)];
-    let url = &bytes[start..skip(bounded, start, |byte| !b" \t\r\n\"'".contains(&byte))];
+    // The search ends at the next URL, which keeps it linear.
+    let ends_url =
+        |at: &usize| b" \t\r\n\"'".contains(&bytes[*at]) || bytes[*at..].starts_with(b"://");
+    let url = &bytes[start..(start..bytes.len()).find(ends_url).unwrap_or(bytes.len())];
     let authority = &url[..skip(url, 0, |byte| byte != b'/')];
     let last_at_sign = |part: &[u8]| part.iter().rposition(|&byte| byte == b'@');
     let colon = authority.iter().position(|&byte| byte == b':');

@@ -107,6 +107,16 @@ fn the_value_of_a_secret_variable_is_masked_under_any_name() {
 }
 
 #[test]
+fn output_is_masked_only_where_it_may_repeat_a_command() {
+    assert_eq!(masked_output("+ HF_TOKEN=x train --lr 1"), "+ HF_TOKEN=*** train --lr 1");
+    assert_eq!(
+        masked_output("unrecognized arguments: --token x"),
+        "unrecognized arguments: --token ***"
+    );
+    assert_eq!(masked_output("Missing key: lr"), "Missing key: lr");
+}
+
+#[test]
 fn a_line_of_given_parameters_parts_only_before_a_name() {
     let items = Parameter::split_line("lr=0.1, layers=64,32 note=two words,");
     assert_eq!(items, ["lr=0.1", "layers=64,32", "note=two words"]);

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::exceptions::{Exceptions, is_exception};
+use crate::provenance::masked_output;
 use crate::text::clip;
 
 const KEPT_BYTES: usize = 16 << 10;
@@ -55,11 +56,11 @@ impl LastOutput {
     }
 }
 
-/// A line as plain text of a bounded length.
+/// A line as plain text of a bounded length, without the secrets of a command that it repeats.
 fn shown(line: &[u8]) -> String {
     let text = String::from_utf8_lossy(&line[..line.len().min(KEPT_BYTES)]);
     let plain = console::strip_ansi_codes(&text).replace('\t', " ").replace(char::is_control, "");
-    clip(plain.trim_end(), SHOWN_LINE_BYTES).into_owned()
+    clip(&masked_output(plain.trim_end()), SHOWN_LINE_BYTES).into_owned()
 }
 
 #[cfg(test)]
