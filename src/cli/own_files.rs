@@ -24,7 +24,7 @@ pub fn refuse_runs(path: &Path) -> anyhow::Result<()> {
     let path = path.display();
     bail!(
         "{path} holds trialtap's own runs, whose values are collected already: use \
-         `trialtap status {path}`, `trialtap compare {path}` or `trialtap export {path}`"
+         `trialtap compare {path}` or `trialtap export {path}`, or `trialtap status` for one run"
     )
 }
 

@@ -24,6 +24,8 @@ impl Report {
     /// The flaw of this run's result, when it is ranked by `objective`.
     pub fn flaw(&self, objective: Option<&str>) -> Option<Flaw> {
         let is_shown = |pod: Option<&str>| match pod {
+            // With no pod left and no value, an Event is all that tells how the run ended.
+            _ if self.pods.is_empty() && self.metrics.is_empty() => true,
             Some(pod) => self.metrics_from.as_deref() == Some(pod),
             None => self.pods.is_empty(),
         };

@@ -28,6 +28,8 @@ pub(super) fn report(job: &Job, index: u64, pods: &[PodView], now: Timestamp) ->
     if !report.findings.iter().any(|finding| finding.is_crash()) {
         report.findings.extend(reason);
     }
+    let starts = pods.iter().map(|view| view.summary.as_ref().map_or(1, |it| it.attempt.max(1)));
+    report.attempt = Some(starts.map(u64::from).sum()).filter(|attempt| *attempt > 0);
     report.parameters.add_index(&index.to_string());
     report
 }

@@ -20,6 +20,7 @@ mod located;
 mod objective;
 mod pod;
 mod report;
+mod resumed;
 mod retries;
 mod state;
 #[cfg(test)]
@@ -34,6 +35,7 @@ pub use located::LocatedFinding;
 pub use pod::{PodFacts, PodView};
 use report::DraftReport;
 pub use report::{ExperimentTrials, Report};
+pub use resumed::ResumedRun;
 pub use state::RunState;
 
 /// Builds the report on a run.

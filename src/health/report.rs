@@ -5,6 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
 use super::located::LocatedFinding;
+use super::resumed::ResumedRun;
 use super::state::RunState;
 use crate::finding::FindingCode;
 use crate::goal::Goal;
@@ -35,6 +36,9 @@ pub struct Report {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub goal: Option<Goal>,
     pub metrics: IndexMap<String, MetricSummary>,
+    /// Only `compare` sets this, for a stored run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resumed: Option<ResumedRun>,
     /// The metrics whose last report was `nan` or `inf`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub not_finite: Vec<String>,
@@ -97,6 +101,7 @@ impl Report {
             objective: summary.objective,
             goal: summary.goal,
             metrics: summary.metrics,
+            resumed: None,
             not_finite: summary.not_finite,
             metrics_from: summary.saved.map(|saved| saved.pod),
             omitted_metrics: summary.omitted_metrics,
@@ -115,7 +120,18 @@ impl Report {
     /// How long the command ran, or has run until `now`.
     pub fn duration(&self, now: Timestamp) -> Option<SignedDuration> {
         let end = self.ended.or((self.state == RunState::Running).then_some(now))?;
-        Some(end.duration_since(self.started?).max(SignedDuration::ZERO))
+        let earlier = self.resumed.as_ref().map_or(SignedDuration::ZERO, |it| it.earlier_duration);
+        Some(end.duration_since(self.started?).saturating_add(earlier).max(SignedDuration::ZERO))
+    }
+
+    /// The metrics of all the attempts that count.
+    pub fn whole_metrics(&self) -> &IndexMap<String, MetricSummary> {
+        self.resumed.as_ref().map_or(&self.metrics, |resumed| &resumed.metrics)
+    }
+
+    /// Whether the run has had attempts whose values are not among `whole_metrics`.
+    pub fn has_uncounted_attempts(&self) -> bool {
+        self.attempt > Some(self.resumed.as_ref().map_or(1, |resumed| resumed.attempts))
     }
 
     /// The target's name without its kind.

@@ -1,7 +1,8 @@
 //! Finds the values that a script computes for its programs, as in `--lr ${RATES[$INDEX]}`, in the
 //! argv of the processes that it starts.
 //!
-//! Only numbers are taken. Any other text may be a secret from the environment, which is never kept.
+//! A value is taken only if it is a number or stands in the script. Any other may be a secret from
+//! the environment, which is never kept.
 
 use std::time::{Duration, Instant};
 
@@ -17,6 +18,8 @@ pub struct ParameterWatch<'a> {
     attempt: &'a Attempt,
     /// Each name that is looked for, with its value once that has been seen.
     wanted: Vec<(String, Option<String>)>,
+    /// The whole command, with its secrets masked.
+    command: String,
     start: Instant,
     next_look: Instant,
 }
@@ -28,7 +31,13 @@ impl<'a> ParameterWatch<'a> {
         let wanted: Vec<_> = found.computed().map(|name| (name.to_owned(), None)).collect();
         let start = Instant::now();
         let next_look = start + SHORTEST_INTERVAL;
-        (!wanted.is_empty()).then_some(Self { attempt, wanted, start, next_look })
+        (!wanted.is_empty()).then_some(Self {
+            attempt,
+            wanted,
+            command: command.join(" "),
+            start,
+            next_look,
+        })
     }
 
     pub fn time_to_next_look(&self) -> Duration {
@@ -41,10 +50,19 @@ impl<'a> ParameterWatch<'a> {
         }
         let before = self.wanted.clone();
         for process in subreaper.tree().processes() {
-            let given = CommandParameters::of(&process.words()).known();
+            let words = process.words();
+            let given = CommandParameters::of(&words).known();
+            // The script has shown that a short flag takes a value, so here that may be any word.
+            let after_short_flag = |name: &str| {
+                let mut from_flag =
+                    words.iter().skip_while(|word| word.strip_prefix('-') != Some(name));
+                from_flag.nth(1).map(String::as_str).filter(|value| !value.contains(' '))
+            };
+            let is_safe = |value: &&str| is_number(value) || self.command.contains(value);
             // A name that comes with a second value, as in a loop, is no parameter of the whole run.
             self.wanted.retain_mut(|(name, seen)| {
-                let Some(value) = given.get(name).filter(|it| is_number(it)) else { return true };
+                let value = given.get(name).or_else(|| after_short_flag(name));
+                let Some(value) = value.filter(is_safe) else { return true };
                 seen.get_or_insert_with(|| value.to_owned()) == value
             });
         }

@@ -47,11 +47,26 @@ impl CommandParameters {
         let Some(at) = script_position(&texts) else { return self.add_words(words) };
         self.add_words(&words[..at]);
         if depth < MAX_DEPTH && words[at].is_plain {
-            for command in simple_commands(texts[at]) {
-                self.add_command(&command, depth + 1);
-            }
+            self.add_script(texts[at], depth + 1);
         }
         self.add_words(&words[at + 1..]);
+    }
+
+    /// The words in a branch of `if` or `case` don't count as plain, since it may not be taken.
+    fn add_script(&mut self, script: &str, depth: usize) {
+        let mut open_branches = 0_usize;
+        for mut command in simple_commands(script) {
+            command.iter_mut().for_each(|word| word.is_plain &= open_branches == 0);
+            self.add_command(&command, depth);
+            for word in command.iter().map(|word| word.text.as_str()) {
+                match word {
+                    "if" | "case" => open_branches += 1,
+                    "fi" | "esac" => open_branches = open_branches.saturating_sub(1),
+                    _ if KEYWORDS.contains(&word) => {}
+                    _ => break,
+                }
+            }
+        }
     }
 
     /// Within one command a later value replaces an earlier one, as it does for argparse. Which of
@@ -96,11 +111,14 @@ fn pairs(words: &[ShellWord]) -> Vec<(&str, ShellWord)> {
                 found.push((name, ShellWord { text: value.to_owned(), is_plain: word.is_plain }));
             }
         } else if text.starts_with("--") && is_name(bare) {
-            found.push((bare, value_of_flag(following, has_program_file)));
+            let mut value = value_of_flag(following, has_program_file);
+            value.is_plain &= word.is_plain;
+            found.push((bare, value));
         } else if text.starts_with('-') && is_name(bare) {
-            // Most short flags are switches of an interpreter, so only a number counts as a value.
-            let number = following.first().filter(|next| is_number(&next.text));
-            found.extend(number.map(|number| (bare, number.clone())));
+            // Most short flags are switches of an interpreter, so only a number or a variable
+            // counts as a value.
+            let value = following.first().filter(|it| is_number(&it.text) || it.text.contains('$'));
+            found.extend(value.map(|value| (bare, value.clone())));
         }
         has_program_file |= text == "-m" || is_program_file(text);
     }
@@ -112,7 +130,9 @@ fn value_of_flag(following: &[ShellWord], has_program_file: bool) -> ShellWord {
     let numbers = following.iter().map(|word| word.text.as_str()).take_while(|it| is_number(it));
     let numbers: Vec<&str> = numbers.collect();
     let is_value = |next: &&ShellWord| {
-        !next.text.starts_with('-') && (has_program_file || !is_program_file(&next.text))
+        let is_override = next.text.split_once('=').is_some_and(|(name, _)| is_name(name));
+        let is_program = is_program_file(&next.text) || next.text.starts_with("python");
+        !next.text.starts_with('-') && !is_override && (has_program_file || !is_program)
     };
     match following.first().filter(is_value) {
         _ if !numbers.is_empty() => ShellWord::plain(&numbers.join(" ")),

@@ -61,6 +61,11 @@ impl Parameters {
         self
     }
 
+    /// Whether no name has one value here and another there.
+    pub fn agree_with(&self, others: &Self) -> bool {
+        self.iter().all(|(name, value)| others.get(name).is_none_or(|other| other == value))
+    }
+
     pub fn get(&self, name: &str) -> Option<&str> {
         self.0.get(name).map(String::as_str)
     }
@@ -134,7 +139,7 @@ pub(super) fn is_name(text: &str) -> bool {
 }
 
 fn is_in_name(c: char) -> bool {
-    c.is_alphanumeric() || "_-./".contains(c)
+    c.is_alphanumeric() || "_-./@".contains(c)
 }
 
 /// Whether the text is a finite number and nothing else.

@@ -34,11 +34,16 @@ const SECRET_WORDS: [&str; 12] = [
 ];
 /// After one of these words, `token` and `key` are terms of machine learning.
 const HARMLESS_BEFORE: &str = "pad eos bos unk mask sep cls per max label text input output target \
-    sort metric";
+    sort metric monitor first";
 /// A variable's value that is shorter, such as `1` or `true`, would be found all over a command.
 const MIN_VARIABLE_BYTES: usize = 8;
-/// The word after `login` is taken for a key if it is at least this long, as in `wandb login KEY`.
-const MIN_LOGIN_KEY_BYTES: usize = 20;
+/// The keys that services give out are at least this long.
+const MIN_KEY_BYTES: usize = 20;
+/// How the keys of Hugging Face, GitHub, GitLab, OpenAI, Slack and Weights & Biases begin.
+const KEY_PREFIXES: [&str; 8] =
+    ["hf_", "ghp_", "gho_", "github_pat_", "glpat-", "sk-", "xoxb-", "wandb_v1_"];
+/// After these flags of curl and its like comes `USER:PASSWORD`.
+const USER_FLAGS: [&str; 2] = ["-u", "--user"];
 
 /// The words with their secrets masked. The kubelet may have put a variable's value into any word,
 /// so the values of `variables` with a secret's name are masked wherever they are.
@@ -48,12 +53,18 @@ pub fn masked_command(
 ) -> Vec<String> {
     let texts: Vec<&str> = words.iter().map(String::as_str).collect();
     let script = script_position(&texts);
+    let login = texts.iter().position(|word| *word == "login").unwrap_or(usize::MAX);
     let mut masked = Vec::new();
     for (at, &word) in texts.iter().enumerate() {
         let before = at.checked_sub(1).map_or("", |before| texts[before]);
         masked.push(match word.split_once('=') {
             _ if script == Some(at) => masked_text(word),
-            _ if announces_secret(before, word) => MASK.to_owned(),
+            _ if announces_secret(before, word) || is_key(word, at > login) => MASK.to_owned(),
+            _ if USER_FLAGS.contains(&before)
+                && let Some((user, _)) = word.split_once(':') =>
+            {
+                format!("{user}:{MASK}")
+            }
             Some((name, _)) if name.bytes().all(is_in_name) && suggests_secret(name) => {
                 format!("{name}={MASK}")
             }
@@ -114,13 +125,27 @@ fn words_of(name: &str) -> Vec<String> {
     words
 }
 
-/// Whether `word` is a secret because of the word `before` it.
+/// Whether `word` is a secret because of the word `before` it: a flag, or a name such as
+/// `aws_secret_access_key`. A bare `key` or `pass` says too little.
 fn announces_secret(before: &str, word: &str) -> bool {
-    let is_flag = before.starts_with('-') && before.bytes().all(is_in_name);
-    let is_login_key = before == "login"
-        && word.len() >= MIN_LOGIN_KEY_BYTES
-        && word.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-    is_login_key || (is_flag && !word.starts_with("--") && suggests_secret(before))
+    let is_telling = before.contains(['-', '_', '.']) || before.eq_ignore_ascii_case("password");
+    is_telling
+        && before.bytes().all(is_in_name)
+        && !word.starts_with("--")
+        && suggests_secret(before)
+}
+
+/// Whether a word looks like a service's key. After `login`, as in `wandb login KEY`, any long word
+/// of letters and digits does. Elsewhere that could be the hash of a commit.
+fn is_key(word: &str, follows_login: bool) -> bool {
+    let rest = match KEY_PREFIXES.iter().find_map(|prefix| word.strip_prefix(prefix)) {
+        Some(rest) => rest,
+        None if follows_login => word,
+        None => return false,
+    };
+    // A name such as `hf_model_with_a_long_name` has no such run of letters and digits.
+    let mut runs = rest.split(|c: char| !c.is_ascii_alphanumeric());
+    word.bytes().all(is_in_name) && runs.any(|run| run.len() >= MIN_KEY_BYTES)
 }
 
 /// Masks the secrets in a script, a URL, a header or JSON.
@@ -129,14 +154,19 @@ fn masked_text(text: &str) -> String {
     let mut masked = String::new();
     let mut copied = 0;
     let mut at = 0;
+    let mut follows_login = false;
     while at < bytes.len() {
         let name_end = skip(bytes, at, is_in_name);
         if name_end == at {
+            follows_login &= !b"\n;&|".contains(&bytes[at]);
             at += 1;
             continue;
         }
+        follows_login |= &text[at..name_end] == "login";
         let secret = if bytes[name_end..].starts_with(b"://") {
             password_of_url(bytes, name_end + "://".len())
+        } else if is_key(&text[at..name_end], follows_login) {
+            Some(at..name_end)
         } else {
             secret_after(text, at..name_end)
         };
@@ -155,7 +185,7 @@ fn masked_text(text: &str) -> String {
 fn secret_after(text: &str, name: Range<usize>) -> Option<Range<usize>> {
     let bytes = text.as_bytes();
     let is_blank = |byte| byte == b' ' || byte == b'\t';
-    let after_quote = skip(bytes, name.end, |byte| b"\\\"'".contains(&byte));
+    let after_quote = skip(bytes, name.end, |byte| b"\\\"']".contains(&byte));
     let separator = skip(bytes, after_quote, is_blank);
     if matches!(bytes.get(separator), Some(b'=' | b':')) {
         if !suggests_secret(&text[name]) {
@@ -177,8 +207,13 @@ fn secret_after(text: &str, name: Range<usize>) -> Option<Range<usize>> {
     // Only the value's first word is looked at before it is known to be a secret, since to find its
     // end after every name would take quadratic time.
     let word_start = skip(bytes, start, |byte| b"\\\"'".contains(&byte));
-    let first_word = &text[word_start..skip(bytes, word_start, is_in_name)];
-    announces_secret(&text[name], first_word).then(|| value_at(bytes, start))
+    let word_end = skip(bytes, word_start, is_in_name);
+    if USER_FLAGS.contains(&&text[name.clone()]) && bytes.get(word_end) == Some(&b':') {
+        return Some(value_at(bytes, word_end + 1));
+    }
+    let is_apart = start > after_quote;
+    (is_apart && announces_secret(&text[name], &text[word_start..word_end]))
+        .then(|| value_at(bytes, start))
 }
 
 /// The value that begins at `start`: what is inside its quotes, or else one word of a shell.
@@ -220,7 +255,7 @@ fn password_of_url(bytes: &[u8], start: usize) -> Option<Range<usize>> {
     let secret = match (colon, last_at_sign(authority)) {
         (Some(colon), Some(end)) if colon < end => colon + 1..end,
         // A user with no password is a token, as in a clone from a Git host.
-        (_, Some(end)) if end >= MIN_LOGIN_KEY_BYTES => 0..end,
+        (_, Some(end)) if end >= MIN_KEY_BYTES => 0..end,
         // What follows the colon is no port, so it is a password with a `/` in it.
         (Some(colon), None) if !authority[colon + 1..].iter().all(u8::is_ascii_digit) => {
             colon + 1..last_at_sign(url)?

@@ -26,6 +26,7 @@ fn flags_and_overrides_of_an_argv_are_parameters() {
         ("torchrun --standalone train.py --config a.py", "standalone=true|config=a.py"),
         ("train --lr 1 --lr 2 -- http://host/?a=1 =3", "lr=2"),
         ("train --out $HOME", "out=$HOME"),
+        ("uv run --frozen python t.py --set db@a.b=x", "frozen=true|set=true|db@a.b=x"),
     ] {
         assert_eq!(found(&command.split(' ').collect::<Vec<_>>()), expected, "{command}");
     }
@@ -42,6 +43,7 @@ fn only_the_plain_words_of_a_script_are_parameters() {
         ("lr=0.1; train --lr $lr", "lr=0.1"),
         ("case $I in 0) lr=0.1;; 1) lr=0.2;; esac; train --lr $lr", ""),
         ("train --lr 0.1; train --lr 0.2", ""),
+        ("if prepare --a 1; then train --resume; else train; fi; test2 --b 2", "a=1|b=2"),
         ("pip install --upgrade x; python -m pip install --user y; echo loss=0.5", ""),
         ("# --old 1\npython - --lr 3 <<'END'\nx=1\nEND\ntrain --wd 2", "lr=3|wd=2"),
         ("exec bash -c 'train --lr 0.3'", "lr=0.3"),
@@ -69,6 +71,10 @@ fn a_secret_is_masked_whole_in_an_argv() {
         (&["a", "s3://id:se/cret@bucket/x"], "a s3://id:***@bucket/x"),
         (&["a", "https://h/x?sig=abc&n=1"], "a https://h/x?sig=***&n=1"),
         (&["a", r#"{"api_key": "x\"y", "n": 1}"#], r#"a {"api_key": "***", "n": 1}"#),
+        (&["a", "--opts", "WANDB.API_KEY", "x", "LR", "1"], "a --opts WANDB.API_KEY *** LR 1"),
+        (&["wandb", "login", "--relogin", "0123456789abcdefghij"], "wandb login --relogin ***"),
+        (&["curl", "-u", "me:x y"], "curl -u me:***"),
+        (&["a", "--x=hf_0123456789abcdefghij"], "a --x=***"),
         (&["a", "-H", "Authorization: Bearer x"], "a -H Authorization: ***"),
     ] {
         assert_eq!(masked(words), expected);
@@ -81,6 +87,9 @@ fn a_secret_is_masked_in_a_script_and_the_rest_stays() {
         "HF_TOKEN=@@ python train.py --lr 1",
         "export WANDB_API_KEY='@@'; train --password \"@@\" --lr 1",
         "train --token \\\n  @@ --lr 1",
+        "wandb login --host https://h @@; curl -u me:@@ x; train --id 0123456789abcdefghij --lr 1",
+        "aws configure set aws_secret_access_key @@; echo machine h password @@; train --lr 1",
+        "python -c \"os.environ['HF_TOKEN'] = '@@'\" --lr 1",
         "git clone https://@@@host/repo && wandb login @@ && train --lr 1",
         "curl \"http://me:@@@host/?token=@@\" -o \"x\"; train --lr 1",
         "python -c \"login(token=\\\"@@\\\"); run(['--api-key', '@@'])\" --lr 1",

@@ -108,7 +108,7 @@ fn most_common<'a>(names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
 /// validation if there is one, and else the first.
 fn pick_objective<'a>(reports: &[&'a Report], wanted_goal: Option<Goal>) -> Option<&'a str> {
     let choice_of = |report: &&'a Report| {
-        report.metrics.keys().map(String::as_str).min_by_key(|name| {
+        report.whole_metrics().keys().map(String::as_str).min_by_key(|name| {
             let implied = Goal::implied_by(name);
             let is_opposite = implied.zip(wanted_goal).is_some_and(|(own, wanted)| own != wanted);
             let mut words = name.split(|c: char| !c.is_alphabetic());
@@ -124,7 +124,8 @@ fn pick_objective<'a>(reports: &[&'a Report], wanted_goal: Option<Goal>) -> Opti
         })
     };
     // A run that crashed early may lack the metrics of validation, so it has no say.
-    let has_any_result = reports.iter().any(|it| it.state.has_result() && !it.metrics.is_empty());
+    let has_any_result =
+        reports.iter().any(|it| it.state.has_result() && !it.whole_metrics().is_empty());
     let voters = reports.iter().filter(|report| report.state.has_result() || !has_any_result);
     most_common(voters.filter_map(choice_of))
 }

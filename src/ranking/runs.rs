@@ -74,16 +74,34 @@ impl<'a> Ranking<'a> {
     /// How the runs are ranked, and what was assumed for that.
     pub fn explanation(&self) -> String {
         let Some(criterion) = &self.criterion else { return "No run has a metric.".to_owned() };
-        let has_metric =
-            |name: &str| self.runs.iter().any(|run| run.report.metrics.contains_key(name));
-        let mut text = match has_metric(&criterion.objective) {
-            true => criterion.explanation(),
-            false => format!("No run has a value for {}.", criterion.objective),
-        };
-        for name in self.other_metrics.iter().filter(|name| !has_metric(name)) {
-            text += &format!(" No run has a value for {name}.");
+        let objective = &criterion.objective;
+        let names: IndexSet<_> =
+            self.runs.iter().flat_map(|run| run.report.whole_metrics().keys()).collect();
+        let mut sentences =
+            Vec::from_iter(names.contains(objective).then(|| criterion.explanation()));
+        let absent =
+            [objective].into_iter().chain(self.other_metrics).filter(|it| !names.contains(it));
+        if let Some(absent) = listed(absent.map(String::as_str)) {
+            sentences.push(format!("No run has a value for {absent}."));
+            sentences.extend(
+                listed(names.iter().map(|it| it.as_str())).map(|it| format!("The runs have {it}.")),
+            );
+        } else if let Some(labels) = self.labels_where(|run| {
+            run.latest(objective).is_none() && !run.report.whole_metrics().is_empty()
+        }) {
+            sentences.push(format!("There are other metrics, but no {objective}, in {labels}."));
         }
-        text
+        if let Some(labels) = self.labels_where(|run| run.report.resumed.is_some()) {
+            sentences.push(format!("Attempts that were cut short count too for {labels}."));
+        }
+        if let Some(labels) = self.labels_where(|run| run.report.has_uncounted_attempts()) {
+            sentences.push(format!("Earlier attempts are not counted for {labels}, though `export` may have their values."));
+        }
+        sentences.join(" ")
+    }
+
+    fn labels_where(&self, test: impl Fn(&RankedRun) -> bool) -> Option<String> {
+        listed(self.runs.iter().filter(|run| test(run)).map(|run| run.label))
     }
 
     /// What tells a run from the others, such as `lr=0.1 layers=2`. A run alone has all its own.
@@ -100,7 +118,7 @@ impl RankedRun<'_> {
         if self.ended_not_finite(name) {
             return Some("nan/inf");
         }
-        Some(&self.report.metrics.get(name)?.latest)
+        Some(&self.report.whole_metrics().get(name)?.latest)
     }
 
     pub fn ended_not_finite(&self, name: &str) -> bool {
@@ -125,10 +143,23 @@ fn best_value<'a>(report: &'a Report, objective: &str, goal: Goal) -> Option<&'a
     if is_own_criterion && report.objective_value.is_some() {
         return report.objective_value.as_deref();
     }
-    let metric = report.metrics.get(objective)?;
+    let metric = report.whole_metrics().get(objective)?;
     match goal {
         Goal::Minimize => metric.min.as_deref(),
         Goal::Maximize => metric.max.as_deref(),
+    }
+}
+
+/// The first few names with commas between them. None if there is no name.
+fn listed<'a>(names: impl Iterator<Item = &'a str>) -> Option<String> {
+    const MAX_LISTED: usize = 8;
+    let names: Vec<_> = names.collect();
+    match names.len() {
+        0 => None,
+        1..=MAX_LISTED => Some(names.join(", ")),
+        count => {
+            Some(format!("{} and {} more", names[..MAX_LISTED].join(", "), count - MAX_LISTED))
+        }
     }
 }
 

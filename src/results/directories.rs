@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::resumption::chains;
-use crate::health::{self, Evidence, Report, Subject};
+use super::resumption::{chains, is_resumed_by};
+use crate::health::{self, Evidence, Report, ResumedRun, Subject};
 use crate::rundir::{Attempt, RunDir};
 use crate::summary::Summary;
 
@@ -87,14 +87,15 @@ fn open(path: &Path) -> Result<Option<OpenDirectory>, String> {
     Ok(Some(OpenDirectory { path: path.to_owned(), attempts, latest }))
 }
 
-/// In the order of their names, without hidden ones and a file system's own.
+/// In the order of their names. A hidden one, or a file system's own, counts only if it is a run.
 fn subdirectories(path: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(path).into_iter().flatten().flatten();
-    let is_users = |entry: &fs::DirEntry| {
+    let is_meant = |entry: &fs::DirEntry| {
         let name = entry.file_name();
-        !name.as_encoded_bytes().starts_with(b".") && name != "lost+found"
+        let is_hidden = name.as_encoded_bytes().starts_with(b".") || name == "lost+found";
+        !is_hidden || RunDir::at(entry.path()).attempts().is_ok_and(|attempts| !attempts.is_empty())
     };
-    let mut paths: Vec<_> = entries.filter(is_users).map(|entry| entry.path()).collect();
+    let mut paths: Vec<_> = entries.filter(is_meant).map(|entry| entry.path()).collect();
     paths.retain(|path| path.is_dir());
     paths.sort();
     paths
@@ -105,6 +106,9 @@ fn why_no_run(path: &Path, children: &[PathBuf]) -> String {
     let meant =
         RunDir::at(path).nearby().or_else(|| children.iter().take(100).find(holds_runs).cloned());
     match meant {
+        Some(run) if children.is_empty() && run.parent() == Some(path) => {
+            "it is a directory of runs: give it as a target of its own".to_owned()
+        }
         Some(meant) => format!("it is no run directory: did you mean {}?", meant.display()),
         None => "no run has started in it".to_owned(),
     }
@@ -125,5 +129,10 @@ fn join<'a>(directories: impl Iterator<Item = &'a OpenDirectory>) -> Option<Stor
         Subject::Directory { path: &path.to_string_lossy(), summary: latest, nearby: None };
     let mut report = health::report(Evidence::of(subject, Timestamp::now()));
     report.attempt = attempts.last().map(|(number, _)| *number);
+    let newest_first = attempts.iter().rev().skip(1).map_while(|(_, it)| it.current_summary().ok());
+    let mut resumed: Vec<_> =
+        newest_first.take_while(|earlier| is_resumed_by(earlier, &latest.parameters)).collect();
+    resumed.reverse();
+    report.resumed = ResumedRun::of(&resumed, latest);
     Some(StoredRun { report, attempts })
 }

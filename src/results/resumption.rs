@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use crate::finding::FindingCode;
+use crate::provenance::Parameters;
 use crate::summary::{Outcome, Summary};
 
 /// Groups the positions of these summaries into runs, each with its pods oldest first. The runs
@@ -36,17 +37,24 @@ pub(super) fn chains(summaries: &[&Summary]) -> Vec<Vec<usize>> {
     chains
 }
 
-/// Whether an attempt ended, or is ending, before its work was done.
-pub(super) fn is_unfinished(summary: &Summary) -> bool {
-    let was_interrupted = summary.has_finding(FindingCode::Interrupted)
-        || summary.saved.as_ref().is_some_and(|saved| saved.interrupted.is_some());
-    was_interrupted || matches!(summary.outcome, Outcome::Failed | Outcome::Lost | Outcome::Unknown)
+/// Whether a later attempt with these `parameters` goes on with the work of `earlier`, so that the
+/// values of both count. After a crash on a person's own machine, the program was likely changed.
+pub(super) fn is_resumed_by(earlier: &Summary, parameters: &Parameters) -> bool {
+    let crashed_locally = earlier.outcome == Outcome::Failed && earlier.saved.is_none();
+    let is_cut_short =
+        was_interrupted(earlier) || !(earlier.outcome.has_result() || crashed_locally);
+    is_cut_short && earlier.parameters.agree_with(parameters)
+}
+
+fn was_interrupted(summary: &Summary) -> bool {
+    summary.has_finding(FindingCode::Interrupted)
+        || summary.saved.as_ref().is_some_and(|saved| saved.interrupted.is_some())
 }
 
 fn takes_over(later: &Summary, earlier: &Summary) -> bool {
     let interrupted = earlier.saved.as_ref().and_then(|saved| saved.interrupted);
     let cut_off = interrupted.or(earlier.ended);
-    is_unfinished(earlier) && cut_off.is_some() && later.started >= cut_off
+    is_resumed_by(earlier, &later.parameters) && cut_off.is_some() && later.started >= cut_off
 }
 
 #[cfg(test)]
@@ -92,5 +100,10 @@ mod tests {
             pod("j", None, "succeeded", [40, 50]),
         ];
         assert_eq!(chains_of(&pods), [vec![0, 2], vec![1], vec![3]]);
+
+        let mut queue = [pod("j", None, "failed", [0, 5]), pod("j", None, "succeeded", [9, 20])];
+        queue[0].parameters.set("lr", "0.3");
+        queue[1].parameters.set("lr", "0.1");
+        assert_eq!(chains_of(&queue), [vec![0], vec![1]]);
     }
 }

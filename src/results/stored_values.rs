@@ -9,7 +9,6 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::directories::StoredRun;
-use super::resumption::is_unfinished;
 use super::sidecar_log::{Emit, SidecarLog};
 use crate::finding::FindingCode;
 use crate::metrics::Observation;
@@ -25,7 +24,7 @@ const MAX_LOG_LINE_BYTES: u64 = 16 * MAX_LINE_BYTES as u64;
 #[derive(Clone, Copy, PartialEq)]
 pub enum AttemptScope {
     All,
-    /// The latest, and those before it that it may have resumed: unfinished, with its parameters.
+    /// The latest, and those whose work it went on with.
     Resumed,
 }
 
@@ -33,18 +32,10 @@ impl StoredRun {
     /// Emits the values in order, and gives a sentence for each gap. Fails only if `emit` does.
     pub fn read_values(&self, scope: AttemptScope, emit: Emit) -> io::Result<Vec<String>> {
         let summaries: Vec<_> = self.attempts.iter().map(|(_, it)| it.current_summary()).collect();
-        let was_resumed = |summary: &&io::Result<Summary>| {
-            summary.as_ref().is_ok_and(|summary| {
-                let mut parameters = summary.parameters.iter();
-                let is_same =
-                    parameters.all(|(name, it)| self.report.parameters.get(name) == Some(it));
-                is_same && (is_unfinished(summary) || summary.outcome == Outcome::Running)
-            })
-        };
         let wanted = match scope {
             AttemptScope::All => summaries.len(),
             AttemptScope::Resumed => {
-                1 + summaries.iter().rev().skip(1).take_while(was_resumed).count()
+                self.report.resumed.as_ref().map_or(1, |it| it.attempts as usize)
             }
         };
 

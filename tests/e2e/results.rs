@@ -166,6 +166,7 @@ fn a_run_that_was_evicted_half_way_and_resumed_is_exported_whole() {
     claim.expire("j");
     assert_eq!(exported(claim.ask(&["export"])), (all, String::new()));
     let comparison = claim.ask(&["compare", "-o", "json"]).success().json();
+    assert_eq!(best_run(&comparison)["resumed"]["metrics"]["loss"]["count"], 20);
     assert_eq!(json!([comparison["runs"][1], best_run(&comparison)["attempt"]]), json!([null, 2]));
 }
 

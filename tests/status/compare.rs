@@ -76,7 +76,7 @@ fn with_no_goal_no_run_is_marked_best() {
     let text = runs.ask(&["compare", "a", "b", "a/"]).success().stdout;
     assert!(text.starts_with("2 runs") && !text.contains('*') && text.contains("--goal"), "{text}");
     let text = runs.ask(&["compare", "a", "b", "--metrics", "los"]).success().stdout;
-    assert!(text.contains("No run has a value for los."), "{text}");
+    assert!(text.contains("No run has a value for los. The runs have score."), "{text}");
 }
 
 #[test]
@@ -128,7 +128,7 @@ fn names_and_parameters_stay_text_in_a_terminal_and_in_a_spreadsheet() {
 fn the_table_fits_80_columns_and_says_what_it_left_out() {
     let runs = Runs::new();
     for digit in ["1", "2"] {
-        let dir = format!("runs/a-long-name-of-a-training-run-number-{digit}");
+        let dir = format!("runs/a-long-name-of-a-training-run-number-{digit}-with-a-long-end");
         let script = format!("echo loss=0.9; echo loss=0.{digit}234567890123456");
         let words: Vec<_> = (0..9).map(|at| format!("--parameter{at}={digit}")).collect();
         runs.add(&dir, &[], &script, &words.iter().map(String::as_str).collect::<Vec<_>>());
@@ -146,7 +146,36 @@ fn the_table_fits_80_columns_and_says_what_it_left_out() {
         text += &String::from_utf8_lossy(&shown[..length]);
     }
     assert!(text.lines().all(|line| line.chars().count() <= 80), "{text}");
-    for part in ["umber-1", "~0.12346", "█▁", "also differ in", "parameter8=1"] {
+    for part in ["* …1…", "~0.12346", "█▁", "no room for", "parameter8=1"] {
         assert!(text.contains(part), "{part:?} is not in\n{text}");
     }
+}
+
+#[test]
+fn a_run_whose_loss_was_never_a_number_is_not_the_best() {
+    let runs = Runs::new();
+    runs.add("nan", &[], "echo loss=nan acc=0.9", &[]);
+    runs.add("ok", &[], "echo best_loss=inf; echo loss=1 acc=0.5", &[]);
+    assert_eq!(
+        runs.ask(&["compare", ".", "--metrics", "acc", "-o", "json"]).json()["best"],
+        "./ok"
+    );
+}
+
+#[test]
+fn a_resumed_run_is_ranked_by_all_its_attempts_and_one_that_was_run_again_says_so() {
+    let runs = Runs::new();
+    let launcher_killed = "echo loss=0.9; echo loss=0.2; sleep 1; kill -KILL $PPID";
+    runs.add("resumed", &[], launcher_killed, &["--lr=1"]);
+    runs.add("resumed", &[], "echo loss=0.4", &["--lr=1", "--resume"]);
+    runs.add("again", &[], "echo loss=0.1", &["--lr=3"]);
+    runs.add("again", &[], "echo loss=0.3", &["--lr=2"]);
+
+    let json = runs.ask(&["compare", ".", "-o", "json"]).success().json();
+    assert_eq!(json["best"], "./resumed");
+    let loss = json!({"min": "0.2", "max": "0.9", "latest": "0.4", "count": 3, "curve": "702"});
+    assert_eq!(json["runs"][0]["resumed"]["metrics"]["loss"], loss);
+    let text = runs.ask(&["compare", "."]).success().stdout.replace('\n', " ");
+    assert!(text.contains("cut short count too for resumed."), "{text}");
+    assert!(text.contains("Earlier attempts are not counted for again,"), "{text}");
 }

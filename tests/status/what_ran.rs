@@ -57,12 +57,11 @@ fn no_secret_and_nothing_of_the_environment_reaches_a_file() {
 }
 
 #[test]
-fn a_number_that_a_script_computes_is_taken_from_its_program_unless_it_changes() {
+fn a_value_that_a_script_computes_is_taken_from_its_program_unless_it_changes() {
     let runs = Runs::new();
-    let script =
-        r#"for fold in 1 2; do sh -c 'sleep 1; :' sh --lr "0.$((2 + 3))" --fold $fold; done"#;
+    let script = r#"names=adam,sgd; for fold in 1 2; do sh -c 'sleep 1; :' sh --lr "0.$((2 + 3))" -o ${names%,*} --fold $fold; done"#;
     runs.add("d", &[], script, &[]);
-    assert_eq!(status(&runs)["parameters"], json!({"lr": "0.5"}));
+    assert_eq!(status(&runs)["parameters"], json!({"names": "adam,sgd", "lr": "0.5", "o": "adam"}));
 }
 
 #[test]

@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use crate::cli::runs::{FoundRuns, warn};
 use crate::metrics::Observation;
+use crate::metrics::vocabulary::is_bookkeeping;
 use crate::ranking::{CurvePoint, Ranking, RankingChoices, ThinnedSeries};
 use crate::results::AttemptScope;
 use crate::text::printable;
@@ -59,10 +60,10 @@ pub async fn read(
     ranking: &Ranking<'_>,
     choices: &RankingChoices,
 ) -> io::Result<Charts> {
-    let all_names = || ranking.runs.iter().flat_map(|run| run.report.metrics.keys());
+    let all_names = || ranking.runs.iter().flat_map(|run| run.report.whole_metrics().keys());
     let mut names: IndexSet<&str> = ranking.objective().into_iter().collect();
     match choices.metrics.is_empty() {
-        true => names.extend(all_names().map(String::as_str)),
+        true => names.extend(all_names().map(String::as_str).filter(|it| !is_bookkeeping(it))),
         false => names.extend(choices.metrics.iter().map(String::as_str)),
     }
     let line_count = all_names().filter(|name| names.contains(name.as_str())).count();

@@ -62,7 +62,9 @@ pub async fn read(
                 |attempt, value: &Observation| emit(&name, earlier + attempt, value);
             let (attempts, causes) = read_pod(lookup, view, &mut emit_of_pod).await?;
             lacks_values |= !causes.is_empty();
-            gaps.extend(causes.iter().map(|cause| format!("pod {}: {cause}", view.name())));
+            let losses = view.summary.iter().flat_map(|summary| summary.losses());
+            let causes = causes.iter().map(String::as_str).chain(losses);
+            gaps.extend(causes.map(|cause| format!("pod {}: {cause}", view.name())));
             earlier += attempts;
         }
     }
@@ -122,6 +124,5 @@ async fn read_pod(
     }
     let missing = log.finish(view.summary.as_ref(), emit)?.into_iter();
     gaps.extend(missing.map(|(attempt, cause)| format!("attempt {attempt}: {cause}")));
-    gaps.extend(view.summary.iter().flat_map(|summary| summary.losses()).map(str::to_owned));
     Ok((log.last_attempt(), gaps))
 }

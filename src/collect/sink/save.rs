@@ -219,7 +219,7 @@ impl SaveSink {
         let fix = match error.kind() {
             ErrorKind::PermissionDenied => format!(
                 ". The sidecar runs as uid {}: set the pod's runAsUser to the directory's owner, \
-                 or set its fsGroup",
+                 or on a volume other than NFS or hostPath, set its fsGroup",
                 nix::unistd::geteuid()
             ),
             ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {

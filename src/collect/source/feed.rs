@@ -11,7 +11,7 @@ use super::file::{FileFollower, FilePosition};
 use crate::finding::{Finding, FindingCode};
 use crate::metrics::{Adviser, LastLine, Observation, Tally, TextReader, TextReaderState};
 use crate::rundir::OutputStream;
-use crate::spec::{Source, Spec};
+use crate::spec::{Goal, Source, Spec};
 use crate::text::printable;
 
 /// A source, and the reader that finds observations in what it gives.
@@ -246,11 +246,16 @@ impl Feed {
     }
 
     /// The metrics whose last report was `nan` or `inf`, the objective first. A name that is not
-    /// listed and never had a number, such as a setting `best_loss=inf`, is no metric.
+    /// listed and never had a number counts only if it is plainly a metric's, and not the starting
+    /// point `best_loss=inf`.
     pub fn not_finite(&self, tally: &Tally) -> Vec<String> {
         let intake = self.reader.intake();
         let listed = intake.reading().metrics();
-        let is_metric = |name: &&str| listed.objective().is_some() || tally.latest(name).is_some();
+        let is_metric = |name: &&str| {
+            let is_plainly_one =
+                Goal::implied_by(name).is_some() && !name.to_lowercase().contains("best");
+            listed.objective().is_some() || tally.latest(name).is_some() || is_plainly_one
+        };
         let mut names: Vec<_> = intake.not_finite().filter(is_metric).map(str::to_owned).collect();
         names.sort_by_key(|name| listed.objective() != Some(name));
         names

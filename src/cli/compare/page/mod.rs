@@ -109,10 +109,10 @@ fn table(ranking: &Ranking, now: Timestamp) -> Markup {
         table id="runs" {
             thead { tr {
                 (heading("#")) (heading("Run")) (heading("State"))
-                @for name in &ranking.parameters { (heading(name)) }
                 @if ranking.goal().is_some() { (heading(&format!("Best {objective}"))) }
                 (heading(&format!("Latest {objective}")))
                 @for name in ranking.other_metrics { (heading(&format!("Latest {name}"))) }
+                @for name in &ranking.parameters { (heading(name)) }
                 (heading("Duration"))
                 th { "Curve" }
                 th { "Details" }
@@ -127,16 +127,16 @@ fn row(ranking: &Ranking, at: usize, run: &RankedRun, now: Timestamp) -> Markup 
     let objective = ranking.objective().unwrap_or_default();
     let cell = |text: Option<&str>| html! { td.value { (printable(text.unwrap_or_default())) } };
     let taken = report.duration(now);
-    let heights = report.metrics.get(objective).map_or("", |metric| &metric.curve);
+    let heights = report.whole_metrics().get(objective).map_or("", |metric| &metric.curve);
     html! {
         tr.best[run.is_best].flawed[run.flaw.is_some()] style={ "--colour:" (colour(at)) } {
             td { (at + 1) }
-            td title=(printable(&report.target)) { span.swatch {} (printable(run.label)) }
+            td.name title=(printable(&report.target)) { span.swatch {} (printable(run.label)) }
             td class=(report.state) { (report.state) }
-            @for name in &ranking.parameters { (cell(report.parameters.get(name))) }
             @if ranking.goal().is_some() { (cell(run.best_value)) }
             (cell(run.latest(objective)))
             @for name in ranking.other_metrics { (cell(run.latest(name))) }
+            @for name in &ranking.parameters { (cell(report.parameters.get(name))) }
             td data-sort=[taken.map(|it| it.as_secs_f64())] { (taken.map(duration::brief).unwrap_or_default()) }
             td { (sparkline(heights)) }
             td.details { (details(run)) }

@@ -26,6 +26,7 @@ struct TableFit {
     text_width: usize,
     rounds_numbers: bool,
     parameter_count: usize,
+    metric_count: usize,
 }
 
 /// All that `compare` prints: a headline, the table, and the causes of what went wrong.
@@ -61,7 +62,7 @@ pub(super) fn ranked_table(page: &Page, ranking: &Ranking, now: Timestamp) -> St
     let has_curves = ranking.runs.iter().any(|run| !heights(run, objective).is_empty());
     let curve_room = if has_curves { *CURVE_WIDTHS.start() } else { 0 };
     let width = if page.is_terminal { page.width } else { usize::MAX };
-    let fit = narrowing_fits(ranking.parameters.len())
+    let fit = narrowing_fits(ranking)
         .find(|fit| fit.table(page, ranking, now).width() + curve_room <= width)
         .unwrap_or(TableFit::NARROWEST);
 
@@ -71,32 +72,44 @@ pub(super) fn ranked_table(page: &Page, ranking: &Ranking, now: Timestamp) -> St
 }
 
 fn heights<'a>(run: &RankedRun<'a>, objective: &str) -> &'a str {
-    run.report.metrics.get(objective).map_or("", |metric| &metric.curve)
+    run.report.whole_metrics().get(objective).map_or("", |metric| &metric.curve)
 }
 
-/// From the whole table to ever narrower ones. A parameter's column is the last thing to go.
-fn narrowing_fits(parameter_count: usize) -> impl Iterator<Item = TableFit> {
-    /// No terminal has room for more.
-    const MAX_NARROW_PARAMETERS: usize = 40;
-    let whole = TableFit { text_width: usize::MAX, rounds_numbers: false, parameter_count };
+/// From the whole table to ever narrower ones. Columns go last: first those of parameters, and then
+/// those of the metrics that were asked for.
+fn narrowing_fits(ranking: &Ranking) -> impl Iterator<Item = TableFit> {
+    /// No terminal has room for more columns of one kind.
+    const MAX_COLUMNS: usize = 40;
+    let (parameter_count, metric_count) = (ranking.parameters.len(), ranking.other_metrics.len());
+    let whole =
+        TableFit { text_width: usize::MAX, rounds_numbers: false, parameter_count, metric_count };
     let shortened =
         TEXT_WIDTHS.map(|text_width| TableFit { text_width, rounds_numbers: true, ..whole });
-    let fewer = (0..parameter_count.min(MAX_NARROW_PARAMETERS)).rev();
-    let fewer = fewer.map(|parameter_count| TableFit { parameter_count, ..TableFit::NARROWEST });
-    [whole, TableFit { text_width: TEXT_WIDTHS[0], ..whole }]
-        .into_iter()
-        .chain(shortened)
-        .chain(fewer)
+    let fewer = |count: usize| (0..count.min(MAX_COLUMNS)).rev();
+    let fewer_parameters = fewer(parameter_count).map(move |parameter_count| TableFit {
+        parameter_count,
+        metric_count,
+        ..TableFit::NARROWEST
+    });
+    let fewer_metrics =
+        fewer(metric_count).map(|metric_count| TableFit { metric_count, ..TableFit::NARROWEST });
+    let unrounded = [whole, TableFit { text_width: TEXT_WIDTHS[0], ..whole }];
+    unrounded.into_iter().chain(shortened).chain(fewer_parameters).chain(fewer_metrics)
 }
 
 impl TableFit {
-    const NARROWEST: Self =
-        Self { text_width: TEXT_WIDTHS[2], rounds_numbers: true, parameter_count: 0 };
+    const NARROWEST: Self = Self {
+        text_width: TEXT_WIDTHS[2],
+        rounds_numbers: true,
+        parameter_count: 0,
+        metric_count: 0,
+    };
 
     /// The table without its curves.
     fn table(self, page: &Page, ranking: &Ranking, now: Timestamp) -> Table {
         let objective = ranking.objective().unwrap_or_default();
         let parameters = &ranking.parameters[..self.parameter_count];
+        let other_metrics = &ranking.other_metrics[..self.metric_count];
         // A failed run has one failed pod as a rule, which needs no column.
         let shows_failed_pods = ranking
             .runs
@@ -107,12 +120,12 @@ impl TableFit {
         let mut titles = vec!["  RUN", "STATE"];
         titles.extend(shows_failed_pods.then_some("FAILED PODS"));
         titles.extend(parameters.iter().chain(extremes).chain(&["LATEST"]));
-        titles.extend(ranking.other_metrics.iter().map(String::as_str).chain(["TIME"]));
+        titles.extend(other_metrics.iter().map(String::as_str).chain(["TIME"]));
         let mut table = Table::new(titles.iter().map(|it| Column::left(&self.text(it))).collect());
 
-        for run in &ranking.runs {
+        for (run, label) in ranking.runs.iter().zip(self.labels(ranking)) {
             let report = run.report;
-            let metric = report.metrics.get(objective);
+            let metric = report.whole_metrics().get(objective);
             let mut values: Vec<_> =
                 parameters.iter().map(|it| report.parameters.get(it)).collect();
             match ranking.goal() {
@@ -123,21 +136,39 @@ impl TableFit {
                 ]),
             }
             values.push(run.latest(objective));
-            values.extend(ranking.other_metrics.iter().map(|name| run.latest(name)));
+            values.extend(other_metrics.iter().map(|name| run.latest(name)));
 
             let mark = match (run.is_best, run.flaw) {
                 (true, _) => '*',
                 (false, Some(_)) => '!',
                 (false, None) => ' ',
             };
-            let mut cells =
-                vec![format!("{mark} {}", self.text(run.label)), page.state(report.state)];
+            let mut cells = vec![format!("{mark} {label}"), page.state(report.state)];
             cells.extend(shows_failed_pods.then(|| report.failed_pods.to_string()));
             cells.extend(values.into_iter().map(|value| self.value(value.unwrap_or("-"))));
             cells.push(report.duration(now).map_or("-".to_owned(), duration::brief));
             table.add_row(cells);
         }
         table
+    }
+
+    /// Names that are too long first lose the start and the end that they all share.
+    fn labels(self, ranking: &Ranking) -> Vec<String> {
+        let mut labels: Vec<Vec<char>> =
+            ranking.runs.iter().map(|run| run.label.chars().collect()).collect();
+        if labels.len() > 1 && labels.iter().any(|label| label.len() > self.text_width) {
+            for _start_and_end in 0..2 {
+                let is_shared = |at: &usize| {
+                    labels.iter().all(|it| it.len() > at + 1 && it[*at] == labels[0][*at])
+                };
+                let shared = (0..).take_while(is_shared).count();
+                for label in &mut labels {
+                    label.splice(..shared, (shared > 0).then_some('…'));
+                    label.reverse();
+                }
+            }
+        }
+        labels.into_iter().map(|label| self.text(&String::from_iter(label))).collect()
     }
 
     fn text(self, text: &str) -> String {
@@ -157,8 +188,13 @@ impl TableFit {
 fn rounded(printed: &str, number: f64) -> Cow<'_, str> {
     let scientific = format!("{number:.0$e}", ROUNDED_DIGITS - 1);
     let decimal = scientific.parse().map_or(String::new(), |number: f64| number.to_string());
+    let scientific_length = scientific.len();
     let shortest = if decimal.len() <= scientific.len() { decimal } else { scientific };
-    if shortest.len() + 1 < printed.len() { format!("~{shortest}").into() } else { printed.into() }
+    if printed.len() > scientific_length + 1 {
+        format!("~{shortest}").into()
+    } else {
+        printed.into()
+    }
 }
 
 fn footnotes(ranking: &Ranking, fit: TableFit) -> Vec<String> {
@@ -175,10 +211,12 @@ fn footnotes(ranking: &Ranking, fit: TableFit) -> Vec<String> {
         notes.push(format!("! can't be the best, since it {}", flaws.join(", or ")));
     }
     notes.push(ranking.explanation());
-    if let hidden @ [_, ..] = &ranking.parameters[fit.parameter_count..] {
+    let mut hidden = ranking.parameters[fit.parameter_count..].to_vec();
+    hidden.extend(ranking.other_metrics[fit.metric_count..].iter().map(String::as_str));
+    if !hidden.is_empty() {
         let hidden = hidden.join(", ");
         notes.push(format!(
-            "The runs also differ in {hidden}, which a wider terminal or -o csv shows."
+            "There is no room for {hidden}, which a wider terminal or -o csv shows."
         ));
     }
     notes.iter().map(|note| printable(note).into_owned()).collect()
