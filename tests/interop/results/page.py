@@ -22,6 +22,7 @@ with sync_playwright() as playwright:
     expect(names).to_have_text(["fast", "slow", "broken"])
     expect(page.locator("tr.best")).to_contain_text("</script><img src=x onerror=alert(1)>")
     expect(page.locator("tr.flawed summary")).to_have_text("the command exited with code 1: ValueError: <b>boom</b>")
+    expect(page.locator("#flawed li")).to_contain_text(["broken: the command exited with code 1"])
     expect(page.locator("img, b")).to_have_count(0)
 
     # 1e-1 sorts as a number.

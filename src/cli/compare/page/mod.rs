@@ -10,7 +10,7 @@ use serde_json::json;
 use super::charts::Charts;
 use crate::cli::duration;
 use crate::cli::status::render::{command_line, run_counts};
-use crate::health::LocatedFinding;
+use crate::health::Flaw;
 use crate::ranking::{RankedRun, Ranking};
 use crate::results::SkippedTarget;
 use crate::text::{clip, printable};
@@ -65,6 +65,15 @@ pub fn html(
                 noscript { p { "The charts need JavaScript." } }
                 div id="controls" {}
                 div id="charts" {}
+                // In a long or wide table these causes are out of view.
+                @if ranking.runs.iter().any(|run| run.flaw.is_some()) {
+                    h2 { "Runs that can't be the best" }
+                    ul id="flawed" {
+                        @for run in ranking.runs.iter().filter(|run| run.flaw.is_some()) {
+                            li { strong { (printable(run.label)) } ": " (cause(run).unwrap_or_default()) }
+                        }
+                    }
+                }
                 @if !notes.is_empty() {
                     h2 { "What the page lacks" }
                     ul id="notes" { @for note in &notes { li { (printable(note)) } } }
@@ -131,7 +140,7 @@ fn row(ranking: &Ranking, at: usize, run: &RankedRun, now: Timestamp) -> Markup 
     html! {
         tr.best[run.is_best].flawed[run.flaw.is_some()] style={ "--colour:" (colour(at)) } {
             td { (at + 1) }
-            td.name title=(printable(&report.target)) { span.swatch {} (printable(run.label)) }
+            td title=(printable(&report.target)) { span.swatch {} (printable(run.label)) }
             td class=(report.state) { (report.state) }
             @if ranking.goal().is_some() { (cell(run.best_value)) }
             (cell(run.latest(objective)))
@@ -157,23 +166,28 @@ fn sparkline(heights: &str) -> Markup {
     }
 }
 
-/// A line that gives the cause of a failure, and opens to the findings and the command.
+/// What went wrong, in one line.
+fn cause(run: &RankedRun) -> Option<String> {
+    let findings = &run.report.findings;
+    let finding = findings.iter().find(|finding| finding.is_crash()).or(findings.first());
+    let text = match (finding, run.flaw) {
+        (Some(finding), _) if let Some(last_line) = finding.last_output.last() => {
+            format!("{}: {}", finding.message, last_line.trim())
+        }
+        (Some(finding), None | Some(Flaw::Failed)) => finding.message.clone(),
+        (_, flaw) => flaw?.to_string(),
+    };
+    Some(printable(&clip(&text, 200)).into_owned())
+}
+
+/// A line with the cause of a failure, which opens to the findings and the command.
 fn details(run: &RankedRun) -> Markup {
     let report = run.report;
-    let cause =
-        report.findings.iter().find(|finding| finding.is_crash()).or(report.findings.first());
-    let headline = match (cause, run.flaw) {
-        (Some(LocatedFinding { message, last_output, .. }), _) if !last_output.is_empty() => {
-            format!("{message}: {}", last_output.last().map_or("", |line| line.trim()))
-        }
-        (_, Some(flaw)) if report.state.has_result() => flaw.to_string(),
-        (Some(finding), _) => finding.message.clone(),
-        (None, _) => "command".to_owned(),
-    };
+    let cause = cause(run);
     html! {
         @if cause.is_some() || !report.command.is_empty() {
             details {
-                summary { (printable(&clip(&headline, 160))) }
+                summary { (cause.as_deref().unwrap_or("command")) }
                 @for finding in &report.findings {
                     p { strong { (printable(finding.code.as_ref())) } " " (printable(&finding.message)) }
                     @if !finding.last_output.is_empty() {

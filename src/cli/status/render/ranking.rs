@@ -152,7 +152,7 @@ impl TableFit {
         table
     }
 
-    /// Names that are too long first lose the start and the end that they all share.
+    /// Names that are too long first lose the words at their start and end that they all share.
     fn labels(self, ranking: &Ranking) -> Vec<String> {
         let mut labels: Vec<Vec<char>> =
             ranking.runs.iter().map(|run| run.label.chars().collect()).collect();
@@ -161,7 +161,9 @@ impl TableFit {
                 let is_shared = |at: &usize| {
                     labels.iter().all(|it| it.len() > at + 1 && it[*at] == labels[0][*at])
                 };
-                let shared = (0..).take_while(is_shared).count();
+                let ends_word = |at: &usize| "-_/:".contains(labels[0][*at]);
+                let shared =
+                    (0..).take_while(is_shared).filter(ends_word).last().map_or(0, |at| at + 1);
                 for label in &mut labels {
                     label.splice(..shared, (shared > 0).then_some('…'));
                     label.reverse();
