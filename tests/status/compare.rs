@@ -138,13 +138,11 @@ fn the_table_fits_80_columns_and_says_what_it_left_out() {
     let mut compare = runs.command(&["compare", "runs"]);
     let mut running = Background::start(compare.env("NO_COLOR", "1").stdout(terminal.slave));
     assert_eq!(running.wait(60), 0);
-    let mut shown = vec![0; 4096];
-    let mut master = File::from(terminal.master);
-    let mut text = String::new();
-    while !text.contains("shows.") {
-        let length = master.read(&mut shown).unwrap();
-        text += &String::from_utf8_lossy(&shown[..length]);
-    }
+    drop(compare);
+    let mut shown = Vec::new();
+    // A terminal ends with an error, once no process holds its other side.
+    let _ = File::from(terminal.master).read_to_end(&mut shown);
+    let text = String::from_utf8(shown).unwrap();
     assert!(text.lines().all(|line| line.chars().count() <= 80), "{text}");
     for part in ["* …1…", "~0.12346", "█▁", "no room for", "parameter8=1"] {
         assert!(text.contains(part), "{part:?} is not in\n{text}");
@@ -165,7 +163,8 @@ fn a_run_whose_loss_was_never_a_number_is_not_the_best() {
 #[test]
 fn a_resumed_run_is_ranked_by_all_its_attempts_and_one_that_was_run_again_says_so() {
     let runs = Runs::new();
-    let launcher_killed = "echo loss=0.9; echo loss=0.2; sleep 1; kill -KILL $PPID";
+    let launcher_killed = r#"echo loss=0.9; echo loss=0.2
+        until grep -qs '"count":2' resumed/1/summary; do sleep 0.05; done; kill -KILL $PPID"#;
     runs.add("resumed", &[], launcher_killed, &["--lr=1"]);
     runs.add("resumed", &[], "echo loss=0.4", &["--lr=1", "--resume"]);
     runs.add("again", &[], "echo loss=0.1", &["--lr=3"]);
