@@ -140,6 +140,14 @@ pub struct MetricSummary {
     pub curve: String,
 }
 
+/// The points of a curve have heights from 0 to this.
+pub const MAX_HEIGHT: u32 = 7;
+
+/// The heights that the digits of a [`MetricSummary::curve`] stand for.
+pub fn curve_heights(curve: &str) -> impl Iterator<Item = u32> {
+    curve.chars().filter_map(|digit| digit.to_digit(MAX_HEIGHT + 1))
+}
+
 /// The length of a value's JSON, found without keeping it.
 pub fn json_bytes(value: &impl Serialize) -> usize {
     struct Counter(usize);

@@ -38,6 +38,14 @@ pub fn clip(text: &str, bytes: usize) -> Cow<'_, str> {
     }
 }
 
+/// The first `max` names with commas between them, and a count of the rest.
+pub fn listed(names: &[&str], max: usize) -> String {
+    if names.len() <= max {
+        return names.join(", ");
+    }
+    format!("{} and {} more", names[..max].join(", "), names.len() - max)
+}
+
 /// A message without its digits. Two messages that differ only in their numbers then compare equal.
 pub fn without_digits(text: &str) -> String {
     text.replace(|c: char| c.is_ascii_digit(), "")

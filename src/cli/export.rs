@@ -7,18 +7,15 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::bail;
-use jiff::fmt::temporal::DateTimePrinter;
 use serde::Serialize;
 
 use super::csv;
 use super::runs::{RunsFlags, warn};
 use crate::metrics::{Observation, Step};
-use crate::results::{AttemptScope, read_log_file};
+use crate::results::{AttemptScope, SkippedTarget, read_log_file};
 
 const BUFFER_BYTES: usize = 128 << 10;
 const CSV_HEADER: &[u8] = b"run,attempt,name,step,time,value\n";
-/// Times have a fixed width, so that they also sort as text.
-const TIME: DateTimePrinter = DateTimePrinter::new().precision(Some(6));
 
 #[derive(clap::Args)]
 pub struct ExportArgs {
@@ -87,7 +84,7 @@ fn export_log_file(path: &Path, printer: &mut ExportPrinter) -> io::Result<bool>
         }
         Err(error) => error.to_string(),
     };
-    warn(&format!("{name} is left out: {cause}"));
+    warn(&SkippedTarget { target: name.into_owned(), cause }.to_string());
     Ok(false)
 }
 
@@ -115,7 +112,9 @@ impl ExportPrinter {
         self.print_header()?;
         let Observation { name, value, step, .. } = *observation;
         self.time.clear();
-        TIME.print_timestamp(&observation.time, &mut self.time).map_err(io::Error::other)?;
+        Observation::TIME
+            .print_timestamp(&observation.time, &mut self.time)
+            .map_err(io::Error::other)?;
         let exported = ExportedValue { run, attempt, name, step, time: &self.time, value };
         match self.format {
             ExportFormat::Jsonl => serde_json::to_writer(&mut self.stdout, &exported)?,

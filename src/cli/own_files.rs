@@ -1,15 +1,14 @@
 //! Notices that `scan` was given what trialtap wrote itself, and names the command for that.
 
-use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::bail;
 
+use super::runs::warn;
 use crate::results::is_logged_value;
 use crate::rundir::RunDir;
 use crate::spec::Spec;
 use crate::summary::LOG_MARK;
-use crate::text::printable;
 
 /// More than the line of one value can take.
 const MAX_FIRST_LINE_BYTES: usize = 64 << 10;
@@ -17,8 +16,7 @@ const MAX_FIRST_LINE_BYTES: usize = 64 << 10;
 /// Fails for a run directory, an attempt's folder, or a directory of runs.
 pub fn refuse_runs(path: &Path) -> anyhow::Result<()> {
     let directory = RunDir::at(path);
-    let is_run = directory.attempts().is_ok_and(|attempts| !attempts.is_empty());
-    if !is_run && directory.nearby().is_none() {
+    if !directory.has_run() && directory.nearby().is_none() {
         return Ok(());
     }
     let path = path.display();
@@ -64,7 +62,7 @@ impl OwnLogCheck {
     /// A Trial's sidecar logs the command's output, which is worth a scan. It ends in a summary.
     pub fn warn_by_end(&self, last_piece: &[u8]) {
         if memchr::memmem::find(last_piece, LOG_MARK.as_bytes()).is_some() {
-            let _ = writeln!(io::stderr(), "warning: {}", printable(&self.advice));
+            warn(&self.advice);
         }
     }
 }

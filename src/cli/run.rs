@@ -71,7 +71,7 @@ pub fn run(mut args: RunArgs) -> anyhow::Result<ExitCode> {
     };
     let _lock = options.run_dir.lock().with_context(unwritable)?.ok_or_else(in_use)?;
     let feed = Feed::since(&spec, SystemTime::now());
-    let claim = options.run_dir.claim(&options.masked_command()).with_context(unwritable)?;
+    let claim = options.run_dir.claim(options.masked_command()).with_context(unwritable)?;
     let attempt = claim.attempt.clone();
     let log = attempt.create(Entry::Log).with_context(unwritable)?;
 

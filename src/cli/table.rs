@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use console::{Alignment, measure_text_width, pad_str, truncate_str};
 use indexmap::IndexMap;
 
-use crate::summary::MetricSummary;
+use crate::summary::{MetricSummary, curve_heights};
 use crate::text::printable;
 
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
@@ -169,7 +169,7 @@ pub fn shorten(name: &str, width: usize) -> String {
 
 /// Draws a summary's heights as at most `width` bars, keeping the first and the last.
 fn curve(heights: &str, width: usize) -> String {
-    let levels = heights.chars().filter_map(|digit| digit.to_digit(8));
+    let levels = curve_heights(heights);
     let bars: Vec<char> = levels.map(|level| BARS[level as usize]).collect();
     let shown = bars.len().min(width);
     let intervals = shown.saturating_sub(1).max(1);

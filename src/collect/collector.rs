@@ -76,7 +76,7 @@ impl Collector {
         }
         // A feed that is opened before the first attempt knows exactly what earlier runs have left.
         let now = SystemTime::now();
-        let is_new = run_dir.attempts().unwrap_or_default().is_empty();
+        let is_new = !run_dir.has_run();
         let mut early_feed = is_new.then(|| Feed::since(spec, now));
 
         let mut previous: Option<Attempt> = None;

@@ -57,7 +57,7 @@ struct PlayedLauncher {
 
 impl PlayedLauncher {
     fn start(folder: &Path) -> Self {
-        let claim = RunDir::at(folder.join("run")).claim(&[]).unwrap();
+        let claim = RunDir::at(folder.join("run")).claim(Vec::new()).unwrap();
         Self { spool: claim.attempt.create(Entry::Spool(0)).unwrap(), claim }
     }
 

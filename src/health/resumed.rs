@@ -4,10 +4,7 @@ use indexmap::IndexMap;
 use jiff::SignedDuration;
 use serde::Serialize;
 
-use crate::summary::{MetricSummary, Summary};
-
-/// The points of a curve have heights from 0 to this.
-const MAX_HEIGHT: f64 = 7.0;
+use crate::summary::{MAX_HEIGHT, MetricSummary, Summary, curve_heights};
 
 /// The latest attempt of a run, together with those whose work it went on with.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -45,7 +42,8 @@ fn joined(parts: &[&MetricSummary]) -> MetricSummary {
     let max = parts.iter().filter_map(|part| part.max.as_ref()).max_by(by_number);
     let span = number(max) - number(min);
     let digit = |value: f64| {
-        let height = if span > 0.0 { (value - number(min)) / span } else { 0.5 } * MAX_HEIGHT;
+        let height =
+            if span > 0.0 { (value - number(min)) / span } else { 0.5 } * f64::from(MAX_HEIGHT);
         char::from_digit(height.round() as u32, 8)
     };
     MetricSummary {
@@ -63,8 +61,8 @@ fn sketched_values(metric: &MetricSummary) -> Vec<f64> {
     if metric.curve.is_empty() {
         return Vec::from_iter(metric.min.is_some().then_some(min));
     }
-    let heights = metric.curve.chars().filter_map(|digit| digit.to_digit(8));
-    heights.map(|height| min + (max - min) * f64::from(height) / MAX_HEIGHT).collect()
+    let heights = curve_heights(&metric.curve);
+    heights.map(|height| min + (max - min) * f64::from(height) / f64::from(MAX_HEIGHT)).collect()
 }
 
 fn number(text: Option<&String>) -> f64 {

@@ -105,8 +105,7 @@ fn state_while_katib_waits(
         && !pods.iter().any(|view| view.is_primary_pod_of(trial) || view.is_deleted());
     if job_state != RunState::Succeeded {
         // A plain Job's pods all have the same labels, so no later pod will be primary either.
-        let pods_are_alike =
-            job.kind == "Job" && job.spec.completion_mode.as_deref() != Some("Indexed");
+        let pods_are_alike = job.kind == "Job" && !job.is_indexed();
         return (job_state, (lacks_primary_pod && pods_are_alike).then(|| no_primary_pod(trial)));
     }
     if lacks_primary_pod {

@@ -72,13 +72,13 @@ impl SourcePath {
         let refuse = |cause: &str| {
             Err(Code::BadSource.with(format!("the source `{}` {cause}", clip(text, 200))))
         };
-        if !source.is_absolute() || source.components().any(|part| part == Component::ParentDir) {
+        if !is_absolute_without_parents(&source) {
             return refuse(
                 "is not valid: use `stdout`, an absolute path without `..`, or \
                  http://localhost:PORT/PATH",
             );
         }
-        if text.contains(char::is_control) || text.len() > 1024 {
+        if !is_one_short_path(text) {
             return refuse(
                 "is not valid: use one path of at most 1024 bytes, without control characters",
             );
@@ -89,6 +89,16 @@ impl SourcePath {
         let directory = if is_file { source.parent().unwrap_or(&source) } else { &source };
         Ok(Some(Self { directory: directory.to_owned(), source }))
     }
+}
+
+/// Whether the path's own text shows which mount it is in: it is absolute, and has no `..`.
+pub fn is_absolute_without_parents(path: &Path) -> bool {
+    path.is_absolute() && !path.components().any(|part| part == Component::ParentDir)
+}
+
+/// Whether the text has at most 1024 bytes, and no control character such as a line break.
+pub fn is_one_short_path(text: &str) -> bool {
+    text.len() <= 1024 && !text.contains(char::is_control)
 }
 
 fn mount_point<'a>(mount: &'a Mount) -> &'a Path {

@@ -1,12 +1,12 @@
 //! The setting `save`: lets the sidecar write to one of the training container's volumes.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
 use super::annotations::invalid;
 use super::decision::{Code, Note};
-use super::mounts::Mounts;
+use super::mounts::{Mounts, is_absolute_without_parents, is_one_short_path};
 use super::pod::{Container, Pod};
 use crate::spec::names::{
     INDEX_LABEL, JOB_INDEX_VARIABLE, JOB_UID_LABEL, JOB_UID_VARIABLE, POD_NAME_VARIABLE, PREFIX,
@@ -14,8 +14,6 @@ use crate::spec::names::{
 };
 use crate::spec::settings::SAVE;
 use crate::text::clip;
-
-const MAX_PATH_BYTES: usize = 1024;
 
 /// Gives the sidecar the mount that holds `directory`, to write to. An error is a denial's cause.
 pub fn share_volume<'a>(
@@ -27,10 +25,7 @@ pub fn share_volume<'a>(
 ) -> Result<(), Note> {
     let refuse = |cause: &str| invalid(SAVE.name, format!("`{}` {cause}", clip(directory, 200)));
     let path: PathBuf = Path::new(directory).components().collect();
-    let is_valid = path.is_absolute()
-        && !path.components().any(|part| part == Component::ParentDir)
-        && !directory.contains(char::is_control)
-        && directory.len() <= MAX_PATH_BYTES;
+    let is_valid = is_absolute_without_parents(&path) && is_one_short_path(directory);
     if !is_valid || path.starts_with(SHARED_DIR) {
         return Err(refuse(&format!(
             "is not valid: use an absolute path on one of the pod's volumes, such as /data/runs, \

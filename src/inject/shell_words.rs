@@ -2,10 +2,10 @@
 
 use super::decision::{Code, Note};
 use super::pod::Container;
+use crate::provenance::{SHELLS, program_name};
 
 const OPERATORS: [&str; 6] = ["&&", "||", "|", "&", "<", ";"];
 const BUILT_INS: [&str; 7] = ["cd", "source", ".", "export", "exec", "set", "ulimit"];
-const INTERPRETERS: [&str; 6] = ["sh", "bash", "dash", "ash", "zsh", "ksh"];
 
 /// A warning about the first word that seems to need a shell, if there is one.
 pub fn warning(container: &Container) -> Option<Note> {
@@ -37,8 +37,8 @@ fn first_shell_word(words: &[&str], starts_with_program: bool) -> Option<(usize,
     }
     let mut interpreted = false;
     for (index, word) in words.iter().enumerate() {
-        let program = word.rsplit('/').next().unwrap_or(word);
-        interpreted |= INTERPRETERS.contains(&program) || program.starts_with("python");
+        let program = program_name(word);
+        interpreted |= SHELLS.contains(&program) || program.starts_with("python");
         let before = index.checked_sub(1).map_or("", |before| words[before]);
         // The script after an interpreter's `-c` is meant to hold such syntax. It needs Katib's
         // shell only if it is wrapped in quotes for that shell to remove.

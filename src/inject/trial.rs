@@ -1,15 +1,16 @@
 //! What a Trial's spec means for its pods.
 
 use super::pod::Pod;
-use crate::spec::names::{INDEX_LABEL, SIDECAR, TRIAL_LABEL};
+use crate::spec::names::{
+    INDEX_LABEL, REPLICA_TYPE_LABEL, REPLICATED_JOB_LABEL, SIDECAR, TRIAL_LABEL,
+};
 use crate::workload::{CollectorKind, Trial};
 
 /// Labels that operators give to one pod of a job only, each with the values for which that holds.
 const LABELS_OF_ONE_POD: [(&str, &[&str]); 2] = [
     ("training.kubeflow.org/job-role", &["master", "launcher"]),
-    ("training.kubeflow.org/replica-type", &["master", "chief", "launcher"]),
+    (REPLICA_TYPE_LABEL, &["master", "chief", "launcher"]),
 ];
-const REPLICATED_JOB_LABEL: &str = "jobset.sigs.k8s.io/replicatedjob-name";
 
 /// Whether the pod gets a collector. Only then does the Suggestion matter.
 pub fn collects_from(trial: &Trial, pod: &Pod) -> bool {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::process_tree::Subreaper;
 use crate::provenance::{CommandParameters, is_number};
-use crate::rundir::Attempt;
+use crate::rundir::{Attempt, Claim};
 
 /// The time between two looks is a quarter of the time since the start, and at least this. So a
 /// short program is seen, and a run of a week costs about 80 looks.
@@ -26,7 +26,8 @@ pub struct ParameterWatch<'a> {
 
 impl<'a> ParameterWatch<'a> {
     /// None if the command spells out all its values.
-    pub fn new(attempt: &'a Attempt, command: &[String]) -> Option<Self> {
+    pub fn new(claim: &'a Claim) -> Option<Self> {
+        let Claim { attempt, command, .. } = claim;
         let found = CommandParameters::of(command);
         let wanted: Vec<_> = found.computed().map(|name| (name.to_owned(), None)).collect();
         let start = Instant::now();

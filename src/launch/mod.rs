@@ -60,7 +60,7 @@ pub fn main() -> ExitCode {
 /// Gives the status for the container. The command runs even if the run directory is unusable.
 fn launch_in_container(options: &LaunchOptions) -> io::Result<u8> {
     let signals = Signals::take(options.started_from_shell)?;
-    let claim = options.run_dir.claim(&options.masked_command()).inspect_err(|error| {
+    let claim = options.run_dir.claim(options.masked_command()).inspect_err(|error| {
         let path = options.run_dir.path().display();
         say(format_args!("no metrics will be collected, since {path} can't be written: {error}"));
     });
@@ -83,7 +83,7 @@ pub fn launch(
         collector_wait::await_previous_attempt(&options.run_dir, attempt);
     }
     let spool = Spool::new(attempt.cloned(), options.spool_limit_mib);
-    let ending = supervisor::supervise(options, attempt, spool, signals)?;
+    let ending = supervisor::supervise(options, claim, spool, signals)?;
     let exit = ending.to_exit(options.trial.is_some());
     if let Some(Err(error)) = claim.map(|claim| claim.record_exit(&exit)) {
         say(format_args!("the command's status can't be recorded for the collector: {error}"));

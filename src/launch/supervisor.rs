@@ -18,7 +18,7 @@ use super::status::Ending;
 use super::streams::Streams;
 use super::terminal::{self, TerminalRole};
 use super::termination::Termination;
-use crate::rundir::{Attempt, Entry};
+use crate::rundir::{Attempt, Claim, Entry};
 
 /// How often the request to stop and the terminal's size are looked at.
 const TICK: Duration = Duration::from_millis(250);
@@ -53,7 +53,7 @@ struct Supervisor<'a> {
 /// Runs the command, ends its processes if that is asked for, and drains its output.
 pub fn supervise(
     options: &LaunchOptions,
-    attempt: Option<&Attempt>,
+    claim: Option<&Claim>,
     spool: Spool,
     signals: &Signals,
 ) -> io::Result<Ending> {
@@ -69,14 +69,13 @@ pub fn supervise(
 
     let mut supervisor = Supervisor {
         options,
-        attempt,
+        attempt: claim.map(|claim| &claim.attempt),
         signals,
         subreaper: Subreaper::register(),
         terminals: write_ends.terminals,
         command: None,
         termination: None,
-        parameter_watch: attempt
-            .and_then(|attempt| ParameterWatch::new(attempt, &options.masked_command())),
+        parameter_watch: claim.and_then(ParameterWatch::new),
         ending: Ending::default(),
     };
     // The cause of a failed start is written as the command's output, so the summary shows it too.

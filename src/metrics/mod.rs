@@ -24,7 +24,7 @@ mod bytes;
 mod diagnosis;
 mod layouts;
 mod lines;
-mod number;
+pub mod number;
 mod observations;
 mod quote;
 mod reporting;

@@ -13,4 +13,5 @@ mod tests;
 
 pub use command::CommandParameters;
 pub use parameters::{Parameter, Parameters, is_number};
+pub use script::{SHELLS, program_name};
 pub use secrets::{masked_command, masked_output};

@@ -6,7 +6,7 @@
 use std::iter::Peekable;
 use std::str::Chars;
 
-const SHELLS: [&str; 6] = ["sh", "bash", "dash", "ash", "zsh", "ksh"];
+pub const SHELLS: [&str; 6] = ["sh", "bash", "dash", "ash", "zsh", "ksh"];
 
 /// One word, without its quotes.
 #[derive(Debug, Clone)]
@@ -23,7 +23,7 @@ impl ShellWord {
 }
 
 /// The last part of a program's path.
-pub(super) fn program_name(path: &str) -> &str {
+pub fn program_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 

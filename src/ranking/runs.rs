@@ -7,6 +7,7 @@ use indexmap::IndexSet;
 use super::criterion::{Criterion, RankingChoices};
 use crate::goal::Goal;
 use crate::health::{Flaw, Report};
+use crate::text;
 
 pub struct Ranking<'a> {
     /// Sound runs by their value, then flawed ones by theirs, and then those that have none.
@@ -121,6 +122,11 @@ impl RankedRun<'_> {
         Some(&self.report.whole_metrics().get(name)?.latest)
     }
 
+    /// A metric's curve, as a summary spells it. Empty if it has none.
+    pub fn curve(&self, name: &str) -> &str {
+        self.report.whole_metrics().get(name).map_or("", |metric| &metric.curve)
+    }
+
     pub fn ended_not_finite(&self, name: &str) -> bool {
         self.report.not_finite.iter().any(|other| other == name)
     }
@@ -154,13 +160,7 @@ fn best_value<'a>(report: &'a Report, objective: &str, goal: Goal) -> Option<&'a
 fn listed<'a>(names: impl Iterator<Item = &'a str>) -> Option<String> {
     const MAX_LISTED: usize = 8;
     let names: Vec<_> = names.collect();
-    match names.len() {
-        0 => None,
-        1..=MAX_LISTED => Some(names.join(", ")),
-        count => {
-            Some(format!("{} and {} more", names[..MAX_LISTED].join(", "), count - MAX_LISTED))
-        }
-    }
+    (!names.is_empty()).then(|| text::listed(&names, MAX_LISTED))
 }
 
 fn name_of(report: &Report) -> &str {

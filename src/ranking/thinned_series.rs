@@ -3,7 +3,7 @@
 //! The values fall into buckets of equal length, and each bucket keeps its lowest and its highest.
 //! When there are too many buckets, each two become one.
 
-use crate::metrics::{Observation, Step};
+use crate::metrics::{Observation, Step, number};
 
 /// One value, with each of the places that it may have on a chart's horizontal axis.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -46,8 +46,7 @@ impl ThinnedSeries {
 
     /// A value that is text is passed over.
     pub fn add(&mut self, attempt: u64, observation: &Observation) {
-        let number = observation.value.parse().ok().filter(|number: &f64| number.is_finite());
-        let Some(number) = number else { return };
+        let Some(number) = number::parse_text(observation.value) else { return };
         let step = observation.step.map(|step| match step {
             Step::Whole(whole) => whole as f64,
             Step::Fraction(fraction) => fraction,

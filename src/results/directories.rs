@@ -1,6 +1,7 @@
 //! Finds the runs in run directories, and in directories of those.
 
 use std::collections::HashSet;
+use std::fmt;
 use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -26,6 +27,12 @@ pub struct StoredRun {
 pub struct SkippedTarget {
     pub target: String,
     pub cause: String,
+}
+
+impl fmt::Display for SkippedTarget {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{} is left out: {}", self.target, self.cause)
+    }
 }
 
 /// A run directory in which at least one attempt has started.
@@ -93,7 +100,7 @@ fn subdirectories(path: &Path) -> Vec<PathBuf> {
     let is_meant = |entry: &fs::DirEntry| {
         let name = entry.file_name();
         let is_hidden = name.as_encoded_bytes().starts_with(b".") || name == "lost+found";
-        !is_hidden || RunDir::at(entry.path()).attempts().is_ok_and(|attempts| !attempts.is_empty())
+        !is_hidden || RunDir::at(entry.path()).has_run()
     };
     let mut paths: Vec<_> = entries.filter(is_meant).map(|entry| entry.path()).collect();
     paths.retain(|path| path.is_dir());

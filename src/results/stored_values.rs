@@ -31,9 +31,8 @@ pub enum AttemptScope {
 impl StoredRun {
     /// Emits the values in order, and gives a sentence for each gap. Fails only if `emit` does.
     pub fn read_values(&self, scope: AttemptScope, emit: Emit) -> io::Result<Vec<String>> {
-        let summaries: Vec<_> = self.attempts.iter().map(|(_, it)| it.current_summary()).collect();
         let wanted = match scope {
-            AttemptScope::All => summaries.len(),
+            AttemptScope::All => self.attempts.len(),
             AttemptScope::Resumed => {
                 self.report.resumed.as_ref().map_or(1, |it| it.attempts as usize)
             }
@@ -44,14 +43,16 @@ impl StoredRun {
         {
             gaps.push(format!("the attempts before attempt {first} are no longer stored"));
         }
-        let skipped = summaries.len() - wanted;
-        for ((number, attempt), summary) in self.attempts.iter().zip(&summaries).skip(skipped) {
+        let newest = &self.attempts[self.attempts.len() - wanted..];
+        for (number, attempt) in newest {
+            // The summary is read before the values, so that it counts none that come meanwhile.
+            let summary = attempt.current_summary();
             let mut found = 0;
             let trouble = read_attempt(attempt, &mut |_, observation| {
                 found += 1;
                 emit(*number, observation)
             })?;
-            let causes = trouble.into_iter().chain(gaps_by_summary(summary, found));
+            let causes = trouble.into_iter().chain(gaps_by_summary(&summary, found));
             gaps.extend(causes.map(|cause| format!("attempt {number}: {cause}")));
         }
         Ok(gaps)

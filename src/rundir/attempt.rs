@@ -92,6 +92,8 @@ pub struct Exit {
 /// The launcher's hold on its attempt. While it exists, the launcher counts as alive.
 pub struct Claim {
     pub attempt: Attempt,
+    /// The argv, with secrets masked.
+    pub command: Vec<String>,
     _lock: File,
     /// Space taken at the start, so that the exit can be recorded on a full disk.
     reserved_exit: File,
@@ -129,7 +131,7 @@ impl Entry {
 
 impl Claim {
     /// Takes an attempt whose folder is new and empty.
-    pub(super) fn new(mut attempt: Attempt, command: &[String]) -> io::Result<Self> {
+    pub(super) fn new(mut attempt: Attempt, command: Vec<String>) -> io::Result<Self> {
         attempt.folder.pin()?;
         let mut reserved_exit = attempt.folder.create(&Entry::Exit.draft_name())?;
         reserved_exit.write_all(&[b' '; 256])?;
@@ -137,9 +139,9 @@ impl Claim {
         lock.lock()?;
         lock.write_all(&serde_json::to_vec(&Started { version: VERSION })?)?;
         // On a disk that is nearly full, the values matter more than the command.
-        let _ = attempt.record_command(command);
+        let _ = attempt.record_command(&command);
         attempt.publish(Entry::Started)?;
-        Ok(Self { attempt, _lock: lock, reserved_exit })
+        Ok(Self { attempt, command, _lock: lock, reserved_exit })
     }
 
     pub fn record_exit(&self, exit: &Exit) -> io::Result<()> {

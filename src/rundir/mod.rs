@@ -8,7 +8,7 @@
 //! | --- | --- | --- |
 //! | `started` | launcher | the format's version; locked for as long as the launcher lives |
 //! | `command` | launcher | the argv, with secrets masked |
-//! | `parameters` | launcher | the numbers that a script computed for its programs' flags |
+//! | `parameters` | launcher | the values that a script computed for its programs' flags |
 //! | `spool.N` | launcher | whole lines, marked by [`OutputStream`]; deleted once read |
 //! | `filled` | launcher | nothing: the spool has been full, so the collector must not rest |
 //! | `interrupted` | launcher | nothing: it was told to end, from outside, while the command ran |
@@ -97,7 +97,7 @@ impl RunDir {
     }
 
     /// Starts the next attempt. `command` must have its secrets masked.
-    pub fn claim(&self, command: &[String]) -> io::Result<Claim> {
+    pub fn claim(&self, command: Vec<String>) -> io::Result<Claim> {
         self.create()?;
         let shared = mode_of(&self.0)? & WORLD_WRITABLE != 0;
         Claim::new(self.add_folder(mode_for(shared))?, command)
@@ -141,6 +141,11 @@ impl RunDir {
         attempts.retain(|attempt| attempt.has(Entry::Started));
         attempts.sort_by_key(|attempt| attempt.number);
         Ok(attempts)
+    }
+
+    /// Whether an attempt has started here. False too if the directory can't be read.
+    pub fn has_run(&self) -> bool {
+        self.attempts().is_ok_and(|attempts| !attempts.is_empty())
     }
 
     /// How the latest attempt stands, also when its processes are gone. With no attempt yet it is

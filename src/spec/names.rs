@@ -22,6 +22,10 @@ pub const LAUNCHER: &str = "/trialtap/launch";
 pub const COLLECTOR: &str = "/usr/local/bin/trialtap";
 /// The label, and the annotation, with the index of an Indexed Job's pod.
 pub const INDEX_LABEL: &str = "batch.kubernetes.io/job-completion-index";
+/// The label with the replica type of a training job's pod, such as `worker`.
+pub const REPLICA_TYPE_LABEL: &str = "training.kubeflow.org/replica-type";
+/// The label that says which of a JobSet's parts a pod belongs to.
+pub const REPLICATED_JOB_LABEL: &str = "jobset.sigs.k8s.io/replicatedjob-name";
 /// The label with the uid of a pod's batch Job.
 pub const JOB_UID_LABEL: &str = "batch.kubernetes.io/controller-uid";
 /// The sidecar's variables that say which pod it is in. It has them only if it saves the run.

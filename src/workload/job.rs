@@ -63,10 +63,13 @@ impl Job {
         self.status.conditions.first_true(&["Failed", "FailureTarget"])
     }
 
+    pub fn is_indexed(&self) -> bool {
+        self.spec.completion_mode.as_deref() == Some("Indexed")
+    }
+
     /// How many indexes it has, if it is an Indexed Job.
     pub fn index_count(&self) -> Option<u64> {
-        let is_indexed = self.spec.completion_mode.as_deref() == Some("Indexed");
-        u64::try_from(self.spec.completions?).ok().filter(|_| is_indexed)
+        u64::try_from(self.spec.completions?).ok().filter(|_| self.is_indexed())
     }
 
     /// Whether one pod at a time is the whole run.

@@ -258,15 +258,7 @@ fn push_and_custom_trials_run_unwrapped_and_pbt_gets_its_volume() {
     );
 
     let store = tempfile::tempdir().unwrap();
-    let size = json!({"storage": "1Mi"});
-    namespace.create(json!({
-        "apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": namespace.name},
-        "spec": {"capacity": size, "accessModes": ["ReadWriteMany"], "hostPath": {"path": store.path()}},
-    }));
-    namespace.create(json!({
-        "apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "bred-pbt"},
-        "spec": {"volumeName": namespace.name, "accessModes": ["ReadWriteMany"], "resources": {"requests": size}},
-    }));
+    namespace.claim_on(store.path(), "bred-pbt", "1Mi");
     let settings =
         json!([{"name": "suggestion_trial_dir", "value": "/var/log/katib/checkpoints/"}]);
     let experiment = namespace.experiment(

@@ -21,15 +21,7 @@ impl<'a> Claim<'a> {
     fn new(ns: &'a Namespace) -> Self {
         let directory = tempfile::tempdir().unwrap();
         std::fs::set_permissions(&directory, std::fs::Permissions::from_mode(0o755)).unwrap();
-        let storage = json!({"storage": "1Gi"});
-        ns.create(json!({
-            "apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": ns.name},
-            "spec": {"capacity": storage, "accessModes": ["ReadWriteMany"], "hostPath": {"path": directory.path()}},
-        }));
-        ns.create(json!({
-            "apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data"},
-            "spec": {"volumeName": ns.name, "accessModes": ["ReadWriteMany"], "resources": {"requests": storage}},
-        }));
+        ns.claim_on(directory.path(), "data", "1Gi");
         ns.wait("persistentvolumeclaim/data", |claim| claim["status"]["phase"] == "Bound");
         Self { ns, directory }
     }

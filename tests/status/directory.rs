@@ -12,7 +12,7 @@ use crate::support::{Background, LAUNCHER};
 
 impl Runs {
     fn train(&self, flags: &[&str], script: &str) {
-        self.ask(&[&["run", "--dir", "d"], flags, &["--", "sh", "-c", script]].concat());
+        self.add("d", flags, script, &[]);
     }
 
     /// Prints `loss=1`, and `loss=0.5` once its stdin is closed.

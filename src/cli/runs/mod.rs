@@ -66,8 +66,8 @@ impl RunsFlags {
                 Err(error) => found.skip("the cluster", format!("{error:#}")),
             }
         }
-        for SkippedTarget { target, cause } in &found.skipped {
-            warn(&format!("{target} is left out: {cause}"));
+        for skipped in &found.skipped {
+            warn(&skipped.to_string());
         }
         found
     }

@@ -13,14 +13,14 @@ use crate::health::{PodView, Report, RunState};
 use crate::metrics::Observation;
 use crate::results::{AttemptScope, Emit, SidecarLog};
 use crate::spec::Source;
-use crate::spec::names::{INDEX_LABEL, PREFIX};
+use crate::spec::names::{INDEX_LABEL, PREFIX, REPLICA_TYPE_LABEL, REPLICATED_JOB_LABEL};
 
 /// Pods that agree in all these labels have the same place in a job, and so follow one another.
 const PLACE_LABELS: [&str; 5] = [
     INDEX_LABEL,
-    "training.kubeflow.org/replica-type",
+    REPLICA_TYPE_LABEL,
     "training.kubeflow.org/replica-index",
-    "jobset.sigs.k8s.io/replicatedjob-name",
+    REPLICATED_JOB_LABEL,
     "jobset.sigs.k8s.io/job-index",
 ];
 

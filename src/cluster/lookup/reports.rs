@@ -140,12 +140,18 @@ impl Lookup {
             .collect();
         let now = Timestamp::now();
         let history = self.history(&subjects, now).await;
-        let run_of = |subject| {
+        let report_on = |subject| {
             let events = history.events_of(subject);
-            let report = health::report(Evidence { subject, now, events, owners: &[] });
-            ClusterRun { report, pods: subject.training_pods().to_vec() }
+            health::report(Evidence { subject, now, events, owners: &[] })
         };
-        Ok(subjects.into_iter().map(run_of).collect())
+        let reports: Vec<_> = subjects.into_iter().map(report_on).collect();
+        let pods =
+            trials.iter().map(|trial| pods_by_trial.remove(trial.name()).unwrap_or_default());
+        Ok(reports
+            .into_iter()
+            .zip(pods)
+            .map(|(report, pods)| ClusterRun { report, pods })
+            .collect())
     }
 
     /// The jobs of these Trials, and perhaps others of the same kind. A job has its Trial's name.

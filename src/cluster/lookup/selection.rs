@@ -25,7 +25,7 @@ impl Lookup {
 
         let mut merged: IndexMap<_, RunObject> = IndexMap::new();
         for object in selected {
-            // A TrainJob makes a JobSet of its own name, and comes after it here.
+            // A TrainJob makes a JobSet of its own name. The two are one run, named for the TrainJob.
             let family = object.kind.family;
             let kind = if family == KindFamily::JobSet { "JobSet" } else { object.kind.name };
             match merged.get_mut(&(kind, object.name.clone())) {

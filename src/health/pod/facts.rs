@@ -4,10 +4,10 @@ use crc32c::crc32c;
 
 use super::view::PodView;
 use crate::finding::FindingCode;
+use crate::spec::names::REPLICA_TYPE_LABEL;
 
 /// The labels that may give a pod's replica type. The pods of an MPIJob v2beta1 have only a role.
-const REPLICA_TYPE_LABELS: [&str; 2] =
-    ["training.kubeflow.org/replica-type", "training.kubeflow.org/job-role"];
+const REPLICA_TYPE_LABELS: [&str; 2] = [REPLICA_TYPE_LABEL, "training.kubeflow.org/job-role"];
 
 /// A pod's restarts and which metrics it has. It is small, so the server keeps one for every pod.
 #[derive(Debug, Clone, Default, PartialEq)]

@@ -8,6 +8,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::parsing::Text;
+use crate::provenance::program_name;
 
 /// An ordinary container or an init container.
 #[derive(Deserialize)]
@@ -129,9 +130,7 @@ impl<'a> Container<'a> {
         let command = hook["exec"]["command"].as_array()?.iter().filter_map(Value::as_str);
         let words: Vec<_> = command.flat_map(str::split_whitespace).collect();
         match words[..] {
-            [.., program, seconds] if program.rsplit('/').next() == Some("sleep") => {
-                seconds.parse().ok()
-            }
+            [.., program, seconds] if program_name(program) == "sleep" => seconds.parse().ok(),
             _ => None,
         }
     }

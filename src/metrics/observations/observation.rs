@@ -38,15 +38,17 @@ pub struct TimeAndStep {
 }
 
 impl Observation<'_> {
+    /// Prints a time at a fixed width, so that times also sort as text.
+    pub const TIME: DateTimePrinter = DateTimePrinter::new().precision(Some(6));
+
     /// Appends the same JSON as serde gives. It is faster, since its keys need no escaping.
     pub fn write_json(&self, out: &mut Vec<u8>) -> io::Result<()> {
-        const TIME: DateTimePrinter = DateTimePrinter::new().precision(Some(6));
         out.extend_from_slice(br#"{"name":"#);
         serde_json::to_writer(&mut *out, self.name)?;
         out.extend_from_slice(br#","value":"#);
         serde_json::to_writer(&mut *out, self.value)?;
         out.extend_from_slice(br#","time":""#);
-        TIME.print_timestamp(&self.time, &mut *out).map_err(io::Error::other)?;
+        Self::TIME.print_timestamp(&self.time, &mut *out).map_err(io::Error::other)?;
         out.push(b'"');
         if let Some(step) = self.step {
             out.extend_from_slice(br#","step":"#);

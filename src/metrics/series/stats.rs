@@ -4,12 +4,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::metrics::number;
 use crate::spec::Goal;
-use crate::summary::MetricSummary;
+use crate::summary::{MAX_HEIGHT, MetricSummary};
 
 /// The curve has at most this many points, and the latest value.
 const MAX_SAMPLES: usize = 48;
-/// The points of a curve have heights from 0 to this.
-const MAX_HEIGHT: f64 = 7.0;
 /// The height of a curve whose values are all the same.
 const FLAT_HEIGHT: f64 = 3.0;
 
@@ -132,8 +130,11 @@ impl SeriesStats {
         let above_min = |number: f64| number / 2.0 - min.number / 2.0;
         let span = above_min(max.number);
         let digit = |number: f64| {
-            let height =
-                if span > 0.0 { above_min(number) / span * MAX_HEIGHT } else { FLAT_HEIGHT };
+            let height = if span > 0.0 {
+                above_min(number) / span * f64::from(MAX_HEIGHT)
+            } else {
+                FLAT_HEIGHT
+            };
             char::from(b'0' + height.round() as u8)
         };
         points.into_iter().map(digit).collect()

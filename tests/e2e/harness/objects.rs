@@ -1,6 +1,7 @@
 //! Builders for Jobs and Trials, and readers of what the cluster gives back.
 
 use std::fmt;
+use std::path::Path;
 
 use serde_json::{Value, json};
 
@@ -101,6 +102,20 @@ impl Namespace {
             json!({"algorithm": experiment.object["spec"]["algorithm"]}),
         );
         experiment
+    }
+
+    /// A claim of this name and size, on a volume that is a directory of the node.
+    #[track_caller]
+    pub fn claim_on(&self, directory: &Path, name: &str, size: &str) {
+        let size = json!({"storage": size});
+        self.create(json!({
+            "apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": self.name},
+            "spec": {"capacity": size, "accessModes": ["ReadWriteMany"], "hostPath": {"path": directory}},
+        }));
+        self.create(json!({
+            "apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name},
+            "spec": {"volumeName": self.name, "accessModes": ["ReadWriteMany"], "resources": {"requests": size}},
+        }));
     }
 
     /// One Trial with its Job, in an Experiment of the same name. The merge patch is for the

@@ -13,6 +13,7 @@ use crate::cli::status::render::{command_line, run_counts};
 use crate::health::Flaw;
 use crate::ranking::{RankedRun, Ranking};
 use crate::results::SkippedTarget;
+use crate::summary::{MAX_HEIGHT, curve_heights};
 use crate::text::{clip, printable};
 
 /// Forbids every request, so that no name or parameter can make the page load anything.
@@ -44,7 +45,7 @@ pub fn html(
     // Inside a script element, a `<` could end it.
     let data = serde_json::to_string(&data)?.replace('<', r"\u003c");
     let title = run_counts(ranking);
-    let left_out = skipped.iter().map(|it| format!("{} is left out: {}", it.target, it.cause));
+    let left_out = skipped.iter().map(SkippedTarget::to_string);
     let notes: Vec<_> = left_out.chain(charts.gaps.iter().cloned()).collect();
 
     let page = html! {
@@ -136,7 +137,6 @@ fn row(ranking: &Ranking, at: usize, run: &RankedRun, now: Timestamp) -> Markup 
     let objective = ranking.objective().unwrap_or_default();
     let cell = |text: Option<&str>| html! { td.value { (printable(text.unwrap_or_default())) } };
     let taken = report.duration(now);
-    let heights = report.whole_metrics().get(objective).map_or("", |metric| &metric.curve);
     html! {
         tr.best[run.is_best].flawed[run.flaw.is_some()] style={ "--colour:" (colour(at)) } {
             td { (at + 1) }
@@ -147,7 +147,7 @@ fn row(ranking: &Ranking, at: usize, run: &RankedRun, now: Timestamp) -> Markup 
             @for name in ranking.other_metrics { (cell(run.latest(name))) }
             @for name in &ranking.parameters { (cell(report.parameters.get(name))) }
             td data-sort=[taken.map(|it| it.as_secs_f64())] { (taken.map(duration::brief).unwrap_or_default()) }
-            td { (sparkline(heights)) }
+            td { (sparkline(run.curve(objective))) }
             td.details { (details(run)) }
         }
     }
@@ -155,8 +155,8 @@ fn row(ranking: &Ranking, at: usize, run: &RankedRun, now: Timestamp) -> Markup 
 
 /// Draws a summary's heights, which go from 0 to 7.
 fn sparkline(heights: &str) -> Markup {
-    let levels = heights.chars().filter_map(|digit| digit.to_digit(8)).enumerate();
-    let points: Vec<_> = levels.map(|(at, level)| format!("{at},{}", 7 - level)).collect();
+    let levels = curve_heights(heights).enumerate();
+    let points: Vec<_> = levels.map(|(at, level)| format!("{at},{}", MAX_HEIGHT - level)).collect();
     html! {
         @if points.len() > 1 {
             svg.sparkline viewBox={ "0 -1 " (points.len() - 1) " 9" } preserveAspectRatio="none" {

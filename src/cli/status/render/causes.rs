@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use super::page::{Page, count};
 use crate::finding::FindingCode;
 use crate::health::LocatedFinding;
-use crate::text::{printable, without_digits};
+use crate::text::{listed, printable, without_digits};
 
 const MAX_CAUSES: usize = 10;
 /// How many pods or Trials are named for one cause.
@@ -70,10 +70,7 @@ fn cause(page: &Page, group: &[&LocatedFinding]) -> String {
 fn places(group: &[&LocatedFinding]) -> String {
     let mut places: Vec<_> = group.iter().copied().filter_map(place).collect();
     places.dedup();
-    if places.len() <= MAX_PLACES {
-        return places.join(", ");
-    }
-    format!("{} and {} more", places[..MAX_PLACES].join(", "), places.len() - MAX_PLACES)
+    listed(&places, MAX_PLACES)
 }
 
 /// The finding's Trial, or else its pod.

@@ -11,7 +11,7 @@ use super::page::{Page, count};
 use crate::cli::duration;
 use crate::cli::table::{Column, Table, shorten};
 use crate::health::{LocatedFinding, RunState};
-use crate::ranking::{RankedRun, Ranking};
+use crate::ranking::Ranking;
 use crate::text::printable;
 
 const CURVE_WIDTHS: RangeInclusive<usize> = 8..=24;
@@ -59,20 +59,17 @@ pub fn run_counts(ranking: &Ranking) -> String {
 /// The table, and below it what its marks mean and how it is ranked.
 pub(super) fn ranked_table(page: &Page, ranking: &Ranking, now: Timestamp) -> String {
     let objective = ranking.objective().unwrap_or_default();
-    let has_curves = ranking.runs.iter().any(|run| !heights(run, objective).is_empty());
+    let has_curves = ranking.runs.iter().any(|run| !run.curve(objective).is_empty());
     let curve_room = if has_curves { *CURVE_WIDTHS.start() } else { 0 };
     let width = if page.is_terminal { page.width } else { usize::MAX };
-    let fit = narrowing_fits(ranking)
-        .find(|fit| fit.table(page, ranking, now).width() + curve_room <= width)
-        .unwrap_or(TableFit::NARROWEST);
+    let with_table = |fit: TableFit| (fit, fit.table(page, ranking, now));
+    let (fit, mut table) = narrowing_fits(ranking)
+        .map(with_table)
+        .find(|(_, table)| table.width() + curve_room <= width)
+        .unwrap_or_else(|| with_table(TableFit::NARROWEST));
 
-    let mut table = fit.table(page, ranking, now);
-    table.add_curves(ranking.runs.iter().map(|run| heights(run, objective)), width, CURVE_WIDTHS);
+    table.add_curves(ranking.runs.iter().map(|run| run.curve(objective)), width, CURVE_WIDTHS);
     table.render() + "\n" + &page.wrap(&footnotes(ranking, fit).join("\n"), "")
-}
-
-fn heights<'a>(run: &RankedRun<'a>, objective: &str) -> &'a str {
-    run.report.whole_metrics().get(objective).map_or("", |metric| &metric.curve)
 }
 
 /// From the whole table to ever narrower ones. Columns go last: first those of parameters, and then

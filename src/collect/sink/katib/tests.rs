@@ -37,7 +37,7 @@ impl EndedPod {
         });
         let spec = Spec::from_json(&spec.to_string()).unwrap();
         let folder = TempDir::new().unwrap();
-        let attempt = RunDir::at(folder.path()).claim(&[]).unwrap().attempt;
+        let attempt = RunDir::at(folder.path()).claim(Vec::new()).unwrap().attempt;
         let state = RecordState::new(SeriesTable::new(spec.reading.metrics().as_slice()));
         let mut record = RecordWriter::resume(attempt.clone(), Retention::IN_POD, state);
         let mut tally = Tally::new(&spec);

@@ -24,7 +24,7 @@ impl LoggingPod {
     fn new(copies_output: bool) -> Self {
         let file = NamedTempFile::new().unwrap();
         let folder = TempDir::new().unwrap();
-        let attempt = RunDir::at(folder.path()).claim(&[]).unwrap().attempt;
+        let attempt = RunDir::at(folder.path()).claim(Vec::new()).unwrap().attempt;
         Self {
             sink: LogSink::new(Log::in_pod(file.reopen().unwrap()), copies_output),
             file,
