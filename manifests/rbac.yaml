@@ -13,7 +13,8 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
-  # The sidecar's log, for the exception of a pod that keeps restarting. Without this rule the Event lacks it.
+  # The sidecar's log: for the Events Diverged and Stalled while a pod runs, and for the exception of a pod that keeps
+  # restarting. Without this rule Diverged comes only when the pod has ended, and Stalled never.
   - apiGroups: [""]
     resources: [pods/log]
     verbs: [get]

@@ -5,6 +5,9 @@
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+/// What the findings `InputSkipped` call two kinds of report that never held a number.
+pub const NOT_FINITE_VALUES: &str = "values that are not finite";
+pub const NULL_VALUES: &str = "values that are null, None or N/A";
 const UNDELIVERED: &str = "some values did not reach ";
 
 /// One thing that went wrong in an attempt, as the collector's summary holds it.
@@ -36,6 +39,12 @@ pub enum FindingCode {
     SourceUnreadable,
     /// Part of the input was passed over: overlong lines, corrupt records, names past the limit.
     InputSkipped,
+    /// The objective's last report was `nan` or `inf`; with no list, that of any series was.
+    Diverged,
+    /// Nothing has come from a running command for far longer than ever before.
+    Stalled,
+    /// A fail rule has ended the run.
+    FailRuleMet,
     /// The stop rules were met only by values that came as the command ended.
     StopMissed,
     /// The collector fell too far behind, so some of the output was never read.
@@ -95,6 +104,8 @@ pub enum FindingCode {
     PodFailurePolicy,
     /// The job is suspended, by a person or by a queue.
     Suspended,
+    /// A stop rule has ended one pod of a distributed job, and others have failed for want of it.
+    StopEndedOnePod,
     /// Earlier pods of the Job no longer exist, and no Event says why.
     PodsGone,
     /// No pod has the Trial's `primaryPodLabels`, so Katib will never get a result.
@@ -129,12 +140,28 @@ impl FindingCode {
         matches!(self, Self::RowsThinned | Self::RecordThinned | Self::CatchingUp)
     }
 
-    /// False if it only tells how the values were read or kept, which never ends a run.
+    /// True if it holds only while the run goes on.
+    pub fn is_passing(&self) -> bool {
+        matches!(self, Self::CatchingUp | Self::Stalled)
+    }
+
+    /// True if it tells how a run is doing while that goes on, and so gets its Event at once.
+    pub fn is_live_warning(&self) -> bool {
+        matches!(self, Self::Diverged | Self::Stalled)
+    }
+
+    /// False if it only tells how the values were, or how they were read or kept. That never ends a
+    /// run.
     pub fn can_explain_failure(&self) -> bool {
         let is_about_mix =
             matches!(self, Self::SeriesMixed | Self::LinesInterleaved | Self::SecondValueIgnored);
-        !is_about_mix && !self.is_about_limit()
+        !is_about_mix && !self.is_about_limit() && !self.is_live_warning()
     }
+}
+
+/// Whether this is the message of the finding `InputSkipped` for this kind of input.
+pub fn tells_of_skipped(message: &str, kind: &str) -> bool {
+    message.strip_prefix("skipped ").is_some_and(|rest| rest.starts_with(kind))
 }
 
 impl Serialize for FindingCode {

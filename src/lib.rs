@@ -7,6 +7,7 @@ mod cli;
 mod cluster;
 mod collect;
 mod documents;
+mod duration;
 mod finding;
 mod goal;
 mod health;

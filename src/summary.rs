@@ -19,6 +19,8 @@ use crate::text::clip;
 const VERSION: u32 = 1;
 /// The most that the kubelet keeps of one termination message.
 pub const MAX_BYTES: usize = 4096;
+/// What the launcher exits with when a fail rule has been met: EX_SOFTWARE.
+pub const FAIL_RULE_EXIT_CODE: u8 = 70;
 /// What the launcher exits with when training went well but Katib never got the result:
 /// EX_TEMPFAIL.
 pub const UNDELIVERED_EXIT_CODE: u8 = 75;
@@ -98,9 +100,31 @@ pub struct Summary {
     pub started: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ended: Option<Timestamp>,
+    /// When the command last printed anything.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_output_at: Option<Timestamp>,
+    /// When any metric last had a report.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_value_at: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub progress: Option<Progress>,
+    /// The stop rules that ended the command, each with the report that met it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stopped_by: Option<String>,
     /// Only in the copy that the setting `save` makes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub saved: Option<SavedFrom>,
+}
+
+/// How far a run has come, by the outermost counter in its output.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Progress {
+    pub percent: u8,
+    /// Where that counter stands, such as `epoch 3/10`.
+    pub counter: String,
+    /// When it will reach its total, at its pace so far.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ends_at: Option<Timestamp>,
 }
 
 /// Which pod a saved copy is of. It lets the pods of one Job be put together when all have gone.
@@ -138,6 +162,34 @@ pub struct MetricSummary {
     /// Only for drawing.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub curve: String,
+    /// The reports since `latest`, if there are any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub not_finite: Option<NotFiniteStreak>,
+}
+
+/// The last reports of a metric, when none of them was finite. It prints as `nan since step 7`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct NotFiniteStreak {
+    /// `nan`, `inf` or `-inf`.
+    pub latest: String,
+    pub reports: u64,
+    /// The step of the first of them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub since_step: Option<serde_json::Number>,
+}
+
+impl std::fmt::Display for NotFiniteStreak {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str(&self.latest)?;
+        self.since_step.iter().try_for_each(|step| write!(formatter, " since step {step}"))
+    }
+}
+
+impl MetricSummary {
+    /// What the metric is now, for people: its latest value, unless `nan` or `inf` has come since.
+    pub fn current(&self) -> String {
+        self.not_finite.as_ref().map_or_else(|| self.latest.clone(), ToString::to_string)
+    }
 }
 
 /// The points of a curve have heights from 0 to this.
@@ -191,6 +243,10 @@ impl Summary {
             omitted_parameters: 0,
             started: None,
             ended: None,
+            last_output_at: None,
+            last_value_at: None,
+            progress: None,
+            stopped_by: None,
             saved: None,
         }
     }
@@ -217,7 +273,11 @@ impl Summary {
     }
 
     pub fn has_finding(&self, code: FindingCode) -> bool {
-        self.findings.iter().any(|finding| finding.code == code)
+        self.finding(code).is_some()
+    }
+
+    pub fn finding(&self, code: FindingCode) -> Option<&Finding> {
+        self.findings.iter().find(|finding| finding.code == code)
     }
 
     pub fn to_json(&self) -> String {
@@ -281,6 +341,12 @@ impl Summary {
         if self.not_finite.len() > 1 {
             return Some(json_bytes(&[self.not_finite.pop()]));
         }
+        let has_removed_detail = self.progress.take().is_some()
+            || self.last_output_at.take().is_some()
+            || self.last_value_at.take().is_some();
+        if has_removed_detail {
+            return Some(UNKNOWN);
+        }
         if self.last_output.len() > 1 {
             self.last_output.remove(0);
             return Some(UNKNOWN);
@@ -294,6 +360,7 @@ impl Summary {
         }
         let has_removed = self.last_output.pop().is_some()
             || self.findings.pop().is_some()
+            || self.stopped_by.take().is_some()
             || self.not_finite.pop().is_some()
             || self.objective.take().is_some()
             || self.ended.take().is_some()
@@ -308,7 +375,10 @@ impl Summary {
 
     fn longest_text(&mut self) -> Option<&mut String> {
         let messages = self.findings.iter_mut().map(|finding| &mut finding.message);
-        messages.chain(&mut self.last_output).max_by_key(|text| text.len())
+        messages
+            .chain(&mut self.last_output)
+            .chain(&mut self.stopped_by)
+            .max_by_key(|text| text.len())
     }
 }
 
@@ -322,7 +392,14 @@ mod tests {
             let (min, max, latest) = (Some("0.125".into()), Some("0.875".into()), "0.5".into());
             summary.metrics.insert(
                 format!("m{index}"),
-                MetricSummary { min, max, latest, count: 9, curve: "0357".into() },
+                MetricSummary {
+                    min,
+                    max,
+                    latest,
+                    count: 9,
+                    curve: "0357".into(),
+                    not_finite: None,
+                },
             );
         }
         summary.last_output = (0..20).map(|line| format!("{line}: {}", "é".repeat(100))).collect();

@@ -3,10 +3,12 @@
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
 use console::style;
+use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
@@ -16,6 +18,7 @@ use crate::documents;
 use crate::inject::{Code, Decision, Verdict, near_misses, templates};
 use crate::text::printable;
 use crate::webhook::admit::{Admitter, Route};
+use crate::workload::Job;
 
 /// Admission needs a deadline, though nothing that it reads offline can hang.
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -208,10 +211,12 @@ async fn decide_parts(admitter: &Admitter, object: &Value) -> anyhow::Result<Vec
         _ if parts.is_empty() => return Ok(Vec::new()),
         _ => bail!("{}: `metadata.namespace` is not a string: put it in quotes", title_of(object)),
     };
+    let job = Job::deserialize(object).ok().filter(|_| object["kind"] != "Pod").map(Arc::new);
     let mut decisions = Vec::new();
     for (route, pointer, part) in parts {
         let json = serde_json::value::to_raw_value(&part)?;
-        let decision = admitter.decide(route, namespace, &json, Instant::now() + TIMEOUT).await;
+        let decision =
+            admitter.decide(route, namespace, &json, job.clone(), Instant::now() + TIMEOUT).await;
         decisions.push(PartDecision { route, pointer, decision });
     }
     Ok(decisions)

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
 
-use super::duration;
+use crate::duration;
 use crate::inject::{OperatorSettings, Quantity, SidecarSize};
 
 const DEFAULT_IMAGE: &str = concat!("localhost/trialtap:", env!("CARGO_PKG_VERSION"));

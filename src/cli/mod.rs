@@ -8,7 +8,6 @@ mod collect;
 mod compare;
 mod csv;
 mod doctor;
-mod duration;
 mod export;
 mod inject;
 mod injection_flags;

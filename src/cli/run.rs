@@ -10,9 +10,10 @@ use std::time::{Duration, SystemTime};
 use anyhow::Context;
 
 use super::reading_flags::RunSettingFlags;
-use super::{Usage, duration, table};
+use super::{Usage, table};
 use crate::collect::source::Feed;
 use crate::collect::{Collector, EndRequest, PollBackoff};
+use crate::duration;
 use crate::finding::Finding;
 use crate::launch::{self, LaunchOptions, Signals};
 use crate::rundir::{Entry, RunDir};
@@ -33,7 +34,7 @@ pub struct RunArgs {
     dir: PathBuf,
     #[command(flatten)]
     settings: RunSettingFlags,
-    /// The time between TERM and KILL when a stop rule ends the command [default: 10s]
+    /// The time between TERM and KILL when a rule ends the command [default: 10s]
     #[arg(long, value_name = "DURATION", value_parser = duration::positive)]
     stop_grace: Option<Duration>,
     /// The command, which runs as written
@@ -84,6 +85,7 @@ pub fn run(mut args: RunArgs) -> anyhow::Result<ExitCode> {
     })?;
     let exit = launch::launch(&options, Some(&claim), &signals);
     // With no exit on record, the collector ends only once it sees that the launcher has gone.
+    let attempt = claim.attempt.clone();
     let _claim = claim.attempt.has(Entry::Exit).then_some(claim);
     let _ = end_sender.send(EndRequest);
     let wait = launch::await_own_collector(finished.as_fd(), &signals);
@@ -93,7 +95,7 @@ pub fn run(mut args: RunArgs) -> anyhow::Result<ExitCode> {
     } else if let Ok(summary) = collector.join() {
         let _ = print_result(&summary);
     }
-    let exit = exit?;
+    let exit = launch::with_late_failure(exit?, &attempt);
     if exit.output_left_open {
         let _ = writeln!(io::stderr(), "trialtap: {BACKGROUND_WRITER}");
     }
@@ -110,7 +112,11 @@ fn print_result(summary: &Summary) -> io::Result<()> {
         write!(stderr, "\n{}", table::metrics_on_terminal(&summary.metrics, width))?;
     }
     if summary.outcome == Outcome::Stopped {
-        writeln!(stderr, "trialtap: the stop rules were met, so the command was ended early")?;
+        let cause = summary.stopped_by.as_deref().map(printable).unwrap_or_default();
+        writeln!(
+            stderr,
+            "trialtap: the stop rules were met, so the command was ended early: {cause}"
+        )?;
     }
     // That a command which failed printed no metric is no news, unless one was asked for by name.
     let is_news = |finding: &&Finding| {

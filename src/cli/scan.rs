@@ -176,6 +176,9 @@ impl ScanPrinter {
 
     fn take(&mut self, observation: &Observation) {
         self.tally.record(observation);
+        if observation.not_finite().is_some() {
+            return;
+        }
         if self.output == ScanOutput::Jsonl && self.write_error.is_none() {
             self.write_error = self.write_row(observation).err();
         }

@@ -10,7 +10,6 @@ use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
 use rustls::RootCertStore;
 use tracing::level_filters::LevelFilter;
 
-use super::duration;
 use super::injection_flags::InjectionFlags;
 use super::usage::Usage;
 use crate::cluster::certs::{self, CertDirectory, CertRotator, CertSource};
@@ -19,6 +18,7 @@ use crate::cluster::limit_ranges::LimitRanges;
 use crate::cluster::owners::Owners;
 use crate::cluster::owners::store::ObjectStore;
 use crate::cluster::registry::{AllowEntry, RegistryClient};
+use crate::duration;
 use crate::webhook::admit::Admitter;
 use crate::webhook::routes;
 use crate::webhook::server::log;

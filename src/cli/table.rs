@@ -139,7 +139,7 @@ fn names_and_values(metrics: &IndexMap<String, MetricSummary>) -> Table {
     for (name, metric) in metrics {
         let min = metric.min.as_deref().unwrap_or("-");
         let max = metric.max.as_deref().unwrap_or("-");
-        let cells: [&str; 5] = [name, &metric.count.to_string(), min, max, &metric.latest];
+        let cells: [&str; 5] = [name, &metric.count.to_string(), min, max, &metric.current()];
         table.add_row(cells.iter().map(|cell| printable(cell).into_owned()).collect());
     }
     table
@@ -182,14 +182,21 @@ mod tests {
 
     fn sample() -> IndexMap<String, MetricSummary> {
         let (min, max) = (Some("0.1".into()), Some("0.875".into()));
-        let loss =
-            MetricSummary { min, max, latest: "0.1".into(), count: 8, curve: "76543210".into() };
+        let loss = MetricSummary {
+            min,
+            max,
+            latest: "0.1".into(),
+            count: 8,
+            curve: "76543210".into(),
+            not_finite: None,
+        };
         let cell = MetricSummary {
             min: None,
             max: None,
             latest: "a\x07".into(),
             count: 1,
             curve: String::new(),
+            not_finite: None,
         };
         IndexMap::from([("损失".into(), loss), ("cell".into(), cell)])
     }

@@ -9,10 +9,11 @@ use console::Term;
 use indicatif::{ProgressBar, ProgressStyle};
 use jiff::SignedDuration;
 
+use super::Usage;
 use super::status::poller::{PollResult, ReportPoller};
 use super::status::render::{self, Page};
 use super::status::target::TargetFlags;
-use super::{Usage, duration};
+use crate::duration;
 use crate::finding::FindingCode;
 use crate::health::{LocatedFinding, Report, RunState};
 use crate::text::printable;
@@ -26,6 +27,10 @@ pub struct WaitArgs {
     /// The state to wait for [default: succeeded or stopped]
     #[arg(long = "for", value_name = "STATE", value_enum, ignore_case = true)]
     wanted: Option<WantedState>,
+    /// Exit 1 also if the run has ended well with a result that can't be trusted: it has no
+    /// objective, has diverged, was interrupted, or lacks values
+    #[arg(long)]
+    strict: bool,
     /// How long to wait, such as 90, 90s, 1500ms or 1m30s [default: no limit]
     #[arg(long, value_name = "DURATION", value_parser = duration::signed)]
     #[arg(allow_hyphen_values = true)]
@@ -131,11 +136,23 @@ pub fn run(args: WaitArgs) -> anyhow::Result<ExitCode> {
         let _ = writeln!(io::stderr(), "timed out after {}{trouble}", duration::format(timeout));
     }
     let state = last.report.as_ref().map(|report| report.state);
-    let is_met = !timed_out && state.is_some_and(|state| args.is_met_by(state));
+    let distrust = last.report.as_ref().filter(|_| args.strict).and_then(distrust);
+    let is_met =
+        !timed_out && distrust.is_none() && state.is_some_and(|state| args.is_met_by(state));
     if let Some(report) = &last.report {
         print_result(report, is_met);
     }
+    if let Some(distrust) = distrust {
+        let _ = writeln!(io::stderr(), "{distrust}");
+    }
     Ok(ExitCode::from(if timed_out { TIMED_OUT } else { u8::from(!is_met) }))
+}
+
+/// Why `--strict` refuses a run that has ended well, if it does.
+fn distrust(report: &Report) -> Option<String> {
+    let doubts: Vec<_> = report.doubts().iter().map(ToString::to_string).collect();
+    let is_refused = report.state.has_result() && !doubts.is_empty();
+    is_refused.then(|| format!("the result can't be trusted: {}", doubts.join(", and ")))
 }
 
 /// Prints the headline, to stdout only if the wait has succeeded, and the causes to stderr.
@@ -146,6 +163,9 @@ fn print_result(report: &Report, is_met: bool) {
     } else {
         writeln!(io::stderr(), "{}", render::headline(&stderr, report))
     };
+    if let Some(cause) = &report.stopped_by {
+        let _ = writeln!(io::stderr(), "{}", printable(cause));
+    }
     let _ = write!(io::stderr(), "{}", render::causes(&stderr, &report.findings));
 }
 
@@ -160,6 +180,7 @@ async fn poll_until_done(
     let page = Page::on(&Term::stderr());
     spinner.enable_steady_tick(Duration::from_millis(120));
     let mut shown = ShownFindings::default();
+    let mut shown_tenth = None;
     loop {
         match poller.poll().await? {
             PollResult::Ready(report) => {
@@ -170,6 +191,15 @@ async fn poll_until_done(
                 let new_causes = render::causes(&page, new_findings);
                 if !is_done && !new_causes.is_empty() {
                     let _ = spinner.suspend(|| writeln!(io::stderr(), "{new_causes}"));
+                }
+                // A log has no spinner, so it gets a line for each tenth of the run.
+                let tenth = report.progress.as_ref().map(|progress| progress.percent / 10);
+                if let Some(progress) = render::progress(&report)
+                    && spinner.is_hidden()
+                    && !is_done
+                    && std::mem::replace(&mut shown_tenth, tenth) != tenth
+                {
+                    let _ = writeln!(io::stderr(), "progress: {}", printable(&progress));
                 }
                 *last = LastPoll { report: Some(*report), trouble: None };
                 if is_done {
@@ -202,8 +232,8 @@ impl ShownFindings {
         let identity = match &finding.pod {
             // A disruption's words change as its pod goes and another takes its place.
             Some(pod) if finding.is_disruption() => (FindingCode::Disrupted, pod.clone()),
-            // A limit's figures change as the run goes on.
-            pod if finding.code.is_about_limit() => {
+            // A limit's figures change as the run goes on, and a divergence may change its kind.
+            pod if finding.code.is_about_limit() || finding.code == FindingCode::Diverged => {
                 (finding.code.clone(), pod.clone().unwrap_or_default())
             }
             _ => (finding.code.clone(), finding.message.clone()),
@@ -212,10 +242,13 @@ impl ShownFindings {
     }
 }
 
-/// The first metric's latest value, or else the code of what holds the run back.
+/// The progress and the first metric's latest value, or else the code of what holds the run back.
 fn spinner_note(report: &Report) -> String {
-    if let Some((name, metric)) = report.metrics.first() {
-        return format!("{name}={}", metric.latest);
+    let latest =
+        report.metrics.first().map(|(name, metric)| format!("{name}={}", metric.current()));
+    let notes: Vec<_> = render::progress(report).into_iter().chain(latest).collect();
+    if !notes.is_empty() {
+        return notes.join("  ");
     }
     report.findings.last().map(|finding| finding.code.to_string()).unwrap_or_default()
 }

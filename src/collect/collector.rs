@@ -165,8 +165,10 @@ impl Collector {
             let is_gone = launcher.is_gone(is_ending);
             let exit = launcher.exit();
             if exit.is_some() || is_gone {
+                // Where its lock can't be seen, only the time tells that the launcher still waits.
+                let is_in_time = !is_gone && launcher.has_just_recorded_exit();
                 self.drain(&mut reader, exit);
-                reader.conclude(exit);
+                reader.conclude(exit, is_in_time || attempt.launcher_is_alive());
             } else if self.read_on(&mut reader, is_ending) != Traffic::Backlog && is_ending {
                 // Training goes on, so only the sidecar restarts. The next collector takes over.
                 reader.save();

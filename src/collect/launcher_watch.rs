@@ -1,6 +1,11 @@
 //! What the collector can tell about the launcher, from the files that the two share.
 
+use std::time::Duration;
+
 use crate::rundir::{Attempt, Entry, Exit};
+
+/// After its command, a launcher waits 5 s for a collector that shows no progress.
+const SURE_WAIT: Duration = Duration::from_secs(4);
 
 pub struct LauncherWatch<'a> {
     attempt: &'a Attempt,
@@ -16,6 +21,12 @@ impl<'a> LauncherWatch<'a> {
     /// delivery.
     pub fn exit(&self) -> Option<Exit> {
         self.attempt.read_json(Entry::Exit).ok().flatten()
+    }
+
+    /// Whether the command has ended so recently that a launcher which was not killed still waits.
+    pub fn has_just_recorded_exit(&self) -> bool {
+        let age = self.attempt.modified(Entry::Exit).ok().and_then(|time| time.elapsed().ok());
+        age.is_some_and(|age| age < SURE_WAIT)
     }
 
     /// Some sandboxes don't share locks between containers. So a free lock alone proves that the

@@ -22,7 +22,7 @@ use super::source::Feed;
 use super::*;
 use crate::finding::FindingCode;
 use crate::record::Retention;
-use crate::rundir::{Claim, Entry, Exit, RunDir};
+use crate::rundir::{Claim, Entry, Exit, RunDir, TimeMark};
 use crate::spec::Spec;
 use crate::summary::{Outcome, Summary};
 
@@ -305,6 +305,30 @@ fn input_waits_only_in_a_spool_with_room_and_never_for_a_rule_or_an_ended_comman
         let feed = || Feed::for_spec(&spec, None);
         let reader = AttemptReader::resume(&spec, &attempt, Retention::IN_POD, None, feed);
         assert_eq!(reader.can_wait(), expected, "{patch} {entry:?}");
+    }
+}
+
+#[test]
+fn a_metric_is_not_silent_while_output_is_dropped() {
+    let folder = TempDir::new().unwrap();
+    let mut spec = Spec::from_json(&spec(json!({})).to_string()).unwrap();
+    spec.fail = "loss silent 1s".parse().unwrap();
+    let mut launcher = PlayedLauncher::start(folder.path());
+    let attempt = launcher.claim.attempt.clone();
+    let mut dropped = TimeMark::create(Some(&attempt), Entry::Dropped);
+    let feed = || Feed::for_spec(&spec, None);
+    let mut reader = AttemptReader::resume(&spec, &attempt, Retention::IN_POD, None, feed);
+    launcher.print("loss=1\n");
+
+    for (is_dropping, expected) in [(true, false), (false, true)] {
+        for _ in 0..10 {
+            std::thread::sleep(Duration::from_millis(150));
+            if is_dropping {
+                dropped.set();
+            }
+            reader.pass();
+        }
+        assert_eq!(attempt.has(Entry::Fail), expected);
     }
 }
 

@@ -27,7 +27,12 @@ pub(super) fn report(path: &str, summary: &Summary, nearby: Option<&Path>) -> Re
         let message = "the container had no launcher, so only Kubernetes knew how it ended";
         report.findings.push(LocatedFinding::new(FindingCode::OutcomeUnknown, message));
     }
-    report.findings.extend(LocatedFinding::from_summary(summary));
+    for mut finding in LocatedFinding::from_summary(summary) {
+        if finding.code == FindingCode::FailRuleMet {
+            finding.last_output.clone_from(&summary.last_output);
+        }
+        report.findings.push(finding);
+    }
     report
 }
 
@@ -42,11 +47,15 @@ fn not_started(path: &str, nearby: Option<&Path>) -> LocatedFinding {
     LocatedFinding::new(FindingCode::NotStarted, message)
 }
 
-/// `None` unless the command itself failed. A failure of the launcher has a finding of its own.
+/// `None` unless the command itself failed. A fail rule and a failure of the launcher each have a
+/// finding of their own.
 fn command_failure(summary: &Summary) -> Option<LocatedFinding> {
     let launcher_failed = summary.exit_code == Some(LAUNCHER_FAILED_EXIT_CODE)
         && summary.has_finding(FindingCode::OutputFailed);
-    if summary.outcome != Outcome::Failed || launcher_failed {
+    if summary.outcome != Outcome::Failed
+        || launcher_failed
+        || summary.has_finding(FindingCode::FailRuleMet)
+    {
         return None;
     }
     let how = summary.exit_code.map_or("failed".to_owned(), |code| exited_with(code.into()));

@@ -6,6 +6,7 @@ use super::located::LocatedFinding;
 use super::report::Report;
 use super::state::RunState;
 use crate::finding::FindingCode;
+use crate::summary::Summary;
 use crate::text::{clip, printable};
 
 /// In an Event's message, this comes between the finding's message and its output.
@@ -29,7 +30,7 @@ impl Report {
             NoCollector => false,
             _ if finding.code.is_about_limit() => false,
             // A finding about the whole job gets an Event only where it says more than the pods do.
-            DeadlineExceeded | NoPrimaryPod | NothingReported => true,
+            DeadlineExceeded | NoPrimaryPod | NothingReported | StopEndedOnePod => true,
             BackoffLimitExceeded => self.max_attempts != Some(1),
             // Until its pod has ended, the collector may still succeed.
             DeliveryFailed => {
@@ -51,6 +52,12 @@ impl Report {
 }
 
 impl LocatedFinding {
+    /// The findings of a running pod that get their Events at once.
+    pub fn live_warnings<'a>(pod: &'a str, summary: &'a Summary) -> impl Iterator<Item = Self> {
+        let live = Self::from_summary(summary).filter(|finding| finding.code.is_live_warning());
+        live.map(move |finding| finding.in_pod(pod))
+    }
+
     /// The finding as one line of at most `limit` bytes. The last line of output always gets in,
     /// since that is where Python prints an exception.
     pub fn to_event_message(&self, limit: usize) -> String {

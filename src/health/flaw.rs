@@ -2,7 +2,7 @@
 
 use super::report::Report;
 use super::state::RunState;
-use crate::finding::FindingCode;
+use crate::finding::{FindingCode, NOT_FINITE_VALUES, tells_of_skipped};
 use crate::goal::Goal;
 
 /// What keeps a run from being the best one. As text, it completes "a run that …".
@@ -37,8 +37,7 @@ impl Report {
         };
         // A summary with no times is of a release that did not note where a `nan` came.
         let has_unplaced_nan = self.started.is_none()
-            && own_findings()
-                .any(|it| it.message.starts_with("skipped values that are not finite"));
+            && own_findings().any(|it| tells_of_skipped(&it.message, NOT_FINITE_VALUES));
 
         if own_findings().any(|finding| finding.is_disruption()) {
             Some(Flaw::Interrupted)

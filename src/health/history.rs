@@ -22,6 +22,7 @@ pub(super) fn complete(draft: DraftReport, events: &WarningEvents) -> Report {
         RunState::Pending | RunState::Failed => {
             let mut causes = recorded_causes;
             give_way_to_causes(&mut report, &causes, lacks_cause);
+            put_stop_before_its_effects(&mut report, &mut causes);
             let is_unexplained = report.state == RunState::Pending
                 && report.findings.is_empty()
                 // Once there is a pod, what trialtap recorded earlier no longer holds the run back.
@@ -35,6 +36,10 @@ pub(super) fn complete(draft: DraftReport, events: &WarningEvents) -> Report {
         RunState::Running => unknown_to(&report, &events.of_jobs_without_pods)
             .filter(|finding| finding.code == FindingCode::InjectionDenied)
             .collect(),
+        // Katib never sees a `nan`, and deletes the pods of a Trial that has ended.
+        RunState::Succeeded | RunState::Stopped if report.pods.is_empty() => {
+            divergence_of_last_pod(recorded_causes, &disruptions)
+        }
         RunState::Succeeded | RunState::Stopped => Vec::new(),
     };
 
@@ -72,9 +77,42 @@ fn give_way_to_causes(report: &mut Report, causes: &[LocatedFinding], lacks_caus
     if !crashed_pods.is_empty() {
         report.findings.retain(|finding| finding.code != FindingCode::PodFailurePolicy);
     }
-    if lacks_cause && causes.iter().any(|cause| cause.code != FindingCode::InjectionWarning) {
+    let explains = |it: &LocatedFinding| {
+        it.code != FindingCode::InjectionWarning && !it.code.is_live_warning()
+    };
+    if lacks_cause && causes.iter().any(explains) {
         report.findings.retain(|finding| !finding.code.can_explain_failure());
     }
+}
+
+/// Where a stop rule has broken a distributed job, it comes first, and the crashes of the other
+/// pods go. The pod that was stopped may have been deleted before its siblings, or they before it.
+fn put_stop_before_its_effects(report: &mut Report, recorded: &mut Vec<LocatedFinding>) {
+    let is_stop = |finding: &LocatedFinding| finding.code == FindingCode::StopEndedOnePod;
+    let from_objects = report.findings.extract_if(.., |it| is_stop(it)).next();
+    let Some(mut stop) = from_objects.or_else(|| recorded.extract_if(.., |it| is_stop(it)).next())
+    else {
+        return;
+    };
+    let is_effect = |finding: &mut LocatedFinding| finding.code == FindingCode::ContainerFailed;
+    let mut effects: Vec<_> = recorded.extract_if(.., is_effect).collect();
+    if stop.last_output.is_empty() {
+        effects.extend(report.findings.extract_if(.., is_effect));
+        stop.last_output = effects.pop().map(|crash| crash.last_output).unwrap_or_default();
+    }
+    recorded.insert(0, stop);
+}
+
+/// The recorded `Diverged` of each pod that is not known to have crashed or been disrupted.
+fn divergence_of_last_pod(
+    recorded: Vec<LocatedFinding>,
+    disruptions: &[LocatedFinding],
+) -> Vec<LocatedFinding> {
+    let crashes = recorded.iter().filter(|finding| finding.is_crash());
+    let replaced: BTreeSet<_> = crashes.chain(disruptions).map(|it| it.pod.clone()).collect();
+    let counts =
+        |it: &LocatedFinding| it.code == FindingCode::Diverged && !replaced.contains(&it.pod);
+    recorded.into_iter().filter(counts).collect()
 }
 
 /// What Kubernetes last said of the run's pods, such as that a volume can't be mounted. For a run

@@ -61,8 +61,8 @@ impl LocatedFinding {
 
     /// Whether a container ended badly, as opposed to one that can't start.
     pub fn is_crash(&self) -> bool {
-        use FindingCode::{ContainerFailed, InitContainerFailed, OomKilled};
-        matches!(self.code, ContainerFailed | InitContainerFailed | OomKilled)
+        use FindingCode::{ContainerFailed, FailRuleMet, InitContainerFailed, OomKilled};
+        matches!(self.code, ContainerFailed | FailRuleMet | InitContainerFailed | OomKilled)
     }
 
     /// Whether the pod was ended from outside before its training had finished.

@@ -8,6 +8,7 @@
 //! This module does no I/O and reads no clock. `cluster::lookup` gathers the evidence.
 
 mod directory;
+mod doubts;
 mod events;
 mod evidence;
 mod experiment;
@@ -32,7 +33,7 @@ use jiff::Timestamp;
 pub use evidence::{Evidence, Subject, WarningEvents};
 pub use flaw::Flaw;
 pub use located::LocatedFinding;
-pub use pod::{PodFacts, PodView};
+pub use pod::{PodFacts, PodView, excuse_silent_ranks};
 use report::DraftReport;
 pub use report::{ExperimentTrials, Report};
 pub use resumed::ResumedRun;
@@ -42,6 +43,7 @@ pub use state::RunState;
 pub fn report(evidence: Evidence) -> Report {
     let Evidence { subject, now, events, owners } = evidence;
     let mut report = history::complete(draft(subject, now), &events);
+    report.count_down_to_end(now);
     // Findings about injection explain no failure, so they must not be there when `history` asks
     // whether the run has a known cause.
     report.findings.extend(injection::findings(subject, owners));

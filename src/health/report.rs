@@ -10,7 +10,7 @@ use super::state::RunState;
 use crate::finding::FindingCode;
 use crate::goal::Goal;
 use crate::provenance::Parameters;
-use crate::summary::{MetricSummary, Outcome, Summary};
+use crate::summary::{MetricSummary, Outcome, Progress, Summary};
 use crate::workload::Workload;
 
 const JSON_VERSION: u32 = 1;
@@ -62,11 +62,42 @@ pub struct Report {
     pub started: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ended: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_output_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_value_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub progress: Option<ReportedProgress>,
+    /// The stop rules that ended the run, each with the report that met it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stopped_by: Option<String>,
     /// What a Trial is ranked by: its objective's minimum, maximum or latest value.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub objective_value: Option<String>,
     #[serde(flatten)]
     pub experiment: Option<ExperimentTrials>,
+}
+
+/// How far a run has come, and how long it has to go.
+#[derive(Debug, Clone, Serialize)]
+pub struct ReportedProgress {
+    pub percent: u8,
+    /// Only while the run keeps its pace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub remaining_seconds: Option<i64>,
+    /// Such as `epoch 3/10`.
+    #[serde(skip)]
+    pub counter: String,
+    #[serde(skip)]
+    ends_at: Option<Timestamp>,
+}
+
+/// Time that passes is no change of the run, so `remaining_seconds` is not compared.
+impl PartialEq for ReportedProgress {
+    fn eq(&self, other: &Self) -> bool {
+        (self.percent, &self.counter, self.ends_at)
+            == (other.percent, &other.counter, other.ends_at)
+    }
 }
 
 /// One pod of a run, as a report lists it.
@@ -112,8 +143,28 @@ impl Report {
             assigned_names: Vec::new(),
             started: summary.started,
             ended: summary.ended,
+            last_output_at: summary.last_output_at,
+            last_value_at: summary.last_value_at,
+            progress: summary.progress.map(|Progress { percent, counter, ends_at }| {
+                ReportedProgress { percent, remaining_seconds: None, counter, ends_at }
+            }),
+            stopped_by: summary.stopped_by,
             objective_value: None,
             experiment: None,
+        }
+    }
+
+    /// Works out the time left. A run that has stalled, or is past its estimated end, has none.
+    pub(super) fn count_down_to_end(&mut self, now: Timestamp) {
+        let is_of_shown_pod = |it: &LocatedFinding| it.pod.is_none() || it.pod == self.metrics_from;
+        let is_stalled =
+            self.findings.iter().any(|it| it.code == FindingCode::Stalled && is_of_shown_pod(it));
+        if let Some(progress) = &mut self.progress
+            && self.state == RunState::Running
+            && !is_stalled
+        {
+            let left = progress.ends_at.map(|end| end.duration_since(now).as_secs());
+            progress.remaining_seconds = left.filter(|seconds| *seconds >= 0);
         }
     }
 
@@ -139,7 +190,7 @@ impl Report {
         self.target.split_once('/').map_or(&self.target, |(_, name)| name)
     }
 
-    pub(super) fn has_finding(&self, code: &FindingCode) -> bool {
+    pub fn has_finding(&self, code: &FindingCode) -> bool {
         self.findings.iter().any(|finding| finding.code == *code)
     }
 }

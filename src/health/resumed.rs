@@ -52,6 +52,7 @@ fn joined(parts: &[&MetricSummary]) -> MetricSummary {
         latest: parts.last().map(|part| part.latest.clone()).unwrap_or_default(),
         count: parts.iter().map(|part| part.count).fold(0, u64::saturating_add),
         curve: parts.iter().flat_map(|part| sketched_values(part)).filter_map(digit).collect(),
+        not_finite: parts.last().and_then(|part| part.not_finite.clone()),
     }
 }
 

@@ -152,6 +152,7 @@ fn observed(metric: &ObservedMetric) -> Option<(String, MetricSummary)> {
         latest: available(&metric.latest)?,
         count: 0,
         curve: String::new(),
+        not_finite: None,
     };
     Some((metric.name.clone(), summary))
 }

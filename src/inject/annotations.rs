@@ -38,6 +38,12 @@ pub fn of_trial_pod(pod: &Pod, warnings: &mut Vec<Note>) -> Result<SettingValues
     Ok(values)
 }
 
+/// Whether the pod has the setting's annotation with a value, valid or not.
+pub fn is_given(pod: &Pod, setting: &Setting) -> bool {
+    let is_its_key = |key: &str| key.strip_prefix(PREFIX) == Some(setting.name);
+    pod.annotations().any(|(key, text)| is_its_key(key) && !text.trim().is_empty())
+}
+
 /// The settings that the pod gives a value for. Warns of unknown names, and of settings as labels.
 fn given_settings<'a>(
     pod: &'a Pod,

@@ -13,7 +13,7 @@ use super::plan::{CollectorChoice, CollectorPlan, Plan};
 use super::pod::{Container, Pod};
 use super::sidecar::SidecarContainer;
 use super::words::{MAX_TEXT_BYTES, escape_dollars};
-use super::{launcher, resources, save};
+use super::{launcher, resources, save, several_pods};
 use crate::provenance::masked_command;
 use crate::spec::Spec;
 use crate::spec::names::{INJECTED_LABEL, SIDECAR, TRIAL_LABEL, TRIAL_SIDECAR};
@@ -154,6 +154,7 @@ impl<'a> PodPatcher<'a> {
         }
         let name = if spec.trial.is_some() { TRIAL_SIDECAR } else { SIDECAR };
         require_free_name(pod, name)?;
+        several_pods::warn(&spec, pod, context.job, &mut self.warnings);
 
         mounts.add_run_directory(spec.wrapped)?;
         match SourcePath::of(Some(spec.reading.source()))? {

@@ -2,7 +2,7 @@
 
 use super::image::ImageCommand;
 use super::resources::{NamespaceLimits, SidecarSize};
-use crate::workload::{Suggestion, Trial};
+use crate::workload::{Job, Suggestion, Trial};
 
 /// What the operator has chosen for all pods, with the flags of `serve`.
 #[derive(Debug, Clone)]
@@ -29,6 +29,8 @@ pub struct PodContext<'a> {
     /// The Trial that the pod belongs to.
     pub trial: Option<&'a Trial>,
     pub suggestion: Option<&'a Suggestion>,
+    /// The pod's own job. It is read only for a pod that has rules.
+    pub job: Option<&'a Job>,
     /// What the registry said, after an answer that the image is needed.
     pub image_command: Option<&'a ImageCommand>,
 }
@@ -42,6 +44,7 @@ impl<'a> PodContext<'a> {
             namespace_limits: NamespaceLimits::NONE,
             trial: None,
             suggestion: None,
+            job: None,
             image_command: None,
         }
     }

@@ -67,6 +67,7 @@ pub enum Code {
     OwnerLimit,
     StorageShort,
     SaveNotLasting,
+    RuleOnSeveralPods,
 }
 
 impl Code {

@@ -46,6 +46,8 @@ fn is_wrapped(
         Some("the source `stdout`: set trialtap.dev/source to a file, a directory or a URL")
     } else if !spec.stop.is_empty() {
         Some("stop rules: remove one of the two annotations")
+    } else if !spec.fail.is_empty() {
+        Some("`fail`: remove one of the two annotations")
     } else if shell_join {
         Some("`shell-join`: remove one of the two annotations")
     } else {

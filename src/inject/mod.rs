@@ -21,6 +21,7 @@ mod plan;
 pub mod pod;
 mod resources;
 mod save;
+pub mod several_pods;
 mod shell_words;
 mod sidecar;
 pub mod templates;
@@ -36,7 +37,7 @@ pub use resources::{NamespaceLimits, Quantity, SidecarSize};
 pub use words::MAX_TEXT_BYTES;
 
 pub use crate::spec::names::{
-    EXPERIMENT_LABEL, INJECT_LABEL, INJECTED_LABEL, TRIAL_LABEL, TRIAL_SIDECAR,
+    EXPERIMENT_LABEL, INJECT_LABEL, INJECTED_LABEL, JOB_SET_LABEL, TRIAL_LABEL, TRIAL_SIDECAR,
 };
 use crate::workload::{Trial, Workload};
 use pod::Pod;

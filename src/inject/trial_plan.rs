@@ -12,8 +12,8 @@ use super::trial::{collects_from, has_sole_reporter};
 use super::{annotations, shell_words};
 use crate::provenance::Parameters;
 use crate::spec::names::TRIAL_LABEL;
-use crate::spec::settings::FILTERS;
-use crate::spec::{Comparison, Format, KatibTarget, MetricNames, Source, StopRule, StopRules};
+use crate::spec::settings::{FAIL, FILTERS};
+use crate::spec::{Format, KatibTarget, MetricNames, MetricRule, RuleCondition, Source, StopRules};
 use crate::workload::trial::{EarlyStoppingRule, HttpGet};
 use crate::workload::{CollectorKind, Trial, Workload};
 
@@ -45,6 +45,9 @@ pub fn plan<'a>(
             pod.container_names()
         )));
     }
+    if annotations::is_given(pod, &FAIL) {
+        check_fail_has_launcher(trial, pod, warnings)?;
+    }
     let mut collector = None;
     if let Some(index) = container
         && collects_from(trial, pod)
@@ -59,6 +62,22 @@ pub fn plan<'a>(
     let inherited = trial.metadata.labels.iter().map(|(key, value)| (key.as_str(), value.as_str()));
     let labels = inherited.chain([(TRIAL_LABEL, trial.name())]).collect();
     Ok(Plan { labels, trial_name_container: container, collector })
+}
+
+/// A pod that is not primary gets only a warning, since it may share its template with one that is.
+fn check_fail_has_launcher(trial: &Trial, pod: &Pod, warnings: &mut Vec<Note>) -> Result<(), Note> {
+    if trial.collector_kind().reports_by_itself() {
+        let cause = "a Trial with a Push or Custom collector has no launcher to end it: remove the \
+            annotation, or use a collector such as StdOut";
+        return Err(annotations::invalid(FAIL.name, cause));
+    }
+    if !collects_from(trial, pod) {
+        warnings.push(Code::IgnoredAnnotation.with(
+            "annotation trialtap.dev/fail has no effect on this pod: only a Trial's primary pods \
+             have a launcher",
+        ));
+    }
+    Ok(())
 }
 
 fn custom_collector(trial: &Trial) -> Result<CollectorChoice<'_>, Note> {
@@ -187,7 +206,7 @@ fn metric_names(trial: &Trial, stop: &StopRules) -> Result<MetricNames, Note> {
     let mut names = vec![objective.objective_metric_name.clone()];
     names.extend_from_slice(&objective.additional_metric_names);
     MetricNames::try_from(names)
-        .and_then(|names| stop.extend_names(names))
+        .and_then(|names| names.with_metrics_of_rules(stop.metrics()))
         .map_err(|cause| invalid("objective", cause))
 }
 
@@ -196,12 +215,12 @@ fn stop_rules(trial: &Trial) -> Result<StopRules, String> {
     StopRules::try_from(rules?)
 }
 
-fn stop_rule(rule: &EarlyStoppingRule) -> Result<StopRule, String> {
+fn stop_rule(rule: &EarlyStoppingRule) -> Result<MetricRule, String> {
     let name = rule.name.clone();
-    let comparison = match rule.comparison.as_str() {
-        "less" => Comparison::Less,
-        "greater" => Comparison::Greater,
-        "equal" => Comparison::Equal,
+    let condition = match rule.comparison.as_str() {
+        "less" => |threshold| RuleCondition::Less { threshold },
+        "greater" => |threshold| RuleCondition::Greater { threshold },
+        "equal" => |threshold| RuleCondition::Equal { threshold },
         _ => {
             return Err(format!(
                 "the rule for `{name}` needs the comparison `less`, `greater` or `equal`"
@@ -211,7 +230,12 @@ fn stop_rule(rule: &EarlyStoppingRule) -> Result<StopRule, String> {
     let Ok(threshold) = rule.value.trim().parse() else {
         return Err(format!("the rule for `{name}` needs a number as value"));
     };
-    Ok(StopRule { name, comparison, threshold, after: rule.start_step.max(1) })
+    Ok(MetricRule {
+        name,
+        condition: condition(threshold),
+        after: rule.start_step.max(1),
+        group: 0,
+    })
 }
 
 /// Where and how the sidecar reports the Trial's result.

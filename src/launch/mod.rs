@@ -104,10 +104,21 @@ fn await_delivery(
         collector_wait::await_collector(attempt, patience, options, signals)
             || attempt.has(Entry::Stored)
     });
-    if trial_with_result.is_some() && !is_delivered {
+    let exit = attempt.map_or(exit, |attempt| with_late_failure(exit, attempt));
+    if options.trial.is_some() && exit.outcome.has_result() && !is_delivered {
         return give_up_delivery(exit, attempt, signals);
     }
     Ok(exit)
+}
+
+/// Fails a command that has ended well, if the collector has since found that its last values meet
+/// a fail rule. The result then does not depend on how fast the output was read.
+pub fn with_late_failure(exit: Exit, attempt: &Attempt) -> Exit {
+    if !attempt.has_failed_late(exit) {
+        return exit;
+    }
+    let _ = attempt.replace_json(Entry::Exit, &exit.failed_by_rule());
+    exit.failed_by_rule()
 }
 
 /// Ends a Trial whose good result Katib does not have. If TERM cut the wait short, it exits as an

@@ -61,7 +61,7 @@ impl OpenLines {
         extend_within_limit(&mut self.lines[index].1, bytes);
         while self.lines.len() > MAX_LINES || self.total_bytes() > MAX_TOTAL_BYTES {
             let (_, oldest) = self.lines.remove(0);
-            spool.dropped_bytes += oldest.len() as u64;
+            spool.count_as_dropped(oldest.len());
         }
     }
 

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{ErrorKind, Write};
 use std::time::{Duration, Instant};
 
-use crate::rundir::{Attempt, Entry, OutputStream, whole_lines};
+use crate::rundir::{Attempt, Entry, OutputStream, TimeMark, whole_lines};
 
 const SEGMENT_MIB: u64 = 4;
 const SEGMENT_BYTES: usize = (SEGMENT_MIB << 20) as usize;
@@ -25,12 +25,18 @@ pub struct Spool {
     stream: OutputStream,
     pub spooled_bytes: u64,
     pub dropped_bytes: u64,
+    /// These two let the collector tell silence from output that does not reach it: a line that has
+    /// no end yet, or one that was dropped.
+    pub printed: TimeMark,
+    dropped: TimeMark,
 }
 
 impl Spool {
     /// With no attempt, everything is dropped. `limit_mib` bounds the output that is unread.
     pub fn new(attempt: Option<Attempt>, limit_mib: u64) -> Self {
         let mut spool = Self {
+            printed: TimeMark::create(attempt.as_ref(), Entry::Printed),
+            dropped: TimeMark::create(attempt.as_ref(), Entry::Dropped),
             attempt,
             file: None,
             bytes_in_file: 0,
@@ -64,7 +70,7 @@ impl Spool {
         if let Some(attempt) = self.attempt.as_ref().filter(|_| !bytes.is_empty())
             && attempt.replace(Entry::Unfinished, &bytes).is_err()
         {
-            self.dropped_bytes += bytes.len() as u64;
+            self.count_as_dropped(bytes.len());
         }
     }
 
@@ -93,7 +99,14 @@ impl Spool {
             self.stream = stream;
         }
         let kept = if stream == self.stream { self.append(lines) } else { 0 };
-        self.dropped_bytes += (lines.len() - kept) as u64;
+        if kept < lines.len() {
+            self.count_as_dropped(lines.len() - kept);
+        }
+    }
+
+    pub fn count_as_dropped(&mut self, bytes: usize) {
+        self.dropped_bytes += bytes as u64;
+        self.dropped.set();
     }
 
     /// Gives how many bytes reached the spool as whole lines.

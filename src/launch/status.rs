@@ -1,14 +1,19 @@
 //! From how the command ended to what the launcher records and exits with.
 
 use crate::rundir::Exit;
-use crate::summary::{INTERRUPTED_EXIT_CODE, LAUNCHER_FAILED_EXIT_CODE, Outcome};
+use crate::summary::{
+    FAIL_RULE_EXIT_CODE, INTERRUPTED_EXIT_CODE, LAUNCHER_FAILED_EXIT_CODE, Outcome,
+};
 
 /// How the command ended, and what became of its output.
 #[derive(Default)]
 pub struct Ending {
     /// The command's status, or 128 plus the signal that ended it.
     pub code: u8,
+    /// A rule of either kind has ended the command.
     pub stopped_by_rule: bool,
+    /// That was a fail rule.
+    pub failed_by_rule: bool,
     /// The launcher was told to end, from outside, while the command ran.
     pub interrupted: bool,
     pub output: OutputTotals,
@@ -33,6 +38,7 @@ impl Ending {
             // Status 0 would complete the Trial with a half-trained result. The Job retries this
             // status, and any other would fail the Trial.
             _ if is_trial && self.interrupted => (Outcome::Failed, INTERRUPTED_EXIT_CODE),
+            _ if self.failed_by_rule => (Outcome::Failed, FAIL_RULE_EXIT_CODE),
             // Output was lost. Without the launcher, the command's own write would have failed.
             code if errno.is_some() && (code == 0 || self.stopped_by_rule) => {
                 (Outcome::Failed, LAUNCHER_FAILED_EXIT_CODE)

@@ -181,6 +181,9 @@ impl Streams {
         // The stream is armed again only after the read. So epoll reports the other stream first if
         // that was written to first, which keeps their lines in order.
         let _ = self.ready.modify(&*from, &mut once_readable(index));
+        if count > 0 {
+            self.spool.printed.set();
+        }
         stream.lines.push(writer, &buffer[..count], &mut self.spool);
         match pass_on(&mut stream.to, &buffer[..count]) {
             Ok(()) => {}

@@ -113,8 +113,9 @@ impl Supervisor<'_> {
         {
             // No rule stops a command that has had TERM. It keeps its own status and time, whatever
             // it prints while it saves.
-            if self.termination.is_none() && self.is_stop_requested() {
+            if self.termination.is_none() && self.has(Entry::Stop) {
                 self.ending.stopped_by_rule = true;
+                self.ending.failed_by_rule = self.has(Entry::Fail);
                 let grace = Some(self.options.stop_grace);
                 self.termination = Some(Termination::begin(&self.subreaper, command, grace));
                 return;
@@ -129,8 +130,8 @@ impl Supervisor<'_> {
         }
     }
 
-    fn is_stop_requested(&self) -> bool {
-        self.attempt.is_some_and(|attempt| attempt.has(Entry::Stop))
+    fn has(&self, entry: Entry) -> bool {
+        self.attempt.is_some_and(|attempt| attempt.has(entry))
     }
 
     /// After TERM or a stop rule, ends every process and waits for it. A shell that TERM ends

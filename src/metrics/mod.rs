@@ -9,12 +9,13 @@
 //! 4. [`observations`] has the [`Intake`], which applies the limits, counts what was skipped, and
 //!    emits each value as an [`Observation`].
 //! 5. [`series`] has the [`Tally`], which adds observations up to a summary of each metric and
-//!    tests the stop rules.
+//!    tests the rules, and the [`SilenceWatch`], which judges the time in which nothing came.
 //! 6. [`advice`] has the [`Adviser`], which makes findings of the clues that [`diagnosis`] kept.
 //!
 //! A [`TextReader`] takes a stream of text through the first four stages, and owns the intake.
 //! [`prometheus`] and [`tensorboard`] read their own formats into that same intake. The caller
-//! passes each emitted observation on to its tally.
+//! passes each emitted observation on to its tally. Apart from all these, the [`ProgressTracker`]
+//! reads from the output how far a run has come.
 
 // A new `Format` must be a compile error wherever formats are told apart.
 #![deny(clippy::wildcard_enum_match_arm, clippy::match_wildcard_for_single_variants)]
@@ -26,6 +27,7 @@ mod layouts;
 mod lines;
 pub mod number;
 mod observations;
+mod progress;
 mod quote;
 mod reporting;
 mod series;
@@ -38,6 +40,7 @@ pub use advice::Adviser;
 pub use layouts::{prometheus, tensorboard};
 pub use lines::LastLine;
 pub use observations::{Intake, NameMap, Observation, RewriteFilter, SkipReason, Step};
+pub use progress::ProgressTracker;
 pub use quote::quote;
-pub use series::Tally;
+pub use series::{InputLook, SilenceWatch, Tally};
 pub use text_reader::{TextReader, TextReaderState};

@@ -11,7 +11,7 @@ const MAX_NUMBER_BYTES: usize = 512;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum NoValue {
     /// `nan`, `inf` or `1e999`.
-    NotFinite,
+    NotFinite(NonFinite),
     /// The digits are part of something else, such as `0:00:12` or `1,234`.
     NotWhole,
     /// A cell of a table holds a number with a comma, such as `0,81`.
@@ -24,6 +24,46 @@ pub enum NoValue {
     Text,
 }
 
+/// A report that is no finite number. It is never stored as a value, but rules and findings need it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum NonFinite {
+    Nan,
+    Infinity,
+    NegativeInfinity,
+}
+
+impl NonFinite {
+    /// The one spelling of each, however the program printed it. `f64` can parse it.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Nan => "nan",
+            Self::Infinity => "inf",
+            Self::NegativeInfinity => "-inf",
+        }
+    }
+
+    /// The reverse of [`Self::as_str`].
+    #[inline]
+    pub fn spelled(text: &str) -> Option<Self> {
+        [Self::Nan, Self::Infinity, Self::NegativeInfinity]
+            .into_iter()
+            .find(|it| it.as_str() == text)
+    }
+
+    pub fn number(self) -> f64 {
+        match self {
+            Self::Nan => f64::NAN,
+            Self::Infinity => f64::INFINITY,
+            Self::NegativeInfinity => f64::NEG_INFINITY,
+        }
+    }
+
+    /// The infinity with the sign that `text` begins with.
+    fn infinity(text: &[u8]) -> Self {
+        if text.starts_with(b"-") { Self::NegativeInfinity } else { Self::Infinity }
+    }
+}
+
 /// The number that `text` begins with, without the punctuation or unit after it.
 pub fn read(text: &[u8]) -> Result<&[u8], NoValue> {
     let (number, rest) = text.split_at(length(text));
@@ -32,7 +72,7 @@ pub fn read(text: &[u8]) -> Result<&[u8], NoValue> {
     } else if number.len() > MAX_NUMBER_BYTES || is_part_of_more(number, rest) {
         Err(NoValue::NotWhole)
     } else if overflows(number) {
-        Err(NoValue::NotFinite)
+        Err(NoValue::NotFinite(NonFinite::infinity(number)))
     } else {
         Ok(number)
     }
@@ -108,8 +148,8 @@ pub fn parse_text(number: &str) -> Option<f64> {
 }
 
 fn why_no_digits(text: &[u8]) -> NoValue {
-    if is_nan_or_infinity(text) {
-        NoValue::NotFinite
+    if let Some(kind) = nan_or_infinity(text) {
+        NoValue::NotFinite(kind)
     } else if is_null(text) {
         NoValue::Null
     } else {
@@ -117,10 +157,14 @@ fn why_no_digits(text: &[u8]) -> NoValue {
     }
 }
 
-fn is_nan_or_infinity(text: &[u8]) -> bool {
+fn nan_or_infinity(text: &[u8]) -> Option<NonFinite> {
     let unsigned = if let [b'+' | b'-', rest @ ..] = text { rest } else { text };
     let (word, _) = split_letters(unsigned);
-    ["nan", "inf", "infinity"].iter().any(|name| word.eq_ignore_ascii_case(name.as_bytes()))
+    let is = |name: &str| word.eq_ignore_ascii_case(name.as_bytes());
+    if is("nan") {
+        return Some(NonFinite::Nan);
+    }
+    (is("inf") || is("infinity")).then(|| NonFinite::infinity(text))
 }
 
 fn is_null(text: &[u8]) -> bool {
@@ -253,8 +297,11 @@ mod tests {
 
     #[test]
     fn nothing_but_a_finite_number_is_a_value() {
-        for text in ["nan", "-NaN,", "+Inf", "-Infinity}", "1e999", &"9".repeat(400)] {
-            assert_eq!(read(text.as_bytes()), Err(NoValue::NotFinite), "{text}");
+        let texts = ["nan", "-NaN,", "+Inf", "-Infinity}", "-1e999", &"9".repeat(400)];
+        for (text, spelling) in texts.into_iter().zip(["nan", "nan", "inf", "-inf", "-inf", "inf"])
+        {
+            let kind = NonFinite::spelled(spelling).unwrap();
+            assert_eq!(read(text.as_bytes()), Err(NoValue::NotFinite(kind)), "{text}");
         }
         for text in ["", "-", ".", "e5", "-.e5", "Nonesuch", "info", "--1", "−0.5", "٣"] {
             assert_eq!(read(text.as_bytes()), Err(NoValue::Text), "{text}");

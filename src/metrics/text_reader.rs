@@ -52,10 +52,10 @@ struct BlockReader {
 
 impl TextReader {
     pub fn new(spec: &Spec, state: TextReaderState) -> Self {
-        let intake = Intake::new(&spec.reading, &spec.stop, state.intake);
+        let mut decisive_names = spec.metrics_of_rules();
+        let intake = Intake::new(&spec.reading, &decisive_names, state.intake);
         let trials_objective = spec.trial.as_ref().and(spec.reading.metrics().objective());
-        let of_rules = spec.stop.as_slice().iter().map(|rule| rule.name.as_str());
-        let decisive_names = of_rules.chain(trials_objective).map(str::to_owned).collect();
+        decisive_names.extend(trials_objective.map(str::to_owned));
         let blocks = BlockReader {
             traceback: state.traceback,
             follows_return: state.follows_return,

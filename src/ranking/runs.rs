@@ -6,7 +6,7 @@ use indexmap::IndexSet;
 
 use super::criterion::{Criterion, RankingChoices};
 use crate::goal::Goal;
-use crate::health::{Flaw, Report};
+use crate::health::{Flaw, Report, RunState};
 use crate::text;
 
 pub struct Ranking<'a> {
@@ -70,6 +70,12 @@ impl<'a> Ranking<'a> {
 
     pub fn goal(&self) -> Option<Goal> {
         self.criterion.as_ref()?.goal
+    }
+
+    /// Whether a run that is under way tells how far it has come.
+    pub fn shows_progress(&self) -> bool {
+        let mut reports = self.runs.iter().map(|run| run.report);
+        reports.any(|report| report.state == RunState::Running && report.progress.is_some())
     }
 
     /// How the runs are ranked, and what was assumed for that.

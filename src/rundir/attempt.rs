@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::folder::Folder;
 use crate::provenance::Parameters;
-use crate::summary::Outcome;
+use crate::summary::{FAIL_RULE_EXIT_CODE, Outcome};
 
 const VERSION: u32 = 1;
 
@@ -32,6 +32,8 @@ pub enum Entry {
     ComputedParameters,
     Spool(u64),
     SpoolFilled,
+    Printed,
+    Dropped,
     Interrupted,
     Unfinished,
     Exit,
@@ -46,6 +48,7 @@ pub enum Entry {
     Summary,
     Log,
     Stop,
+    Fail,
     Undelivered,
     Stored,
     Done,
@@ -89,6 +92,13 @@ pub struct Exit {
     pub output_errno: Option<i32>,
 }
 
+impl Exit {
+    /// The same exit, as a fail rule makes it.
+    pub fn failed_by_rule(self) -> Self {
+        Self { outcome: Outcome::Failed, code: FAIL_RULE_EXIT_CODE, ..self }
+    }
+}
+
 /// The launcher's hold on its attempt. While it exists, the launcher counts as alive.
 pub struct Claim {
     pub attempt: Attempt,
@@ -107,6 +117,8 @@ impl Entry {
             Self::ComputedParameters => "parameters",
             Self::Spool(segment) => return format!("spool.{segment}").into(),
             Self::SpoolFilled => "filled",
+            Self::Printed => "printed",
+            Self::Dropped => "dropped",
             Self::Interrupted => "interrupted",
             Self::Unfinished => "unfinished",
             Self::Exit => "exit",
@@ -118,6 +130,7 @@ impl Entry {
             Self::Summary => "summary",
             Self::Log => "log.jsonl",
             Self::Stop => "stop",
+            Self::Fail => "fail",
             Self::Undelivered => "undelivered",
             Self::Stored => "stored",
             Self::Done => "done",
@@ -317,6 +330,12 @@ impl Attempt {
             names.filter_map(|name| name.strip_prefix("record.")?.parse().ok()).collect();
         starts.sort_unstable();
         Ok(starts)
+    }
+
+    /// Whether a fail rule was met too late to end the command, which has succeeded by itself. An
+    /// interrupted command keeps its own status, whatever it prints while it saves.
+    pub fn has_failed_late(&self, exit: Exit) -> bool {
+        exit.outcome == Outcome::Succeeded && self.has(Entry::Fail) && !self.has(Entry::Interrupted)
     }
 
     /// Tests the lock on `started`, which works across containers and users as no process id does.

@@ -11,6 +11,7 @@
 //! | `parameters` | launcher | the values that a script computed for its programs' flags |
 //! | `spool.N` | launcher | whole lines, marked by [`OutputStream`]; deleted once read |
 //! | `filled` | launcher | nothing: the spool has been full, so the collector must not rest |
+//! | `printed`, `dropped` | launcher | a [`TimeMark`]: the last output; the last that was dropped |
 //! | `interrupted` | launcher | nothing: it was told to end, from outside, while the command ran |
 //! | `unfinished` | launcher | the last line of each stream or writer, if that had no end |
 //! | `exit` | launcher | an [`Exit`], written after the last segment of the spool |
@@ -20,6 +21,7 @@
 //! | `summary` | collector | the latest [`Summary`] |
 //! | `log.jsonl` | the log sink | under `trialtap run`, what the sidecar would log |
 //! | `stop` | collector | nothing: the request to stop early |
+//! | `fail` | collector | nothing: a fail rule was met; it comes before `stop` and `done` |
 //! | `undelivered` | collector | why a required sink does not have the result yet |
 //! | `stored` | collector | nothing: the required sinks have the result |
 //! | `done` | collector | nothing: the attempt is read, and the launcher may exit |
@@ -36,6 +38,7 @@ mod attempt;
 mod folder;
 mod standing;
 mod stream_marks;
+mod time_mark;
 
 use std::fs::{self, File, Permissions, TryLockError};
 use std::io::{self, ErrorKind};
@@ -44,6 +47,7 @@ use std::path::{Path, PathBuf};
 
 pub use attempt::{Attempt, Claim, Entry, Exit};
 pub use stream_marks::OutputStream;
+pub use time_mark::TimeMark;
 
 use crate::summary::{Outcome, Summary};
 use folder::Folder;

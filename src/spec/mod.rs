@@ -1,36 +1,42 @@
 //! What to collect from a run. The webhook writes it, and the collector reads it.
 //!
 //! A [`Spec`] is the whole of it. Its [`Reading`] says which [`MetricNames`] to read, from which
-//! [`Source`], and in which [`Format`] or with which [`Filter`]s. Its [`StopRules`] end the run
-//! early, and its [`KatibTarget`] says where a Trial reports. Users give these as annotations or
-//! flags, which [`settings`] defines. [`names`] has the labels and paths of an injected pod.
+//! [`Source`], and in which [`Format`] or with which [`Filter`]s. Its [`StopRules`] and
+//! [`FailRules`] end the run early, and its [`KatibTarget`] says where a Trial reports. Users give
+//! these as annotations or flags, which [`settings`] defines. [`names`] has the labels and paths of
+//! an injected pod.
 
 mod filter;
 pub mod names;
 mod reading;
+mod rule_syntax;
+#[cfg(test)]
+mod rule_tests;
+mod rules;
 pub mod settings;
-mod stop;
 
 use serde::{Deserialize, Serialize};
 
 pub use filter::{Filter, LinePattern};
 pub use reading::{Format, MetricNames, Reading, Source};
-pub use stop::{Comparison, StopRule, StopRules};
+pub use rules::{FailRules, MetricRule, RuleCondition, SilenceRule, StopRules};
 
 pub use crate::goal::Goal;
 use crate::provenance::Parameters;
 use crate::summary;
 
-const VERSION: u32 = 1;
+/// Version 2 adds `fail`, and the stop rules with `or`, `not falling` and `not rising`.
+const VERSION: u32 = 2;
 
 /// What the collector is to do. As JSON it is an argument of the sidecar, so its form is versioned.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Spec {
-    version: u32,
     #[serde(flatten)]
     pub reading: Reading,
     #[serde(default, skip_serializing_if = "StopRules::is_empty")]
     pub stop: StopRules,
+    #[serde(default, skip_serializing_if = "FailRules::is_empty")]
+    pub fail: FailRules,
     /// Whether the launcher is in front of the command. If not, the collector learns that training
     /// has ended only from the TERM that it gets.
     pub wrapped: bool,
@@ -88,13 +94,12 @@ pub enum SpecError {
 }
 
 impl Spec {
-    /// A wrapped command with no stop rule and no Trial.
+    /// A wrapped command with no rule and no Trial.
     pub fn new(reading: Reading) -> Self {
-        let stop = StopRules::default();
         Self {
-            version: VERSION,
             reading,
-            stop,
+            stop: StopRules::default(),
+            fail: FailRules::default(),
             wrapped: true,
             split_writers: false,
             is_from_flags: false,
@@ -119,8 +124,27 @@ impl Spec {
         }
     }
 
+    /// Writes the oldest version that can hold the spec. So an older collector still takes all that
+    /// it can do, and refuses a rule that it would otherwise pass over.
     pub fn to_json(&self) -> String {
-        serde_json::to_string(self).expect("a spec holds only strings, numbers and lists")
+        #[derive(Serialize)]
+        struct WithVersion<'a> {
+            version: u32,
+            #[serde(flatten)]
+            spec: &'a Spec,
+        }
+        let version = if self.fail.is_empty() && self.stop.fit_version_1() { 1 } else { VERSION };
+        serde_json::to_string(&WithVersion { version, spec: self })
+            .expect("a spec holds only strings, numbers and lists")
+    }
+
+    pub fn has_rules(&self) -> bool {
+        !self.stop.is_empty() || !self.fail.is_empty()
+    }
+
+    /// The metric of each stop rule and each fail rule.
+    pub fn metrics_of_rules(&self) -> Vec<String> {
+        self.stop.metrics().chain(self.fail.metrics()).map(str::to_owned).collect()
     }
 }
 
@@ -131,7 +155,24 @@ mod tests {
     #[test]
     fn a_newer_spec_is_refused_by_its_version() {
         let error =
-            Spec::from_json(r#"{"version":2,"metrics":{"new":"shape"}}"#).unwrap_err().to_string();
-        assert!(error.contains("version 2") && error.contains("same image"), "{error}");
+            Spec::from_json(r#"{"version":3,"metrics":{"new":"shape"}}"#).unwrap_err().to_string();
+        assert!(error.contains("version 3") && error.contains("same image"), "{error}");
+    }
+
+    #[test]
+    fn only_a_spec_with_a_rule_that_version_1_lacks_has_version_2() {
+        for (stop, fail, version) in [
+            ("", "", 1),
+            ("a<1, b>2 after 3", "", 1),
+            ("a<1 or b>2", "", 2),
+            ("a not rising 2", "", 2),
+            ("", "silent 1m", 2),
+        ] {
+            let mut spec = settings::SettingValues::default().into_spec().ok().unwrap();
+            (spec.stop, spec.fail) = (stop.parse().unwrap(), fail.parse().unwrap());
+            let json = spec.to_json();
+            assert!(json.starts_with(&format!(r#"{{"version":{version},"#)), "{json}");
+            assert_eq!(Spec::from_json(&json).unwrap(), spec);
+        }
     }
 }

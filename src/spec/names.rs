@@ -26,6 +26,8 @@ pub const INDEX_LABEL: &str = "batch.kubernetes.io/job-completion-index";
 pub const REPLICA_TYPE_LABEL: &str = "training.kubeflow.org/replica-type";
 /// The label that says which of a JobSet's parts a pod belongs to.
 pub const REPLICATED_JOB_LABEL: &str = "jobset.sigs.k8s.io/replicatedjob-name";
+/// The label with the name of a pod's JobSet.
+pub const JOB_SET_LABEL: &str = "jobset.sigs.k8s.io/jobset-name";
 /// The label with the uid of a pod's batch Job.
 pub const JOB_UID_LABEL: &str = "batch.kubernetes.io/controller-uid";
 /// The sidecar's variables that say which pod it is in. It has them only if it saves the run.

@@ -6,7 +6,7 @@
 use super::Spec;
 use super::filter::{Filter, LinePattern};
 use super::reading::{Format, MetricNames, Reading, Source};
-use super::stop::StopRules;
+use super::rules::{FailRules, StopRules};
 use crate::goal::Goal;
 use crate::provenance::{Parameter, Parameters};
 
@@ -104,8 +104,18 @@ settings! {
         form: Form::Value { placeholder: "RULES", default: None },
         applies_to_trials: false,
         flag: Flag::Run(
-            "Stop the command once all of these have been met, \
-             such as 'loss<0.1, accuracy>0.9 after 5'",
+            "Stop the command, with status 0, once these rules are met; a comma means \"and\": \
+             'loss<0.1, accuracy>0.9 after 5 or val_loss not falling 5'",
+        ),
+    }
+    FAIL => fail: Option<FailRules> {
+        parse: str::parse,
+        name: "fail",
+        form: Form::Value { placeholder: "RULES", default: None },
+        applies_to_trials: true,
+        flag: Flag::Run(
+            "End the command, with status 70, once any of these rules is met: \
+             'loss=nan, loss>100 after 5, silent 10m, loss silent 30m'",
         ),
     }
     GOAL => goal: Option<Goal> {
@@ -242,9 +252,12 @@ impl SettingValues {
     /// The spec of a wrapped command with no Trial. A setting that is absent takes its default.
     pub fn into_spec(self) -> Result<Spec, SettingClash> {
         let stop = self.stop.unwrap_or_default();
-        let names = stop
-            .extend_names(self.metrics.unwrap_or_default())
-            .map_err(|cause| SettingClash { setting: STOP.name, cause })?;
+        let fail = self.fail.unwrap_or_default();
+        let names = (self.metrics.unwrap_or_default())
+            .with_metrics_of_rules(stop.metrics())
+            .map_err(|cause| SettingClash { setting: STOP.name, cause })?
+            .with_metrics_of_rules(fail.metrics())
+            .map_err(|cause| SettingClash { setting: FAIL.name, cause })?;
         // The default format fits every source, so without a format only the filters can clash.
         let blamed = if self.format.is_some() { FORMAT.name } else { FILTERS.name };
         let source = self.source.unwrap_or_default();
@@ -260,6 +273,7 @@ impl SettingValues {
         let mut spec = Spec::new(reading);
         spec.split_writers = split_writers;
         spec.stop = stop;
+        spec.fail = fail;
         spec.goal = self.goal;
         let given = self.params.iter().map(|given| (&given.name, &given.value));
         spec.parameters = given.collect::<Parameters>().clipped();

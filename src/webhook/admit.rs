@@ -1,6 +1,8 @@
 //! From a review's bytes to a decision. It reads from the cluster what the pure rules in `inject`
 //! need, and records denials and warnings as Events.
 
+use std::sync::Arc;
+
 use indexmap::IndexMap;
 use k8s_openapi::api::core::v1::ObjectReference;
 use serde::Deserialize;
@@ -16,7 +18,7 @@ use crate::finding::FindingCode;
 use crate::inject::pod::{Pod, Text, parse};
 use crate::inject::{
     self, Answer, Code, Decision, INJECT_LABEL, ImageCommand, ImageQuery, NamespaceLimits, Note,
-    OperatorSettings, PodContext, Verdict, job,
+    OperatorSettings, PodContext, Verdict, job, several_pods,
 };
 use crate::workload::{Job, Owner};
 
@@ -49,6 +51,8 @@ pub struct Admission {
     dry_run: bool,
     /// Where Events go: the Trial, or else the object's own controller.
     event_subject: Option<Owner>,
+    /// The job whose template the pod was made from, if the caller has that at hand.
+    given_job: Option<Arc<Job>>,
     /// When reads from the cluster and from registries are given up.
     deadline: Instant,
 }
@@ -75,15 +79,17 @@ impl Admitter {
         Ok(admission)
     }
 
-    /// Decides on a pod or a Job that came in no review. It records no Event.
+    /// Decides on a pod or a Job that came in no review. It records no Event. `job` is the
+    /// manifest that a pod is a template of.
     pub async fn decide(
         &self,
         route: Route,
         namespace: &str,
         object: &RawValue,
+        job: Option<Arc<Job>>,
         deadline: Instant,
     ) -> Decision {
-        let mut admission = Admission::new(namespace, deadline);
+        let mut admission = Admission { given_job: job, ..Admission::new(namespace, deadline) };
         self.decide_untyped(route, object, &mut admission).await;
         admission.decision
     }
@@ -187,10 +193,17 @@ impl Admitter {
             }
             _ => None,
         };
+        let job = match (&self.owners, &admission.given_job) {
+            (Some(owners), None) if several_pods::needs_job(pod) => {
+                Box::pin(owners.job(namespace, pod.owners(), *deadline)).await
+            }
+            (_, given) => given.clone(),
+        };
         let limits = self.limit_ranges.of_namespace(namespace);
         let context = PodContext {
             trial: owning.as_ref().map(|owning| &*owning.trial),
             suggestion: suggestion.as_deref(),
+            job: job.as_deref(),
             namespace_limits: limits.as_deref().unwrap_or(NamespaceLimits::NONE),
             ..PodContext::new(&self.settings, namespace)
         };
@@ -300,6 +313,7 @@ impl Admission {
             decision: Decision::skip(Code::NotApplicable, reason),
             dry_run: false,
             event_subject: None,
+            given_job: None,
             deadline,
         }
     }

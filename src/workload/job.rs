@@ -72,6 +72,14 @@ impl Job {
         u64::try_from(self.spec.completions?).ok().filter(|_| self.is_indexed())
     }
 
+    /// Whether the job's own spec asks for several pods at the same time.
+    pub fn runs_pods_side_by_side(&self) -> bool {
+        let JobSpec { parallelism, completions, replica_specs, .. } = &self.spec;
+        let replicas = replica_specs.values().map(|replica| replica.replicas.unwrap_or(1));
+        let at_once = parallelism.unwrap_or(1).min(completions.unwrap_or(i64::MAX));
+        at_once > 1 || replicas.fold(0, i64::saturating_add) > 1
+    }
+
     /// Whether one pod at a time is the whole run.
     pub fn is_single_pod_run(&self) -> bool {
         let owners = &self.metadata.owner_references;
@@ -133,6 +141,7 @@ pub struct RunPolicy {
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", expecting = "an object")]
 pub struct ReplicaSpec {
+    pub replicas: Option<i64>,
     pub restart_policy: Option<String>,
 }
 

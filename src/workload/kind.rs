@@ -68,6 +68,11 @@ impl WorkloadKind {
         Self::new(name, "kubeflow.org", versions, KindFamily::Training)
     }
 
+    /// True for a batch Job or a training job, whose pods have it as their owner.
+    pub fn owns_pods(&self) -> bool {
+        matches!(self.family, KindFamily::Batch | KindFamily::Training)
+    }
+
     /// Reads a kind as kubectl does: in upper or lower case; singular, plural or abbreviated; and
     /// with or without its group.
     pub fn named(word: &str) -> Option<&'static Self> {

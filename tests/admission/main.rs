@@ -14,6 +14,7 @@ mod mutated;
 mod offline;
 mod protocol;
 mod resources;
+mod rules;
 mod saving;
 mod trials;
 mod webhook;

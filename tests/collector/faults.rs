@@ -107,16 +107,16 @@ fn a_spool_that_cannot_be_written_neither_stops_the_output_nor_cuts_a_number() {
 
 #[test]
 fn a_newer_spec_is_refused_without_ending_the_sidecar() {
-    let rig = Rig::new(json!({"version": 2}));
+    let rig = Rig::new(json!({"version": 3}));
     let mut collector = rig.start_collector();
     let summary = rig.await_message(|summary| summary.is_object());
-    assert!(finding(&summary, "CollectorFailed").unwrap().contains("version 2"));
+    assert!(finding(&summary, "CollectorFailed").unwrap().contains("version 3"));
     std::thread::sleep(Duration::from_millis(300));
     assert_eq!(collector.0.try_wait().unwrap(), None);
     collector.signal(Signal::SIGTERM);
     assert_eq!(collector.wait(20), 2);
 
-    let by_hand = run(&mut trialtap(&["collect", "--dir", "unused", "--spec", r#"{"version":2}"#]));
+    let by_hand = run(&mut trialtap(&["collect", "--dir", "unused", "--spec", r#"{"version":3}"#]));
     assert!(
         by_hand.code == 2 && by_hand.stderr.contains("same image as the webhook"),
         "{by_hand:?}"

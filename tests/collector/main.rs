@@ -10,6 +10,7 @@ mod costs;
 mod faults;
 mod local;
 mod released;
+mod rules;
 mod saving;
 mod summaries;
 mod writers;

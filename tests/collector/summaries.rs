@@ -20,7 +20,9 @@ fn both_streams_are_read_and_the_summary_does_not_wait_for_term() {
     assert_eq!(rig.logged("loss"), ["0.90", "0.10", "0.50"]);
     assert_eq!(summary["metrics"]["loss"]["curve"].take(), "704");
     assert_eq!(summary["command"].take()[0], "sh");
-    assert!(summary["started"].take().is_string() && summary["ended"].take().is_string());
+    for time in ["started", "ended", "last_output_at", "last_value_at"] {
+        assert!(summary[time].take().is_string(), "{time}");
+    }
     let metrics = json!({
         "accuracy": {"min": "0.7", "max": "0.7", "latest": "0.7", "count": 1},
         "loss": {"min": "0.10", "max": "0.90", "latest": "0.50", "count": 3, "curve": null},
@@ -28,6 +30,7 @@ fn both_streams_are_read_and_the_summary_does_not_wait_for_term() {
     let expected = json!({
         "version": 1, "outcome": "succeeded", "attempt": 1, "exit_code": 0, "objective": "accuracy",
         "metrics": metrics, "findings": [], "command": null, "started": null, "ended": null,
+        "last_output_at": null, "last_value_at": null,
     });
     assert_eq!(summary, expected);
 }

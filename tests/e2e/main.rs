@@ -28,4 +28,5 @@ mod launcher;
 mod operating;
 mod results;
 mod sources;
+mod training_health;
 mod verdicts;

@@ -15,14 +15,24 @@ use source_tree::SourceTree;
 type Layers = [(&'static str, &'static [&'static str])];
 
 /// Anyone may import these.
-const LEAVES: &[&str] =
-    &["buffer", "documents", "finding", "goal", "provenance", "storage_budget", "summary", "text"];
+const LEAVES: &[&str] = &[
+    "buffer",
+    "documents",
+    "duration",
+    "finding",
+    "goal",
+    "provenance",
+    "storage_budget",
+    "summary",
+    "text",
+];
 
 /// Each module, and what it may import besides the leaves. A module may only name those above it.
 const LAYERS: &Layers = &[
     ("buffer", &[]),
     ("text", &[]),
     ("documents", &[]),
+    ("duration", &[]),
     ("finding", &[]),
     ("goal", &[]),
     ("provenance", &[]),
@@ -46,6 +56,7 @@ const LAYERS: &Layers = &[
 /// These do no I/O and read no clock.
 const PURE: &[&str] = &[
     "documents",
+    "duration",
     "finding",
     "goal",
     "health",

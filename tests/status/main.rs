@@ -13,4 +13,5 @@ mod doctor;
 mod export;
 mod runs;
 mod scripted_api;
+mod training_health;
 mod what_ran;

@@ -10,6 +10,10 @@ pub fn csv(ranking: &Ranking, now: Timestamp) -> String {
     let mut later_titles = vec![format!("best_{objective}"), format!("latest_{objective}")];
     later_titles.extend(ranking.other_metrics.iter().map(|name| format!("latest_{name}")));
     later_titles.extend(["duration_seconds", "flaw"].map(str::to_owned));
+    let shows_progress = ranking.shows_progress();
+    if shows_progress {
+        later_titles.extend(["progress_percent", "remaining_seconds"].map(str::to_owned));
+    }
 
     let mut titles = Vec::from(["run", "state", "best"].map(str::to_owned));
     for name in ranking.parameters.iter().map(|name| (*name).to_owned()) {
@@ -32,6 +36,12 @@ pub fn csv(ranking: &Ranking, now: Timestamp) -> String {
         cells.extend(
             [seconds, run.flaw.map(|flaw| flaw.to_string())].map(Option::unwrap_or_default),
         );
+        if shows_progress {
+            let progress = report.progress.as_ref();
+            let percent = progress.map(|it| it.percent.to_string());
+            let remaining = progress.and_then(|it| Some(it.remaining_seconds?.to_string()));
+            cells.extend([percent, remaining].map(Option::unwrap_or_default));
+        }
         csv::row(&cells)
     };
     [csv::row(&titles)].into_iter().chain(ranking.runs.iter().map(row_of)).collect()

@@ -104,8 +104,8 @@ async fn watch(
             PollResult::Ready(next) => {
                 if redraws || report != *next {
                     now = Timestamp::now();
+                    report = *next;
                 }
-                report = *next;
                 trouble = None;
             }
             PollResult::Unavailable(why) => {

@@ -5,8 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 
 use crate::cluster::lookup::job_of;
 use crate::health::{PodFacts, PodView};
-
-const JOB_SET_LABEL: &str = "jobset.sigs.k8s.io/jobset-name";
+use crate::inject::JOB_SET_LABEL;
 
 /// The facts of each pod, grouped by run. A run is a job, or all the Jobs of one JobSet.
 #[derive(Default)]
@@ -78,6 +77,17 @@ impl PodIndex {
             siblings.facts.push(facts);
         }
         siblings
+    }
+
+    /// Whether a pod of this pod's run has crashed as a rank does that loses another.
+    pub fn has_crashed_rank(&self, view: &PodView) -> bool {
+        let pods = self.run_of(view).and_then(|run| self.runs.get(&run));
+        pods.into_iter().flat_map(HashMap::values).any(|pod| pod.facts.is_crashed_rank())
+    }
+
+    /// A number that the pods of one run share. `None` for a pod that has no job.
+    pub fn run_of(&self, view: &PodView) -> Option<u64> {
+        Some(self.keys(view)?.run)
     }
 
     /// `None` for a pod that has no job.

@@ -3,17 +3,17 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{ObjectReference, Pod};
-use kube::{Resource, ResourceExt};
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
 use tokio::time::{Instant, timeout_at};
 
 use super::pod_index::Siblings;
+use super::pod_place::PodPlace;
 use super::recorder::Recorder;
 use super::warning::Warning;
 use crate::cluster::lookup::{LogReading, Lookup, job_of};
 use crate::health::{self, Evidence, PodFacts, PodView, Report, Subject};
-use crate::inject::TRIAL_LABEL;
-use crate::workload::{Job, Trial, Workload, WorkloadKind};
+use crate::workload::Job;
 
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -24,12 +24,9 @@ pub async fn record(client: &kube::Client, recorder: &Recorder, view: PodView, s
     let lookup = Lookup { client: client.clone(), namespace, logs: LogReading::TroubledPods };
     let deadline = Instant::now() + LOOKUP_TIMEOUT;
 
-    let pod = ObjectReference { resource_version: None, ..view.pod.object_ref(&()) };
-    let trial = timeout_at(deadline, trial_of(&lookup, &view)).await.ok().flatten();
-    let involved = match &trial {
-        Some(trial) => trial.reference(),
-        None => job_reference(&view.pod).unwrap_or_else(|| pod.clone()),
-    };
+    let place = PodPlace::of(&view);
+    let trial = timeout_at(deadline, place.trial(&lookup)).await.ok().flatten();
+    let involved = place.involved(trial.as_ref());
     if recorder.is_at_limit(&involved) {
         return;
     }
@@ -48,7 +45,7 @@ pub async fn record(client: &kube::Client, recorder: &Recorder, view: PodView, s
         findings.retain(|finding| !finding.code.awaits_value());
     }
     for finding in findings {
-        let related = finding.pod.is_some().then(|| pod.clone());
+        let related = finding.pod.is_some().then(|| place.pod.clone());
         recorder.record(Warning::of_finding(finding, involved.clone(), related)).await;
     }
 }
@@ -69,27 +66,10 @@ fn report_on(view: &PodView, job: Option<&Job>, mut siblings: Siblings) -> Repor
     health::report(Evidence::of(subject, Timestamp::now()))
 }
 
-async fn trial_of(lookup: &Lookup, view: &PodView) -> Option<Trial> {
-    lookup.get(&WorkloadKind::TRIAL, view.label(TRIAL_LABEL)?).await.ok()?
-}
-
 /// The pod's job, unless that is being deleted, or a new one has taken its name.
 async fn living_job(lookup: &Lookup, pod: &Pod) -> Option<Job> {
     let (kind, owner) = job_of(pod)?;
     let job: Job = lookup.get(kind, &owner.name).await.ok()??;
     let is_same_job = job.metadata.uid.as_ref() == Some(&owner.uid);
     (is_same_job && !job.metadata.is_being_deleted()).then_some(job)
-}
-
-/// Names the pod's job from the pod alone, so that it works when the job can't be read.
-fn job_reference(pod: &Pod) -> Option<ObjectReference> {
-    let (_, job) = job_of(pod)?;
-    Some(ObjectReference {
-        api_version: Some(job.api_version.clone()),
-        kind: Some(job.kind.clone()),
-        name: Some(job.name.clone()),
-        namespace: pod.namespace(),
-        uid: Some(job.uid.clone()),
-        ..Default::default()
-    })
 }

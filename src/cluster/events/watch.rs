@@ -10,7 +10,9 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, ResourceExt};
 use lru::LruCache;
+use tokio::time::Instant;
 
+use super::live_warnings::LiveWarnings;
 use super::pod_index::{PodIndex, Siblings};
 use super::pod_warnings;
 use super::recorder::Recorder;
@@ -29,7 +31,10 @@ const MAX_POD_AGE: SignedDuration = SignedDuration::from_mins(30);
 pub async fn watch(client: kube::Client, recorder: Recorder) {
     let injected =
         watcher::Config::default().labels(&format!("{INJECTED_LABEL}=true")).page_size(PAGE_SIZE);
+    let live_warnings = LiveWarnings::new(client.clone(), recorder.clone());
+    live_warnings.start();
     let mut filter = ChangeFilter {
+        live_warnings,
         index: PodIndex::default(),
         stuck_trials: StuckTrials::new(client.clone(), recorder.clone()),
         seen_states: LruCache::new(MAX_SEEN_STATES),
@@ -44,6 +49,7 @@ pub async fn watch(client: kube::Client, recorder: Recorder) {
 /// Tells the changes that may need an Event from the rest, without asking the API server.
 struct ChangeFilter {
     index: PodIndex,
+    live_warnings: LiveWarnings,
     stuck_trials: StuckTrials,
     /// A hash of each state of a pod that has been passed on already.
     seen_states: LruCache<u64, ()>,
@@ -60,6 +66,7 @@ impl ChangeFilter {
             Ok(watcher::Event::Apply(pod) | watcher::Event::InitApply(pod)) => {
                 let view = PodView::new(pod);
                 self.index.update(&view);
+                self.live_warnings.pods().update(&view, self.index.run_of(&view), Instant::now());
                 // The next change brings the summary, which has the last lines of output.
                 if !view.awaits_summary() {
                     return self.if_newly_troubled(view);
@@ -68,10 +75,17 @@ impl ChangeFilter {
             Ok(watcher::Event::Delete(pod)) => {
                 let view = PodView::new(pod);
                 self.index.remove(&view);
+                self.live_warnings.pods().remove(&view);
                 return self.if_newly_troubled(view);
             }
-            Ok(watcher::Event::Init) => self.index.begin_listing(),
-            Ok(watcher::Event::InitDone) => self.index.end_listing(),
+            Ok(watcher::Event::Init) => {
+                self.index.begin_listing();
+                self.live_warnings.pods().begin_listing();
+            }
+            Ok(watcher::Event::InitDone) => {
+                self.index.end_listing();
+                self.live_warnings.pods().end_listing();
+            }
             Err(error) => tracing::warn!(
                 %error,
                 "the injected pods can't be watched, so their failures get no Events for now"
@@ -87,7 +101,8 @@ impl ChangeFilter {
         }
         self.stuck_trials.follow_if_at_risk(&view);
         let findings = view.findings();
-        if findings.is_empty() {
+        // A stopped pod has no finding of its own, and may be why its siblings have failed.
+        if findings.is_empty() && !(view.was_stopped() && self.index.has_crashed_rank(&view)) {
             return None;
         }
         let troubles: Vec<_> = findings.iter().map(|it| (&it.code, &it.container)).collect();

@@ -9,8 +9,9 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::LogParams;
 
 use super::objects::{LogReading, Lookup, cause};
+use crate::finding::FindingCode;
 use crate::health::{LocatedFinding, PodView};
-use crate::summary::Summary;
+use crate::summary::{Outcome, Summary};
 
 /// How many of the log's last lines are read, try after try. The log's rate is bounded and a busy
 /// one gets a summary every few seconds, so the longest tail holds one.
@@ -88,7 +89,9 @@ impl Lookup {
     ) -> Result<Option<Summary>, String> {
         let mut latest = None;
         for tail_lines in TAIL_LINES {
-            let lines_read = self.read_tail(pod, sidecar, tail_lines, &mut latest).await?;
+            // Each tail holds the shorter ones, so it starts afresh.
+            latest = None;
+            let lines_read = self.read_tail(pod, sidecar, tail_lines, crashed, &mut latest).await?;
             let was_whole_log = lines_read < tail_lines;
             let is_enough = |summary: &Summary| !crashed || !summary.last_output.is_empty();
             if was_whole_log || latest.as_ref().is_some_and(is_enough) {
@@ -99,12 +102,14 @@ impl Lookup {
     }
 
     /// Puts the last summary among the log's last lines into `latest`, and returns how many lines
-    /// there were. A summary with no `last_output` inherits that of the one before it.
+    /// there were. After a crash, a summary with no `last_output` inherits that of the one before
+    /// it, and the fail rule that ended the earlier attempt.
     async fn read_tail(
         &self,
         pod: &str,
         sidecar: &str,
         tail_lines: i64,
+        crashed: bool,
         latest: &mut Option<Summary>,
     ) -> Result<i64, String> {
         let which = LogParams {
@@ -115,9 +120,13 @@ impl Lookup {
         let mut lines_read = 0;
         let take_line = |line: &[u8]| {
             if let Some(mut summary) = str::from_utf8(line).ok().and_then(Summary::from_log_line) {
-                if summary.last_output.is_empty()
+                if crashed
+                    && summary.last_output.is_empty()
                     && let Some(earlier) = latest.take()
                 {
+                    if summary.outcome != Outcome::Failed {
+                        summary.findings.extend(earlier.finding(FindingCode::FailRuleMet).cloned());
+                    }
                     summary.last_output = earlier.last_output;
                 }
                 *latest = Some(summary);

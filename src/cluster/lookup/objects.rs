@@ -8,9 +8,7 @@ use kube::{Resource, Result};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::workload::{
-    AnyWorkload, Job, KindFamily, Trial, Workload, WorkloadKind, read_leniently,
-};
+use crate::workload::{AnyWorkload, Job, Trial, Workload, WorkloadKind, read_leniently};
 
 /// The longest chain of owners above a pod: Job, JobSet, TrainJob and Trial.
 const MAX_OWNERS: usize = 4;
@@ -120,7 +118,7 @@ impl Lookup {
 pub fn job_of(pod: &Pod) -> Option<(&'static WorkloadKind, &OwnerReference)> {
     let owner = pod.owner_references().iter().find(|owner| owner.controller == Some(true))?;
     let kind = WorkloadKind::of(&owner.api_version, &owner.kind)?;
-    matches!(kind.family, KindFamily::Batch | KindFamily::Training).then_some((kind, owner))
+    kind.owns_pods().then_some((kind, owner))
 }
 
 /// The API resource of one version of a kind.

@@ -12,11 +12,10 @@ use kube::core::Selector;
 use super::history::EventHistory;
 use super::objects::{Lookup, job_of, job_resource, resource};
 use crate::health::{self, Evidence, PodView, Report, Subject};
-use crate::inject::{EXPERIMENT_LABEL, TRIAL_LABEL};
+use crate::inject::{EXPERIMENT_LABEL, JOB_SET_LABEL, TRIAL_LABEL};
 use crate::workload::{Experiment, Job, KindFamily, Trial, Workload, WorkloadKind};
 
 const LOGS_AT_ONCE: usize = 8;
-pub(super) const JOB_SET_LABEL: &str = "jobset.sigs.k8s.io/jobset-name";
 
 /// The report on a run, and the pods that it was made from, oldest first.
 pub struct ClusterRun {
@@ -41,7 +40,7 @@ impl Lookup {
 
     pub(super) async fn pod_run(&self, name: &str) -> Result<Option<ClusterRun>> {
         let Some(pod) = self.api().get_opt(name).await? else { return Ok(None) };
-        let view = self.view(pod).await;
+        let view = self.beside_siblings(self.view(pod).await).await;
         let subject = Subject::Pod(&view);
         let now = Timestamp::now();
         // A pod speaks for itself unless it is pending or has failed.
@@ -60,6 +59,20 @@ impl Lookup {
         let events = history.events_of(subject);
         let report = health::report(Evidence { subject, now, events, owners: &owners });
         Ok(Some(ClusterRun { report, pods: vec![view] }))
+    }
+
+    /// The pod without a `Stalled` that another pod of its job excuses. The others are read only
+    /// if there is such a finding, and are done without if they can't be.
+    async fn beside_siblings(&self, view: PodView) -> PodView {
+        let job = job_of(&view.pod).filter(|_| view.may_be_silent_rank());
+        let Some((kind, owner)) = job else { return view };
+        let job = match view.label(JOB_SET_LABEL).zip(WorkloadKind::named("jobset")) {
+            Some((name, job_set)) => self.get::<Job>(job_set, name).await,
+            None => self.get::<Job>(kind, &owner.name).await,
+        };
+        let Ok(Some(job)) = job else { return view };
+        let pods = self.pods_of_job(&job).await.unwrap_or_default();
+        pods.into_iter().find(|sibling| sibling.name() == view.name()).unwrap_or(view)
     }
 
     pub(super) async fn job_run(&self, job: &Job, pods: Vec<PodView>) -> ClusterRun {
@@ -121,6 +134,7 @@ impl Lookup {
             let trial = view.label(TRIAL_LABEL).unwrap_or_default().to_owned();
             pods_by_trial.entry(trial).or_default().push(view);
         }
+        pods_by_trial.values_mut().for_each(|pods| health::excuse_silent_ranks(pods));
         // Injection is what labels a pod with its Trial, so only the job leads to a missed pod.
         for name in trials.iter().map(Trial::name) {
             if let Some(job) = jobs.get(name)
@@ -183,7 +197,9 @@ impl Lookup {
             // Such as the pod of a JobSet, whose controller is one of that JobSet's Jobs.
             _ => true,
         });
-        Ok(self.views(pods).await)
+        let mut views = self.views(pods).await;
+        health::excuse_silent_ranks(&mut views);
+        Ok(views)
     }
 
     /// The pods that match a label selector, oldest first.

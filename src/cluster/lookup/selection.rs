@@ -6,9 +6,9 @@ use kube::Result;
 use kube::api::ListParams;
 
 use super::objects::{Lookup, job_of, resource};
-use super::reports::JOB_SET_LABEL;
 use super::runs::RunObject;
 use crate::health::PodView;
+use crate::inject::JOB_SET_LABEL;
 use crate::inject::TRIAL_LABEL;
 use crate::workload::{Job, KindFamily, Workload, WorkloadKind};
 

@@ -20,7 +20,7 @@ use self::store::{ObjectKey, ObjectPart, ObjectStore, ReadFailure};
 use crate::inject::pod::parse;
 use crate::inject::{Code, Note};
 use crate::text::clip;
-use crate::workload::{Owner, Suggestion, Trial};
+use crate::workload::{Job, Owner, Suggestion, Trial, WorkloadKind};
 
 // A pod's author chooses its owners, so the walk is bounded.
 const MAX_DEPTH: usize = 8;
@@ -31,6 +31,7 @@ const LIFETIME: Duration = Duration::from_secs(10);
 /// A Suggestion is cached for longer. Its status grows with every Trial, which makes it costly to
 /// read, and the fields that matter never change within one Experiment.
 const SUGGESTION_LIFETIME: Duration = Duration::from_secs(600);
+const JOB_TIMEOUT: Duration = Duration::from_secs(1);
 /// Larger owners and Trials are read each time, so that the cache is bounded in bytes too.
 const MAX_CACHED_BYTES: usize = 32 * 1024;
 
@@ -40,6 +41,7 @@ type ObjectCache<T> = Cache<ObjectKey, Result<Arc<T>, ReadFailure>>;
 pub struct Owners {
     store: ObjectStore,
     links: ObjectCache<OwnerChainLink>,
+    jobs: ObjectCache<Job>,
     trials: ObjectCache<Trial>,
     suggestions: ObjectCache<Suggestion>,
 }
@@ -76,7 +78,13 @@ impl Owners {
 
     fn new(store: ObjectStore) -> Self {
         let suggestions = Cache::new(SUGGESTION_LIFETIME);
-        Self { store, links: Cache::new(LIFETIME), trials: Cache::new(LIFETIME), suggestions }
+        Self {
+            store,
+            links: Cache::new(LIFETIME),
+            jobs: Cache::new(LIFETIME),
+            trials: Cache::new(LIFETIME),
+            suggestions,
+        }
     }
 
     /// The nearest Trial among `owners` and their owners. An error is the cause of a denial, after
@@ -139,6 +147,22 @@ impl Owners {
         }
         warnings.append(&mut dead_ends);
         failure.map_or(Ok(None), Err)
+    }
+
+    /// The job among `owners`. It serves only for a warning, so it is given up soon, and a failure
+    /// is no error.
+    pub async fn job(
+        &self,
+        namespace: &str,
+        owners: &[Owner],
+        deadline: Instant,
+    ) -> Option<Arc<Job>> {
+        let is_job = |owner: &&Owner| {
+            WorkloadKind::of(&owner.api_version, &owner.kind).is_some_and(WorkloadKind::owns_pods)
+        };
+        let key = ObjectKey::of(namespace, owners.iter().find(is_job)?);
+        let deadline = deadline.min(Instant::now() + JOB_TIMEOUT);
+        self.read(&self.jobs, key, ObjectPart::Whole, deadline).await.ok()
     }
 
     /// The Suggestion of the Trial's Experiment, if there is one.

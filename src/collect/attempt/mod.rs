@@ -3,8 +3,10 @@
 
 mod exceptions;
 mod findings;
+mod input_signs;
 mod last_output;
 mod reader;
+mod rule_requests;
 mod spool;
 mod state;
 mod state_v1;

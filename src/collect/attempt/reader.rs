@@ -5,16 +5,17 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
-use super::findings;
+use super::input_signs::InputSigns;
 use super::spool::SpoolReader;
 use super::state::{self, SavedState};
 use super::state_v1;
 use super::what_ran::WhatRan;
+use super::{findings, rule_requests};
 use crate::collect::poll_backoff::Traffic;
 use crate::collect::source::Feed;
 use crate::collect::write_pacer::WritePacer;
 use crate::finding::Finding;
-use crate::metrics::{LastLine, Observation, Tally};
+use crate::metrics::{InputLook, LastLine, Observation, Tally};
 use crate::record::{RecordEnd, RecordWriter, Retention, SeriesTable};
 use crate::rundir::{Attempt, Entry, Exit, OutputStream};
 use crate::spec::{Source, Spec};
@@ -26,6 +27,9 @@ use crate::summary::{Outcome, Summary};
 const PASS_DURATION: Duration = Duration::from_millis(100);
 /// A backlog that lasts this long is shown as a finding, since the metrics are stale meanwhile.
 const LONG_BACKLOG: Duration = Duration::from_secs(1);
+/// With no new values the state is still saved this often, so that a restart forgets little of a
+/// silence.
+const QUIET_SAVE_INTERVAL: Duration = Duration::from_secs(30);
 
 pub struct AttemptReader<'a> {
     spec: &'a Spec,
@@ -41,6 +45,8 @@ pub struct AttemptReader<'a> {
     save_pacer: WritePacer,
     /// Since when every pass has left input unread.
     backlog_since: Option<Instant>,
+    /// When the latest pass began.
+    pass_began: Instant,
     /// Whether the command's output goes into the record too.
     pub records_output: bool,
     /// Why the spool can't be read. Bytes that stay unread are reported as a gap at the end.
@@ -77,6 +83,7 @@ impl<'a> AttemptReader<'a> {
             saved_end: RecordEnd::default(),
             save_pacer: WritePacer::default(),
             backlog_since: None,
+            pass_began: Instant::now(),
             records_output: false,
             spool_trouble: None,
         };
@@ -96,19 +103,17 @@ impl<'a> AttemptReader<'a> {
         self.record.series()
     }
 
-    /// Reads a bounded amount while the command runs, and asks for a stop if the rules are met.
+    /// Reads a bounded amount while the command runs, and asks for its end if a rule calls for that.
     pub fn pass(&mut self) -> Traffic {
         let before = (self.spool.position, self.record.next_position());
+        // The time is taken before the read, so that all of it is known to have been silent.
+        let previous_pass = std::mem::replace(&mut self.pass_began, Instant::now());
         let has_more_output = self.read_spool();
         let has_more_source =
             self.feed.poll(&mut observer(&mut self.state.tally, &mut self.record));
-        // A bar that shows only its last frame does so when training is over already.
-        let should_stop = self.state.tally.stop_rules_met() && !self.feed.is_at_closing_frame();
-        if should_stop && !self.attempt.has(Entry::Stop) {
-            // On a full disk this is tried again at the next pass.
-            let _ = self.attempt.create(Entry::Stop);
-        }
         let has_backlog = has_more_output || has_more_source;
+        self.watch_silence(self.pass_began - previous_pass, has_backlog);
+        self.act_on_rules();
         self.note_backlog(has_backlog);
         self.save_if_due(has_backlog);
         if has_backlog {
@@ -126,7 +131,7 @@ impl<'a> AttemptReader<'a> {
         let is_launcher_waiting =
             self.attempt.has(Entry::SpoolFilled) || self.attempt.has(Entry::Exit);
         self.reads_output()
-            && self.spec.stop.is_empty()
+            && !self.spec.has_rules()
             && !is_launcher_waiting
             && self.attempt.free_bytes().is_ok_and(|free| free > SPOOL_MIB << 20)
     }
@@ -135,6 +140,7 @@ impl<'a> AttemptReader<'a> {
     pub fn drain_pass(&mut self) -> bool {
         let has_more = self.read_spool()
             || self.feed.drain_step(&mut observer(&mut self.state.tally, &mut self.record));
+        self.watch_silence(Duration::ZERO, has_more);
         self.note_backlog(has_more);
         if has_more {
             self.save_if_due(true);
@@ -155,7 +161,8 @@ impl<'a> AttemptReader<'a> {
     }
 
     /// Settles the outcome, after the last `drain_pass`. With no exit, the launcher was killed.
-    pub fn conclude(&mut self, exit: Option<Exit>) {
+    /// `launcher_waits` tells whether it could still exit with another status.
+    pub fn conclude(&mut self, mut exit: Option<Exit>, launcher_waits: bool) {
         let is_interrupted = self.attempt.has(Entry::Interrupted);
         let has_succeeded = exit.is_some_and(|exit| exit.outcome == Outcome::Succeeded);
         let ended_well = has_succeeded && !is_interrupted;
@@ -168,12 +175,19 @@ impl<'a> AttemptReader<'a> {
             self.read_last_lines(LastLine::Cut);
         }
 
+        if let Some(exit) = &mut exit {
+            let cause = self.state.tally.verdict.failure();
+            let (settled, finding) =
+                rule_requests::settle_failure(self.attempt, *exit, cause, launcher_waits);
+            *exit = settled;
+            self.state.findings.extend(finding);
+        }
         if is_interrupted {
             self.state.findings.push(Finding::interrupted(self.spec.trial.is_some()));
         }
         let findings = self.findings_of_exit(exit);
         self.state.findings.extend(findings);
-        if ended_well && self.state.tally.stop_rules_met() {
+        if ended_well && self.state.tally.verdict.calls_for_stop() {
             self.state.findings.push(findings::stop_missed());
         }
         self.state.outcome = exit.map_or(Outcome::Lost, |exit| exit.outcome);
@@ -212,9 +226,19 @@ impl<'a> AttemptReader<'a> {
         summary.ended = state.ended;
         self.what_ran.add_to(&mut summary, self.attempt);
         summary.metrics = state.tally.summaries();
-        summary.not_finite = self.feed.not_finite(&state.tally);
+        summary.not_finite = state.tally.not_finite();
+        summary.last_output_at = state.silence.last_output_at;
+        summary.last_value_at = state.silence.last_value_at;
+        summary.progress = state.progress.progress(state.outcome);
+        if state.outcome == Outcome::Stopped {
+            summary.stopped_by = state.tally.verdict.stop_cause();
+        }
+        let is_running = state.outcome == Outcome::Running;
         summary.findings = state.findings.clone();
-        if state.outcome != Outcome::Running {
+        summary.findings.extend(state.tally.divergence(is_running));
+        if is_running {
+            summary.findings.extend(state.silence.stall(self.spec));
+        } else {
             summary.findings.extend(self.feed.findings_about_missing_values(&state.tally));
         }
         summary.findings.extend(self.feed.findings_about_input());
@@ -244,6 +268,36 @@ impl<'a> AttemptReader<'a> {
         }
     }
 
+    fn watch_silence(&mut self, since_previous: Duration, has_backlog: bool) {
+        let signs = InputSigns::of(self.spec, self.attempt, &self.feed, self.spool.position.bytes);
+        let earlier_signs = std::mem::replace(&mut self.state.input_signs, signs);
+        let look = signs.look_since(earlier_signs, now_in_millis(), since_previous);
+        let is_blind = self.feed.is_unreadable() || self.spool_trouble.is_some();
+        let may_have_missed_values = look.may_have_missed_values || is_blind;
+        let look = InputLook { has_backlog, may_have_missed_values, ..look };
+        self.state.silence.note(look, &self.state.tally, self.spec);
+    }
+
+    fn act_on_rules(&mut self) {
+        let verdict = &mut self.state.tally.verdict;
+        if let Some(cause) = self.state.silence.met_rule(self.spec.fail.on_silence()) {
+            verdict.fail(cause);
+        }
+        let should_fail = verdict.failure().is_some();
+        // A bar that shows only its last frame does so when training is over already.
+        let should_stop = verdict.calls_for_stop() && !self.feed.is_at_closing_frame();
+        if !(should_fail || should_stop) || self.attempt.has(Entry::Stop) {
+            return;
+        }
+        // A restarted collector could not find the cause of a silence again.
+        self.save();
+        // On a full disk the request is tried again at the next pass.
+        let _ = match should_fail {
+            true => rule_requests::request_failure(self.attempt),
+            false => rule_requests::request_stop(self.attempt),
+        };
+    }
+
     fn note_backlog(&mut self, has_backlog: bool) {
         self.backlog_since = has_backlog.then(|| self.backlog_since.unwrap_or_else(Instant::now));
     }
@@ -259,8 +313,12 @@ impl<'a> AttemptReader<'a> {
         } else if has_backlog {
             self.save_pacer.is_due(PASS_DURATION)
         } else {
-            // Input that gave no entry needs no save, since reading it again is harmless.
-            has_new_entries && self.save_pacer.is_due(Duration::ZERO)
+            // Input that gave no entry can wait for its save, since reading it again is harmless.
+            self.save_pacer.is_due(if has_new_entries {
+                Duration::ZERO
+            } else {
+                QUIET_SAVE_INTERVAL
+            })
         };
         if is_due || (has_new_entries && self.record.is_segment_full()) {
             self.save();
@@ -284,6 +342,7 @@ impl<'a> AttemptReader<'a> {
                 self.record.push_output(lines);
             }
             self.state.last_output.push(lines);
+            self.state.progress.read(lines, now_in_millis());
             self.feed.switch_stream(stream);
             self.feed.push_output(lines, &mut observer(&mut self.state.tally, &mut self.record));
             if self.record.is_segment_full() || start.elapsed() >= PASS_DURATION {
@@ -308,11 +367,13 @@ impl<'a> AttemptReader<'a> {
                     self.record.push_output(&[line, b"\n"].concat());
                 }
                 self.state.last_output.push(line);
+                self.state.progress.read(line, now_in_millis());
                 let mut observe = observer(&mut self.state.tally, &mut self.record);
                 self.feed.push_unfinished(line, last_line, &mut observe);
             }
         });
         self.feed.finish(last_line, &mut observer(&mut self.state.tally, &mut self.record));
+        self.watch_silence(Duration::ZERO, false);
     }
 
     fn findings_of_exit(&self, exit: Option<Exit>) -> Vec<Finding> {
@@ -356,10 +417,18 @@ fn time_or_now(attempt: &Attempt, entry: Entry) -> Timestamp {
     attempt.time_of(entry).unwrap_or_else(Timestamp::now)
 }
 
+/// The present, as exact as a summary gives its times.
+fn now_in_millis() -> Timestamp {
+    let now = Timestamp::now();
+    Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now)
+}
+
 /// Where every observation goes. The tally sees each one, however the record is thinned later.
 fn observer(tally: &mut Tally, record: &mut RecordWriter) -> impl FnMut(&Observation) {
     |observation| {
         let number = tally.record(observation);
-        record.push(observation, number);
+        if observation.not_finite().is_none() {
+            record.push(observation, number);
+        }
     }
 }

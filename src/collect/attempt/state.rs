@@ -5,11 +5,12 @@ use std::io;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::input_signs::InputSigns;
 use super::last_output::LastOutput;
 use super::spool::SpoolPosition;
 use crate::collect::source::FeedState;
 use crate::finding::Finding;
-use crate::metrics::Tally;
+use crate::metrics::{ProgressTracker, SilenceWatch, Tally};
 use crate::record::{RecordState, SeriesTable};
 use crate::rundir::{Attempt, Entry};
 use crate::spec::Spec;
@@ -42,6 +43,12 @@ pub struct SavedState {
     pub started: Option<Timestamp>,
     #[serde(default)]
     pub ended: Option<Timestamp>,
+    #[serde(default)]
+    pub silence: SilenceWatch,
+    #[serde(default)]
+    pub input_signs: InputSigns,
+    #[serde(default)]
+    pub progress: ProgressTracker,
 }
 
 impl SavedState {
@@ -60,6 +67,9 @@ impl SavedState {
             is_undelivered: false,
             started: None,
             ended: None,
+            silence: SilenceWatch::default(),
+            input_signs: InputSigns::default(),
+            progress: ProgressTracker::default(),
         }
     }
 

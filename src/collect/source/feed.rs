@@ -11,7 +11,7 @@ use super::file::{FileFollower, FilePosition};
 use crate::finding::{Finding, FindingCode};
 use crate::metrics::{Adviser, LastLine, Observation, Tally, TextReader, TextReaderState};
 use crate::rundir::OutputStream;
-use crate::spec::{Goal, Source, Spec};
+use crate::spec::{Source, Spec};
 use crate::text::printable;
 
 /// A source, and the reader that finds observations in what it gives.
@@ -245,20 +245,14 @@ impl Feed {
         unreadable.into_iter().chain(mixed).chain(self.reader.intake().skipped()).collect()
     }
 
-    /// The metrics whose last report was `nan` or `inf`, the objective first. A name that is not
-    /// listed and never had a number counts only if it is plainly a metric's, and not the starting
-    /// point `best_loss=inf`.
-    pub fn not_finite(&self, tally: &Tally) -> Vec<String> {
-        let intake = self.reader.intake();
-        let listed = intake.reading().metrics();
-        let is_metric = |name: &&str| {
-            let is_plainly_one =
-                Goal::implied_by(name).is_some() && !name.to_lowercase().contains("best");
-            listed.objective().is_some() || tally.latest(name).is_some() || is_plainly_one
-        };
-        let mut names: Vec<_> = intake.not_finite().filter(is_metric).map(str::to_owned).collect();
-        names.sort_by_key(|name| listed.objective() != Some(name));
-        names
+    /// True while the source can't be read.
+    pub fn is_unreadable(&self) -> bool {
+        self.problem().is_some()
+    }
+
+    /// How many values were left out, since their lines may have been mixed.
+    pub fn values_left_out(&self) -> u64 {
+        self.reader.noticed().interleaving().map_or(0, |mix| mix.values_left_out)
     }
 
     /// Why the source can't be read at present.

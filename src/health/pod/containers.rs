@@ -8,7 +8,7 @@ use super::view::{PodView, last_terminated, runs, terminated};
 use crate::finding::FindingCode;
 use crate::health::located::LocatedFinding;
 use crate::spec::names::LAUNCHER;
-use crate::summary::{LOST_NODE_EXIT_CODE, NEVER_STARTED_EXIT_CODE};
+use crate::summary::{FAIL_RULE_EXIT_CODE, LOST_NODE_EXIT_CODE, NEVER_STARTED_EXIT_CODE};
 
 const ENDED_BY_KILL: i32 = 137;
 const ENDED_BY_TERM: i32 = 143;
@@ -106,7 +106,22 @@ impl<'a> ContainerView<'a> {
         if is_training && let Some(summary) = &self.pod.summary {
             finding.last_output.clone_from(&summary.last_output);
         }
+        if is_training && end.exit_code == i32::from(FAIL_RULE_EXIT_CODE) {
+            self.blame_fail_rule(&mut finding);
+        }
         finding
+    }
+
+    /// Rewords the crash of a training container that has exited with the status of a fail rule.
+    fn blame_fail_rule(&self, crash: &mut LocatedFinding) {
+        let summary = self.pod.summary.as_ref();
+        if let Some(met) = summary.and_then(|summary| summary.finding(FindingCode::FailRuleMet)) {
+            crash.code = FindingCode::FailRuleMet;
+            crash.message.clone_from(&met.message);
+        } else if self.pod.collector_spec().is_some_and(|spec| !spec.fail.is_empty()) {
+            // The summary is that of a later attempt, or could not be read.
+            crash.message += ", as when a fail rule is met";
+        }
     }
 
     /// The code for a bad end, and the words that follow the container's name in its message.

@@ -2,6 +2,7 @@
 
 use crc32c::crc32c;
 
+use super::ranks::RankEnding;
 use super::view::PodView;
 use crate::finding::FindingCode;
 use crate::spec::names::REPLICA_TYPE_LABEL;
@@ -24,6 +25,7 @@ pub struct PodFacts {
     has_objective: bool,
     /// The checksums of the names that the pod has values for. They take less room than the names.
     metric_names: Box<[u32]>,
+    pub(super) rank_ending: Option<Box<RankEnding>>,
 }
 
 impl PodFacts {
@@ -43,12 +45,18 @@ impl PodFacts {
             is_collecting: values_count && may_read_more,
             has_objective: values_count && view.has_objective(),
             metric_names: names.map(|name| crc32c(name.as_bytes())).collect(),
+            rank_ending: view.rank_ending().map(Box::new),
         }
     }
 
     /// Stands for pods of the job that have not been seen, or have not been created yet.
     pub fn unknown() -> Self {
         Self { is_collecting: true, ..Self::default() }
+    }
+
+    /// Whether it has crashed as a rank does that loses another.
+    pub fn is_crashed_rank(&self) -> bool {
+        matches!(self.rank_ending.as_deref(), Some(RankEnding::Crashed { .. }))
     }
 
     /// Whether this pod has, or may still get, a metric that its sibling lacks. `missing` is the

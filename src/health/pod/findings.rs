@@ -30,7 +30,10 @@ impl PodView {
     fn findings_without_disruption(&self) -> Vec<LocatedFinding> {
         let mut findings = Vec::from_iter(self.status_finding());
         findings.extend(ContainerView::all_of(self).flat_map(|container| container.findings()));
-        findings.extend(self.collector_findings());
+        // The finding about the container has the rule's words, and the last output too.
+        let names_rule = findings.iter().any(|finding| finding.code == FindingCode::FailRuleMet);
+        let is_repeat = |it: &LocatedFinding| names_rule && it.code == FindingCode::FailRuleMet;
+        findings.extend(self.collector_findings().filter(|finding| !is_repeat(finding)));
         if let Some(error) = &self.log_error {
             let message = format!("the metrics so far can't be read: {error}");
             findings.push(LocatedFinding::new(FindingCode::LogUnreadable, message));
@@ -55,8 +58,8 @@ impl PodView {
 
     fn collector_findings(&self) -> impl Iterator<Item = LocatedFinding> {
         let findings = self.summary.iter().flat_map(LocatedFinding::from_summary);
-        // The collector of a pod that has ended will never catch up.
-        findings.filter(|finding| !(self.has_ended() && finding.code == FindingCode::CatchingUp))
+        // An ended pod has a passing finding only if its collector was killed.
+        findings.filter(|finding| !(self.has_ended() && finding.code.is_passing()))
     }
 
     /// What Kubernetes says of the pod as a whole: the reason in its status, such as `Evicted`, or

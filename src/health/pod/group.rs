@@ -1,11 +1,12 @@
 //! One report from a run's pods: the findings of all of them, and the metrics of one.
 
 use super::facts::PodFacts;
+use super::ranks::stop_that_broke_job;
 use super::view::PodView;
+use crate::finding::FindingCode;
 use crate::health::located::LocatedFinding;
 use crate::health::report::{PodRow, Report, attempt_of};
 use crate::health::state::RunState;
-use crate::summary::Outcome;
 
 /// The report on a pod that is judged without its job.
 pub fn report_on_one(view: &PodView) -> Report {
@@ -25,7 +26,7 @@ pub fn report_on_group(
 ) -> Report {
     let shown = pod_to_show(pods);
     let summary = shown.and_then(|view| view.summary.as_ref());
-    let was_stopped = summary.is_some_and(|summary| summary.outcome == Outcome::Stopped);
+    let was_stopped = shown.is_some_and(PodView::was_stopped);
     let state = if state == RunState::Succeeded && was_stopped { RunState::Stopped } else { state };
 
     let mut report = Report::new(target, state, summary);
@@ -33,6 +34,8 @@ pub fn report_on_group(
     if let Some(view) = shown.or(pods.last()) {
         view.add_what_ran(&mut report);
     }
+    let endings: Vec<_> = all_pods.iter().filter_map(|it| it.rank_ending.as_deref()).collect();
+    let mut broken_by_stop = stop_that_broke_job(&endings);
     for view in pods {
         let name = view.name().to_owned();
         report.pods.push(PodRow { name, state: view.state(), restarts: view.restarts() });
@@ -40,6 +43,14 @@ pub fn report_on_group(
 
         let mut findings = view.findings();
         findings.retain(|finding| holds_for_run(finding, view, all_pods, state));
+        if let Some(cause) = &mut broken_by_stop
+            && PodFacts::of(view).is_crashed_rank()
+        {
+            // The crash is only an effect, so its output is shown under the cause.
+            for crash in findings.extract_if(.., |it| it.code == FindingCode::ContainerFailed) {
+                cause.last_output = crash.last_output;
+            }
+        }
         let was_replaced =
             shown.is_some_and(|shown| shown.name() != view.name() && !shown.was_cut_short());
         if was_replaced && let Some(first) = findings.iter_mut().find(|it| it.is_disruption()) {
@@ -47,6 +58,7 @@ pub fn report_on_group(
         }
         report.findings.extend(findings);
     }
+    report.findings.splice(..0, broken_by_stop);
     report
 }
 

@@ -86,10 +86,9 @@ impl PodView {
     }
 
     pub fn state(&self) -> RunState {
-        let was_stopped = self.summary.as_ref().is_some_and(|it| it.outcome == Outcome::Stopped);
         let has_crashed = |status| self.final_end(status).is_some_and(|end| end.exit_code != 0);
         match self.phase() {
-            "Succeeded" if was_stopped => RunState::Stopped,
+            "Succeeded" if self.was_stopped() => RunState::Stopped,
             "Succeeded" => RunState::Succeeded,
             "Failed" => RunState::Failed,
             // Another container may keep the pod running for ever, but it can no longer succeed.
@@ -97,6 +96,11 @@ impl PodView {
             "Pending" => RunState::Pending,
             _ => RunState::Running,
         }
+    }
+
+    /// Whether a stop rule has ended its training.
+    pub fn was_stopped(&self) -> bool {
+        self.summary.as_ref().is_some_and(|summary| summary.outcome == Outcome::Stopped)
     }
 
     /// Whether it counts as a failed pod. One that was evicted or preempted does not.

@@ -2,6 +2,7 @@ mod disruptions;
 mod injection;
 mod jobs;
 mod pods;
+mod rules;
 mod trials;
 
 use jiff::Timestamp;

@@ -16,6 +16,7 @@ const MAX_SHOWN_BYTES: usize = 60;
 pub struct Adviser {
     place: SettingsPlace,
     pub(super) has_split_writers: bool,
+    pub(super) metrics_of_fail_rules: Vec<String>,
     pub(super) current: TriedSettings,
 }
 
@@ -37,6 +38,7 @@ impl Adviser {
         Self {
             place,
             has_split_writers: spec.split_writers,
+            metrics_of_fail_rules: spec.fail.metrics().map(str::to_owned).collect(),
             current: TriedSettings::of(&spec.reading),
         }
     }

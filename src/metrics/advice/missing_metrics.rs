@@ -53,14 +53,14 @@ impl Adviser {
             let message = intake.diagnosis().explain(intake.reading(), source_reason, advice);
             findings.push(Finding::new(FindingCode::ObjectiveMissing, message));
         }
-        let without_number = tally.rules_without_number();
+        let without_number = tally.rules_without_number(&self.metrics_of_fail_rules);
         let mut messages = Vec::new();
-        for (name, latest_text) in without_number.iter().take(MAX_EXPLAINED) {
+        for (name, kind) in without_number.iter().take(MAX_EXPLAINED) {
             let advice =
                 proposals.advice_for(name).map(|advice| format!("it had no value; {advice}"));
-            let why = advice.unwrap_or_else(|| why_no_number(name, *latest_text, tally, intake));
+            let why = advice.unwrap_or_else(|| why_no_number(name, tally, intake));
             messages
-                .push(format!("the stop rule on {} could never be met: {why}", quote_text(name)));
+                .push(format!("the {kind} rule on {} could never be met: {why}", quote_text(name)));
         }
         let is_other = |name: &&str| !without_number.contains_key(name) && Some(*name) != objective;
         messages.extend(proposals.explain(tally.missing().filter(is_other), tally.has_objective()));
@@ -131,8 +131,8 @@ fn filter_target_as_listed((listed, proposal): &(&str, Proposal)) -> Option<Filt
     }
 }
 
-fn why_no_number(name: &str, latest_text: Option<&str>, tally: &Tally, intake: &Intake) -> String {
-    if let Some(text) = latest_text {
+fn why_no_number(name: &str, tally: &Tally, intake: &Intake) -> String {
+    if let Some(text) = tally.latest(name) {
         let text = quote_text(text);
         return format!("it had only text, such as {text}; have the filter capture just a number");
     }

@@ -34,8 +34,11 @@ impl TriedSettings {
         let mut pairs = Vec::new();
         let Ok(reading) = self.reading() else { return pairs };
         let mut reader = TextReader::new(&Spec::new(reading), TextReaderState::default());
-        let mut emit =
-            |found: &Observation| pairs.push((found.name.to_owned(), found.value.to_owned()));
+        let mut emit = |found: &Observation| {
+            if found.not_finite().is_none() {
+                pairs.push((found.name.to_owned(), found.value.to_owned()));
+            }
+        };
         reader.push(text.as_bytes(), &mut emit);
         reader.finish(LastLine::Whole, &mut emit);
         pairs

@@ -61,7 +61,7 @@ impl Diagnosis {
     /// Notes that the objective came with something that is no value.
     pub fn note_no_value(&mut self, reason: NoValue, quote: impl FnOnce() -> String) {
         let (clue, what, advice) = match reason {
-            NoValue::NotFinite => {
+            NoValue::NotFinite(_) => {
                 (Clue::BadNumber, "values that are not finite", "; training may have diverged")
             }
             NoValue::NotWhole => (Clue::BadNumber, "values that are not one plain number", ""),

@@ -61,9 +61,11 @@ fn checked_value(line: &[u8], captured: Range<usize>) -> Result<Range<usize>, No
 
     // This is all that a pattern for numbers captures of `nan`, `-inf` or `...`.
     let has_only_signs = text.iter().all(|byte| b"+-.eE".contains(byte));
-    if has_only_signs || number::read_alone(text) == Err(NoValue::NotFinite) {
-        let is_not_finite = number::read(from_capture) == Err(NoValue::NotFinite);
-        return Err(if is_not_finite { NoValue::NotFinite } else { NoValue::Text });
+    if has_only_signs || matches!(number::read_alone(text), Err(NoValue::NotFinite(_))) {
+        return match number::read(from_capture) {
+            Err(reason @ NoValue::NotFinite(_)) => Err(reason),
+            _ => Err(NoValue::Text),
+        };
     }
 
     let (number, suffix) = text.split_at(number::length(text));

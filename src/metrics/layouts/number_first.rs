@@ -45,7 +45,7 @@ fn pair_at(line: &[u8], name: Range<usize>) -> Option<NameValuePair> {
         Ok(number) if number.len() == span.len() && !number::is_only_digits(number) => {
             Ok(span.clone())
         }
-        Err(NoValue::NotFinite) => Err(NoValue::NotFinite),
+        Err(reason @ NoValue::NotFinite(_)) => Err(reason),
         _ => return None,
     };
     Some(NameValuePair { name, value, span })

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::metrics::diagnosis::Clue;
 use crate::metrics::lines::{LineSplitter, SplitText, lines_with};
-use crate::metrics::number;
+use crate::metrics::number::{self, NoValue};
 use crate::metrics::observations::{Intake, Observation, SkipReason, TimeAndStep};
 use crate::metrics::quote::{quote, quote_text};
 
@@ -119,13 +119,15 @@ impl<'a> Sample<'a> {
         }
         last.insert(self.series.to_owned(), self.value.to_owned());
         for name in names {
-            match value {
-                Ok(number) => {
-                    intake.note_report(&name);
-                    intake.accept(&name, &self.value[..number.len()], TimeAndStep::default(), emit)
-                }
-                Err(reason) => intake.refuse(&name, reason, || self.quoted()),
+            if let Err(reason) = value {
+                intake.refuse(&name, reason, || self.quoted());
             }
+            let reported = match value {
+                Ok(number) => &self.value[..number.len()],
+                Err(NoValue::NotFinite(kind)) => kind.as_str(),
+                Err(_) => continue,
+            };
+            intake.accept(&name, reported, TimeAndStep::default(), emit);
         }
     }
 

@@ -43,7 +43,7 @@ fn pair_at(line: &[u8], name: Range<usize>) -> Option<NameValuePair> {
             let is_count = number::is_only_digits(&line[value.clone()]);
             (value.end, is_end_of_field(&line[value.end..], is_count))
         }
-        Err(NoValue::NotFinite) => (name.end, is_end_of_field(rest_of_word(), false)),
+        Err(NoValue::NotFinite(_)) => (name.end, is_end_of_field(rest_of_word(), false)),
         Err(NoValue::NotWhole) if number::has_comma(value_text) => {
             (name.end, is_end_of_field(rest_of_word(), false))
         }
@@ -119,7 +119,7 @@ fn begins_with_field(mut text: &[u8]) -> bool {
         }
         text = &text[count_leading(text, |byte| !b" \t=:,".contains(byte))..];
         text = &text[count_leading(text, |byte| b" \t=:".contains(byte))..];
-        if number::length(text) > 0 || number::read(text) == Err(NoValue::NotFinite) {
+        if number::length(text) > 0 || matches!(number::read(text), Err(NoValue::NotFinite(_))) {
             return true;
         }
     }

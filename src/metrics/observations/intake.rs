@@ -12,9 +12,9 @@ use super::skip_reason::{SkipCounts, SkipReason};
 use super::wanted_names::WantedNames;
 use crate::finding::{Finding, FindingCode};
 use crate::metrics::diagnosis::Diagnosis;
-use crate::metrics::number::NoValue;
+use crate::metrics::number::{NoValue, NonFinite};
 use crate::metrics::quote::quote_text;
-use crate::spec::{Format, MetricNames, Reading, StopRules};
+use crate::spec::{Format, MetricNames, Reading};
 
 /// Room for the longest texts that Katib's examples capture, many times over.
 const MAX_VALUE_BYTES: usize = 8192;
@@ -42,9 +42,6 @@ pub struct IntakeState {
     /// The first series that no listed name stands for.
     #[serde(default)]
     unlisted: IndexSet<String>,
-    /// The names whose last report was `nan` or `inf`.
-    #[serde(default, skip_serializing_if = "IndexSet::is_empty")]
-    not_finite: IndexSet<String>,
     /// The objective has had a value. With no list, any name has.
     objective_seen: bool,
     diagnosis: Diagnosis,
@@ -52,8 +49,8 @@ pub struct IntakeState {
 
 impl Intake {
     /// The metric of each rule is read as a listed one is, and has a place however late it comes.
-    pub fn new(reading: &Reading, rules: &StopRules, mut state: IntakeState) -> Self {
-        let wanted = WantedNames::new(reading.metrics(), rules);
+    pub fn new(reading: &Reading, metrics_of_rules: &[String], mut state: IntakeState) -> Self {
+        let wanted = WantedNames::new(reading.metrics(), metrics_of_rules);
         state.places.reserve(wanted.of_rules());
         Self { reading: reading.clone(), wanted, state }
     }
@@ -86,7 +83,7 @@ impl Intake {
         self.state.arrival = self.state.arrival.max(now.as_microsecond());
     }
 
-    /// Takes a value of a wanted name, and emits it unless it is over a limit.
+    /// Takes a value of a wanted name, or the spelling of a [`NonFinite`], and emits it unless it is over a limit.
     #[inline]
     pub fn accept(
         &mut self,
@@ -101,7 +98,7 @@ impl Intake {
         if !self.wanted.has_list() && name == "timestamp" && printed.time.is_some() {
             return;
         }
-        if !self.state.objective_seen {
+        if !self.state.objective_seen && NonFinite::spelled(value).is_none() {
             let objective = self.reading.metrics().objective();
             self.state.objective_seen = objective.is_none_or(|objective| objective == name);
         }
@@ -144,10 +141,7 @@ impl Intake {
     ) {
         let expects_number = has_had_value || self.expects_number(name);
         match reason {
-            NoValue::NotFinite => {
-                self.note_not_finite(name);
-                self.skip(SkipReason::NotFinite, &quote);
-            }
+            NoValue::NotFinite(_) => self.skip(SkipReason::NotFinite, &quote),
             NoValue::Cut => self.skip(SkipReason::Cut, &quote),
             NoValue::Comma => self.skip(SkipReason::Comma, &quote),
             // With no list, every clock and address would count if the name didn't matter.
@@ -160,34 +154,12 @@ impl Intake {
         if let Some((diagnosis, reading)) = self.open_diagnosis() {
             let is_clue = match reading.metrics().objective() {
                 Some(objective) => objective == name,
-                None => matches!(reason, NoValue::NotFinite | NoValue::Comma),
+                None => matches!(reason, NoValue::NotFinite(_) | NoValue::Comma),
             };
             if is_clue {
                 diagnosis.note_no_value(reason, quote);
             }
         }
-    }
-
-    fn note_not_finite(&mut self, name: &str) {
-        let names = &mut self.state.not_finite;
-        let fits = names.len() < MetricNames::MAX_COUNT && name.len() <= MetricNames::MAX_BYTES;
-        if fits && !names.contains(name) {
-            names.insert(name.to_owned());
-        }
-    }
-
-    /// Notes that a name was reported with a value. This is apart from `accept`, which a value that
-    /// has to wait may reach only after a later `nan`.
-    #[inline]
-    pub fn note_report(&mut self, name: &str) {
-        if !self.state.not_finite.is_empty() {
-            self.state.not_finite.shift_remove(name);
-        }
-    }
-
-    /// The names whose last report was `nan` or `inf`.
-    pub fn not_finite(&self) -> impl Iterator<Item = &str> {
-        self.state.not_finite.iter().map(String::as_str)
     }
 
     /// True if anything but a number under this name is worth a finding. In a log that holds only

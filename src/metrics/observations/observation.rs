@@ -6,14 +6,15 @@ use jiff::Timestamp;
 use jiff::fmt::temporal::DateTimePrinter;
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::metrics::number;
+use crate::metrics::number::{self, NonFinite};
 
 /// A value that the program reported. It serialises as a row of `scan -o jsonl` and of the
 /// sidecar's log.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 pub struct Observation<'a> {
     pub name: &'a str,
-    /// The text that the program printed; never empty.
+    /// The text that the program printed; never empty. Up to the tally it may also be `nan`, `inf`
+    /// or `-inf`, so that such a report keeps its place among the values: see [`Self::not_finite`].
     pub value: &'a str,
     #[serde(serialize_with = "with_microseconds")]
     pub time: Timestamp,
@@ -41,6 +42,12 @@ impl Observation<'_> {
     /// Prints a time at a fixed width, so that times also sort as text.
     pub const TIME: DateTimePrinter = DateTimePrinter::new().precision(Some(6));
 
+    /// Such a report counts for rules and findings, and is never stored or passed on.
+    #[inline]
+    pub fn not_finite(&self) -> Option<NonFinite> {
+        NonFinite::spelled(self.value)
+    }
+
     /// Appends the same JSON as serde gives. It is faster, since its keys need no escaping.
     pub fn write_json(&self, out: &mut Vec<u8>) -> io::Result<()> {
         out.extend_from_slice(br#"{"name":"#);
@@ -66,6 +73,14 @@ impl Step {
         match text.strip_suffix(".0").unwrap_or(text).parse() {
             Ok(whole) => Some(Self::Whole(whole)),
             Err(_) => number::parse_text(text).map(Self::Fraction),
+        }
+    }
+
+    /// The step as a summary holds it.
+    pub fn to_json(self) -> Option<serde_json::Number> {
+        match self {
+            Self::Whole(whole) => Some(whole.into()),
+            Self::Fraction(fraction) => serde_json::Number::from_f64(fraction),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::finding::{Finding, FindingCode};
+use crate::finding::{Finding, FindingCode, NOT_FINITE_VALUES, NULL_VALUES};
 
 /// How often input was skipped for each reason, and the first example.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -50,8 +50,8 @@ impl SkipReason {
     /// The words that follow "skipped" in a finding.
     pub fn describe(self) -> &'static str {
         match self {
-            Self::NotFinite => "values that are not finite",
-            Self::Null => "values that are null, None or N/A",
+            Self::NotFinite => NOT_FINITE_VALUES,
+            Self::Null => NULL_VALUES,
             Self::NotWhole => "values that are not one plain number",
             Self::Cut => "values that may have lost their last digits",
             Self::LongLine => "lines over 1 MiB",

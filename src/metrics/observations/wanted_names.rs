@@ -5,7 +5,7 @@ use std::ops::Range;
 use aho_corasick::{AhoCorasick, AhoCorasickKind, Input, MatchKind, packed};
 
 use super::names::NameSet;
-use crate::spec::{MetricNames, StopRules};
+use crate::spec::MetricNames;
 
 /// A DFA is the fastest automaton, but takes a table row for each byte of each name. So it is used
 /// only for lists up to this size.
@@ -15,17 +15,17 @@ const MAX_DFA_LIST_BYTES: usize = 4096;
 #[derive(Default)]
 pub struct WantedNames {
     listed: NameSet,
-    /// The metrics of the stop rules. If there is a list, it holds them too.
+    /// The metrics of the rules. If there is a list, it holds them too.
     of_rules: NameSet,
     /// The search for the [`given`](Self::given) names.
     finder: Option<NameFinder>,
 }
 
 impl WantedNames {
-    pub fn new(list: &MetricNames, rules: &StopRules) -> Self {
+    pub fn new(list: &MetricNames, metrics_of_rules: &[String]) -> Self {
         let mut names = Self {
             listed: list.as_slice().iter().cloned().collect(),
-            of_rules: rules.as_slice().iter().map(|rule| rule.name.clone()).collect(),
+            of_rules: metrics_of_rules.iter().cloned().collect(),
             finder: None,
         };
         let given: Vec<_> = names.given().map(str::to_owned).collect();
@@ -46,12 +46,12 @@ impl WantedNames {
         !self.has_list() || self.is_listed(name)
     }
 
-    /// The metrics of the stop rules.
+    /// The metrics of the rules.
     pub fn of_rules(&self) -> &NameSet {
         &self.of_rules
     }
 
-    /// The names that the user wrote: those of the list, or with no list those of the stop rules.
+    /// The names that the user wrote: those of the list, or with no list those of the rules.
     pub fn given(&self) -> impl Iterator<Item = &str> {
         let given = if self.has_list() { &self.listed } else { &self.of_rules };
         given.iter().map(String::as_str)

@@ -199,18 +199,18 @@ impl LineReporter {
         if find.span.start >= context.trusted.command_from {
             return;
         }
-        let value = match context.whole_value(name, find) {
-            Ok(value) => value,
+        let (value, not_finite) = match context.whole_value(name, find) {
+            Ok(value) => (value, None),
+            Err(reason @ NoValue::NotFinite(kind)) => (kind.as_str(), Some(reason)),
             Err(reason) => return self.refuse(name, reason, line, find, intake),
         };
-        intake.note_report(name);
 
         let ReporterState { histories, guard, mixed_lines, second_value, .. } = &mut self.state;
         let mut unkept_history = NameHistory::default();
         let has_room = histories.len() < MAX_HISTORIES && name.len() <= MetricNames::MAX_BYTES;
         let history = match histories.get_mut(name) {
             Some(history) => history,
-            None if has_room => {
+            None if has_room && not_finite.is_none() => {
                 intake.note_first_line(name, || excerpt(line, find.span.start));
                 let is_given = intake.wanted_names().is_given(name);
                 histories.entry(name.to_owned()).or_insert_with(|| NameHistory::new(is_given))
@@ -225,10 +225,15 @@ impl LineReporter {
         if history.is_redrawn(value, step, context.line, frame) {
             return;
         }
+        let time_and_step = TimeAndStep { step, ..context.own };
+        if let Some(reason) = not_finite {
+            intake.refuse(name, reason, || quote(line, find.span.start));
+            return guard.take(name, value, time_and_step, intake, emit);
+        }
         // A count that nobody asked for is most likely a setting, such as `Trainable params: 10`.
         let is_setting = number::is_only_digits(value.as_bytes()) && !history.is_given;
         let are_words_sound = !guard.is_doubting() && !is_setting;
-        guard.take(name, value, TimeAndStep { step, ..context.own }, intake, emit);
+        guard.take(name, value, time_and_step, intake, emit);
 
         if let Some(series) = find.series.as_ref().and_then(|series| finds.text(series, line)) {
             intake.note_series(name, series);

@@ -99,6 +99,7 @@ impl SeriesStats {
             latest: self.latest.clone(),
             count: self.count,
             curve: self.curve(),
+            not_finite: None,
         }
     }
 

@@ -2,8 +2,11 @@ mod advice;
 mod bars;
 mod interleaving;
 mod layouts;
+mod progress;
 mod properties;
 mod reasons;
+mod rules;
+mod silence;
 mod steps;
 mod tables;
 mod tally;
@@ -26,9 +29,11 @@ fn read<T>(
     show: impl Fn(&Observation) -> T,
 ) -> (Vec<T>, TextReader) {
     let (mut rows, mut reader) = (Vec::new(), reader_of(reading, TextReaderState::default()));
-    reader.push(input, &mut |row| rows.push(show(row)));
-    reader.finish(last_line(cut_short), &mut |row| rows.push(show(row)));
-    reader.intake_mut().finish(&mut |row| rows.push(show(row)));
+    let mut keep_value =
+        |row: &Observation| rows.extend(row.not_finite().is_none().then(|| show(row)));
+    reader.push(input, &mut keep_value);
+    reader.finish(last_line(cut_short), &mut keep_value);
+    reader.intake_mut().finish(&mut keep_value);
     (rows, reader)
 }
 
@@ -45,6 +50,11 @@ fn findings(spec: &Spec, input: impl AsRef<[u8]>) -> Vec<Finding> {
     let mut findings = adviser.missing_values(&reader, &tally, None);
     findings.extend(adviser.mixed_input(&reader).into_iter().chain(reader.intake().skipped()));
     findings
+}
+
+/// What a restarted collector has in place of this state.
+fn restored<T: serde::Serialize + serde::de::DeserializeOwned>(state: &T) -> T {
+    serde_json::from_str(&serde_json::to_string(state).unwrap()).unwrap()
 }
 
 fn last_line(cut_short: bool) -> LastLine<'static> {

@@ -25,7 +25,7 @@ static TRAINER_READINGS: LazyLock<Vec<Reading>> = LazyLock::new(|| {
 });
 
 /// For each layout and each thing that is remembered between lines, a few lines that show it.
-const TRAINER_PIECES: [&str; 20] = [
+const TRAINER_PIECES: [&str; 22] = [
     "step 4: train loss 1.5, val loss 1.25\n",
     "1.5 avg loss, 0.5 acc,\n",
     "------\n| val/    |   |\n|    loss | 0.5 |\n| acc | 0.75 |\n------\n",
@@ -46,6 +46,18 @@ const TRAINER_PIECES: [&str; 20] = [
     "2 step 25 loss: 0 1.5\nstep 3 loss: 1.25\n0 step 4 loss: 1.5\n",
     "loss=1.5loss=1.25\n\n",
     "rank=0 loss=1\nTest: rank=1 loss=2 (1.5)\n",
+    "step 5 loss=nan\nloss=-Inf acc=0.5\nloss=0.5\nloss=inf\n",
+    "\r50%|█| [00:01<00:01, loss=2]\r75%|█| [00:01<00:01, loss=nan]\r80%|█| [00:01<00:01, loss=nan]",
+];
+
+/// Stop rules and fail rules that those pieces meet at various points.
+const RULES: [(&str, &str); 6] = [
+    ("", ""),
+    ("loss<0.3, acc>0.6 or loss>2 after 2", ""),
+    ("loss not falling 2 or acc not rising 1, loss=1", ""),
+    ("", "loss=nan after 3"),
+    ("loss not rising 4", "loss>2.5, acc=nan"),
+    ("loss<0.3 after 3", "loss<-1, loss silent 1m"),
 ];
 
 /// Those pieces in any order, some of them cut short or begun in the middle.
@@ -89,31 +101,54 @@ fn json(row: &Observation) -> String {
     String::from_utf8(written).unwrap()
 }
 
+/// Reads up to each of the offsets in turn. Where that has `true`, it goes on from the saved state.
+fn read_in_pieces(
+    spec: &Spec,
+    input: &[u8],
+    cuts: &[(usize, bool)],
+    cut_short: bool,
+) -> (Vec<String>, TextReader, Tally) {
+    let mut reader = TextReader::new(spec, TextReaderState::default());
+    let (mut rows, mut tally) = (Vec::new(), Tally::new(spec));
+    let mut take = |row: &Observation, tally: &mut Tally| {
+        tally.record(row);
+        rows.push(json(row));
+    };
+    let mut from = 0;
+    for &(at, restart) in cuts {
+        reader.push(&input[from..at], &mut |row| take(row, &mut tally));
+        from = at;
+        if restart {
+            reader = TextReader::new(spec, restored(&reader.state()));
+            tally = restored(&tally);
+        }
+    }
+    reader.finish(last_line(cut_short), &mut |row| take(row, &mut tally));
+    reader.intake_mut().finish(&mut |row| take(row, &mut tally));
+    (rows, reader, tally)
+}
+
 proptest! {
     #[test]
     fn neither_the_size_of_reads_nor_a_restart_changes_the_result(
         (input, reading) in any_log(),
         cuts in prop::collection::vec(any::<(Index, bool)>(), 0..30),
         cut_short: bool,
+        (stop, fail) in select(&RULES[..]),
     ) {
-        let (expected, whole) = read(&reading, &input, cut_short, json);
+        let mut spec = Spec::new(reading);
+        (spec.stop, spec.fail) = (stop.parse().unwrap(), fail.parse().unwrap());
         let to_offset = |(at, restart): &(Index, bool)| (at.index(input.len() + 1), *restart);
         let mut cuts: Vec<_> = cuts.iter().map(to_offset).collect();
         cuts.sort_unstable();
-        let mut reader = reader_of(&reading, TextReaderState::default());
-        let mut rows = Vec::new();
-        let mut from = 0;
-        for (at, restart) in cuts.into_iter().chain([(input.len(), true)]) {
-            reader.push(&input[from..at], &mut |row| rows.push(json(row)));
-            from = at;
-            if restart {
-                let saved = serde_json::to_string(&reader.state()).unwrap();
-                reader = reader_of(&reading, serde_json::from_str(&saved).unwrap());
-            }
-        }
-        reader.finish(super::last_line(cut_short), &mut |row| rows.push(json(row)));
-        reader.intake_mut().finish(&mut |row| rows.push(json(row)));
+        cuts.push((input.len(), true));
+
+        let at_once = [(input.len(), false)];
+        let (expected, whole, whole_tally) = read_in_pieces(&spec, &input, &at_once, cut_short);
+        let (rows, reader, tally) = read_in_pieces(&spec, &input, &cuts, cut_short);
         prop_assert_eq!(&rows, &expected);
+        prop_assert_eq!(tally.divergence(false), whole_tally.divergence(false));
+        prop_assert_eq!(tally, whole_tally);
         prop_assert_eq!(reader.noticed(), whole.noticed());
         prop_assert_eq!(skipped(&reader), skipped(&whole));
         prop_assert!(reader.intake().mixed().eq(whole.intake().mixed()));
@@ -153,9 +188,11 @@ proptest! {
         reading in select(&READINGS[..2]),
     ) {
         let body = [&noise[..], b"\nloss{split=\"val\"} 0.75\n"].concat();
-        let mut intake = Intake::new(&reading, &Default::default(), Default::default());
+        let mut intake = Intake::new(&reading, &[], Default::default());
         let mut values = Vec::new();
-        let mut emit = |row: &Observation| values.push(row.value.to_owned());
+        let mut emit = |row: &Observation| {
+values.extend(row.not_finite().is_none().then(|| row.value.to_owned()));
+};
         prometheus::Samples::default().push(&body, &mut intake, &mut emit);
         prop_assert!(values.iter().all(|value| value.parse().is_ok_and(f64::is_finite)));
         prop_assert_eq!(values.last().map(String::as_str), Some("0.75"));

@@ -16,8 +16,8 @@ fn tally(rules: &str, goal: Option<Goal>, values: &str) -> (Tally, Option<usize>
     let (mut tally, mut met) = (Tally::new(&spec), Vec::new());
     for (name, value) in values.split(' ').filter_map(|pair| pair.split_once('=')) {
         tally.record(&Observation { name, value, time: jiff::Timestamp::UNIX_EPOCH, step: None });
-        tally = serde_json::from_str(&serde_json::to_string(&tally).unwrap()).unwrap();
-        met.push(tally.stop_rules_met());
+        tally = restored(&tally);
+        met.push(tally.verdict.calls_for_stop());
     }
     assert!(met.is_sorted(), "a met rule stays met");
     (tally, met.iter().position(|met| *met).map(|index| index + 1))

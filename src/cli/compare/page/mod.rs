@@ -8,8 +8,8 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use serde_json::json;
 
 use super::charts::Charts;
-use crate::cli::duration;
-use crate::cli::status::render::{command_line, run_counts};
+use crate::cli::status::render::{brief_progress, command_line, run_counts};
+use crate::duration;
 use crate::health::Flaw;
 use crate::ranking::{RankedRun, Ranking};
 use crate::results::SkippedTarget;
@@ -141,7 +141,7 @@ fn row(ranking: &Ranking, at: usize, run: &RankedRun, now: Timestamp) -> Markup 
         tr.best[run.is_best].flawed[run.flaw.is_some()] style={ "--colour:" (colour(at)) } {
             td { (at + 1) }
             td title=(printable(&report.target)) { span.swatch {} (printable(run.label)) }
-            td class=(report.state) { (report.state) }
+            td class=(report.state) { (report.state) @if let Some(progress) = brief_progress(report) { " (" (progress) ")" } }
             @if ranking.goal().is_some() { (cell(run.best_value)) }
             (cell(run.latest(objective)))
             @for name in ranking.other_metrics { (cell(run.latest(name))) }

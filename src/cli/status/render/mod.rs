@@ -2,12 +2,14 @@
 
 mod causes;
 mod page;
+mod progress;
 mod ranking;
 mod report;
 mod what_ran;
 
 pub use causes::causes;
 pub use page::{Page, count};
+pub use progress::{brief_progress, progress};
 pub use ranking::{comparison, run_counts};
 pub use report::{headline, report};
 pub use what_ran::command_line;

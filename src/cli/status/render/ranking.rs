@@ -8,8 +8,9 @@ use jiff::Timestamp;
 
 use super::causes::causes;
 use super::page::{Page, count};
-use crate::cli::duration;
+use super::progress::brief_progress;
 use crate::cli::table::{Column, Table, shorten};
+use crate::duration;
 use crate::health::{LocatedFinding, RunState};
 use crate::ranking::Ranking;
 use crate::text::printable;
@@ -118,6 +119,8 @@ impl TableFit {
         titles.extend(shows_failed_pods.then_some("FAILED PODS"));
         titles.extend(parameters.iter().chain(extremes).chain(&["LATEST"]));
         titles.extend(other_metrics.iter().map(String::as_str).chain(["TIME"]));
+        let shows_progress = ranking.shows_progress();
+        titles.extend(shows_progress.then_some("PROGRESS"));
         let mut table = Table::new(titles.iter().map(|it| Column::left(&self.text(it))).collect());
 
         for (run, label) in ranking.runs.iter().zip(self.labels(ranking)) {
@@ -144,6 +147,7 @@ impl TableFit {
             cells.extend(shows_failed_pods.then(|| report.failed_pods.to_string()));
             cells.extend(values.into_iter().map(|value| self.value(value.unwrap_or("-"))));
             cells.push(report.duration(now).map_or("-".to_owned(), duration::brief));
+            cells.extend(shows_progress.then(|| brief_progress(report).unwrap_or("-".to_owned())));
             table.add_row(cells);
         }
         table

@@ -14,15 +14,17 @@ use crate::text::printable;
 
 const MAX_PODS: usize = 12;
 
-/// The whole report, with an empty line between its sections. `now` ends the duration of a Trial
-/// that still runs.
+/// The whole report, with an empty line between its sections. `now` is what ages and durations are
+/// counted to.
 pub fn report(page: &Page, report: &Report, now: Timestamp) -> String {
     let headline = headline(page, report) + "\n";
     let mut sections = match &report.experiment {
         Some(experiment) => {
             vec![headline, trials(page, report, experiment, now)]
         }
-        None => vec![headline + &what_ran(page, report), metrics(page, report), pods(page, report)],
+        None => {
+            vec![headline + &what_ran(page, report, now), metrics(page, report), pods(page, report)]
+        }
     };
     sections.push(causes(page, &report.findings));
     sections.retain(|section| !section.is_empty());

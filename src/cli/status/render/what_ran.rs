@@ -1,11 +1,13 @@
-//! The lines of a report that say what ran, when, and in which pod.
+//! The lines of a report that say what ran, when, how far, and in which pod.
 
 use std::borrow::Cow;
 
 use console::{Style, truncate_str};
+use jiff::Timestamp;
 
 use super::page::Page;
-use crate::cli::duration;
+use super::progress::{last_signs, progress};
+use crate::duration;
 use crate::health::Report;
 use crate::text::printable;
 
@@ -13,13 +15,18 @@ const INDENT: &str = "            ";
 /// A script may be thousands of lines long. `-o json` has all of it.
 const MAX_COMMAND_COLUMNS: usize = 240;
 
-pub fn what_ran(page: &Page, report: &Report) -> String {
+pub fn what_ran(page: &Page, report: &Report, now: Timestamp) -> String {
+    let [last_line, last_value] = last_signs(report, now).unwrap_or_default();
     let command = command_line(&report.command);
     let pairs = report.parameters.iter().map(|(name, value)| format!("{name}={}", quoted(value)));
     let facts = [
         ("command", truncate_str(&command, MAX_COMMAND_COLUMNS, "…").into_owned()),
         ("parameters", pairs.collect::<Vec<_>>().join(" ")),
         ("started", times(report).unwrap_or_default()),
+        ("progress", progress(report).unwrap_or_default()),
+        ("last line", last_line),
+        ("last value", last_value),
+        ("stopped", report.stopped_by.clone().unwrap_or_default()),
         ("metrics of", origin(report).unwrap_or_default()),
     ];
     let line_of = |(title, text): &(&str, String)| {

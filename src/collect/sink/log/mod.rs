@@ -188,7 +188,9 @@ impl LogSink {
 
         let summary = &update.summary;
         let is_changed = self.logged_summary.as_ref() != Some(summary);
-        let has_content = !summary.metrics.is_empty() || !summary.findings.is_empty();
+        let has_content = !summary.metrics.is_empty()
+            || !summary.findings.is_empty()
+            || summary.last_output_at.is_some();
         let has_news = (is_changed && has_content) || self.left_out > 0 || self.fell_behind;
         let may_be_rotated = log.allowance.is_some() && log.stored_bytes >= MAY_BE_ROTATED_BYTES;
         let mut wait = self.schedule.wait(has_news, may_be_rotated, now);

@@ -48,7 +48,7 @@ fn with_no_list_a_rules_name_matches_tags_as_a_listed_one_does() {
         .with_rules("train/epoch_accuracy>0.8, loss<1");
     let pairs = driven.finish();
     assert!(
-        driven.tally.stop_rules_met() && pairs.contains("fit/train/epoch_accuracy=0.875"),
+        driven.tally.verdict.calls_for_stop() && pairs.contains("fit/train/epoch_accuracy=0.875"),
         "{pairs}"
     );
     assert_eq!(driven.tally.summaries()["loss"].count, 3, "{pairs}");

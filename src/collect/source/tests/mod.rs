@@ -38,7 +38,9 @@ impl Driven {
         let mut pairs = Vec::new();
         work(&mut self.feed, &mut |row| {
             self.tally.record(row);
-            pairs.push(format!("{}={}", row.name, row.value));
+            if row.not_finite().is_none() {
+                pairs.push(format!("{}={}", row.name, row.value));
+            }
         });
         pairs.join(" ")
     }

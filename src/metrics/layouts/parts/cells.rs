@@ -28,8 +28,8 @@ impl CellKind {
         let is_one_word = !cell.iter().any(|byte| b" _".contains(byte));
         match wrapped_number::read(cell) {
             Ok(_) | Err(NoValue::NotWhole | NoValue::Comma | NoValue::Cut) => Self::Numeric,
-            Err(NoValue::NotFinite | NoValue::Null) if is_one_word => Self::Numeric,
-            Err(NoValue::NotFinite | NoValue::Null | NoValue::Text) => Self::Text,
+            Err(NoValue::NotFinite(_) | NoValue::Null) if is_one_word => Self::Numeric,
+            Err(NoValue::NotFinite(_) | NoValue::Null | NoValue::Text) => Self::Text,
         }
     }
 }

@@ -58,6 +58,12 @@ impl LineFinds {
         self.all.iter().any(|find| find.value.is_ok())
     }
 
+    /// True if a find has a value, or `nan` or `inf` in its place.
+    #[inline]
+    pub fn has_report(&self) -> bool {
+        self.all.iter().any(|find| matches!(find.value, Ok(_) | Err(NoValue::NotFinite(_))))
+    }
+
     /// Adds a name that stands in the line.
     #[inline]
     pub fn add_pair(&mut self, pair: NameValuePair) {

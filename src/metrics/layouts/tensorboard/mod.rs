@@ -11,7 +11,7 @@ pub use framing::{CHECKSUM_BYTES, HEADER_BYTES, checked, data_length};
 use messages::TensorboardEvent;
 
 use super::parts::times::unix_time;
-use crate::metrics::number::NoValue;
+use crate::metrics::number::{self, NoValue};
 use crate::metrics::observations::{Intake, Observation, Step, TimeAndStep};
 use crate::metrics::quote::quote_text;
 
@@ -36,11 +36,11 @@ pub fn read_event(
         let series = run.series_name(tag);
         let quoted = || quote_text(&format!("{series}={number}"));
         for name in intake.names_for(&series, |given| run.matches(tag, given), quoted) {
-            if number.parse().is_ok_and(f64::is_finite) {
-                intake.note_report(&name);
-                intake.accept(&name, &number, time_and_step, emit);
+            if let Err(NoValue::NotFinite(kind)) = number::read(number.as_bytes()) {
+                intake.refuse(&name, NoValue::NotFinite(kind), quoted);
+                intake.accept(&name, kind.as_str(), time_and_step, emit);
             } else {
-                intake.refuse(&name, NoValue::NotFinite, quoted);
+                intake.accept(&name, &number, time_and_step, emit);
             }
         }
     }

@@ -193,19 +193,22 @@ struct EventOutcome {
     /// The name, the value and the step of each observation.
     rows: Vec<(String, String, Option<Step>)>,
     /// How many reasons for skipping there were.
+    not_finite: Vec<f64>,
     skipped: usize,
 }
 
 fn read(data: &[u8]) -> EventOutcome {
     let source = Source::Directory("logs/".into());
     let reading = Reading::new(Default::default(), source, Format::Auto, Vec::new()).unwrap();
-    let mut intake = Intake::new(&reading, &Default::default(), Default::default());
+    let mut intake = Intake::new(&reading, &[], Default::default());
     let mut rows = Vec::new();
+    let mut not_finite = Vec::new();
     let run = TensorboardRun { path: "logs", name: "" };
-    let is_event = read_event(data, &run, &mut intake, &mut |row| {
-        rows.push((row.name.to_owned(), row.value.to_owned(), row.step));
+    let is_event = read_event(data, &run, &mut intake, &mut |row| match row.not_finite() {
+        Some(kind) => not_finite.push(kind.number()),
+        None => rows.push((row.name.to_owned(), row.value.to_owned(), row.step)),
     });
-    EventOutcome { is_event, rows, skipped: intake.skipped().count() }
+    EventOutcome { is_event, rows, not_finite, skipped: intake.skipped().count() }
 }
 
 /// Runs a property on 2,000 cases. The property returns which of the `outcomes` a case had, and
@@ -237,6 +240,7 @@ fn a_framed_scalar_gives_exactly_its_number_or_is_reported_as_not_finite() {
         let outcome = read(unframe(&record).unwrap());
         if !event.number.is_finite() {
             prop_assert_eq!((outcome.rows.len(), outcome.skipped), (0, 1));
+            prop_assert_eq!(format!("{:?}", outcome.not_finite), format!("[{:?}]", event.number));
             return Ok("not finite");
         }
         prop_assert_eq!((outcome.rows.len(), outcome.skipped), (1, 0));

@@ -20,7 +20,7 @@ impl ValueFacts<'_> {
     pub fn may_report(&self) -> bool {
         let is_before_separator =
             |name: &Range<usize>| matches!(self.line.get(name.end), Some(b':' | b'='));
-        self.finds.has_value()
+        self.finds.has_report()
             || self.row_fit().is_some()
             || (self.finds.given_names.iter().any(is_before_separator)
                 && self.line.iter().any(u8::is_ascii_digit))

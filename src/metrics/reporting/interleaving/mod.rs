@@ -18,6 +18,7 @@ use std::collections::VecDeque;
 use serde::{Deserialize, Serialize};
 
 use crate::metrics::lines::TextLine;
+use crate::metrics::number::NonFinite;
 use crate::metrics::observations::{Intake, Observation, TimeAndStep};
 use crate::metrics::quote::quote_text;
 pub use facts::ValueFacts;
@@ -193,7 +194,7 @@ impl InterleavingGuard {
             return intake.accept(name, value, time_and_step, emit);
         };
         time_and_step.time.get_or_insert_with(|| intake.next_arrival_time());
-        if let Some(sketch) = &line.sketch {
+        if let Some(sketch) = line.sketch.as_ref().filter(|_| can_be_spliced(value)) {
             self.habits.note_value(name, value, sketch, line.seemed_sound);
         }
         line.values.push((name.to_owned(), value.to_owned(), time_and_step));
@@ -299,12 +300,13 @@ impl InterleavingGuard {
             && let Some(line) = self.waiting.pop_front()
         {
             self.waiting_bytes -= line.bytes;
-            if self.passes(&line) {
-                for (name, value, time_and_step) in line.values {
+            let passes = self.passes(&line);
+            for (name, value, time_and_step) in line.values {
+                if passes || !can_be_spliced(&value) {
                     intake.accept(&name, &value, time_and_step, emit);
+                } else if let Some(found) = &mut self.found {
+                    found.values_left_out += 1;
                 }
-            } else if let Some(found) = &mut self.found {
-                found.values_left_out += line.values.len() as u64;
             }
         }
     }
@@ -331,6 +333,13 @@ impl InterleavingGuard {
         !follows_unsound_line
             && !self.follows_unsound_line
             && next.is_none_or(is_sound)
-            && line.values.iter().all(|(name, value, _)| self.habits.is_usual(name, value, sketch))
+            && line.values.iter().all(|(name, value, _)| {
+                !can_be_spliced(value) || self.habits.is_usual(name, value, sketch)
+            })
     }
+}
+
+/// False for `nan` and `inf`. No mix of digits can make those, so they are never in doubt.
+fn can_be_spliced(value: &str) -> bool {
+    NonFinite::spelled(value).is_none()
 }

@@ -1,4 +1,4 @@
-//! Durations in flags: `90`, `90s`, `1500ms` or `1m30s`.
+//! Durations in flags, rules and messages: `90`, `90s`, `1500ms` or `1m30s`.
 
 use std::time::Duration;
 

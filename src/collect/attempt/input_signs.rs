@@ -1,0 +1,50 @@
+//! The signs that a command has printed, or that its values were lost on the way to the tally.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::collect::source::Feed;
+use crate::metrics::InputLook;
+use crate::rundir::{Attempt, Entry};
+use crate::spec::Spec;
+
+/// A change in any of these is such a sign. They are saved, so that a restarted collector notices
+/// what has happened in its absence.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct InputSigns {
+    spool_bytes_read: u64,
+    printed_at: Option<Timestamp>,
+    dropped_at: Option<Timestamp>,
+    values_left_out: u64,
+}
+
+impl InputSigns {
+    /// The signs as they are now.
+    pub fn of(spec: &Spec, attempt: &Attempt, feed: &Feed, spool_bytes_read: u64) -> Self {
+        // Only a rule on one metric needs this mark, so other runs save the call.
+        let needs_drops = spec.fail.on_silence().iter().any(|rule| rule.metric.is_some());
+        Self {
+            spool_bytes_read,
+            printed_at: attempt.marked_at(Entry::Printed),
+            dropped_at: needs_drops.then(|| attempt.marked_at(Entry::Dropped)).flatten(),
+            values_left_out: feed.values_left_out(),
+        }
+    }
+
+    /// What has happened since the signs were `earlier`.
+    pub fn look_since(self, earlier: Self, now: Timestamp, since_previous: Duration) -> InputLook {
+        let has_printed = self.printed_at != earlier.printed_at
+            || self.spool_bytes_read != earlier.spool_bytes_read;
+        InputLook {
+            now,
+            since_previous,
+            // The launcher of an earlier release sets no mark.
+            output_at: has_printed.then(|| self.printed_at.unwrap_or(now)),
+            has_backlog: false,
+            may_have_missed_values: self.dropped_at != earlier.dropped_at
+                || self.values_left_out != earlier.values_left_out,
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! Why the result of a run that has ended well can't be trusted. `wait --strict` asks this.
+
+use indexmap::IndexSet;
+
+use super::flaw::Flaw;
+use super::located::LocatedFinding;
+use super::report::Report;
+use crate::finding::{FindingCode, NOT_FINITE_VALUES, NULL_VALUES, tells_of_skipped};
+
+/// One such reason. As text, it is a clause about the run.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, strum::Display)]
+pub enum Doubt {
+    #[strum(serialize = "its objective has no value")]
+    NoObjective,
+    #[strum(serialize = "it has diverged")]
+    Diverged,
+    #[strum(serialize = "it was interrupted")]
+    Interrupted,
+    #[strum(serialize = "it met a fail rule")]
+    FailRuleMet,
+    #[strum(serialize = "its values are incomplete")]
+    Incomplete,
+}
+
+impl Report {
+    /// Empty for a result that can be trusted. An Experiment is judged by its best Trial.
+    pub fn doubts(&self) -> IndexSet<Doubt> {
+        if let Some(experiment) = &self.experiment {
+            let is_best = |trial: &&Report| Some(trial.name()) == experiment.best_trial.as_deref();
+            let best = experiment.trials.iter().find(is_best);
+            return best.map_or([Doubt::NoObjective].into(), Report::doubts);
+        }
+        let of_result = self.findings.iter().filter(|finding| self.concerns_result(finding));
+        let mut doubts: IndexSet<_> = of_result.filter_map(doubt_of).collect();
+        let has_objective = match &self.objective {
+            Some(name) => self.metrics.contains_key(name),
+            None => !self.metrics.is_empty(),
+        };
+        if !has_objective {
+            doubts.insert(Doubt::NoObjective);
+        }
+        // A loss that has ended on `nan` spoils the result, even if it is not the objective.
+        if self.flaw(self.objective.as_deref()) == Some(Flaw::NotFinite) {
+            doubts.insert(Doubt::Diverged);
+        }
+        doubts
+    }
+
+    /// False for a finding about a pod that has failed or gone, and whose work another has redone.
+    fn concerns_result(&self, finding: &LocatedFinding) -> bool {
+        let Some(pod) = &finding.pod else { return true };
+        let is_all_that_is_left = self.pods.is_empty() && finding.code == FindingCode::Diverged;
+        let has_result = self.pods.iter().any(|row| row.name == *pod && row.state.has_result());
+        // An earlier attempt in the same pod is a crash of its container.
+        is_all_that_is_left || (has_result && finding.container.is_none())
+    }
+}
+
+fn doubt_of(finding: &LocatedFinding) -> Option<Doubt> {
+    use FindingCode::*;
+    let had_no_number = |kind| tells_of_skipped(&finding.message, kind);
+    Some(match finding.code {
+        ObjectiveMissing => Doubt::NoObjective,
+        Diverged => Doubt::Diverged,
+        Interrupted | Disrupted => Doubt::Interrupted,
+        FailRuleMet => Doubt::FailRuleMet,
+        InputSkipped if [NOT_FINITE_VALUES, NULL_VALUES].into_iter().any(had_no_number) => {
+            return None;
+        }
+        InputSkipped | OutputDropped | LinesInterleaved | SourceUnreadable | CollectorFailed
+        | LauncherLost | DeliveryFailed | OutcomeUnknown => Doubt::Incomplete,
+        _ => return None,
+    })
+}

@@ -1,0 +1,49 @@
+//! Warns of rules that suit one pod, on a job that runs several side by side.
+
+use super::annotations;
+use super::decision::{Code, Note};
+use super::pod::Pod;
+use crate::spec::Spec;
+use crate::spec::names::{INDEX_LABEL, REPLICA_TYPE_LABEL};
+use crate::spec::settings::{FAIL, STOP};
+use crate::workload::Job;
+
+/// The label that says how many Jobs a pod's JobSet has.
+const JOB_COUNT_LABEL: &str = "jobset.sigs.k8s.io/global-replicas";
+
+/// Whether [`warn`] has any use for the pod's job. Other pods must not wait for a read of it.
+pub fn needs_job(pod: &Pod) -> bool {
+    annotations::is_given(pod, &STOP) || annotations::is_given(pod, &FAIL)
+}
+
+/// `job` is the pod's own, if that could be read.
+pub(super) fn warn(spec: &Spec, pod: &Pod, job: Option<&Job>, warnings: &mut Vec<Note>) {
+    if !spec.has_rules() || !has_siblings(pod, job) {
+        return;
+    }
+    // Katib's early stopping is not the user's `stop`, and Katib ends the whole job itself.
+    if !spec.stop.is_empty() && spec.trial.is_none() {
+        warnings.push(Code::RuleOnSeveralPods.with(
+            "`stop` ends only the pod that meets it: if this job's pods train together, the \
+             others will crash",
+        ));
+    }
+    if spec.fail.on_silence().iter().any(|rule| rule.metric.is_none()) {
+        warnings.push(Code::RuleOnSeveralPods.with(
+            "`silent` also fails a rank that never prints: if this job has one, name a metric, as \
+             in `loss silent 10m`",
+        ));
+    }
+}
+
+fn has_siblings(pod: &Pod, job: Option<&Job>) -> bool {
+    let is_above = |label, least: u64| {
+        pod.label(label).and_then(|number| number.parse::<u64>().ok()).is_some_and(|it| it > least)
+    };
+    let by_job = match job {
+        Some(job) => job.runs_pods_side_by_side(),
+        // Without the Katib component, the server may not read training jobs.
+        None => pod.label(REPLICA_TYPE_LABEL).is_some() || is_above(INDEX_LABEL, 0),
+    };
+    by_job || is_above(JOB_COUNT_LABEL, 1)
+}
