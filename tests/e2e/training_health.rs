@@ -96,9 +96,11 @@ fn a_diverged_run_gets_its_event_while_it_runs_and_stays_ready() {
 
 /// Shell words that stand in for five minutes of silence: they write that into the collector's
 /// state, and have the kubelet start it again. The pod must share its process namespace.
-const AGE_THE_SILENCE: &str = r#"sleep 2; pkill -STOP -f 'trialtap [c]ollect'; sed -i \
-    's/"whole_run":{"length":{"secs":[0-9]*/"whole_run":{"length":{"secs":299/' /trialtap/run/1/state
-    pkill -KILL -f 'trialtap [c]ollect'"#;
+const AGE_THE_SILENCE: &str = r#"sleep 2
+    collector=$(grep -lx trialtap /proc/[0-9]*/comm | cut -d/ -f3)
+    kill -STOP $collector
+    sed -i 's/"whole_run":{"length":{"secs":[0-9]*/"whole_run":{"length":{"secs":299/' /trialtap/run/1/state
+    kill -KILL $collector"#;
 
 #[test]
 #[ignore = "needs a cluster: run `make e2e`"]
