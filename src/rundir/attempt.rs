@@ -332,10 +332,10 @@ impl Attempt {
         Ok(starts)
     }
 
-    /// Whether a fail rule was met too late to end the command, which has succeeded by itself. An
+    /// Whether a fail rule was met too late to end the command, which has ended well. An
     /// interrupted command keeps its own status, whatever it prints while it saves.
     pub fn has_failed_late(&self, exit: Exit) -> bool {
-        exit.outcome == Outcome::Succeeded && self.has(Entry::Fail) && !self.has(Entry::Interrupted)
+        exit.outcome.has_result() && self.has(Entry::Fail) && !self.has(Entry::Interrupted)
     }
 
     /// Tests the lock on `started`, which works across containers and users as no process id does.

@@ -85,6 +85,12 @@ fn a_run_that_a_rule_ended_names_the_rule_and_the_value() {
 
     let late = runs.ask(&["run", "--dir", "r", "--fail", "a=nan", "--", "echo", "a=nan"]);
     assert_eq!((late.code, runs.ask(&["wait", "r"]).code), (70, 1));
+    let script = "trap 'echo a=nan; exit 0' TERM; echo a=0; sleep 600 & wait";
+    runs.add("r", &["--stop", "a<1", "--fail", "a=nan"], script, &[]);
+    assert_eq!(status(&runs, "r")["exit_code"], 70);
+    let script = "trap 'sleep 3; exit 0' TERM; echo a=0; sleep 600 & wait";
+    runs.add("r", &["--stop", "a<1", "--fail", "silent 2s"], script, &[]);
+    assert_eq!(status(&runs, "r")["state"], "stopped");
     let invalid = run_with("--fail", "silent soon");
     assert!(invalid.code == 2 && invalid.stderr.contains("at character 8"), "{invalid:?}");
 }

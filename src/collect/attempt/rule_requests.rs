@@ -4,7 +4,6 @@ use std::io;
 
 use crate::finding::{Finding, FindingCode};
 use crate::rundir::{Attempt, Entry, Exit};
-use crate::summary::Outcome;
 
 /// Asks the launcher to end the command as a success.
 pub fn request_stop(attempt: &Attempt) -> io::Result<()> {
@@ -20,7 +19,7 @@ pub fn request_failure(attempt: &Attempt) -> io::Result<()> {
 
 /// The exit as the fail rules leave it, and the finding if one of them has decided it.
 ///
-/// `cause` is what has met a fail rule. A command that has succeeded before that was read still
+/// `cause` is what has met a fail rule. A command that has ended well before that was read still
 /// fails, if the launcher is there to exit with the new status.
 pub fn settle_failure(
     attempt: &Attempt,
@@ -28,7 +27,7 @@ pub fn settle_failure(
     cause: Option<&str>,
     launcher_waits: bool,
 ) -> (Exit, Option<Finding>) {
-    let has_ended_well = exit.outcome == Outcome::Succeeded && !attempt.has(Entry::Interrupted);
+    let has_ended_well = exit.outcome.has_result() && !attempt.has(Entry::Interrupted);
     if cause.is_some() && has_ended_well && launcher_waits {
         let _ = attempt.create(Entry::Fail);
     }

@@ -1,4 +1,5 @@
-//! Which of a run's rules have been met. The first to call for an end decides how the run ends.
+//! Which of a run's rules have been met. Fail rules are still tested once a stop is called for,
+//! since training goes on until that takes effect.
 
 use serde::{Deserialize, Serialize};
 
@@ -56,18 +57,16 @@ impl RuleVerdict {
         self.failure.as_deref()
     }
 
-    /// Notes that a fail rule has been met, unless the end is decided already.
+    /// Notes that a fail rule has been met, unless another was met before.
     pub fn fail(&mut self, cause: String) {
-        if !self.is_decided() {
-            self.failure = Some(cause);
-        }
+        self.failure.get_or_insert(cause);
     }
 
     /// False if no report can change the verdict.
     #[inline]
     pub(super) fn awaits_reports(&self) -> bool {
         let has_rules = !self.unmet.is_empty() || !self.fail_rules.is_empty();
-        has_rules && !self.is_decided()
+        has_rules && self.failure.is_none()
     }
 
     pub(super) fn has_rule_on(&self, metric: &str) -> bool {
@@ -108,9 +107,5 @@ impl RuleVerdict {
             self.met.retain(|(group, _)| *group == whole_group);
             self.unmet.clear();
         }
-    }
-
-    fn is_decided(&self) -> bool {
-        self.failure.is_some() || self.calls_for_stop()
     }
 }

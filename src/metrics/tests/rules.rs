@@ -82,17 +82,9 @@ fn a_failure_comes_at_the_first_report_that_meets_any_rule() {
 }
 
 #[test]
-fn the_first_verdict_stands_and_a_failure_wins_on_the_same_report() {
-    for (log, stops, fails) in
-        [("a=0|a=9", true, false), ("a=9|a=0", false, true), ("a=3|a=9", false, true)]
-    {
-        let last = tallies("a", "a<1 or a not falling 1", "a>5", log).pop().unwrap();
-        assert_eq!(
-            (last.verdict.calls_for_stop(), failure(&last).is_some()),
-            (stops, fails),
-            "{log}"
-        );
-    }
+fn a_fail_rule_is_still_met_once_a_stop_has_been_called_for() {
+    let last = tallies("a", "a<1", "a>5", "a=0|a=9").pop().unwrap();
+    assert!(last.verdict.calls_for_stop() && failure(&last).is_some());
 }
 
 #[test]

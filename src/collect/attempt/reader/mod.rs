@@ -1,4 +1,7 @@
 //! Takes one attempt's input, a bounded piece at a time, into the tally and the record.
+//! `ending` settles how the attempt has ended.
+
+mod ending;
 
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
@@ -15,9 +18,9 @@ use crate::collect::poll_backoff::Traffic;
 use crate::collect::source::Feed;
 use crate::collect::write_pacer::WritePacer;
 use crate::finding::Finding;
-use crate::metrics::{InputLook, LastLine, Observation, Tally};
+use crate::metrics::{InputLook, Observation, Tally};
 use crate::record::{RecordEnd, RecordWriter, Retention, SeriesTable};
-use crate::rundir::{Attempt, Entry, Exit, OutputStream};
+use crate::rundir::{Attempt, Entry, Exit};
 use crate::spec::{Source, Spec};
 use crate::storage_budget::SPOOL_MIB;
 use crate::summary::{Outcome, Summary};
@@ -160,62 +163,6 @@ impl<'a> AttemptReader<'a> {
         self.has_long_backlog().then(|| findings::behind_ended_command(unread_bytes))
     }
 
-    /// Settles the outcome, after the last `drain_pass`. With no exit, the launcher was killed.
-    /// `launcher_waits` tells whether it could still exit with another status.
-    pub fn conclude(&mut self, mut exit: Option<Exit>, launcher_waits: bool) {
-        let is_interrupted = self.attempt.has(Entry::Interrupted);
-        let has_succeeded = exit.is_some_and(|exit| exit.outcome == Outcome::Succeeded);
-        let ended_well = has_succeeded && !is_interrupted;
-        let writer_goes_on = self.reads_output() && exit.is_some_and(|exit| exit.output_left_open);
-        if ended_well && !writer_goes_on {
-            self.feed.release_waiting(&mut observer(&mut self.state.tally, &mut self.record));
-            let earlier_values = self.state.tally.clone();
-            self.read_last_lines(LastLine::Unsure(&earlier_values));
-        } else {
-            self.read_last_lines(LastLine::Cut);
-        }
-
-        if let Some(exit) = &mut exit {
-            let cause = self.state.tally.verdict.failure();
-            let (settled, finding) =
-                rule_requests::settle_failure(self.attempt, *exit, cause, launcher_waits);
-            *exit = settled;
-            self.state.findings.extend(finding);
-        }
-        if is_interrupted {
-            self.state.findings.push(Finding::interrupted(self.spec.trial.is_some()));
-        }
-        let findings = self.findings_of_exit(exit);
-        self.state.findings.extend(findings);
-        if ended_well && self.state.tally.verdict.calls_for_stop() {
-            self.state.findings.push(findings::stop_missed());
-        }
-        self.state.outcome = exit.map_or(Outcome::Lost, |exit| exit.outcome);
-        self.state.exit_code = exit.map(|exit| exit.code);
-        self.state.ended = Some(time_or_now(self.attempt, Entry::Exit));
-        self.state.overlaps_next = !self.reads_output() && self.attempt.next().has(Entry::Spool(0));
-        self.save();
-        self.spool.delete_all_segments();
-    }
-
-    /// As `conclude`, for a container with no launcher. The outcome isn't saved, since the TERM
-    /// that leads here may mean that only the sidecar restarts.
-    pub fn conclude_unwrapped(&mut self) {
-        self.read_last_lines(LastLine::Whole);
-        self.save();
-        self.state.outcome = Outcome::Unknown;
-        self.state.ended = Some(Timestamp::now());
-    }
-
-    /// Turns a good outcome into a failure, because a required sink did not get the result.
-    pub fn fail_undelivered(&mut self, exit_code: u8, finding: Finding) {
-        self.state.outcome = Outcome::Failed;
-        self.state.exit_code = Some(exit_code);
-        self.state.findings.push(finding);
-        self.state.is_undelivered = true;
-        self.save();
-    }
-
     pub fn summary(&self) -> Summary {
         let state = &self.state;
         let mut summary = Summary::new(self.attempt.number, state.outcome);
@@ -280,14 +227,16 @@ impl<'a> AttemptReader<'a> {
 
     fn act_on_rules(&mut self) {
         let verdict = &mut self.state.tally.verdict;
-        if let Some(cause) = self.state.silence.met_rule(self.spec.fail.on_silence()) {
-            verdict.fail(cause);
-        }
-        let should_fail = verdict.failure().is_some();
+        let silence = self.state.silence.met_rule(self.spec.fail.on_silence());
+        let should_fail = verdict.failure().is_some() || silence.is_some();
         // A bar that shows only its last frame does so when training is over already.
         let should_stop = verdict.calls_for_stop() && !self.feed.is_at_closing_frame();
+        // A command that has been told to end may well be silent while it saves.
         if !(should_fail || should_stop) || self.attempt.has(Entry::Stop) {
             return;
+        }
+        if let Some(cause) = silence {
+            verdict.fail(cause);
         }
         // A restarted collector could not find the cause of a silence again.
         self.save();
@@ -355,41 +304,6 @@ impl<'a> AttemptReader<'a> {
             self.spool_trouble = Some(format!("the spool in {directory} can't be read: {error}"));
             false
         })
-    }
-
-    /// Reads the lines that have no end: those of the command's streams, and that of a file.
-    fn read_last_lines(&mut self, last_line: LastLine) {
-        let unfinished = self.attempt.read(Entry::Unfinished).unwrap_or_default();
-        OutputStream::default().split(&unfinished, |stream, lines| {
-            self.feed.switch_stream(stream);
-            for line in lines.split(|byte| *byte == b'\n').filter(|line| !line.is_empty()) {
-                if self.records_output {
-                    self.record.push_output(&[line, b"\n"].concat());
-                }
-                self.state.last_output.push(line);
-                self.state.progress.read(line, now_in_millis());
-                let mut observe = observer(&mut self.state.tally, &mut self.record);
-                self.feed.push_unfinished(line, last_line, &mut observe);
-            }
-        });
-        self.feed.finish(last_line, &mut observer(&mut self.state.tally, &mut self.record));
-        self.watch_silence(Duration::ZERO, false);
-    }
-
-    fn findings_of_exit(&self, exit: Option<Exit>) -> Vec<Finding> {
-        let Some(exit) = exit else {
-            return match self.attempt.has(Entry::Started) {
-                true => vec![Finding::launcher_lost()],
-                false => vec![findings::directory_deleted()],
-            };
-        };
-        let mut findings = Vec::from_iter(exit.output_errno.map(Finding::output_failed));
-        let unread_bytes = exit.spooled_bytes.saturating_sub(self.spool.position.bytes);
-        let missing_bytes = exit.dropped_bytes + unread_bytes;
-        if missing_bytes > 0 {
-            findings.push(findings::output_dropped(missing_bytes, self.reads_output()));
-        }
-        findings
     }
 }
 
