@@ -5,9 +5,10 @@
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// What the findings `InputSkipped` call two kinds of report that never held a number.
+/// What the findings `InputSkipped` call the kinds of input that a verdict tells apart.
 pub const NOT_FINITE_VALUES: &str = "values that are not finite";
 pub const NULL_VALUES: &str = "values that are null, None or N/A";
+pub const CUT_VALUES: &str = "values that may have lost their last digits";
 const UNDELIVERED: &str = "some values did not reach ";
 
 /// One thing that went wrong in an attempt, as the collector's summary holds it.

@@ -5,7 +5,8 @@ use indexmap::IndexSet;
 use super::flaw::Flaw;
 use super::located::LocatedFinding;
 use super::report::Report;
-use crate::finding::{FindingCode, NOT_FINITE_VALUES, NULL_VALUES, tells_of_skipped};
+use super::state::RunState;
+use crate::finding::{CUT_VALUES, FindingCode, NOT_FINITE_VALUES, NULL_VALUES, tells_of_skipped};
 
 /// One such reason. As text, it is a clause about the run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, strum::Display)]
@@ -31,7 +32,7 @@ impl Report {
             return best.map_or([Doubt::NoObjective].into(), Report::doubts);
         }
         let of_result = self.findings.iter().filter(|finding| self.concerns_result(finding));
-        let mut doubts: IndexSet<_> = of_result.filter_map(doubt_of).collect();
+        let mut doubts: IndexSet<_> = of_result.filter_map(|it| self.doubt_of(it)).collect();
         let has_objective = match &self.objective {
             Some(name) => self.metrics.contains_key(name),
             None => !self.metrics.is_empty(),
@@ -54,21 +55,23 @@ impl Report {
         // An earlier attempt in the same pod is a crash of its container.
         is_all_that_is_left || (has_result && finding.container.is_none())
     }
-}
 
-fn doubt_of(finding: &LocatedFinding) -> Option<Doubt> {
-    use FindingCode::*;
-    let had_no_number = |kind| tells_of_skipped(&finding.message, kind);
-    Some(match finding.code {
-        ObjectiveMissing => Doubt::NoObjective,
-        Diverged => Doubt::Diverged,
-        Interrupted | Disrupted => Doubt::Interrupted,
-        FailRuleMet => Doubt::FailRuleMet,
-        InputSkipped if [NOT_FINITE_VALUES, NULL_VALUES].into_iter().any(had_no_number) => {
-            return None;
-        }
-        InputSkipped | OutputDropped | LinesInterleaved | SourceUnreadable | CollectorFailed
-        | LauncherLost | DeliveryFailed | OutcomeUnknown => Doubt::Incomplete,
-        _ => return None,
-    })
+    fn doubt_of(&self, finding: &LocatedFinding) -> Option<Doubt> {
+        use FindingCode::*;
+        let is_of = |kind| tells_of_skipped(&finding.message, kind);
+        // A stop rule's TERM may come in the middle of a line.
+        let is_harmless = is_of(NOT_FINITE_VALUES)
+            || is_of(NULL_VALUES)
+            || (is_of(CUT_VALUES) && self.state == RunState::Stopped);
+        Some(match finding.code {
+            ObjectiveMissing => Doubt::NoObjective,
+            Diverged => Doubt::Diverged,
+            Interrupted | Disrupted => Doubt::Interrupted,
+            FailRuleMet => Doubt::FailRuleMet,
+            InputSkipped if is_harmless => return None,
+            InputSkipped | OutputDropped | LinesInterleaved | SourceUnreadable
+            | CollectorFailed | LauncherLost | DeliveryFailed | OutcomeUnknown => Doubt::Incomplete,
+            _ => return None,
+        })
+    }
 }

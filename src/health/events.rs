@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::Event;
 use super::located::LocatedFinding;
 use super::report::Report;
 use super::state::RunState;
-use crate::finding::FindingCode;
+use crate::finding::{FindingCode, NOT_FINITE_VALUES, tells_of_skipped};
 use crate::summary::Summary;
 use crate::text::{clip, printable};
 
@@ -29,6 +29,10 @@ impl Report {
             // These are limits and choices, not failures.
             NoCollector => false,
             _ if finding.code.is_about_limit() => false,
+            // The Event of a divergence says this already.
+            InputSkipped if tells_of_skipped(&finding.message, NOT_FINITE_VALUES) => {
+                finding.pod.is_some() && !self.has_finding(&Diverged)
+            }
             // A finding about the whole job gets an Event only where it says more than the pods do.
             DeadlineExceeded | NoPrimaryPod | NothingReported | StopEndedOnePod => true,
             BackoffLimitExceeded => self.max_attempts != Some(1),

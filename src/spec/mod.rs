@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 pub use filter::{Filter, LinePattern};
 pub use reading::{Format, MetricNames, Reading, Source};
-pub use rules::{FailRules, MetricRule, RuleCondition, SilenceRule, StopRules};
+pub use rules::{FailRules, MetricRule, RuleCondition, StopRules};
 
 pub use crate::goal::Goal;
 use crate::provenance::Parameters;

@@ -85,6 +85,9 @@ fn fail_rules(text: &str) -> Parsed<'_, (Vec<MetricRule>, Vec<SilenceRule>)> {
                 condition: RuleCondition::NotFalling { .. } | RuleCondition::NotRising { .. },
                 ..
             }) => return mistake(written, "`not falling` and `not rising` work only in `stop`"),
+            AnyRule::OnValues(rule) if rule.name.eq_ignore_ascii_case("silent") => {
+                return mistake(written, "`silent` takes a duration, and no sign,");
+            }
             AnyRule::OnValues(rule) => values.push(rule),
         }
     }
@@ -166,7 +169,7 @@ fn parse_rule(rule: &str) -> Parsed<'_, AnyRule> {
     let after = match words.next() {
         "" => 1,
         word if word.eq_ignore_ascii_case("after") => words.count()?,
-        other => return mistake(other, "expected `after` or a comma"),
+        other => return mistake(other, "expected `after`, `or` or a comma"),
     };
     match words.next() {
         "" => {
@@ -197,7 +200,7 @@ fn parse_limit(text: &str) -> Parsed<'_, Duration> {
     let text = text.trim_start();
     match duration::positive(text) {
         Ok(limit) if limit >= SHORTEST_SILENCE => Ok(limit),
-        _ => mistake(text, "expected a duration of at least 1s, such as 90s, 10m or 2h,"),
+        _ => mistake(text, "expected only a duration in h, m or s, of at least 1s,"),
     }
 }
 

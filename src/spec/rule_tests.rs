@@ -60,7 +60,7 @@ fn an_error_in_a_stop_rule_gives_its_position_and_an_example() {
         ("loss<", "expected a number at character 6"),
         ("loss< nan", "expected a number at character 7"),
         ("acc>90%", "expected a number at character 5"),
-        ("loss<1 and acc>2", "expected `after` or a comma at character 8"),
+        ("loss<1 and acc>2", "expected `after`, `or` or a comma at character 8"),
         ("loss<1 after -2", "expected a count of reports at character 14"),
         ("loss<1 after", "expected a count of reports at character 13"),
         ("loss<1 after 2 epochs", "expected a comma at character 16"),
@@ -68,7 +68,7 @@ fn an_error_in_a_stop_rule_gives_its_position_and_an_example() {
         ("loss not improving 5", "expected `falling` or `rising` at character 10"),
         ("loss not falling", "expected a count of reports at character 17"),
         ("loss not falling 0", "expected a count of at least 1 at character 18"),
-        ("loss not falling 5 acc>1", "expected `after` or a comma at character 20"),
+        ("loss not falling 5 acc>1", "expected `after`, `or` or a comma at character 20"),
         ("or loss<1", "expected a rule before `or` at character 1"),
         ("a<1 or or b<1", "expected a rule before `or` at character 8"),
         ("loss<1 or", "expected a rule after `or` at character 10"),
@@ -85,7 +85,7 @@ fn an_error_in_a_stop_rule_gives_its_position_and_an_example() {
 
 #[test]
 fn an_error_in_a_fail_rule_gives_its_position_and_an_example() {
-    let no_duration = "expected a duration of at least 1s, such as 90s, 10m or 2h,";
+    let no_duration = "expected only a duration in h, m or s, of at least 1s,";
     for (text, problem, position) in [
         ("silent", no_duration, 7),
         ("silent soon", no_duration, 8),
@@ -93,6 +93,7 @@ fn an_error_in_a_fail_rule_gives_its_position_and_an_example() {
         ("silent -5m", no_duration, 8),
         ("silent 10m loss>5", no_duration, 8),
         ("loss=inf", "expected a number, or `nan`, which covers `inf`,", 6),
+        ("silent=10", "`silent` takes a duration, and no sign,", 1),
         ("loss>inf", "expected a number", 6),
         ("a>1, a not rising 3", "`not falling` and `not rising` work only in `stop`", 6),
     ] {

@@ -37,10 +37,11 @@ fn assert_failed_by(rig: &Rig, rule: &str) -> Value {
 fn a_fail_rule_lets_the_command_save_and_then_exits_70() {
     let rig = failing_on_nan();
     let _collector = rig.start_collector();
-    let script = "trap 'echo saved; exit 0' TERM; echo loss=1; echo loss=nan; sleep 600 & wait";
+    let script = "trap 'echo saved | tee checkpoint; exit 0' TERM; echo loss=1; echo loss=nan; sleep 600 & wait";
     assert_eq!(start(&rig, script).wait(60), 70);
     let summary = assert_failed_by(&rig, "loss=nan");
-    assert_eq!(summary["last_output"], json!(["loss=1", "loss=nan", "saved"]));
+    assert_eq!(summary["last_output"], json!(["loss=1", "loss=nan"]));
+    assert_eq!(rig.read("checkpoint"), "saved\n");
     assert_eq!(rig.logged("loss"), ["1"]);
 }
 

@@ -88,6 +88,8 @@ fn a_run_that_a_rule_ended_names_the_rule_and_the_value() {
     let script = "trap 'echo a=nan; exit 0' TERM; echo a=0; sleep 600 & wait";
     runs.add("r", &["--stop", "a<1", "--fail", "a=nan"], script, &[]);
     assert_eq!(status(&runs, "r")["exit_code"], 70);
+    runs.add("r", &["--stop", "a<1"], "echo a=0.5; printf a=0.4; exec sleep 600", &[]);
+    assert!(runs.ask(&["wait", "r", "--strict"]).success().stderr.contains("last digits"));
     let script = "trap 'sleep 3; exit 0' TERM; echo a=0; sleep 600 & wait";
     runs.add("r", &["--stop", "a<1", "--fail", "silent 2s"], script, &[]);
     assert_eq!(status(&runs, "r")["state"], "stopped");

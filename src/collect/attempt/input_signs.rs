@@ -17,7 +17,7 @@ pub struct InputSigns {
     spool_bytes_read: u64,
     printed_at: Option<Timestamp>,
     dropped_at: Option<Timestamp>,
-    values_left_out: u64,
+    doubtful_values: u64,
 }
 
 impl InputSigns {
@@ -29,7 +29,7 @@ impl InputSigns {
             spool_bytes_read,
             printed_at: attempt.marked_at(Entry::Printed),
             dropped_at: needs_drops.then(|| attempt.marked_at(Entry::Dropped)).flatten(),
-            values_left_out: feed.values_left_out(),
+            doubtful_values: feed.doubtful_values(),
         }
     }
 
@@ -44,7 +44,7 @@ impl InputSigns {
             output_at: has_printed.then(|| self.printed_at.unwrap_or(now)),
             has_backlog: false,
             may_have_missed_values: self.dropped_at != earlier.dropped_at
-                || self.values_left_out != earlier.values_left_out,
+                || self.doubtful_values != earlier.doubtful_values,
         }
     }
 }

@@ -30,6 +30,9 @@ pub struct SavedState {
     #[serde(default, skip_serializing)]
     pub record: RecordState,
     pub last_output: LastOutput,
+    /// The last output when a fail rule ended the command. What follows is only its answer to TERM.
+    #[serde(default)]
+    pub output_before_failure: Option<Vec<String>>,
     pub outcome: Outcome,
     pub exit_code: Option<u8>,
     /// The findings about the attempt as a whole. The feed, the record and the sinks have others.
@@ -60,6 +63,7 @@ impl SavedState {
             tally: Tally::new(spec),
             record: RecordState::new(SeriesTable::new(spec.reading.metrics().as_slice())),
             last_output: LastOutput::default(),
+            output_before_failure: None,
             outcome: Outcome::Running,
             exit_code: None,
             findings: Vec::new(),

@@ -250,9 +250,9 @@ impl Feed {
         self.problem().is_some()
     }
 
-    /// How many values were left out, since their lines may have been mixed.
-    pub fn values_left_out(&self) -> u64 {
-        self.reader.noticed().interleaving().map_or(0, |mix| mix.values_left_out)
+    /// How many values were left out that may have been true reports.
+    pub fn doubtful_values(&self) -> u64 {
+        self.reader.noticed().doubtful_values()
     }
 
     /// Why the source can't be read at present.

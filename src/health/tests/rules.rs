@@ -57,6 +57,17 @@ fn a_fail_rule_is_one_finding_with_the_last_output_in_place_of_the_crash() {
 }
 
 #[test]
+fn a_divergence_is_one_event() {
+    let skipped =
+        json!({"code": "InputSkipped", "message": "skipped values that are not finite: 2"});
+    for first in ["Diverged", "SeriesMixed"] {
+        let findings = json!({"findings": [{"code": first, "message": ""}, skipped]});
+        let count = pod_report(&finished(0, findings)).warnings().count();
+        assert_eq!(count, if first == "Diverged" { 1 } else { 2 });
+    }
+}
+
+#[test]
 fn a_silent_rank_is_excused_only_while_another_prints_and_if_it_never_reported() {
     let stalled = |metrics: Value| json!({"metrics": metrics, "findings": [{"code": "Stalled", "message": ""}]});
     let printing = json!({"last_output_at": START});

@@ -63,7 +63,14 @@ impl Adviser {
                 .push(format!("the {kind} rule on {} could never be met: {why}", quote_text(name)));
         }
         let is_other = |name: &&str| !without_number.contains_key(name) && Some(*name) != objective;
-        messages.extend(proposals.explain(tally.missing().filter(is_other), tally.has_objective()));
+        let (not_finite, unseen): (Vec<_>, Vec<_>) =
+            tally.missing().filter(is_other).partition(|name| tally.reports_of(name) > 0);
+        if !not_finite.is_empty() {
+            let names: Vec<_> = not_finite.into_iter().map(quote_text).collect();
+            let names = clip(&names.join(", "), MAX_NAME_LIST_BYTES).into_owned();
+            messages.push(format!("no value for {names}: it was only ever `nan` or `inf`"));
+        }
+        messages.extend(proposals.explain(unseen.into_iter(), tally.has_objective()));
         findings.extend(
             messages.into_iter().map(|message| Finding::new(FindingCode::MetricMissing, message)),
         );

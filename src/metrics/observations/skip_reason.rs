@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::finding::{Finding, FindingCode, NOT_FINITE_VALUES, NULL_VALUES};
+use crate::finding::{CUT_VALUES, Finding, FindingCode, NOT_FINITE_VALUES, NULL_VALUES};
 
 /// How often input was skipped for each reason, and the first example.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -53,7 +53,7 @@ impl SkipReason {
             Self::NotFinite => NOT_FINITE_VALUES,
             Self::Null => NULL_VALUES,
             Self::NotWhole => "values that are not one plain number",
-            Self::Cut => "values that may have lost their last digits",
+            Self::Cut => CUT_VALUES,
             Self::LongLine => "lines over 1 MiB",
             Self::LongValue => "values with a name over 255 bytes or a text over 8 KiB",
             Self::BadJson => "lines that are not one whole JSON object",

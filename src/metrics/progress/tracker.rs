@@ -161,7 +161,12 @@ impl FollowedCounter {
         if done <= self.latest.done {
             return;
         }
+        let was_empty_bar = self.latest.done == 0 && seen.time_left.is_some();
         self.latest = Milestone { done, at: now };
+        // The bar of a resumed run leaps from 0 to where it had been.
+        if was_empty_bar {
+            self.pace_from = [self.latest; 2];
+        }
         let [_, next] = self.pace_from;
         if done - next.done >= self.total.div_ceil(10) && now.duration_since(next.at) >= PACE_SPAN {
             self.pace_from = [next, self.latest];
@@ -169,17 +174,28 @@ impl FollowedCounter {
     }
 
     fn is_finished(&self) -> bool {
-        self.latest.done >= self.total
+        self.latest.done >= self.units()
+    }
+
+    /// How many units there are. `Epoch 0/3` may go on to `Epoch 3/3`, which makes four.
+    fn units(&self) -> u64 {
+        let is_inclusive = self.is_outer
+            && !self.unit.is_empty()
+            && self.starts_at_zero
+            && self.count == self.total;
+        self.total.saturating_add(is_inclusive.into())
     }
 
     fn progress(&self, outcome: Outcome) -> Progress {
         // Nothing may tell that the last epoch is over, but the end of the run.
         let is_in_last_unit = self.count.saturating_add(self.starts_at_zero.into()) >= self.total;
         let has_done_all = outcome == Outcome::Succeeded && is_in_last_unit;
-        let done = if has_done_all { self.total } else { self.latest.done };
-        let ends_at = self.ends_at.or_else(|| self.estimated_end());
+        let done = if has_done_all { self.units() } else { self.latest.done };
+        // A bar goes by its last few steps, and so knows nothing of the evaluations between them.
+        let has_whole_span = self.pace_from[0] != self.pace_from[1];
+        let ends_at = self.ends_at.filter(|_| !has_whole_span).or_else(|| self.estimated_end());
         Progress {
-            percent: (u128::from(done) * 100 / u128::from(self.total)) as u8,
+            percent: (u128::from(done) * 100 / u128::from(self.units())) as u8,
             counter: format!("{} {}/{}", self.unit, self.count, self.total).trim_start().to_owned(),
             ends_at: ends_at.filter(|_| outcome == Outcome::Running && !self.is_finished()),
         }
@@ -191,7 +207,8 @@ impl FollowedCounter {
         if measured < SHORTEST_MEASUREMENT {
             return None;
         }
-        let share = (self.total - self.latest.done) as f64 / (self.latest.done - from.done) as f64;
+        let share =
+            (self.units() - self.latest.done) as f64 / (self.latest.done - from.done) as f64;
         let left =
             SignedDuration::try_from_secs_f64((measured.as_secs_f64() * share).round()).ok()?;
         self.latest.at.checked_add(left).ok()
@@ -202,7 +219,7 @@ impl FollowedCounter {
 fn units_done(seen: &ShownCounter, starts_at_zero: bool) -> u64 {
     let is_numbered_from_zero = starts_at_zero && seen.is_outer && !seen.unit.is_empty();
     let begun = seen.count.saturating_add(is_numbered_from_zero.into());
-    begun.saturating_sub(seen.is_heading.into()).min(seen.total)
+    begun.saturating_sub(seen.is_heading.into())
 }
 
 /// Searches forwards in windows from the end, since a backward search is many times slower.

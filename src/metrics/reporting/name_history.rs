@@ -41,6 +41,11 @@ impl NameHistory {
         Self { is_given, ..Self::default() }
     }
 
+    /// Whether a bar has last shown the name at a step other than this one.
+    pub fn was_in_bar_before(&self, step: Option<Step>) -> bool {
+        self.in_bar.is_some_and(|shown| shown.step != step)
+    }
+
     /// Notes a value, and tells whether the line only shows it again. `frame` is the bar that the
     /// value is in, if any.
     #[inline]

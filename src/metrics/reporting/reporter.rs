@@ -46,11 +46,19 @@ pub struct ReporterState {
     /// The first mix of each kind.
     pub mixed_lines: BTreeMap<MixKind, MixedLines>,
     pub second_value: Option<SecondValue>,
+    /// How often a bar has shown a rule's metric unchanged in a new epoch. That is no report, and
+    /// yet the program may have found the same value again.
+    repeats_at_new_step: u64,
 }
 
 impl ReporterState {
     pub fn interleaving(&self) -> Option<&Interleaving> {
         self.guard.found.as_ref()
+    }
+
+    /// How many values were left out that may have been true reports.
+    pub fn doubtful_values(&self) -> u64 {
+        self.interleaving().map_or(0, |mix| mix.values_left_out) + self.repeats_at_new_step
     }
 
     pub fn is_at_closing_frame(&self) -> bool {
@@ -222,7 +230,11 @@ impl LineReporter {
             context.carried.filter(|carried| carried.is_heading || !history.precedes_steps);
         let step = context.own.step.or(carried.map(|carried| carried.step));
         let frame = context.frame.as_ref().filter(|frame| find.span.end <= frame.end);
+        let is_at_new_step = history.was_in_bar_before(step);
         if history.is_redrawn(value, step, context.line, frame) {
+            if is_at_new_step && self.decisive_names.iter().any(|decisive| decisive == name) {
+                self.state.repeats_at_new_step += 1;
+            }
             return;
         }
         let time_and_step = TimeAndStep { step, ..context.own };

@@ -12,9 +12,18 @@ pub struct PendingRule {
     pub rule: MetricRule,
     /// Set for a stop rule on a Trial's objective. Its best value so far is compared, as in Katib.
     goal: Option<Goal>,
-    /// For `not falling` and `not rising`: how many reports have come since the best one.
+    /// For `not falling` and `not rising`: the best report since the rule's `after`, and how many
+    /// have come since.
+    #[serde(default)]
+    best: Option<BestReport>,
     #[serde(default)]
     reports_since_best: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+struct BestReport {
+    number: f64,
+    step: Option<Step>,
 }
 
 /// A report with a number, which need not be finite, and what came before it in its series.
@@ -30,49 +39,43 @@ pub struct NumberReport<'a> {
 
 impl PendingRule {
     pub fn new(rule: &MetricRule, goal: Option<Goal>) -> Self {
-        Self { rule: rule.clone(), goal, reports_since_best: 0 }
+        Self { rule: rule.clone(), goal, best: None, reports_since_best: 0 }
     }
 
     /// Takes the next report of any metric, and tells whether it meets the rule.
     pub fn is_met_by(&mut self, report: &NumberReport) -> bool {
-        if report.observation.name != self.rule.name {
+        if report.observation.name != self.rule.name || report.position < self.rule.after {
             return false;
         }
         let compared = self.compared_number(report);
-        let holds = match self.rule.condition {
+        match self.rule.condition {
             RuleCondition::Less { threshold } => compared < threshold,
             RuleCondition::Greater { threshold } => compared > threshold,
             RuleCondition::Equal { threshold } => compared == threshold,
             RuleCondition::NotFinite => !report.number.is_finite(),
             RuleCondition::NotFalling { reports } => {
-                let is_lowest = report.min_before.is_none_or(|min| report.number < min);
-                self.count_since_best(is_lowest, report) >= reports
+                self.count_since_best(report, |best| report.number < best) >= reports
             }
             RuleCondition::NotRising { reports } => {
-                let is_highest = report.max_before.is_none_or(|max| report.number > max);
-                self.count_since_best(is_highest, report) >= reports
+                self.count_since_best(report, |best| report.number > best) >= reports
             }
-        };
-        holds && report.position >= self.rule.after
+        }
     }
 
     /// Names the rule, and the report that has met it.
     pub fn describe_met(&self, report: &NumberReport) -> String {
         const MAX_VALUE_BYTES: usize = 40;
-        let Observation { name, value, step, .. } = *report.observation;
-        let mut text =
-            format!("`{}` was met by {name}={}", self.rule, clip(value, MAX_VALUE_BYTES));
-        if let Some(step) = step.and_then(Step::to_json) {
-            text += &format!(" at step {step}");
-        }
-        let best = match (self.rule.condition, self.goal) {
-            (RuleCondition::NotFalling { .. }, _) => report.min_before,
-            (RuleCondition::NotRising { .. }, _) => report.max_before,
-            (_, Some(_)) => Some(self.compared_number(report)).filter(|it| *it != report.number),
-            (_, None) => None,
+        let at = |step: Option<Step>| {
+            step.and_then(Step::to_json).map(|step| format!(" at step {step}")).unwrap_or_default()
         };
-        if let Some(best) = best {
-            text += &format!(" (the best was {best:?})");
+        let Observation { name, value, step, .. } = *report.observation;
+        let value = clip(value, MAX_VALUE_BYTES);
+        let mut text = format!("`{}` was met by {name}={value}{}", self.rule, at(step));
+        let compared = self.compared_number(report);
+        if let Some(BestReport { number, step }) = self.best {
+            text += &format!(" (the best was {number:?}{})", at(step));
+        } else if self.goal.is_some() && compared != report.number {
+            text += &format!(" (the best was {compared:?})");
         }
         text
     }
@@ -86,9 +89,13 @@ impl PendingRule {
         }
     }
 
-    fn count_since_best(&mut self, is_extreme: bool, report: &NumberReport) -> u64 {
-        let is_new_best = is_extreme && report.number.is_finite();
-        self.reports_since_best = if is_new_best { 0 } else { self.reports_since_best + 1 };
+    fn count_since_best(&mut self, report: &NumberReport, beats: impl Fn(f64) -> bool) -> u64 {
+        if report.number.is_finite() && self.best.is_none_or(|best| beats(best.number)) {
+            self.best = Some(BestReport { number: report.number, step: report.observation.step });
+            self.reports_since_best = 0;
+        } else {
+            self.reports_since_best += 1;
+        }
         self.reports_since_best
     }
 }

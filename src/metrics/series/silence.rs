@@ -13,7 +13,7 @@ use super::tally::Tally;
 use crate::duration;
 use crate::finding::{Finding, FindingCode};
 use crate::metrics::quote::quote_text;
-use crate::spec::{SilenceRule, Source, Spec};
+use crate::spec::{Source, Spec};
 
 /// A run is stalled once it has been silent for this long, and for `STALL_FACTOR` times its longest
 /// pause.
@@ -100,8 +100,9 @@ impl SilenceWatch {
     }
 
     /// The first of the rules that is met, and by what.
-    pub fn met_rule(&self, rules: &[SilenceRule]) -> Option<String> {
-        rules.iter().zip(&self.of_rules).find_map(|(rule, of_metric)| match &rule.metric {
+    pub fn met_rule(&self, spec: &Spec) -> Option<String> {
+        let mut rules = spec.fail.on_silence().iter().zip(&self.of_rules);
+        let cause = rules.find_map(|(rule, of_metric)| match &rule.metric {
             Some(metric) if of_metric.length >= rule.limit => Some(format!(
                 "`{rule}` was met: no new value of {} has come after its report number {}",
                 quote_text(metric),
@@ -111,7 +112,8 @@ impl SilenceWatch {
                 Some(format!("`{rule}` was met: {}", self.describe()))
             }
             _ => None,
-        })
+        })?;
+        Some(with_flushing_hint(cause, spec))
     }
 
     /// The finding `Stalled`, for a run that has not ended. Its words stay the same while it lasts.
@@ -131,7 +133,7 @@ impl SilenceWatch {
             message +=
                 &format!(", and the longest pause before that was {}", duration::brief(pause));
         }
-        Some(Finding::new(FindingCode::Stalled, message))
+        Some(Finding::new(FindingCode::Stalled, with_flushing_hint(message, spec)))
     }
 
     fn describe(&self) -> String {
@@ -143,5 +145,15 @@ impl SilenceWatch {
 
     fn last_sign_at(&self) -> Option<Timestamp> {
         self.last_output_at.max(self.last_value_at)
+    }
+}
+
+/// A writer that holds its values back makes a healthy run look silent.
+fn with_flushing_hint(message: String, spec: &Spec) -> String {
+    match spec.reading.source() {
+        Source::File(path) | Source::Directory(path) => {
+            format!("{message}. If the program writes to {}, have it flush", quote_text(path))
+        }
+        Source::Stdout | Source::Http { .. } => message,
     }
 }

@@ -31,6 +31,7 @@ fn a_counter_is_read_in_the_usual_spellings() {
         ("Epoch 3/10\nEpoch 3/10 done", 30),
         ("epoch 3 of 10, loss nan", 30),
         ("Epoch 0/10\nEpoch 3/10", 30),
+        ("Epoch 0/3\nEpoch 3/3", 75),
         ("step 41/9000", 0),
         ("val loss=0.3 step 4,500/9,000", 50),
         (" [2026-02-02 08:10:11] iteration      120/    4000 | consumed samples: 15360", 3),
@@ -103,7 +104,7 @@ fn an_ended_run_keeps_how_far_it_came() {
 
 #[test]
 fn the_end_is_estimated_from_the_recent_pace_or_by_the_bar_itself() {
-    let cases: [(&[_], _); 8] = [
+    let cases: [(&[_], _); 9] = [
         (&[(5, "Epoch 1/10")], None),
         (&[(5, "Epoch 1/10"), (5, "Epoch 2/10")], None),
         (&[(5, "Epoch 1/10"), (65, "Epoch 2/10")], Some(605)),
@@ -111,6 +112,14 @@ fn the_end_is_estimated_from_the_recent_pace_or_by_the_bar_itself() {
         (&[(0, "step 5000/9000"), (1, "step 5010/9000")], Some(400)),
         (&[(0, "step 1/11"), (900, "step 3/11"), (960, "step 5/11")], Some(1140)),
         (&[(7, "25%|██  | 50/200 [00:31<1:01:33,  1.60it/s]")], Some(3700)),
+        (
+            &[
+                (0, "0%|| 0/100 [00:00<?"),
+                (1, "50%|| 50/100 [00:01<00:01"),
+                (61, "60%|| 60/100 [01:01<00:09"),
+            ],
+            Some(301),
+        ),
         (&[(0, "step 1/2"), (9, "step 2/2")], None),
     ];
     for (lines, expected) in cases {

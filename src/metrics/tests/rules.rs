@@ -44,7 +44,7 @@ fn a_stop_comes_at_the_report_that_completes_a_group() {
         ("a not rising 1", "a=1|a=2|a=3|a=3", Some(4)),
         ("a not rising 1", "a=1|a=inf", Some(2)),
         ("a not rising 1 after 4", "a=1|a=0|a=0|a=2|a=0", Some(5)),
-        ("a not rising 1 after 4", "a=1|a=0|a=0|a=0", Some(4)),
+        ("a not falling 2 after 2", "a=0.0|a=9|a=8|a=7|a=6", None),
         ("a>1", "a=inf|a=nan|a=1", None),
         ("a<1 after 2", "a=nan|a=0|a=0", Some(3)),
         ("a<1 or b<1", "a=2|b=0", Some(2)),
@@ -93,7 +93,7 @@ fn a_cause_names_each_rule_of_its_group_with_the_report_as_printed() {
     let (_, cause) =
         first(&tallies("", "c<1, d<1 or a<1, b not falling 1", "", log), stop_cause).unwrap();
     let expected = "`a<1` was met by a=0.50 at step 1, and \
-                    `b not falling 1` was met by b=0.8 at step 3 (the best was 0.7)";
+                    `b not falling 1` was met by b=0.8 at step 3 (the best was 0.7 at step 2)";
     assert_eq!(cause, expected);
     let (_, cause) = first(&tallies("a", "", "a>1e3", "Epoch 7/9|a: Inf"), failure).unwrap();
     assert_eq!(cause, "`a>1000` was met by a=inf at step 7");
@@ -142,4 +142,21 @@ fn a_fail_rule_whose_metric_never_came_is_reported() {
         findings(&spec, "loss=1\nacc=2\n").into_iter().map(|it| it.message).collect();
     let expected = "the fail rule on `los` could never be met: it had no value; the nearest name found is `loss`";
     assert_eq!(messages, [expected]);
+}
+
+#[test]
+fn a_value_that_a_bar_repeats_in_a_new_epoch_is_in_doubt_for_a_rule_on_it() {
+    let frame = |epoch, done| format!("\rEpoch {epoch}: {done}%|█| [00:01<00:01, a=1.1, b=2]");
+    let log = [frame(1, 50), frame(1, 100), frame(2, 0), frame(2, 100), frame(3, 0)].concat();
+    let mut spec = Spec::new(reading("auto", "a,b", &[]));
+    spec.fail = "a silent 1m".parse().unwrap();
+    let mut reader = TextReader::new(&spec, TextReaderState::default());
+    reader.push(format!("{log}\n").as_bytes(), &mut |_| {});
+    assert_eq!(reader.noticed().doubtful_values(), 2);
+}
+
+#[test]
+fn a_listed_metric_that_was_only_nan_is_said_to_have_been() {
+    let found = findings(&Spec::new(reading("auto", "a,b", &[])), "a=1 b=nan\n");
+    assert_eq!(found[0].message, "no value for `b`: it was only ever `nan` or `inf`");
 }

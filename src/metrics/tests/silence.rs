@@ -51,7 +51,7 @@ impl WatchedRun {
     }
 
     fn failure(&self) -> Option<String> {
-        self.watch.met_rule(self.spec.fail.on_silence())
+        self.watch.met_rule(&self.spec)
     }
 
     fn stall(&self) -> Option<String> {
@@ -94,6 +94,17 @@ fn only_a_run_that_never_printed_is_told_of_buffering() {
     assert!(run.assert_first_after(300.0, WatchedRun::stall).contains("PYTHONUNBUFFERED=1"));
     assert!(run.assert_first_after(60.0, WatchedRun::failure).contains("PYTHONUNBUFFERED=1"));
     assert!(!run.prints().silent_for(2000.0).stall().unwrap().contains("PYTHON"));
+}
+
+#[test]
+fn a_run_whose_source_is_a_file_is_told_to_flush() {
+    let mut run = WatchedRun::new("silent 5m");
+    let source = Source::File("/out/log.csv".into());
+    run.spec.reading =
+        Reading::new(Default::default(), source, Default::default(), vec![]).unwrap();
+    for message in [run.silent_for(300.0).stall(), run.failure()] {
+        assert!(message.unwrap().ends_with("writes to `/out/log.csv`, have it flush"));
+    }
 }
 
 #[test]

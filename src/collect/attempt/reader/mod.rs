@@ -17,7 +17,7 @@ use super::{findings, rule_requests};
 use crate::collect::poll_backoff::Traffic;
 use crate::collect::source::Feed;
 use crate::collect::write_pacer::WritePacer;
-use crate::finding::Finding;
+use crate::finding::{Finding, FindingCode};
 use crate::metrics::{InputLook, Observation, Tally};
 use crate::record::{RecordEnd, RecordWriter, Retention, SeriesTable};
 use crate::rundir::{Attempt, Entry, Exit};
@@ -191,7 +191,9 @@ impl<'a> AttemptReader<'a> {
         summary.findings.extend(self.feed.findings_about_input());
         summary.findings.extend(self.record.finding());
         if matches!(state.outcome, Outcome::Failed | Outcome::Lost) && !state.is_undelivered {
-            summary.last_output = state.last_output.lines();
+            let by_rule = summary.has_finding(FindingCode::FailRuleMet);
+            let before_rule = state.output_before_failure.clone().filter(|_| by_rule);
+            summary.last_output = before_rule.unwrap_or_else(|| state.last_output.lines());
         }
         summary
     }
@@ -227,7 +229,7 @@ impl<'a> AttemptReader<'a> {
 
     fn act_on_rules(&mut self) {
         let verdict = &mut self.state.tally.verdict;
-        let silence = self.state.silence.met_rule(self.spec.fail.on_silence());
+        let silence = self.state.silence.met_rule(self.spec);
         let should_fail = verdict.failure().is_some() || silence.is_some();
         // A bar that shows only its last frame does so when training is over already.
         let should_stop = verdict.calls_for_stop() && !self.feed.is_at_closing_frame();
@@ -238,6 +240,7 @@ impl<'a> AttemptReader<'a> {
         if let Some(cause) = silence {
             verdict.fail(cause);
         }
+        self.state.output_before_failure = should_fail.then(|| self.state.last_output.lines());
         // A restarted collector could not find the cause of a silence again.
         self.save();
         // On a full disk the request is tried again at the next pass.
