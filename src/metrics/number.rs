@@ -24,7 +24,7 @@ pub enum NoValue {
     Text,
 }
 
-/// A report that is no finite number. It is never stored as a value, but rules and findings need it.
+/// A report that is no finite number. It is never stored, but rules and findings need it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum NonFinite {
     Nan,

@@ -176,6 +176,11 @@ fn the_most_names_with_the_longest_texts_fit_the_sidecars_memory() {
     rig.write("round", &names.iter().map(line).collect::<String>());
     let collector = rig.start_collector();
     rig.await_start(&collector);
+    // The collector first sleeps when it has compiled its filters, and waits for the command.
+    let status = format!("/proc/{}/status", collector.0.id());
+    eventually("the collector to idle", 60, || {
+        fs::read_to_string(&status).ok()?.find("(sleeping)")
+    });
     let idle = collector.kib("VmHWM");
     let script = "for round in $(seq 4); do cat round; sleep 0.3; done";
     assert_eq!(start_quietly(&rig, &[], script).wait(200), 0);

@@ -133,10 +133,11 @@ mod tests {
 
     fn view(name: &str, phase: &str) -> PodView {
         let sidecar = json!({"name": "sidecar", "command": ["/usr/local/bin/trialtap"]});
+        let started = json!({"name": "sidecar", "containerID": "c"});
         let pod = json!({
             "metadata": {"name": name, "uid": name},
             "spec": {"containers": [], "initContainers": [sidecar]},
-            "status": {"phase": phase, "initContainerStatuses": [{"name": "sidecar", "containerID": "c"}]},
+            "status": {"phase": phase, "initContainerStatuses": [started]},
         });
         PodView::new(serde_json::from_value(pod).unwrap())
     }

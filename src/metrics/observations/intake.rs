@@ -83,7 +83,8 @@ impl Intake {
         self.state.arrival = self.state.arrival.max(now.as_microsecond());
     }
 
-    /// Takes a value of a wanted name, or the spelling of a [`NonFinite`], and emits it unless it is over a limit.
+    /// Takes a value of a wanted name, or the spelling of a [`NonFinite`], and emits it unless it
+    /// is over a limit.
     #[inline]
     pub fn accept(
         &mut self,

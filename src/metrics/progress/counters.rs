@@ -17,24 +17,27 @@ const SEARCHED_BYTES: usize = 400;
 static NAMED: LazyLock<Regex> = LazyLock::new(|| {
     let units = "epoch|round|fold|trial|episode|iteration|iter|update|step";
     let count = r"\d{1,3}(?:,\d{3})+\b|\d+";
-    pattern(&format!(
-        r"(?i)\b(?:global_|train_)?(?<unit>{units})s?(?:\(train\))?[ \t:=\[#(]*(?<count>{count})(?:(?: */ *| of )(?<total>{count}))?(?<more>[./]\d|[a-z%])?"
-    ))
+    let word = format!(r"\b(?:global_|train_)?(?<unit>{units})s?(?:\(train\))?");
+    let total = format!("(?: */ *| of )(?<total>{count})");
+    // This shows that the numbers are part of something else, such as a date or a duration.
+    let more = r"(?<more>[./]\d|[a-z%])";
+    pattern(&format!(r"(?i){word}[ \t:=\[#(]*(?<count>{count})(?:{total})?{more}?"))
 });
 /// A bar as tqdm or Ultralytics draws it: ` 25%|██  | 50/200 [00:31<01:33`.
 static BAR: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(
-        r"\d+%(?:\|[^|]*\|| [\x80-\xff]+) +(?<count>\d+)/(?<total>\d+) (?:\[[\d:]+<(?<left>[\d:]+))?",
-    )
+    let drawing = r"\d+%(?:\|[^|]*\|| [\x80-\xff]+)";
+    let clock = r"\[[\d:]+<(?<left>[\d:]+)";
+    pattern(&format!(r"{drawing} +(?<count>\d+)/(?<total>\d+) (?:{clock})?"))
 });
 /// `[7/50]` at the start of a line, or `3/50` at the start of a bar's label.
 static LEADING: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"^\s*(?<bracket>\[ *)?(?<count>\d+)/(?<total>\d+)[\] ]"));
 /// After one of these, a counter is not that of training.
 static OTHER_WORK: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(
-        r"(?i)\b(?:val\b|validat|eval|test|sanity|predict|infer|best|warm|load|download|upload|fetch|resolv|generat|map\b|filter|tokeni|extract|scann|cach|sav|writ|read|comput|preprocess|process|prepar|convert|compil|build)",
-    )
+    let evaluation = r"val\b|validat|eval|test|sanity|predict|infer|best|warm|comput";
+    let transfer = "load|download|upload|fetch|resolv|scann|cach|sav|writ|read";
+    let data = r"generat|map\b|filter|tokeni|extract|preprocess|process|prepar|convert";
+    pattern(&format!(r"(?i)\b(?:{evaluation}|{transfer}|{data}|compil|build)"))
 });
 /// What shows that an epoch is over, and not just beginning, when it follows the epoch's counter.
 static RESULT: LazyLock<Regex> =

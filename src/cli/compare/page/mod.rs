@@ -141,7 +141,10 @@ fn row(ranking: &Ranking, at: usize, run: &RankedRun, now: Timestamp) -> Markup 
         tr.best[run.is_best].flawed[run.flaw.is_some()] style={ "--colour:" (colour(at)) } {
             td { (at + 1) }
             td title=(printable(&report.target)) { span.swatch {} (printable(run.label)) }
-            td class=(report.state) { (report.state) @if let Some(progress) = brief_progress(report) { " (" (progress) ")" } }
+            td class=(report.state) {
+                (report.state)
+                @if let Some(progress) = brief_progress(report) { " (" (progress) ")" }
+            }
             @if ranking.goal().is_some() { (cell(run.best_value)) }
             (cell(run.latest(objective)))
             @for name in ranking.other_metrics { (cell(run.latest(name))) }

@@ -106,7 +106,7 @@ impl<'a> AttemptReader<'a> {
         self.record.series()
     }
 
-    /// Reads a bounded amount while the command runs, and asks for its end if a rule calls for that.
+    /// Reads a bounded amount while the command runs, and asks for its end if a rule is met.
     pub fn pass(&mut self) -> Traffic {
         let before = (self.spool.position, self.record.next_position());
         // The time is taken before the read, so that all of it is known to have been silent.
