@@ -7,6 +7,7 @@ use super::located::LocatedFinding;
 use super::report::Report;
 use super::state::RunState;
 use crate::finding::{CUT_VALUES, FindingCode, NOT_FINITE_VALUES, NULL_VALUES, tells_of_skipped};
+use crate::summary::has_objective;
 
 /// One such reason. As text, it is a clause about the run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, strum::Display)]
@@ -33,11 +34,7 @@ impl Report {
         }
         let of_result = self.findings.iter().filter(|finding| self.concerns_result(finding));
         let mut doubts: IndexSet<_> = of_result.filter_map(|it| self.doubt_of(it)).collect();
-        let has_objective = match &self.objective {
-            Some(name) => self.metrics.contains_key(name),
-            None => !self.metrics.is_empty(),
-        };
-        if !has_objective {
+        if !has_objective(self.objective.as_deref(), &self.metrics) {
             doubts.insert(Doubt::NoObjective);
         }
         // A loss that has ended on `nan` spoils the result, even if it is not the objective.

@@ -193,6 +193,11 @@ impl MetricSummary {
     }
 }
 
+/// Whether the objective is among these metrics. With no objective, any metric will do.
+pub fn has_objective(objective: Option<&str>, metrics: &IndexMap<String, MetricSummary>) -> bool {
+    objective.map_or(!metrics.is_empty(), |name| metrics.contains_key(name))
+}
+
 /// The points of a curve have heights from 0 to this.
 pub const MAX_HEIGHT: u32 = 7;
 

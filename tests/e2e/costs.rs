@@ -6,7 +6,7 @@ use std::io::Write;
 use serde_json::{Value, json};
 
 use crate::harness::*;
-use crate::support::eventually;
+use crate::support::{eventually, finding_codes};
 
 const SIDECAR: &str = "metrics-collector";
 

@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use crate::harness::*;
 use crate::katib::KATIB;
 use crate::rig::finding;
-use crate::support::eventually;
+use crate::support::{eventually, finding_codes};
 
 /// Keeps a deleted pod, so that the Job controller is sure to see how it ended. Without it that is
 /// a race.

@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use crate::harness::*;
 use crate::katib::KATIB;
 use crate::rig::finding;
-use crate::support::{Ran, eventually, run, trialtap};
+use crate::support::{Ran, eventually, finding_codes, run, trialtap};
 
 /// A bound claim on a directory that only root can write, as a new volume is.
 struct Claim<'a> {

@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use crate::harness::*;
-use crate::support::repo;
+use crate::support::{finding_codes, repo};
 
 /// The pod of a Job that completes, and its summary.
 fn complete(namespace: &Namespace, job: Job) -> (Value, Value) {

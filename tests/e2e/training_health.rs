@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::harness::*;
 use crate::katib::KATIB;
-use crate::support::eventually;
+use crate::support::{eventually, finding_codes};
 
 /// Two pods at once, each with its index in `JOB_COMPLETION_INDEX`.
 fn with_two_ranks(job: Job) -> Job {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::harness::*;
 use crate::rig::finding;
-use crate::support::eventually;
+use crate::support::{eventually, finding_codes};
 
 fn object(version: &str, kind: &str, name: &str) -> Value {
     json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": {}})

@@ -32,17 +32,13 @@ impl Runs {
         self.ask(&["wait", "d", "--for", "running", "--timeout", "30"]).success();
         training
     }
-
-    fn status(&self) -> Value {
-        self.ask(&["status", "d", "-o", "json"]).success().json()
-    }
 }
 
 #[test]
 fn a_finished_run_shows_its_values_as_printed_with_a_curve_and_no_colour_in_a_pipe() {
     let runs = Runs::new();
     runs.train(&[], "echo loss=0.90; echo loss=1e-1; echo loss=0.5");
-    let status = runs.status();
+    let status = runs.status("d");
     assert_eq!((&status["state"], &status["findings"]), (&json!("succeeded"), &json!([])));
     let loss = ["min", "max", "latest", "count"].map(|field| &status["metrics"]["loss"][field]);
     assert_eq!(json!(loss), json!(["1e-1", "0.90", "0.5", 3]));
@@ -65,7 +61,7 @@ fn a_failure_ends_the_wait_with_its_cause_and_its_output_stays_text() {
             && waited.stderr.contains(r"ValueError: \u{202e}boom"),
         "{waited:?}"
     );
-    assert_eq!(runs.status()["findings"].as_array().unwrap().len(), 1);
+    assert_eq!(runs.status("d")["findings"].as_array().unwrap().len(), 1);
     runs.ask(&["wait", "d", "--for", "failed"]).success();
 }
 
@@ -73,7 +69,7 @@ fn a_failure_ends_the_wait_with_its_cause_and_its_output_stays_text() {
 fn a_missing_objective_is_shown_with_its_near_miss() {
     let runs = Runs::new();
     runs.train(&["--metrics", "loss"], "echo Loss=0.5");
-    let finding = &runs.status()["findings"][0];
+    let finding = &runs.status("d")["findings"][0];
     assert_eq!(finding["code"], "ObjectiveMissing");
     assert!(finding["message"].as_str().unwrap().contains("Loss=0.5"), "{finding}");
 }
@@ -82,7 +78,7 @@ fn a_missing_objective_is_shown_with_its_near_miss() {
 fn a_stopped_run_is_a_result_unless_success_was_asked_for() {
     let runs = Runs::new();
     runs.train(&["--stop", "loss<1"], "echo loss=0.5; exec sleep 60");
-    assert_eq!(runs.status()["state"], "stopped");
+    assert_eq!(runs.status("d")["state"], "stopped");
     let code = |goal: &[&str]| runs.ask(&[&["wait", "d"], goal].concat()).code;
     assert_eq!([code(&[]), code(&["--for", "stopped"]), code(&["--for", "succeeded"])], [0, 0, 1]);
 }
@@ -129,7 +125,7 @@ fn a_run_whose_processes_are_gone_has_failed() {
     launcher.signal(Signal::SIGKILL);
     let waited = runs.ask(&["wait", "d", "--timeout", "30"]);
     assert!(waited.code == 1 && waited.stderr.contains("LauncherLost"), "{waited:?}");
-    assert_eq!(runs.status()["state"], "failed");
+    assert_eq!(runs.status("d")["state"], "failed");
 }
 
 /// No kubeconfig and no directory exist, so any look would fail in another way.

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::process::Command;
 
+use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::support::{Ran, run, trialtap};
@@ -26,6 +27,11 @@ impl Runs {
 
     pub fn ask(&self, args: &[&str]) -> Ran {
         run(&mut self.command(args))
+    }
+
+    #[track_caller]
+    pub fn status(&self, dir: &str) -> Value {
+        self.ask(&["status", dir, "-o", "json"]).success().json()
     }
 
     /// Runs `sh -c SCRIPT sh WORDS...` with `dir` as its run directory.

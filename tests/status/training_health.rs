@@ -6,15 +6,7 @@ use std::process::Stdio;
 use serde_json::{Value, json};
 
 use crate::runs::Runs;
-use crate::support::{Background, eventually, repo};
-
-fn status(runs: &Runs, dir: &str) -> Value {
-    runs.ask(&["status", dir, "-o", "json"]).success().json()
-}
-
-fn codes(status: &Value) -> Vec<&str> {
-    status["findings"].as_array().unwrap().iter().map(|it| it["code"].as_str().unwrap()).collect()
-}
+use crate::support::{Background, eventually, finding_codes, repo};
 
 #[test]
 fn a_diverged_run_still_succeeds_but_shows_nan_and_fails_a_strict_wait() {
@@ -22,9 +14,9 @@ fn a_diverged_run_still_succeeds_but_shows_nan_and_fails_a_strict_wait() {
     let script = "for e in $(seq 6); do echo epoch $e loss=0.$((9 - e)); done; \
                   for e in $(seq 7 20); do echo epoch $e loss=nan; done";
     runs.add("r", &["--metrics", "loss"], script, &[]);
-    let json = status(&runs, "r");
+    let json = runs.status("r");
     assert_eq!(
-        (&json["state"], codes(&json)),
+        (&json["state"], finding_codes(&json)),
         (&json!("succeeded"), vec!["Diverged", "InputSkipped"])
     );
     let streak = json!({"latest": "nan", "reports": 14, "since_step": 7});
@@ -69,17 +61,17 @@ fn a_run_that_a_rule_ended_names_the_rule_and_the_value() {
     let cause = "`val_loss not falling 2` was met by val_loss=0.41 (the best was 0.4)";
     let stopped = run_with("--stop", "val_loss<0.1 or val_loss not falling 2").success();
     assert!(stopped.stderr.contains(cause), "{stopped:?}");
-    assert_eq!(status(&runs, "r")["stopped_by"], cause);
+    assert_eq!(runs.status("r")["stopped_by"], cause);
     assert!(runs.ask(&["status", "r"]).stdout.contains(cause));
     assert!(runs.ask(&["wait", "r", "--strict"]).success().stderr.contains(cause));
 
     let cause = "the fail rule `val_loss>0.42 after 2` was met by val_loss=0.45";
     let failed = run_with("--fail", "val_loss>0.42 after 2");
     assert_eq!((failed.code, failed.stderr), (70, format!("trialtap: {cause}\n")));
-    let json = status(&runs, "r");
+    let json = runs.status("r");
     assert_eq!((&json["state"], &json["exit_code"]), (&json!("failed"), &json!(70)));
     assert_eq!(
-        (codes(&json), &json["findings"][0]["message"]),
+        (finding_codes(&json), &json["findings"][0]["message"]),
         (vec!["FailRuleMet"], &json!(cause))
     );
 
@@ -87,12 +79,12 @@ fn a_run_that_a_rule_ended_names_the_rule_and_the_value() {
     assert_eq!((late.code, runs.ask(&["wait", "r"]).code), (70, 1));
     let script = "trap 'echo a=nan; exit 0' TERM; echo a=0; sleep 600 & wait";
     runs.add("r", &["--stop", "a<1", "--fail", "a=nan"], script, &[]);
-    assert_eq!(status(&runs, "r")["exit_code"], 70);
+    assert_eq!(runs.status("r")["exit_code"], 70);
     runs.add("r", &["--stop", "a<1"], "echo a=0.5; printf a=0.4; exec sleep 600", &[]);
     assert!(runs.ask(&["wait", "r", "--strict"]).success().stderr.contains("last digits"));
     let script = "trap 'sleep 3; exit 0' TERM; echo a=0; sleep 600 & wait";
     runs.add("r", &["--stop", "a<1", "--fail", "silent 2s"], script, &[]);
-    assert_eq!(status(&runs, "r")["state"], "stopped");
+    assert_eq!(runs.status("r")["state"], "stopped");
     let invalid = run_with("--fail", "silent soon");
     assert!(invalid.code == 2 && invalid.stderr.contains("at character 8"), "{invalid:?}");
 }
@@ -162,10 +154,10 @@ fn no_healthy_log_among_the_fixtures_diverges_or_stalls() {
         fs::write(runs.path("log"), log).unwrap();
         let flags: Vec<_> = flags.iter().map(String::as_str).collect();
         runs.add(&number.to_string(), &flags, "cat log", &[]);
-        let json = status(&runs, &number.to_string());
+        let json = runs.status(&number.to_string());
         assert_eq!(json["state"], "succeeded", "{id}");
-        assert!(!codes(&json).contains(&"Stalled"), "{id}: {json}");
-        let has_diverged = codes(&json).contains(&"Diverged");
+        assert!(!finding_codes(&json).contains(&"Stalled"), "{id}: {json}");
+        let has_diverged = finding_codes(&json).contains(&"Diverged");
         // With no list, a name that never had a number is no series that could diverge.
         let must_diverge = id == "not-a-number" || (id == "only-nan" && !flags.is_empty());
         assert_eq!(has_diverged, must_diverge, "{id}: {json}");

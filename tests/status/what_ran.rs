@@ -1,14 +1,10 @@
 //! The command, the parameters and the times that a local run keeps.
 
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::runs::Runs;
 use crate::support::run;
-
-fn status(runs: &Runs) -> Value {
-    runs.ask(&["status", "d", "-o", "json"]).success().json()
-}
 
 #[test]
 fn a_run_keeps_its_command_its_times_and_its_parameters() {
@@ -16,7 +12,7 @@ fn a_run_keeps_its_command_its_times_and_its_parameters() {
     let before = Timestamp::now();
     let flags = ["--param", "data=a,b=c", "--param", "seed=2", "--goal", "maximize"];
     runs.add("d", &flags, "sleep 0.3; true --wd 0.5", &["--lr=0.1", "seed=1"]);
-    let status = status(&runs);
+    let status = runs.status("d");
     assert_eq!(
         status["command"],
         json!(["sh", "-c", "sleep 0.3; true --wd 0.5", "sh", "--lr=0.1", "seed=1"])
@@ -53,7 +49,7 @@ fn no_secret_and_nothing_of_the_environment_reaches_a_file() {
     let search = run(std::process::Command::new("grep").args(["-r", "SECRET"]).arg(runs.path("d")));
     assert_eq!((search.code, search.stdout.as_str()), (1, ""));
     let expected = json!({"api_key": "***", "HF_TOKEN": "***", "password": "***", "db": "pg://me:***@db/x", "x": "***"});
-    assert_eq!(status(&runs)["parameters"], expected);
+    assert_eq!(runs.status("d")["parameters"], expected);
 }
 
 #[test]
@@ -61,7 +57,10 @@ fn a_value_that_a_script_computes_is_taken_from_its_program_unless_it_changes() 
     let runs = Runs::new();
     let script = r#"names=adam,sgd; for fold in 1 2; do sh -c 'sleep 1; :' sh --lr "0.$((2 + 3))" -o ${names%,*} --fold $fold; done"#;
     runs.add("d", &[], script, &[]);
-    assert_eq!(status(&runs)["parameters"], json!({"names": "adam,sgd", "lr": "0.5", "o": "adam"}));
+    assert_eq!(
+        runs.status("d")["parameters"],
+        json!({"names": "adam,sgd", "lr": "0.5", "o": "adam"})
+    );
 }
 
 #[test]
@@ -69,7 +68,7 @@ fn a_long_script_is_kept_whole_and_is_not_in_every_summary() {
     let runs = Runs::new();
     let script = format!("echo loss=1 # {}\ntrue --lr 3", "x".repeat(50_000));
     runs.add("d", &[], &script, &[]);
-    let status = status(&runs);
+    let status = runs.status("d");
     assert_eq!([&status["command"][2], &status["parameters"]["lr"]], [&script, "3"]);
     assert!(runs.path("d/1/log.jsonl").metadata().unwrap().len() < 2000);
     assert!(runs.ask(&["status", "d"]).success().stdout.len() < 2000);

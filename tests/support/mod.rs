@@ -118,6 +118,12 @@ impl Drop for Background {
     }
 }
 
+/// The codes of the findings in a summary or a status.
+#[track_caller]
+pub fn finding_codes(report: &Value) -> Vec<&str> {
+    report["findings"].as_array().unwrap().iter().map(|it| it["code"].as_str().unwrap()).collect()
+}
+
 /// Tries until `probe` gives something, at growing intervals.
 #[track_caller]
 pub fn eventually<T>(what: &str, seconds: u64, mut probe: impl FnMut() -> Option<T>) -> T {

@@ -4,7 +4,6 @@
 //! server reads the ends of the sidecars' logs in turn, at a fixed rate. With more pods a round
 //! takes longer, and costs no more.
 
-use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -94,18 +93,11 @@ impl LiveWarnings {
                 limit_bytes: Some(MAX_READ_BYTES),
                 ..Default::default()
             };
-            let (mut latest, mut lines_read) = (None, 0);
-            let take_line = |line: &[u8]| {
-                latest =
-                    str::from_utf8(line).ok().and_then(Summary::from_log_line).or(latest.take());
-                lines_read += 1;
-                ControlFlow::Continue(())
-            };
             sleep_until(self.reserve_read()).await;
-            let read = timeout(REQUEST_TIMEOUT, lookup.read_log(name, &which, take_line)).await;
-            read.map_err(|elapsed| elapsed.to_string())??;
-            if latest.is_some() || lines_read < tail_lines {
-                return Ok(latest);
+            let read = timeout(REQUEST_TIMEOUT, lookup.read_tail(name, &which, false)).await;
+            let tail = read.map_err(|elapsed| elapsed.to_string())??;
+            if tail.latest_summary.is_some() || tail.is_whole_log {
+                return Ok(tail.latest_summary);
             }
         }
         Err("its last lines hold no summary".to_owned())

@@ -19,6 +19,13 @@ const TAIL_LINES: [i64; 3] = [64, 4096, 1 << 20];
 const LOG_TIMEOUT: Duration = Duration::from_secs(10);
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// What the last lines of a sidecar's log hold.
+pub struct LogTail {
+    pub latest_summary: Option<Summary>,
+    /// A longer tail would show no more.
+    pub is_whole_log: bool,
+}
+
 impl Lookup {
     /// The pod with its summary: from its status, or else from the log, as far as `logs` allows.
     pub async fn view(&self, pod: Pod) -> PodView {
@@ -89,34 +96,30 @@ impl Lookup {
     ) -> Result<Option<Summary>, String> {
         let mut latest = None;
         for tail_lines in TAIL_LINES {
-            // Each tail holds the shorter ones, so it starts afresh.
-            latest = None;
-            let lines_read = self.read_tail(pod, sidecar, tail_lines, crashed, &mut latest).await?;
-            let was_whole_log = lines_read < tail_lines;
+            let which = LogParams {
+                container: Some(sidecar.to_owned()),
+                tail_lines: Some(tail_lines),
+                ..Default::default()
+            };
+            let tail = self.read_tail(pod, &which, crashed).await?;
+            latest = tail.latest_summary;
             let is_enough = |summary: &Summary| !crashed || !summary.last_output.is_empty();
-            if was_whole_log || latest.as_ref().is_some_and(is_enough) {
+            if tail.is_whole_log || latest.as_ref().is_some_and(is_enough) {
                 break;
             }
         }
         Ok(latest)
     }
 
-    /// Puts the last summary among the log's last lines into `latest`, and returns how many lines
-    /// there were. After a crash, a summary with no `last_output` inherits that of the one before
-    /// it, and the fail rule that ended the earlier attempt.
-    async fn read_tail(
+    /// Reads the last lines that `which` asks for. After a crash, a summary with no `last_output`
+    /// inherits that of the one before it, and the fail rule that ended the earlier attempt.
+    pub async fn read_tail(
         &self,
         pod: &str,
-        sidecar: &str,
-        tail_lines: i64,
+        which: &LogParams,
         crashed: bool,
-        latest: &mut Option<Summary>,
-    ) -> Result<i64, String> {
-        let which = LogParams {
-            container: Some(sidecar.to_owned()),
-            tail_lines: Some(tail_lines),
-            ..Default::default()
-        };
+    ) -> Result<LogTail, String> {
+        let mut latest: Option<Summary> = None;
         let mut lines_read = 0;
         let take_line = |line: &[u8]| {
             if let Some(mut summary) = str::from_utf8(line).ok().and_then(Summary::from_log_line) {
@@ -129,12 +132,13 @@ impl Lookup {
                     }
                     summary.last_output = earlier.last_output;
                 }
-                *latest = Some(summary);
+                latest = Some(summary);
             }
             lines_read += 1;
             ControlFlow::Continue(())
         };
-        self.read_log(pod, &which, take_line).await?;
-        Ok(lines_read)
+        self.read_log(pod, which, take_line).await?;
+        let is_whole_log = which.tail_lines.is_none_or(|asked| lines_read < asked);
+        Ok(LogTail { latest_summary: latest, is_whole_log })
     }
 }

@@ -8,8 +8,7 @@ use kube::api::ListParams;
 use super::objects::{Lookup, job_of, resource};
 use super::runs::RunObject;
 use crate::health::PodView;
-use crate::inject::JOB_SET_LABEL;
-use crate::inject::TRIAL_LABEL;
+use crate::inject::{JOB_SET_LABEL, TRIAL_LABEL};
 use crate::workload::{Job, KindFamily, Workload, WorkloadKind};
 
 impl Lookup {

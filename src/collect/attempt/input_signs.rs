@@ -1,12 +1,9 @@
 //! The signs that a command has printed, or that its values were lost on the way to the tally.
 
-use std::time::Duration;
-
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::collect::source::Feed;
-use crate::metrics::InputLook;
 use crate::rundir::{Attempt, Entry};
 use crate::spec::Spec;
 
@@ -33,18 +30,16 @@ impl InputSigns {
         }
     }
 
-    /// What has happened since the signs were `earlier`.
-    pub fn look_since(self, earlier: Self, now: Timestamp, since_previous: Duration) -> InputLook {
+    /// When the command last printed, if it has printed since the signs were `earlier`.
+    pub fn output_since(self, earlier: Self, now: Timestamp) -> Option<Timestamp> {
         let has_printed = self.printed_at != earlier.printed_at
             || self.spool_bytes_read != earlier.spool_bytes_read;
-        InputLook {
-            now,
-            since_previous,
-            // The launcher of an earlier release sets no mark.
-            output_at: has_printed.then(|| self.printed_at.unwrap_or(now)),
-            has_backlog: false,
-            may_have_missed_values: self.dropped_at != earlier.dropped_at
-                || self.doubtful_values != earlier.doubtful_values,
-        }
+        // The launcher of an earlier release sets no mark.
+        has_printed.then(|| self.printed_at.unwrap_or(now))
+    }
+
+    /// Whether values may have been lost since the signs were `earlier`.
+    pub fn shows_loss_since(self, earlier: Self) -> bool {
+        self.dropped_at != earlier.dropped_at || self.doubtful_values != earlier.doubtful_values
     }
 }

@@ -56,7 +56,7 @@ impl PodFacts {
 
     /// Whether it has crashed as a rank does that loses another.
     pub fn is_crashed_rank(&self) -> bool {
-        matches!(self.rank_ending.as_deref(), Some(RankEnding::Crashed { .. }))
+        self.rank_ending.as_deref().is_some_and(RankEnding::is_crash)
     }
 
     /// Whether this pod has, or may still get, a metric that its sibling lacks. `missing` is the

@@ -44,7 +44,7 @@ pub fn report_on_group(
         let mut findings = view.findings();
         findings.retain(|finding| holds_for_run(finding, view, all_pods, state));
         if let Some(cause) = &mut broken_by_stop
-            && PodFacts::of(view).is_crashed_rank()
+            && view.rank_ending().is_some_and(|ending| ending.is_crash())
         {
             // The crash is only an effect, so its output is shown under the cause.
             for crash in findings.extract_if(.., |it| it.code == FindingCode::ContainerFailed) {

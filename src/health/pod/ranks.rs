@@ -3,11 +3,11 @@
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::ContainerStateTerminated;
 
-use super::view::{PodView, last_terminated, runs, terminated};
+use super::view::{PodView, last_terminated, terminated};
 use crate::finding::FindingCode;
 use crate::health::located::LocatedFinding;
 use crate::health::state::RunState;
-use crate::spec::names::{JOB_SET_LABEL, LAUNCHER, REPLICA_TYPE_LABEL};
+use crate::spec::names::{JOB_SET_LABEL, REPLICA_TYPE_LABEL};
 use crate::summary::{MetricSummary, Outcome, Summary};
 
 /// A stopped container ends up to this long after its processes have had TERM, which is when the
@@ -24,6 +24,12 @@ pub(super) enum RankEnding {
     Stopped { cause: String, at: Timestamp },
     /// It has crashed as a rank does that loses another.
     Crashed { started: Timestamp, at: Timestamp },
+}
+
+impl RankEnding {
+    pub(super) fn is_crash(&self) -> bool {
+        matches!(self, Self::Crashed { .. })
+    }
 }
 
 impl Summary {
@@ -82,7 +88,7 @@ pub(super) fn stop_that_broke_job(endings: &[&RankEnding]) -> Option<LocatedFind
 }
 
 impl PodView {
-    pub fn is_printing(&self) -> bool {
+    fn is_printing(&self) -> bool {
         self.state() == RunState::Running && self.summary.as_ref().is_some_and(Summary::is_printing)
     }
 
@@ -123,8 +129,8 @@ impl PodView {
 
     /// How the container with the launcher has last ended, or with no launcher, the first one.
     fn latest_end_of_training(&self) -> Option<&ContainerStateTerminated> {
-        let has_launcher = |name| self.container(name).is_some_and(|it| runs(it, LAUNCHER));
-        let wrapped = self.ordinary_statuses().find(|status| has_launcher(&status.name));
+        let name = self.wrapped_container().map(|container| &container.name);
+        let wrapped = self.ordinary_statuses().find(|status| Some(&status.name) == name);
         let status = wrapped.or_else(|| self.ordinary_statuses().next())?;
         terminated(status).or_else(|| last_terminated(status))
     }

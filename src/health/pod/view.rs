@@ -8,8 +8,8 @@ use k8s_openapi::api::core::v1::{
 
 use crate::finding::FindingCode;
 use crate::health::state::RunState;
-use crate::spec::names::{COLLECTOR, TRIAL_LABEL, TRIAL_SIDECAR};
-use crate::summary::{Outcome, Summary};
+use crate::spec::names::{COLLECTOR, LAUNCHER, TRIAL_LABEL, TRIAL_SIDECAR};
+use crate::summary::{Outcome, Summary, has_objective};
 use crate::workload::Trial;
 
 /// A pod, and what its collector last said.
@@ -138,10 +138,7 @@ impl PodView {
 
     /// Whether the objective has a value. With no list of names, any metric will do.
     pub(super) fn has_objective(&self) -> bool {
-        self.summary.as_ref().is_some_and(|summary| match &summary.objective {
-            Some(name) => summary.metrics.contains_key(name),
-            None => !summary.metrics.is_empty(),
-        })
+        self.summary.as_ref().is_some_and(|it| has_objective(it.objective.as_deref(), &it.metrics))
     }
 
     /// Whether the collector has said how the command ended.
@@ -227,6 +224,11 @@ impl PodView {
     pub(super) fn container(&self, name: &str) -> Option<&Container> {
         let ordinary = &self.pod.spec.as_ref()?.containers;
         self.init_containers().chain(ordinary).find(|container| container.name == name)
+    }
+
+    /// The container that has the launcher in front of its command.
+    pub(super) fn wrapped_container(&self) -> Option<&Container> {
+        self.pod.spec.as_ref()?.containers.iter().find(|container| runs(container, LAUNCHER))
     }
 
     fn init_containers(&self) -> impl Iterator<Item = &Container> {

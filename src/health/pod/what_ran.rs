@@ -1,10 +1,10 @@
 //! What a pod's spec says of its command and its collector.
 
-use super::view::{PodView, runs};
+use super::view::PodView;
 use crate::health::report::Report;
 use crate::provenance::{CommandParameters, masked_command};
 use crate::spec::Spec;
-use crate::spec::names::{INDEX_LABEL, LAUNCHER};
+use crate::spec::names::INDEX_LABEL;
 
 impl PodView {
     /// The pod's index in an Indexed Job.
@@ -40,8 +40,7 @@ impl PodView {
 
     /// The words after the launcher's own, before the kubelet has expanded them.
     fn wrapped_words(&self) -> Vec<String> {
-        let mut containers = self.pod.spec.iter().flat_map(|spec| &spec.containers);
-        let Some(training) = containers.find(|it| runs(it, LAUNCHER)) else { return Vec::new() };
+        let Some(training) = self.wrapped_container() else { return Vec::new() };
         let command = training.command.iter().flatten().skip_while(|word| *word != "--").skip(1);
         command.chain(training.args.iter().flatten()).cloned().collect()
     }

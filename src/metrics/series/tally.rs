@@ -50,7 +50,7 @@ impl Tally {
     pub fn record(&mut self, observation: &Observation) -> Option<f64> {
         let name = observation.name;
         let not_finite = observation.not_finite();
-        if self.verdict.awaits_reports() {
+        if self.verdict.awaits_report_of(name) {
             self.test_rules(observation, not_finite);
         }
         self.report_count += 1;
@@ -71,9 +71,6 @@ impl Tally {
 
     /// This comes before the observation is counted.
     fn test_rules(&mut self, observation: &Observation, not_finite: Option<NonFinite>) {
-        if !self.verdict.has_rule_on(observation.name) {
-            return;
-        }
         let number = not_finite.map(NonFinite::number);
         let Some(number) = number.or_else(|| parse_text(observation.value)) else { return };
         let series = self.series.get(observation.name);

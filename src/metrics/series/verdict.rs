@@ -62,15 +62,11 @@ impl RuleVerdict {
         self.failure.get_or_insert(cause);
     }
 
-    /// False if no report can change the verdict.
+    /// False if no report of this metric can change the verdict.
     #[inline]
-    pub(super) fn awaits_reports(&self) -> bool {
-        let has_rules = !self.unmet.is_empty() || !self.fail_rules.is_empty();
-        has_rules && self.failure.is_none()
-    }
-
-    pub(super) fn has_rule_on(&self, metric: &str) -> bool {
-        self.unmet.iter().chain(&self.fail_rules).any(|pending| pending.rule.name == metric)
+    pub(super) fn awaits_report_of(&self, metric: &str) -> bool {
+        let mut pending = self.unmet.iter().chain(&self.fail_rules);
+        self.failure.is_none() && pending.any(|pending| pending.rule.name == metric)
     }
 
     /// The metrics of the stop rules that are yet to be met.

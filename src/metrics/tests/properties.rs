@@ -191,8 +191,8 @@ proptest! {
         let mut intake = Intake::new(&reading, &[], Default::default());
         let mut values = Vec::new();
         let mut emit = |row: &Observation| {
-values.extend(row.not_finite().is_none().then(|| row.value.to_owned()));
-};
+            values.extend(row.not_finite().is_none().then(|| row.value.to_owned()));
+        };
         prometheus::Samples::default().push(&body, &mut intake, &mut emit);
         prop_assert!(values.iter().all(|value| value.parse().is_ok_and(f64::is_finite)));
         prop_assert_eq!(values.last().map(String::as_str), Some("0.75"));

@@ -212,8 +212,3 @@ pub fn summary(pod: &Value) -> Value {
         _ => panic!("no summary in {:#}", pod["status"]),
     }
 }
-
-/// The codes of the findings in a summary or a status.
-pub fn finding_codes(report: &Value) -> Vec<&str> {
-    items(&report["findings"]).filter_map(|finding| finding["code"].as_str()).collect()
-}

@@ -220,10 +220,15 @@ impl<'a> AttemptReader<'a> {
     fn watch_silence(&mut self, since_previous: Duration, has_backlog: bool) {
         let signs = InputSigns::of(self.spec, self.attempt, &self.feed, self.spool.position.bytes);
         let earlier_signs = std::mem::replace(&mut self.state.input_signs, signs);
-        let look = signs.look_since(earlier_signs, now_in_millis(), since_previous);
         let is_blind = self.feed.is_unreadable() || self.spool_trouble.is_some();
-        let may_have_missed_values = look.may_have_missed_values || is_blind;
-        let look = InputLook { has_backlog, may_have_missed_values, ..look };
+        let now = now_in_millis();
+        let look = InputLook {
+            now,
+            since_previous,
+            output_at: signs.output_since(earlier_signs, now),
+            has_backlog,
+            may_have_missed_values: is_blind || signs.shows_loss_since(earlier_signs),
+        };
         self.state.silence.note(look, &self.state.tally, self.spec);
     }
 

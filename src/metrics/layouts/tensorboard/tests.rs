@@ -192,8 +192,8 @@ struct EventOutcome {
     is_event: bool,
     /// The name, the value and the step of each observation.
     rows: Vec<(String, String, Option<Step>)>,
-    /// How many reasons for skipping there were.
     not_finite: Vec<f64>,
+    /// How many reasons for skipping there were.
     skipped: usize,
 }
 
