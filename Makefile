@@ -44,8 +44,8 @@ e2e: image $(VENV)/installed
 chaos: image $(VENV)/installed
 	SUITE=chaos E2E_THREADS=1 tests/e2e/run --nocapture $(ONLY)
 
-bench: image
-	python3 tests/bench/main.py admission reading runtime results
+bench: image $(VENV)/installed
+	python3 tests/bench/main.py admission reading runtime results destinations
 	tests/e2e/run -- python3 tests/bench/main.py cluster
 
 # Only the last link is static, so these share their dependencies with an ordinary build.

@@ -9,6 +9,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 pub const NOT_FINITE_VALUES: &str = "values that are not finite";
 pub const NULL_VALUES: &str = "values that are null, None or N/A";
 pub const CUT_VALUES: &str = "values that may have lost their last digits";
+/// What messages call the destinations that only show a run. They are no part of its result.
+pub const MLFLOW_TITLE: &str = "MLflow";
+pub const TRAIN_JOB_TITLE: &str = "the TrainJob's status";
 const UNDELIVERED: &str = "some values did not reach ";
 
 /// One thing that went wrong in an attempt, as the collector's summary holds it.
@@ -60,6 +63,8 @@ pub enum FindingCode {
     RecordThinned,
     /// A sink, such as Katib's DB manager, has not taken all that it should.
     DeliveryFailed,
+    /// The port of the setting `export-port` can't be opened.
+    ExportPortUnavailable,
     /// The launcher was killed before it recorded how the command ended.
     LauncherLost,
     /// The collector is behind the command, which may have ended.
@@ -156,8 +161,15 @@ impl FindingCode {
     pub fn can_explain_failure(&self) -> bool {
         let is_about_mix =
             matches!(self, Self::SeriesMixed | Self::LinesInterleaved | Self::SecondValueIgnored);
-        !is_about_mix && !self.is_about_limit() && !self.is_live_warning()
+        let is_harmless = is_about_mix || *self == Self::ExportPortUnavailable;
+        !is_harmless && !self.is_about_limit() && !self.is_live_warning()
     }
+}
+
+/// Whether this is the message of a `DeliveryFailed` for a destination that only shows the run.
+pub fn tells_of_viewer(message: &str) -> bool {
+    let rest = message.strip_prefix(UNDELIVERED).unwrap_or_default();
+    rest.starts_with(MLFLOW_TITLE) || rest.starts_with(TRAIN_JOB_TITLE)
 }
 
 /// Whether this is the message of the finding `InputSkipped` for this kind of input.
@@ -214,6 +226,11 @@ impl Finding {
     /// A sink that is not required lacks values. `title` is what messages call its destination.
     pub fn undelivered(title: &str, cause: &str) -> Self {
         Self::new(FindingCode::DeliveryFailed, format!("{UNDELIVERED}{title}: {cause}"))
+    }
+
+    /// Whether `undelivered` made this finding, for any sink.
+    pub fn is_undelivered(&self) -> bool {
+        self.message.starts_with(UNDELIVERED)
     }
 
     /// Whether `undelivered` made this finding for the sink with this title.

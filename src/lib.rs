@@ -15,6 +15,8 @@ mod inject;
 #[allow(unsafe_code, reason = "signals, terminals and exec have no safe interface")]
 mod launch;
 mod metrics;
+mod mlflow;
+mod outbound;
 mod provenance;
 mod ranking;
 mod record;

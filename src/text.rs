@@ -38,6 +38,21 @@ pub fn clip(text: &str, bytes: usize) -> Cow<'_, str> {
     }
 }
 
+/// The words on one line, quoted where a shell would need that.
+pub fn command_line(words: &[String]) -> String {
+    let words: Vec<_> = words.iter().map(|word| shell_quoted(word)).collect();
+    printable(&words.join(" ")).into_owned()
+}
+
+/// A word as a shell would need it.
+pub fn shell_quoted(word: &str) -> Cow<'_, str> {
+    let is_plain = |c: char| c.is_alphanumeric() || "_-+=./:,@%*".contains(c);
+    if !word.is_empty() && word.chars().all(is_plain) {
+        return word.into();
+    }
+    format!("'{}'", word.replace('\'', r"'\''")).into()
+}
+
 /// The first `max` names with commas between them, and a count of the rest.
 pub fn listed(names: &[&str], max: usize) -> String {
     if names.len() <= max {

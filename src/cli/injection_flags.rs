@@ -1,11 +1,14 @@
 //! The flags that shape a patch, shared by `serve`, `inject` and `doctor`.
 
+use std::str::FromStr;
 use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
 
+use super::unquoted::Unquoted;
 use crate::duration;
 use crate::inject::{OperatorSettings, Quantity, SidecarSize};
+use crate::spec::{MlflowTarget, MlflowUrl, parse_secret_name};
 
 const DEFAULT_IMAGE: &str = concat!("localhost/trialtap:", env!("CARGO_PKG_VERSION"));
 
@@ -38,6 +41,14 @@ pub struct InjectionFlags {
     /// Leave Trials' Jobs their default of six retries
     #[arg(long, env = "TRIALTAP_KEEP_RETRIES", value_parser = BoolishValueParser::new())]
     keep_retries: bool,
+    /// Send the run of every injected pod to this MLflow server, unless the pod says otherwise
+    #[arg(long, env = "TRIALTAP_MLFLOW", value_name = "URL", hide_env_values = true)]
+    #[arg(value_parser = Unquoted(MlflowUrl::from_str))]
+    mlflow: Option<MlflowUrl>,
+    /// The Secret with the credentials for that server, in each pod's own namespace
+    #[arg(long, env = "TRIALTAP_MLFLOW_SECRET", value_name = "NAME", requires = "mlflow")]
+    #[arg(value_parser = Unquoted(parse_secret_name), hide_env_values = true)]
+    mlflow_secret: Option<String>,
 }
 
 impl InjectionFlags {
@@ -49,6 +60,11 @@ impl InjectionFlags {
             shell_join: self.shell_join,
             delivery_timeout_seconds: self.delivery_timeout.as_secs_f64().ceil() as u64,
             keep_retries: self.keep_retries,
+            mlflow: self.mlflow.map(|url| MlflowTarget {
+                url: None,
+                default_url: Some(url),
+                secret: self.mlflow_secret,
+            }),
         }
     }
 }

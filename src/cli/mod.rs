@@ -21,6 +21,7 @@ mod scan;
 mod serve;
 mod status;
 mod table;
+mod unquoted;
 mod usage;
 mod wait;
 
@@ -57,7 +58,7 @@ enum Command {
     Wait(wait::WaitArgs),
     /// Rank runs in a table, or in a page with their curves
     Compare(compare::CompareArgs),
-    /// Print every value of some runs, as CSV or JSON lines
+    /// Print every value of some runs, as CSV or JSON lines, or send the runs to MLflow
     Export(export::ExportArgs),
     /// Check an installation, or Experiments before a move from Katib's webhook
     Doctor(doctor::DoctorArgs),

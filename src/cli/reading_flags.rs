@@ -4,7 +4,8 @@ use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, ArgMatches, Command};
 
 use super::Usage;
-use crate::spec::settings::{Flag, Form, SETTINGS, Setting, SettingValues};
+use super::unquoted::Unquoted;
+use crate::spec::settings::{Flag, Form, MLFLOW, SETTINGS, Setting, SettingValues};
 use crate::spec::{Format, Source, Spec};
 
 /// The settings that `run` takes.
@@ -25,7 +26,7 @@ impl RunSettingFlags {
                 or ./stderr for a file of that name";
             return Err(Usage(message.into()));
         }
-        let mut spec = values.into_spec().map_err(|clash| Usage(clash.cause))?;
+        let mut spec = values.into_spec(None).map_err(|clash| Usage(clash.cause))?;
         spec.is_from_flags = true;
         Ok(spec)
     }
@@ -54,7 +55,11 @@ fn flag((setting, help): (&'static Setting, &'static str)) -> Arg {
     // Parsing here as well lets clap name the flag and the value in an error.
     let validate =
         |text: &str| (setting.store)(text, &mut SettingValues::default()).map(|()| text.to_owned());
-    let flag = Arg::new(setting.name).long(setting.name).help(help).value_parser(validate);
+    let flag = Arg::new(setting.name).long(setting.name).help(help);
+    let flag = match setting.name == MLFLOW.name {
+        true => flag.value_parser(Unquoted(validate)),
+        false => flag.value_parser(validate),
+    };
     match setting.form {
         Form::Value { placeholder, default } => {
             flag.value_name(placeholder).default_values(default)

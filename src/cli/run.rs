@@ -16,9 +16,10 @@ use crate::collect::{Collector, EndRequest, PollBackoff};
 use crate::duration;
 use crate::finding::Finding;
 use crate::launch::{self, LaunchOptions, Signals};
+use crate::mlflow::{MlflowVariables, ServerAccess};
 use crate::rundir::{Entry, RunDir};
 use crate::storage_budget::SPOOL_MIB;
-use crate::summary::{Outcome, Summary};
+use crate::summary::{Outcome, RunPlace, Summary};
 use crate::text::printable;
 
 const BACKGROUND_WRITER: &str = "a background process of the command is still running, and can't \
@@ -26,6 +27,10 @@ const BACKGROUND_WRITER: &str = "a background process of the command is still ru
     the command `wait` for it";
 const NOT_CAUGHT_UP: &str = "told to end before all of the command's output was read and logged, \
     so the run directory lacks some values";
+const WAITING_FOR_MLFLOW: &str = "the command has ended, and its values are still on their way to \
+    MLflow. Ctrl-C ends the wait";
+const NOT_ALL_SENT: &str = "told to end before MLflow had all values. The run directory has them, \
+    and `trialtap export --mlflow` sends the rest";
 
 #[derive(clap::Args)]
 pub struct RunArgs {
@@ -43,7 +48,12 @@ pub struct RunArgs {
 }
 
 pub fn run(mut args: RunArgs) -> anyhow::Result<ExitCode> {
-    let spec = args.settings.spec()?;
+    let mut spec = args.settings.spec()?;
+    if let Some(target) = &spec.mlflow {
+        // A mistake in the variables can't be mended once the command runs.
+        let access = ServerAccess::read(target, &MlflowVariables::Environment, false);
+        access.map_err(|cause| Usage(format!("--mlflow: {cause}")))?;
+    }
     for warning in spec.reading.filters().iter().filter_map(|filter| filter.warning()) {
         let _ = writeln!(io::stderr(), "trialtap: warning: {}", printable(&warning));
     }
@@ -71,6 +81,8 @@ pub fn run(mut args: RunArgs) -> anyhow::Result<ExitCode> {
         ))
     };
     let _lock = options.run_dir.lock().with_context(unwritable)?.ok_or_else(in_use)?;
+    spec.place = Some(RunPlace::of_directory(&args.dir.canonicalize().with_context(unwritable)?));
+    let sends_to_mlflow = spec.mlflow.is_some();
     let feed = Feed::since(&spec, SystemTime::now());
     let claim = options.run_dir.claim(options.masked_command()).with_context(unwritable)?;
     let attempt = claim.attempt.clone();
@@ -88,10 +100,18 @@ pub fn run(mut args: RunArgs) -> anyhow::Result<ExitCode> {
     let attempt = claim.attempt.clone();
     let _claim = claim.attempt.has(Entry::Exit).then_some(claim);
     let _ = end_sender.send(EndRequest);
-    let wait = launch::await_own_collector(finished.as_fd(), &signals);
+    let tell_of_wait = || {
+        if sends_to_mlflow {
+            let _ = writeln!(io::stderr(), "trialtap: {WAITING_FOR_MLFLOW}");
+        }
+    };
+    let wait = launch::await_own_collector(finished.as_fd(), &signals, tell_of_wait);
     // The command's status stands even if the collector broke, or standard error is closed.
     if !wait.has_finished {
-        let _ = writeln!(io::stderr(), "trialtap: {NOT_CAUGHT_UP}");
+        let summary: Option<Summary> = attempt.read_json(Entry::Summary).ok().flatten();
+        let has_read_all = summary.is_some_and(|summary| summary.outcome != Outcome::Running);
+        let lack = if sends_to_mlflow && has_read_all { NOT_ALL_SENT } else { NOT_CAUGHT_UP };
+        let _ = writeln!(io::stderr(), "trialtap: {lack}");
     } else if let Ok(summary) = collector.join() {
         let _ = print_result(&summary);
     }

@@ -148,7 +148,7 @@ impl Collector {
         first_feed: impl FnOnce() -> Feed,
     ) -> AttemptReader<'a> {
         let mut reader = AttemptReader::resume(spec, attempt, self.retention, previous, first_feed);
-        let setup = SinkSetup { spec, attempt, log: &self.log };
+        let setup = SinkSetup { spec, attempt, summary: &reader.summary(), log: &self.log };
         self.sinks = SinkSet::start(self.sink_kinds, &setup, reader.saved_end());
         reader.records_output = self.sinks.wants_output();
         self.publisher.reset();

@@ -97,7 +97,13 @@ pub fn flush_sinks(
 
     let mut stalled = Vec::new();
     for sink in sinks.iter() {
-        if let Err(cause) = sink.catch_up(reader.attempt) {
+        // The sidecar may be killed during a long wait, and its last summary must not hide that.
+        let tell_of_wait = || {
+            let finding = Finding::undelivered(sink.title, "they were still on their way");
+            Arc::make_mut(&mut summary).findings.push(finding);
+            publisher.publish(reader.attempt, sinks, summary.clone());
+        };
+        if let Err(cause) = sink.catch_up(reader.attempt, tell_of_wait) {
             stalled.push((sink.title, cause));
         }
     }
@@ -109,7 +115,7 @@ pub fn flush_sinks(
     if findings != summary.findings {
         Arc::make_mut(&mut summary).findings = findings;
         publisher.publish(reader.attempt, sinks, summary.clone());
-        sinks.iter().for_each(|sink| drop(sink.catch_up(reader.attempt)));
+        sinks.iter().for_each(|sink| drop(sink.catch_up(reader.attempt, || ())));
     }
     summary
 }

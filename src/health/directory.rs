@@ -3,11 +3,10 @@
 use std::path::Path;
 
 use super::located::LocatedFinding;
-use super::pod::exited_with;
 use super::report::{Report, attempt_of};
 use super::state::RunState;
 use crate::finding::FindingCode;
-use crate::summary::{LAUNCHER_FAILED_EXIT_CODE, Outcome, Summary};
+use crate::summary::{LAUNCHER_FAILED_EXIT_CODE, Outcome, Summary, exited_with};
 
 pub(super) fn report(path: &str, summary: &Summary, nearby: Option<&Path>) -> Report {
     let state = match summary.outcome {

@@ -6,7 +6,9 @@ use super::flaw::Flaw;
 use super::located::LocatedFinding;
 use super::report::Report;
 use super::state::RunState;
-use crate::finding::{CUT_VALUES, FindingCode, NOT_FINITE_VALUES, NULL_VALUES, tells_of_skipped};
+use crate::finding::{
+    CUT_VALUES, FindingCode, NOT_FINITE_VALUES, NULL_VALUES, tells_of_skipped, tells_of_viewer,
+};
 use crate::summary::has_objective;
 
 /// One such reason. As text, it is a clause about the run.
@@ -66,6 +68,7 @@ impl Report {
             Interrupted | Disrupted => Doubt::Interrupted,
             FailRuleMet => Doubt::FailRuleMet,
             InputSkipped if is_harmless => return None,
+            DeliveryFailed if tells_of_viewer(&finding.message) => return None,
             InputSkipped | OutputDropped | LinesInterleaved | SourceUnreadable
             | CollectorFailed | LauncherLost | DeliveryFailed | OutcomeUnknown => Doubt::Incomplete,
             _ => return None,

@@ -77,11 +77,10 @@ fn give_way_to_causes(report: &mut Report, causes: &[LocatedFinding], lacks_caus
     if !crashed_pods.is_empty() {
         report.findings.retain(|finding| finding.code != FindingCode::PodFailurePolicy);
     }
-    let explains = |it: &LocatedFinding| {
-        it.code != FindingCode::InjectionWarning && !it.code.is_live_warning()
-    };
+    let explains =
+        |it: &LocatedFinding| it.code != FindingCode::InjectionWarning && it.can_explain_failure();
     if lacks_cause && causes.iter().any(explains) {
-        report.findings.retain(|finding| !finding.code.can_explain_failure());
+        report.findings.retain(|finding| !finding.can_explain_failure());
     }
 }
 

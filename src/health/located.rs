@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::finding::FindingCode;
+use crate::finding::{FindingCode, tells_of_viewer};
 use crate::summary::{Outcome, Summary};
 use crate::workload::Condition;
 
@@ -57,6 +57,11 @@ impl LocatedFinding {
         let crashed = matches!(summary.outcome, Outcome::Failed | Outcome::Lost);
         let causes = summary.findings.iter().filter(move |it| !(crashed && it.awaits_value()));
         causes.map(|finding| Self::new(finding.code.clone(), &finding.message))
+    }
+
+    /// False if it tells only how the values were, or how they were read, kept or shown.
+    pub(super) fn can_explain_failure(&self) -> bool {
+        self.code.can_explain_failure() && !tells_of_viewer(&self.message)
     }
 
     /// Whether a container ended badly, as opposed to one that can't start.

@@ -10,7 +10,7 @@ use super::state::RunState;
 use crate::finding::FindingCode;
 use crate::goal::Goal;
 use crate::provenance::Parameters;
-use crate::summary::{MetricSummary, Outcome, Progress, Summary};
+use crate::summary::{MetricSummary, Outcome, Progress, Summary, seconds_until};
 use crate::workload::Workload;
 
 const JSON_VERSION: u32 = 1;
@@ -163,8 +163,7 @@ impl Report {
             && self.state == RunState::Running
             && !is_stalled
         {
-            let left = progress.ends_at.map(|end| end.duration_since(now).as_secs());
-            progress.remaining_seconds = left.filter(|seconds| *seconds >= 0);
+            progress.remaining_seconds = seconds_until(progress.ends_at, now);
         }
     }
 

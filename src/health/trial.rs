@@ -32,7 +32,7 @@ pub(super) fn draft(
         report.findings.retain(|finding| !effects_of_deletion.contains(&finding.code));
     }
     let lacks_cause = trial.failure().is_some()
-        && !report.findings.iter().any(|finding| finding.code.can_explain_failure());
+        && !report.findings.iter().any(|finding| finding.can_explain_failure());
 
     let (state, reason) = if let Some(failure) = trial.failure() {
         (RunState::Failed, lacks_cause.then(|| LocatedFinding::from_condition(failure)))

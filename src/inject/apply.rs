@@ -13,7 +13,7 @@ use super::plan::{CollectorChoice, CollectorPlan, Plan};
 use super::pod::{Container, Pod};
 use super::sidecar::SidecarContainer;
 use super::words::{MAX_TEXT_BYTES, escape_dollars};
-use super::{launcher, resources, save, several_pods};
+use super::{destinations, launcher, resources, save, several_pods};
 use crate::provenance::masked_command;
 use crate::spec::Spec;
 use crate::spec::names::{INJECTED_LABEL, SIDECAR, TRIAL_LABEL, TRIAL_SIDECAR};
@@ -169,6 +169,8 @@ impl<'a> PodPatcher<'a> {
             save::share_volume(directory, pod, training, mounts, &mut self.warnings)?;
         }
 
+        destinations::prepare(&mut spec, pod, training, context, mounts, &mut self.warnings)?;
+
         let resources = resources::fit(
             pod,
             &context.settings.sidecar_size,
@@ -190,16 +192,15 @@ impl<'a> PodPatcher<'a> {
 
         let containers = pod.all_containers().count() + CONTAINERS_TO_COME;
         spec.summary_limit = summary::MAX_BYTES.min(POD_MESSAGE_BYTES / containers);
-        let saves = spec.save.is_some();
-        let spec = escape_dollars(&spec.to_json());
-        if spec.len() > MAX_TEXT_BYTES {
+        let json = escape_dollars(&spec.to_json());
+        if json.len() > MAX_TEXT_BYTES {
             let message = "the metric names, filters, rules and parameters take over 128 KiB: \
                 use fewer or shorter";
             return Err(Code::TooLarge.with(message).into());
         }
         let image = &context.settings.image;
-        let sidecar = SidecarContainer::new(name, image, &spec, pod, training, mounts, resources);
-        let sidecar = if saves { sidecar.saving(pod, training) } else { sidecar };
+        let sidecar = SidecarContainer::new(name, image, &json, pod, training, mounts, resources);
+        let sidecar = sidecar.fitted_to(&spec, pod, training);
         let has_init_containers = pod.spec.init_containers.is_some();
         self.patch.append(format_args!("/spec/initContainers"), has_init_containers, &[sidecar]);
         Ok(())

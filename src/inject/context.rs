@@ -2,6 +2,7 @@
 
 use super::image::ImageCommand;
 use super::resources::{NamespaceLimits, SidecarSize};
+use crate::spec::MlflowTarget;
 use crate::workload::{Job, Suggestion, Trial};
 
 /// What the operator has chosen for all pods, with the flags of `serve`.
@@ -18,6 +19,8 @@ pub struct OperatorSettings {
     pub delivery_timeout_seconds: u64,
     /// Whether Trials' Jobs are left without a failure policy.
     pub keep_retries: bool,
+    /// Where a pod's run goes unless its annotations say otherwise.
+    pub mlflow: Option<MlflowTarget>,
 }
 
 /// The operator's settings, and what has been read from the cluster for one pod.

@@ -1,6 +1,7 @@
 //! The plan for a pod that asks for injection with the label.
 
 use super::annotations::{self, invalid};
+use super::context::OperatorSettings;
 use super::decision::{Code, Note};
 use super::plan::{CollectorChoice, CollectorPlan, Plan};
 use super::pod::{Container, Pod};
@@ -15,7 +16,11 @@ const MESH_PROXIES: [&str; 2] = ["istio-proxy", "linkerd-proxy"];
 const FRAMEWORKS: [&str; 6] = ["pytorch", "tensorflow", "xgboost", "paddle", "jax", "mxnet"];
 
 /// Makes the plan from the pod's annotations. An error is the cause of a denial.
-pub fn plan(pod: &Pod, warnings: &mut Vec<Note>) -> Result<Plan<'static>, Note> {
+pub fn plan(
+    pod: &Pod,
+    operator: &OperatorSettings,
+    warnings: &mut Vec<Note>,
+) -> Result<Plan<'static>, Note> {
     let settings = annotations::of_labelled_pod(pod, warnings)?;
     let index = match &settings.container {
         Some(name) => named_container(pod, name)?,
@@ -25,7 +30,8 @@ pub fn plan(pod: &Pod, warnings: &mut Vec<Note>) -> Result<Plan<'static>, Note> 
     let wrap = settings.wrap;
     let shell_join = settings.shell_join.unwrap_or(false);
 
-    let mut spec = settings.into_spec().map_err(|clash| invalid(clash.setting, clash.cause))?;
+    let spec = settings.into_spec(operator.mlflow.as_ref());
+    let mut spec = spec.map_err(|clash| invalid(clash.setting, clash.cause))?;
     spec.wrapped = is_wrapped(&spec, wrap, shell_join, &pod.spec.containers[index])?;
     if !spec.stop.is_empty() {
         pod.check_stays_stopped(index).map_err(|cause| invalid("stop", cause))?;

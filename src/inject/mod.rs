@@ -10,6 +10,7 @@ mod annotations;
 mod apply;
 mod context;
 mod decision;
+mod destinations;
 mod image;
 pub mod job;
 mod labelled;
@@ -50,7 +51,7 @@ pub fn decide(pod: &Pod, context: PodContext) -> Answer {
     let mut warnings = Vec::new();
     let plan = match context.trial {
         Some(trial) => trial_plan::plan(trial, pod, context, &mut warnings),
-        None => labelled::plan(pod, &mut warnings),
+        None => labelled::plan(pod, context.settings, &mut warnings),
     };
     match plan {
         Ok(plan) => apply::apply(plan, pod, context, warnings),

@@ -34,7 +34,7 @@ pub struct Mounts<'a> {
     pub training: Vec<Mount<'a>>,
     /// The collector's mounts.
     pub collector: Vec<Mount<'a>>,
-    /// The training container's variables that the collector's mounts refer to.
+    /// The training container's variables that the collector needs, as for its mounts.
     pub variables: Vec<&'a Variable<'a>>,
 }
 
@@ -51,6 +51,7 @@ pub struct Volume {
 enum VolumeKind {
     EmptyDir {},
     PersistentVolumeClaim { claim_name: String },
+    Secret { secret_name: String, optional: bool },
 }
 
 /// A file or directory source, and the directory that holds it.
@@ -159,6 +160,13 @@ impl<'a> Mounts<'a> {
         }
         self.collector.push(mount);
         Ok(())
+    }
+
+    /// Mounts a Secret in the collector alone. The pod starts even if there is no such Secret.
+    pub fn add_optional_secret(&mut self, name: &str, path: &'static str) {
+        let secret = VolumeKind::Secret { secret_name: name.to_owned(), optional: true };
+        let mount = Mount::new(self.add_volume("trialtap-secret", secret), path);
+        self.collector.push(Mount { read_only: Some(true), ..mount });
     }
 
     /// Mounts the Trial's part of the Suggestion's volume in the training container.

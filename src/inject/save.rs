@@ -2,16 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use serde_json::{Value, json};
-
 use super::annotations::invalid;
 use super::decision::{Code, Note};
 use super::mounts::{Mounts, is_absolute_without_parents, is_one_short_path};
 use super::pod::{Container, Pod};
-use crate::spec::names::{
-    INDEX_LABEL, JOB_INDEX_VARIABLE, JOB_UID_LABEL, JOB_UID_VARIABLE, POD_NAME_VARIABLE, PREFIX,
-    SHARED_DIR,
-};
+use crate::spec::names::{PREFIX, SHARED_DIR};
 use crate::spec::settings::SAVE;
 use crate::text::clip;
 
@@ -66,14 +61,4 @@ pub fn share_volume<'a>(
         )));
     }
     mounts.share_own_mount(mount, false).map_err(|cause| refuse(&format!("is in {cause}")))
-}
-
-/// The sidecar's variables that say which pod it is in. At admission a Job's pod has no name yet.
-pub fn identity_variables() -> [Value; 3] {
-    let fields = [
-        (POD_NAME_VARIABLE, "metadata.name".to_owned()),
-        (JOB_UID_VARIABLE, format!("metadata.labels['{JOB_UID_LABEL}']")),
-        (JOB_INDEX_VARIABLE, format!("metadata.annotations['{INDEX_LABEL}']")),
-    ];
-    fields.map(|(name, path)| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}}))
 }

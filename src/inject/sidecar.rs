@@ -6,11 +6,15 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use super::destinations;
 use super::mounts::Mounts;
 use super::pod::{Container, Mount, Pod, Variable};
 use super::resources::SidecarResources;
-use super::save;
-use crate::spec::names::{COLLECTOR, RUN_DIR, SHARED_DIR};
+use crate::spec::Spec;
+use crate::spec::names::{
+    COLLECTOR, INDEX_LABEL, JOB_INDEX_VARIABLE, JOB_NAME_LABEL, JOB_NAME_VARIABLE, JOB_UID_LABEL,
+    JOB_UID_VARIABLE, NAMESPACE_VARIABLE, POD_NAME_VARIABLE, RUN_DIR, SHARED_DIR,
+};
 
 const COMMAND: [&str; 2] = [COLLECTOR, "collect"];
 
@@ -51,6 +55,8 @@ pub struct SidecarContainer<'a> {
     working_dir: &'a str,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     env: Vec<SidecarVariable<'a>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    ports: Vec<Value>,
     lifecycle: &'a Value,
     resources: SidecarResources,
     security_context: SidecarSecurity<'a>,
@@ -103,6 +109,7 @@ impl<'a> SidecarContainer<'a> {
             args: ["--dir", RUN_DIR, "--spec", spec, "--termination-log", "/dev/termination-log"],
             working_dir: "/",
             env: mounts.variables.iter().copied().map(SidecarVariable::Copied).collect(),
+            ports: Vec::new(),
             lifecycle: &INSTALL_LAUNCHER,
             resources,
             security_context: SidecarSecurity::like(pod, training),
@@ -110,9 +117,17 @@ impl<'a> SidecarContainer<'a> {
         }
     }
 
+    /// The same sidecar, with what the destinations of its spec need.
+    pub fn fitted_to(mut self, spec: &Spec, pod: &Pod, training: &Container) -> Self {
+        if spec.place.is_some() {
+            self.env.extend(identity_variables().map(SidecarVariable::Own));
+        }
+        self.ports = destinations::declared_ports(spec, pod);
+        if spec.save.is_some() { self.saving(pod, training) } else { self }
+    }
+
     /// The same sidecar, able to save the run on a volume of the training container's.
-    pub fn saving(mut self, pod: &Pod, training: &Container) -> Self {
-        self.env.extend(save::identity_variables().map(SidecarVariable::Own));
+    fn saving(mut self, pod: &Pod, training: &Container) -> Self {
         // A pod that names no user trains as its image's, which as a rule is root, and a new volume
         // lets only root write. The sidecar still has no capability.
         let contexts = [training.security_context, pod.spec.security_context];
@@ -149,4 +164,16 @@ impl<'a> SidecarSecurity<'a> {
             se_linux_options: own.se_linux_options,
         }
     }
+}
+
+/// The sidecar's variables that say which pod it is in. At admission a Job's pod has no name yet.
+fn identity_variables() -> [Value; 5] {
+    let fields = [
+        (POD_NAME_VARIABLE, "metadata.name".to_owned()),
+        (NAMESPACE_VARIABLE, "metadata.namespace".to_owned()),
+        (JOB_NAME_VARIABLE, format!("metadata.labels['{JOB_NAME_LABEL}']")),
+        (JOB_UID_VARIABLE, format!("metadata.labels['{JOB_UID_LABEL}']")),
+        (JOB_INDEX_VARIABLE, format!("metadata.annotations['{INDEX_LABEL}']")),
+    ];
+    fields.map(|(name, path)| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}}))
 }

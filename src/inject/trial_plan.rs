@@ -140,8 +140,8 @@ fn sidecar(
     settings.format = settings.format.or(Some(katib_format));
     settings.stop = Some(stop);
 
-    let mut spec =
-        settings.into_spec().map_err(|clash| annotations::invalid(clash.setting, clash.cause))?;
+    let spec = settings.into_spec(context.settings.mlflow.as_ref());
+    let mut spec = spec.map_err(|clash| annotations::invalid(clash.setting, clash.cause))?;
     let assignments = trial.spec.parameter_assignments.iter().take(Parameters::MAX_GIVEN);
     let mut parameters: Parameters = assignments.map(|it| (&it.name, &it.value)).collect();
     parameters.fill_from(&spec.parameters);

@@ -71,8 +71,15 @@ pub struct OwnCollectorWait {
 }
 
 /// Waits for a collector in this process, which closes the pipe `finished` when it is done. That
-/// may take long after a flood of output, so a signal ends the wait.
-pub fn await_own_collector(finished: BorrowedFd, signals: &Signals) -> OwnCollectorWait {
+/// may take long after a flood of output, so a signal ends the wait. `on_long_wait` is called once,
+/// after a few seconds.
+pub fn await_own_collector(
+    finished: BorrowedFd,
+    signals: &Signals,
+    on_long_wait: impl FnOnce(),
+) -> OwnCollectorWait {
+    let start = Instant::now();
+    let mut on_long_wait = Some(on_long_wait);
     let mut told_to_end_at: Option<Instant> = None;
     loop {
         let has_finished = signals.wait(Some(finished), LONGEST_POLL);
@@ -81,6 +88,9 @@ pub fn await_own_collector(finished: BorrowedFd, signals: &Signals) -> OwnCollec
         }
         if has_finished || told_to_end_at.is_some_and(|at| at.elapsed() >= OWN_COLLECTOR_GRACE) {
             return OwnCollectorWait { has_finished, was_interrupted: told_to_end_at.is_some() };
+        }
+        if let Some(tell) = on_long_wait.take_if(|_| start.elapsed() >= COLLECTOR_PATIENCE) {
+            tell();
         }
     }
 }

@@ -46,6 +46,8 @@ pub struct SidecarLog<'a> {
     output: Option<(&'a Spec, TextReader)>,
     /// For each attempt, how many values were found, and how many its summary counts.
     counts: BTreeMap<u64, ValueCounts>,
+    /// The latest summary of each attempt.
+    summaries: BTreeMap<u64, Summary>,
     /// The hashes of the latest lines, and of those that were the latest before a restart.
     last_lines: VecDeque<u64>,
     may_repeat: HashSet<u64>,
@@ -67,6 +69,7 @@ impl<'a> SidecarLog<'a> {
             output: trial_spec
                 .map(|spec| (spec, TextReader::new(spec, TextReaderState::default()))),
             counts: BTreeMap::new(),
+            summaries: BTreeMap::new(),
             last_lines: VecDeque::new(),
             may_repeat: HashSet::new(),
         }
@@ -150,11 +153,24 @@ impl<'a> SidecarLog<'a> {
         self.counts.iter().rfind(is_known).map_or(0, |(attempt, _)| *attempt)
     }
 
+    pub fn into_summaries(self) -> BTreeMap<u64, Summary> {
+        self.summaries
+    }
+
+    /// A termination message is the latest summary, but may have lost parts for lack of room.
+    fn keep_summary(&mut self, summary: &Summary) {
+        let kept = self.summaries.entry(summary.attempt.into()).or_insert_with(|| summary.clone());
+        if !summary.is_cut() || summary.outcome != kept.outcome {
+            *kept = Summary { origin: kept.origin.take(), ..summary.clone() };
+        }
+    }
+
     fn take_summary(&mut self, summary: &Summary, emit: Emit) -> io::Result<()> {
         let attempt = u64::from(summary.attempt);
         if attempt == 0 {
             return Ok(());
         }
+        self.keep_summary(summary);
         self.begin_in(attempt, emit)?;
         let summed_up = &mut self.counts.entry(attempt).or_default().summed_up;
         *summed_up = (*summed_up).max(Some(summary.value_count()));

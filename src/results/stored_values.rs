@@ -10,7 +10,7 @@ use serde::de::IgnoredAny;
 
 use super::directories::StoredRun;
 use super::sidecar_log::{Emit, SidecarLog};
-use crate::finding::FindingCode;
+use crate::finding::{FindingCode, tells_of_viewer};
 use crate::metrics::Observation;
 use crate::record::{RecordEnd, RecordReader};
 use crate::rundir::{Attempt, Entry, MAX_LINE_BYTES};
@@ -19,6 +19,9 @@ use crate::text::decoded;
 
 /// A summary of 256 long texts is the longest line that a log can have.
 const MAX_LOG_LINE_BYTES: u64 = 16 * MAX_LINE_BYTES as u64;
+
+/// Takes a value, with its index in its series if the record tells that.
+pub type EmitIndexed<'a> = &'a mut dyn FnMut(Option<u64>, &Observation) -> io::Result<()>;
 
 /// Which of a run's attempts are read.
 #[derive(Clone, Copy, PartialEq)]
@@ -52,24 +55,24 @@ impl StoredRun {
                 found += 1;
                 emit(*number, observation)
             })?;
-            let causes = trouble.into_iter().chain(gaps_by_summary(&summary, found));
+            let by_summary = match summary {
+                Ok(summary) => gaps_by_summary(&summary, found),
+                Err(error) => vec![format!("it is not known whether values are missing: {error}")],
+            };
+            let causes = trouble.into_iter().chain(by_summary);
             gaps.extend(causes.map(|cause| format!("attempt {number}: {cause}")));
         }
         Ok(gaps)
     }
 }
 
-fn gaps_by_summary(summary: &io::Result<Summary>, found: u64) -> Vec<String> {
-    let summary = match summary {
-        Ok(summary) => summary,
-        Err(error) => return vec![format!("it is not known whether values are missing: {error}")],
-    };
+pub(super) fn gaps_by_summary(summary: &Summary, found: u64) -> Vec<String> {
     let mut gaps: Vec<_> = summary.losses().map(str::to_owned).collect();
     let all = summary.value_count();
     if summary.outcome == Outcome::Running {
         gaps.push("it still runs, so these are its values so far".to_owned());
     } else if found < all {
-        let mut findings = summary.findings.iter();
+        let mut findings = summary.findings.iter().filter(|it| !tells_of_viewer(&it.message));
         let explains =
             |code| matches!(code, &FindingCode::RecordThinned | &FindingCode::DeliveryFailed);
         let cause = match findings.find(|finding| explains(&finding.code)) {
@@ -85,12 +88,13 @@ fn gaps_by_summary(summary: &io::Result<Summary>, found: u64) -> Vec<String> {
 }
 
 /// Gives why the reading ended early, if it did.
-fn read_attempt(attempt: &Attempt, emit: Emit) -> io::Result<Option<String>> {
+pub(super) fn read_attempt(attempt: &Attempt, emit: EmitIndexed) -> io::Result<Option<String>> {
     let has_record = attempt.has(Entry::ThinnedRecord)
         || attempt.record_segments().is_ok_and(|segments| !segments.is_empty());
     if has_record {
         return read_record(attempt, emit);
     }
+    let emit: Emit = &mut |_, observation| emit(None, observation);
     // The first release had no record. `run` kept the values in its log, and a Trial in `rows`.
     match (attempt.open(Entry::Log), attempt.open(Entry::Rows)) {
         (Ok(log), _) => {
@@ -102,11 +106,13 @@ fn read_attempt(attempt: &Attempt, emit: Emit) -> io::Result<Option<String>> {
     }
 }
 
-fn read_record(attempt: &Attempt, emit: Emit) -> io::Result<Option<String>> {
+fn read_record(attempt: &Attempt, emit: EmitIndexed) -> io::Result<Option<String>> {
     let mut reader = RecordReader::new(attempt.clone(), 0);
     loop {
         match reader.next_block(&RecordEnd::ON_DISK) {
-            Ok(Some(block)) => block.rows().try_for_each(|row| emit(0, &row.observation))?,
+            Ok(Some(block)) => {
+                block.rows().try_for_each(|row| emit(Some(row.index), &row.observation))?
+            }
             Ok(None) => return Ok(None),
             Err(error) => return Ok(Some(error.to_string())),
         }
@@ -142,10 +148,20 @@ fn read_rows(attempt: &Attempt, rows: File, emit: Emit) -> io::Result<Option<Str
 /// gap. None if the file is no such log.
 pub fn read_log_file(file: File, emit: Emit) -> io::Result<Option<Vec<String>>> {
     let mut log = SidecarLog::new(None, None);
+    let gaps = feed_log_file(file, &mut log, emit)?;
+    Ok((log.last_attempt() > 0).then_some(gaps))
+}
+
+/// Takes a whole file through `log`, and gives a sentence for each gap.
+pub(super) fn feed_log_file(
+    file: File,
+    log: &mut SidecarLog,
+    emit: Emit,
+) -> io::Result<Vec<String>> {
     let trouble = for_each_line(file, |line| log.push_line(line.trim_ascii_start(), emit))?;
     let gaps = log.finish(None, emit)?.into_iter();
     let gaps = gaps.map(|(attempt, cause)| format!("attempt {attempt}: {cause}"));
-    Ok((log.last_attempt() > 0).then(|| trouble.into_iter().chain(gaps).collect()))
+    Ok(trouble.into_iter().chain(gaps).collect())
 }
 
 /// Gives why the file could not be read to its end, if it could not. Fails only if `take` does.

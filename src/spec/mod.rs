@@ -2,10 +2,12 @@
 //!
 //! A [`Spec`] is the whole of it. Its [`Reading`] says which [`MetricNames`] to read, from which
 //! [`Source`], and in which [`Format`] or with which [`Filter`]s. Its [`StopRules`] and
-//! [`FailRules`] end the run early, and its [`KatibTarget`] says where a Trial reports. Users give
+//! [`FailRules`] end the run early, and its [`KatibTarget`] says where a Trial reports. Its
+//! [`MlflowTarget`] names a server that gets the run as it goes on. Users give
 //! these as annotations or flags, which [`settings`] defines. [`names`] has the labels and paths of
 //! an injected pod.
 
+mod destinations;
 mod filter;
 pub mod names;
 mod reading;
@@ -17,13 +19,14 @@ pub mod settings;
 
 use serde::{Deserialize, Serialize};
 
+pub use destinations::{MlflowTarget, MlflowUrl, parse_experiment_name, parse_secret_name};
 pub use filter::{Filter, LinePattern};
 pub use reading::{Format, MetricNames, Reading, Source};
 pub use rules::{FailRules, MetricRule, RuleCondition, StopRules};
 
 pub use crate::goal::Goal;
 use crate::provenance::Parameters;
-use crate::summary;
+use crate::summary::{self, RunPlace};
 
 /// Version 2 adds `fail`, and the stop rules with `or`, `not falling` and `not rising`.
 const VERSION: u32 = 2;
@@ -62,6 +65,21 @@ pub struct Spec {
     /// The directory under which the run is saved.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub save: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mlflow: Option<MlflowTarget>,
+    /// It is kept with the run even if there is no server, for a later `export`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mlflow_experiment: Option<String>,
+    /// The port on which Prometheus is served the latest values.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub export_port: Option<u16>,
+    /// Whether this collector posts to the status of its pod's TrainJob.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub trainer_status: bool,
+    /// Where the run is, as far as that is known before a pod exists. The sidecar's variables tell
+    /// the rest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub place: Option<RunPlace>,
 }
 
 /// Where and how a Katib Trial's result is reported.
@@ -109,6 +127,11 @@ impl Spec {
             parameters: Parameters::default(),
             command: Vec::new(),
             save: None,
+            mlflow: None,
+            mlflow_experiment: None,
+            export_port: None,
+            trainer_status: false,
+            place: None,
         }
     }
 
@@ -168,7 +191,7 @@ mod tests {
             ("a not rising 2", "", 2),
             ("", "silent 1m", 2),
         ] {
-            let mut spec = settings::SettingValues::default().into_spec().ok().unwrap();
+            let mut spec = settings::SettingValues::default().into_spec(None).ok().unwrap();
             (spec.stop, spec.fail) = (stop.parse().unwrap(), fail.parse().unwrap());
             let json = spec.to_json();
             assert!(json.starts_with(&format!(r#"{{"version":{version},"#)), "{json}");

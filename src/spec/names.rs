@@ -30,7 +30,22 @@ pub const REPLICATED_JOB_LABEL: &str = "jobset.sigs.k8s.io/replicatedjob-name";
 pub const JOB_SET_LABEL: &str = "jobset.sigs.k8s.io/jobset-name";
 /// The label with the uid of a pod's batch Job.
 pub const JOB_UID_LABEL: &str = "batch.kubernetes.io/controller-uid";
-/// The sidecar's variables that say which pod it is in. It has them only if it saves the run.
+/// The label with the name of a pod's batch Job.
+pub const JOB_NAME_LABEL: &str = "batch.kubernetes.io/job-name";
+/// The label that says which copy of a JobSet's part a pod belongs to.
+pub const JOB_SET_JOB_INDEX_LABEL: &str = "jobset.sigs.k8s.io/job-index";
+/// Where the sidecar mounts the Secret with MLflow's variables.
+pub const MLFLOW_SECRET_DIR: &str = "/var/run/secrets/trialtap/mlflow";
+/// The name of the sidecar's port for Prometheus.
+pub const EXPORT_PORT_NAME: &str = "trialtap";
+/// The variables with which Kubeflow Trainer tells a container how to post its status.
+pub const TRAINER_URL_VARIABLE: &str = "KUBEFLOW_TRAINER_SERVER_URL";
+pub const TRAINER_CA_VARIABLE: &str = "KUBEFLOW_TRAINER_SERVER_CA_CERT";
+pub const TRAINER_TOKEN_VARIABLE: &str = "KUBEFLOW_TRAINER_SERVER_TOKEN";
+/// The sidecar's variables that say which pod it is in. It has them only if it saves the run, or
+/// sends it to MLflow.
+pub const NAMESPACE_VARIABLE: &str = "TRIALTAP_NAMESPACE";
+pub const JOB_NAME_VARIABLE: &str = "TRIALTAP_JOB_NAME";
 pub const POD_NAME_VARIABLE: &str = "TRIALTAP_POD_NAME";
 pub const JOB_UID_VARIABLE: &str = "TRIALTAP_JOB_UID";
 pub const JOB_INDEX_VARIABLE: &str = "TRIALTAP_JOB_INDEX";

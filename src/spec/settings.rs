@@ -4,6 +4,9 @@
 //! and a field in [`SettingValues`]. [`SettingValues::into_spec`] passes values to the collector.
 
 use super::Spec;
+use super::destinations::{
+    MlflowChoice, MlflowTarget, parse_experiment_name, parse_port, parse_secret_name,
+};
 use super::filter::{Filter, LinePattern};
 use super::reading::{Format, MetricNames, Reading, Source};
 use super::rules::{FailRules, StopRules};
@@ -147,6 +150,48 @@ settings! {
         applies_to_trials: true,
         flag: Flag::None,
     }
+    MLFLOW => mlflow: Option<MlflowChoice> {
+        parse: str::parse,
+        name: "mlflow",
+        form: Form::Value { placeholder: "URL", default: None },
+        applies_to_trials: true,
+        flag: Flag::Run(
+            "Send the run to this MLflow server as it goes on; `true` takes MLFLOW_TRACKING_URI. \
+             Credentials come from MLflow's own variables",
+        ),
+    }
+    MLFLOW_EXPERIMENT => mlflow_experiment: Option<String> {
+        parse: parse_experiment_name,
+        name: "mlflow-experiment",
+        form: Form::Value { placeholder: "NAME", default: None },
+        applies_to_trials: true,
+        flag: Flag::Run(
+            "The MLflow experiment [default: MLFLOW_EXPERIMENT_NAME, or else the name of the \
+             directory above --dir]",
+        ),
+    }
+    /// The name of a Secret whose keys are MLflow's variables.
+    MLFLOW_SECRET => mlflow_secret: Option<String> {
+        parse: parse_secret_name,
+        name: "mlflow-secret",
+        form: Form::Value { placeholder: "NAME", default: None },
+        applies_to_trials: true,
+        flag: Flag::None,
+    }
+    EXPORT_PORT => export_port: Option<u16> {
+        parse: parse_port,
+        name: "export-port",
+        form: Form::Value { placeholder: "PORT", default: None },
+        applies_to_trials: true,
+        flag: Flag::Run("Serve the latest values to Prometheus at http://127.0.0.1:PORT/metrics"),
+    }
+    TRAINER_STATUS => trainer_status: Option<bool> {
+        parse: parse_switch,
+        name: "trainer-status",
+        form: Form::Switch,
+        applies_to_trials: true,
+        flag: Flag::Run("Post progress and the latest values to the TrainJob that this runs in"),
+    }
     /// The name of the training container.
     CONTAINER => container: Option<String> {
         parse: parse_name,
@@ -250,7 +295,8 @@ impl Setting {
 
 impl SettingValues {
     /// The spec of a wrapped command with no Trial. A setting that is absent takes its default.
-    pub fn into_spec(self) -> Result<Spec, SettingClash> {
+    /// `default_mlflow` is the operator's server, if there is one.
+    pub fn into_spec(self, default_mlflow: Option<&MlflowTarget>) -> Result<Spec, SettingClash> {
         let stop = self.stop.unwrap_or_default();
         let fail = self.fail.unwrap_or_default();
         let names = (self.metrics.unwrap_or_default())
@@ -278,6 +324,10 @@ impl SettingValues {
         let given = self.params.iter().map(|given| (&given.name, &given.value));
         spec.parameters = given.collect::<Parameters>().clipped();
         spec.save = self.save;
+        spec.mlflow = MlflowTarget::choose(self.mlflow, self.mlflow_secret, default_mlflow);
+        spec.mlflow_experiment = self.mlflow_experiment;
+        spec.export_port = self.export_port;
+        spec.trainer_status = self.trainer_status.unwrap_or(false);
         Ok(spec)
     }
 }

@@ -28,6 +28,9 @@ impl Summary {
     fn shrink(&mut self, limit: usize) -> Option<usize> {
         /// For the last few steps, where it doesn't pay to count.
         const UNKNOWN: usize = usize::MAX;
+        if let Some(origin) = self.origin.take() {
+            return Some(json_bytes(&("origin", origin)));
+        }
         if !self.command.is_empty() {
             return Some(json_bytes(&("command", std::mem::take(&mut self.command))));
         }

@@ -5,6 +5,7 @@
 //! `status` reads it from there. The exit codes that stand for an outcome are here too.
 
 mod fitting;
+mod origin;
 
 use std::io::{self, Write};
 use std::time::Duration;
@@ -12,6 +13,8 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+
+pub use origin::{JobIdentity, RunOrigin, RunPlace};
 
 use crate::finding::{Finding, FindingCode};
 use crate::goal::Goal;
@@ -41,8 +44,9 @@ pub const DEFAULT_GRACE_PERIOD_SECONDS: u32 = 30;
 /// How a summary's line in the sidecar's log begins. The line as a whole is a JSON object.
 pub const LOG_MARK: &str = r#"{"trialtap_summary":"#;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::AsRefStr)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Outcome {
     /// The command has not started.
     Pending,
@@ -115,6 +119,9 @@ pub struct Summary {
     /// Only in the copy that the setting `save` makes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub saved: Option<SavedFrom>,
+    /// Only for an attempt that is kept, or is sent to MLflow.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<RunOrigin>,
 }
 
 /// How far a run has come, by the outermost counter in its output.
@@ -193,6 +200,28 @@ impl MetricSummary {
     }
 }
 
+/// Words an exit code, with its usual meaning if it has one.
+pub fn exited_with(code: i32) -> String {
+    let meaning = match code {
+        126 => ", as for a program that can't be run",
+        127 => ", as for a program that is not found",
+        130 => ", as after SIGINT",
+        132 => ", as after SIGILL",
+        134 => ", as after SIGABRT",
+        135 => ", as after SIGBUS",
+        137 => ", as after SIGKILL",
+        139 => ", as after SIGSEGV",
+        143 => ", as after SIGTERM",
+        _ => "",
+    };
+    format!("exited with code {code}{meaning}")
+}
+
+/// The whole seconds that are left until `end`. A run that is past its expected end has no estimate.
+pub fn seconds_until(end: Option<Timestamp>, now: Timestamp) -> Option<i64> {
+    Some(end?.duration_since(now).as_secs()).filter(|seconds| *seconds >= 0)
+}
+
 /// Whether the objective is among these metrics. With no objective, any metric will do.
 pub fn has_objective(objective: Option<&str>, metrics: &IndexMap<String, MetricSummary>) -> bool {
     objective.map_or(!metrics.is_empty(), |name| metrics.contains_key(name))
@@ -254,6 +283,7 @@ impl Summary {
             progress: None,
             stopped_by: None,
             saved: None,
+            origin: None,
         }
     }
 
@@ -271,6 +301,13 @@ impl Summary {
             [OutputDropped, CollectorFailed, SavedCopyStale, LinesInterleaved, InputSkipped];
         let losses = self.findings.iter().filter(move |finding| codes.contains(&finding.code));
         losses.map(|finding| finding.message.as_str())
+    }
+
+    /// When the run should end. A run that has ended or stalled has no such time.
+    pub fn expected_end(&self) -> Option<Timestamp> {
+        let keeps_pace =
+            self.outcome == Outcome::Running && !self.has_finding(FindingCode::Stalled);
+        self.progress.as_ref()?.ends_at.filter(|_| keeps_pace)
     }
 
     /// Whether metrics or parameters were left out to fit the termination message.

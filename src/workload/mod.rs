@@ -14,6 +14,7 @@ pub mod job;
 mod kind;
 mod lenient;
 mod object;
+mod place;
 #[cfg(test)]
 mod tests;
 pub mod trial;
@@ -24,4 +25,5 @@ pub use job::{IndexRanges, Job};
 pub use kind::{KindFamily, WorkloadKind};
 pub use lenient::read_leniently;
 pub use object::{Condition, KATIB_API_VERSION, Owner, Workload};
+pub use place::place_of_pod;
 pub use trial::{CollectorKind, Objective, Trial};

@@ -6,6 +6,7 @@ mod server;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod destinations;
 mod fixtures;
 mod generated;
 mod jobs;

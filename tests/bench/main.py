@@ -1,6 +1,6 @@
 """Measures trialtap beside its peers, and prints a Markdown table. `make bench` runs it.
 
-usage: main.py [admission] [reading] [runtime] [results] [cluster]
+usage: main.py [admission] [reading] [runtime] [results] [destinations] [cluster]
 
 The part `cluster` runs inside the test cluster, and the others outside it.
 """
@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 
 import admission
 import cluster
+import destinations
 import reading
 import results
 import runtime
@@ -21,6 +22,7 @@ PARTS = {
     "reading": reading.run,
     "runtime": runtime.run,
     "results": results.run,
+    "destinations": destinations.run,
     "cluster": cluster.run,
 }
 

@@ -7,6 +7,7 @@ mod rig;
 mod support;
 
 mod costs;
+mod destinations;
 mod faults;
 mod local;
 mod released;

@@ -49,15 +49,6 @@ fn patch_registration(name: &str, entry: Value) {
     .success();
 }
 
-/// Puts the installation back however the test ends.
-struct Undo<F: FnMut()>(F);
-
-impl<F: FnMut()> Drop for Undo<F> {
-    fn drop(&mut self) {
-        self.0();
-    }
-}
-
 #[test]
 #[ignore = "needs a cluster: run `make e2e`"]
 fn a_working_installation_passes() {
@@ -106,7 +97,7 @@ fn faults_of_the_installation_are_found_and_their_fixes_work() {
 
     let unreadable = json!({"apiVersion": "apps/v1", "kind": "StatefulSet"});
     ns.experiment("e", json!({"trialTemplate": {"trialSpec": unreadable}}));
-    let _undo = Undo(|| {
+    let _undo = Finally(|| {
         _ = kubectl(&["delete", "clusterrole,clusterrolebinding", "trialtap-get-statefulsets.apps"])
     });
     apply_fix(&assert_finds("RBAC", "error access: the server may not get statefulsets.apps"));
@@ -121,7 +112,7 @@ fn faults_of_the_installation_are_found_and_their_fixes_work() {
         "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]}],
     });
     let (api, kind) = ("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration");
-    let undo = Undo(|| _ = kubectl(&["delete", kind, "untrusted"]));
+    let undo = Finally(|| _ = kubectl(&["delete", kind, "untrusted"]));
     ns.create(json!({"apiVersion": api, "kind": kind, "metadata": {"name": "untrusted"}, "webhooks": [entry]}));
     let found = assert_finds("webhook", "error reachable");
     assert!(
@@ -153,7 +144,7 @@ fn wrong_settings_of_the_server_are_found() {
     let template =
         kubectl(&["-n", "trialtap-system", "get", "deployment/trialtap", "-o", "json"]).json();
     let restore = json!([{"op": "replace", "path": "/spec", "value": template["spec"]}, {"op": "remove", "path": "/spec/paused"}]);
-    let _undo = Undo(|| {
+    let _undo = Finally(|| {
         in_system(&["patch", "deployment/trialtap", "--type=json", "-p", &restore.to_string()])
     });
     let set = |variable: &str| in_system(&["set", "env", "deployment/trialtap", variable]);
@@ -193,7 +184,7 @@ fn deleted_parts_are_found_and_applying_again_brings_them_back() {
         "e",
         json!({"trialTemplate": {"trialSpec": {"apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob"}}}),
     );
-    let undo = Undo(apply_again);
+    let undo = Finally(apply_again);
     in_system(&["delete", "rolebinding/trialtap-certificates"]);
     in_system(&["delete", "clusterrolebinding", "trialtap-certificates", "trialtap-katib"]);
     let found = assert_finds("RBAC", "get pytorchjobs.kubeflow.org");
@@ -208,7 +199,7 @@ fn deleted_parts_are_found_and_applying_again_brings_them_back() {
     drop(undo);
     assert_finds("RBAC", "ok access");
 
-    let undo = Undo(apply_again);
+    let undo = Finally(apply_again);
     kubectl(&["delete", "mutatingwebhookconfiguration", "trialtap"]).success();
     assert_finds("webhook", "error not_installed");
     assert_finds(

@@ -2,6 +2,8 @@
 //! inside it.
 #![allow(clippy::unwrap_used)]
 
+#[path = "../destinations/mod.rs"]
+mod destination_servers;
 #[path = "../support/registry.rs"]
 mod docker_registry;
 #[path = "../katib/mod.rs"]
@@ -19,6 +21,7 @@ mod support;
 
 mod admission;
 mod costs;
+mod destinations;
 mod doctor;
 mod failures;
 mod harness;

@@ -12,15 +12,10 @@ use serde_json::{Value, json};
 use crate::docker_registry::{LOGIN, Registry};
 use crate::harness::*;
 use crate::pki::write_pair;
-use crate::support::{Ran, eventually, repo, run};
+use crate::support::{eventually, repo, run};
 
 const SERVICE: &str = "trialtap.trialtap-system.svc";
 const REGISTRATION: &str = "mutatingwebhookconfiguration/trialtap";
-
-#[track_caller]
-fn system(args: &[&str]) -> Ran {
-    kubectl(&[&["--namespace=trialtap-system"], args].concat()).success()
-}
 
 fn decode(field: &Value) -> String {
     let bytes = BASE64_STANDARD.decode(field.as_str().unwrap_or_default()).expect("base64");
@@ -49,12 +44,6 @@ fn new_ca(before: &str) -> String {
     })
 }
 
-/// The addresses of the server's pods, those that are draining included.
-fn replicas() -> Vec<String> {
-    let listed = system(&["get", "pods", "--output=jsonpath={.items[*].status.podIP}"]).stdout;
-    listed.split_whitespace().map(str::to_owned).collect()
-}
-
 /// Whether a new connection to the replica succeeds for a client that trusts only these CAs.
 fn shakes_hands(replica: &str, cas: &str) -> bool {
     let file = tempfile::NamedTempFile::new().expect("a temporary file");
@@ -69,20 +58,6 @@ fn shakes_hands(replica: &str, cas: &str) -> bool {
         "--cacert",
     ]);
     run(curl.arg(file.path()).arg(format!("https://{SERVICE}:8443/"))).code == 0
-}
-
-fn await_rollout() {
-    system(&["rollout", "status", "deployment/trialtap", "--timeout=100s"]);
-    eventually("the old replicas to end", 100, || (replicas().len() == 2).then_some(()));
-}
-
-/// Runs on the way out, also when a test fails.
-struct Finally<F: FnMut()>(F);
-
-impl<F: FnMut()> Drop for Finally<F> {
-    fn drop(&mut self) {
-        self.0();
-    }
 }
 
 #[test]

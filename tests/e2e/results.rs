@@ -12,13 +12,13 @@ use crate::rig::finding;
 use crate::support::{Ran, eventually, finding_codes, run, trialtap};
 
 /// A bound claim on a directory that only root can write, as a new volume is.
-struct Claim<'a> {
+pub struct Claim<'a> {
     ns: &'a Namespace,
     directory: TempDir,
 }
 
 impl<'a> Claim<'a> {
-    fn new(ns: &'a Namespace) -> Self {
+    pub fn new(ns: &'a Namespace) -> Self {
         let directory = tempfile::tempdir().unwrap();
         std::fs::set_permissions(&directory, std::fs::Permissions::from_mode(0o755)).unwrap();
         ns.claim_on(directory.path(), "data", "1Gi");
@@ -26,19 +26,19 @@ impl<'a> Claim<'a> {
         Self { ns, directory }
     }
 
-    fn saving(&self, job: Job) -> Job {
+    pub fn saving(&self, job: Job) -> Job {
         job.annotate("save", "/data/runs")
             .pod_spec(json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}))
             .container(json!({"volumeMounts": [{"name": "data", "mountPath": "/data"}]}))
     }
 
     /// Runs trialtap on the saved runs.
-    fn ask(&self, args: &[&str]) -> Ran {
+    pub fn ask(&self, args: &[&str]) -> Ran {
         run(trialtap(args).arg("runs").current_dir(&self.directory))
     }
 
     /// Has Kubernetes delete a Job that has ended, and its pods, by its TTL.
-    fn expire(&self, job: &str) {
+    pub fn expire(&self, job: &str) {
         self.ns.patch(&format!("job/{job}"), json!({"spec": {"ttlSecondsAfterFinished": 0}}));
         let is_gone = || self.ns.kubectl(&["get", "jobs,pods", "--output=name"]).stdout.is_empty();
         eventually("the Job to be deleted", 100, || is_gone().then_some(()));

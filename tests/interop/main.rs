@@ -2,6 +2,8 @@
 //! runs these.
 #![allow(clippy::unwrap_used)]
 
+#[path = "../destinations/mod.rs"]
+mod destinations;
 #[path = "../support/registry.rs"]
 mod docker_registry;
 #[path = "../katib/mod.rs"]
@@ -19,7 +21,11 @@ mod support;
 
 mod katib;
 mod libraries;
+mod mlflow;
+mod mlflow_faults;
+mod prometheus;
 mod ranks;
 mod registry;
 mod results;
 mod signals;
+mod trainer;

@@ -1,17 +1,13 @@
 //! Drives services.py, which stands in for Katib's DB manager and early-stopping service.
 #![allow(dead_code, reason = "each test binary uses a part")]
 
-use std::io::{BufRead, BufReader, Write};
-use std::process::{ChildStdout, Stdio};
-use std::sync::Mutex;
-
 use serde::Deserialize;
 
-use crate::support::{Background, python, repo};
+use crate::support::PythonServer;
 
 pub struct Katib {
     pub address: String,
-    process: Mutex<(Background, BufReader<ChildStdout>)>,
+    services: PythonServer,
 }
 
 #[derive(Deserialize)]
@@ -33,30 +29,18 @@ pub struct Call {
 
 impl Katib {
     pub fn start(host: &str, port: u16) -> Self {
-        let mut command = python();
-        command.arg(repo("tests/katib/services.py")).args([host, &port.to_string()]);
-        let mut process = Background::start(command.stdin(Stdio::piped()).stdout(Stdio::piped()));
-        let mut answers = BufReader::new(process.0.stdout.take().expect("stdout is piped"));
-        Self {
-            address: format!("{host}:{}", answer(&mut answers)),
-            process: Mutex::new((process, answers)),
-        }
+        let (services, port) =
+            PythonServer::start("tests/katib/services.py", &[host, &port.to_string()], &[]);
+        Self { address: format!("{host}:{port}"), services }
     }
 
     pub fn ask(&self, command: &str) -> String {
-        let (process, answers) = &mut *self.process.lock().expect("the services still run");
-        writeln!(process.0.stdin.as_ref().expect("stdin is piped"), "{command}")
-            .expect("the services still run");
-        answer(answers)
+        self.services.ask(command)
     }
 
     pub fn stored(&self, trial: &str) -> Stored {
         serde_json::from_str(&self.ask(&format!("read {trial}"))).expect("the answer is JSON")
     }
-}
-
-fn answer(answers: &mut impl BufRead) -> String {
-    answers.lines().next().and_then(Result::ok).expect("the services answer: see their error above")
 }
 
 impl Stored {

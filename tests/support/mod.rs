@@ -1,9 +1,10 @@
 //! What the test binaries have in common.
 #![allow(dead_code, reason = "each test binary uses a part")]
 
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Output, Stdio};
+use std::process::{Child, ChildStdout, Command, Output, Stdio};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
@@ -30,6 +31,49 @@ pub fn python() -> Command {
         std::env::var_os("TEST_PYTHON")
             .expect("TEST_PYTHON is not set: use `make interop` or `make e2e`"),
     )
+}
+
+/// A Python script that first prints its address, and then answers each line that it reads with one.
+pub struct PythonServer(Mutex<(Background, BufReader<ChildStdout>)>);
+
+impl PythonServer {
+    pub fn start(script: &str, args: &[&str], variables: &[(&str, &str)]) -> (Self, String) {
+        let mut command = python();
+        command.arg(repo(script)).args(args).envs(variables.iter().copied());
+        let mut process = Background::start(command.stdin(Stdio::piped()).stdout(Stdio::piped()));
+        let mut answers = BufReader::new(process.0.stdout.take().expect("stdout is piped"));
+        let address = next_answer(&mut answers);
+        (Self(Mutex::new((process, answers))), address)
+    }
+
+    pub fn ask(&self, line: &str) -> String {
+        let (process, answers) = &mut *self.0.lock().expect("the script still runs");
+        writeln!(process.0.stdin.as_ref().expect("stdin is piped"), "{line}")
+            .expect("the script still runs");
+        next_answer(answers)
+    }
+}
+
+/// A script ends when its input does. That lets it end the processes that it has started.
+impl Drop for PythonServer {
+    fn drop(&mut self) {
+        let (process, _) = self.0.get_mut().unwrap_or_else(|poisoned| poisoned.into_inner());
+        drop(process.0.stdin.take());
+        let start = Instant::now();
+        while process.0.try_wait().is_ok_and(|end| end.is_none()) && start.elapsed().as_secs() < 5 {
+            std::thread::sleep(Duration::from_millis(20));
+        }
+    }
+}
+
+fn next_answer(answers: &mut impl BufRead) -> String {
+    answers.lines().next().and_then(Result::ok).expect("the script answers: see its error above")
+}
+
+/// A port on loopback that nothing listens on just now.
+pub fn free_port() -> u16 {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").expect("loopback has a free port");
+    listener.local_addr().expect("the listener has an address").port()
 }
 
 /// A process that has ended. `code` is -1 if a signal ended it.

@@ -9,7 +9,7 @@ use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::{Background, LAUNCHER, eventually, trialtap};
+use crate::support::{Background, LAUNCHER, TRIALTAP, eventually};
 
 pub struct Rig {
     folder: TempDir,
@@ -68,10 +68,21 @@ impl Rig {
     }
 
     pub fn start_collector_logging_to(&self, log: impl Into<Stdio>) -> Background {
+        Background::start(self.collector().stdout(log))
+    }
+
+    pub fn collector(&self) -> Command {
         let spec = self.spec.to_string();
-        let mut collector =
-            trialtap(&["collect", "--dir", "run", "--spec", &spec, "--termination-log", "message"]);
-        Background::start(collector.current_dir(self.folder.path()).stdout(log))
+        self.command(&[
+            TRIALTAP,
+            "collect",
+            "--dir",
+            "run",
+            "--spec",
+            &spec,
+            "--termination-log",
+            "message",
+        ])
     }
 
     /// The termination message as it stands, or null.

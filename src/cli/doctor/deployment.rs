@@ -131,7 +131,7 @@ impl ServerDeployment {
 }
 
 /// A container's `command` and `args`.
-fn words(container: &Value) -> impl Iterator<Item = &str> {
+pub fn words(container: &Value) -> impl Iterator<Item = &str> {
     items(&container["command"]).chain(items(&container["args"])).map(text)
 }
 

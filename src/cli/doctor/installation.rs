@@ -16,9 +16,9 @@ use super::access::{self, Access};
 use super::check::Check;
 use super::deployment::ServerDeployment;
 use super::namespaces::{APPLY_AGAIN, WebhookEntries};
-use super::{db_manager, stored};
+use super::{db_manager, mlflow, stored};
 use crate::cluster::lookup::cause;
-use crate::inject::{INJECT_LABEL, INJECTED_LABEL};
+use crate::inject::{INJECT_LABEL, INJECTED_LABEL, OperatorSettings};
 
 const WEBHOOK: &str = "webhook";
 
@@ -28,7 +28,7 @@ pub async fn entries(client: &Client) -> Result<WebhookEntries, kube::Error> {
 }
 
 /// Checks the webhook, then each namespace that has to do with Katib, then labelled pods.
-pub async fn check(client: &Client) -> Result<Vec<Check>> {
+pub async fn check(client: &Client, settings: &OperatorSettings) -> Result<Vec<Check>> {
     let plain = |error| anyhow::anyhow!(cause(&error));
     let entries =
         entries(client).await.map_err(plain).context("the webhook registrations can't be read")?;
@@ -53,7 +53,7 @@ pub async fn check(client: &Client) -> Result<Vec<Check>> {
     let mut checks = match entries.ours().next() {
         Some(entry) => {
             let service = entry.client_config.service.clone().unwrap_or_default();
-            check_server(client, &entries, &service, owners).await
+            check_server(client, &entries, &service, owners, settings).await
         }
         None => {
             let message = "no MutatingWebhookConfiguration has an entry of trialtap's";
@@ -71,6 +71,7 @@ async fn check_server(
     entries: &WebhookEntries,
     ServiceReference { namespace, name, .. }: &ServiceReference,
     owners: BTreeSet<Access>,
+    settings: &OperatorSettings,
 ) -> Vec<Check> {
     let inspect = format!(
         "kubectl -n {namespace} describe pods && kubectl -n {namespace} logs deployment/{name}"
@@ -92,6 +93,7 @@ async fn check_server(
             Err(unknown) => unknown,
         });
     }
+    checks.extend(mlflow::check(client, &server, settings.mlflow.as_ref()).await);
     checks.extend(access::check(client, &server, entries.serves_katib(), owners).await);
     checks
 }

@@ -2,7 +2,7 @@
 //!
 //! Each part gives a list of [`Check`]s. `experiment` tries an Experiment's Trials on the real
 //! injection. `installation` looks at the webhook's registration, and calls on the other parts for
-//! its Deployment, its rights, the namespaces and Katib's DB manager.
+//! its Deployment, its rights, the namespaces, Katib's DB manager and MLflow.
 
 mod access;
 mod check;
@@ -10,8 +10,10 @@ mod db_manager;
 mod deployment;
 mod experiment;
 mod installation;
+mod mlflow;
 mod namespaces;
 mod primary_pods;
+mod service;
 mod stored;
 mod trial_template;
 
@@ -157,7 +159,7 @@ async fn in_cluster(flags: &KubeFlags, settings: &OperatorSettings) -> Result<Ve
     let checks = async {
         match &flags.namespace {
             Some(namespace) => in_namespace(&client, namespace, settings).await,
-            None => installation::check(&client).await,
+            None => installation::check(&client, settings).await,
         }
     };
     tokio::time::timeout(TIMEOUT, checks)

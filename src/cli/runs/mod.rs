@@ -13,7 +13,7 @@ use super::kube_flags::KubeFlags;
 use super::status::target::{ClusterAccess, is_bare_kind, object_named};
 use crate::cluster::lookup::{ClusterRun, RunObject, cause};
 use crate::health::Report;
-use crate::results::{AttemptScope, SkippedTarget, StoredRun, find_runs};
+use crate::results::{AttemptScope, KeptAttempt, SkippedTarget, StoredRun, find_runs};
 use crate::text::printable;
 use pod_values::EmitOfRun;
 
@@ -114,6 +114,20 @@ impl FoundRuns {
             (FoundRun::Live(_), None) => Vec::new(),
         };
         Ok(gaps.into_iter().map(|gap| format!("{target}: {gap}")).collect())
+    }
+
+    /// Each of a run's attempts, in every pod. An error says why one can't be had.
+    pub async fn kept_attempts(
+        &self,
+        run: &FoundRun,
+    ) -> io::Result<Vec<Result<KeptAttempt, String>>> {
+        match (run, &self.cluster) {
+            (FoundRun::Stored(run), _) => Ok(run.kept_attempts().collect()),
+            (FoundRun::Live(run), Some(cluster)) => {
+                pod_values::kept_attempts(&cluster.lookup, run).await
+            }
+            (FoundRun::Live(_), None) => Ok(Vec::new()),
+        }
     }
 
     fn skip(&mut self, target: impl ToString, cause: String) {

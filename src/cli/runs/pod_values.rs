@@ -1,6 +1,6 @@
 //! Reads the values of a run in a cluster from the logs of its sidecars.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::io;
 use std::ops::ControlFlow;
 
@@ -11,9 +11,12 @@ use crate::cluster::lookup::{ClusterRun, Lookup};
 use crate::finding::FindingCode;
 use crate::health::{PodView, Report, RunState};
 use crate::metrics::Observation;
-use crate::results::{AttemptScope, Emit, SidecarLog};
+use crate::results::{AttemptScope, Emit, KeptAttempt, LoggedValues, SidecarLog};
 use crate::spec::Source;
-use crate::spec::names::{INDEX_LABEL, PREFIX, REPLICA_TYPE_LABEL, REPLICATED_JOB_LABEL};
+use crate::spec::names::{
+    INDEX_LABEL, JOB_SET_JOB_INDEX_LABEL, PREFIX, REPLICA_TYPE_LABEL, REPLICATED_JOB_LABEL,
+};
+use crate::summary::Summary;
 
 /// Pods that agree in all these labels have the same place in a job, and so follow one another.
 const PLACE_LABELS: [&str; 5] = [
@@ -21,8 +24,10 @@ const PLACE_LABELS: [&str; 5] = [
     REPLICA_TYPE_LABEL,
     "training.kubeflow.org/replica-index",
     REPLICATED_JOB_LABEL,
-    "jobset.sigs.k8s.io/job-index",
+    JOB_SET_JOB_INDEX_LABEL,
 ];
+
+const NO_LOG: &str = "it has no pod with a collector whose log could be read";
 
 /// Takes a value, with the name of its run and the number of its attempt.
 pub type EmitOfRun<'a> = &'a mut dyn FnMut(&str, u64, &Observation) -> io::Result<()>;
@@ -43,7 +48,7 @@ pub async fn read(
     let mut gaps = Vec::new();
     let mut lacks_values = true;
     if places.is_empty() {
-        gaps.push("it has no pod with a collector whose log could be read".to_owned());
+        gaps.push(NO_LOG.to_owned());
     } else if gone_pods > 0 || report.findings.iter().any(|it| it.code == FindingCode::PodsGone) {
         gaps.push("an earlier pod no longer exists, and its values went with it".to_owned());
     } else {
@@ -60,7 +65,8 @@ pub async fn read(
         for view in views {
             let mut emit_of_pod =
                 |attempt, value: &Observation| emit(&name, earlier + attempt, value);
-            let (attempts, causes) = read_pod(lookup, view, &mut emit_of_pod).await?;
+            let PodLog { attempts, gaps: causes, .. } =
+                read_pod(lookup, view, &mut emit_of_pod).await?;
             lacks_values |= !causes.is_empty();
             let losses = view.summary.iter().flat_map(|summary| summary.losses());
             let causes = causes.iter().map(String::as_str).chain(losses);
@@ -93,17 +99,43 @@ fn gone_pods(report: &Report) -> u64 {
     attempts.saturating_sub(starts).max(gone.len() as u64)
 }
 
-/// Gives how many attempts the pod has had, and a sentence for each gap.
-async fn read_pod(
+/// The attempts in the log of each of the run's pods. An error says why one can't be had.
+pub async fn kept_attempts(
     lookup: &Lookup,
-    view: &PodView,
-    emit: Emit<'_>,
-) -> io::Result<(u64, Vec<String>)> {
-    let Some(sidecar) = view.started_sidecar() else { return Ok((0, Vec::new())) };
+    run: &ClusterRun,
+) -> io::Result<Vec<Result<KeptAttempt, String>>> {
+    let mut attempts = Vec::new();
+    for view in run.pods.iter().filter(|view| view.started_sidecar().is_some()) {
+        let mut values = LoggedValues::default();
+        let log = read_pod(lookup, view, &mut |attempt, value| values.push(attempt, value)).await?;
+        let mut of_pod = values.into_attempts(log.summaries, &view.place());
+        if of_pod.is_empty() {
+            of_pod.extend(log.gaps.into_iter().map(Err));
+        }
+        let with_pod = |cause| format!("pod {}: {cause}", view.name());
+        attempts.extend(of_pod.into_iter().map(|attempt| attempt.map_err(with_pod)));
+    }
+    if attempts.is_empty() {
+        attempts.push(Err(NO_LOG.to_owned()));
+    }
+    Ok(attempts)
+}
+
+/// What a pod's log has told, beside its values.
+#[derive(Default)]
+struct PodLog {
+    /// How many the pod has had.
+    attempts: u64,
+    gaps: Vec<String>,
+    summaries: BTreeMap<u64, Summary>,
+}
+
+async fn read_pod(lookup: &Lookup, view: &PodView, emit: Emit<'_>) -> io::Result<PodLog> {
+    let Some(sidecar) = view.started_sidecar() else { return Ok(PodLog::default()) };
     let trial_spec = view.collector_spec().filter(|spec| spec.trial.is_some());
     if trial_spec.as_ref().is_some_and(|spec| *spec.reading.source() != Source::Stdout) {
         let cause = "a Trial's log has only its output, and this one's values came from elsewhere";
-        return Ok((1, vec![cause.to_owned()]));
+        return Ok(PodLog { attempts: 1, gaps: vec![cause.to_owned()], ..PodLog::default() });
     }
     let mut log = SidecarLog::new((view.restarts() == 0).then_some(1), trial_spec.as_ref());
     let mut gaps = Vec::new();
@@ -124,5 +156,5 @@ async fn read_pod(
     }
     let missing = log.finish(view.summary.as_ref(), emit)?.into_iter();
     gaps.extend(missing.map(|(attempt, cause)| format!("attempt {attempt}: {cause}")));
-    Ok((log.last_attempt(), gaps))
+    Ok(PodLog { attempts: log.last_attempt(), gaps, summaries: log.into_summaries() })
 }

@@ -49,7 +49,7 @@ impl Resolve for CheckedResolver {
 impl Transport {
     pub fn new(allow_list: AllowList, mut roots: RootCertStore) -> Result<Self> {
         // trialtap's own image has no CA files.
-        roots.extend(webpki_roots::TLS_SERVER_ROOTS.iter().cloned());
+        roots.add_parsable_certificates(webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().cloned());
         let tls =
             ClientConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions()?;
         let allow_list = Arc::new(allow_list);

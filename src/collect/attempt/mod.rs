@@ -5,6 +5,7 @@ mod exceptions;
 mod findings;
 mod input_signs;
 mod last_output;
+mod origin;
 mod reader;
 mod rule_requests;
 mod spool;
@@ -12,4 +13,5 @@ mod state;
 mod state_v1;
 mod what_ran;
 
+pub use origin::pod_variable;
 pub use reader::AttemptReader;

@@ -14,7 +14,7 @@ use crate::metrics::{ProgressTracker, SilenceWatch, Tally};
 use crate::record::{RecordState, SeriesTable};
 use crate::rundir::{Attempt, Entry};
 use crate::spec::Spec;
-use crate::summary::Outcome;
+use crate::summary::{Outcome, RunOrigin};
 
 /// Version 1 had no record. `state_v1` brings it up to date.
 pub const VERSION: u32 = 2;
@@ -52,6 +52,8 @@ pub struct SavedState {
     pub input_signs: InputSigns,
     #[serde(default)]
     pub progress: ProgressTracker,
+    #[serde(default)]
+    pub origin: Option<RunOrigin>,
 }
 
 impl SavedState {
@@ -74,6 +76,7 @@ impl SavedState {
             silence: SilenceWatch::default(),
             input_signs: InputSigns::default(),
             progress: ProgressTracker::default(),
+            origin: None,
         }
     }
 

@@ -52,9 +52,16 @@ pub trait Sink: Send {
     fn write(&mut self, batch: &Batch) -> Result<(), Obstacle>;
 
     /// Takes the latest summary. It may be the same as last time. A sink that returns a duration is
-    /// called again after that long, even if nothing changes.
+    /// called again after that long, even if nothing changes. Zero says that `send_due` has work.
     fn show(&mut self, _update: &Update) -> Option<Duration> {
         None
+    }
+
+    /// For a sink that only gathers in `write` and `show`: makes its next call that is due, and
+    /// gives true if there was one. It is asked before each batch, until it gives false. Each call
+    /// then counts as progress, and the sink's state is saved after it.
+    fn send_due(&mut self) -> Result<bool, Obstacle> {
+        Ok(false)
     }
 
     /// Is told the outcome, after the last batch. It is called until it returns
@@ -103,6 +110,8 @@ pub struct SinkKind {
 pub struct SinkSetup<'a> {
     pub spec: &'a Spec,
     pub attempt: &'a Attempt,
+    /// How the attempt stands when the sink is opened.
+    pub summary: &'a Summary,
     pub log: &'a Log,
 }
 

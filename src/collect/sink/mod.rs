@@ -10,8 +10,11 @@ mod cursor;
 mod katib;
 mod log;
 mod mailbox;
+mod mlflow;
+mod prometheus;
 mod save;
 mod set;
+mod trainer;
 mod worker;
 
 pub use contract::{AttemptEnd, Delivery, SinkKind, SinkSetup, Update};
@@ -23,5 +26,7 @@ pub use {
     katib::fake as fake_katib,
 };
 
-/// Every sink. A new one needs its module and a line here.
-pub const SINKS: &[SinkKind] = &[log::KIND, katib::KIND, save::KIND];
+/// Every sink. A new one needs its module and a line here. At the end of an attempt they are waited
+/// for in this order, so the one that may take longest is last.
+pub const SINKS: &[SinkKind] =
+    &[log::KIND, katib::KIND, save::KIND, prometheus::KIND, trainer::KIND, mlflow::KIND];

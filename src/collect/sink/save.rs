@@ -11,6 +11,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::contract::{AttemptEnd, Batch, Delivery, Obstacle, Sink, SinkKind, Update};
+use crate::collect::attempt::pod_variable;
 use crate::finding::{Finding, FindingCode};
 use crate::record::RecordCopy;
 use crate::rundir::{Attempt, Entry, RunDir};
@@ -102,7 +103,7 @@ impl Sink for SaveSink {
 impl SaveSink {
     fn new(directory: &Path, source: Attempt, fell_behind: bool) -> Self {
         // Outside a pod, as when `collect` is run by hand, there is no pod's name.
-        let pod = variable(POD_NAME_VARIABLE).unwrap_or_else(|| "run".to_owned());
+        let pod = pod_variable(POD_NAME_VARIABLE).unwrap_or_else(|| "run".to_owned());
         Self {
             source,
             run_dir: RunDir::at(directory.join(&pod)),
@@ -201,13 +202,13 @@ impl SaveSink {
             finding.code != FindingCode::RecordThinned
                 && (self.fell_behind || !finding.is_about_sink(TITLE))
         });
-        let index = variable(JOB_INDEX_VARIABLE);
+        let index = pod_variable(JOB_INDEX_VARIABLE);
         if let Some(index) = &index {
             summary.parameters.add_index(index);
         }
         summary.saved = Some(SavedFrom {
             pod: self.pod.clone(),
-            job_uid: variable(JOB_UID_VARIABLE),
+            job_uid: pod_variable(JOB_UID_VARIABLE),
             index,
             interrupted: self.source.time_of(Entry::Interrupted),
             updated: Timestamp::now(),
@@ -229,9 +230,4 @@ impl SaveSink {
         };
         format!("{} can't be written: {error}{fix}", self.run_dir.path().display())
     }
-}
-
-/// The kubelet gives a variable an empty value if the pod lacks the label that it is taken from.
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
 }

@@ -127,7 +127,9 @@ impl RunningSink {
 
     /// Waits until the sink has dealt with all that it was told, for as long as it advances. A sink
     /// that is given up on is closed, and the error is the cause. A closed sink is not waited for.
-    pub fn catch_up(&self, attempt: &Attempt) -> Result<(), String> {
+    /// `on_long_wait` is called once if the sink still advances after 2 s.
+    pub fn catch_up(&self, attempt: &Attempt, on_long_wait: impl FnOnce()) -> Result<(), String> {
+        let mut on_long_wait = Some(on_long_wait);
         let news = self.mailbox.news();
         let mut known = self.progress();
         let mut idle_ticks = 0;
@@ -140,9 +142,15 @@ impl RunningSink {
                 return Err(known.obstacle.unwrap_or_else(|| silence(self.patience)));
             }
             // Nobody reads the next attempt meanwhile, so its stop rules would have to wait.
-            if start.elapsed() >= TICK * STALL_TICKS && attempt.next().has(Entry::Started) {
+            let has_waited_long = start.elapsed() >= TICK * STALL_TICKS;
+            if has_waited_long && attempt.next().has(Entry::Started) {
                 self.close();
                 return Err("the next attempt has started".to_owned());
+            }
+            if let Some(tell) =
+                on_long_wait.take_if(|_| has_waited_long && known.obstacle.is_none())
+            {
+                tell();
             }
             self.await_progress(&known);
             let latest = self.progress();

@@ -62,8 +62,13 @@ impl Worker {
         }
     }
 
-    /// Gives the sink the next batch, or else the ending. False if there is neither.
+    /// Lets the sink send what is due, or else gives it the next batch, or else the ending. False if
+    /// there is none of these.
     fn make_next_call(&mut self, news: &News) -> Result<bool, Obstacle> {
+        if self.sink.send_due()? {
+            self.save_cursor();
+            return Ok(true);
+        }
         if let Some(batch) = self.next_batch(news)? {
             if let Err(obstacle) = self.sink.write(&batch) {
                 self.refused = Some(batch);
@@ -105,6 +110,9 @@ impl Worker {
     /// The sink has all that there is. It gets the summary, and sleeps until there is more.
     fn rest(&mut self, news: &News) {
         let call_again_after = news.update.as_ref().and_then(|update| self.sink.show(update));
+        if call_again_after == Some(Duration::ZERO) {
+            return;
+        }
         self.save_cursor();
         let findings = self.sink.findings();
         self.mailbox.post_progress(|progress| {

@@ -8,7 +8,9 @@ use super::view::{PodView, last_terminated, runs, terminated};
 use crate::finding::FindingCode;
 use crate::health::located::LocatedFinding;
 use crate::spec::names::LAUNCHER;
-use crate::summary::{FAIL_RULE_EXIT_CODE, LOST_NODE_EXIT_CODE, NEVER_STARTED_EXIT_CODE};
+use crate::summary::{
+    FAIL_RULE_EXIT_CODE, LOST_NODE_EXIT_CODE, NEVER_STARTED_EXIT_CODE, exited_with,
+};
 
 const ENDED_BY_KILL: i32 = 137;
 const ENDED_BY_TERM: i32 = 143;
@@ -171,23 +173,6 @@ fn is_out_of_memory(end: &ContainerStateTerminated) -> bool {
 
 fn is_lost_with_node(end: &ContainerStateTerminated) -> bool {
     end.exit_code == i32::from(LOST_NODE_EXIT_CODE) && end.reason.as_deref() == Some("Unknown")
-}
-
-/// Words an exit code, with its usual meaning if it has one.
-pub fn exited_with(code: i32) -> String {
-    let meaning = match code {
-        126 => ", as for a program that can't be run",
-        127 => ", as for a program that is not found",
-        130 => ", as after SIGINT",
-        132 => ", as after SIGILL",
-        134 => ", as after SIGABRT",
-        135 => ", as after SIGBUS",
-        ENDED_BY_KILL => ", as after SIGKILL",
-        139 => ", as after SIGSEGV",
-        ENDED_BY_TERM => ", as after SIGTERM",
-        _ => "",
-    };
-    format!("exited with code {code}{meaning}")
 }
 
 /// Appends Kubernetes' own words to a message, unless they are blank.

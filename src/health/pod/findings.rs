@@ -42,7 +42,7 @@ impl PodView {
             || self.summary.as_ref().is_some_and(|summary| summary.outcome.has_result());
         let has_other_cause = findings
             .iter()
-            .any(|finding| !finding.is_disruption() && finding.code.can_explain_failure());
+            .any(|finding| !finding.is_disruption() && finding.can_explain_failure());
         if self.is_deleted() && !has_result && !has_other_cause {
             let message = "the pod was deleted before it had ended";
             findings.push(LocatedFinding::new(FindingCode::Deleted, message));

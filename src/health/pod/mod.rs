@@ -13,7 +13,6 @@ mod ranks;
 mod view;
 mod what_ran;
 
-pub(super) use containers::exited_with;
 pub use facts::PodFacts;
 pub(super) use group::{pending_or_running, report_on_group, report_on_one};
 pub use ranks::excuse_silent_ranks;

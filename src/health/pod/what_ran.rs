@@ -1,15 +1,32 @@
 //! What a pod's spec says of its command and its collector.
 
+use serde_json::json;
+
 use super::view::PodView;
 use crate::health::report::Report;
 use crate::provenance::{CommandParameters, masked_command};
 use crate::spec::Spec;
 use crate::spec::names::INDEX_LABEL;
+use crate::summary::RunPlace;
+use crate::workload::{Owner, place_of_pod};
 
 impl PodView {
     /// The pod's index in an Indexed Job.
     pub fn index(&self) -> Option<&str> {
         self.label(INDEX_LABEL)
+    }
+
+    /// Where the pod is, for one whose collector has not noted that.
+    pub fn place(&self) -> RunPlace {
+        let metadata = &self.pod.metadata;
+        let owners = serde_json::from_value::<Vec<Owner>>(json!(metadata.owner_references));
+        RunPlace {
+            namespace: metadata.namespace.clone(),
+            pod: metadata.name.clone(),
+            image: self.wrapped_container().and_then(|training| training.image.clone()),
+            index: self.index().map(str::to_owned),
+            ..place_of_pod(|key| self.label(key), &owners.unwrap_or_default())
+        }
     }
 
     /// What the pod's sidecar was told to collect.

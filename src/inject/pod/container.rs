@@ -114,6 +114,10 @@ impl<'a> Container<'a> {
         self.ports.iter().flatten().find(|port| port.name.as_deref() == Some(name))?.container_port
     }
 
+    pub fn declares_port(&self, number: u16) -> bool {
+        self.ports.iter().flatten().any(|port| port.container_port == Some(number))
+    }
+
     /// Empty if they can't be read. The API server refuses such a pod by itself.
     pub fn requirements(&self) -> Requirements<'a> {
         self.resources.and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default()

@@ -56,6 +56,7 @@ pub struct PodSpec<'a> {
     pub resources: Option<Requirements<'a>>,
     #[serde(rename = "hostPID")]
     pub host_pid: Option<bool>,
+    pub host_network: Option<bool>,
     pub os: Option<Named<'a>>,
     pub node_selector: Option<TextMap<'a>>,
     pub affinity: Option<Affinity<'a>>,

@@ -2,6 +2,7 @@
 //! its namespace.
 #![allow(dead_code, reason = "a filtered run of the tests uses a part")]
 
+mod installation;
 mod objects;
 
 use std::cell::RefCell;
@@ -12,6 +13,8 @@ use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use serde_json::{Value, json};
 
 use crate::support::{Background, Ran, run, run_with_input, trialtap};
+#[allow(unused_imports, reason = "the chaos tests use none of it")]
+pub use installation::*;
 pub use objects::*;
 
 /// BusyBox and GNU bash.

@@ -8,13 +8,13 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use serde_json::json;
 
 use super::charts::Charts;
-use crate::cli::status::render::{brief_progress, command_line, run_counts};
+use crate::cli::status::render::{brief_progress, run_counts};
 use crate::duration;
 use crate::health::Flaw;
 use crate::ranking::{RankedRun, Ranking};
 use crate::results::SkippedTarget;
 use crate::summary::{MAX_HEIGHT, curve_heights};
-use crate::text::{clip, printable};
+use crate::text::{clip, command_line, printable};
 
 /// Forbids every request, so that no name or parameter can make the page load anything.
 const POLICY: &str = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; \

@@ -12,4 +12,3 @@ pub use page::{Page, count};
 pub use progress::{brief_progress, progress};
 pub use ranking::{comparison, run_counts};
 pub use report::{headline, report};
-pub use what_ran::command_line;

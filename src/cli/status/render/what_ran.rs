@@ -1,7 +1,5 @@
 //! The lines of a report that say what ran, when, how far, and in which pod.
 
-use std::borrow::Cow;
-
 use console::{Style, truncate_str};
 use jiff::Timestamp;
 
@@ -9,7 +7,7 @@ use super::page::Page;
 use super::progress::{last_signs, progress};
 use crate::duration;
 use crate::health::Report;
-use crate::text::printable;
+use crate::text::{command_line, printable, shell_quoted};
 
 const INDENT: &str = "            ";
 /// A script may be thousands of lines long. `-o json` has all of it.
@@ -18,7 +16,8 @@ const MAX_COMMAND_COLUMNS: usize = 240;
 pub fn what_ran(page: &Page, report: &Report, now: Timestamp) -> String {
     let [last_line, last_value] = last_signs(report, now).unwrap_or_default();
     let command = command_line(&report.command);
-    let pairs = report.parameters.iter().map(|(name, value)| format!("{name}={}", quoted(value)));
+    let pairs =
+        report.parameters.iter().map(|(name, value)| format!("{name}={}", shell_quoted(value)));
     let facts = [
         ("command", truncate_str(&command, MAX_COMMAND_COLUMNS, "…").into_owned()),
         ("parameters", pairs.collect::<Vec<_>>().join(" ")),
@@ -34,20 +33,6 @@ pub fn what_ran(page: &Page, report: &Report, now: Timestamp) -> String {
         title + &page.wrap(&printable(text), INDENT)[INDENT.len()..]
     };
     facts.iter().filter(|(_, text)| !text.trim().is_empty()).map(line_of).collect()
-}
-
-/// The words on one line, quoted where a shell would need that.
-pub fn command_line(words: &[String]) -> String {
-    let words: Vec<_> = words.iter().map(|word| quoted(word)).collect();
-    printable(&words.join(" ")).into_owned()
-}
-
-fn quoted(word: &str) -> Cow<'_, str> {
-    let is_plain = |c: char| c.is_alphanumeric() || "_-+=./:,@%*".contains(c);
-    if !word.is_empty() && word.chars().all(is_plain) {
-        return word.into();
-    }
-    format!("'{}'", word.replace('\'', r"'\''")).into()
 }
 
 fn times(report: &Report) -> Option<String> {

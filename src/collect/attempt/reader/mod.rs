@@ -13,7 +13,7 @@ use super::spool::SpoolReader;
 use super::state::{self, SavedState};
 use super::state_v1;
 use super::what_ran::WhatRan;
-use super::{findings, rule_requests};
+use super::{findings, origin, rule_requests};
 use crate::collect::poll_backoff::Traffic;
 use crate::collect::source::Feed;
 use crate::collect::write_pacer::WritePacer;
@@ -74,6 +74,7 @@ impl<'a> AttemptReader<'a> {
             state_v1::migrate(&mut state, spec, attempt);
         }
         state.started.get_or_insert_with(|| time_or_now(attempt, Entry::Started));
+        state.origin = state.origin.or_else(|| origin::of_attempt(spec, attempt.number));
         let record_state = std::mem::take(&mut state.record);
         let mut reader = Self {
             spec,
@@ -171,6 +172,7 @@ impl<'a> AttemptReader<'a> {
         summary.goal = self.spec.trial.as_ref().map(|trial| trial.goal).or(self.spec.goal);
         summary.started = state.started;
         summary.ended = state.ended;
+        summary.origin.clone_from(&state.origin);
         self.what_ran.add_to(&mut summary, self.attempt);
         summary.metrics = state.tally.summaries();
         summary.not_finite = state.tally.not_finite();

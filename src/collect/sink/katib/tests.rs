@@ -69,7 +69,12 @@ impl EndedPod {
 
     fn open(&self, saved: Value, katib: &FakeKatib) -> KatibUploader<FakeKatib> {
         let log = Log::whole(std::io::sink());
-        let setup = SinkSetup { spec: &self.spec, attempt: &self.attempt, log: &log };
+        let setup = SinkSetup {
+            spec: &self.spec,
+            attempt: &self.attempt,
+            summary: &Summary::new(1, Outcome::Running),
+            log: &log,
+        };
         KatibUploader::open(&setup, saved, katib.clone()).unwrap()
     }
 

@@ -1,33 +1,18 @@
-//! `trialtap export`: every value of some runs, as CSV or as JSON lines.
+//! Prints values as CSV or as JSON lines.
 
 use std::fmt::Write as _;
-use std::fs::File;
 use std::io::{self, BufWriter, StdoutLock, Write};
-use std::path::Path;
-use std::process::ExitCode;
 
-use anyhow::bail;
 use serde::Serialize;
 
-use super::csv;
-use super::runs::{RunsFlags, warn};
+use crate::cli::csv;
 use crate::metrics::{Observation, Step};
-use crate::results::{AttemptScope, SkippedTarget, read_log_file};
 
 const BUFFER_BYTES: usize = 128 << 10;
 const CSV_HEADER: &[u8] = b"run,attempt,name,step,time,value\n";
 
-#[derive(clap::Args)]
-pub struct ExportArgs {
-    /// How to print the values
-    #[arg(short, long, value_enum, default_value_t = ExportFormat::Csv, ignore_case = true)]
-    output: ExportFormat,
-    #[command(flatten)]
-    runs: RunsFlags,
-}
-
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum ExportFormat {
+pub enum ExportFormat {
     Csv,
     Jsonl,
 }
@@ -42,53 +27,7 @@ struct ExportedValue<'a> {
     value: &'a str,
 }
 
-pub fn run(mut args: ExportArgs) -> anyhow::Result<ExitCode> {
-    let mut printer = ExportPrinter::new(args.output);
-    let log_files: Vec<_> = args.runs.targets.extract_if(.., |path| path.is_file()).collect();
-    let mut has_run = false;
-    for path in log_files {
-        has_run |= export_log_file(&path, &mut printer)?;
-    }
-    super::block_on(async {
-        let found = args.runs.find().await;
-        for run in &found.runs {
-            let mut print =
-                |run: &str, attempt, value: &Observation| printer.print(run, attempt, value);
-            let gaps = found.read_values(run, AttemptScope::All, &mut print).await?;
-            gaps.iter().for_each(|gap| warn(gap));
-            has_run = true;
-        }
-        Ok(())
-    })?;
-    if !has_run {
-        bail!("there is no run to export");
-    }
-    printer.finish()?;
-    Ok(ExitCode::SUCCESS)
-}
-
-/// A sidecar's log that was saved may be all that is left of a pod. False if the file is not one.
-fn export_log_file(path: &Path, printer: &mut ExportPrinter) -> io::Result<bool> {
-    let name = path.to_string_lossy();
-    let cause = match File::open(path) {
-        Ok(file) => {
-            match read_log_file(file, &mut |attempt, it| printer.print(&name, attempt, it))? {
-                Some(gaps) => {
-                    gaps.iter().for_each(|gap| warn(&format!("{name}: {gap}")));
-                    return Ok(true);
-                }
-                None => "it is no log of trialtap's sidecar. For a program's own log, use \
-                     `trialtap scan -o jsonl`"
-                    .to_owned(),
-            }
-        }
-        Err(error) => error.to_string(),
-    };
-    warn(&SkippedTarget { target: name.into_owned(), cause }.to_string());
-    Ok(false)
-}
-
-struct ExportPrinter {
+pub struct ExportPrinter {
     format: ExportFormat,
     stdout: BufWriter<StdoutLock<'static>>,
     needs_header: bool,
@@ -98,7 +37,7 @@ struct ExportPrinter {
 }
 
 impl ExportPrinter {
-    fn new(format: ExportFormat) -> Self {
+    pub fn new(format: ExportFormat) -> Self {
         Self {
             format,
             stdout: BufWriter::with_capacity(BUFFER_BYTES, io::stdout().lock()),
@@ -108,7 +47,7 @@ impl ExportPrinter {
         }
     }
 
-    fn print(&mut self, run: &str, attempt: u64, observation: &Observation) -> io::Result<()> {
+    pub fn print(&mut self, run: &str, attempt: u64, observation: &Observation) -> io::Result<()> {
         self.print_header()?;
         let Observation { name, value, step, .. } = *observation;
         self.time.clear();
@@ -135,7 +74,7 @@ impl ExportPrinter {
         }
     }
 
-    fn finish(mut self) -> io::Result<()> {
+    pub fn finish(mut self) -> io::Result<()> {
         self.print_header()?;
         self.stdout.flush()
     }

@@ -1,0 +1,202 @@
+//! Whether pods can send their runs to the operator's MLflow server, as far as that shows from here.
+//!
+//! A Service is judged by what the API server says of it and its pods. Any other address gets one
+//! call from this machine, with no credentials.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::ListParams;
+use kube::{Api, Client};
+use regex::Regex;
+use serde_json::{Value, json};
+use url::Host;
+
+use super::check::Check;
+use super::deployment::{ServerDeployment, words};
+use super::service::{NamedService, ServiceState};
+use crate::cluster::lookup::cause;
+use crate::documents::{items, text};
+use crate::mlflow::{ErrorClass, MlflowClient, MlflowError, ServerAccess};
+use crate::spec::{MlflowTarget, MlflowUrl};
+
+const SUBJECT: &str = "MLflow";
+const CODE: &str = "mlflow";
+const READDRESS: &str =
+    "set TRIALTAP_MLFLOW to http://NAME.NAMESPACE.svc.cluster.local:PORT, in your kustomization";
+
+/// Checks the server's `--mlflow`, or `given` in its place. None if there is no such address.
+pub async fn check(
+    client: &Client,
+    server: &ServerDeployment,
+    given: Option<&MlflowTarget>,
+) -> Option<Check> {
+    let url = match given.and_then(|target| target.default_url.clone()) {
+        Some(url) => url,
+        None => match server.setting("mlflow").map(|text| (text.is_empty(), text.parse())) {
+            Ok((true, _)) => return None,
+            Ok((_, Ok(url))) => url,
+            Ok((_, Err(cause))) => {
+                return Some(Check::error(SUBJECT, CODE, format!("TRIALTAP_MLFLOW: {cause}")));
+            }
+            Err(unknown) => return Some(unknown),
+        },
+    };
+    let has_secret = given.is_some_and(|target| target.secret.is_some())
+        || server.setting("mlflow-secret").is_ok_and(|name| !name.is_empty());
+    let examined = examine(client, &url, has_secret).await;
+    Some(examined.unwrap_or_else(|error| unchecked(&url, &cause(&error))))
+}
+
+fn unchecked(url: &MlflowUrl, why: &str) -> Check {
+    Check::warning(SUBJECT, "not_checked", format!("runs go to {url}, which is unchecked: {why}"))
+}
+
+fn broken(url: &MlflowUrl, why: &str) -> Check {
+    Check::error(SUBJECT, CODE, format!("runs go to {url}, but {why}"))
+}
+
+async fn examine(client: &Client, url: &MlflowUrl, has_secret: bool) -> Result<Check, kube::Error> {
+    let host = url.as_url().host_str().unwrap_or_default();
+    let is_loopback = match url.as_url().host() {
+        Some(Host::Ipv4(address)) => address.is_loopback() || address.is_unspecified(),
+        Some(Host::Ipv6(address)) => address.is_loopback() || address.is_unspecified(),
+        _ => host == "localhost",
+    };
+    if is_loopback {
+        return Ok(broken(url, "in a pod that address is the pod itself").fix(READDRESS));
+    }
+    if !host.contains(['.', ':']) {
+        return Ok(unchecked(url, "a name with no namespace is looked for in each pod's own")
+            .fix(READDRESS));
+    }
+    let Some(service) = NamedService::of_host(client, host, None).await? else {
+        return Ok(call_from_here(url, has_secret).await);
+    };
+    let port = url.as_url().port_or_known_default().unwrap_or_default();
+    Ok(match service.state(client, &port.to_string()).await? {
+        ServiceState::Misaddressed(why) => broken(url, &why).fix(READDRESS),
+        ServiceState::ExternalName => unchecked(url, "that Service is an ExternalName"),
+        ServiceState::NoReadyEndpoint => {
+            broken(url, "that Service has no ready endpoint").fix(service.inspection())
+        }
+        ServiceState::Ready(selector) => {
+            host_check(url, &first_pod(client, &service, &selector).await?)
+        }
+    })
+}
+
+/// Null if the Service selects no pod.
+async fn first_pod(
+    client: &Client,
+    service: &NamedService<'_>,
+    selector: &BTreeMap<String, String>,
+) -> Result<Value, kube::Error> {
+    if selector.is_empty() {
+        return Ok(Value::Null);
+    }
+    let labels: Vec<_> = selector.iter().map(|(key, value)| format!("{key}={value}")).collect();
+    let selected = ListParams::default().labels(&labels.join(",")).limit(1);
+    let pods = Api::<Pod>::namespaced(client.clone(), service.namespace).list(&selected).await?;
+    Ok(json!(pods.items.first()))
+}
+
+/// MLflow answers 403 to a host name that it was not told of, while its health check passes.
+fn host_check(url: &MlflowUrl, pod: &Value) -> Check {
+    let host = url.as_url().authority();
+    let fix =
+        format!("add {host} to the server's --allowed-hosts, which replaces its default list");
+    match allowed_hosts(pod) {
+        Some(list) if list.split(',').any(|pattern| matches_pattern(host, pattern.trim())) => {
+            Check::ok(
+                SUBJECT,
+                CODE,
+                format!("runs go to {url}, which has a ready endpoint and allows that host name"),
+            )
+        }
+        Some(_) => {
+            broken(url, "the server's --allowed-hosts lacks that name, so it answers 403").fix(fix)
+        }
+        None => {
+            let message = format!(
+                "runs go to {url}, which has a ready endpoint, but its pod shows no --allowed-hosts. \
+                 Without that, MLflow 3.18 answers 403 to a Service's name, and 3.19 to one that \
+                 does not end in .svc.cluster.local"
+            );
+            Check::warning(SUBJECT, "not_checked", message).fix(fix)
+        }
+    }
+}
+
+/// The list that a pod gives MLflow, as a flag or as a variable. The flag may be inside a script.
+fn allowed_hosts(pod: &Value) -> Option<String> {
+    let of_container = |container: &Value| {
+        let mut parts = words(container).flat_map(|word| word.split([' ', '\n', '=', '"', '\'']));
+        let by_flag = parts
+            .find(|part| *part == "--allowed-hosts")
+            .and_then(|_| parts.find(|part| !part.is_empty()));
+        let variable =
+            items(&container["env"]).rfind(|it| it["name"] == "MLFLOW_SERVER_ALLOWED_HOSTS");
+        by_flag.or(variable.map(|it| text(&it["value"]))).map(str::to_owned)
+    };
+    let list = items(&pod["spec"]["containers"]).find_map(of_container);
+    list.filter(|list| !list.is_empty() && !list.contains('$'))
+}
+
+fn matches_pattern(host: &str, pattern: &str) -> bool {
+    let expression = format!("^{}$", regex::escape(pattern).replace(r"\*", ".*"));
+    Regex::new(&expression).is_ok_and(|expression| expression.is_match(host))
+}
+
+async fn call_from_here(url: &MlflowUrl, has_secret: bool) -> Check {
+    let access = ServerAccess::anonymous(url.clone());
+    let call = move || {
+        let client = MlflowClient::new(access);
+        client.map_err(|cause| MlflowError::new(ErrorClass::Unreachable, cause))?.check_access()
+    };
+    let error = match tokio::task::spawn_blocking(call).await {
+        Ok(Ok(())) => {
+            let message = format!("runs go to {url}, which answers this machine as MLflow does");
+            return Check::ok(SUBJECT, CODE, message);
+        }
+        Ok(Err(error)) => error,
+        Err(error) => return unchecked(url, &error.to_string()),
+    };
+    match error.class {
+        ErrorClass::Unauthorized if has_secret => {
+            unchecked(url, "it asks for credentials, and those in each namespace's Secret are not read")
+        }
+        ErrorClass::Unauthorized => Check::warning(SUBJECT, CODE, format!("runs go to {url}, which asks for credentials"))
+            .fix("set TRIALTAP_MLFLOW_SECRET, or have each pod name a Secret with trialtap.dev/mlflow-secret"),
+        _ if error.is_passing() => unchecked(url, &format!("from this machine, {error}")),
+        _ => Check::error(SUBJECT, CODE, error),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::check::Severity;
+    use super::*;
+
+    #[test]
+    fn the_allowed_hosts_are_found_wherever_a_pod_gives_them() {
+        let variable =
+            |value| json!({"env": [{"name": "MLFLOW_SERVER_ALLOWED_HOSTS", "value": value}]});
+        for (container, severity) in [
+            (json!({"args": ["--allowed-hosts", "localhost:*,mlflow.ml:5000"]}), Severity::Ok),
+            (
+                json!({"command": ["sh", "-c", "mlflow server --allowed-hosts='*.ml:*' -p 1"]}),
+                Severity::Ok,
+            ),
+            (variable("a, *"), Severity::Ok),
+            (json!({"args": ["--allowed-hosts=mlflow.ml"]}), Severity::Error),
+            (variable("mlflowxml:5000"), Severity::Error),
+            (variable("$(HOSTS)"), Severity::Warning),
+            (json!({"args": ["server"]}), Severity::Warning),
+        ] {
+            let pod = json!({"spec": {"containers": [container]}});
+            let check = host_check(&"http://mlflow.ml:5000".parse().unwrap(), &pod);
+            assert_eq!(check.severity, severity, "{pod}");
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! `export --mlflow`: sends kept runs to MLflow, or completes those that are there.
+
+use std::io::{self, Write};
+
+use anyhow::{Context, Result, anyhow};
+use indexmap::IndexMap;
+
+use crate::cli::runs::warn;
+use crate::cli::status::render::count;
+use crate::finding::FindingCode;
+use crate::mlflow::{
+    MlflowClient, MlflowError, MlflowVariables, NumberedValue, RunUpload, ServerAccess,
+    UploadCheckpoint, UploadExtent,
+};
+use crate::results::KeptAttempt;
+use crate::spec::{MlflowTarget, MlflowUrl};
+use crate::summary::Outcome;
+use crate::text::printable;
+
+/// How often a call is made while the server is out of reach or overloaded.
+const MAX_TRIES: u32 = 4;
+
+pub struct MlflowExporter {
+    client: MlflowClient,
+    /// The flag's experiment, which comes before the one that a run has noted.
+    chosen_experiment: Option<String>,
+}
+
+impl MlflowExporter {
+    pub fn new(url: MlflowUrl, chosen_experiment: Option<String>) -> Result<Self> {
+        let target = MlflowTarget { url: Some(url), ..MlflowTarget::default() };
+        let access = ServerAccess::read(&target, &MlflowVariables::Environment, false);
+        let client = access.and_then(MlflowClient::new).map_err(|cause| anyhow!(cause))?;
+        Ok(Self { client, chosen_experiment })
+    }
+
+    /// Prints a line with the run's address. What was sent before an error stays, and is not sent again.
+    pub fn send(&self, attempt: &KeptAttempt) -> Result<()> {
+        let name = printable(&attempt.origin.name);
+        let (upload, gaps) =
+            self.upload(attempt).with_context(|| format!("{name} did not reach MLflow"))?;
+        let shortfalls =
+            upload.shortfalls().into_iter().map(|cause| format!("MLflow lacks a part: {cause}"));
+        gaps.into_iter().chain(shortfalls).for_each(|gap| warn(&format!("{name}: {gap}")));
+        let sent = count(upload.sent_values as usize, "new value");
+        let page = upload.page(&self.client).unwrap_or_default();
+        // A reader that has seen enough is no reason to leave the other runs out.
+        let _ = writeln!(io::stdout(), "{name}: {sent}, at {}", printable(&page));
+        Ok(())
+    }
+
+    /// Gives the finished upload, and a sentence for each gap in what was kept.
+    fn upload(&self, attempt: &KeptAttempt) -> Result<(RunUpload, Vec<String>)> {
+        let KeptAttempt { origin, summary, .. } = attempt;
+        let mut origin = origin.clone();
+        origin.experiment = (self.chosen_experiment.clone().or(origin.experiment))
+            .or_else(|| MlflowVariables::Environment.experiment_name());
+        let mut upload = RunUpload::new(origin, summary, UploadCheckpoint::default());
+        // The collector may have told MLflow of an ending that never reached the saved copy.
+        let lacks_ending =
+            summary.outcome == Outcome::Running || summary.has_finding(FindingCode::SavedCopyStale);
+        retried(|| upload.compare_with_server(&self.client, lacks_ending))?;
+
+        let mut counts: IndexMap<String, u64> = IndexMap::new();
+        let gaps = attempt.read_values(&mut |index, observation| {
+            let entry = counts.entry(observation.name.to_owned());
+            let series = entry.index();
+            let count = entry.or_default();
+            let index = index.unwrap_or(*count);
+            *count += 1;
+            upload.push(NumberedValue { position: 0, series, index, observation: *observation });
+            if upload.has_full_batch() {
+                self.send_all(&mut upload, UploadExtent::FullBatches).map_err(io::Error::other)?;
+            }
+            Ok(())
+        })?;
+        self.send_all(&mut upload, UploadExtent::Everything)?;
+        Ok((upload, gaps))
+    }
+
+    fn send_all(&self, upload: &mut RunUpload, extent: UploadExtent) -> Result<(), MlflowError> {
+        while retried(|| upload.advance(&self.client, extent))? {}
+        Ok(())
+    }
+}
+
+fn retried<T>(mut call: impl FnMut() -> Result<T, MlflowError>) -> Result<T, MlflowError> {
+    for _ in 1..MAX_TRIES {
+        match call() {
+            Err(error) if error.is_passing() => std::thread::sleep(error.pause()),
+            settled => return settled,
+        }
+    }
+    call()
+}

@@ -1,0 +1,130 @@
+//! `trialtap export`: every value of some runs, printed by `printer` or sent by `mlflow`.
+
+mod mlflow;
+mod printer;
+
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::str::FromStr;
+
+use anyhow::{Result, bail};
+
+use super::runs::{RunsFlags, warn};
+use super::unquoted::Unquoted;
+use crate::metrics::Observation;
+use crate::results::{AttemptScope, SkippedTarget, attempts_in_log_file, read_log_file};
+use crate::spec::{MlflowUrl, parse_experiment_name};
+use crate::summary::RunPlace;
+use mlflow::MlflowExporter;
+use printer::{ExportFormat, ExportPrinter};
+
+const NO_RUN: &str = "there is no run to export";
+
+#[derive(clap::Args)]
+pub struct ExportArgs {
+    /// How to print the values
+    #[arg(short, long, value_enum, default_value_t = ExportFormat::Csv, ignore_case = true)]
+    output: ExportFormat,
+    /// Print no values, but send each attempt to this MLflow server, or complete its run there.
+    /// Credentials come from MLflow's own variables
+    #[arg(long, value_name = "URL", conflicts_with = "output")]
+    #[arg(value_parser = Unquoted(MlflowUrl::from_str))]
+    mlflow: Option<MlflowUrl>,
+    /// The MLflow experiment [default: the one that the run was sent to, or would have been]
+    #[arg(long, value_name = "NAME", requires = "mlflow", value_parser = parse_experiment_name)]
+    mlflow_experiment: Option<String>,
+    #[command(flatten)]
+    runs: RunsFlags,
+}
+
+pub fn run(mut args: ExportArgs) -> Result<ExitCode> {
+    let log_files: Vec<_> = args.runs.targets.extract_if(.., |path| path.is_file()).collect();
+    match args.mlflow {
+        Some(url) => {
+            send(&log_files, &args.runs, &MlflowExporter::new(url, args.mlflow_experiment)?)
+        }
+        None => print(&log_files, &args.runs, ExportPrinter::new(args.output)),
+    }
+}
+
+fn print(log_files: &[PathBuf], runs: &RunsFlags, mut printer: ExportPrinter) -> Result<ExitCode> {
+    let mut has_run = false;
+    for path in log_files {
+        let name = path.to_string_lossy();
+        let read = |file| read_log_file(file, &mut |attempt, it| printer.print(&name, attempt, it));
+        let gaps = with_log_file(path, read)?;
+        has_run |= gaps.is_some();
+        gaps.iter().flatten().for_each(|gap| warn(&format!("{name}: {gap}")));
+    }
+    super::block_on(async {
+        let found = runs.find().await;
+        for run in &found.runs {
+            let mut print =
+                |run: &str, attempt, value: &Observation| printer.print(run, attempt, value);
+            let gaps = found.read_values(run, AttemptScope::All, &mut print).await?;
+            gaps.iter().for_each(|gap| warn(gap));
+            has_run = true;
+        }
+        Ok(())
+    })?;
+    if !has_run {
+        bail!(NO_RUN);
+    }
+    printer.finish()?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Exits with 1 if a run that was found could not be sent.
+fn send(log_files: &[PathBuf], runs: &RunsFlags, exporter: &MlflowExporter) -> Result<ExitCode> {
+    let mut targets = Vec::new();
+    for path in log_files {
+        let place = RunPlace::of_directory(&path.canonicalize()?);
+        let read = |file| Ok(Some(attempts_in_log_file(file, &place)?).filter(|it| !it.is_empty()));
+        targets.extend(
+            with_log_file(path, read)?.map(|attempts| (path.display().to_string(), attempts)),
+        );
+    }
+    // MLflow's client blocks, so the runs are gathered first, and sent outside the runtime.
+    super::block_on(async {
+        let found = runs.find().await;
+        for run in &found.runs {
+            targets.push((run.report().target.clone(), found.kept_attempts(run).await?));
+        }
+        Ok(())
+    })?;
+    if targets.is_empty() {
+        bail!(NO_RUN);
+    }
+    let mut status = ExitCode::SUCCESS;
+    for (target, attempts) in targets {
+        for attempt in attempts {
+            match attempt {
+                Ok(attempt) => exporter.send(&attempt)?,
+                Err(cause) => {
+                    warn(&format!("{target}: not sent to MLflow: {cause}"));
+                    status = ExitCode::FAILURE;
+                }
+            }
+        }
+    }
+    Ok(status)
+}
+
+/// Reads a sidecar's log that was saved, which may be all that is left of a pod. `read` gives none
+/// if the file is no such log, and the file is then left out with a warning.
+fn with_log_file<T>(
+    path: &Path,
+    read: impl FnOnce(File) -> io::Result<Option<T>>,
+) -> io::Result<Option<T>> {
+    let cause = match File::open(path).map(read) {
+        Ok(Ok(None)) => "it is no log of trialtap's sidecar. For a program's own log, use \
+             `trialtap scan -o jsonl`"
+            .to_owned(),
+        Ok(read) => return read,
+        Err(error) => error.to_string(),
+    };
+    warn(&SkippedTarget { target: path.display().to_string(), cause }.to_string());
+    Ok(None)
+}

@@ -1,0 +1,158 @@
+//! The MLflow sink: decides when to send, and leaves the calls to a [`RunUpload`].
+//!
+//! Values are gathered for a second, or until they fill a batch. Then a *round* sends all that is
+//! new, with the latest summary.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::contract::{Batch, Obstacle, Sink, SinkKind, SinkSetup, Update};
+use crate::finding::{Finding, MLFLOW_TITLE};
+use crate::mlflow::{
+    ErrorClass, MlflowClient, MlflowError, MlflowVariables, NumberedValue, RunUpload, ServerAccess,
+    UploadCheckpoint, UploadExtent,
+};
+use crate::spec::MlflowTarget;
+use crate::summary::{Outcome, Summary};
+
+pub const KIND: SinkKind = SinkKind {
+    name: "mlflow",
+    title: MLFLOW_TITLE,
+    open: |setup, saved| Some(Box::new(MlflowSink::open(setup, saved)?)),
+};
+
+const ROUND_INTERVAL: Duration = Duration::from_secs(1);
+/// A server that many pods write to can take several seconds for a batch.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+struct MlflowSink {
+    target: MlflowTarget,
+    variables: MlflowVariables,
+    is_in_pod: bool,
+    client: Option<MlflowClient>,
+    upload: RunUpload,
+    summary: Option<Arc<Summary>>,
+    /// When the next round is due. None while all has been sent.
+    round_at: Option<Instant>,
+    /// The record in the pod was thinned before this sink had read it.
+    fell_behind: bool,
+    /// Why the latest call failed, if it did.
+    trouble: Option<String>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct SavedUpload {
+    upload: UploadCheckpoint,
+    fell_behind: bool,
+}
+
+impl Sink for MlflowSink {
+    fn patience(&self) -> Duration {
+        PATIENCE
+    }
+
+    fn write(&mut self, batch: &Batch) -> Result<(), Obstacle> {
+        self.fell_behind |= batch.has_gaps;
+        for row in batch.block.rows() {
+            let (position, series, index) = (row.position, row.series, row.index);
+            self.upload.push(NumberedValue {
+                position,
+                series,
+                index,
+                observation: row.observation,
+            });
+            self.round_at.get_or_insert_with(|| Instant::now() + ROUND_INTERVAL);
+        }
+        Ok(())
+    }
+
+    fn show(&mut self, update: &Update) -> Option<Duration> {
+        if self.summary.as_ref() != Some(&update.summary) {
+            self.summary = Some(update.summary.clone());
+            let due =
+                Instant::now() + if update.is_urgent { Duration::ZERO } else { ROUND_INTERVAL };
+            self.round_at = Some(self.round_at.map_or(due, |earlier| earlier.min(due)));
+        }
+        self.round_at.map(|due| due.saturating_duration_since(Instant::now()))
+    }
+
+    fn send_due(&mut self) -> Result<bool, Obstacle> {
+        let is_round_due = self.round_at.is_some_and(|due| due <= Instant::now());
+        if !is_round_due && !self.upload.has_full_batch() {
+            return Ok(false);
+        }
+        let mut extent = UploadExtent::FullBatches;
+        if is_round_due {
+            extent = UploadExtent::Everything;
+            self.summary.iter().for_each(|summary| self.upload.describe(summary));
+        }
+        let advanced = self.advance(extent).map_err(|error| self.obstacle_of(&error));
+        self.trouble = advanced.as_ref().err().map(|obstacle| obstacle.cause.clone());
+        if is_round_due && matches!(advanced, Ok(false)) {
+            self.round_at = None;
+        }
+        advanced
+    }
+
+    fn held_from(&self) -> Option<u64> {
+        self.upload.held_from()
+    }
+
+    fn saved_state(&self) -> Value {
+        json!(SavedUpload { upload: self.upload.state(), fell_behind: self.fell_behind })
+    }
+
+    fn take_has_sent(&mut self) -> bool {
+        false
+    }
+
+    fn findings(&self) -> Vec<Finding> {
+        let thinned = "it was out of reach or too slow for so long that only a part of the values \
+            was still in the pod. `trialtap export --mlflow` sends the rest from a saved copy";
+        let causes =
+            self.trouble.iter().cloned().chain(self.fell_behind.then(|| thinned.to_owned()));
+        let causes = causes.chain(self.upload.shortfalls());
+        causes.map(|cause| Finding::undelivered(MLFLOW_TITLE, &cause)).collect()
+    }
+}
+
+impl MlflowSink {
+    fn open(setup: &SinkSetup, saved: Value) -> Option<Self> {
+        let target = setup.spec.mlflow.clone()?;
+        let origin = setup.summary.origin.clone()?;
+        let SavedUpload { upload, fell_behind } = serde_json::from_value(saved).unwrap_or_default();
+        // After a restart the attempt may have ended, but its values have to be sent before that.
+        let so_far = Summary { outcome: Outcome::Running, ..setup.summary.clone() };
+        Some(Self {
+            variables: MlflowVariables::of(&target),
+            target,
+            is_in_pod: !setup.spec.is_from_flags,
+            client: None,
+            upload: RunUpload::new(origin, &so_far, upload),
+            summary: None,
+            round_at: Some(Instant::now()),
+            fell_behind,
+            trouble: None,
+        })
+    }
+
+    /// The credentials are read for each step, since a token is replaced while a pod runs.
+    fn advance(&mut self, extent: UploadExtent) -> Result<bool, MlflowError> {
+        let misconfigured = |cause| MlflowError::new(ErrorClass::Misconfigured, cause);
+        let access = ServerAccess::read(&self.target, &self.variables, self.is_in_pod);
+        let access = access.map_err(misconfigured)?;
+        let client = match self.client.take().filter(|client| client.access == access) {
+            Some(client) => client,
+            None => MlflowClient::new(access).map_err(misconfigured)?,
+        };
+        self.upload.advance(self.client.insert(client), extent)
+    }
+
+    fn obstacle_of(&self, error: &MlflowError) -> Obstacle {
+        let cause = format!("{error}. `trialtap export --mlflow` can send the run later");
+        Obstacle { cause, retry_after: error.pause() }
+    }
+}

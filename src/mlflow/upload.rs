@@ -1,0 +1,348 @@
+//! Brings one MLflow run in line with one attempt, a step at a time.
+
+use indexmap::IndexSet;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::api::{KeyValue, LogEntries, RemoteRun};
+use super::batches::{BatchAnswer, BatchLimit};
+use super::client::MlflowClient;
+use super::description::{NOTE_TAG, RunDescription, RunStatus};
+use super::error::{ErrorClass, MlflowError};
+use super::parent::JobRuns;
+use super::queue::{NumberedValue, ValueQueue};
+use super::run;
+use super::stored::StoredValues;
+use super::timeline::SeriesTimeline;
+use crate::summary::{RunOrigin, Summary};
+use crate::text::{clip, listed};
+
+/// MLflow's limits on one call.
+const MAX_BATCH_VALUES: usize = 1000;
+const MAX_BATCH_TEXTS: usize = 100;
+/// How many names of metrics with text values a finding gives.
+const MAX_NAMED: usize = 3;
+
+/// How much a step may send.
+#[derive(Clone, Copy, PartialEq)]
+pub enum UploadExtent {
+    /// More values are about to come, so a batch that is not full waits for them.
+    FullBatches,
+    /// All values so far have been pushed, so the run's status may be set too.
+    Everything,
+}
+
+pub struct RunUpload {
+    origin: RunOrigin,
+    experiment: String,
+    wanted: RunDescription,
+    /// The run as the server has it, with the parameters and tags that were sent since.
+    run: Option<RemoteRun>,
+    state: UploadCheckpoint,
+    queue: ValueQueue,
+    stored: StoredValues,
+    value_limit: BatchLimit,
+    text_limit: BatchLimit,
+    /// The run's status when its parent and its twins were last looked at.
+    tidied_at: Option<RunStatus>,
+    /// Why the last look at the parent and the twins failed.
+    tidying_trouble: Option<String>,
+    /// How many values the server has taken from this upload.
+    pub sent_values: u64,
+}
+
+/// What an upload needs to go on after a restart.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct UploadCheckpoint {
+    run_id: Option<String>,
+    timelines: Vec<SeriesTimeline>,
+    /// The first few metrics that had a value which is no number.
+    text_metrics: IndexSet<String>,
+    refused_entries: u64,
+    first_refusal: Option<String>,
+    /// The server forgot the run, and a new one was begun.
+    has_lost_run: bool,
+}
+
+impl RunUpload {
+    /// Makes no call yet. `state` is the default unless the upload is resumed.
+    pub fn new(origin: RunOrigin, summary: &Summary, state: UploadCheckpoint) -> Self {
+        Self {
+            experiment: origin
+                .experiment
+                .clone()
+                .unwrap_or_else(|| origin.place.default_experiment()),
+            wanted: RunDescription::of(&origin, summary),
+            origin,
+            run: None,
+            queue: ValueQueue::new(&state.timelines),
+            state,
+            stored: StoredValues::default(),
+            value_limit: BatchLimit::new(MAX_BATCH_VALUES),
+            text_limit: BatchLimit::new(MAX_BATCH_TEXTS),
+            tidied_at: None,
+            tidying_trouble: None,
+            sent_values: 0,
+        }
+    }
+
+    pub fn describe(&mut self, summary: &Summary) {
+        self.wanted = RunDescription::of(&self.origin, summary);
+    }
+
+    pub fn push(&mut self, value: NumberedValue) {
+        let is_number = self.queue.push(value, |entry| self.stored.take(entry));
+        if !is_number && self.state.text_metrics.len() < MAX_NAMED {
+            self.state.text_metrics.insert(clip(value.observation.name, 60).into_owned());
+        }
+    }
+
+    /// The position of the first value that was pushed and not yet sent.
+    pub fn held_from(&self) -> Option<u64> {
+        self.queue.first_position()
+    }
+
+    pub fn has_full_batch(&self) -> bool {
+        self.queue.len() >= MAX_BATCH_VALUES
+    }
+
+    /// It fits the values before `held_from`.
+    pub fn state(&self) -> UploadCheckpoint {
+        UploadCheckpoint { timelines: self.queue.sent_timelines(), ..self.state.clone() }
+    }
+
+    /// Opens the run and reads its values, so that none of them is sent again. If `defers_to_ending`,
+    /// a run that has ended on the server keeps its status and tags.
+    pub fn compare_with_server(
+        &mut self,
+        client: &MlflowClient,
+        defers_to_ending: bool,
+    ) -> Result<(), MlflowError> {
+        let run = self.open(client)?;
+        self.stored = StoredValues::read(client, &run)?;
+        if defers_to_ending && run.info.status != RunStatus::Running {
+            self.wanted.status = run.info.status;
+            self.wanted.ended = None;
+            self.wanted.tags.clear();
+        }
+        self.run = Some(run);
+        Ok(())
+    }
+
+    /// Takes the next step, which is one call or a few. False if none is left. After an error, the
+    /// same step may be taken again.
+    pub fn advance(
+        &mut self,
+        client: &MlflowClient,
+        extent: UploadExtent,
+    ) -> Result<bool, MlflowError> {
+        let Some(mut run) = self.run.take() else {
+            self.run = Some(self.open(client)?);
+            return Ok(true);
+        };
+        let advanced = self.advance_in(&mut run, client, extent);
+        // A run that the server can't find is looked for again, and if need be made anew.
+        let is_gone = advanced.as_ref().is_err_and(|error| error.class == ErrorClass::NotFound);
+        self.run = (!is_gone).then_some(run);
+        advanced
+    }
+
+    /// The run's address in MLflow's own page.
+    pub fn page(&self, client: &MlflowClient) -> Option<String> {
+        let info = &self.run.as_ref()?.info;
+        Some(format!(
+            "{}/#/experiments/{}/runs/{}",
+            client.access.url, info.experiment_id, info.run_id
+        ))
+    }
+
+    /// A sentence for each thing that the run in MLflow lacks, although no call is left to make.
+    pub fn shortfalls(&self) -> Vec<String> {
+        let UploadCheckpoint { text_metrics, refused_entries, first_refusal, has_lost_run, .. } =
+            &self.state;
+        let mut shortfalls = Vec::new();
+        if !text_metrics.is_empty() {
+            let names = listed(&Vec::from_iter(text_metrics.iter().map(String::as_str)), MAX_NAMED);
+            shortfalls.push(format!(
+                "it stores only numbers, so text values were left out, as of {names}"
+            ));
+        }
+        shortfalls.extend(first_refusal.iter().map(|cause| {
+            format!("it refused {refused_entries} of the values, parameters and tags: {cause}")
+        }));
+        if *has_lost_run {
+            shortfalls.push(
+                "it lost the run while that went on, so the new run lacks the earlier values"
+                    .into(),
+            );
+        }
+        shortfalls.extend(
+            self.tidying_trouble
+                .iter()
+                .map(|cause| format!("the run may not be under its job's parent run: {cause}")),
+        );
+        shortfalls
+    }
+
+    fn open(&mut self, client: &MlflowClient) -> Result<RemoteRun, MlflowError> {
+        if let Some(run_id) = &self.state.run_id {
+            match client.get_run(run_id) {
+                Err(error) if error.class == ErrorClass::NotFound => {}
+                found => return found,
+            }
+        }
+        // Runs of the first release have no times.
+        let start_millis = self.wanted.started.unwrap_or_else(Timestamp::now).as_millisecond();
+        let run = run::find_or_create(client, &self.origin, &self.experiment, start_millis)?;
+        self.state.has_lost_run |= self.state.run_id.replace(run.info.run_id.clone()).is_some();
+        self.tidied_at = None;
+        Ok(run)
+    }
+
+    /// The final status comes after the values, so a run that has ended in MLflow is complete.
+    fn advance_in(
+        &mut self,
+        run: &mut RemoteRun,
+        client: &MlflowClient,
+        extent: UploadExtent,
+    ) -> Result<bool, MlflowError> {
+        if self.send_parameters(run, client)? || self.send_tags(run, client)? {
+            return Ok(true);
+        }
+        let is_running = self.wanted.status == RunStatus::Running;
+        if is_running && (self.send_status(run, client)? || self.tidy(run, client)?) {
+            return Ok(true);
+        }
+        self.state.refused_entries += self.queue.remove_hopeless() as u64;
+        match extent {
+            _ if self.has_full_batch() => self.send_values(run, client),
+            UploadExtent::FullBatches => Ok(false),
+            UploadExtent::Everything => Ok(self.send_values(run, client)?
+                || self.send_status(run, client)?
+                || self.tidy(run, client)?),
+        }
+    }
+
+    /// MLflow refuses a change to a parameter, so one that the run has is left as it is.
+    fn send_parameters(
+        &mut self,
+        run: &mut RemoteRun,
+        client: &MlflowClient,
+    ) -> Result<bool, MlflowError> {
+        let is_new =
+            |(key, _): &(&String, _)| run.data.params.iter().all(|known| known.key != **key);
+        let new = self.wanted.parameters.iter().filter(is_new).take(self.text_limit.get());
+        let batch: Vec<_> = new.map(|(key, value)| KeyValue::new(key, value)).collect();
+        if batch.is_empty() {
+            return Ok(false);
+        }
+        let answer = self.text_limit.offer(client, &run.info.run_id, LogEntries::Params(&batch))?;
+        if self.is_settled(answer) {
+            run.data.params.extend(batch);
+        }
+        Ok(true)
+    }
+
+    fn send_tags(
+        &mut self,
+        run: &mut RemoteRun,
+        client: &MlflowClient,
+    ) -> Result<bool, MlflowError> {
+        let is_new = |(key, value): &(&String, &String)| {
+            run.tag(key).is_none_or(|known| known != *value && *key != NOTE_TAG)
+        };
+        let new = self.wanted.tags.iter().chain(&self.queue.tags).filter(is_new);
+        let mut batch: Vec<_> = new.map(|(key, value)| KeyValue::new(key, value)).collect();
+        if batch.iter().any(|tag| tag.key == NOTE_TAG) {
+            // Someone may have written a description while the run went on.
+            let latest = client.get_run(&run.info.run_id)?;
+            if let Some(note) = latest.tag(NOTE_TAG) {
+                run.data.tags.push(KeyValue::new(NOTE_TAG, note));
+                return Ok(true);
+            }
+        }
+        batch.truncate(self.text_limit.get());
+        if batch.is_empty() {
+            return Ok(false);
+        }
+        let answer = self.text_limit.offer(client, &run.info.run_id, LogEntries::Tags(&batch))?;
+        if self.is_settled(answer) {
+            run.data.tags.retain(|known| batch.iter().all(|tag| tag.key != known.key));
+            run.data.tags.extend(batch);
+        }
+        Ok(true)
+    }
+
+    fn send_values(&mut self, run: &RemoteRun, client: &MlflowClient) -> Result<bool, MlflowError> {
+        let entries = self.queue.first_entries(self.value_limit.get());
+        let count = entries.len();
+        if count == 0 {
+            return Ok(false);
+        }
+        match self.value_limit.offer(client, &run.info.run_id, LogEntries::Metrics(&entries))? {
+            BatchAnswer::Stored => {
+                self.queue.remove_stored(count);
+                self.sent_values += count as u64;
+            }
+            BatchAnswer::Narrowed => {}
+            BatchAnswer::Refused(cause) => {
+                self.queue.remove_refused();
+                self.note_refusal(cause);
+            }
+        }
+        Ok(true)
+    }
+
+    fn send_status(&self, run: &mut RemoteRun, client: &MlflowClient) -> Result<bool, MlflowError> {
+        let RunDescription { status, ended, .. } = self.wanted;
+        let end_millis = ended.map(Timestamp::as_millisecond);
+        if run.info.status == status && (end_millis.is_none() || end_millis == run.info.end_time) {
+            return Ok(false);
+        }
+        client.set_status(&run.info.run_id, status, end_millis)?;
+        run.info.status = status;
+        run.info.end_time = end_millis;
+        Ok(true)
+    }
+
+    /// Sees to the run's twins and its parent, once for each status. A server that refuses this must
+    /// still get the values, so only one that does not answer gives an error.
+    fn tidy(&mut self, run: &RemoteRun, client: &MlflowClient) -> Result<bool, MlflowError> {
+        if self.tidied_at == Some(run.info.status) {
+            return Ok(false);
+        }
+        if run.info.status != RunStatus::Running {
+            // An empty twin does no harm, and a user may lack the right to delete runs.
+            let _ = run::delete_empty_twins(client, &self.origin, run);
+        }
+        let place = &self.origin.place;
+        if let Some(job) = &place.job {
+            let runs = JobRuns { client, experiment_id: &run.info.experiment_id, job, place };
+            self.tidying_trouble = match runs.reconcile(&run.info.run_id) {
+                Ok(()) => None,
+                Err(error) if error.class == ErrorClass::Unreachable => return Err(error),
+                // Another pod may have deleted the parent that this one had chosen.
+                Err(_) => runs.reconcile(&run.info.run_id).err().map(|error| error.message),
+            };
+        }
+        self.tidied_at = Some(run.info.status);
+        Ok(true)
+    }
+
+    /// Whether a batch of parameters or tags needs no further try.
+    fn is_settled(&mut self, answer: BatchAnswer) -> bool {
+        match answer {
+            BatchAnswer::Stored => true,
+            BatchAnswer::Narrowed => false,
+            BatchAnswer::Refused(cause) => {
+                self.note_refusal(cause);
+                true
+            }
+        }
+    }
+
+    fn note_refusal(&mut self, cause: String) {
+        self.state.refused_entries += 1;
+        self.state.first_refusal.get_or_insert(cause);
+    }
+}

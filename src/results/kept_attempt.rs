@@ -1,0 +1,147 @@
+//! One attempt as a whole, with its summary and its values, for a destination that has a run for each.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io;
+
+use jiff::Timestamp;
+use ring::digest::{SHA256, digest};
+use serde_json::json;
+
+use super::directories::StoredRun;
+use super::sidecar_log::SidecarLog;
+use super::stored_values::{EmitIndexed, feed_log_file, gaps_by_summary, read_attempt};
+use crate::metrics::{Observation, Step};
+use crate::rundir::Attempt;
+use crate::summary::{RunOrigin, RunPlace, Summary};
+
+pub struct KeptAttempt {
+    pub origin: RunOrigin,
+    pub summary: Summary,
+    values: KeptValues,
+}
+
+enum KeptValues {
+    Stored(Attempt),
+    Logged(Vec<OwnedObservation>),
+}
+
+struct OwnedObservation {
+    name: String,
+    value: String,
+    time: Timestamp,
+    step: Option<Step>,
+}
+
+/// The values of a sidecar's log, by attempt. They are held, since an attempt's last summary comes
+/// after them.
+#[derive(Default)]
+pub struct LoggedValues(BTreeMap<u64, Vec<OwnedObservation>>);
+
+impl KeptAttempt {
+    /// `place` is for an attempt that was given no origin when it began.
+    fn new(summary: Summary, place: &RunPlace, values: KeptValues) -> Self {
+        let origin = summary.origin.clone().unwrap_or_else(|| derived_origin(&summary, place));
+        Self { origin, summary, values }
+    }
+
+    /// Emits the values in order, and gives a sentence for each gap. Fails only if `emit` does.
+    pub fn read_values(&self, emit: EmitIndexed) -> io::Result<Vec<String>> {
+        let mut found = 0;
+        let mut counted = |index, observation: &Observation| {
+            found += 1;
+            emit(index, observation)
+        };
+        let trouble = match &self.values {
+            KeptValues::Stored(attempt) => read_attempt(attempt, &mut counted)?,
+            KeptValues::Logged(values) => {
+                for OwnedObservation { name, value, time, step } in values {
+                    counted(None, &Observation { name, value, time: *time, step: *step })?;
+                }
+                None
+            }
+        };
+        Ok(trouble.into_iter().chain(gaps_by_summary(&self.summary, found)).collect())
+    }
+}
+
+impl StoredRun {
+    /// Oldest first. An error says why an attempt can't be read.
+    pub fn kept_attempts(&self) -> impl Iterator<Item = Result<KeptAttempt, String>> {
+        self.attempts.iter().map(|(number, attempt)| {
+            let summary = attempt.current_summary();
+            let summary =
+                summary.map_err(|error| format!("attempt {number} is damaged: {error}"))?;
+            let place = match &summary.saved {
+                Some(saved) => RunPlace {
+                    pod: Some(saved.pod.clone()),
+                    index: saved.index.clone(),
+                    ..RunPlace::default()
+                },
+                None => RunPlace::of_directory(
+                    &std::fs::canonicalize(&self.report.target).unwrap_or_default(),
+                ),
+            };
+            Ok(KeptAttempt::new(summary, &place, KeptValues::Stored(attempt.clone())))
+        })
+    }
+}
+
+impl LoggedValues {
+    pub fn push(&mut self, attempt: u64, observation: &Observation) -> io::Result<()> {
+        let Observation { name, value, time, step } = *observation;
+        let owned = OwnedObservation { name: name.to_owned(), value: value.to_owned(), time, step };
+        self.0.entry(attempt).or_default().push(owned);
+        Ok(())
+    }
+
+    /// Pairs the values with the `summaries` of their log. An attempt that lacks values is an error,
+    /// since a value with no step is placed by counting those before it.
+    pub fn into_attempts(
+        mut self,
+        mut summaries: BTreeMap<u64, Summary>,
+        place: &RunPlace,
+    ) -> Vec<Result<KeptAttempt, String>> {
+        let last = summaries.keys().chain(self.0.keys()).copied().max().unwrap_or(0);
+        let first = summaries.keys().chain(self.0.keys()).copied().min().unwrap_or(1);
+        let attempt_numbered = |number| {
+            let values = self.0.remove(&number).unwrap_or_default();
+            let summary = summaries.remove(&number);
+            let summary =
+                summary.ok_or_else(|| format!("the log has no summary of attempt {number}"))?;
+            let (found, all) = (values.len() as u64, summary.value_count());
+            if found < all {
+                return Err(format!(
+                    "the log has only {found} of the {all} values of attempt {number}. A copy that \
+                     the annotation trialtap.dev/save keeps has all"
+                ));
+            }
+            Ok(KeptAttempt::new(summary, place, KeptValues::Logged(values)))
+        };
+        (first..=last).map(attempt_numbered).collect()
+    }
+}
+
+/// The attempts in a collector's log that was saved as a file. Empty if the file is no such log.
+pub fn attempts_in_log_file(
+    file: File,
+    place: &RunPlace,
+) -> io::Result<Vec<Result<KeptAttempt, String>>> {
+    let mut values = LoggedValues::default();
+    let mut log = SidecarLog::new(None, None);
+    feed_log_file(file, &mut log, &mut |attempt, observation| values.push(attempt, observation))?;
+    Ok(values.into_attempts(log.into_summaries(), place))
+}
+
+/// An origin whose id comes from what never changes in the attempt, so that each export finds the
+/// same run. The first release kept no times, so its attempts are told apart by their metrics.
+fn derived_origin(summary: &Summary, place: &RunPlace) -> RunOrigin {
+    let name = RunOrigin::new(0, place.clone(), summary.attempt).name;
+    let metrics = summary.started.is_none().then_some(&summary.metrics);
+    let extremes =
+        metrics.into_iter().flatten().map(|(name, it)| (name, &it.min, &it.max, it.count));
+    let facts = json!([name, summary.started, Vec::from_iter(extremes)]).to_string();
+    let hash = digest(&SHA256, facts.as_bytes());
+    let id = hash.as_ref().first_chunk().map_or(0, |bytes| u128::from_be_bytes(*bytes));
+    RunOrigin::new(id, place.clone(), summary.attempt)
+}

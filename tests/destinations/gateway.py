@@ -1,0 +1,76 @@
+"""A proxy in front of a real MLflow server, with the habits and the faults of real gateways.
+
+usage: gateway.py HOST UPSTREAM OPTIONS
+
+OPTIONS is JSON. It prints its own URL, and then answers each line on standard input with the Authorization headers
+that it has seen.
+
+  tls           a directory with tls.crt and tls.key
+  client_ca     a file with the CA that must have signed the client's certificate
+  token         the bearer token that every call must have; a refusal echoes the one that it got
+  lose_replies  carry out the first call of each kind, and every third batch, but close without an answer
+  refuse        answer 400 to a batch with a value or a name that is in this list
+"""
+
+import collections
+import http.client
+import http.server
+import json
+import ssl
+import sys
+import threading
+
+host, upstream, options = sys.argv[1], sys.argv[2].removeprefix("http://"), json.loads(sys.argv[3])
+calls = collections.Counter()
+logins = set()
+
+
+def is_refused(body):
+    batch = json.loads(body or "{}")
+    entries = batch.get("metrics", []) + batch.get("params", [])
+    return any(entry[field] in options.get("refuse", []) for entry in entries for field in ("key", "value"))
+
+
+class Gateway(http.server.BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        call = self.path.split("?")[0]
+        calls[call] += 1
+        login = self.headers.get("Authorization", "")
+        logins.add(login)
+        if "token" in options and login != f"Bearer {options['token']}":
+            return self.answer(401, f"unknown credentials: {login}".encode())
+        if is_refused(body):
+            return self.answer(400, b'{"error_code": "INVALID_PARAMETER_VALUE", "message": "not this one"}')
+        connection = http.client.HTTPConnection(upstream)
+        headers = {"Content-Type": "application/json", "Host": self.headers["Host"]}
+        connection.request(self.command, self.path[self.path.index("/api/") :], body, headers)
+        response = connection.getresponse()
+        is_lost = calls[call] == 1 or (call.endswith("log-batch") and calls[call] % 3 == 0)
+        if not (options.get("lose_replies") and is_lost):
+            self.answer(response.status, response.read())
+
+    do_GET = do_POST
+
+    def answer(self, status, body):
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+server = http.server.ThreadingHTTPServer((host, 0), Gateway)
+if "tls" in options:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(f"{options['tls']}/tls.crt", f"{options['tls']}/tls.key")
+    if "client_ca" in options:
+        context.load_verify_locations(options["client_ca"])
+        context.verify_mode = ssl.CERT_REQUIRED
+    server.socket = context.wrap_socket(server.socket, server_side=True)
+threading.Thread(target=server.serve_forever, daemon=True).start()
+print(f"{'https' if 'tls' in options else 'http'}://{host}:{server.server_port}", flush=True)
+for _ in sys.stdin:
+    print(json.dumps(sorted(logins)), flush=True)

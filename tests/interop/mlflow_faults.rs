@@ -1,0 +1,211 @@
+//! MLflow's bad days: outages, lost replies, refusals, and the ways to log in.
+
+use nix::sys::signal::Signal;
+use serde_json::json;
+
+use crate::destinations::Mlflow;
+use crate::mlflow::{MLFLOW, export, training};
+use crate::pki::write_pair;
+use crate::rig::{Rig, finding};
+use crate::support::{Background, TRIALTAP, eventually, run};
+
+const LOOPBACK: &str = "127.0.0.1";
+const UNTIL_GO: &str = "until [ -e go ]; do sleep 0.05; done";
+
+fn one_to(last: u32) -> Vec<f64> {
+    (1..=last).map(f64::from).collect()
+}
+
+/// Runs a short training with these variables, and gives what trialtap said of it.
+fn complaints(rig: &Rig, experiment: &str, url: &str, variables: &[(&str, &str)]) -> String {
+    let mut command =
+        training(rig, &format!("{experiment}/run"), &["--mlflow", url], "echo loss=1");
+    run(command.envs(variables.iter().copied())).success().stderr
+}
+
+#[test]
+#[ignore = "needs MLflow: run `make interop`"]
+fn each_of_100_000_values_is_stored_once_though_server_and_collector_are_killed() {
+    let mlflow = Mlflow::start(LOOPBACK, &[], &[]);
+    let rig = Rig::new(json!({"mlflow": {"url": mlflow.url}, "mlflow_experiment": "faults"}));
+    // `same` has one value, twice at each step, so only their times keep its rows apart.
+    let script = format!(
+        r#"awk 'BEGIN {{ for (n = 1; n <= 50000; n++) print "loss=" n "\nstep=" int(n / 2) " same=7" }}'; {UNTIL_GO}"#
+    );
+    let mut collector = rig.start_collector();
+    let mut launcher = Background::start(rig.shell(&script).stdout(std::process::Stdio::null()));
+    for (reached, is_server) in
+        [(5000, false), (12_000, true), (20_000, false), (28_000, true), (36_000, false)]
+    {
+        let so_far = mlflow.await_run("faults", |run| run.has_reached("loss", reached.into()));
+        assert!(!so_far.has_reached("loss", 50_000.0), "the fault would come too late");
+        if is_server {
+            mlflow.tell(&["kill"]);
+            rig.await_message(|summary| finding(summary, "DeliveryFailed").is_some());
+            mlflow.tell(&["start"]);
+        } else {
+            collector.signal(Signal::SIGKILL);
+            collector.wait(60);
+            collector = rig.start_collector();
+        }
+    }
+    rig.write("go", "");
+    assert_eq!(launcher.wait(60), 0);
+    mlflow.await_run("faults", |run| run.status == "FINISHED");
+    assert_eq!(rig.end(collector)["findings"], json!([]));
+
+    let stored = mlflow.only_run("faults");
+    assert!(stored.values("loss") == one_to(50_000), "{} values", stored.values("loss").len());
+    assert!(stored.steps("same") == Vec::from_iter((1..=50_000).map(|n| n / 2)));
+}
+
+#[test]
+#[ignore = "needs MLflow: run `make interop`"]
+fn lost_replies_make_no_second_run_and_no_second_value() {
+    let (_gateway, url) = MLFLOW.gateway(LOOPBACK, json!({"lose_replies": true}));
+    let rig = Rig::new(json!({}));
+    let script = format!("seq 3500 | sed s/^/loss=/; {UNTIL_GO}");
+    let mut command = training(&rig, "lost/run", &["--mlflow", &url], &script);
+    let mut process = Background::start(command.stdout(std::process::Stdio::null()));
+    MLFLOW.await_run("lost", |run| run.has_reached("loss", 3500.0));
+    rig.write("go", "");
+    assert_eq!(process.wait(60), 0);
+    let stored = MLFLOW.only_run("lost");
+    assert!(stored.values("loss") == one_to(3500) && stored.status == "FINISHED");
+}
+
+#[test]
+#[ignore = "needs MLflow: run `make interop`"]
+fn a_refused_value_name_or_parameter_costs_only_itself() {
+    let (_gateway, url) = MLFLOW.gateway(LOOPBACK, json!({"refuse": [137, "banned"]}));
+    let rig = Rig::new(json!({}));
+    let flags = ["--mlflow", &url, "--param", "a=1", "--param", "banned=2", "--param", "c=3"];
+    let script = "seq 300 | sed 's/.*/loss=& banned=1/'";
+    let said = run(&mut training(&rig, "refused/run", &flags, script)).success().stderr;
+    assert!(said.contains("it refused 302 of") && said.contains("not this one"), "{said}");
+
+    let stored = MLFLOW.only_run("refused");
+    assert!(
+        stored.values("loss").into_iter().eq(one_to(300).into_iter().filter(|it| *it != 137.0))
+    );
+    assert_eq!(json!(stored.params), json!({"a": "1", "c": "3"}));
+}
+
+#[test]
+#[ignore = "needs MLflow: run `make interop`"]
+fn values_wait_while_their_run_is_deleted_and_a_description_of_the_users_stays() {
+    let rig = Rig::new(json!({}));
+    let script = format!(
+        "echo loss=1; {UNTIL_GO}; seq 2 9 | sed s/^/loss=/; until [ -e end ]; do sleep 0.05; done; exit 1"
+    );
+    let mut process =
+        Background::start(&mut training(&rig, "deleted/run", &["--mlflow", &MLFLOW.url], &script));
+    let id = MLFLOW.await_run("deleted", |run| run.has_reached("loss", 1.0)).id;
+    MLFLOW.tell(&["set_tag", &id, "mlflow.note.content", "mine"]);
+    MLFLOW.tell(&["delete_run", &id]);
+    rig.write("go", "");
+    eventually("the finding", 60, || {
+        rig.read("deleted/run/1/summary").contains("'active' state").then_some(())
+    });
+    MLFLOW.tell(&["restore_run", &id]);
+    MLFLOW.await_run("deleted", |run| run.has_reached("loss", 9.0));
+    rig.write("end", "");
+    assert_eq!(process.wait(60), 1);
+    let stored = MLFLOW.only_run("deleted");
+    assert_eq!((stored.values("loss"), &*stored.tags["mlflow.note.content"]), (one_to(9), "mine"));
+}
+
+#[test]
+#[ignore = "needs MLflow: run `make interop`"]
+fn export_completes_the_run_that_an_outage_cut_off() {
+    let (gateway, url) = MLFLOW.gateway(LOOPBACK, json!({}));
+    let rig = Rig::new(json!({}));
+    let script = format!("echo loss=1; {UNTIL_GO}; echo loss=2");
+    let flags = ["--mlflow", &url, "--mlflow-experiment", "cut off"];
+    let mut process = Background::start(&mut training(&rig, "run", &flags, &script));
+    MLFLOW.await_run("cut off", |run| run.has_reached("loss", 1.0));
+    drop(gateway);
+    rig.write("go", "");
+    assert_eq!(process.wait(60), 0);
+    assert_eq!(MLFLOW.only_run("cut off").status, "RUNNING");
+    run(&mut rig.command(&[TRIALTAP, "wait", "--strict", "run"])).success();
+
+    std::fs::rename(rig.path("run"), rig.path("moved")).unwrap();
+    assert!(export(&rig, &["moved"]).success().stdout.starts_with("run: 1 new value, at"));
+    let stored = MLFLOW.only_run("cut off");
+    assert_eq!((stored.values("loss"), &*stored.status), (one_to(2), "FINISHED"));
+}
+
+#[test]
+#[ignore = "needs MLflow: run `make interop`"]
+fn basic_authentication_and_workspaces_work_and_the_password_is_kept_nowhere() {
+    let password = "correct horse 9 batteries";
+    let login = [
+        ("MLFLOW_TRACKING_USERNAME", "admin"),
+        ("MLFLOW_TRACKING_PASSWORD", password),
+        ("MLFLOW_WORKSPACE", "team"),
+    ];
+    let of_server =
+        [("MLFLOW_AUTH_ADMIN_PASSWORD", password), ("MLFLOW_FLASK_SERVER_SECRET_KEY", "test")];
+    let flags = ["--app-name", "basic-auth", "--enable-workspaces"];
+    let mlflow = Mlflow::start(LOOPBACK, &flags, &[&login[..], &of_server].concat());
+    mlflow.tell(&["create_workspace", "team"]);
+
+    let rig = Rig::new(json!({}));
+    let said = complaints(&rig, "anonymous", &mlflow.url, &[]);
+    assert!(said.contains("401") && said.contains("Set MLFLOW_TRACKING_USERNAME"), "{said}");
+    let said =
+        complaints(&rig, "wrong", &mlflow.url, &[login[0], ("MLFLOW_TRACKING_PASSWORD", "horse")]);
+    assert!(said.contains("Check the credentials in the environment"), "{said}");
+    assert_eq!(complaints(&rig, "right", &mlflow.url, &login), "");
+    assert_eq!(mlflow.only_run("right").values("loss"), [1.0]);
+    assert_eq!(run(&mut rig.command(&["grep", "-r", "horse", "."])).code, 1);
+
+    let said = complaints(&rig, "no-workspaces", &MLFLOW.url, &login[2..]);
+    assert!(said.contains("--enable-workspaces"), "{said}");
+}
+
+#[test]
+#[ignore = "needs MLflow: run `make interop`"]
+fn a_token_a_private_ca_and_a_client_certificate_work_by_mlflows_variables() {
+    let rig = Rig::new(json!({}));
+    let [server, client] =
+        ["server", "client"].map(|name| write_pair(&rig.path(name), &[LOOPBACK], 2100));
+    rig.write("client.pem", &(rig.read("client/tls.crt") + &rig.read("client/tls.key")));
+    let options = json!({"tls": server, "client_ca": client.join("ca.crt"), "token": "hunter2"});
+    let (_gateway, url) = MLFLOW.gateway(LOOPBACK, options);
+    let identity = ("MLFLOW_TRACKING_CLIENT_CERT_PATH", "client.pem");
+    let authority = ("MLFLOW_TRACKING_SERVER_CERT_PATH", "server/ca.crt");
+    let token = ("MLFLOW_TRACKING_TOKEN", "hunter2");
+
+    let said = complaints(&rig, "untrusted", &url, &[identity, token]);
+    assert!(said.contains("For a private CA, set MLFLOW_TRACKING_SERVER_CERT_PATH"), "{said}");
+    let said = complaints(
+        &rig,
+        "echoed",
+        &url,
+        &[identity, authority, ("MLFLOW_TRACKING_TOKEN", "hunter3")],
+    );
+    assert!(said.contains("(unknown credentials: Bearer ***)"), "{said}");
+    assert_eq!(complaints(&rig, "trusted", &url, &[identity, authority, token]), "");
+    assert_eq!(
+        complaints(
+            &rig,
+            "trusted",
+            &url,
+            &[identity, ("MLFLOW_TRACKING_INSECURE_TLS", "true"), token]
+        ),
+        ""
+    );
+    assert_eq!(MLFLOW.runs("trusted").len(), 2);
+}
+
+#[test]
+#[ignore = "needs MLflow: run `make interop`"]
+fn a_name_that_the_server_was_not_told_of_gets_the_fix() {
+    // The gateway serves as an HTTP proxy that keeps the Host header, so the name needs no DNS.
+    let (_gateway, proxy) = MLFLOW.gateway(LOOPBACK, json!({}));
+    let variables = [("http_proxy", &*proxy), ("HTTP_PROXY", &*proxy)];
+    let said = complaints(&Rig::new(json!({})), "host", "http://mlflow.test:5000", &variables);
+    assert!(said.contains("Add mlflow.test:5000 to the server's --allowed-hosts"), "{said}");
+}
