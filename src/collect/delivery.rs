@@ -48,7 +48,11 @@ pub fn deliver_to_required_sinks(
             // calls.
             let _ = attempt.create(Entry::Stored);
         }
-        let Some((sink, progress)) = first_short_of(Delivery::Complete) else { break };
+        let Some((sink, progress)) = first_short_of(Delivery::Complete) else {
+            // The launcher's long patience is only for the required sinks.
+            let _ = attempt.create(Entry::Reported);
+            break;
+        };
         if let Some(obstacle) = &progress.obstacle
             && progress.obstacle != published_obstacle
         {

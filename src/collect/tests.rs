@@ -185,6 +185,27 @@ fn a_sink_that_is_slow_with_one_attempt_does_not_keep_the_next_from_being_read()
     assert_eq!(message, "some values did not reach the snail: the next attempt has started");
 }
 
+#[test]
+fn a_long_wait_for_a_sink_shows_in_the_summary_and_is_not_put_down_to_katib() {
+    let snail =
+        SinkKind { name: "slow", title: "the snail", open: |_, _| Some(Box::new(EndlessSink)) };
+    let trial = json!({"name": "snail", "goal": "minimize", "db_manager": ""});
+    let folder = TempDir::new().unwrap();
+    let sinks = [fake_katib::KIND, snail];
+    let _collector = RunningCollector::start(folder.path(), &spec(json!({"trial": trial})), &sinks);
+    let mut launcher = PlayedLauncher::start(folder.path());
+    launcher.print("loss=0.1\n");
+    launcher.record_exit(Outcome::Succeeded, 0);
+
+    let attempt = &launcher.claim.attempt;
+    let summary = || String::from_utf8(attempt.read(Entry::Summary).unwrap_or_default()).unwrap();
+    eventually(|| summary().contains("the snail: they were still on their way"));
+    assert!(attempt.has(Entry::Reported) && !attempt.has(Entry::Done));
+    // Only a next attempt ends the wait for this sink.
+    let _next = PlayedLauncher::start(folder.path());
+    eventually(|| attempt.has(Entry::Done));
+}
+
 /// What `FlakySink` has taken, over all of its lives.
 static TAKEN: Mutex<Vec<String>> = Mutex::new(Vec::new());
 

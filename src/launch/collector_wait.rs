@@ -31,10 +31,11 @@ pub fn await_previous_attempt(run_dir: &RunDir, attempt: &Attempt) {
 ///
 /// The pod ends when the launcher does, and its sidecar is killed a grace period later. So the
 /// `patience` starts anew each time the collector saves its state, which it does for as long as it
-/// has a backlog to read.
+/// has a backlog to read. Once Katib has all of a Trial's result, the other sinks get no more time
+/// than in any pod.
 pub fn await_collector(
     attempt: &Attempt,
-    patience: Duration,
+    mut patience: Duration,
     options: &LaunchOptions,
     signals: &Signals,
 ) -> bool {
@@ -47,6 +48,10 @@ pub fn await_collector(
         // With no exit record, the collector's saves could go on for ever.
         if save != latest_save && attempt.has(Entry::Exit) {
             latest_save = save;
+            advanced_at = Instant::now();
+        }
+        if patience > COLLECTOR_PATIENCE && attempt.has(Entry::Reported) {
+            patience = COLLECTOR_PATIENCE;
             advanced_at = Instant::now();
         }
         let has_stalled = advanced_at.elapsed() >= patience;

@@ -136,7 +136,11 @@ impl MlflowClient {
             Err(error) if error.class == ErrorClass::NotFound => {}
             found => return found,
         }
-        match self.post::<CreatedExperiment>("experiments/create", &json!({"name": name})) {
+        // This tag has MLflow's page open the experiment on its training runs, and not on traces.
+        let kind = KeyValue::new("mlflow.experimentKind", "custom_model_development");
+        match self
+            .post::<CreatedExperiment>("experiments/create", &json!({"name": name, "tags": [kind]}))
+        {
             // The pods of a sweep all try at once.
             Err(error) if error.class == ErrorClass::AlreadyExists => self.find_experiment(name),
             created => created.map(|created| created.experiment_id),

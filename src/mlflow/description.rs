@@ -18,6 +18,8 @@ pub const INDEX_TAG: &str = "trialtap.index";
 pub const NOTE_TAG: &str = "mlflow.note.content";
 /// Every version of MLflow keeps this much of a tag.
 const MAX_TAG_BYTES: usize = 5000;
+/// MLflow's page grows as wide as the longest line of a description.
+const NOTE_COLUMNS: usize = 96;
 
 /// Names with values, as parameters and tags are.
 pub type TextEntries = IndexMap<String, String>;
@@ -167,7 +169,12 @@ fn note(cause: Option<&str>, findings: &[&Finding], last_output: &str) -> String
     ];
     let sections = sections.iter().filter(|(_, text)| !text.is_empty());
     sections
-        .map(|(title, text)| format!("{title}:\n\n{}\n\n", textwrap::indent(text, "    ")))
+        .map(|(title, text)| {
+            format!(
+                "{title}:\n\n{}\n\n",
+                textwrap::indent(&textwrap::fill(text, NOTE_COLUMNS), "    ")
+            )
+        })
         .collect()
 }
 

@@ -51,6 +51,7 @@ pub enum Entry {
     Fail,
     Undelivered,
     Stored,
+    Reported,
     Done,
 }
 
@@ -133,6 +134,7 @@ impl Entry {
             Self::Fail => "fail",
             Self::Undelivered => "undelivered",
             Self::Stored => "stored",
+            Self::Reported => "reported",
             Self::Done => "done",
         })
     }

@@ -24,6 +24,7 @@
 //! | `fail` | collector | nothing: a fail rule was met; it comes before `stop` and `done` |
 //! | `undelivered` | collector | why a required sink does not have the result yet |
 //! | `stored` | collector | nothing: the required sinks have the result |
+//! | `reported` | collector | nothing: the required sinks have made their last call |
 //! | `done` | collector | nothing: the attempt is read, and the launcher may exit |
 //!
 //! Beside the attempts is `lock`, which `trialtap run` holds so that no second run starts there.

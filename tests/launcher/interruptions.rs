@@ -62,6 +62,16 @@ fn a_trial_that_is_interrupted_while_its_result_waits_for_delivery_exits_143() {
 }
 
 #[test]
+fn a_trial_that_katib_has_does_not_wait_out_its_delivery_timeout_for_another_sink() {
+    let rig = Rig::new(json!({}));
+    let mut launcher = Background::start(&mut rig.launcher(&TRIAL, &["true"]));
+    rig.await_file("run/1/exit");
+    rig.write("run/1/stored", "");
+    rig.write("run/1/reported", "");
+    assert_eq!(launcher.wait(40), 0);
+}
+
+#[test]
 fn a_trial_that_fails_by_itself_keeps_its_status_unless_that_would_pass_for_a_lost_node() {
     let (rig, _collector) = collecting();
     let flags = [&TRIAL[..], &["--avoid-255"]].concat();
