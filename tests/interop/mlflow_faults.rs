@@ -35,7 +35,7 @@ fn each_of_100_000_values_is_stored_once_though_server_and_collector_are_killed(
     let mut collector = rig.start_collector();
     let mut launcher = Background::start(rig.shell(&script).stdout(std::process::Stdio::null()));
     for (reached, is_server) in
-        [(5000, false), (12_000, true), (20_000, false), (28_000, true), (36_000, false)]
+        [(3000, false), (9000, true), (15_000, false), (21_000, true), (27_000, false)]
     {
         let so_far = mlflow.await_run("faults", |run| run.has_reached("loss", reached.into()));
         assert!(!so_far.has_reached("loss", 50_000.0), "the fault would come too late");
