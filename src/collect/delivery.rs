@@ -103,18 +103,18 @@ pub fn flush_sinks(
     for sink in sinks.iter() {
         // The sidecar may be killed during a long wait, and its last summary must not hide that.
         let tell_of_wait = || {
-            let finding = Finding::undelivered(sink.title, "they were still on their way");
+            let finding = sink.unfinished("they were still on their way");
             Arc::make_mut(&mut summary).findings.push(finding);
             publisher.publish(reader.attempt, sinks, summary.clone());
         };
         if let Err(cause) = sink.catch_up(reader.attempt, tell_of_wait) {
-            stalled.push((sink.title, cause));
+            stalled.push((sink, cause));
         }
     }
     let mut findings: Vec<_> = own_findings.into_iter().chain(sinks.findings()).collect();
-    for (title, cause) in stalled {
-        findings.retain(|finding| !finding.is_about_sink(title));
-        findings.push(Finding::undelivered(title, &cause));
+    for (sink, cause) in stalled {
+        findings.retain(|finding| !finding.is_about_sink(sink.title));
+        findings.push(sink.unfinished(&cause));
     }
     if findings != summary.findings {
         Arc::make_mut(&mut summary).findings = findings;

@@ -1,5 +1,5 @@
-//! The collector with sinks that hang, panic or fail, on a busy node, and with attempts of an earlier
-//! release. The test plays the launcher.
+//! The collector with sinks that hang, panic or fail, on a busy node, and with attempts of an
+//! earlier release. The test plays the launcher.
 
 use std::fs::{self, File};
 use std::io::Write;

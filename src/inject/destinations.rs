@@ -17,7 +17,8 @@ use crate::summary::RunPlace;
 use crate::text::clip;
 use crate::workload::{Workload, place_of_pod};
 
-/// Completes the spec, and adds the volumes that its destinations need. An error is a denial's cause.
+/// Completes the spec, and adds the volumes that its destinations need. An error is a denial's
+/// cause.
 pub fn prepare<'a>(
     spec: &mut Spec,
     pod: &Pod,
@@ -36,7 +37,7 @@ pub fn prepare<'a>(
         target.secret.iter().for_each(|name| mounts.add_optional_secret(name, MLFLOW_SECRET_DIR));
     } else if spec.mlflow_experiment.is_some() && spec.save.is_none() {
         warnings.push(Code::IgnoredAnnotation.with(format!(
-            "annotation {PREFIX}mlflow-experiment has no effect: no MLflow server is set for this pod"
+            "annotation {PREFIX}mlflow-experiment has no effect: the pod has no MLflow server"
         )));
     }
     if let Some(port) = spec.export_port {
@@ -87,8 +88,8 @@ fn is_first_of_job(pod: &Pod) -> bool {
     indexes.into_iter().flatten().all(|index| index == "0")
 }
 
-/// Gives the sidecar Trainer's variables, and the volume with the files that they name. False if the
-/// training container has none.
+/// Gives the sidecar Trainer's variables, and the volume with the files that they name. False if
+/// the training container has none.
 fn share_trainer_access<'a>(
     training: &'a Container,
     mounts: &mut Mounts<'a>,
@@ -98,7 +99,8 @@ fn share_trainer_access<'a>(
     let [Some(url), Some(authority), Some(token)] = names.map(|name| training.variable(name))
     else {
         warnings.push(Code::IgnoredAnnotation.with(format!(
-            "annotation {PREFIX}trainer-status has no effect: it needs a TrainJob, and Trainer's gate TrainJobStatus"
+            "annotation {PREFIX}trainer-status has no effect: it needs a TrainJob, and \
+             Trainer's gate TrainJobStatus"
         )));
         return Ok(false);
     };

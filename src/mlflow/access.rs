@@ -33,6 +33,7 @@ pub struct ServerAccess {
     pub(super) secrets: Vec<String>,
     /// Where a user would put a variable that is lacking, such as "in the Secret `a`".
     pub(super) place_of_variables: String,
+    pub(super) is_in_pod: bool,
 }
 
 impl MlflowVariables {
@@ -113,6 +114,7 @@ impl ServerAccess {
             tls: TlsFiles::default(),
             secrets: Vec::new(),
             place_of_variables: "in the Secret that --mlflow-secret names".to_owned(),
+            is_in_pod: false,
         }
     }
 
@@ -135,7 +137,7 @@ impl ServerAccess {
                 ));
             }
         };
-        let mut access = Self { place_of_variables: place, ..Self::anonymous(url) };
+        let mut access = Self { place_of_variables: place, is_in_pod, ..Self::anonymous(url) };
         access.workspace = variables.word("MLFLOW_WORKSPACE");
         access.read_login(variables)?;
         let is_true = |word: String| word == "1" || word.eq_ignore_ascii_case("true");

@@ -114,8 +114,8 @@ impl KeyValue {
     }
 }
 
-/// A part of a search's filter, such as ``tags.`a` = 'b'``. The values are ids and numbers, but they
-/// may come from a file, so nothing that could end the quotes gets in.
+/// A part of a search's filter, such as ``tags.`a` = 'b'``. The values are ids and numbers, but
+/// they may come from a file, so nothing that could end the quotes gets in.
 pub fn tag_filter(key: &str, operator: &str, value: &str) -> String {
     format!("tags.`{key}` {operator} '{}'", value.replace(['\'', '"', '\\'], ""))
 }
@@ -157,7 +157,8 @@ impl MlflowClient {
         if experiment.lifecycle_stage == "deleted" {
             let message = format!(
                 "the experiment `{name}` is deleted, and still holds its name. Restore it with \
-                 `mlflow experiments restore -x {}`, or choose another with `mlflow-experiment`",
+                 `mlflow experiments restore -x {}`, or choose another with \
+                 --mlflow-experiment or trialtap.dev/mlflow-experiment",
                 experiment.experiment_id
             );
             return Err(MlflowError::new(ErrorClass::Misconfigured, message));

@@ -49,8 +49,14 @@ impl BatchLimit {
                 Ok(BatchAnswer::Narrowed)
             }
             Err(error) => {
-                // A deleted run refuses even an empty batch. Its values wait, since it may be restored.
-                client.log_batch(run_id, LogEntries::Metrics(&[]))?;
+                // A deleted run refuses even an empty batch. Its values wait, since it may be
+                // restored.
+                client.log_batch(run_id, LogEntries::Metrics(&[])).map_err(|mut error| {
+                    if error.class == ErrorClass::Invalid {
+                        error.message += ". If the run or its experiment was deleted, restore it";
+                    }
+                    error
+                })?;
                 Ok(BatchAnswer::Refused(error.message))
             }
         }

@@ -14,8 +14,11 @@ pub const ID_TAG: &str = "trialtap.id";
 /// The tag by which the runs of one job are found.
 pub const JOB_UID_TAG: &str = "trialtap.job_uid";
 pub const INDEX_TAG: &str = "trialtap.index";
+/// It is `partial` until MLflow has all that was collected of an attempt that has ended.
+pub const DELIVERY_TAG: &str = "trialtap.delivery";
 /// The description that MLflow's page shows. People edit it, so it is never replaced.
 pub const NOTE_TAG: &str = "mlflow.note.content";
+const ENDED_BY_KILL: u8 = 137;
 /// Every version of MLflow keeps this much of a tag.
 const MAX_TAG_BYTES: usize = 5000;
 /// MLflow's page grows as wide as the longest line of a description.
@@ -59,7 +62,7 @@ impl RunDescription {
             tags,
             status,
             started: summary.started,
-            ended: summary.ended.filter(|_| status != RunStatus::Running),
+            ended: last_sign_of_life(summary).filter(|_| status != RunStatus::Running),
         }
     }
 }
@@ -114,12 +117,20 @@ fn known_tags<const N: usize>(tags: [(&str, Option<String>); N]) -> TextEntries 
     tags.into_iter().filter_map(known).collect()
 }
 
+/// A run that was killed has no time for its end.
+fn last_sign_of_life(summary: &Summary) -> Option<Timestamp> {
+    summary.ended.or(summary.interrupted.max(summary.last_output_at)).or(summary.started)
+}
+
 fn status_of(summary: &Summary) -> RunStatus {
+    let was_interrupted =
+        summary.interrupted.is_some() || summary.has_finding(FindingCode::Interrupted);
     match summary.outcome {
-        Outcome::Pending | Outcome::Running => RunStatus::Running,
         _ if summary.has_finding(FindingCode::FailRuleMet) => RunStatus::Failed,
-        // A program that is evicted may well save its work and exit with 0.
-        _ if summary.has_finding(FindingCode::Interrupted) => RunStatus::Killed,
+        // A program that is evicted may save its work and exit with 0. Or it may take so long that
+        // the whole pod is killed, so this does not wait for its end.
+        _ if was_interrupted => RunStatus::Killed,
+        Outcome::Pending | Outcome::Running => RunStatus::Running,
         Outcome::Succeeded | Outcome::Stopped | Outcome::Unknown => RunStatus::Finished,
         Outcome::Failed | Outcome::Lost => RunStatus::Failed,
     }
@@ -127,7 +138,7 @@ fn status_of(summary: &Summary) -> RunStatus {
 
 /// Why the command did not run to its end.
 fn cause_of(summary: &Summary, status: RunStatus) -> Option<String> {
-    use FindingCode::{DeliveryFailed, FailRuleMet, Interrupted, LauncherLost, SavedCopyStale};
+    use FindingCode::{DeliveryFailed, FailRuleMet, LauncherLost, SavedCopyStale};
     if summary.outcome == Outcome::Unknown {
         return Some("the container had no launcher, so only Kubernetes knew how it ended".into());
     }
@@ -137,13 +148,24 @@ fn cause_of(summary: &Summary, status: RunStatus) -> Option<String> {
             .as_ref()
             .map(|rules| format!("the stop rules were met: {rules}"));
     }
+    if status == RunStatus::Killed {
+        return Some(Finding::interrupted(false).message);
+    }
     let with_code = |code: FindingCode| {
         summary.findings.iter().find(|it| it.code == code && !it.is_undelivered())
     };
-    let causes = [FailRuleMet, Interrupted, LauncherLost, SavedCopyStale, DeliveryFailed];
+    let causes = [FailRuleMet, LauncherLost, SavedCopyStale, DeliveryFailed];
     match causes.into_iter().find_map(with_code) {
         Some(finding) => Some(finding.message.clone()),
-        None => summary.exit_code.map(|code| format!("the command {}", exited_with(code.into()))),
+        None => summary.exit_code.map(|code| {
+            // Only the pod's status tells this for sure, and the sidecar does not see that.
+            let hint = if code == ENDED_BY_KILL {
+                ", which as a rule means that it ran out of memory"
+            } else {
+                ""
+            };
+            format!("the command {}{hint}", exited_with(code.into()))
+        }),
     }
 }
 
@@ -157,7 +179,9 @@ fn end_of_output(lines: &[String]) -> String {
 
 /// Markdown in which all that comes from the program is an indented block, and so stays text.
 fn note(cause: Option<&str>, findings: &[&Finding], last_output: &str) -> String {
-    let others = findings.iter().filter(|it| Some(&*it.message) != cause);
+    let others = findings
+        .iter()
+        .filter(|it| Some(&*it.message) != cause && it.code != FindingCode::Interrupted);
     // That a crashed program printed no metric is only an effect of the crash.
     let others = others.filter(|it| last_output.is_empty() || !it.awaits_value());
     let others: Vec<_> =
@@ -193,7 +217,7 @@ mod tests {
     #[test]
     fn the_status_follows_the_outcome_unless_the_run_was_ended_from_outside() {
         for (outcome, is_interrupted, status) in [
-            (Outcome::Running, true, RunStatus::Running),
+            (Outcome::Running, false, RunStatus::Running),
             (Outcome::Succeeded, false, RunStatus::Finished),
             (Outcome::Stopped, false, RunStatus::Finished),
             (Outcome::Succeeded, true, RunStatus::Killed),

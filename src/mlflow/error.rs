@@ -72,6 +72,8 @@ impl MlflowError {
             format!("For a private CA, set MLFLOW_TRACKING_SERVER_CERT_PATH {place}")
         } else if cause.contains("corrupt message") {
             "It does not speak TLS: write http:// in its address".to_owned()
+        } else if access.is_in_pod && url.is_loopback() {
+            "In a pod that address is the pod itself: use the name of MLflow's Service".to_owned()
         } else {
             "Check the address, and that the server runs".to_owned()
         };
@@ -88,7 +90,7 @@ impl MlflowError {
             (_, "RESOURCE_DOES_NOT_EXIST") => (ErrorClass::NotFound, String::new()),
             (_, "FEATURE_DISABLED") => (
                 ErrorClass::Misconfigured,
-                format!("Remove MLFLOW_WORKSPACE {place}, or start the server with --enable-workspaces"),
+                format!("Remove MLFLOW_WORKSPACE {place}, or give the server --enable-workspaces"),
             ),
             (403, _) if body.contains("Invalid Host header") => (
                 ErrorClass::Misconfigured,
@@ -107,9 +109,9 @@ impl MlflowError {
             (401, _) => (ErrorClass::Unauthorized, format!("Check the credentials {place}")),
             (403, _) => (
                 ErrorClass::Unauthorized,
-                "Let this user edit the experiment, or choose another with `mlflow-experiment`".into(),
+                "Let this user edit the experiment, or set another `mlflow-experiment`".into(),
             ),
-            (408 | 429 | 500.., _) => (ErrorClass::Unavailable, String::new()),
+            (408 | 429 | 500.., _) => (ErrorClass::Unavailable, "See the server's log".into()),
             (413, _) => (ErrorClass::Invalid, String::new()),
             (400, _) if is_from_mlflow => (ErrorClass::Invalid, String::new()),
             (300..400, _) => (
@@ -164,6 +166,9 @@ mod tests {
     #[test]
     fn credentials_that_a_server_echoes_are_masked() {
         let message = error(502, "no route for Bearer hunter2\nmore").message;
-        assert_eq!(message, "http://mlflow:5000 answered 502 (no route for Bearer ***)");
+        assert_eq!(
+            message,
+            "http://mlflow:5000 answered 502 (no route for Bearer ***). See the server's log"
+        );
     }
 }

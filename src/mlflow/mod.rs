@@ -1,8 +1,8 @@
 //! Sends runs to an MLflow tracking server, for the MLflow sink and for `export --mlflow`.
 //!
-//! A [`RunUpload`] brings one MLflow run in line with one attempt, a call at a time. Any of its calls
-//! may be repeated, which is how each value is stored once across outages and restarts. It makes
-//! them through an [`MlflowClient`], whose address and credentials `access` reads from
+//! A [`RunUpload`] brings one MLflow run in line with one attempt, a call at a time. Any of its
+//! calls may be repeated, which is how each value is stored once across outages and restarts. It
+//! makes them through an [`MlflowClient`], whose address and credentials `access` reads from
 //! [`MlflowVariables`]. `api` has the calls and their types, and `parent` puts the runs of one job
 //! under one run.
 //!
@@ -15,6 +15,7 @@ mod batches;
 mod client;
 mod description;
 mod error;
+mod losses;
 mod names;
 mod parent;
 mod queue;

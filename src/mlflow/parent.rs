@@ -5,6 +5,8 @@
 //! several may each make a parent. All of them then choose the same one, move the job's runs under
 //! it, and delete the others. Each does this when it begins and again when it ends.
 
+use serde_json::json;
+
 use super::api::{KeyValue, LogEntries, RemoteRun, tag_filter};
 use super::client::MlflowClient;
 use super::description::{INDEX_TAG, JOB_UID_TAG, RunStatus, tags_of_place};
@@ -84,9 +86,7 @@ impl JobRuns<'_> {
     }
 
     fn update_status(&self, parent: &RemoteRun) -> Result<(), MlflowError> {
-        let unfinished = ["attributes.status != 'FINISHED'".to_owned()];
-        let unfinished = self.children(&unfinished, "start_time DESC", RUNS_AT_ONCE)?;
-        let status = self.status_of_job(&unfinished)?;
+        let status = self.status_of_job()?;
         let mut end_millis = None;
         if status != RunStatus::Running {
             end_millis =
@@ -99,13 +99,15 @@ impl JobRuns<'_> {
         Ok(())
     }
 
-    /// A run counts only until a later one has done its work again.
-    fn status_of_job(&self, unfinished: &[RemoteRun]) -> Result<RunStatus, MlflowError> {
-        let is_running = |run: &&RemoteRun| run.info.status == RunStatus::Running;
-        let others = unfinished.iter().filter(|run| !is_running(run));
-        for run in unfinished.iter().filter(is_running).chain(others) {
-            if !self.was_redone(run)? {
-                return Ok(run.info.status);
+    /// A run counts only until a later one has done its work again. A failure comes before a kill,
+    /// since a job ends its other pods when one has failed.
+    fn status_of_job(&self) -> Result<RunStatus, MlflowError> {
+        for status in [RunStatus::Running, RunStatus::Failed, RunStatus::Killed] {
+            let filter = format!("attributes.status = {}", json!(status));
+            for run in self.children(&[filter], "start_time DESC", RUNS_AT_ONCE)? {
+                if !self.was_redone(&run)? {
+                    return Ok(status);
+                }
             }
         }
         Ok(RunStatus::Finished)

@@ -6,7 +6,7 @@ use super::api::MetricEntry;
 use super::description::TextEntries;
 use super::names::{MAX_NAME_CHARACTERS, stored_name};
 use super::timeline::{FRACTION_FACTOR, SeriesTimeline, StepAndMillis};
-use crate::metrics::{Observation, Step, number};
+use crate::metrics::{Observation, number};
 
 /// MLflow takes 1,000,000 bytes in a call. An entry takes at most 100 beside its name.
 const MAX_BATCH_BYTES: usize = 900_000;
@@ -75,6 +75,10 @@ impl ValueQueue {
         if self.series.len() <= series_number {
             self.series.resize_with(series_number + 1, QueuedSeries::default);
         }
+        if self.series[series_number].timeline == SeriesTimeline::default() {
+            let others = self.series.iter().map(|series| series.timeline);
+            self.series[series_number].timeline = SeriesTimeline::beside(observation.step, others);
+        }
         let series = &mut self.series[series_number];
         if series.key.is_empty() {
             series.key = stored_name(observation.name).into_owned();
@@ -83,13 +87,13 @@ impl ValueQueue {
                     .insert(format!("trialtap.name.{}", series.key), observation.name.to_owned());
             }
         }
-        if let Some(Step::Fraction(_)) = observation.step {
+        let place = series.timeline.place(index, &observation);
+        if series.timeline.has_fractions() {
             let tag = format!("trialtap.step_factor.{}", series.key);
             if tag.len() <= MAX_NAME_CHARACTERS {
                 self.tags.entry(tag).or_insert_with(|| FRACTION_FACTOR.to_string());
             }
         }
-        let place = series.timeline.place(index, &observation);
         let timeline_after = series.timeline;
         let queued = QueuedValue { position, series: series_number, number, place, timeline_after };
         if !is_stored(&self.entry_of(&queued)) {

@@ -1,6 +1,6 @@
 //! The step and the time under which MLflow stores each value of a series.
 //!
-//! Both depend only on the series' values so far. So a value that is sent again is the same row,
+//! Both depend only on the attempt's values so far. So a value that is sent again is the same row,
 //! and MLflow stores equal rows once.
 
 use serde::{Deserialize, Serialize};
@@ -29,6 +29,24 @@ pub struct SeriesTimeline {
 }
 
 impl SeriesTimeline {
+    /// Whether the series' steps are multiplied by [`FRACTION_FACTOR`].
+    pub fn has_fractions(&self) -> bool {
+        self.has_fractions
+    }
+
+    /// The timeline for a series whose first value has this step. A whole step within 1 of another
+    /// series' fractional one counts the same thing, as for a loss that is evaluated at each
+    /// epoch's end. It gets the same factor, so that the two curves share an axis.
+    pub fn beside(first_step: Option<Step>, mut others: impl Iterator<Item = Self>) -> Self {
+        let Some(Step::Whole(whole)) = first_step else { return Self::default() };
+        let is_near = |step: i64| {
+            step.abs_diff(whole.saturating_mul(FRACTION_FACTOR)) <= FRACTION_FACTOR as u64
+        };
+        let has_fractions =
+            others.any(|other| other.has_fractions && other.printed_step.is_some_and(is_near));
+        Self { has_fractions, ..Self::default() }
+    }
+
     /// Places the next value. `index` counts the series' values from 0, and is the step for as long
     /// as the program prints none.
     pub fn place(&mut self, index: u64, observation: &Observation) -> StepAndMillis {

@@ -1,27 +1,24 @@
 //! Brings one MLflow run in line with one attempt, a step at a time.
 
-use indexmap::IndexSet;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::api::{KeyValue, LogEntries, RemoteRun};
 use super::batches::{BatchAnswer, BatchLimit};
 use super::client::MlflowClient;
-use super::description::{NOTE_TAG, RunDescription, RunStatus};
+use super::description::{DELIVERY_TAG, NOTE_TAG, RunDescription, RunStatus, TextEntries};
 use super::error::{ErrorClass, MlflowError};
+use super::losses::UploadLosses;
 use super::parent::JobRuns;
 use super::queue::{NumberedValue, ValueQueue};
 use super::run;
 use super::stored::StoredValues;
 use super::timeline::SeriesTimeline;
 use crate::summary::{RunOrigin, Summary};
-use crate::text::{clip, listed};
 
 /// MLflow's limits on one call.
 const MAX_BATCH_VALUES: usize = 1000;
 const MAX_BATCH_TEXTS: usize = 100;
-/// How many names of metrics with text values a finding gives.
-const MAX_NAMED: usize = 3;
 
 /// How much a step may send.
 #[derive(Clone, Copy, PartialEq)]
@@ -43,8 +40,10 @@ pub struct RunUpload {
     stored: StoredValues,
     value_limit: BatchLimit,
     text_limit: BatchLimit,
-    /// The run's status when its parent and its twins were last looked at.
-    tidied_at: Option<RunStatus>,
+    /// The attempt has ended, and each of its values has been pushed.
+    pub has_all_values: bool,
+    /// The run's status and `has_all_values` when its parent and its twins were last looked at.
+    tidied_at: Option<(RunStatus, bool)>,
     /// Why the last look at the parent and the twins failed.
     tidying_trouble: Option<String>,
     /// How many values the server has taken from this upload.
@@ -56,12 +55,7 @@ pub struct RunUpload {
 pub struct UploadCheckpoint {
     run_id: Option<String>,
     timelines: Vec<SeriesTimeline>,
-    /// The first few metrics that had a value which is no number.
-    text_metrics: IndexSet<String>,
-    refused_entries: u64,
-    first_refusal: Option<String>,
-    /// The server forgot the run, and a new one was begun.
-    has_lost_run: bool,
+    losses: UploadLosses,
 }
 
 impl RunUpload {
@@ -80,6 +74,7 @@ impl RunUpload {
             stored: StoredValues::default(),
             value_limit: BatchLimit::new(MAX_BATCH_VALUES),
             text_limit: BatchLimit::new(MAX_BATCH_TEXTS),
+            has_all_values: false,
             tidied_at: None,
             tidying_trouble: None,
             sent_values: 0,
@@ -91,9 +86,8 @@ impl RunUpload {
     }
 
     pub fn push(&mut self, value: NumberedValue) {
-        let is_number = self.queue.push(value, |entry| self.stored.take(entry));
-        if !is_number && self.state.text_metrics.len() < MAX_NAMED {
-            self.state.text_metrics.insert(clip(value.observation.name, 60).into_owned());
+        if !self.queue.push(value, |entry| self.stored.take(entry)) {
+            self.state.losses.note_text_value(value.observation.name);
         }
     }
 
@@ -111,8 +105,8 @@ impl RunUpload {
         UploadCheckpoint { timelines: self.queue.sent_timelines(), ..self.state.clone() }
     }
 
-    /// Opens the run and reads its values, so that none of them is sent again. If `defers_to_ending`,
-    /// a run that has ended on the server keeps its status and tags.
+    /// Opens the run and reads its values, so that none of them is sent again. If
+    /// `defers_to_ending`, a run that has ended on the server keeps its status and tags.
     pub fn compare_with_server(
         &mut self,
         client: &MlflowClient,
@@ -158,24 +152,7 @@ impl RunUpload {
 
     /// A sentence for each thing that the run in MLflow lacks, although no call is left to make.
     pub fn shortfalls(&self) -> Vec<String> {
-        let UploadCheckpoint { text_metrics, refused_entries, first_refusal, has_lost_run, .. } =
-            &self.state;
-        let mut shortfalls = Vec::new();
-        if !text_metrics.is_empty() {
-            let names = listed(&Vec::from_iter(text_metrics.iter().map(String::as_str)), MAX_NAMED);
-            shortfalls.push(format!(
-                "it stores only numbers, so text values were left out, as of {names}"
-            ));
-        }
-        shortfalls.extend(first_refusal.iter().map(|cause| {
-            format!("it refused {refused_entries} of the values, parameters and tags: {cause}")
-        }));
-        if *has_lost_run {
-            shortfalls.push(
-                "it lost the run while that went on, so the new run lacks the earlier values"
-                    .into(),
-            );
-        }
+        let mut shortfalls = self.state.losses.sentences();
         shortfalls.extend(
             self.tidying_trouble
                 .iter()
@@ -194,12 +171,13 @@ impl RunUpload {
         // Runs of the first release have no times.
         let start_millis = self.wanted.started.unwrap_or_else(Timestamp::now).as_millisecond();
         let run = run::find_or_create(client, &self.origin, &self.experiment, start_millis)?;
-        self.state.has_lost_run |= self.state.run_id.replace(run.info.run_id.clone()).is_some();
+        self.state.losses.has_lost_run |=
+            self.state.run_id.replace(run.info.run_id.clone()).is_some();
         self.tidied_at = None;
         Ok(run)
     }
 
-    /// The final status comes after the values, so a run that has ended in MLflow is complete.
+    /// A final status comes after the values that have been pushed, for whoever waits on it.
     fn advance_in(
         &mut self,
         run: &mut RemoteRun,
@@ -213,7 +191,7 @@ impl RunUpload {
         if is_running && (self.send_status(run, client)? || self.tidy(run, client)?) {
             return Ok(true);
         }
-        self.state.refused_entries += self.queue.remove_hopeless() as u64;
+        self.state.losses.refused_entries += self.queue.remove_hopeless() as u64;
         match extent {
             _ if self.has_full_batch() => self.send_values(run, client),
             UploadExtent::FullBatches => Ok(false),
@@ -251,7 +229,12 @@ impl RunUpload {
         let is_new = |(key, value): &(&String, &String)| {
             run.tag(key).is_none_or(|known| known != *value && *key != NOTE_TAG)
         };
-        let new = self.wanted.tags.iter().chain(&self.queue.tags).filter(is_new);
+        let is_complete = self.has_all_values
+            && self.held_from().is_none()
+            && self.state.losses.sentences().is_empty();
+        let delivery =
+            TextEntries::from_iter(is_complete.then(|| (DELIVERY_TAG.into(), "complete".into())));
+        let new = self.wanted.tags.iter().chain(&self.queue.tags).chain(&delivery).filter(is_new);
         let mut batch: Vec<_> = new.map(|(key, value)| KeyValue::new(key, value)).collect();
         if batch.iter().any(|tag| tag.key == NOTE_TAG) {
             // Someone may have written a description while the run went on.
@@ -287,7 +270,7 @@ impl RunUpload {
             BatchAnswer::Narrowed => {}
             BatchAnswer::Refused(cause) => {
                 self.queue.remove_refused();
-                self.note_refusal(cause);
+                self.state.losses.note_refusal(cause);
             }
         }
         Ok(true)
@@ -305,15 +288,15 @@ impl RunUpload {
         Ok(true)
     }
 
-    /// Sees to the run's twins and its parent, once for each status. A server that refuses this must
-    /// still get the values, so only one that does not answer gives an error.
+    /// Sees to the run's twins and its parent, once for each status. A server that refuses this
+    /// must still get the values, so only one that does not answer gives an error.
     fn tidy(&mut self, run: &RemoteRun, client: &MlflowClient) -> Result<bool, MlflowError> {
-        if self.tidied_at == Some(run.info.status) {
+        if self.tidied_at == Some((run.info.status, self.has_all_values)) {
             return Ok(false);
         }
         if run.info.status != RunStatus::Running {
-            // An empty twin does no harm, and a user may lack the right to delete runs.
-            let _ = run::delete_empty_twins(client, &self.origin, run);
+            // A twin does little harm, and a user may lack the right to delete runs.
+            let _ = run::delete_twins(client, &self.origin, run);
         }
         let place = &self.origin.place;
         if let Some(job) = &place.job {
@@ -325,7 +308,7 @@ impl RunUpload {
                 Err(_) => runs.reconcile(&run.info.run_id).err().map(|error| error.message),
             };
         }
-        self.tidied_at = Some(run.info.status);
+        self.tidied_at = Some((run.info.status, self.has_all_values));
         Ok(true)
     }
 
@@ -335,14 +318,9 @@ impl RunUpload {
             BatchAnswer::Stored => true,
             BatchAnswer::Narrowed => false,
             BatchAnswer::Refused(cause) => {
-                self.note_refusal(cause);
+                self.state.losses.note_refusal(cause);
                 true
             }
         }
-    }
-
-    fn note_refusal(&mut self, cause: String) {
-        self.state.refused_entries += 1;
-        self.state.first_refusal.get_or_insert(cause);
     }
 }

@@ -89,10 +89,14 @@ pub(super) fn masked_value(name: &str, value: &str) -> String {
 }
 
 /// A line of a program's output, masked if it may repeat a command, as the trace of `set -x` and a
-/// usage error do. Other lines stay, since in an error `key: x` is seldom a secret.
+/// usage error do, or if it shows a variable, as `env` does. Other lines stay, since in an error
+/// `key: x` is seldom a secret.
 pub fn masked_output(line: &str) -> String {
     let may_be_command = line.starts_with('+') || line.contains("--") || line.contains("://");
-    if may_be_command { masked_text(line) } else { line.to_owned() }
+    let is_in_variable = |c: char| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_';
+    let shows_variable =
+        line.split_once('=').is_some_and(|(name, _)| name.chars().all(is_in_variable));
+    if may_be_command || shows_variable { masked_text(line) } else { line.to_owned() }
 }
 
 fn suggests_secret(name: &str) -> bool {

@@ -122,6 +122,7 @@ fn output_is_masked_only_where_it_may_repeat_a_command() {
         masked_output("unrecognized arguments: --token x"),
         "unrecognized arguments: --token ***"
     );
+    assert_eq!(masked_output("MLFLOW_TRACKING_TOKEN=x"), "MLFLOW_TRACKING_TOKEN=***");
     assert_eq!(masked_output("Missing key: lr"), "Missing key: lr");
 }
 

@@ -1,4 +1,5 @@
-//! One attempt as a whole, with its summary and its values, for a destination that has a run for each.
+//! One attempt as a whole, with its summary and its values, for a destination that has a run for
+//! each.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -95,8 +96,8 @@ impl LoggedValues {
         Ok(())
     }
 
-    /// Pairs the values with the `summaries` of their log. An attempt that lacks values is an error,
-    /// since a value with no step is placed by counting those before it.
+    /// Pairs the values with the `summaries` of their log. An attempt that lacks values is an
+    /// error, since a value with no step is placed by counting those before it.
     pub fn into_attempts(
         mut self,
         mut summaries: BTreeMap<u64, Summary>,

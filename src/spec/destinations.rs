@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
-use url::Url;
+use url::{Host, Url};
 
 const MAX_URL_BYTES: usize = 1024;
 /// MLflow's own limit.
@@ -14,7 +14,8 @@ const MAX_SECRET_NAME_BYTES: usize = 253;
 /// A port below this needs a capability that the sidecar does not have.
 const FIRST_FREE_PORT: u16 = 1024;
 
-/// The address of an MLflow tracking server. It holds no credentials, so it may be shown and stored.
+/// The address of an MLflow tracking server. It holds no credentials, so it may be shown and
+/// stored.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct MlflowUrl(Url);
@@ -47,6 +48,15 @@ impl MlflowUrl {
     pub fn as_url(&self) -> &Url {
         &self.0
     }
+
+    /// Whether the address stands for the machine, or the pod, that uses it.
+    pub fn is_loopback(&self) -> bool {
+        match self.0.host() {
+            Some(Host::Ipv4(address)) => address.is_loopback() || address.is_unspecified(),
+            Some(Host::Ipv6(address)) => address.is_loopback() || address.is_unspecified(),
+            _ => self.0.host_str() == Some("localhost"),
+        }
+    }
 }
 
 impl FromStr for MlflowUrl {
@@ -63,7 +73,8 @@ impl FromStr for MlflowUrl {
                     .to_owned(),
             );
         };
-        // A `/` or `#` in a password moves its `@` out of the part that the parser takes for a login.
+        // A `/` or `#` in a password moves its `@` out of the part that the parser takes for a
+        // login.
         if url.as_str().contains('@') || url.query().is_some() {
             return Err(
                 "the URL must not hold a user, a password or a query, since it is stored and \

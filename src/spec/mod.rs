@@ -3,9 +3,8 @@
 //! A [`Spec`] is the whole of it. Its [`Reading`] says which [`MetricNames`] to read, from which
 //! [`Source`], and in which [`Format`] or with which [`Filter`]s. Its [`StopRules`] and
 //! [`FailRules`] end the run early, and its [`KatibTarget`] says where a Trial reports. Its
-//! [`MlflowTarget`] names a server that gets the run as it goes on. Users give
-//! these as annotations or flags, which [`settings`] defines. [`names`] has the labels and paths of
-//! an injected pod.
+//! [`MlflowTarget`] names a server that gets the run as it goes on. Users give these as annotations
+//! or flags, which [`settings`] defines. [`names`] has the labels and paths of an injected pod.
 
 mod destinations;
 mod filter;
@@ -19,7 +18,9 @@ pub mod settings;
 
 use serde::{Deserialize, Serialize};
 
-pub use destinations::{MlflowTarget, MlflowUrl, parse_experiment_name, parse_secret_name};
+pub use destinations::{
+    MlflowChoice, MlflowTarget, MlflowUrl, parse_experiment_name, parse_secret_name,
+};
 pub use filter::{Filter, LinePattern};
 pub use reading::{Format, MetricNames, Reading, Source};
 pub use rules::{FailRules, MetricRule, RuleCondition, StopRules};

@@ -53,6 +53,7 @@ impl Summary {
             return Some(json_bytes(&[self.not_finite.pop()]));
         }
         let has_removed_detail = self.progress.take().is_some()
+            || self.interrupted.take().is_some()
             || self.last_output_at.take().is_some()
             || self.last_value_at.take().is_some();
         if has_removed_detail {

@@ -93,7 +93,8 @@ pub struct Summary {
     /// The last lines that a failed command printed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub last_output: Vec<String>,
-    /// The argv, with secrets masked. A long one is left out: the run directory and the pod have it.
+    /// The argv, with secrets masked. A long one is left out: the run directory and the pod have
+    /// it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub command: Vec<String>,
     #[serde(default, skip_serializing_if = "Parameters::is_empty")]
@@ -105,6 +106,9 @@ pub struct Summary {
     pub started: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ended: Option<Timestamp>,
+    /// When TERM or INT came from outside. The command may go on for a while after that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub interrupted: Option<Timestamp>,
     /// When the command last printed anything.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_output_at: Option<Timestamp>,
@@ -217,7 +221,8 @@ pub fn exited_with(code: i32) -> String {
     format!("exited with code {code}{meaning}")
 }
 
-/// The whole seconds that are left until `end`. A run that is past its expected end has no estimate.
+/// The whole seconds that are left until `end`. A run that is past its expected end has no
+/// estimate.
 pub fn seconds_until(end: Option<Timestamp>, now: Timestamp) -> Option<i64> {
     Some(end?.duration_since(now).as_secs()).filter(|seconds| *seconds >= 0)
 }
@@ -278,6 +283,7 @@ impl Summary {
             omitted_parameters: 0,
             started: None,
             ended: None,
+            interrupted: None,
             last_output_at: None,
             last_value_at: None,
             progress: None,

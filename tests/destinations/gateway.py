@@ -9,6 +9,7 @@ that it has seen.
   client_ca     a file with the CA that must have signed the client's certificate
   token         the bearer token that every call must have; a refusal echoes the one that it got
   lose_replies  carry out the first call of each kind, and every third batch, but close without an answer
+  batch_seconds how long each batch is held up
   refuse        answer 400 to a batch with a value or a name that is in this list
 """
 
@@ -19,6 +20,7 @@ import json
 import ssl
 import sys
 import threading
+import time
 
 host, upstream, options = sys.argv[1], sys.argv[2].removeprefix("http://"), json.loads(sys.argv[3])
 calls = collections.Counter()
@@ -42,6 +44,7 @@ class Gateway(http.server.BaseHTTPRequestHandler):
             return self.answer(401, f"unknown credentials: {login}".encode())
         if is_refused(body):
             return self.answer(400, b'{"error_code": "INVALID_PARAMETER_VALUE", "message": "not this one"}')
+        time.sleep(options.get("batch_seconds", 0) * call.endswith("log-batch"))
         connection = http.client.HTTPConnection(upstream)
         headers = {"Content-Type": "application/json", "Host": self.headers["Host"]}
         connection.request(self.command, self.path[self.path.index("/api/") :], body, headers)

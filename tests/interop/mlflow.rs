@@ -45,7 +45,7 @@ fn a_run_shows_while_it_trains_and_ends_with_its_parameters_and_status() {
     let ended = MLFLOW.only_run("live");
     assert_eq!((ended.steps("loss"), ended.values("loss")), (vec![10, 20], vec![0.5, 0.25]));
     assert_eq!(json!(ended.params), json!({"lr": "0.1", "api_key": "***"}));
-    assert_eq!(ended.status, "FINISHED");
+    assert_eq!((&*ended.status, &*ended.tags["trialtap.delivery"]), ("FINISHED", "complete"));
     assert!(ended.times.1.unwrap() > ended.times.0);
     assert!(ended.tags["trialtap.directory"].ends_with("/live/lr-0.1"));
 
@@ -87,6 +87,23 @@ fn each_kind_of_ending_has_its_status_and_its_cause() {
 
 #[test]
 #[ignore = "needs MLflow: run `make interop`"]
+fn a_run_is_killed_as_soon_as_it_is_told_to_end_since_it_may_outlast_its_grace_period() {
+    let rig = Rig::new(json!({"mlflow": {"url": MLFLOW.url}, "mlflow_experiment": "slow to end"}));
+    let _collector = rig.start_collector();
+    let script = "trap : TERM; touch ready; until [ -e go ]; do sleep 0.05; done; echo loss=1";
+    let mut launcher = Background::start(&mut rig.shell(script));
+    rig.await_file("ready");
+    launcher.signal(nix::sys::signal::Signal::SIGTERM);
+    let killed = MLFLOW.await_run("slow to end", |run| run.status == "KILLED");
+    assert_eq!(killed.tags["trialtap.delivery"], "partial");
+    rig.write("go", "");
+    launcher.wait(60);
+    let ended = MLFLOW.await_run("slow to end", |run| run.tags["trialtap.delivery"] == "complete");
+    assert_eq!((&*ended.status, ended.latest["loss"]), ("KILLED", 1.0));
+}
+
+#[test]
+#[ignore = "needs MLflow: run `make interop`"]
 fn names_that_mlflow_refuses_arrive_apart_and_lead_back_to_the_original() {
     let long = "x".repeat(127) + "!";
     let names = [
@@ -120,8 +137,10 @@ fn names_that_mlflow_refuses_arrive_apart_and_lead_back_to_the_original() {
 #[test]
 #[ignore = "needs MLflow: run `make interop`"]
 fn fractional_epochs_and_equal_values_keep_their_order_and_their_number() {
-    let script = r#"for it in 0.5:4 1.0:3 1.5:2 1.5:2 2.0:1; do echo "{'loss': ${it#*:}, 'epoch': ${it%:*}}"; done"#;
+    let script = r#"for it in 0.5:4 1.0:3 1.5:2 1.5:2 2.0:1; do echo "{'loss': ${it#*:}, 'epoch': ${it%:*}}"; done
+        echo "{'eval_loss': 1, 'epoch': 2.0}"; echo step=900 other=1"#;
     let (_, stored) = train("epochs", &[], script);
+    assert_eq!((stored.steps("eval_loss"), stored.steps("other")), (vec![2000], vec![900]));
     assert_eq!(stored.values("loss"), [4.0, 3.0, 2.0, 2.0, 1.0]);
     assert_eq!(stored.steps("loss"), [500, 1000, 1500, 1500, 2000]);
     assert_eq!((stored.latest["loss"], &*stored.tags["trialtap.step_factor.loss"]), (1.0, "1000"));
@@ -133,6 +152,7 @@ fn a_text_value_costs_only_itself() {
     let script = "echo loss=1; echo phase=warmup; echo loss=skipped; echo loss=2";
     let (ran, stored) = train("texts", &["--filter", r"(\w+)=(\w+)"], script);
     assert_eq!((stored.values("loss"), stored.history.len()), (vec![1.0, 2.0], 1));
+    assert_eq!(stored.tags["trialtap.delivery"], "partial");
     assert!(ran.success().stderr.contains("text values were left out"));
 }
 
@@ -171,8 +191,16 @@ fn the_pods_of_one_job_that_start_together_end_up_under_one_parent() {
         }
     });
     assert_eq!(parent_of_all(10).status, "FAILED");
+    // A Job ends its other pods when one has failed, and that failure is the news.
+    let mut runs = MLFLOW.runs("team/sweep").into_iter();
+    let last = runs.rfind(|run| run.status == "FINISHED").unwrap();
+    MLFLOW.tell(&["set_terminated", &last.id, "KILLED"]);
+    pod(10, 0);
+    assert_eq!(parent_of_all(11).status, "FAILED");
     pod(4, 0);
-    assert_eq!(parent_of_all(11).status, "FINISHED");
+    assert_eq!(parent_of_all(12).status, "KILLED");
+    pod(last.params["index"].parse().unwrap(), 0);
+    assert_eq!(parent_of_all(13).status, "FINISHED");
 }
 
 #[test]

@@ -138,6 +138,39 @@ fn export_completes_the_run_that_an_outage_cut_off() {
 
 #[test]
 #[ignore = "needs MLflow: run `make interop`"]
+fn a_run_with_a_long_backlog_gets_its_status_first_and_says_that_it_is_partial() {
+    let (_gateway, url) = MLFLOW.gateway(LOOPBACK, json!({"batch_seconds": 1}));
+    let rig = Rig::new(json!({"mlflow": {"url": url}, "mlflow_experiment": "backlog"}));
+    let collector = rig.start_collector();
+    run(&mut rig.shell("seq 200000 | sed s/^/loss=/")).success();
+    let ended = MLFLOW.await_run("backlog", |run| run.status == "FINISHED");
+    assert!(!ended.has_reached("loss", 100_000.0) && ended.tags["trialtap.delivery"] == "partial");
+    drop(collector);
+    assert!(finding(&rig.message(), "DeliveryFailed").unwrap().contains("needs `save`"));
+}
+
+#[test]
+#[ignore = "needs MLflow: run `make interop`"]
+fn exports_at_once_leave_one_run_and_a_deleted_experiment_costs_only_its_own() {
+    let rig = Rig::new(json!({}));
+    for directory in ["gone/a", "raced/a", "raced/b", "raced/c"] {
+        run(&mut training(&rig, directory, &[], "echo loss=1")).success();
+    }
+    let page = export(&rig, &["gone"]).success().stdout;
+    MLFLOW.tell(&["delete_experiment", page.rsplit('/').nth(2).unwrap()]);
+    let export_both = || {
+        let ran = export(&rig, &["gone", "raced"]);
+        assert!(ran.code == 1 && ran.stderr.contains("`gone` is deleted"), "{ran:?}");
+    };
+    std::thread::scope(|scope| drop([(); 2].map(|()| scope.spawn(export_both))));
+    assert_eq!(
+        Vec::from_iter(MLFLOW.runs("raced").iter().map(|run| run.values("loss"))),
+        [[1.0]; 3]
+    );
+}
+
+#[test]
+#[ignore = "needs MLflow: run `make interop`"]
 fn basic_authentication_and_workspaces_work_and_the_password_is_kept_nowhere() {
     let password = "correct horse 9 batteries";
     let login = [

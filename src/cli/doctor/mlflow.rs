@@ -1,4 +1,5 @@
-//! Whether pods can send their runs to the operator's MLflow server, as far as that shows from here.
+//! Whether pods can send their runs to the operator's MLflow server, as far as that shows from
+//! here.
 //!
 //! A Service is judged by what the API server says of it and its pods. Any other address gets one
 //! call from this machine, with no credentials.
@@ -10,7 +11,6 @@ use kube::api::ListParams;
 use kube::{Api, Client};
 use regex::Regex;
 use serde_json::{Value, json};
-use url::Host;
 
 use super::check::Check;
 use super::deployment::{ServerDeployment, words};
@@ -58,12 +58,7 @@ fn broken(url: &MlflowUrl, why: &str) -> Check {
 
 async fn examine(client: &Client, url: &MlflowUrl, has_secret: bool) -> Result<Check, kube::Error> {
     let host = url.as_url().host_str().unwrap_or_default();
-    let is_loopback = match url.as_url().host() {
-        Some(Host::Ipv4(address)) => address.is_loopback() || address.is_unspecified(),
-        Some(Host::Ipv6(address)) => address.is_loopback() || address.is_unspecified(),
-        _ => host == "localhost",
-    };
-    if is_loopback {
+    if url.is_loopback() {
         return Ok(broken(url, "in a pod that address is the pod itself").fix(READDRESS));
     }
     if !host.contains(['.', ':']) {
@@ -119,9 +114,9 @@ fn host_check(url: &MlflowUrl, pod: &Value) -> Check {
         }
         None => {
             let message = format!(
-                "runs go to {url}, which has a ready endpoint, but its pod shows no --allowed-hosts. \
-                 Without that, MLflow 3.18 answers 403 to a Service's name, and 3.19 to one that \
-                 does not end in .svc.cluster.local"
+                "runs go to {url}, which has a ready endpoint, but no pod of it shows \
+                 --allowed-hosts. Without that, MLflow 3.18 answers 403 to a Service's name, and \
+                 3.19 to one that does not end in .svc.cluster.local"
             );
             Check::warning(SUBJECT, "not_checked", message).fix(fix)
         }
@@ -164,10 +159,12 @@ async fn call_from_here(url: &MlflowUrl, has_secret: bool) -> Check {
     };
     match error.class {
         ErrorClass::Unauthorized if has_secret => {
-            unchecked(url, "it asks for credentials, and those in each namespace's Secret are not read")
+            unchecked(url, "it asks for credentials, and doctor reads no Secret")
         }
-        ErrorClass::Unauthorized => Check::warning(SUBJECT, CODE, format!("runs go to {url}, which asks for credentials"))
-            .fix("set TRIALTAP_MLFLOW_SECRET, or have each pod name a Secret with trialtap.dev/mlflow-secret"),
+        ErrorClass::Unauthorized => {
+            Check::warning(SUBJECT, CODE, format!("runs go to {url}, which asks for credentials"))
+                .fix("set TRIALTAP_MLFLOW_SECRET, or give each pod trialtap.dev/mlflow-secret")
+        }
         _ if error.is_passing() => unchecked(url, &format!("from this machine, {error}")),
         _ => Check::error(SUBJECT, CODE, error),
     }

@@ -1,4 +1,5 @@
-//! What the API server says of the Service that an address names. The address is never connected to.
+//! What the API server says of the Service that an address names. The address is never connected
+//! to.
 
 use std::collections::BTreeMap;
 
@@ -22,8 +23,8 @@ pub enum ServiceState {
 }
 
 impl<'a> NamedService<'a> {
-    /// None for a host that is not `NAME.NAMESPACE`, with or without `.svc`. Two words could also be
-    /// a public name, so they count only if that namespace exists, or the first is `usual_name`.
+    /// None for a host that is not `NAME.NAMESPACE`, with or without `.svc`. Two words could also
+    /// be a public name, so they count only if that namespace exists, or the first is `usual_name`.
     pub async fn of_host(
         client: &Client,
         host: &'a str,

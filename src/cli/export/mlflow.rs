@@ -2,18 +2,19 @@
 
 use std::io::{self, Write};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use indexmap::IndexMap;
 
+use crate::cli::Usage;
 use crate::cli::runs::warn;
 use crate::cli::status::render::count;
 use crate::finding::FindingCode;
 use crate::mlflow::{
-    MlflowClient, MlflowError, MlflowVariables, NumberedValue, RunUpload, ServerAccess,
+    ErrorClass, MlflowClient, MlflowError, MlflowVariables, NumberedValue, RunUpload, ServerAccess,
     UploadCheckpoint, UploadExtent,
 };
 use crate::results::KeptAttempt;
-use crate::spec::{MlflowTarget, MlflowUrl};
+use crate::spec::{MlflowChoice, MlflowTarget};
 use crate::summary::Outcome;
 use crate::text::printable;
 
@@ -27,18 +28,28 @@ pub struct MlflowExporter {
 }
 
 impl MlflowExporter {
-    pub fn new(url: MlflowUrl, chosen_experiment: Option<String>) -> Result<Self> {
-        let target = MlflowTarget { url: Some(url), ..MlflowTarget::default() };
+    pub fn new(choice: MlflowChoice, chosen_experiment: Option<String>) -> Result<Self> {
+        let target = MlflowTarget::choose(Some(choice), None, None)
+            .ok_or_else(|| Usage("leave --mlflow out to print the values".to_owned()))?;
         let access = ServerAccess::read(&target, &MlflowVariables::Environment, false);
         let client = access.and_then(MlflowClient::new).map_err(|cause| anyhow!(cause))?;
         Ok(Self { client, chosen_experiment })
     }
 
-    /// Prints a line with the run's address. What was sent before an error stays, and is not sent again.
-    pub fn send(&self, attempt: &KeptAttempt) -> Result<()> {
+    /// Prints a line with the run's address. False if the server would not take this run, and an
+    /// error if it is away. What was sent before either stays, and is not sent again.
+    pub fn send(&self, attempt: &KeptAttempt) -> Result<bool> {
         let name = printable(&attempt.origin.name);
-        let (upload, gaps) =
-            self.upload(attempt).with_context(|| format!("{name} did not reach MLflow"))?;
+        let (upload, gaps) = match self.upload(attempt) {
+            Ok(finished) => finished,
+            Err(error) if error.is_passing() => {
+                bail!("the export has stopped at the run `{name}`: {error}")
+            }
+            Err(error) => {
+                warn(&format!("the run `{name}` did not reach MLflow: {error}"));
+                return Ok(false);
+            }
+        };
         let shortfalls =
             upload.shortfalls().into_iter().map(|cause| format!("MLflow lacks a part: {cause}"));
         gaps.into_iter().chain(shortfalls).for_each(|gap| warn(&format!("{name}: {gap}")));
@@ -46,11 +57,11 @@ impl MlflowExporter {
         let page = upload.page(&self.client).unwrap_or_default();
         // A reader that has seen enough is no reason to leave the other runs out.
         let _ = writeln!(io::stdout(), "{name}: {sent}, at {}", printable(&page));
-        Ok(())
+        Ok(true)
     }
 
     /// Gives the finished upload, and a sentence for each gap in what was kept.
-    fn upload(&self, attempt: &KeptAttempt) -> Result<(RunUpload, Vec<String>)> {
+    fn upload(&self, attempt: &KeptAttempt) -> Result<(RunUpload, Vec<String>), MlflowError> {
         let KeptAttempt { origin, summary, .. } = attempt;
         let mut origin = origin.clone();
         origin.experiment = (self.chosen_experiment.clone().or(origin.experiment))
@@ -62,7 +73,7 @@ impl MlflowExporter {
         retried(|| upload.compare_with_server(&self.client, lacks_ending))?;
 
         let mut counts: IndexMap<String, u64> = IndexMap::new();
-        let gaps = attempt.read_values(&mut |index, observation| {
+        let read = attempt.read_values(&mut |index, observation| {
             let entry = counts.entry(observation.name.to_owned());
             let series = entry.index();
             let count = entry.or_default();
@@ -73,7 +84,15 @@ impl MlflowExporter {
                 self.send_all(&mut upload, UploadExtent::FullBatches).map_err(io::Error::other)?;
             }
             Ok(())
+        });
+        // Only the calls to MLflow can have failed.
+        let gaps = read.map_err(|error| {
+            error.downcast().unwrap_or_else(|other: io::Error| {
+                MlflowError::new(ErrorClass::Misconfigured, other.to_string())
+            })
         })?;
+        upload.has_all_values =
+            !lacks_ending && counts.values().sum::<u64>() >= summary.value_count();
         self.send_all(&mut upload, UploadExtent::Everything)?;
         Ok((upload, gaps))
     }
@@ -87,7 +106,10 @@ impl MlflowExporter {
 fn retried<T>(mut call: impl FnMut() -> Result<T, MlflowError>) -> Result<T, MlflowError> {
     for _ in 1..MAX_TRIES {
         match call() {
-            Err(error) if error.is_passing() => std::thread::sleep(error.pause()),
+            Err(error) if error.is_passing() => {
+                warn(&format!("trying again, since {error}"));
+                std::thread::sleep(error.pause());
+            }
             settled => return settled,
         }
     }

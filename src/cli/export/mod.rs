@@ -15,7 +15,7 @@ use super::runs::{RunsFlags, warn};
 use super::unquoted::Unquoted;
 use crate::metrics::Observation;
 use crate::results::{AttemptScope, SkippedTarget, attempts_in_log_file, read_log_file};
-use crate::spec::{MlflowUrl, parse_experiment_name};
+use crate::spec::{MlflowChoice, parse_experiment_name};
 use crate::summary::RunPlace;
 use mlflow::MlflowExporter;
 use printer::{ExportFormat, ExportPrinter};
@@ -28,10 +28,10 @@ pub struct ExportArgs {
     #[arg(short, long, value_enum, default_value_t = ExportFormat::Csv, ignore_case = true)]
     output: ExportFormat,
     /// Print no values, but send each attempt to this MLflow server, or complete its run there.
-    /// Credentials come from MLflow's own variables
+    /// `true` takes MLFLOW_TRACKING_URI. Credentials come from MLflow's own variables
     #[arg(long, value_name = "URL", conflicts_with = "output")]
-    #[arg(value_parser = Unquoted(MlflowUrl::from_str))]
-    mlflow: Option<MlflowUrl>,
+    #[arg(value_parser = Unquoted(MlflowChoice::from_str))]
+    mlflow: Option<MlflowChoice>,
     /// The MLflow experiment [default: the one that the run was sent to, or would have been]
     #[arg(long, value_name = "NAME", requires = "mlflow", value_parser = parse_experiment_name)]
     mlflow_experiment: Option<String>,
@@ -42,8 +42,8 @@ pub struct ExportArgs {
 pub fn run(mut args: ExportArgs) -> Result<ExitCode> {
     let log_files: Vec<_> = args.runs.targets.extract_if(.., |path| path.is_file()).collect();
     match args.mlflow {
-        Some(url) => {
-            send(&log_files, &args.runs, &MlflowExporter::new(url, args.mlflow_experiment)?)
+        Some(choice) => {
+            send(&log_files, &args.runs, &MlflowExporter::new(choice, args.mlflow_experiment)?)
         }
         None => print(&log_files, &args.runs, ExportPrinter::new(args.output)),
     }
@@ -97,19 +97,19 @@ fn send(log_files: &[PathBuf], runs: &RunsFlags, exporter: &MlflowExporter) -> R
     if targets.is_empty() {
         bail!(NO_RUN);
     }
-    let mut status = ExitCode::SUCCESS;
+    let mut has_sent_all = true;
     for (target, attempts) in targets {
         for attempt in attempts {
-            match attempt {
+            has_sent_all &= match attempt {
                 Ok(attempt) => exporter.send(&attempt)?,
                 Err(cause) => {
                     warn(&format!("{target}: not sent to MLflow: {cause}"));
-                    status = ExitCode::FAILURE;
+                    false
                 }
-            }
+            };
         }
     }
-    Ok(status)
+    Ok(if has_sent_all { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 /// Reads a sidecar's log that was saved, which may be all that is left of a pod. `read` gives none

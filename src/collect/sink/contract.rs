@@ -48,6 +48,11 @@ pub trait Sink: Send {
         Duration::from_secs(2)
     }
 
+    /// A sentence on what a user can do about values that this sink was not able to deliver.
+    fn remedy(&self) -> Option<&'static str> {
+        None
+    }
+
     /// Takes the next part of the record.
     fn write(&mut self, batch: &Batch) -> Result<(), Obstacle>;
 
@@ -63,6 +68,10 @@ pub trait Sink: Send {
     fn send_due(&mut self) -> Result<bool, Obstacle> {
         Ok(false)
     }
+
+    /// Is told the outcome after each batch, once that is known while the sink is still behind. In
+    /// a pod, a sink that is far behind may be killed before it gets to `finish`.
+    fn foresee(&mut self, _ending: &AttemptEnd) {}
 
     /// Is told the outcome, after the last batch. It is called until it returns
     /// [`Delivery::Complete`], and its state is saved after every call. So a sink can note what it

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::contract::{Batch, Obstacle, Sink, SinkKind, SinkSetup, Update};
+use super::contract::{AttemptEnd, Batch, Obstacle, Sink, SinkKind, SinkSetup, Update};
 use crate::finding::{Finding, MLFLOW_TITLE};
 use crate::mlflow::{
     ErrorClass, MlflowClient, MlflowError, MlflowVariables, NumberedValue, RunUpload, ServerAccess,
@@ -27,6 +27,10 @@ pub const KIND: SinkKind = SinkKind {
 const ROUND_INTERVAL: Duration = Duration::from_secs(1);
 /// A server that many pods write to can take several seconds for a batch.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// With a backlog, the outcome is sent this long after the end, ahead of the values that are left.
+const OUTCOME_DELAY: Duration = Duration::from_secs(2);
+const REMEDY: &str = "`trialtap export --mlflow` sends the rest from the run directory, which \
+    for a pod needs `save`";
 
 struct MlflowSink {
     target: MlflowTarget,
@@ -37,6 +41,8 @@ struct MlflowSink {
     summary: Option<Arc<Summary>>,
     /// When the next round is due. None while all has been sent.
     round_at: Option<Instant>,
+    /// When the sink first heard of the end, while it still had values to read.
+    ended_at: Option<Instant>,
     /// The record in the pod was thinned before this sink had read it.
     fell_behind: bool,
     /// Why the latest call failed, if it did.
@@ -52,6 +58,10 @@ struct SavedUpload {
 impl Sink for MlflowSink {
     fn patience(&self) -> Duration {
         PATIENCE
+    }
+
+    fn remedy(&self) -> Option<&'static str> {
+        Some(REMEDY)
     }
 
     fn write(&mut self, batch: &Batch) -> Result<(), Obstacle> {
@@ -70,13 +80,24 @@ impl Sink for MlflowSink {
     }
 
     fn show(&mut self, update: &Update) -> Option<Duration> {
-        if self.summary.as_ref() != Some(&update.summary) {
+        let has_ended = update.summary.outcome != Outcome::Running;
+        let has_all_values = has_ended && !self.fell_behind;
+        if self.summary.as_ref() != Some(&update.summary)
+            || self.upload.has_all_values != has_all_values
+        {
+            self.upload.has_all_values = has_all_values;
             self.summary = Some(update.summary.clone());
             let due =
                 Instant::now() + if update.is_urgent { Duration::ZERO } else { ROUND_INTERVAL };
             self.round_at = Some(self.round_at.map_or(due, |earlier| earlier.min(due)));
         }
         self.round_at.map(|due| due.saturating_duration_since(Instant::now()))
+    }
+
+    fn foresee(&mut self, ending: &AttemptEnd) {
+        if self.ended_at.get_or_insert_with(Instant::now).elapsed() >= OUTCOME_DELAY {
+            self.summary = Some(ending.summary.clone());
+        }
     }
 
     fn send_due(&mut self) -> Result<bool, Obstacle> {
@@ -89,7 +110,9 @@ impl Sink for MlflowSink {
             extent = UploadExtent::Everything;
             self.summary.iter().for_each(|summary| self.upload.describe(summary));
         }
-        let advanced = self.advance(extent).map_err(|error| self.obstacle_of(&error));
+        let advanced = self
+            .advance(extent)
+            .map_err(|error| Obstacle { retry_after: error.pause(), cause: error.message });
         self.trouble = advanced.as_ref().err().map(|obstacle| obstacle.cause.clone());
         if is_round_due && matches!(advanced, Ok(false)) {
             self.round_at = None;
@@ -110,10 +133,10 @@ impl Sink for MlflowSink {
     }
 
     fn findings(&self) -> Vec<Finding> {
-        let thinned = "it was out of reach or too slow for so long that only a part of the values \
-            was still in the pod. `trialtap export --mlflow` sends the rest from a saved copy";
-        let causes =
-            self.trouble.iter().cloned().chain(self.fell_behind.then(|| thinned.to_owned()));
+        let thinned = || {
+            format!("it was away or slow for so long that the pod no longer had them all. {REMEDY}")
+        };
+        let causes = self.trouble.iter().cloned().chain(self.fell_behind.then(thinned));
         let causes = causes.chain(self.upload.shortfalls());
         causes.map(|cause| Finding::undelivered(MLFLOW_TITLE, &cause)).collect()
     }
@@ -133,6 +156,7 @@ impl MlflowSink {
             client: None,
             upload: RunUpload::new(origin, &so_far, upload),
             summary: None,
+            ended_at: None,
             round_at: Some(Instant::now()),
             fell_behind,
             trouble: None,
@@ -149,10 +173,5 @@ impl MlflowSink {
             None => MlflowClient::new(access).map_err(misconfigured)?,
         };
         self.upload.advance(self.client.insert(client), extent)
-    }
-
-    fn obstacle_of(&self, error: &MlflowError) -> Obstacle {
-        let cause = format!("{error}. `trialtap export --mlflow` can send the run later");
-        Obstacle { cause, retry_after: error.pause() }
     }
 }

@@ -1,6 +1,7 @@
 //! The save sink: keeps a copy of the attempt, as a run directory, on one of the pod's own volumes.
 //!
-//! Every call on that volume is made on this sink's thread, so one that hangs holds up nothing else.
+//! Every call on that volume is made on this sink's thread, so one that hangs holds up nothing
+//! else.
 
 use std::io::{self, ErrorKind};
 use std::path::Path;

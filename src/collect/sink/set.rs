@@ -34,6 +34,7 @@ pub struct RunningSink {
     pub title: &'static str,
     pub is_required: bool,
     patience: Duration,
+    remedy: Option<&'static str>,
     mailbox: Arc<Mailbox>,
 }
 
@@ -57,9 +58,16 @@ impl SinkSet {
             });
             let is_required = sink.is_required();
             let patience = sink.patience();
+            let remedy = sink.remedy();
             let attempt = setup.attempt.clone();
             spawn(Worker::new(kind.name, sink, attempt, cursor, mailbox.clone()), &mailbox);
-            set.sinks.push(RunningSink { title: kind.title, is_required, patience, mailbox });
+            set.sinks.push(RunningSink {
+                title: kind.title,
+                is_required,
+                patience,
+                remedy,
+                mailbox,
+            });
         }
         set
     }
@@ -107,6 +115,12 @@ impl RunningSink {
 
     pub fn progress(&self) -> SinkProgress {
         self.mailbox.progress()
+    }
+
+    /// The finding for a sink that has not got to the end of an attempt.
+    pub fn unfinished(&self, cause: &str) -> Finding {
+        let remedy = self.remedy.map(|remedy| format!(". {remedy}")).unwrap_or_default();
+        Finding::undelivered(self.title, &format!("{cause}{remedy}"))
     }
 
     /// The sink's own findings. One that hangs can't give any, so that is told for it.

@@ -62,8 +62,8 @@ impl Worker {
         }
     }
 
-    /// Lets the sink send what is due, or else gives it the next batch, or else the ending. False if
-    /// there is none of these.
+    /// Lets the sink send what is due, or else gives it the next batch, or else the ending. False
+    /// if there is none of these.
     fn make_next_call(&mut self, news: &News) -> Result<bool, Obstacle> {
         if self.sink.send_due()? {
             self.save_cursor();
@@ -77,6 +77,9 @@ impl Worker {
             self.cursor.position = batch.block.end();
             if let Some(update) = news.update.as_ref().filter(|update| !update.is_urgent) {
                 self.sink.show(update);
+            }
+            if let Some(ending) = &news.ending {
+                self.sink.foresee(ending);
             }
             if self.sink.take_has_sent() {
                 self.save_cursor();

@@ -172,6 +172,7 @@ impl<'a> AttemptReader<'a> {
         summary.goal = self.spec.trial.as_ref().map(|trial| trial.goal).or(self.spec.goal);
         summary.started = state.started;
         summary.ended = state.ended;
+        summary.interrupted = self.attempt.time_of(Entry::Interrupted);
         summary.origin.clone_from(&state.origin);
         self.what_ran.add_to(&mut summary, self.attempt);
         summary.metrics = state.tally.summaries();

@@ -82,7 +82,8 @@ impl LatestValues {
         page
     }
 
-    /// The record has no `nan` or `inf`, so those come from the summary, in place of the last number.
+    /// The record has no `nan` or `inf`, so those come from the summary, in place of the last
+    /// number.
     fn values(&self) -> impl Iterator<Item = (&str, f64)> {
         let numbers = self.series.values().filter_map(|it| Some((it.name.as_str(), it.number?)));
         let not_finite = self.summary.not_finite.iter().map(|name| {

@@ -1,6 +1,7 @@
 //! The Prometheus sink: serves the latest values on the port of the setting `export-port`.
 //!
-//! It keeps the [`LatestValues`] up to date, which `gauges` turns into the page that `endpoint` serves.
+//! It keeps the [`LatestValues`] up to date, which `gauges` turns into the page that `endpoint`
+//! serves.
 
 mod endpoint;
 mod gauges;
