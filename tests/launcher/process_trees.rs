@@ -9,7 +9,7 @@ use crate::rig::{Rig, is_running};
 use crate::support::{Background, LAUNCHER};
 
 /// Notes each TERM. After the first it prints, takes its time to save, and prints again.
-const TRAIN: &str = "trap 'echo TERM >>got; stopping=1' TERM; : >ready
+const TRAIN: &str = "trap 'echo TERM >>got; stopping=1' TERM; : >${READY:-ready}
     until [ -n \"$stopping\" ]; do [ -e converge ] && echo loss=0.05; sleep 0.05; done
     echo saving; for i in $(seq 30); do sleep 0.05; done; echo loss=0.025; : >saved";
 
@@ -21,8 +21,8 @@ const STARTS: [&str; 15] = [
     "exec > >(tee out) 2>&1; bash train; exit",
     "mkfifo pipe; cat pipe & bash train >pipe; exit",
     "trap 'exit 0' TERM; bash train & wait",
-    "trap '' TERM; env --default-signal bash train & \
-     until [ -e ready ]; do sleep 0.01; done; trap - TERM; wait",
+    "trap '' TERM; env --default-signal READY=trapped bash train & \
+     until [ -e trapped ]; do sleep 0.01; done; trap - TERM; : >ready; wait",
     "trap 'kill $!; wait' TERM; bash train & wait",
     "sh -c 'trap \"kill \\$!; wait\" TERM; bash train & wait' 2>&1 | tee out",
     "trap 'sleep 1.5; exit' TERM; sh -c 'trap \"kill \\$!; wait\" TERM; bash train & wait' & wait",
