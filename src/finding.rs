@@ -238,6 +238,12 @@ impl Finding {
         self.message.strip_prefix(UNDELIVERED).is_some_and(|rest| rest.starts_with(title))
     }
 
+    /// The attempt's outcome is `unknown`.
+    pub fn outcome_unknown() -> Self {
+        let message = "the container had no launcher, so only Kubernetes knew how it ended";
+        Self::new(FindingCode::OutcomeUnknown, message)
+    }
+
     /// The launcher has gone and left no exit record.
     pub fn launcher_lost() -> Self {
         let message = "the launcher was killed before it recorded how the command ended, as an \

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::located::LocatedFinding;
 use super::report::{Report, attempt_of};
 use super::state::RunState;
-use crate::finding::FindingCode;
+use crate::finding::{Finding, FindingCode};
 use crate::summary::{LAUNCHER_FAILED_EXIT_CODE, Outcome, Summary, exited_with};
 
 pub(super) fn report(path: &str, summary: &Summary, nearby: Option<&Path>) -> Report {
@@ -23,8 +23,8 @@ pub(super) fn report(path: &str, summary: &Summary, nearby: Option<&Path>) -> Re
         Some(_) => report.findings.extend(command_failure(summary)),
     }
     if summary.outcome == Outcome::Unknown {
-        let message = "the container had no launcher, so only Kubernetes knew how it ended";
-        report.findings.push(LocatedFinding::new(FindingCode::OutcomeUnknown, message));
+        let Finding { code, message } = Finding::outcome_unknown();
+        report.findings.push(LocatedFinding::new(code, message));
     }
     for mut finding in LocatedFinding::from_summary(summary) {
         if finding.code == FindingCode::FailRuleMet {

@@ -8,8 +8,8 @@ use super::decision::{Code, Note};
 use super::mounts::Mounts;
 use super::pod::{Container, Pod, Variable};
 use crate::spec::names::{
-    EXPERIMENT_LABEL, EXPORT_PORT_NAME, INDEX_LABEL, JOB_SET_JOB_INDEX_LABEL, MLFLOW_SECRET_DIR,
-    PREFIX, TRAINER_CA_VARIABLE, TRAINER_TOKEN_VARIABLE, TRAINER_URL_VARIABLE,
+    EXPORT_PORT_NAME, INDEX_LABEL, JOB_SET_JOB_INDEX_LABEL, MLFLOW_SECRET_DIR, PREFIX,
+    TRAINER_CA_VARIABLE, TRAINER_TOKEN_VARIABLE, TRAINER_URL_VARIABLE,
 };
 use crate::spec::settings::{EXPORT_PORT, TRAINER_STATUS};
 use crate::spec::{Source, Spec};
@@ -62,7 +62,7 @@ fn place(pod: &Pod, training: &Container, context: PodContext) -> RunPlace {
     // A Trial's pod gets the Trial's labels only with this patch.
     if let Some(trial) = context.trial {
         place.trial = Some(trial.name().to_owned());
-        place.katib_experiment = trial.metadata.labels.get(EXPERIMENT_LABEL).cloned();
+        place.katib_experiment = trial.experiment().map(str::to_owned);
     }
     place
 }
@@ -83,8 +83,7 @@ fn require_free_port(port: u16, spec: &Spec, pod: &Pod) -> Result<(), String> {
 
 /// Each post replaces a TrainJob's whole status, so only one of its pods may post.
 fn is_first_of_job(pod: &Pod) -> bool {
-    let completion_index = pod.annotations().find(|(key, _)| *key == INDEX_LABEL);
-    let indexes = [completion_index.map(|(_, index)| index), pod.label(JOB_SET_JOB_INDEX_LABEL)];
+    let indexes = [pod.annotation(INDEX_LABEL), pod.label(JOB_SET_JOB_INDEX_LABEL)];
     indexes.into_iter().flatten().all(|index| index == "0")
 }
 

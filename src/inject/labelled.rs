@@ -84,8 +84,7 @@ fn named_container(pod: &Pod, name: &str) -> Result<usize, Note> {
 /// The position of the training container in a pod that names none.
 fn default_container(pod: &Pod, warnings: &mut Vec<Note>) -> Result<usize, Note> {
     // Like kubectl, ignore a default that names no container.
-    let kubectl_default = pod.annotations().find(|(key, _)| *key == DEFAULT_CONTAINER);
-    if let Some(index) = kubectl_default.and_then(|(_, name)| pod.container(name)) {
+    if let Some(index) = pod.annotation(DEFAULT_CONTAINER).and_then(|name| pod.container(name)) {
         return Ok(index);
     }
     let names = || pod.spec.containers.iter().map(|container| &*container.name).enumerate();

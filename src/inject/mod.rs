@@ -38,7 +38,8 @@ pub use resources::{NamespaceLimits, Quantity, SidecarSize};
 pub use words::MAX_TEXT_BYTES;
 
 pub use crate::spec::names::{
-    EXPERIMENT_LABEL, INJECT_LABEL, INJECTED_LABEL, JOB_SET_LABEL, TRIAL_LABEL, TRIAL_SIDECAR,
+    EXPERIMENT_LABEL, INJECT_LABEL, INJECTED_LABEL, JOB_NAME_LABEL, JOB_SET_LABEL, TRIAL_LABEL,
+    TRIAL_SIDECAR,
 };
 use crate::workload::{Trial, Workload};
 use pod::Pod;

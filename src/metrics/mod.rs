@@ -39,7 +39,9 @@ pub mod vocabulary;
 pub use advice::Adviser;
 pub use layouts::{prometheus, tensorboard};
 pub use lines::LastLine;
-pub use observations::{Intake, NameMap, Observation, RewriteFilter, SkipReason, Step};
+pub use observations::{
+    HeldObservation, Intake, NameMap, Observation, RewriteFilter, SkipReason, Step,
+};
 pub use progress::ProgressTracker;
 pub use quote::quote;
 pub use series::{InputLook, SilenceWatch, Tally};

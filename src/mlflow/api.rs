@@ -10,8 +10,8 @@ use super::error::{ErrorClass, MlflowError};
 const HISTORY_PAGE_ROWS: &str = "10000";
 
 #[derive(Deserialize)]
-pub struct FoundExperiment {
-    pub experiment_id: String,
+struct FoundExperiment {
+    experiment_id: String,
     lifecycle_stage: String,
 }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::names::stored_name;
 use crate::finding::{Finding, FindingCode};
-use crate::summary::{JobIdentity, Outcome, RunOrigin, RunPlace, Summary, exited_with};
+use crate::summary::{ENDED_BY_KILL, Outcome, RunOrigin, RunPlace, Summary, exited_with};
 use crate::text::{clip, command_line, printable};
 
 /// The tag by which an attempt's run is found again.
@@ -18,7 +18,6 @@ pub const INDEX_TAG: &str = "trialtap.index";
 pub const DELIVERY_TAG: &str = "trialtap.delivery";
 /// The description that MLflow's page shows. People edit it, so it is never replaced.
 pub const NOTE_TAG: &str = "mlflow.note.content";
-const ENDED_BY_KILL: u8 = 137;
 /// Every version of MLflow keeps this much of a tag.
 const MAX_TAG_BYTES: usize = 5000;
 /// MLflow's page grows as wide as the longest line of a description.
@@ -79,7 +78,7 @@ pub fn tags_of_place(place: &RunPlace) -> TextEntries {
         ("trialtap.katib_experiment", place.katib_experiment.clone()),
         ("trialtap.trial", place.trial.clone()),
         ("trialtap.job", job),
-        (JOB_UID_TAG, place.job.as_ref().map(|job: &JobIdentity| job.uid.clone())),
+        (JOB_UID_TAG, place.job.as_ref().map(|job| job.uid.clone())),
         (INDEX_TAG, place.index.clone()),
         ("trialtap.pod", place.pod.clone()),
         ("trialtap.image", place.image.clone()),
@@ -140,7 +139,7 @@ fn status_of(summary: &Summary) -> RunStatus {
 fn cause_of(summary: &Summary, status: RunStatus) -> Option<String> {
     use FindingCode::{DeliveryFailed, FailRuleMet, LauncherLost, SavedCopyStale};
     if summary.outcome == Outcome::Unknown {
-        return Some("the container had no launcher, so only Kubernetes knew how it ended".into());
+        return Some(Finding::outcome_unknown().message);
     }
     if matches!(status, RunStatus::Running | RunStatus::Finished) {
         return summary
@@ -157,14 +156,14 @@ fn cause_of(summary: &Summary, status: RunStatus) -> Option<String> {
     let causes = [FailRuleMet, LauncherLost, SavedCopyStale, DeliveryFailed];
     match causes.into_iter().find_map(with_code) {
         Some(finding) => Some(finding.message.clone()),
-        None => summary.exit_code.map(|code| {
+        None => summary.exit_code.map(i32::from).map(|code| {
             // Only the pod's status tells this for sure, and the sidecar does not see that.
             let hint = if code == ENDED_BY_KILL {
                 ", which as a rule means that it ran out of memory"
             } else {
                 ""
             };
-            format!("the command {}{hint}", exited_with(code.into()))
+            format!("the command {}{hint}", exited_with(code))
         }),
     }
 }

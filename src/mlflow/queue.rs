@@ -41,6 +41,8 @@ struct QueuedSeries {
     /// The timeline before the first value that still waits.
     sent_timeline: SeriesTimeline,
     refusals: u8,
+    /// The tag about its steps has been seen to, so that no later value pays for it.
+    has_factor_tag: bool,
 }
 
 struct QueuedValue {
@@ -88,10 +90,11 @@ impl ValueQueue {
             }
         }
         let place = series.timeline.place(index, &observation);
-        if series.timeline.has_fractions() {
+        if series.timeline.has_fractions() && !series.has_factor_tag {
+            series.has_factor_tag = true;
             let tag = format!("trialtap.step_factor.{}", series.key);
             if tag.len() <= MAX_NAME_CHARACTERS {
-                self.tags.entry(tag).or_insert_with(|| FRACTION_FACTOR.to_string());
+                self.tags.insert(tag, FRACTION_FACTOR.to_string());
             }
         }
         let timeline_after = series.timeline;

@@ -15,10 +15,10 @@ const MAX_TWINS: usize = 8;
 pub fn find_or_create(
     client: &MlflowClient,
     origin: &RunOrigin,
-    experiment: &str,
     start_millis: i64,
 ) -> Result<RemoteRun, MlflowError> {
-    let experiment_id = client.open_experiment(experiment)?;
+    let experiment = origin.experiment.clone().unwrap_or_else(|| origin.place.default_experiment());
+    let experiment_id = client.open_experiment(&experiment)?;
     let found = runs_of_attempt(client, origin, &experiment_id)?;
     if let Some(run) = found.into_iter().min_by_key(RemoteRun::is_empty) {
         return Ok(run);

@@ -31,7 +31,6 @@ pub enum UploadExtent {
 
 pub struct RunUpload {
     origin: RunOrigin,
-    experiment: String,
     wanted: RunDescription,
     /// The run as the server has it, with the parameters and tags that were sent since.
     run: Option<RemoteRun>,
@@ -62,10 +61,6 @@ impl RunUpload {
     /// Makes no call yet. `state` is the default unless the upload is resumed.
     pub fn new(origin: RunOrigin, summary: &Summary, state: UploadCheckpoint) -> Self {
         Self {
-            experiment: origin
-                .experiment
-                .clone()
-                .unwrap_or_else(|| origin.place.default_experiment()),
             wanted: RunDescription::of(&origin, summary),
             origin,
             run: None,
@@ -170,7 +165,7 @@ impl RunUpload {
         }
         // Runs of the first release have no times.
         let start_millis = self.wanted.started.unwrap_or_else(Timestamp::now).as_millisecond();
-        let run = run::find_or_create(client, &self.origin, &self.experiment, start_millis)?;
+        let run = run::find_or_create(client, &self.origin, start_millis)?;
         self.state.losses.has_lost_run |=
             self.state.run_id.replace(run.info.run_id.clone()).is_some();
         self.tidied_at = None;

@@ -47,10 +47,7 @@ impl ThinnedSeries {
     /// A value that is text is passed over.
     pub fn add(&mut self, attempt: u64, observation: &Observation) {
         let Some(number) = number::parse_text(observation.value) else { return };
-        let step = observation.step.map(|step| match step {
-            Step::Whole(whole) => whole as f64,
-            Step::Fraction(fraction) => fraction,
-        });
+        let step = observation.step.map(Step::to_f64);
         let earlier_step = self.last.step.filter(|_| self.last.attempt == attempt);
         if let Some(step) = step {
             self.step_rises += u64::from(earlier_step.is_none_or(|earlier| step > earlier));

@@ -5,14 +5,13 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 
-use jiff::Timestamp;
 use ring::digest::{SHA256, digest};
 use serde_json::json;
 
 use super::directories::StoredRun;
 use super::sidecar_log::SidecarLog;
 use super::stored_values::{EmitIndexed, feed_log_file, gaps_by_summary, read_attempt};
-use crate::metrics::{Observation, Step};
+use crate::metrics::{HeldObservation, Observation};
 use crate::rundir::Attempt;
 use crate::summary::{RunOrigin, RunPlace, Summary};
 
@@ -24,20 +23,13 @@ pub struct KeptAttempt {
 
 enum KeptValues {
     Stored(Attempt),
-    Logged(Vec<OwnedObservation>),
-}
-
-struct OwnedObservation {
-    name: String,
-    value: String,
-    time: Timestamp,
-    step: Option<Step>,
+    Logged(Vec<HeldObservation>),
 }
 
 /// The values of a sidecar's log, by attempt. They are held, since an attempt's last summary comes
 /// after them.
 #[derive(Default)]
-pub struct LoggedValues(BTreeMap<u64, Vec<OwnedObservation>>);
+pub struct LoggedValues(BTreeMap<u64, Vec<HeldObservation>>);
 
 impl KeptAttempt {
     /// `place` is for an attempt that was given no origin when it began.
@@ -56,9 +48,7 @@ impl KeptAttempt {
         let trouble = match &self.values {
             KeptValues::Stored(attempt) => read_attempt(attempt, &mut counted)?,
             KeptValues::Logged(values) => {
-                for OwnedObservation { name, value, time, step } in values {
-                    counted(None, &Observation { name, value, time: *time, step: *step })?;
-                }
+                values.iter().try_for_each(|held| counted(None, &held.as_observation()))?;
                 None
             }
         };
@@ -90,9 +80,7 @@ impl StoredRun {
 
 impl LoggedValues {
     pub fn push(&mut self, attempt: u64, observation: &Observation) -> io::Result<()> {
-        let Observation { name, value, time, step } = *observation;
-        let owned = OwnedObservation { name: name.to_owned(), value: value.to_owned(), time, step };
-        self.0.entry(attempt).or_default().push(owned);
+        self.0.entry(attempt).or_default().push(HeldObservation::of(observation));
         Ok(())
     }
 

@@ -38,6 +38,9 @@ pub const INTERRUPTED_EXIT_CODE: u8 = 143;
 pub const NEVER_STARTED_EXIT_CODE: u8 = 199;
 /// What the container runtime reports for the containers that ran when their node went down.
 pub const LOST_NODE_EXIT_CODE: u8 = 255;
+/// The exit codes of a process that KILL or TERM has ended.
+pub const ENDED_BY_KILL: i32 = 137;
+pub const ENDED_BY_TERM: i32 = 143;
 /// Kubernetes' default `terminationGracePeriodSeconds`. The launcher is told a pod's only if it
 /// differs.
 pub const DEFAULT_GRACE_PERIOD_SECONDS: u32 = 30;
@@ -213,9 +216,9 @@ pub fn exited_with(code: i32) -> String {
         132 => ", as after SIGILL",
         134 => ", as after SIGABRT",
         135 => ", as after SIGBUS",
-        137 => ", as after SIGKILL",
+        ENDED_BY_KILL => ", as after SIGKILL",
         139 => ", as after SIGSEGV",
-        143 => ", as after SIGTERM",
+        ENDED_BY_TERM => ", as after SIGTERM",
         _ => "",
     };
     format!("exited with code {code}{meaning}")

@@ -124,10 +124,6 @@ fn faults_of_the_installation_are_found_and_their_fixes_work() {
     assert_finds("webhook", "ok reachable");
 }
 
-fn in_system(args: &[&str]) {
-    kubectl(&[&["-n", "trialtap-system"], args].concat()).success();
-}
-
 fn apply_again() {
     kubectl(&["apply", "-k", &crate::support::repo("tests/e2e/setup").display().to_string()])
         .success();
@@ -140,20 +136,20 @@ fn wrong_settings_of_the_server_are_found() {
     let ns = Namespace::new("settings");
     assert_finds("DB manager", "10.244.0.1:6789, which is unchecked");
     // While the Deployment is paused no replica gets these settings.
-    in_system(&["rollout", "pause", "deployment/trialtap"]);
+    system(&["rollout", "pause", "deployment/trialtap"]);
     let template =
         kubectl(&["-n", "trialtap-system", "get", "deployment/trialtap", "-o", "json"]).json();
     let restore = json!([{"op": "replace", "path": "/spec", "value": template["spec"]}, {"op": "remove", "path": "/spec/paused"}]);
     let _undo = Finally(|| {
-        in_system(&["patch", "deployment/trialtap", "--type=json", "-p", &restore.to_string()])
+        system(&["patch", "deployment/trialtap", "--type=json", "-p", &restore.to_string()]);
     });
-    let set = |variable: &str| in_system(&["set", "env", "deployment/trialtap", variable]);
+    let set = |variable: &str| system(&["set", "env", "deployment/trialtap", variable]);
 
     set("TRIALTAP_KATIB-");
     let found = assert_finds("deployment/trialtap", "error katib");
     apply_fix(&found[found.find("error katib").unwrap_or_default()..]);
     assert_finds("deployment/trialtap", "ok katib");
-    in_system(&["set", "image", "deployment/trialtap", "trialtap=localhost/trialtap:next"]);
+    system(&["set", "image", "deployment/trialtap", "trialtap=localhost/trialtap:next"]);
     assert_finds(
         "deployment/trialtap",
         "warning sidecar_image: the server runs localhost/trialtap:next, but injects",
@@ -185,8 +181,8 @@ fn deleted_parts_are_found_and_applying_again_brings_them_back() {
         json!({"trialTemplate": {"trialSpec": {"apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob"}}}),
     );
     let undo = Finally(apply_again);
-    in_system(&["delete", "rolebinding/trialtap-certificates"]);
-    in_system(&["delete", "clusterrolebinding", "trialtap-certificates", "trialtap-katib"]);
+    system(&["delete", "rolebinding/trialtap-certificates"]);
+    system(&["delete", "clusterrolebinding", "trialtap-certificates", "trialtap-katib"]);
     let found = assert_finds("RBAC", "get pytorchjobs.kubeflow.org");
     for part in [
         "update/create secrets",

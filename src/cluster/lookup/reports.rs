@@ -12,7 +12,7 @@ use kube::core::Selector;
 use super::history::EventHistory;
 use super::objects::{Lookup, job_of, job_resource, resource};
 use crate::health::{self, Evidence, PodView, Report, Subject};
-use crate::inject::{EXPERIMENT_LABEL, JOB_SET_LABEL, TRIAL_LABEL};
+use crate::inject::{EXPERIMENT_LABEL, JOB_NAME_LABEL, JOB_SET_LABEL, TRIAL_LABEL};
 use crate::workload::{Experiment, Job, KindFamily, Trial, Workload, WorkloadKind};
 
 const LOGS_AT_ONCE: usize = 8;
@@ -223,7 +223,7 @@ fn pod_selector(job: &Job) -> Option<String> {
             if let Some(Ok(selector)) = job.spec.selector.clone().map(Selector::try_from) {
                 return Some(selector.to_string());
             }
-            "batch.kubernetes.io/job-name"
+            JOB_NAME_LABEL
         }
         KindFamily::Training => "training.kubeflow.org/job-name",
         KindFamily::JobSet => JOB_SET_LABEL,

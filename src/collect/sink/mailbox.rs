@@ -90,7 +90,8 @@ impl Mailbox {
     }
 }
 
-/// Both values are valid after any part of a change, so a panic elsewhere is no reason to stop.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+/// Locks a value that is valid after any part of a change, as the news and the progress are. A
+/// panic on another thread is then no reason to stop.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

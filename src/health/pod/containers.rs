@@ -9,11 +9,9 @@ use crate::finding::FindingCode;
 use crate::health::located::LocatedFinding;
 use crate::spec::names::LAUNCHER;
 use crate::summary::{
-    FAIL_RULE_EXIT_CODE, LOST_NODE_EXIT_CODE, NEVER_STARTED_EXIT_CODE, exited_with,
+    ENDED_BY_KILL, ENDED_BY_TERM, FAIL_RULE_EXIT_CODE, LOST_NODE_EXIT_CODE,
+    NEVER_STARTED_EXIT_CODE, exited_with,
 };
-
-const ENDED_BY_KILL: i32 = 137;
-const ENDED_BY_TERM: i32 = 143;
 
 /// A container's place in the life of its pod.
 #[derive(Clone, Copy, PartialEq)]

@@ -99,6 +99,10 @@ impl<'a> Pod<'a> {
         labels.into_iter().flatten().map(|(key, _)| &**key)
     }
 
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.metadata.as_ref()?.annotations.as_ref()?.get(key).map(Deref::deref)
+    }
+
     pub fn annotations(&self) -> impl Iterator<Item = (&str, &str)> {
         let annotations = self.metadata.as_ref().and_then(|metadata| metadata.annotations.as_ref());
         annotations.into_iter().flatten().map(|(key, value)| (&**key, &**value))

@@ -13,6 +13,7 @@ mod rewrites;
 mod skip_reason;
 mod wanted_names;
 
+pub use held::HeldObservation;
 pub use intake::{Intake, IntakeState};
 pub use names::NameMap;
 pub use observation::{Observation, Step, TimeAndStep};

@@ -76,6 +76,13 @@ impl Step {
         }
     }
 
+    pub fn to_f64(self) -> f64 {
+        match self {
+            Self::Whole(whole) => whole as f64,
+            Self::Fraction(fraction) => fraction,
+        }
+    }
+
     /// The step as a summary holds it.
     pub fn to_json(self) -> Option<serde_json::Number> {
         match self {

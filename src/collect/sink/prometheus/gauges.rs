@@ -131,11 +131,7 @@ impl LatestValues {
 
 impl LatestValue {
     fn step_or_index(&self) -> f64 {
-        match self.step {
-            Some(Step::Whole(step)) => step as f64,
-            Some(Step::Fraction(step)) => step,
-            None => self.index as f64,
-        }
+        self.step.map_or(self.index as f64, Step::to_f64)
     }
 }
 

@@ -8,12 +8,13 @@ mod gauges;
 
 use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use jiff::Timestamp;
 
 use super::contract::{Batch, Obstacle, Sink, SinkKind, Update};
+use super::mailbox::lock;
 use crate::finding::{Finding, FindingCode};
 use endpoint::ScrapeEndpoint;
 use gauges::LatestValues;
@@ -113,9 +114,4 @@ impl PrometheusSink {
         let latest = self.latest.clone();
         ScrapeEndpoint::serve(addresses, move || lock(&latest).to_page(Timestamp::now()))
     }
-}
-
-/// The values are valid after any part of a change, so a panic elsewhere is no reason to stop.
-fn lock(latest: &Mutex<LatestValues>) -> MutexGuard<'_, LatestValues> {
-    latest.lock().unwrap_or_else(PoisonError::into_inner)
 }
