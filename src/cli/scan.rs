@@ -17,7 +17,7 @@ use super::usage::Usage;
 use crate::buffer::ReadBuffer;
 use crate::collect::source::{Feed, is_event_file};
 use crate::finding::{Finding, FindingCode};
-use crate::metrics::{LastLine, Observation, Tally};
+use crate::metrics::{JsonRowWriter, LastLine, Observation, Tally};
 use crate::spec::{Format, Source, Spec};
 use crate::text::decoded;
 
@@ -164,6 +164,7 @@ struct ScanPrinter {
     stdout: BufWriter<StdoutLock<'static>>,
     /// Memory for one row of JSON.
     row: Vec<u8>,
+    json: JsonRowWriter,
     /// `take` can't return an error, so the first one waits here for `flush`.
     write_error: Option<io::Error>,
 }
@@ -171,7 +172,14 @@ struct ScanPrinter {
 impl ScanPrinter {
     fn new(spec: &Spec, output: ScanOutput) -> Self {
         let stdout = BufWriter::with_capacity(BUFFER_BYTES, io::stdout().lock());
-        Self { tally: Tally::new(spec), output, stdout, row: Vec::new(), write_error: None }
+        Self {
+            tally: Tally::new(spec),
+            output,
+            stdout,
+            row: Vec::new(),
+            json: JsonRowWriter::default(),
+            write_error: None,
+        }
     }
 
     fn take(&mut self, observation: &Observation) {
@@ -186,7 +194,7 @@ impl ScanPrinter {
 
     fn write_row(&mut self, observation: &Observation) -> io::Result<()> {
         self.row.clear();
-        observation.write_json(&mut self.row)?;
+        self.json.write(observation, &mut self.row)?;
         self.row.push(b'\n');
         self.stdout.write_all(&self.row)
     }

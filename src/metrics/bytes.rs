@@ -34,7 +34,8 @@ pub fn is_line_end(byte: &u8) -> bool {
 /// True for an ASCII letter, a digit or `_`.
 #[inline]
 pub fn is_in_word(byte: &u8) -> bool {
-    byte.is_ascii_alphanumeric() || *byte == b'_'
+    // With `|` there is no branch on the kind of byte, which would often be mispredicted.
+    byte.is_ascii_alphanumeric() | (*byte == b'_')
 }
 
 /// `text` without the spaces and tabs that it begins with.

@@ -21,6 +21,7 @@
 #![deny(clippy::wildcard_enum_match_arm, clippy::match_wildcard_for_single_variants)]
 
 mod advice;
+mod byte_window;
 mod bytes;
 mod diagnosis;
 mod layouts;
@@ -40,7 +41,7 @@ pub use advice::Adviser;
 pub use layouts::{prometheus, tensorboard};
 pub use lines::LastLine;
 pub use observations::{
-    HeldObservation, Intake, NameMap, Observation, RewriteFilter, SkipReason, Step,
+    HeldObservation, Intake, JsonRowWriter, NameMap, Observation, RewriteFilter, SkipReason, Step,
 };
 pub use progress::ProgressTracker;
 pub use quote::quote;

@@ -82,10 +82,13 @@ impl BoxedPairLayout {
 
 impl Layout for BoxedPairLayout {
     fn read_line(&mut self, line: &TextLine, names: &WantedNames, finds: &mut LineFinds) {
+        let may_have_bars = line.signs.has_structure;
         let line = line.bytes;
         if cells::is_border(line) {
             *self = Self { section: None, is_under_border: !names.has_list() };
-        } else if let Some(row) = BarCells::split(line, line).filter(|row| row.cells.len() > 1) {
+        } else if may_have_bars
+            && let Some(row) = BarCells::split(line, line).filter(|row| row.cells.len() > 1)
+        {
             self.read_framed_row(line, &row, names, finds);
         } else {
             self.section = None;

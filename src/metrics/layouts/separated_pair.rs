@@ -9,6 +9,9 @@ pub struct SeparatedPairLayout(pub PairSyntax);
 
 impl Layout for SeparatedPairLayout {
     fn read_line(&mut self, line: &TextLine, names: &WantedNames, finds: &mut LineFinds) {
+        if !line.signs.has_pair_sign {
+            return;
+        }
         if names.has_list() {
             return finds.add_pairs_of_given(|name| self.0.pair_at(line.bytes, name));
         }

@@ -92,7 +92,8 @@ fn after_last_line_end(text: &[u8]) -> usize {
 
 /// The line of `block` that holds the byte at `at`, without its line end.
 pub fn line_around(block: &[u8], at: usize) -> Range<usize> {
-    let start = after_last_line_end(&block[..at]);
+    let is_at_start = block[..at].ends_with(b"\n");
+    let start = if is_at_start { at } else { after_last_line_end(&block[..at]) };
     let end = memchr2(b'\n', b'\r', &block[at..]).map_or(block.len(), |distance| at + distance);
     start..end
 }

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::escapes::BACKSPACE;
 use super::last_line::LastLine;
+use crate::metrics::byte_window::ByteWindow;
 
 /// What stands between two lines.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -24,6 +25,32 @@ pub struct TextLine<'a> {
     pub end: LineEnd,
     /// `Whole` for any line that has a line end.
     pub ending: LastLine<'a>,
+    pub signs: LineSigns,
+}
+
+/// The telltale bytes that a line has. One pass finds them, and spares each layout a search.
+#[derive(Clone, Copy, Default)]
+pub struct LineSigns {
+    /// `=` or `:`.
+    pub has_pair_sign: bool,
+    /// `{`, `[`, `|`, or a character beyond ASCII, which may draw a box.
+    pub has_structure: bool,
+}
+
+impl LineSigns {
+    #[inline]
+    fn of(line: &[u8]) -> Self {
+        let mut signs = Self::default();
+        for start in (0..line.len()).step_by(ByteWindow::BYTES) {
+            // The last window overlaps the one before, since a full one is faster to load.
+            let window = ByteWindow::at_start_of(
+                &line[start.min(line.len().saturating_sub(ByteWindow::BYTES))..],
+            );
+            signs.has_pair_sign |= window.any_of(b"=:") != 0;
+            signs.has_structure |= window.any_of(b"{[|") | window.beyond_ascii() != 0;
+        }
+        signs
+    }
 }
 
 /// Whole lines without escapes, and what is needed to make sense of the first and the last.
@@ -51,7 +78,7 @@ impl<'a> TextBlock<'a> {
             (text, _) => (text, LineEnd::Newline),
         };
         let ending = if line_end.is_some() { LastLine::Whole } else { self.last_line };
-        TextLine { bytes, is_redraw, end, ending }
+        TextLine { bytes, is_redraw, end, ending, signs: LineSigns::of(bytes) }
     }
 }
 

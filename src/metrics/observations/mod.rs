@@ -6,6 +6,7 @@
 
 mod held;
 mod intake;
+mod json_row;
 mod name_places;
 mod names;
 mod observation;
@@ -15,6 +16,7 @@ mod wanted_names;
 
 pub use held::HeldObservation;
 pub use intake::{Intake, IntakeState};
+pub use json_row::JsonRowWriter;
 pub use names::NameMap;
 pub use observation::{Observation, Step, TimeAndStep};
 pub use rewrites::RewriteFilter;

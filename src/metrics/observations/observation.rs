@@ -1,7 +1,5 @@
 //! One value of one metric.
 
-use std::io;
-
 use jiff::Timestamp;
 use jiff::fmt::temporal::DateTimePrinter;
 use serde::{Deserialize, Serialize, Serializer};
@@ -46,23 +44,6 @@ impl Observation<'_> {
     #[inline]
     pub fn not_finite(&self) -> Option<NonFinite> {
         NonFinite::spelled(self.value)
-    }
-
-    /// Appends the same JSON as serde gives. It is faster, since its keys need no escaping.
-    pub fn write_json(&self, out: &mut Vec<u8>) -> io::Result<()> {
-        out.extend_from_slice(br#"{"name":"#);
-        serde_json::to_writer(&mut *out, self.name)?;
-        out.extend_from_slice(br#","value":"#);
-        serde_json::to_writer(&mut *out, self.value)?;
-        out.extend_from_slice(br#","time":""#);
-        Self::TIME.print_timestamp(&self.time, &mut *out).map_err(io::Error::other)?;
-        out.push(b'"');
-        if let Some(step) = self.step {
-            out.extend_from_slice(br#","step":"#);
-            serde_json::to_writer(&mut *out, &step)?;
-        }
-        out.push(b'}');
-        Ok(())
     }
 }
 

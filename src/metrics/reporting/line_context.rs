@@ -4,7 +4,7 @@ use super::carried_step::CarriedStep;
 use super::cut_values::TrustedPart;
 use crate::metrics::layouts::parts::steps::{NamedStep, unnamed_step};
 use crate::metrics::layouts::parts::times::leading_time;
-use crate::metrics::layouts::parts::{Find, JsonObjectLine, LineFinds};
+use crate::metrics::layouts::parts::{Find, FoundText, JsonObjectLine, LineFinds};
 use crate::metrics::lines::TextLine;
 use crate::metrics::lines::progress_bars::{TqdmFrame, is_full_rich_bar};
 use crate::metrics::number::NoValue;
@@ -12,6 +12,8 @@ use crate::metrics::observations::{Step, TimeAndStep};
 
 pub struct LineContext<'a> {
     pub line: &'a TextLine<'a>,
+    /// The line as text, unless it is not UTF-8. That spares a check of each name and value.
+    valid_text: Option<&'a str>,
     pub finds: &'a LineFinds,
     pub frame: Option<TqdmFrame>,
     pub trusted: TrustedPart<'a>,
@@ -29,7 +31,17 @@ impl<'a> LineContext<'a> {
             (None, true) => TimeAndStep { time: None, step: finds.row_step },
             (None, false) => time_and_step_of(trusted.text),
         };
-        Self { line, finds, frame, trusted, own, carried: None }
+        let valid_text = str::from_utf8(line.bytes).ok();
+        Self { line, valid_text, finds, frame, trusted, own, carried: None }
+    }
+
+    /// The text of a name or a value. `None` if it is not UTF-8.
+    #[inline]
+    pub fn text(&self, found: &FoundText) -> Option<&'a str> {
+        match (found, self.valid_text) {
+            (FoundText::InLine(range), Some(line)) => line.get(range.clone()),
+            _ => self.finds.text(found, self.line.bytes),
+        }
     }
 
     /// True if the line names no step, and its layout allows one from another line.
@@ -58,7 +70,7 @@ impl<'a> LineContext<'a> {
     #[inline]
     pub fn whole_value(&self, name: &str, find: &Find) -> Result<&'a str, NoValue> {
         let found = find.value.as_ref().map_err(|reason| *reason)?;
-        let value = self.finds.text(found, self.line.bytes).ok_or(NoValue::Text)?;
+        let value = self.text(found).ok_or(NoValue::Text)?;
         // A cell is whole if another follows it, although the comma could pass for a decimal one.
         let is_before_cell = self.finds.is_row && self.line.bytes.get(find.span.end) == Some(&b',');
         let is_cut = !is_before_cell && self.trusted.may_have_cut(name, value, find.span.end);

@@ -142,7 +142,7 @@ impl LineReporter {
             self.state.guard.begin_safe_line(intake.now());
             intake.note_unfinished_epoch(|| quote(line.bytes, 0));
         } else {
-            let frame = TqdmFrame::find(line.bytes);
+            let frame = line.signs.has_structure.then(|| TqdmFrame::find(line.bytes)).flatten();
             let mut shape = None;
             if frame.is_some() || line.is_redraw {
                 self.state.guard.begin_safe_line(intake.now());
@@ -202,8 +202,8 @@ impl LineReporter {
         intake: &mut Intake,
         emit: &mut dyn FnMut(&Observation),
     ) {
-        let (line, finds) = (context.line.bytes, context.finds);
-        let Some(name) = finds.text(&find.name, line) else { return };
+        let line = context.line.bytes;
+        let Some(name) = context.text(&find.name) else { return };
         if find.span.start >= context.trusted.command_from {
             return;
         }
@@ -247,7 +247,7 @@ impl LineReporter {
         let are_words_sound = !guard.is_doubting() && !is_setting;
         guard.take(name, value, time_and_step, intake, emit);
 
-        if let Some(series) = find.series.as_ref().and_then(|series| finds.text(series, line)) {
+        if let Some(series) = find.series.as_ref().and_then(|series| context.text(series)) {
             intake.note_series(name, series);
         } else if are_words_sound && let FoundText::InLine(at) = &find.name {
             self.names_in_line.note(

@@ -96,7 +96,7 @@ fn log() -> impl Strategy<Value = Vec<u8>> {
 
 fn json(row: &Observation) -> String {
     let mut written = Vec::new();
-    row.write_json(&mut written).unwrap();
+    crate::metrics::JsonRowWriter::default().write(row, &mut written).unwrap();
     assert_eq!(written, serde_json::to_vec(row).unwrap());
     String::from_utf8(written).unwrap()
 }

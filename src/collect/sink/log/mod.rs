@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use super::contract::{Batch, Interest, Obstacle, Sink, SinkKind, Update};
 use crate::collect::log::{Log, LogWriter, stored_size};
 use crate::finding::{Finding, FindingCode};
+use crate::metrics::JsonRowWriter;
 use crate::record::Block;
 use crate::storage_budget::LOG_BYTES_PER_SECOND;
 use crate::summary::Summary;
@@ -39,6 +40,7 @@ struct LogSink {
     log: Log,
     copies_output: bool,
     line: Vec<u8>,
+    json: JsonRowWriter,
     /// For each series, when it may next be logged while the allowance is used up.
     next_turns: Vec<Instant>,
     /// Values, or bytes of output, that no note has told of yet.
@@ -90,6 +92,7 @@ impl LogSink {
             log,
             copies_output,
             line: Vec::new(),
+            json: JsonRowWriter::default(),
             next_turns: Vec::new(),
             left_out: 0,
             fell_behind: false,
@@ -134,7 +137,7 @@ impl LogSink {
                 continue;
             }
             self.line.clear();
-            let _ = row.observation.write_json(&mut self.line);
+            let _ = self.json.write(&row.observation, &mut self.line);
             self.line.push(b'\n');
             log.add_lines(&self.line);
             if is_past_rate {

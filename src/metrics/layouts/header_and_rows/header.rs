@@ -16,7 +16,7 @@ use crate::metrics::observations::WantedNames;
 /// A longer line is no header. It is part of the saved state.
 pub const MAX_HEADER_BYTES: usize = 64 << 10;
 /// A cell with more words is a piece of a sentence.
-const MAX_NAME_WORDS: usize = 5;
+pub const MAX_NAME_WORDS: usize = 5;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct TableHeader {

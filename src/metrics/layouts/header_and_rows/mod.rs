@@ -20,7 +20,7 @@ use super::parts::times::log_prefix_length;
 use crate::metrics::lines::TextLine;
 use crate::metrics::lines::progress_bars::bar_label;
 use crate::metrics::observations::{SkipReason, WantedNames};
-use census::LineCensus;
+use census::{LineCensus, has_step_word, is_prose};
 use header::TableHeader;
 use separator::{CellSeparator, CellSplitter};
 use table::{OpenTable, TableRow};
@@ -166,7 +166,8 @@ impl HeaderAndRowsLayout {
         if has_name || !names.has_list() || !tables.is_empty() {
             last_words.push_str(&String::from_utf8_lossy(line));
         }
-        if !(has_name || census.has_step_word) || !(census.has_separator || self.is_only_csv) {
+        let has_cells = census.has_separator || self.is_only_csv;
+        if !has_cells || !(has_name || has_step_word(&line[log_prefix_length(line)..])) {
             return;
         }
         let first_reading =
@@ -191,8 +192,12 @@ impl Layout for HeaderAndRowsLayout {
             return;
         }
         // A row or a header may be the label of a progress bar.
-        let (line, is_final) = bar_label(line.bytes).unwrap_or((line.bytes, true));
+        let label = line.signs.has_pair_sign.then(|| bar_label(line.bytes)).flatten();
+        let (line, is_final) = label.unwrap_or((line.bytes, true));
         let message = &line[log_prefix_length(line)..];
+        if !self.is_open() && !self.is_only_csv && is_prose(message) {
+            return;
+        }
         let is_empty = line.iter().all(|byte| b" \t,;\"".contains(byte));
         if is_empty || cells::is_border(message) {
             return;

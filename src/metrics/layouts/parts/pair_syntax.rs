@@ -5,7 +5,9 @@ use std::ops::Range;
 use super::lookalikes::{is_about_process, is_address, is_source_code};
 use super::pair::NameValuePair;
 use super::wrapped_number;
-use crate::metrics::bytes::{count_trailing, first_char, is_blank, range_within, skip_blanks};
+use crate::metrics::bytes::{
+    count_trailing, first_char, is_blank, is_in_word, range_within, skip_blanks,
+};
 use crate::metrics::lines::progress_bars::is_bar_after_label;
 use crate::metrics::number::{self, NoValue};
 use crate::metrics::observations::WantedNames;
@@ -114,7 +116,11 @@ impl PairSyntax {
             let opening_quote = earliest + memchr::memrchr(*quote, &text[earliest..closing_quote])?;
             opening_quote + 1..closing_quote
         } else {
-            let mut start = end;
+            // Most names have only letters, digits and `_`, and need no further look.
+            let mut start = end - count_trailing(&text[earliest..end], is_in_word);
+            if self.name_character_before(text, start).is_none() {
+                return text[start..end].iter().any(u8::is_ascii_alphabetic).then_some(start..end);
+            }
             while start > earliest
                 && let Some(length) = self.name_character_before(text, start)
             {
