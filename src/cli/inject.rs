@@ -8,13 +8,13 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use console::style;
-use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::injection_flags::InjectionFlags;
 use crate::cluster::owners::Owners;
 use crate::documents;
+use crate::inject::pod::parse;
 use crate::inject::{Code, Decision, Verdict, near_misses, templates};
 use crate::text::printable;
 use crate::webhook::admit::{Admitter, Route};
@@ -211,7 +211,8 @@ async fn decide_parts(admitter: &Admitter, object: &Value) -> anyhow::Result<Vec
         _ if parts.is_empty() => return Ok(Vec::new()),
         _ => bail!("{}: `metadata.namespace` is not a string: put it in quotes", title_of(object)),
     };
-    let job = Job::deserialize(object).ok().filter(|_| object["kind"] != "Pod").map(Arc::new);
+    let job =
+        parse::<Job>(&object.to_string()).ok().filter(|_| object["kind"] != "Pod").map(Arc::new);
     let mut decisions = Vec::new();
     for (route, pointer, part) in parts {
         let json = serde_json::value::to_raw_value(&part)?;

@@ -31,7 +31,7 @@ pub struct InjectionFlags {
     #[arg(long, env = "TRIALTAP_DB_MANAGER", default_value = "katib-db-manager.kubeflow:6789")]
     #[arg(value_name = "HOST:PORT", value_parser = parse_address)]
     db_manager: String,
-    /// Join the words of every Trial into one shell script, as Katib does
+    /// Join the words of each Trial that gets the launcher into one shell script, as Katib does
     #[arg(long, env = "TRIALTAP_SHELL_JOIN", value_parser = BoolishValueParser::new())]
     shell_join: bool,
     /// How long a finished Trial waits for its metrics to be stored before it fails

@@ -6,6 +6,7 @@
 
 mod collect;
 mod compare;
+mod completions;
 mod csv;
 mod doctor;
 mod export;
@@ -29,7 +30,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use self::runtime::block_on;
 use self::usage::Usage;
@@ -62,6 +63,9 @@ enum Command {
     Export(export::ExportArgs),
     /// Check an installation, or Experiments before a move from Katib's webhook
     Doctor(doctor::DoctorArgs),
+    /// Print a shell's completion script
+    #[command(alias = "completion")]
+    Completions(completions::CompletionsArgs),
     /// Collect a run directory's metrics; this is what the sidecar runs
     Collect(collect::CollectArgs),
 }
@@ -80,6 +84,7 @@ pub fn main() -> ExitCode {
         Command::Compare(args) => compare::run(args),
         Command::Export(args) => export::run(args),
         Command::Doctor(args) => doctor::run(args),
+        Command::Completions(args) => completions::run(args, Cli::command()),
         Command::Collect(args) => collect::run(args),
     };
     result.unwrap_or_else(|error| report_error(&error))

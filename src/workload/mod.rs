@@ -15,6 +15,7 @@ mod kind;
 mod lenient;
 mod object;
 mod place;
+mod stored_pod;
 #[cfg(test)]
 mod tests;
 pub mod trial;
@@ -26,4 +27,5 @@ pub use kind::{KindFamily, WorkloadKind};
 pub use lenient::read_leniently;
 pub use object::{Condition, KATIB_API_VERSION, Owner, Workload};
 pub use place::place_of_pod;
+pub use stored_pod::StoredPod;
 pub use trial::{CollectorKind, Objective, Trial};

@@ -32,7 +32,7 @@ async fn examine(client: &Client, address: &str) -> Result<Check, kube::Error> {
         Check::error(SUBJECT, "db_manager", format!("Trials report to {address}, but {why}"))
     };
     let readdress = "set TRIALTAP_DB_MANAGER to the NAME.NAMESPACE:PORT of Katib's DB manager, \
-        in your kustomization";
+        in your kustomization or as the Helm value katib.dbManager";
     Ok(match service.state(client, port).await? {
         ServiceState::Misaddressed(why) => broken(&why).fix(readdress),
         ServiceState::ExternalName => unchecked(address, "that Service is an ExternalName"),

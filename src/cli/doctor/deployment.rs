@@ -123,8 +123,8 @@ impl ServerDeployment {
             )
         } else {
             let message = format!("the server runs {own}, but injects {sidecar}");
-            let fix = "set the image with `images:` in your kustomization, which changes both, \
-                and apply it";
+            let fix = "set the image with the Helm value `image`, or with `images:` in your \
+                kustomization: each changes both";
             Check::warning(self.subject(), "sidecar_image", message).fix(fix)
         })
     }

@@ -119,8 +119,8 @@ fn checks_of_answer(subject: &str, answer: Answer) -> impl Iterator<Item = Check
             let message = "the container has no `command`, so trialtap must read it from the \
                 image's registry. It logs in with pull secrets only, and not by a cloud identity \
                 as Katib can";
-            let fix = "set `command`; or, for a private image, add a pull secret and bind the \
-                ClusterRole trialtap-pull-secrets";
+            let fix = "set `command`; or, for a private image, add a pull secret and bind \
+                trialtap's ClusterRole for that, by default trialtap-pull-secrets";
             (warnings, Some(Check::warning(subject, Code::CommandUnknown.name(), message).fix(fix)))
         }
         Answer::Decided(Decision { code, verdict: Verdict::Deny(why), warnings }) => {
@@ -150,7 +150,7 @@ fn after_a_crash(
     if settings.keep_retries || !inject::trial::leaves_retries_open(trial) {
         return None;
     }
-    let job: Job = serde_json::from_value(job.clone()).ok()?;
+    let job: Job = parse(&job.to_string()).ok()?;
     let code = inject::job::decide(&job, trial).code;
     let message = match code {
         Code::FailurePolicyAdded => {

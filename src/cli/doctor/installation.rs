@@ -9,7 +9,7 @@ use k8s_openapi::api::admissionregistration::v1::ServiceReference;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{Namespace, Pod};
 use kube::Client;
-use kube::api::{Api, ListParams, PostParams, ResourceExt};
+use kube::api::{Api, ApiResource, DynamicObject, ListParams, PostParams, ResourceExt};
 use serde_json::json;
 
 use super::access::{self, Access};
@@ -77,7 +77,9 @@ async fn check_server(
         "kubectl -n {namespace} describe pods && kubectl -n {namespace} logs deployment/{name}"
     );
     let mut checks = vec![ca_bundle(entries, &inspect), probe(client, &inspect).await];
-    let server = match Api::<Deployment>::namespaced(client.clone(), namespace).get(name).await {
+    let resource = ApiResource::erase::<Deployment>(&());
+    let deployments = Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &resource);
+    let server = match deployments.get(name).await {
         Ok(deployment) => ServerDeployment::new(&json!(deployment)),
         Err(error) => {
             let message = format!("its settings and rights are not known: {}", cause(&error));
@@ -118,6 +120,7 @@ fn ca_bundle(entries: &WebhookEntries, inspect: &str) -> Check {
 async fn probe(client: &Client, inspect: &str) -> Check {
     let small = json!({"cpu": "100m", "memory": "64Mi"});
     let pod = json!({
+        "apiVersion": "v1", "kind": "Pod",
         "metadata": {"generateName": "trialtap-doctor-", "labels": {INJECT_LABEL: "true"}},
         "spec": {"containers": [{
             "name": "probe", "image": "localhost/never-pulled:1", "command": ["true"],
@@ -128,11 +131,13 @@ async fn probe(client: &Client, inspect: &str) -> Check {
             },
         }]},
     });
-    let pod: Pod = serde_json::from_value(pod).expect("the probe is a pod");
+    // The typed `Pod` would have the compiler build two more readers and writers of that large type.
+    let pod: DynamicObject = serde_json::from_value(pod).expect("the probe is an object");
+    let pods = Api::default_namespaced_with(client.clone(), &ApiResource::erase::<Pod>(&()));
     let dry_run = PostParams { dry_run: true, ..Default::default() };
     let namespace = client.default_namespace();
     let elsewhere = "use a context whose namespace is one where you run training";
-    let created = Api::default_namespaced(client.clone()).create(&dry_run, &pod).await;
+    let created = pods.create(&dry_run, &pod).await;
     match created.map_err(|error| cause(&error)) {
         Ok(pod) if pod.labels().contains_key(INJECTED_LABEL) => Check::ok(
             WEBHOOK,

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::ListParams;
+use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::{Api, Client};
 use regex::Regex;
 use serde_json::{Value, json};
@@ -22,8 +22,8 @@ use crate::spec::{MlflowTarget, MlflowUrl};
 
 const SUBJECT: &str = "MLflow";
 const CODE: &str = "mlflow";
-const READDRESS: &str =
-    "set TRIALTAP_MLFLOW to http://NAME.NAMESPACE.svc.cluster.local:PORT, in your kustomization";
+const READDRESS: &str = "set TRIALTAP_MLFLOW to http://NAME.NAMESPACE.svc.cluster.local:PORT, in your kustomization \
+    or as the Helm value mlflow.url";
 
 /// Checks the server's `--mlflow`, or `given` in its place. None if there is no such address.
 pub async fn check(
@@ -92,8 +92,9 @@ async fn first_pod(
     }
     let labels: Vec<_> = selector.iter().map(|(key, value)| format!("{key}={value}")).collect();
     let selected = ListParams::default().labels(&labels.join(",")).limit(1);
-    let pods = Api::<Pod>::namespaced(client.clone(), service.namespace).list(&selected).await?;
-    Ok(json!(pods.items.first()))
+    let resource = ApiResource::erase::<Pod>(&());
+    let pods = Api::<DynamicObject>::namespaced_with(client.clone(), service.namespace, &resource);
+    Ok(json!(pods.list(&selected).await?.items.first()))
 }
 
 /// MLflow answers 403 to a host name that it was not told of, while its health check passes.

@@ -13,8 +13,8 @@ const OUR_LABEL: &str = "trialtap.dev/katib";
 const KATIBS_LABEL: &str = "katib.kubeflow.org/metrics-collector-injection";
 /// The fix for a damaged installation. It does not name `manifests`, since applying that would undo
 /// an overlay's image, settings and components.
-pub const APPLY_AGAIN: &str =
-    "run `kubectl apply -k` on your own kustomization, the one that installs trialtap";
+pub const APPLY_AGAIN: &str = "install trialtap again: `helm upgrade --install` with your values, or `kubectl apply -k` on \
+    your own kustomization";
 
 /// The webhook entries of the whole cluster.
 pub struct WebhookEntries(Vec<MutatingWebhook>);
@@ -98,7 +98,8 @@ impl WebhookEntries {
             }
             ("trialtap is not registered".to_owned(), fix)
         } else {
-            let fix = "add manifests/katib to the components of your kustomization, and apply it";
+            let fix = "set the Helm value katib.enabled=true, or add manifests/katib to the \
+                components of your kustomization";
             ("trialtap's Katib component is not installed".to_owned(), fix.to_owned())
         }
     }

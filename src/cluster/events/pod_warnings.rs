@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use tokio::time::{Instant, timeout_at};
 
@@ -13,7 +12,7 @@ use super::recorder::Recorder;
 use super::warning::Warning;
 use crate::cluster::lookup::{LogReading, Lookup, job_of};
 use crate::health::{self, Evidence, PodFacts, PodView, Report, Subject};
-use crate::workload::Job;
+use crate::workload::{Job, StoredPod};
 
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -67,7 +66,7 @@ fn report_on(view: &PodView, job: Option<&Job>, mut siblings: Siblings) -> Repor
 }
 
 /// The pod's job, unless that is being deleted, or a new one has taken its name.
-async fn living_job(lookup: &Lookup, pod: &Pod) -> Option<Job> {
+async fn living_job(lookup: &Lookup, pod: &StoredPod) -> Option<Job> {
     let (kind, owner) = job_of(pod)?;
     let job: Job = lookup.get(kind, &owner.name).await.ok()??;
     let is_same_job = job.metadata.uid.as_ref() == Some(&owner.uid);

@@ -9,7 +9,6 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Pod;
 use kube::api::{ListParams, ResourceExt};
 
 use super::recorder::Recorder;
@@ -18,7 +17,7 @@ use crate::cluster::lookup::{LogReading, Lookup};
 use crate::finding::FindingCode;
 use crate::health::{self, Evidence, PodView, RunState, Subject};
 use crate::inject::TRIAL_LABEL;
-use crate::workload::{CollectorKind, Trial, Workload, WorkloadKind};
+use crate::workload::{CollectorKind, StoredPod, Trial, Workload, WorkloadKind};
 
 const MAX_FOLLOWED: usize = 256;
 /// How long a Trial is polled after the latest success of one of its pods.
@@ -124,7 +123,7 @@ async fn any_primary_pod(lookup: &Lookup, trial: &Trial) -> kube::Result<Option<
     let mut terms = vec![format!("{TRIAL_LABEL}={}", trial.name())];
     terms.extend(trial.primary_label_terms());
     let which = ListParams::default().labels(&terms.join(",")).limit(1);
-    match lookup.api::<Pod>().list(&which).await {
+    match lookup.api::<StoredPod>().list(&which).await {
         Ok(mut list) => Ok(list.items.pop().map(PodView::new)),
         // The API server refuses a selector with an invalid label, and no pod can have that label.
         Err(kube::Error::Api(status)) if status.code == 400 => Ok(None),

@@ -6,7 +6,6 @@ use std::num::NonZeroUsize;
 
 use futures_util::StreamExt;
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::Pod;
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, ResourceExt};
 use lru::LruCache;
@@ -19,6 +18,7 @@ use super::recorder::Recorder;
 use super::stuck_trials::StuckTrials;
 use crate::health::PodView;
 use crate::inject::INJECTED_LABEL;
+use crate::workload::StoredPod;
 
 const PODS_AT_ONCE: usize = 8;
 const PAGE_SIZE: u32 = 100;
@@ -40,7 +40,7 @@ pub async fn watch(client: kube::Client, recorder: Recorder) {
         seen_states: LruCache::new(MAX_SEEN_STATES),
         hasher: RandomState::new(),
     };
-    let changes = watcher(Api::<Pod>::all(client.clone()), injected).default_backoff();
+    let changes = watcher(Api::<StoredPod>::all(client.clone()), injected).default_backoff();
     let troubled_pods = changes.filter_map(|change| ready(filter.troubled_pod(change)));
     let record = |(view, siblings)| pod_warnings::record(&client, &recorder, view, siblings);
     troubled_pods.for_each_concurrent(PODS_AT_ONCE, record).await;
@@ -60,7 +60,7 @@ impl ChangeFilter {
     /// Applies a change to the index, and returns its pod if that has to be judged.
     fn troubled_pod(
         &mut self,
-        change: watcher::Result<watcher::Event<Pod>>,
+        change: watcher::Result<watcher::Event<StoredPod>>,
     ) -> Option<(PodView, Siblings)> {
         match change {
             Ok(watcher::Event::Apply(pod) | watcher::Event::InitApply(pod)) => {

@@ -12,6 +12,7 @@ use super::objects::{LogReading, Lookup, cause};
 use crate::finding::FindingCode;
 use crate::health::{LocatedFinding, PodView};
 use crate::summary::{Outcome, Summary};
+use crate::workload::StoredPod;
 
 /// How many of the log's last lines are read, try after try. The log's rate is bounded and a busy
 /// one gets a summary every few seconds, so the longest tail holds one.
@@ -28,7 +29,7 @@ pub struct LogTail {
 
 impl Lookup {
     /// The pod with its summary: from its status, or else from the log, as far as `logs` allows.
-    pub async fn view(&self, pod: Pod) -> PodView {
+    pub async fn view(&self, pod: StoredPod) -> PodView {
         let mut view = PodView::new(pod);
         let Some(sidecar) = view.unread_sidecar() else {
             return self.with_whole_summary(view).await;

@@ -1,6 +1,5 @@
 //! Gets and lists the objects of one namespace, as the types of `workload`.
 
-use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind, ListParams, ResourceExt};
 use kube::core::{GroupVersion, NamespaceResourceScope, TypeMeta};
@@ -8,7 +7,7 @@ use kube::{Resource, Result};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::workload::{AnyWorkload, Job, Trial, Workload, WorkloadKind, read_leniently};
+use crate::workload::{AnyWorkload, Job, StoredPod, Trial, Workload, WorkloadKind, read_leniently};
 
 /// The longest chain of owners above a pod: Job, JobSet, TrainJob and Trial.
 const MAX_OWNERS: usize = 4;
@@ -115,7 +114,7 @@ impl Lookup {
 }
 
 /// The pod's controller, if that is a batch Job or a training job.
-pub fn job_of(pod: &Pod) -> Option<(&'static WorkloadKind, &OwnerReference)> {
+pub fn job_of(pod: &StoredPod) -> Option<(&'static WorkloadKind, &OwnerReference)> {
     let owner = pod.owner_references().iter().find(|owner| owner.controller == Some(true))?;
     let kind = WorkloadKind::of(&owner.api_version, &owner.kind)?;
     kind.owns_pods().then_some((kind, owner))

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Pod;
 use kube::Result;
 use kube::api::{ListParams, ResourceExt};
 use kube::core::Selector;
@@ -13,7 +12,7 @@ use super::history::EventHistory;
 use super::objects::{Lookup, job_of, job_resource, resource};
 use crate::health::{self, Evidence, PodView, Report, Subject};
 use crate::inject::{EXPERIMENT_LABEL, JOB_NAME_LABEL, JOB_SET_LABEL, TRIAL_LABEL};
-use crate::workload::{Experiment, Job, KindFamily, Trial, Workload, WorkloadKind};
+use crate::workload::{Experiment, Job, KindFamily, StoredPod, Trial, Workload, WorkloadKind};
 
 const LOGS_AT_ONCE: usize = 8;
 
@@ -203,15 +202,15 @@ impl Lookup {
     }
 
     /// The pods that match a label selector, oldest first.
-    pub(super) async fn list_pods(&self, selector: &str) -> Result<Vec<Pod>> {
+    pub(super) async fn list_pods(&self, selector: &str) -> Result<Vec<StoredPod>> {
         let which = ListParams::default().labels(selector);
-        let mut pods = self.api::<Pod>().list(&which).await?.items;
+        let mut pods = self.api::<StoredPod>().list(&which).await?.items;
         pods.sort_by_key(|pod| pod.creation_timestamp().map(|time| time.0));
         Ok(pods)
     }
 
     /// [`Self::view`] for each pod, in their order.
-    async fn views(&self, pods: Vec<Pod>) -> Vec<PodView> {
+    async fn views(&self, pods: Vec<StoredPod>) -> Vec<PodView> {
         stream::iter(pods).map(|pod| self.view(pod)).buffered(LOGS_AT_ONCE).collect().await
     }
 }

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{
-    Container, ContainerRestartRule, ContainerStateTerminated, ContainerStatus, Pod, PodCondition,
+    Container, ContainerRestartRule, ContainerStateTerminated, ContainerStatus, PodCondition,
     PodStatus,
 };
 
@@ -10,12 +10,12 @@ use crate::finding::FindingCode;
 use crate::health::state::RunState;
 use crate::spec::names::{COLLECTOR, LAUNCHER, TRIAL_LABEL, TRIAL_SIDECAR};
 use crate::summary::{Outcome, Summary, has_objective};
-use crate::workload::Trial;
+use crate::workload::{StoredPod, Trial};
 
 /// A pod, and what its collector last said.
 #[derive(Debug, Clone)]
 pub struct PodView {
-    pub pod: Pod,
+    pub pod: StoredPod,
     /// From the sidecar's termination message, or else from its log, if that was read.
     pub summary: Option<Summary>,
     /// Why the sidecar's log could not be read.
@@ -24,7 +24,7 @@ pub struct PodView {
 
 impl PodView {
     /// Takes the summary from the sidecar's termination message, if there is one.
-    pub fn new(pod: Pod) -> Self {
+    pub fn new(pod: StoredPod) -> Self {
         let mut view = Self { pod, summary: None, log_error: None };
         view.summary = view.sidecar_message().and_then(|json| serde_json::from_str(json).ok());
         view

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use super::services::{KatibServices, api};
+use super::api;
+use super::services::KatibServices;
 use super::uploader::KatibUploader;
 use crate::collect::sink::contract::SinkKind;
 
@@ -30,7 +31,7 @@ pub struct FakeKatib(Arc<Mutex<FakeDatabase>>);
 
 #[derive(Default)]
 pub struct FakeDatabase {
-    pub rows: Vec<api::Row>,
+    pub rows: Vec<api::MetricLog>,
     /// The calls that took effect, but for reads.
     pub changes: Vec<&'static str>,
     /// What becomes of the next calls. After these, all succeed.
@@ -69,14 +70,16 @@ impl FakeKatib {
 }
 
 impl KatibServices for FakeKatib {
-    fn stored_rows(&mut self, metric: Option<&str>) -> Result<api::Rows, String> {
-        let is_wanted = |row: &&api::Row| {
+    fn stored_rows(&mut self, metric: Option<&str>) -> Result<api::ObservationLog, String> {
+        let is_wanted = |row: &&api::MetricLog| {
             metric.is_none_or(|metric| row.reading.as_ref().unwrap().name == metric)
         };
-        self.call(|db| api::Rows { rows: db.rows.iter().filter(is_wanted).cloned().collect() })
+        self.call(|db| api::ObservationLog {
+            rows: db.rows.iter().filter(is_wanted).cloned().collect(),
+        })
     }
 
-    fn store_rows(&mut self, rows: api::Rows) -> Result<(), String> {
+    fn store_rows(&mut self, rows: api::ObservationLog) -> Result<(), String> {
         self.call(|database| {
             database.changes.push("store");
             database.rows.extend(rows.rows);

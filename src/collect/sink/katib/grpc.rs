@@ -3,11 +3,13 @@
 use std::error::Error;
 use std::time::Duration;
 
-use tonic::transport::{Channel, Endpoint};
+use prost::Message;
+use tonic::client::Grpc;
+use tonic::transport::Endpoint;
+use tonic_prost::ProstCodec;
 
-use super::services::api::db_manager_client::DbManagerClient;
-use super::services::api::early_stopping_client::EarlyStoppingClient;
-use super::services::{KatibServices, api};
+use super::api;
+use super::services::KatibServices;
 use crate::spec::KatibTarget;
 use crate::text::{clip, printable};
 
@@ -34,58 +36,57 @@ impl GrpcServices {
         self.target.name.clone()
     }
 
-    fn call_db_manager<T>(
+    fn call_db_manager<Reply: Message + Default + 'static>(
         &self,
-        call: impl AsyncFnOnce(DbManagerClient<Channel>) -> Result<T, tonic::Status>,
-    ) -> Result<T, String> {
+        path: &'static str,
+        request: impl Message + 'static,
+    ) -> Result<Reply, String> {
         let address = &self.target.db_manager;
-        let result = block_on(async {
-            let client = DbManagerClient::new(connect(address).await?);
-            Ok(call(client.max_decoding_message_size(MAX_REPLY_BYTES)).await?)
-        });
-        result.map_err(|error| format!("Katib's DB manager at {address}: {}", describe(&*error)))
+        block_on(call(address, path, request))
+            .map_err(|error| format!("Katib's DB manager at {address}: {}", describe(&*error)))
     }
 }
 
 impl KatibServices for GrpcServices {
-    fn stored_rows(&mut self, metric: Option<&str>) -> Result<api::Rows, String> {
-        let query = api::Query {
+    fn stored_rows(&mut self, metric: Option<&str>) -> Result<api::ObservationLog, String> {
+        let request = api::RowsRequest {
             trial_name: self.trial_name(),
             metric_name: metric.unwrap_or_default().to_owned(),
-            ..api::Query::default()
         };
-        let reply = self.call_db_manager(async |mut db| db.get_observation_log(query).await)?;
-        Ok(reply.into_inner().rows.unwrap_or_default())
+        let reply: api::RowsReply = self.call_db_manager(api::GET_ROWS, request)?;
+        Ok(reply.rows.unwrap_or_default())
     }
 
-    fn store_rows(&mut self, rows: api::Rows) -> Result<(), String> {
-        let report = api::Report { trial_name: self.trial_name(), rows: Some(rows) };
-        self.call_db_manager(async |mut db| db.report_observation_log(report).await)?;
-        Ok(())
+    fn store_rows(&mut self, rows: api::ObservationLog) -> Result<(), String> {
+        let request = api::ReportRequest { trial_name: self.trial_name(), rows: Some(rows) };
+        self.call_db_manager(api::REPORT_ROWS, request)
     }
 
     fn delete_rows(&mut self) -> Result<(), String> {
-        let trial = api::TrialName { trial_name: self.trial_name() };
-        self.call_db_manager(async |mut db| db.delete_observation_log(trial).await)?;
-        Ok(())
+        self.call_db_manager(api::DELETE_ROWS, api::TrialRequest { trial_name: self.trial_name() })
     }
 
     fn mark_early_stopped(&mut self) -> Result<(), String> {
         let Some(address) = &self.target.early_stopping else { return Ok(()) };
-        let result = block_on(async {
-            let mut client = EarlyStoppingClient::new(connect(address).await?);
-            client.set_trial_status(api::TrialName { trial_name: self.trial_name() }).await?;
-            Ok(())
-        });
-        result.map_err(|error| {
+        let request = api::TrialRequest { trial_name: self.trial_name() };
+        block_on(call(address, api::MARK_EARLY_STOPPED, request)).map_err(|error| {
             format!("Katib's early-stopping service at {address}: {}", describe(&*error))
         })
     }
 }
 
-async fn connect(address: &str) -> Result<Channel, CallError> {
+/// Makes one call on a connection of its own.
+async fn call<Reply: Message + Default + 'static>(
+    address: &str,
+    path: &'static str,
+    request: impl Message + 'static,
+) -> Result<Reply, CallError> {
     let endpoint = Endpoint::from_shared(format!("http://{address}"))?;
-    Ok(endpoint.connect_timeout(CONNECT_TIMEOUT).timeout(CALL_TIMEOUT).connect().await?)
+    let channel = endpoint.connect_timeout(CONNECT_TIMEOUT).timeout(CALL_TIMEOUT).connect().await?;
+    let mut client = Grpc::new(channel).max_decoding_message_size(MAX_REPLY_BYTES);
+    client.ready().await?;
+    let reply = client.unary(tonic::Request::new(request), path.parse()?, ProstCodec::default());
+    Ok(reply.await?.into_inner())
 }
 
 /// Each call gets a runtime of its own, since the collector has no use for one while training runs.

@@ -4,6 +4,7 @@
 //! well. [`KatibUploader`] then picks the rows from the record as a `TrialReport`, and sends them
 //! through the trait `KatibServices`. `grpc` implements that for a real Katib.
 
+mod api;
 #[cfg(test)]
 pub mod fake;
 mod grpc;

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::services::api;
+use super::api;
 use crate::record::{Point, Row, SeriesTable};
 
 /// Katib's UI and SDK read all of a Trial's rows in one reply of at most 4 MiB. The rest of that is
@@ -125,14 +125,14 @@ impl TrialReport {
         batch < self.essential_batches
     }
 
-    pub fn batch(&self, batch: usize) -> Option<api::Rows> {
-        let to_row = |(series, point): &SeriesPoint| api::Row {
+    pub fn batch(&self, batch: usize) -> Option<api::ObservationLog> {
+        let to_row = |(series, point): &SeriesPoint| api::MetricLog {
             time: Timestamp::from_microsecond(point.micros).unwrap_or_default().to_string(),
-            reading: Some(api::Reading {
+            reading: Some(api::MetricReading {
                 name: self.names[*series].clone(),
                 value: point.value.clone(),
             }),
         };
-        Some(api::Rows { rows: self.batches.get(batch)?.iter().map(to_row).collect() })
+        Some(api::ObservationLog { rows: self.batches.get(batch)?.iter().map(to_row).collect() })
     }
 }

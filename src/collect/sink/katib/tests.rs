@@ -7,8 +7,8 @@ use prost::Message;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use super::api;
 use super::fake::{CallFate, FakeKatib};
-use super::services::api;
 use super::uploader::KatibUploader;
 use crate::collect::log::Log;
 use crate::collect::sink::contract::{AttemptEnd, Delivery, Sink, SinkSetup};
@@ -167,8 +167,8 @@ fn no_objective_or_a_gap_is_one_row_of_unavailable_which_leaves_earlier_rows_alo
         let katib = FakeKatib::default();
         EndedPod::new(1, [("loss", 7)]).deliver(&katib, &[]);
         pod.deliver(&katib, &[]);
-        let reading = Some(api::Reading { name: "loss".into(), value: "unavailable".into() });
-        let unavailable = api::Row { time: "0001-01-01T00:00:00Z".into(), reading };
+        let reading = Some(api::MetricReading { name: "loss".into(), value: "unavailable".into() });
+        let unavailable = api::MetricLog { time: "0001-01-01T00:00:00Z".into(), reading };
         assert_eq!(katib.lock().rows[1..], [unavailable]);
         assert_eq!(katib.values("loss"), ["unavailable", "7"]);
     }
@@ -181,7 +181,7 @@ fn a_long_series_is_thinned_to_fit_a_reply_and_keeps_its_landmarks() {
     let katib = FakeKatib::default();
     let findings = pod.deliver(&katib, &[]);
 
-    let rows = api::Rows { rows: katib.lock().rows.clone() };
+    let rows = api::ObservationLog { rows: katib.lock().rows.clone() };
     assert!((2_000_000..3 << 20).contains(&rows.encoded_len()), "{}", rows.encoded_len());
     let loss = katib.values("loss");
     assert_eq!(loss[..1000], numbers(0..1000));

@@ -10,8 +10,9 @@ use prost::Message;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::api;
 use super::report::{REPLY_BUDGET_BYTES, RowPicker, TrialReport};
-use super::services::{KatibServices, api};
+use super::services::KatibServices;
 use crate::collect::sink::contract::{
     AttemptEnd, Batch, Delivery, Interest, Obstacle, Sink, SinkSetup,
 };
@@ -247,9 +248,9 @@ impl<S: KatibServices> KatibUploader<S> {
 }
 
 /// Whether Katib has this batch. Counting its rows would not do, since other pods report too.
-fn holds_all(stored: &api::Rows, batch: &api::Rows) -> bool {
+fn holds_all(stored: &api::ObservationLog, batch: &api::ObservationLog) -> bool {
     // Katib gives a time back in a spelling of its own, so times are compared as instants.
-    fn identity(row: &api::Row) -> Option<(Timestamp, &str, &str)> {
+    fn identity(row: &api::MetricLog) -> Option<(Timestamp, &str, &str)> {
         let reading = row.reading.as_ref()?;
         Some((row.time.parse().ok()?, &reading.name, &reading.value))
     }
