@@ -16,10 +16,16 @@ webhooks:
     namespaceSelector:
       matchExpressions:
         - {key: kubernetes.io/metadata.name, operator: NotIn, values: [trialtap-system, kube-system]}
+    matchConditions:
+      # Spares nearly every pod a second call, which has a patch only if the pod has gained a container.
+      - name: may-need-a-patch
+        expression: >-
+          !has(object.spec.initContainers) || !has(object.spec.containers) || size(object.spec.containers) > 1 ||
+          !object.spec.initContainers.exists(sidecar,
+          has(sidecar.command) && sidecar.command == ['/usr/local/bin/trialtap', 'collect'])
     # A pod that asked for a collector never runs without one.
     failurePolicy: Fail
-    # A second pass never has a patch, and IfNeeded would ask for one on every pod: the API server gives the sidecar
-    # a token mount.
-    reinvocationPolicy: Never
+    # A later webhook may add a container, which the sidecar must then wait for.
+    reinvocationPolicy: IfNeeded
     sideEffects: NoneOnDryRun
     timeoutSeconds: 10

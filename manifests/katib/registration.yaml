@@ -20,10 +20,16 @@ webhooks:
         expression: >-
           has(object.metadata.ownerReferences) &&
           object.metadata.ownerReferences.exists(owner, owner.apiVersion != 'apps/v1')
+      # Spares nearly every pod a second call, which has a patch only if the pod has gained a container.
+      - name: may-need-a-patch
+        expression: >-
+          !has(object.spec.initContainers) || !has(object.spec.containers) || size(object.spec.containers) > 1 ||
+          !object.spec.initContainers.exists(sidecar,
+          has(sidecar.name) && sidecar.name == 'metrics-logger-and-collector' &&
+          has(sidecar.command) && sidecar.command == ['/usr/local/bin/trialtap', 'collect'])
     failurePolicy: Fail
-    # A second pass never has a patch, and IfNeeded would ask for one on every pod: the API server gives the sidecar
-    # a token mount.
-    reinvocationPolicy: Never
+    # A later webhook may add a container, which the sidecar must then wait for.
+    reinvocationPolicy: IfNeeded
     sideEffects: NoneOnDryRun
     timeoutSeconds: 10
   - name: trial-jobs.trialtap.dev

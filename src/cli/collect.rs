@@ -8,8 +8,9 @@ use std::process::ExitCode;
 use nix::sys::signal::{SigSet, Signal};
 
 use super::Usage;
-use crate::collect::{Collector, EndRequest, PollBackoff};
+use crate::collect::{Collector, PollBackoff, WakeUp};
 use crate::rundir::RunDir;
+use crate::spec::names::ENDS_WITH_LAUNCHER_VARIABLE;
 use crate::spec::{Format, MetricNames, Reading, Source, Spec};
 use crate::summary;
 
@@ -25,6 +26,9 @@ pub struct CollectArgs {
     /// stays within a pod's storage budget
     #[arg(long, value_name = "FILE")]
     termination_log: Option<PathBuf>,
+    /// Exit once the first attempt is delivered and its launcher has gone, without waiting for TERM
+    #[arg(long, env = ENDS_WITH_LAUNCHER_VARIABLE)]
+    end_with_launcher: bool,
 }
 
 pub fn run(args: CollectArgs) -> anyhow::Result<ExitCode> {
@@ -33,7 +37,7 @@ pub fn run(args: CollectArgs) -> anyhow::Result<ExitCode> {
     let endings = Signal::SIGTERM | Signal::SIGINT | Signal::SIGHUP;
     SigSet::thread_block(&endings)?;
     std::thread::Builder::new()
-        .spawn(move || endings.wait().map(|_| end_sender.send(EndRequest).is_ok()))?;
+        .spawn(move || endings.wait().map(|_| end_sender.send(WakeUp::EndRequest).is_ok()))?;
 
     let spec = parse_spec(args.spec.as_deref());
     let is_in_pod = args.termination_log.is_some();
@@ -44,6 +48,7 @@ pub fn run(args: CollectArgs) -> anyhow::Result<ExitCode> {
         }
         None => Collector::local(io::stdout(), backoff),
     };
+    collector.ends_with_launcher = args.end_with_launcher;
     let result = match spec {
         Ok(spec) => follow(&mut collector, &RunDir::at(args.dir), &spec),
         Err(mistake) => Err(mistake.into()),

@@ -12,7 +12,7 @@ use anyhow::Context;
 use super::reading_flags::RunSettingFlags;
 use super::{Usage, table};
 use crate::collect::source::Feed;
-use crate::collect::{Collector, EndRequest, PollBackoff};
+use crate::collect::{Collector, PollBackoff, WakeUp};
 use crate::duration;
 use crate::finding::Finding;
 use crate::launch::{self, LaunchOptions, Signals};
@@ -99,7 +99,7 @@ pub fn run(mut args: RunArgs) -> anyhow::Result<ExitCode> {
     // With no exit on record, the collector ends only once it sees that the launcher has gone.
     let attempt = claim.attempt.clone();
     let _claim = claim.attempt.has(Entry::Exit).then_some(claim);
-    let _ = end_sender.send(EndRequest);
+    let _ = end_sender.send(WakeUp::EndRequest);
     let tell_of_wait = || {
         if sends_to_mlflow {
             let _ = writeln!(io::stderr(), "trialtap: {WAITING_FOR_MLFLOW}");

@@ -13,7 +13,7 @@ use super::poll_backoff::{PollBackoff, Traffic};
 use super::publisher::{SummaryPublisher, TerminationMessage};
 use super::sink::{SINKS, SinkKind, SinkSet, SinkSetup};
 use super::source::Feed;
-use super::{delivery, earlier_attempts};
+use super::{delivery, earlier_attempts, own_end};
 use crate::finding::{Finding, FindingCode};
 use crate::record::Retention;
 use crate::rundir::{Attempt, Entry, Exit, RunDir};
@@ -34,6 +34,8 @@ pub struct Collector {
     /// The sinks of the latest attempt. They live until the next, so the log can repeat its
     /// summary.
     sinks: SinkSet,
+    /// Whether the pod ends with the first attempt, so that the collector need not wait for TERM.
+    pub ends_with_launcher: bool,
 }
 
 impl Collector {
@@ -47,6 +49,7 @@ impl Collector {
             backoff,
             cpu_share: None,
             sinks: SinkSet::default(),
+            ends_with_launcher: false,
         }
     }
 
@@ -66,10 +69,11 @@ impl Collector {
             backoff,
             cpu_share: Some(CpuShare::new("/proc/uptime")),
             sinks: SinkSet::default(),
+            ends_with_launcher: false,
         }
     }
 
-    /// Collects every attempt in turn, until the collector is told to end.
+    /// Collects every attempt in turn, until the collector is told to end or may end by itself.
     pub fn follow_directory(&mut self, run_dir: &RunDir, spec: &Spec) {
         if !spec.wrapped {
             return self.follow_unwrapped(run_dir, spec);
@@ -94,7 +98,14 @@ impl Collector {
                     if self.retention.thinned_bytes.is_some() {
                         earlier_attempts::trim(run_dir, &attempt);
                     }
-                    self.follow(reader);
+                    let mut launcher = LauncherWatch::new(&attempt);
+                    self.backoff.wake_at_exit(&attempt);
+                    let summary = self.follow(reader, &mut launcher);
+                    if self.ends_with_launcher
+                        && own_end::await_container_end(&summary, &mut launcher, &mut self.backoff)
+                    {
+                        return;
+                    }
                 }
             }
             previous = Some(attempt);
@@ -107,7 +118,7 @@ impl Collector {
     /// Collects one attempt, from a feed that was opened before it started.
     pub fn follow_attempt(&mut self, attempt: &Attempt, spec: &Spec, feed: Feed) -> Arc<Summary> {
         let reader = self.begin(spec, attempt, None, || feed);
-        self.follow(reader)
+        self.follow(reader, &mut LauncherWatch::new(attempt))
     }
 
     /// Says why nothing is collected, and then keeps out of training's way until told to end.
@@ -155,9 +166,8 @@ impl Collector {
         reader
     }
 
-    fn follow(&mut self, mut reader: AttemptReader) -> Arc<Summary> {
+    fn follow(&mut self, mut reader: AttemptReader, launcher: &mut LauncherWatch) -> Arc<Summary> {
         let attempt = reader.attempt;
-        let mut launcher = LauncherWatch::new(attempt);
         while reader.outcome() == Outcome::Running {
             // These are looked at before reading, so that the read sees all that the launcher
             // wrote.
@@ -179,7 +189,7 @@ impl Collector {
         self.share_progress(&mut reader);
 
         let Self { sinks, publisher, backoff, .. } = self;
-        delivery::deliver_to_required_sinks(&mut reader, sinks, publisher, &mut launcher, backoff);
+        delivery::deliver_to_required_sinks(&mut reader, sinks, publisher, launcher, backoff);
         let summary = delivery::flush_sinks(&reader, sinks, publisher);
         if let Err(error) = attempt.create(Entry::Done) {
             publisher.note(format!("the launcher can't be told that all is collected: {error}"));

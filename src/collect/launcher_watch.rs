@@ -36,6 +36,11 @@ impl<'a> LauncherWatch<'a> {
             self.was_seen_alive = true;
             return false;
         }
-        self.was_seen_alive || pod_is_ending || self.attempt.next().has(Entry::Started)
+        self.was_seen_alive || pod_is_ending || self.has_successor()
+    }
+
+    /// Whether the launcher has been started again.
+    pub fn has_successor(&self) -> bool {
+        self.attempt.next().has(Entry::Started)
     }
 }

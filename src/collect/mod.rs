@@ -18,6 +18,7 @@ mod earlier_attempts;
 mod launcher_watch;
 mod log;
 mod log_allowance;
+mod own_end;
 mod poll_backoff;
 mod publisher;
 mod sink;
@@ -27,4 +28,4 @@ mod tests;
 mod write_pacer;
 
 pub use collector::Collector;
-pub use poll_backoff::{EndRequest, PollBackoff};
+pub use poll_backoff::{PollBackoff, WakeUp};

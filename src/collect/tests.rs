@@ -27,7 +27,7 @@ use crate::spec::Spec;
 use crate::summary::{Outcome, Summary};
 
 struct RunningCollector {
-    end_sender: Sender<EndRequest>,
+    end_sender: Sender<WakeUp>,
     thread: JoinHandle<()>,
 }
 
@@ -45,7 +45,7 @@ impl RunningCollector {
     }
 
     fn end(self) {
-        self.end_sender.send(EndRequest).unwrap();
+        self.end_sender.send(WakeUp::EndRequest).unwrap();
         self.thread.join().unwrap();
     }
 }

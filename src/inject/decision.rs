@@ -35,6 +35,7 @@ pub enum Code {
     Injected,
     TrialLabelled,
     FailurePolicyAdded,
+    SidecarKept,
 
     // Skips
     NotAsked,

@@ -25,6 +25,7 @@ mod save;
 pub mod several_pods;
 mod shell_words;
 mod sidecar;
+mod sidecar_end;
 pub mod templates;
 pub mod trial;
 mod trial_plan;
@@ -70,6 +71,9 @@ fn decide_without_plan(pod: &Pod, trial: Option<&Trial>) -> Option<Decision> {
         let message = "the pod has a collector that doesn't report to Katib: \
             use the template as it was before `trialtap inject`";
         return Some(Decision::deny(Code::NameTaken.with(message)));
+    }
+    if let Some(patch) = sidecar.and_then(|_| sidecar_end::withdrawal(pod)) {
+        return Some(Decision::new(Code::SidecarKept, Verdict::Patch(patch)));
     }
     // Some of a Trial's pods get only labels, and no sidecar.
     let has_labels_of = |trial: &Trial| {

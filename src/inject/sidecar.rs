@@ -1,15 +1,16 @@
 //! The sidecar: the container in which trialtap's collector runs.
 
+use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::destinations;
 use super::mounts::Mounts;
 use super::pod::{Container, Mount, Pod, Variable};
 use super::resources::SidecarResources;
+use super::{destinations, sidecar_end};
 use crate::spec::Spec;
 use crate::spec::names::{
     COLLECTOR, INDEX_LABEL, JOB_INDEX_VARIABLE, JOB_NAME_LABEL, JOB_NAME_VARIABLE, JOB_UID_LABEL,
@@ -69,7 +70,7 @@ pub struct SidecarContainer<'a> {
 enum SidecarVariable<'a> {
     /// One of the training container's.
     Copied(&'a Variable<'a>),
-    Own(Value),
+    Own(Cow<'a, Value>),
 }
 
 /// The sidecar's `securityContext`.
@@ -117,10 +118,13 @@ impl<'a> SidecarContainer<'a> {
         }
     }
 
-    /// The same sidecar, with what the destinations of its spec need.
+    /// The same sidecar, with what its spec and its pod call for.
     pub fn fitted_to(mut self, spec: &Spec, pod: &Pod, training: &Container) -> Self {
         if spec.place.is_some() {
-            self.env.extend(identity_variables().map(SidecarVariable::Own));
+            self.env.extend(identity_variables().map(Cow::Owned).map(SidecarVariable::Own));
+        }
+        if sidecar_end::is_allowed(spec, pod) {
+            self.env.push(SidecarVariable::Own(Cow::Borrowed(&sidecar_end::PERMISSION)));
         }
         self.ports = destinations::declared_ports(spec, pod);
         if spec.save.is_some() { self.saving(pod, training) } else { self }

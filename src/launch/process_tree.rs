@@ -25,10 +25,7 @@ impl Subreaper {
     pub fn register() -> Self {
         let adopts_orphans = prctl::set_child_subreaper(true).is_ok();
         let mut subreaper = Self { earlier_children: Vec::new(), adopts_orphans };
-        // This fails if there is no child, which spares the usual start a search of /proc.
-        let only_look = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
-        let has_children = waitid(Id::All, only_look).is_ok();
-        if has_children {
+        if has_children() {
             subreaper.earlier_children = subreaper.tree().roots().collect();
         }
         subreaper
@@ -116,6 +113,12 @@ impl ProcessTree {
         }
         readers.into_iter().map(|index| &self.0[index]).collect()
     }
+}
+
+/// Whether the launcher has any child, living or not yet reaped. This needs no search of /proc.
+pub fn has_children() -> bool {
+    let only_look = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
+    waitid(Id::All, only_look).is_ok()
 }
 
 /// Sends a signal by its raw number, since nix has no names for real-time signals. It is no error

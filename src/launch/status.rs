@@ -16,6 +16,8 @@ pub struct Ending {
     pub failed_by_rule: bool,
     /// The launcher was told to end, from outside, while the command ran.
     pub interrupted: bool,
+    /// Some of the command's processes still run.
+    pub leaves_processes: bool,
     pub output: OutputTotals,
 }
 
@@ -53,6 +55,7 @@ impl Ending {
             spooled_bytes,
             dropped_bytes,
             output_left_open: left_open,
+            leaves_processes: self.leaves_processes,
             output_errno: errno,
         }
     }

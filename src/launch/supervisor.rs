@@ -11,7 +11,7 @@ use super::child;
 use super::computed_parameters::ParameterWatch;
 use super::deadline::Deadline;
 use super::options::LaunchOptions;
-use super::process_tree::{Subreaper, reap_children, send_signal};
+use super::process_tree::{Subreaper, has_children, reap_children, send_signal};
 use super::signals::{ReceivedSignal, Signals};
 use super::spool::Spool;
 use super::status::Ending;
@@ -101,7 +101,8 @@ pub fn supervise(
     }
     let streams =
         pump.join().map_err(|_| io::Error::other("the command's output could not be copied"))?;
-    Ok(Ending { output: streams.close(), ..supervisor.ending })
+    supervisor.reap();
+    Ok(Ending { output: streams.close(), leaves_processes: has_children(), ..supervisor.ending })
 }
 
 impl Supervisor<'_> {

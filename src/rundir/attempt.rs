@@ -88,6 +88,9 @@ pub struct Exit {
     /// A background process still held the command's output when the launcher stopped reading it.
     #[serde(default)]
     pub output_left_open: bool,
+    /// Some of the command's processes outlive it. The container may then be slow to end.
+    #[serde(default)]
+    pub leaves_processes: bool,
     /// Why output could not be passed on.
     #[serde(default)]
     pub output_errno: Option<i32>,
@@ -106,7 +109,8 @@ pub struct Claim {
     /// The argv, with secrets masked.
     pub command: Vec<String>,
     _lock: File,
-    /// Space taken at the start, so that the exit can be recorded on a full disk.
+    /// Space taken at the start, so that the exit can be recorded on a full disk. It is locked
+    /// until then.
     reserved_exit: File,
 }
 
@@ -150,6 +154,7 @@ impl Claim {
         attempt.folder.pin()?;
         let mut reserved_exit = attempt.folder.create(&Entry::Exit.draft_name())?;
         reserved_exit.write_all(&[b' '; 256])?;
+        reserved_exit.lock()?;
         let mut lock = attempt.folder.create(&Entry::Started.draft_name())?;
         lock.lock()?;
         lock.write_all(&serde_json::to_vec(&Started { version: VERSION })?)?;
@@ -161,7 +166,8 @@ impl Claim {
 
     pub fn record_exit(&self, exit: &Exit) -> io::Result<()> {
         self.reserved_exit.write_all_at(&serde_json::to_vec(exit)?, 0)?;
-        self.attempt.publish(Entry::Exit)
+        self.attempt.publish(Entry::Exit)?;
+        self.reserved_exit.unlock()
     }
 }
 
@@ -344,6 +350,12 @@ impl Attempt {
     pub fn launcher_is_alive(&self) -> bool {
         let probe = self.open(Entry::Started).map(|file| file.try_lock_shared());
         matches!(probe, Ok(Err(_)))
+    }
+
+    /// Sleeps until the launcher has recorded the exit, or has gone. This is only a hint, since it
+    /// returns at once in a sandbox that shares no locks.
+    pub fn await_exit(&self) {
+        let _ = self.folder.open(&Entry::Exit.draft_name()).map(|draft| draft.lock_shared());
     }
 
     fn publish(&self, entry: Entry) -> io::Result<()> {

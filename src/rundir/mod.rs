@@ -14,7 +14,7 @@
 //! | `printed`, `dropped` | launcher | a [`TimeMark`]: the last output; the last that was dropped |
 //! | `interrupted` | launcher | nothing: it was told to end, from outside, while the command ran |
 //! | `unfinished` | launcher | the last line of each stream or writer, if that had no end |
-//! | `exit` | launcher | an [`Exit`], written after the last segment of the spool |
+//! | `exit` | launcher | an [`Exit`], written after the spool; its draft is locked until then |
 //! | `record.N`, `record.thinned` | collector | the observations: see the module `record` |
 //! | `state` | collector | what a restarted collector needs to neither lose nor repeat |
 //! | `cursor.SINK` | that sink | how far the sink has come |

@@ -49,3 +49,6 @@ pub const JOB_NAME_VARIABLE: &str = "TRIALTAP_JOB_NAME";
 pub const POD_NAME_VARIABLE: &str = "TRIALTAP_POD_NAME";
 pub const JOB_UID_VARIABLE: &str = "TRIALTAP_JOB_UID";
 pub const JOB_INDEX_VARIABLE: &str = "TRIALTAP_JOB_INDEX";
+/// The sidecar's variable that lets it end by itself. Unlike a flag, a variable is passed over by
+/// the collector of an older image.
+pub const ENDS_WITH_LAUNCHER_VARIABLE: &str = "TRIALTAP_END_WITH_LAUNCHER";

@@ -21,7 +21,7 @@ fn the_operators_server_holds_for_every_pod_that_does_not_opt_out() {
     assert_eq!(spec["place"]["job"], json!({"kind": "JobSet", "name": "set", "uid": "s"}));
 
     let opted_out = webhook.admit(&annotated(&[("mlflow", "false")]));
-    assert!(opted_out.spec()["mlflow"].is_null() && opted_out.sidecar()["env"].is_null());
+    assert!(opted_out.spec()["mlflow"].is_null() && opted_out.added_variables() == json!([]));
 }
 
 #[test]
@@ -85,11 +85,11 @@ fn only_the_first_pod_of_a_train_job_gets_trainers_variables_and_token() {
     let first = admit("0");
     assert_eq!(first.spec()["trainer_status"], true);
     assert_eq!(
-        (&first.sidecar()["env"], &first.sidecar()["volumeMounts"][1]),
+        (&first.added_variables(), &first.sidecar()["volumeMounts"][1]),
         (&variables, &mount)
     );
     let second = admit("1");
-    assert!(second.spec()["trainer_status"].is_null() && second.sidecar()["env"].is_null());
+    assert!(second.spec()["trainer_status"].is_null() && second.added_variables() == json!([]));
     assert!(second.warnings.is_empty());
     webhook.admit(&annotated(&switch)).assert_warned("TrainJobStatus");
 }

@@ -177,7 +177,7 @@ fn a_source_is_reached_through_the_pods_own_volume_or_a_new_one() {
     let new = |path| json!({"name": "metrics-volume", "mountPath": path});
     assert_eq!(seen("/data/a.log"), json!([read_only(0)]));
     assert_eq!(seen("/data/runs/"), json!([read_only(1)]));
-    assert_eq!(admit("/data/runs/").sidecar()["env"], json!([variable]));
+    assert_eq!(admit("/data/runs/").added_variables(), json!([variable]));
     assert_eq!(seen("/tb/"), json!([new("/tb"), read_only(2)]));
     assert_eq!(seen("/database//./a.log"), json!([new("/database")]));
     assert_eq!(admit("/database/a.log").training()["volumeMounts"][4], new("/database"));
@@ -311,4 +311,47 @@ fn the_sidecar_has_a_seccomp_profile_only_where_the_training_container_has_one()
         [&profile(&confined, &json!({}))["type"], &profile(&json!({}), &confined)["type"]],
         ["RuntimeDefault"; 2]
     );
+}
+
+fn may_end_by_itself(sidecar: &Value) -> bool {
+    let permission = json!({"name": "TRIALTAP_END_WITH_LAUNCHER", "value": "true"});
+    sidecar["env"].as_array().is_some_and(|env| env.contains(&permission))
+}
+
+#[test]
+fn only_the_sidecar_of_a_pod_that_ends_with_its_first_attempt_may_end_by_itself() {
+    let webhook = Webhook::start(&[]);
+    let main = json!({"name": "main", "image": "train:1", "command": ["train"]});
+    let proxy = json!({"name": "proxy", "image": "proxy:1"});
+    let native_proxy = merged(proxy.clone(), json!({"restartPolicy": "Always"}));
+    let with_spec = |spec| pod(&[("container", "main")], json!({}), spec);
+    for (pod, expected) in [
+        (annotated(&[]), true),
+        (with_spec(json!({"initContainers": [native_proxy]})), true),
+        (with_spec(json!({"containers": [main, proxy]})), false),
+        (with_spec(json!({"restartPolicy": "OnFailure"})), false),
+        (with_spec(json!({"restartPolicy": null})), false),
+        (pod(&[], json!({"restartPolicy": "OnFailure"}), json!({})), false),
+        (annotated(&[("export-port", "9100")]), false),
+        (annotated(&[("wrap", "false"), ("source", "/log/a")]), false),
+    ] {
+        assert_eq!(may_end_by_itself(webhook.admit(&pod).sidecar()), expected, "{pod}");
+    }
+}
+
+#[test]
+fn the_sidecar_of_a_pod_that_gains_a_container_after_injection_must_stay() {
+    let webhook = Webhook::start(&[]);
+    let mut pod = webhook.admit(&annotated(&[("mlflow", "http://mlflow:5000")])).object;
+    webhook.admit(&pod).assert_skipped("already_injected");
+
+    let agent = json!({"name": "agent", "image": "agent:1"});
+    pod["spec"]["containers"].as_array_mut().unwrap().push(agent.clone());
+    pod["spec"]["initContainers"].as_array_mut().unwrap().insert(0, agent);
+    let again = webhook.admit(&pod);
+    assert_eq!(again.code, "sidecar_kept");
+    assert_eq!(again.patch.as_array().unwrap().len(), 1);
+    assert!(may_end_by_itself(&pod["spec"]["initContainers"][1]));
+    assert!(!may_end_by_itself(&again.object["spec"]["initContainers"][1]));
+    webhook.admit(&again.object).assert_skipped("already_injected");
 }

@@ -148,6 +148,13 @@ impl Answer {
         self.object["spec"]["initContainers"].as_array().unwrap().last().unwrap()
     }
 
+    /// The sidecar's variables, without the one that nearly every sidecar has.
+    #[track_caller]
+    pub fn added_variables(&self) -> Value {
+        let all = self.sidecar()["env"].as_array().into_iter().flatten();
+        all.filter(|variable| variable["name"] != "TRIALTAP_END_WITH_LAUNCHER").cloned().collect()
+    }
+
     /// The spec as the collector gets it from the kubelet.
     #[track_caller]
     pub fn spec(&self) -> Value {

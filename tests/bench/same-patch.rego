@@ -24,6 +24,7 @@ sidecar := {
 	"command": ["/usr/local/bin/trialtap", "collect"],
 	"args": ["--dir", "/trialtap/run", "--spec", spec, "--termination-log", "/dev/termination-log"],
 	"workingDir": "/",
+	"env": [{"name": "TRIALTAP_END_WITH_LAUNCHER", "value": "true"}],
 	"lifecycle": {"postStart": {"exec": {"command": ["/usr/local/bin/trialtap-launch", "--install", "/trialtap"]}}},
 	"resources": {"requests": requests, "limits": limits},
 	"securityContext": {

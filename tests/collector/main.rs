@@ -10,6 +10,7 @@ mod costs;
 mod destinations;
 mod faults;
 mod local;
+mod own_end;
 mod released;
 mod rules;
 mod saving;

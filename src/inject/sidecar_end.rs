@@ -1,0 +1,47 @@
+//! Whether the sidecar may end by itself once training has, so that the pod ends sooner.
+
+use std::sync::LazyLock;
+
+use serde_json::{Value, json};
+
+use super::patch::Patch;
+use super::pod::Pod;
+use crate::spec::Spec;
+use crate::spec::names::ENDS_WITH_LAUNCHER_VARIABLE;
+
+/// The item of the sidecar's `env` that allows it.
+pub static PERMISSION: LazyLock<Value> =
+    LazyLock::new(|| json!({"name": ENDS_WITH_LAUNCHER_VARIABLE, "value": "true"}));
+
+/// With `export-port` the sidecar stays, so that Prometheus may still scrape the final values.
+pub fn is_allowed(spec: &Spec, pod: &Pod) -> bool {
+    spec.wrapped && spec.export_port.is_none() && ends_with_first_attempt(pod)
+}
+
+/// True if nothing keeps the pod running once training has ended, however it ends.
+///
+/// Under `OnFailure` a success is final too. But there a restart of the sidecar would count toward
+/// the Job's `backoffLimit`, so a slow container runtime could fail a Job that has succeeded.
+fn ends_with_first_attempt(pod: &Pod) -> bool {
+    let is_one_container = matches!(&*pod.spec.containers, [only] if only.restart_policy.is_none());
+    is_one_container && pod.spec.restart_policy.as_deref() == Some("Never")
+}
+
+/// The patch that withdraws the permission, if an injected pod has it and has changed since. A
+/// later webhook may have added a container, and the API server then calls trialtap again.
+pub fn withdrawal(pod: &Pod) -> Option<Vec<u8>> {
+    if ends_with_first_attempt(pod) {
+        return None;
+    }
+    let (container, variable) =
+        pod.init_containers().iter().enumerate().find_map(|(index, it)| {
+            let position = it.env.as_ref()?.iter().position(|variable| {
+                *variable.name == *ENDS_WITH_LAUNCHER_VARIABLE
+                    && variable.value.is_some_and(|value| value.get() == r#""true""#)
+            });
+            Some((index, position?))
+        })?;
+    let mut patch = Patch::new();
+    patch.add(format_args!("/spec/initContainers/{container}/env/{variable}/value"), "false");
+    Some(patch.finish())
+}
