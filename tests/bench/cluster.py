@@ -1,4 +1,4 @@
-"""What trialtap adds to creating and starting a pod, on the test cluster."""
+"""What trialtap adds to creating, starting and ending a pod, on the test cluster."""
 
 import http.client
 import json
@@ -77,15 +77,12 @@ def creation(api: Api) -> None:
     # The injected pod, sent as it is and with no label, shows what the API server spends on the larger object.
     larger = api.create("/api/v1/namespaces/default/pods?dryRun=All", labelled)
     larger["metadata"] = {"name": "larger"}
-    # With the label it is sent to the webhook, which has nothing to add: that shows the cost of the call alone.
-    skipped = larger | {"metadata": {"name": "skipped", "labels": LABEL | {"trialtap.dev/injected": "true"}}}
-    bodies = (labelled, True), (plain, False), (larger, True), (skipped, True)
-    ours, without, bulk, called = (
+    bodies = (labelled, True), (plain, False), (larger, True)
+    ours, without, bulk = (
         taken * 1000 for taken in medians(1000, *(partial(api.dry_run, "default", *body) for body in bodies))
     )
     result = f"{ours:.2f} ms; no webhook {without:.2f} ms; {ours - without:.2f} ms more"
-    result += f": {bulk - without:.2f} for the larger pod, {called - bulk:.2f} for the call"
-    result += f", {ours - called:.2f} for the patch"
+    result += f": {bulk - without:.2f} for the larger pod, {ours - bulk:.2f} for the webhook"
     row("Pod creation (dry run), labelled", result, "at most 2 ms more", ours - without <= 2)
 
 
@@ -163,6 +160,36 @@ def start(api: Api, work: Path) -> None:
     row("Pod creation to the start of training", result, "at most 0.7 s more", ours - plain <= 0.7)
 
 
+def whole_job(api: Api) -> None:
+    jobs, restarts = "/apis/batch/v1/namespaces/default/jobs", []
+
+    def until_complete(delay: float, **metadata: object) -> float:
+        name = f"job-{next(numbers)}"
+        template = {"metadata": metadata, "spec": pod("echo loss=2; sleep 1.5; echo loss=1")["spec"]}
+        time.sleep(delay)
+        before = time.perf_counter()
+        api.create(jobs, {"metadata": {"name": name}, "spec": {"template": template}})
+        await_true(name, lambda: b'"type":"Complete"' in api.call("GET", f"{jobs}/{name}"))
+        taken = time.perf_counter() - before
+        (ended,) = json.loads(api.call("GET", f"/api/v1/namespaces/default/pods?labelSelector=job-name={name}"))[
+            "items"
+        ]
+        for sidecar in ended["status"].get("initContainerStatuses", []):
+            restarts.append(sidecar["restartCount"])
+            if json.loads(sidecar["state"]["terminated"]["message"])["metrics"]["loss"]["count"] != 2:
+                raise AssertionError(f"{name} lacks a value")
+        return taken
+
+    # The kubelet and the Job controller act once a second, so the starts are spread evenly over one second.
+    turns = sized(20, 1)
+    rounds = [(until_complete(turn / turns, labels=LABEL), until_complete(turn / turns)) for turn in range(turns)]
+    ours, plain = (statistics.mean(samples) for samples in zip(*rounds))
+    result = f"{ours:.2f} s; plain Job {plain:.2f} s; {ours - plain:.2f} s more"
+    result += f"; {sum(restarts)} restarts of {len(restarts)} sidecars"
+    holds = ours - plain <= 1.5 and restarts == [0] * turns
+    row("Job creation to Complete, mean of 20", result, "at most 1.5 s more, no restart", holds)
+
+
 def heavy_output(api: Api) -> None:
     blocks = sized(2000, 10)
     script = (
@@ -224,6 +251,7 @@ def burst(api: Api, command: str, lines: int) -> tuple[str, float]:
 
 def run(work: Path) -> None:
     api = Api()
+    whole_job(api)
     start(api, work)
     creation(api)
     heavy_output(api)

@@ -1,6 +1,6 @@
 """Measures trialtap beside its peers, and prints a Markdown table. `make bench` runs it.
 
-usage: main.py [admission] [reading] [runtime] [results] [destinations] [cluster]
+usage: main.py [admission] [reading] [runtime] [results] [destinations] [build] [cluster]
 
 The part `cluster` runs inside the test cluster, and the others outside it.
 """
@@ -10,6 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import admission
+import build
 import cluster
 import destinations
 import reading
@@ -23,6 +24,7 @@ PARTS = {
     "runtime": runtime.run,
     "results": results.run,
     "destinations": destinations.run,
+    "build": build.run,
     "cluster": cluster.run,
 }
 

@@ -25,13 +25,14 @@ def scan(log: Path, names: Sequence[str] = NAMES, filters: Sequence[str] = ()) -
     return [TRIALTAP, "scan", str(log), "-o", "jsonl", *listed, *(f"--filter={pattern}" for pattern in filters)]
 
 
-def beside_ripgrep(log: Path, work: str, factor: float) -> None:
-    ripgrep = ["rg", "-o", rf"({'|'.join(NAMES)})\s*=\s*[-+0-9.eE]+", str(log)]
-    found = [subprocess.check_output(command).count(b"\n") for command in (scan(log), ripgrep)]
+def beside_ripgrep(log: Path, names: Sequence[str], work: str, factor: float) -> None:
+    name = f"({'|'.join(names)})" if names else r"[\w-]+"
+    command, ripgrep = scan(log, names), ["rg", "-o", rf"{name}\s*=\s*[-+0-9.eE]+", str(log)]
+    found = [subprocess.check_output(each).count(b"\n") for each in (command, ripgrep)]
     if found[0] != found[1]:
         raise AssertionError(f"scan and ripgrep found {found} values")
-    ours, theirs = medians(9, partial(seconds, scan(log)), partial(seconds, ripgrep))
-    memory = peak_mebibytes(scan(log))
+    ours, theirs = medians(9, partial(seconds, command), partial(seconds, ripgrep))
+    memory = peak_mebibytes(command)
     result = f"{ours:.3f} s; `rg -o` {theirs:.3f} s; {ours / theirs:.2f} times; {memory:.1f} MiB"
     row(work, result, f"at most {factor} times, 12 MiB", ours <= factor * theirs and memory <= 12)
 
@@ -49,10 +50,9 @@ def growth(work: str, usual: Sequence[str], tenfold: Sequence[str]) -> None:
 
 def run(work: Path) -> None:
     log, tenth = make_log(work, sized(400, 10)), make_log(work, sized(40, 1))
-    beside_ripgrep(log, "`scan -o jsonl`, `make-log 400`", 1.5)
-    beside_ripgrep(make_log(work, sized(50, 1), 2), "`scan -o jsonl`, `make-log 50 2`", 3)
-    (unlisted,) = medians(3, partial(seconds, scan(tenth, [])))
-    row("`scan` of 40 MB with no list of names", f"{unlisted:.3f} s")
+    beside_ripgrep(log, NAMES, "`scan -o jsonl`, `make-log 400`", 1.5)
+    beside_ripgrep(make_log(work, sized(50, 1), 2), NAMES, "`scan -o jsonl`, `make-log 50 2`", 3)
+    beside_ripgrep(make_log(work, sized(100, 1)), [], "`scan -o jsonl` with no list, `make-log 100`", 1.5)
 
     growth("`scan`, 40 and 400 MB", scan(tenth), scan(log))
     more = NAMES + [

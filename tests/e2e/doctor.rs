@@ -124,11 +124,6 @@ fn faults_of_the_installation_are_found_and_their_fixes_work() {
     assert_finds("webhook", "ok reachable");
 }
 
-fn apply_again() {
-    kubectl(&["apply", "-k", &crate::support::repo("tests/e2e/setup").display().to_string()])
-        .success();
-}
-
 #[test]
 #[ignore = "needs a cluster: run `make e2e`"]
 fn wrong_settings_of_the_server_are_found() {

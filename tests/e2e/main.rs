@@ -18,17 +18,22 @@ mod rig;
 mod server;
 #[path = "../support/mod.rs"]
 mod support;
+#[path = "../support/tutorial.rs"]
+mod tutorial;
 
 mod admission;
+mod chart;
 mod costs;
 mod destinations;
 mod doctor;
 mod failures;
 mod harness;
+mod helm;
 mod interruptions;
 mod katib;
 mod launcher;
 mod operating;
+mod pod_end;
 mod results;
 mod sources;
 mod training_health;

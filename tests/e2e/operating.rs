@@ -3,7 +3,6 @@
 use std::fs;
 use std::net::ToSocketAddrs;
 use std::process::Command;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -12,7 +11,7 @@ use serde_json::{Value, json};
 use crate::docker_registry::{LOGIN, Registry};
 use crate::harness::*;
 use crate::pki::write_pair;
-use crate::support::{eventually, repo, run};
+use crate::support::{eventually, run};
 
 const SERVICE: &str = "trialtap.trialtap-system.svc";
 const REGISTRATION: &str = "mutatingwebhookconfiguration/trialtap";
@@ -65,21 +64,7 @@ fn shakes_hands(replica: &str, cas: &str) -> bool {
 fn no_pod_is_refused_or_missed_during_a_renewal_a_rotation_and_a_rolling_update() {
     alone();
     let ns = Namespace::new("rolling");
-    let batch = vec![Job::bash("pod", "true").into_pod(); 100];
-    let batch = json!({"apiVersion": "v1", "kind": "List", "items": batch}).to_string();
-    let (calm, created) = (AtomicBool::new(false), AtomicUsize::new(0));
-    std::thread::scope(|scope| {
-        let load = || {
-            while !calm.load(Ordering::Relaxed) {
-                let sidecars = "--output=jsonpath={.spec.initContainers[0].name} ";
-                let ran = ns.try_create(&batch, &["--dry-run=server", sidecars]).success();
-                assert_eq!(ran.stdout, "metrics-collector ".repeat(100));
-                created.fetch_add(100, Ordering::Relaxed);
-            }
-        };
-        let clients = [(); 3].map(|()| scope.spawn(load));
-        let _calm = Finally(|| calm.store(true, Ordering::Relaxed));
-
+    let created = while_creating_pods(&ns, || {
         // This pair dates from 1975, so it is due for renewal.
         let (first, dir) = (new_ca(""), tempfile::tempdir().unwrap());
         let aged = write_pair(dir.path(), &[SERVICE], time::OffsetDateTime::now_utc().year() + 2);
@@ -94,23 +79,17 @@ fn no_pod_is_refused_or_missed_during_a_renewal_a_rotation_and_a_rolling_update(
         });
         assert!(bundles().iter().all(|bundle| bundle.contains(&first) && bundle.contains(&second)));
 
-        let mut ca = second;
-        loop {
-            system(&["delete", "secret/trialtap-tls"]);
-            system(&["rollout", "restart", "deployment/trialtap"]);
-            await_rollout();
-            ca = new_ca(&ca);
-            assert!(
-                replicas()
-                    .iter()
-                    .all(|replica| !running.contains(replica) && shakes_hands(replica, &ca))
-            );
-            let has_failed = clients.iter().any(|client| client.is_finished());
-            if has_failed || created.load(Ordering::Relaxed) >= 2000 {
-                break eprintln!("{created:?} pods were created meanwhile");
-            }
-        }
+        system(&["delete", "secret/trialtap-tls"]);
+        system(&["rollout", "restart", "deployment/trialtap"]);
+        await_rollout();
+        let third = new_ca(&second);
+        assert!(
+            replicas()
+                .iter()
+                .all(|replica| !running.contains(replica) && shakes_hands(replica, &third))
+        );
     });
+    eprintln!("{created} pods were created meanwhile");
 
     wipe_bundles();
     let ca = new_ca("");
@@ -118,7 +97,8 @@ fn no_pod_is_refused_or_missed_during_a_renewal_a_rotation_and_a_rolling_update(
         bundles().iter().all(|bundle| *bundle == ca).then_some(())
     });
     eventually("a pod to be admitted", 20, || {
-        (ns.try_create(&batch, &["--dry-run=server"]).code == 0).then_some(())
+        (ns.try_create(Job::bash("pod", "true").into_pod(), &["--dry-run=server"]).code == 0)
+            .then_some(())
     });
 }
 
@@ -237,16 +217,8 @@ fn a_pod_with_no_command_runs_its_private_image_as_it_would_alone_once_its_names
 #[test]
 #[ignore = "needs a cluster: run `make e2e`"]
 fn one_edit_changes_both_images_and_cert_manager_replaces_the_servers_own_certificates() {
-    let dir = tempfile::tempdir().unwrap();
-    // kustomize takes relative paths only.
-    let manifests =
-        format!("{}{}", "../".repeat(dir.path().iter().count()), repo("manifests").display());
-    let overlay = json!({
-        "resources": [manifests], "components": [format!("{manifests}/cert-manager")],
-        "images": [{"name": "localhost/trialtap", "newName": "r.example/tap", "newTag": "9"}],
-    });
-    fs::write(dir.path().join("kustomization.yaml"), overlay.to_string()).unwrap();
-    let built = kubectl(&["kustomize", dir.path().to_str().unwrap()]).success().stdout;
+    let images = json!([{"name": "localhost/trialtap", "newName": "r.example/tap", "newTag": "9"}]);
+    let built = kustomized(&["cert-manager"], images);
     assert_eq!(built.matches("image: r.example/tap:9").count(), 2, "{built}");
     for gone in ["localhost/trialtap", "TRIALTAP_CERT_SECRET", "trialtap-certificates"] {
         assert!(!built.contains(gone), "{gone}");

@@ -223,3 +223,14 @@ fn a_volume_that_is_full_or_closed_is_a_finding_and_the_job_completes() {
         ["/bin/bash", "1"]
     );
 }
+
+#[test]
+#[ignore = "needs a cluster: run `make e2e`"]
+fn the_tutorials_job_has_the_same_best_run_as_its_local_sweep() {
+    // The commands use the namespace `default`. This only keeps the installation undisturbed.
+    let _turn = Namespace::new("tutorial");
+    let tag = ["-n", "k8s.io", "images", "tag", PYTHON, "docker.io/library/python:3.12-slim"];
+    crate::support::run(std::process::Command::new("ctr").args(tag)).success();
+    let printed = crate::tutorial::follow(6..=6, tempfile::tempdir().unwrap().path());
+    assert!(printed.contains("4 runs") && printed.contains(" with lr=0.3\n"), "{printed}");
+}

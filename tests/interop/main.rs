@@ -18,6 +18,8 @@ mod rig;
 mod server;
 #[path = "../support/mod.rs"]
 mod support;
+#[path = "../support/tutorial.rs"]
+mod tutorial;
 
 mod katib;
 mod libraries;

@@ -61,3 +61,13 @@ fn the_page_works_in_a_browser_and_loads_nothing() {
     save(&folder, &["compare", "-o", "html"], "page.html");
     check(&folder, "page.py");
 }
+
+#[test]
+#[ignore = "needs Python: run `make interop`"]
+fn the_tutorials_commands_print_what_it_shows() {
+    let dir = tempfile::tempdir().unwrap();
+    crate::tutorial::follow(1..=5, dir.path());
+    let read = |name| std::fs::read_to_string(dir.path().join("runs").join(name)).unwrap();
+    assert!(read("sweep.html").contains("lr-0.003"));
+    assert_eq!(read("sweep.csv").lines().count(), 1 + 4 * 30 * 2);
+}

@@ -8,6 +8,8 @@ mod support;
 
 mod imports;
 mod manifests;
+mod manual;
+mod packaging;
 mod reference;
 
 use std::path::{Path, PathBuf};

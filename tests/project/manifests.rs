@@ -107,7 +107,7 @@ fn the_certificate_flags_name_the_objects_that_are_installed() {
 #[test]
 fn every_image_is_this_version_and_the_default_sidecar() {
     let image = concat!("localhost/trialtap:", env!("CARGO_PKG_VERSION"));
-    assert_eq!(captures(r"image: (\S+)", &all_text()), [image; 2]);
+    assert_eq!(captures(r"image: (localhost\S+)", &all_text()), [image; 2]);
     // The label comes from the registration, so this also shows that the server looks for the same
     // one.
     let pod = json!({

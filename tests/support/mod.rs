@@ -12,7 +12,11 @@ use nix::unistd::Pid;
 use serde_json::Value;
 
 pub const TRIALTAP: &str = env!("CARGO_BIN_EXE_trialtap");
-pub const LAUNCHER: &str = env!("CARGO_BIN_EXE_trialtap-launch");
+/// `make test-cross` names the launcher of another processor.
+pub const LAUNCHER: &str = match option_env!("TEST_LAUNCHER") {
+    Some(path) => path,
+    None => env!("CARGO_BIN_EXE_trialtap-launch"),
+};
 
 /// A path from the repository's root.
 pub fn repo(path: &str) -> PathBuf {

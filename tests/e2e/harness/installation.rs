@@ -1,7 +1,13 @@
-//! trialtap's own Deployment, for the tests that change it.
+//! trialtap's own installation, for the tests that change it.
 
-use super::kubectl;
-use crate::support::{Ran, eventually};
+use std::fs;
+use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use serde_json::{Value, json};
+
+use super::{Job, Namespace, kubectl};
+use crate::support::{Ran, eventually, repo};
 
 #[track_caller]
 pub fn system(args: &[&str]) -> Ran {
@@ -17,6 +23,58 @@ pub fn replicas() -> Vec<String> {
 pub fn await_rollout() {
     system(&["rollout", "status", "deployment/trialtap", "--timeout=100s"]);
     eventually("the old replicas to end", 100, || (replicas().len() == 2).then_some(()));
+}
+
+pub fn apply_again() {
+    kubectl(&["apply", "-k", &crate::support::repo("tests/e2e/setup").display().to_string()])
+        .success();
+}
+
+/// What an overlay of `manifests` with these components and `images` gives.
+pub fn kustomized(components: &[&str], images: Value) -> String {
+    let dir = tempfile::tempdir().unwrap();
+    // kustomize takes relative paths only.
+    let manifests =
+        format!("{}{}", "../".repeat(dir.path().iter().count()), repo("manifests").display());
+    let components: Vec<_> = components.iter().map(|it| format!("{manifests}/{it}")).collect();
+    let overlay = json!({"resources": [manifests], "components": components, "images": images});
+    fs::write(dir.path().join("kustomization.yaml"), overlay.to_string()).unwrap();
+    kubectl(&["kustomize", dir.path().to_str().unwrap()]).success().stdout
+}
+
+/// Helm 3 or 4, in the repository's root.
+pub fn helm(major: u8) -> Command {
+    let program = std::env::var_os(format!("HELM{major}")).expect("use `make e2e`");
+    let mut command = Command::new(program);
+    command.current_dir(repo(""));
+    command
+}
+
+/// Has three clients create labelled pods as dry runs for as long as `work` takes, and asserts that
+/// each was injected. Gives their number.
+pub fn while_creating_pods(namespace: &Namespace, work: impl FnOnce()) -> usize {
+    let batch = vec![Job::bash("pod", "true").into_pod(); 100];
+    let batch = json!({"apiVersion": "v1", "kind": "List", "items": batch}).to_string();
+    let is_calm = AtomicBool::new(false);
+    let load = || {
+        let mut created = 0;
+        while !is_calm.load(Ordering::Relaxed) {
+            let sidecars = "--output=jsonpath={.spec.initContainers[0].name} ";
+            let ran = namespace.try_create(&batch, &["--dry-run=server", sidecars]).success();
+            assert_eq!(ran.stdout, "metrics-collector ".repeat(100));
+            created += 100;
+        }
+        created
+    };
+    let created = std::thread::scope(|scope| {
+        let clients = [(); 3].map(|()| scope.spawn(load));
+        let calm = Finally(|| is_calm.store(true, Ordering::Relaxed));
+        work();
+        drop(calm);
+        clients.map(|client| client.join().expect("no pod was refused or missed")).iter().sum()
+    });
+    assert!(created > 300, "only {created} pods were created");
+    created
 }
 
 /// Runs on the way out, also when a test fails.

@@ -1,0 +1,57 @@
+# The image of the server and of the sidecars that it injects. Training namespaces must be able to pull it too.
+image:
+  repository: localhost/trialtap
+  # The default is the chart's appVersion.
+  tag: ""
+  # Such as sha256:…, to pin the image.
+  digest: ""
+
+# The names of pull secrets for the server. A sidecar is pulled with those of its own pod.
+imagePullSecrets: []
+
+# Injects the pods of Katib's Trials, in namespaces labelled `trialtap.dev/katib: enabled`.
+katib:
+  enabled: false
+  # HOST:PORT. The default is katib-db-manager.kubeflow:6789.
+  dbManager: ""
+
+# Has cert-manager issue the certificate. Otherwise the server makes and renews its own.
+certManager:
+  enabled: false
+
+# Sends the run of every injected pod to MLflow.
+mlflow:
+  # Such as http://mlflow.mlflow.svc.cluster.local:5000.
+  url: ""
+  # A Secret of MLFLOW_* variables, in each pod's own namespace.
+  secret: ""
+
+networkPolicy:
+  enabled: true
+  # More TCP ports that the server may reach, for an API server or a registry on an unusual one.
+  extraEgressPorts: []
+
+# Has the Prometheus Operator scrape the server.
+serviceMonitor:
+  enabled: false
+  # The labels by which your Prometheus selects its ServiceMonitors.
+  labels: {}
+
+# Namespaces whose pods are never injected, beside the release's own and kube-system.
+excludedNamespaces: []
+
+# Any other flag of `trialtap serve`, by its variable, such as `TRIALTAP_LOG_LEVEL: debug`.
+env: {}
+
+replicas: 2
+resources:
+  requests: {cpu: 50m, memory: 32Mi}
+  limits: {memory: 256Mi}
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations: []
+priorityClassName: ""
+
+# For files that a flag names, such as that of TRIALTAP_REGISTRY_CA.
+volumes: []
+volumeMounts: []
