@@ -5,7 +5,7 @@ PROFILE ?= release
 ONLY ?=
 # The version of the test cluster.
 KUBERNETES ?= 1.34
-# The commit that `make upgrade` starts from.
+# The last release. `make upgrade` starts from it, and `make bench` builds it for comparison.
 RELEASED ?= dadb726
 
 OWN_ARCH := $(subst x86_64,amd64,$(subst aarch64,arm64,$(shell uname -m)))
@@ -21,7 +21,7 @@ VENV ?= $(TARGET)/venv
 PAGE := src/cli/compare/page
 DIST ?= $(TARGET)/dist
 programs_of = $(TARGET)/static$(addprefix -,$(filter-out $(OWN_ARCH),$1))
-export IMAGE KUBERNETES DIST
+export IMAGE KUBERNETES DIST RELEASED
 export PROGRAMS := $(call programs_of,$(ARCH))
 export DIST_PYTHON := $(TARGET)/dist-venv/bin/python
 export TEST_PYTHON := $(VENV)/bin/python

@@ -1,8 +1,8 @@
-"""The processor time of a release build from nothing."""
+"""The processor time of a release build from nothing, beside that of the last release."""
 
+import os
 import resource
 import subprocess
-import time
 from pathlib import Path
 
 from measure import QUICK, ROOT, row
@@ -13,10 +13,19 @@ def cpu_seconds_of_children() -> float:
     return usage.ru_utime + usage.ru_stime
 
 
+def cpu_seconds_to_build(source: Path, target: Path) -> float:
+    subprocess.run(["cargo", "fetch", "--quiet", "--locked"], cwd=source, check=True)
+    command = ["cargo", "build", "--quiet", "--locked", "--release", "--target-dir", str(target)]
+    before = cpu_seconds_of_children()
+    subprocess.run(command + (["--package", "strsim"] if QUICK else []), cwd=source, check=True)
+    return cpu_seconds_of_children() - before
+
+
 def run(work: Path) -> None:
-    subprocess.run(["cargo", "fetch", "--quiet", "--locked"], cwd=ROOT, check=True)
-    command = ["cargo", "build", "--quiet", "--locked", "--release", "--target-dir", str(work / "target")]
-    before, start = cpu_seconds_of_children(), time.perf_counter()
-    subprocess.run(command + (["--package", "strsim"] if QUICK else []), cwd=ROOT, check=True)
-    used, taken = cpu_seconds_of_children() - before, time.perf_counter() - start
-    row("A cold release build", f"{used:.0f} CPU-seconds; {taken:.0f} s", "at most 844 CPU-seconds", used <= 844)
+    commit, released = "HEAD" if QUICK else os.environ["RELEASED"], work / "released"
+    released.mkdir()
+    archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
+    subprocess.run(["tar", "-x"], input=archive, cwd=released, check=True)
+    ours, theirs = cpu_seconds_to_build(ROOT, work / "target"), cpu_seconds_to_build(released, released / "target")
+    result = f"{ours:.0f} CPU-seconds; {commit} {theirs:.0f}; {1 - ours / theirs:.0%} less"
+    row("A cold release build", result, "a quarter less", ours <= 0.75 * theirs)

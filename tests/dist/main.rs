@@ -70,13 +70,14 @@ fn the_archives_programs_are_static_and_work() {
     assert_work(dir.path());
 }
 
-/// This installs the last commit, and not the working tree. A debug build spares minutes.
+/// This installs the last commit, and not the working tree. A debug build in the tests' own
+/// target directory finds its dependencies built, which spares minutes.
 #[test]
 #[ignore = "builds for a minute: run `make test-dist`"]
 fn cargo_install_from_a_git_url_works() {
     let dir = tempfile::tempdir().unwrap();
     let install = "cargo install --locked --git file://$REPO --root . --debug --target-dir";
-    shell(dir.path(), &format!("{install} {}/installed", env!("CARGO_TARGET_TMPDIR")));
+    shell(dir.path(), &format!("{install} {}/..", env!("CARGO_TARGET_TMPDIR")));
     assert_work(&dir.path().join("bin"));
 }
 

@@ -232,5 +232,8 @@ fn the_tutorials_job_has_the_same_best_run_as_its_local_sweep() {
     let tag = ["-n", "k8s.io", "images", "tag", PYTHON, "docker.io/library/python:3.12-slim"];
     crate::support::run(std::process::Command::new("ctr").args(tag)).success();
     let printed = crate::tutorial::follow(6..=6, tempfile::tempdir().unwrap().path());
-    assert!(printed.contains("4 runs") && printed.contains(" with lr=0.3\n"), "{printed}");
+    assert!(
+        printed.contains("4 runs") && printed.contains("best: sweep:2 with lr=0.3 "),
+        "{printed}"
+    );
 }
