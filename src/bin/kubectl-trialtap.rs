@@ -1,5 +1,5 @@
-//! `kubectl trialtap`: kubectl finds a plugin by this name. It runs the `trialtap` beside it, so that
-//! an installation holds that large program only once.
+//! `kubectl trialtap`: kubectl finds a plugin by this name. It runs the `trialtap` beside it, so
+//! that an installation holds that large program only once.
 
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};

@@ -14,7 +14,8 @@ use crate::summary::Summary;
 const LAUNCHER_WAIT: Duration = Duration::from_secs(1);
 const LAUNCHER_POLL: Duration = Duration::from_millis(5);
 /// The time that the container runtime gets to record the end of the training container first.
-const RUNTIME_HEAD_START: Duration = Duration::from_millis(80);
+/// A longer one is safer, and makes it likelier that the kubelet's slow TERM comes meanwhile.
+const RUNTIME_HEAD_START: Duration = Duration::from_millis(200);
 
 /// Waits until the training container has ended, after an attempt that is wholly delivered. False
 /// if that is not certain.

@@ -59,8 +59,8 @@ fn why_label_had_no_effect(value: &str) -> String {
     if value == "true" {
         format!(
             "the pod has the label {INJECT_LABEL}, but the webhook never saw it: trialtap was not \
-             registered when it was created, or leaves out its namespace. Run `trialtap doctor`, \
-             then create it again"
+             registered when it was created, or leaves out its namespace, as it does its own. Run \
+             `trialtap doctor`, then create it again"
         )
     } else {
         format!(

@@ -66,7 +66,7 @@ fn decide_without_plan(pod: &Pod, trial: Option<&Trial>) -> Option<Decision> {
     if trial.is_none() && pod.label(INJECT_LABEL) != Some("true") {
         return Some(Decision::not_asked());
     }
-    let sidecar = pod.all_containers().find(|container| sidecar::is_sidecar(container));
+    let sidecar = pod.all_containers().find(|container| container.is_collector());
     if trial.is_some() && sidecar.is_some_and(|sidecar| *sidecar.name != *TRIAL_SIDECAR) {
         let message = "the pod has a collector that doesn't report to Katib: \
             use the template as it was before `trialtap inject`";

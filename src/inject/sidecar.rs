@@ -13,11 +13,9 @@ use super::resources::SidecarResources;
 use super::{destinations, sidecar_end};
 use crate::spec::Spec;
 use crate::spec::names::{
-    COLLECTOR, INDEX_LABEL, JOB_INDEX_VARIABLE, JOB_NAME_LABEL, JOB_NAME_VARIABLE, JOB_UID_LABEL,
-    JOB_UID_VARIABLE, NAMESPACE_VARIABLE, POD_NAME_VARIABLE, RUN_DIR, SHARED_DIR,
+    COLLECTOR_COMMAND, INDEX_LABEL, JOB_INDEX_VARIABLE, JOB_NAME_LABEL, JOB_NAME_VARIABLE,
+    JOB_UID_LABEL, JOB_UID_VARIABLE, NAMESPACE_VARIABLE, POD_NAME_VARIABLE, RUN_DIR, SHARED_DIR,
 };
-
-const COMMAND: [&str; 2] = [COLLECTOR, "collect"];
 
 /// The hook that copies the launcher to the shared volume. The kubelet starts no later container
 /// until it has ended.
@@ -37,11 +35,6 @@ static RESTRICTED: LazyLock<Value> = LazyLock::new(|| {
 
 static DEFAULT_SECCOMP_PROFILE: LazyLock<Value> =
     LazyLock::new(|| json!({"type": "RuntimeDefault"}));
-
-/// Whether a container is trialtap's sidecar, whatever its name.
-pub fn is_sidecar(container: &Container) -> bool {
-    container.command().iter().map(|word| &**word).eq(COMMAND)
-}
 
 /// The sidecar, as it is added to a pod's `initContainers`.
 #[derive(Serialize)]
@@ -106,7 +99,7 @@ impl<'a> SidecarContainer<'a> {
             name,
             image,
             restart_policy: "Always",
-            command: COMMAND,
+            command: COLLECTOR_COMMAND,
             args: ["--dir", RUN_DIR, "--spec", spec, "--termination-log", "/dev/termination-log"],
             working_dir: "/",
             env: mounts.variables.iter().copied().map(SidecarVariable::Copied).collect(),

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use serde_json::{Value, json};
 
 use super::patch::Patch;
-use super::pod::Pod;
+use super::pod::{Container, Pod};
 use crate::spec::Spec;
 use crate::spec::names::ENDS_WITH_LAUNCHER_VARIABLE;
 
@@ -18,13 +18,17 @@ pub fn is_allowed(spec: &Spec, pod: &Pod) -> bool {
     spec.wrapped && spec.export_port.is_none() && ends_with_first_attempt(pod)
 }
 
-/// True if nothing keeps the pod running once training has ended, however it ends.
+/// True if nothing keeps the pod running once training has ended, however it ends. Another native
+/// sidecar would, for long enough that the kubelet restarts trialtap's.
 ///
 /// Under `OnFailure` a success is final too. But there a restart of the sidecar would count toward
 /// the Job's `backoffLimit`, so a slow container runtime could fail a Job that has succeeded.
 fn ends_with_first_attempt(pod: &Pod) -> bool {
     let is_one_container = matches!(&*pod.spec.containers, [only] if only.restart_policy.is_none());
-    is_one_container && pod.spec.restart_policy.as_deref() == Some("Never")
+    let mut native_sidecars = pod.init_containers().iter().filter(|it| it.restart_policy.is_some());
+    is_one_container
+        && native_sidecars.all(Container::is_collector)
+        && pod.spec.restart_policy.as_deref() == Some("Never")
 }
 
 /// The patch that withdraws the permission, if an injected pod has it and has changed since. A

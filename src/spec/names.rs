@@ -20,6 +20,7 @@ pub const RUN_DIR: &str = "/trialtap/run";
 pub const LAUNCHER: &str = "/trialtap/launch";
 /// The collector's program, in the sidecar's image.
 pub const COLLECTOR: &str = "/usr/local/bin/trialtap";
+pub const COLLECTOR_COMMAND: [&str; 2] = [COLLECTOR, "collect"];
 /// The label, and the annotation, with the index of an Indexed Job's pod.
 pub const INDEX_LABEL: &str = "batch.kubernetes.io/job-completion-index";
 /// The label with the replica type of a training job's pod, such as `worker`.

@@ -327,7 +327,8 @@ fn only_the_sidecar_of_a_pod_that_ends_with_its_first_attempt_may_end_by_itself(
     let with_spec = |spec| pod(&[("container", "main")], json!({}), spec);
     for (pod, expected) in [
         (annotated(&[]), true),
-        (with_spec(json!({"initContainers": [native_proxy]})), true),
+        (with_spec(json!({"initContainers": [proxy]})), true),
+        (with_spec(json!({"initContainers": [native_proxy]})), false),
         (with_spec(json!({"containers": [main, proxy]})), false),
         (with_spec(json!({"restartPolicy": "OnFailure"})), false),
         (with_spec(json!({"restartPolicy": null})), false),

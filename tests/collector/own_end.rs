@@ -14,7 +14,7 @@ fn start_collector(rig: &Rig) -> Background {
     Background::start(rig.collector().env("TRIALTAP_END_WITH_LAUNCHER", "true").stdout(log))
 }
 
-/// A collector that ends by itself does so within a tenth of this time.
+/// A collector that ends by itself does so well within two seconds.
 #[track_caller]
 fn assert_waits_for_term(rig: &Rig, mut collector: Background) {
     rig.await_file("run/1/done");

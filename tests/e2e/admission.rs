@@ -147,7 +147,10 @@ fn awkward_pods_run() {
     for (name, _) in specs {
         assert_eq!(latest(&ns, name, "loss"), "1");
     }
-    assert_eq!(ns.completed("host-pid")["spec"]["resources"]["requests"], budget["requests"]);
+    // Before Kubernetes 1.34, the API server drops a pod's own `resources` by default.
+    let plain = Job::plain("plain", &["true"]).pod_spec(json!({"resources": budget})).into_pod();
+    let kept = ns.try_create(plain, DRY_RUN).success().json()["spec"]["resources"].take();
+    assert_eq!(ns.completed("host-pid")["spec"]["resources"]["requests"], kept["requests"]);
 }
 
 #[test]

@@ -115,6 +115,8 @@ fn each_value_has_its_effect() {
 fn a_wrong_value_is_refused_by_its_name() {
     for (value, cause) in [
         ("katib.enable=true", "enable"),
+        ("env.TRIALTAP_LOG_LEVL=debug", "TRIALTAP_LOG_LEVEL"),
+        ("resources.limit.memory=1Gi", "limit"),
         ("replicas=0", "replicas"),
         ("image.repository=r.example/tap:1", "image.tag"),
         ("mlflow.url=mlflow:5000", "http://HOST:PORT"),

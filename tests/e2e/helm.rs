@@ -53,6 +53,14 @@ fn live_through(major: u8, release: &str, server: &str) {
     assert_eq!(certificate(), before);
     assert_doctor_finds_no_fault(server);
 
+    helm(&["upgrade", release, "manifests/chart", "--set=env.TRIALTAP_LOG_LEVEL=loud"]);
+    await_doctor_saying("unready_replicas");
+    home.create(restricted_pod());
+    await_doctor_saying("never injects pods in its own");
+    apply_again();
+    await_doctor_saying("several_installations");
+    kubectl(&["delete", "mutatingwebhookconfiguration/trialtap"]).success();
+
     helm(&["uninstall", release, "--wait"]);
     let kinds = "mutatingwebhookconfigurations,clusterroles,clusterrolebindings,deployments";
     let left = home.kubectl(&["get", kinds, "-o", "name"]).success().stdout;
@@ -88,4 +96,10 @@ fn assert_doctor_finds_no_fault(server: &str) {
         let found: Vec<_> = findings.filter(|it| it["subject"] == subject).collect();
         assert!(!found.is_empty() && found.iter().all(|it| it["severity"] == "ok"), "{report:#}");
     }
+}
+
+#[track_caller]
+fn await_doctor_saying(text: &str) {
+    let report = || run(&mut trialtap(&["doctor", "-o", "json"])).stdout;
+    eventually(text, 60, || report().contains(text).then_some(()));
 }

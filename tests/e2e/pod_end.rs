@@ -23,7 +23,9 @@ fn no_sidecar_is_restarted_however_its_pod_ends() {
     let slow = json!({"name": "slow", "image": BASE, "command": ["sleep", "8"]});
     let mut beside = Job::bash("beside", "echo loss=1").annotate("container", "training");
     beside.0["spec"]["template"]["spec"]["containers"].as_array_mut().unwrap().push(slow);
+    let proxy = json!({"name": "proxy", "image": BASE, "restartPolicy": "Always", "command": ["/bin/sh", "-c", "trap 'sleep 3; exit' TERM; sleep 600 & wait"]});
     let jobs = [
+        Job::bash("native", "sleep 2; echo loss=1").pod_spec(json!({"initContainers": [proxy]})),
         Job::bash("quick", "echo loss=1"),
         Job::bash("quiet", "sleep 3; echo loss=1"),
         Job::bash("fails", "echo loss=1; exit 3"),
@@ -68,7 +70,12 @@ fn the_sidecar_waits_for_a_container_that_a_later_webhook_adds() {
     let withdrawn = json!({"name": "TRIALTAP_END_WITH_LAUNCHER", "value": "false"});
     assert!(trial_pod["spec"]["initContainers"][0]["env"].as_array().unwrap().contains(&withdrawn));
 
+    let native = json!({"template": {"metadata": {"annotations": {"agent": "native"}}}});
+    ns.create(Job::bash("native", "sleep 2; echo loss=1").spec(native));
     ns.create(Job::bash("train", "echo loss=1"));
+    let pod = ns.completed("native");
+    assert_eq!(pod["spec"]["initContainers"][1]["name"], "agent");
+    assert_whole_with_no_restart(&pod);
     let pod = ns.completed("train");
     assert!(has_agent(&pod));
     assert_whole_with_no_restart(&pod);

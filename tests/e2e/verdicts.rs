@@ -123,32 +123,25 @@ fn one_pod_of_a_job_may_print_the_objective_for_all() {
 #[ignore = "needs a cluster: run `make e2e`"]
 fn an_event_that_is_refused_for_30_seconds_comes_later() {
     let ns = Namespace::new("late");
-    let cluster_wide = |kind: &str, spec: Value| {
-        let mut object = object("admissionregistration.k8s.io/v1", kind, &ns.name);
-        object["spec"] = spec;
-        ns.create(object);
-    };
-    let rule = json!({"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["CREATE"], "resources": ["events"]});
-    let in_namespace = json!({"matchLabels": {"kubernetes.io/metadata.name": ns.name}});
-    let constraints = json!({"resourceRules": [rule], "namespaceSelector": in_namespace});
-    let refuse_all =
-        json!({"matchConstraints": constraints, "validations": [{"expression": "false"}]});
-    cluster_wide("ValidatingAdmissionPolicy", refuse_all);
-    cluster_wide(
-        "ValidatingAdmissionPolicyBinding",
-        json!({"policyName": ns.name, "validationActions": ["Deny"]}),
-    );
+    // A webhook with no server behind it refuses all that it selects.
+    let kind = "ValidatingWebhookConfiguration";
+    let mut refusal = object("admissionregistration.k8s.io/v1", kind, &ns.name);
+    refusal["webhooks"] = json!([{
+        "name": "absent.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None",
+        "clientConfig": {"service": {"namespace": ns.name, "name": "absent"}},
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": ns.name}},
+        "rules": [{"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["CREATE"], "resources": ["events"]}],
+    }]);
+    ns.create(refusal);
     let probe = json!({"apiVersion": "v1", "kind": "Event", "metadata": {"name": "p"}, "involvedObject": {"namespace": ns.name}});
-    let is_refused = || {
-        ns.try_create(&probe, &["--dry-run=server"]).stderr.contains("ValidatingAdmissionPolicy")
-    };
-    eventually("the policy to hold", 60, || is_refused().then_some(()));
+    let is_refused =
+        || ns.try_create(&probe, &["--dry-run=server"]).stderr.contains("absent.example.com");
+    eventually("the refusal to hold", 60, || is_refused().then_some(()));
 
     ns.create(Job::bash("j", "echo ValueError: early; exit 1"));
     assert_eq!(ns.job_end("j"), "Failed");
     std::thread::sleep(Duration::from_secs(30));
     assert_eq!(ns.events(), [] as [Value; 0]);
-    kubectl(&["delete", "validatingadmissionpolicybinding,validatingadmissionpolicy", &ns.name])
-        .success();
+    kubectl(&["delete", kind, &ns.name]).success();
     ns.event("j", "ValueError: early");
 }

@@ -3,8 +3,8 @@
 use std::fs;
 use std::process::Command;
 
-use crate::captures;
 use crate::support::{repo, run, trialtap};
+use crate::{captures, help};
 
 #[test]
 fn the_chart_and_the_makefile_have_this_version() {
@@ -57,4 +57,11 @@ fn the_kubectl_plugin_passes_on_words_and_status_and_says_when_it_is_alone() {
         ran.code == 1 && ran.stderr.contains("keep trialtap and kubectl-trialtap together"),
         "{ran:?}"
     );
+}
+
+#[test]
+fn the_chart_knows_every_variable_of_serve() {
+    let checks = fs::read_to_string(repo("manifests/chart/templates/_checks.tpl")).unwrap();
+    let variables = |text| std::collections::BTreeSet::from_iter(captures(r"(TRIALTAP_\w+)", text));
+    assert_eq!(variables(&checks), variables(&help(&["serve"])));
 }

@@ -13,12 +13,20 @@
   "TRIALTAP_IMAGE" "image" "TRIALTAP_KATIB" "katib.enabled" "TRIALTAP_DB_MANAGER" "katib.dbManager"
   "TRIALTAP_MLFLOW" "mlflow.url" "TRIALTAP_MLFLOW_SECRET" "mlflow.secret"
   "TRIALTAP_CERT_SECRET" "certManager.enabled" "TRIALTAP_CERT_DIR" "certManager.enabled" }}
-{{- $fixed := list "TRIALTAP_LISTEN" "TRIALTAP_OPS_LISTEN" "TRIALTAP_SERVICE" "TRIALTAP_REGISTRATION" }}
+{{- $fixed := list "TRIALTAP_LISTEN" "TRIALTAP_OPS_LISTEN" "TRIALTAP_SERVICE" "TRIALTAP_REGISTRATION"
+  "TRIALTAP_OBJECTS" }}
+{{- $open := list
+  "TRIALTAP_LOG_LEVEL" "TRIALTAP_SIDECAR_CPU" "TRIALTAP_SIDECAR_MEMORY" "TRIALTAP_SHELL_JOIN"
+  "TRIALTAP_DELIVERY_TIMEOUT" "TRIALTAP_KEEP_RETRIES" "TRIALTAP_REGISTRY_ALLOW" "TRIALTAP_REGISTRY_CA"
+  "TRIALTAP_CERT_LIFETIME" "TRIALTAP_CLIENT_CA" "TRIALTAP_MAX_CONNECTIONS" "TRIALTAP_HEADER_TIMEOUT"
+  "TRIALTAP_IDLE_TIMEOUT" "TRIALTAP_DRAIN_DELAY" }}
 {{- range $variable, $_ := .Values.env }}
   {{- if hasKey $setBy $variable }}
     {{- fail (printf "env.%s is set by the chart: use the value %s" $variable (get $setBy $variable)) }}
   {{- else if has $variable $fixed }}
-    {{- fail (printf "env.%s is set by the chart, and other objects depend on it: remove it" $variable) }}
+    {{- fail (printf "env.%s would break the chart's other objects: remove it" $variable) }}
+  {{- else if and (hasPrefix "TRIALTAP_" $variable) (not (has $variable $open)) }}
+    {{- fail (printf "env.%s is unknown: use one of %s" $variable (join ", " $open)) }}
   {{- end }}
 {{- end }}
 {{- end }}

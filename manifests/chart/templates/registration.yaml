@@ -25,6 +25,7 @@ webhooks:
       - name: may-need-a-patch
         expression: >-
           !has(object.spec.initContainers) || !has(object.spec.containers) || size(object.spec.containers) > 1 ||
+          !object.spec.initContainers.exists_one(native, has(native.restartPolicy)) ||
           !object.spec.initContainers.exists(sidecar,
           has(sidecar.command) && sidecar.command == ['/usr/local/bin/trialtap', 'collect'])
     failurePolicy: Fail
@@ -51,6 +52,7 @@ webhooks:
       - name: may-need-a-patch
         expression: >-
           !has(object.spec.initContainers) || !has(object.spec.containers) || size(object.spec.containers) > 1 ||
+          !object.spec.initContainers.exists_one(native, has(native.restartPolicy)) ||
           !object.spec.initContainers.exists(sidecar,
           has(sidecar.name) && sidecar.name == 'metrics-logger-and-collector' &&
           has(sidecar.command) && sidecar.command == ['/usr/local/bin/trialtap', 'collect'])

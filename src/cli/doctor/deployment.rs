@@ -13,13 +13,21 @@ pub struct ServerDeployment {
     name: String,
     /// Its pod template.
     template: Value,
+    unavailable_replicas: u64,
 }
 
 impl ServerDeployment {
     pub fn new(deployment: &Value) -> Self {
         let [namespace, name] =
             ["namespace", "name"].map(|it| text(&deployment["metadata"][it]).to_owned());
-        Self { namespace, name, template: deployment["spec"]["template"].clone() }
+        let unavailable_replicas =
+            deployment["status"]["unavailableReplicas"].as_u64().unwrap_or(0);
+        Self {
+            namespace,
+            name,
+            template: deployment["spec"]["template"].clone(),
+            unavailable_replicas,
+        }
     }
 
     /// The name of the server's service account.
@@ -109,6 +117,14 @@ impl ServerDeployment {
             );
             Check::error(self.subject(), "katib", message).fix(fix)
         })
+    }
+
+    /// A warning if a replica is not ready. Older ones may still answer, and hide a failed upgrade.
+    pub fn unready_replicas(&self) -> Option<Check> {
+        let count = self.unavailable_replicas;
+        let message =
+            format!("{count} of its replicas can't serve: an update is under way or has failed");
+        (count > 0).then(|| Check::warning(self.subject(), "unready_replicas", message))
     }
 
     /// Checks that the sidecars run the server's own image.

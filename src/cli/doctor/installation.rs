@@ -50,18 +50,17 @@ pub async fn check(client: &Client, settings: &OperatorSettings) -> Result<Vec<C
             owners.extend(access::to_owners(&job, &namespace.name_any()));
         }
     }
-    let mut checks = match entries.ours().next() {
-        Some(entry) => {
-            let service = entry.client_config.service.clone().unwrap_or_default();
-            check_server(client, &entries, &service, owners, settings).await
-        }
+    let services = entries.our_services();
+    let mut checks = match services.first() {
+        Some(service) => check_server(client, &entries, service, owners, settings).await,
         None => {
             let message = "no MutatingWebhookConfiguration has an entry of trialtap's";
             vec![Check::error(WEBHOOK, "not_installed", message).fix(APPLY_AGAIN)]
         }
     };
+    checks.extend(several_installations(&services));
     checks.extend(routing);
-    checks.extend(missed_pods(client).await.map_err(plain)?);
+    checks.extend(missed_pods(client, services.first()).await.map_err(plain)?);
     Ok(checks)
 }
 
@@ -87,6 +86,7 @@ async fn check_server(
             return checks;
         }
     };
+    checks.extend(server.unready_replicas().map(|warning| warning.fix(&inspect)));
     checks.push(server.sidecar_image().unwrap_or_else(identity));
     if entries.serves_katib() {
         checks.push(server.katib().unwrap_or_else(identity));
@@ -131,7 +131,7 @@ async fn probe(client: &Client, inspect: &str) -> Check {
             },
         }]},
     });
-    // The typed `Pod` would have the compiler build two more readers and writers of that large type.
+    // The typed `Pod` would have the compiler build a reader and a writer of that large type.
     let pod: DynamicObject = serde_json::from_value(pod).expect("the probe is an object");
     let pods = Api::default_namespaced_with(client.clone(), &ApiResource::erase::<Pod>(&()));
     let dry_run = PostParams { dry_run: true, ..Default::default() };
@@ -161,16 +161,35 @@ async fn probe(client: &Client, inspect: &str) -> Check {
     }
 }
 
+/// Warns if the entries call more than one server. Each pod then gets the settings of either.
+fn several_installations(services: &[ServiceReference]) -> Option<Check> {
+    let names: Vec<_> = services.iter().map(|it| format!("{}/{}", it.namespace, it.name)).collect();
+    let [checked, _, ..] = &names[..] else { return None };
+    let message = format!(
+        "trialtap is installed more than once, as {}, and only {checked} was checked",
+        names.join(" and ")
+    );
+    Some(Check::warning(WEBHOOK, "several_installations", message).fix("uninstall all but one"))
+}
+
 /// Warns of the first few pods that have the label but were not injected.
-async fn missed_pods(client: &Client) -> Result<Vec<Check>, kube::Error> {
+async fn missed_pods(
+    client: &Client,
+    server: Option<&ServiceReference>,
+) -> Result<Vec<Check>, kube::Error> {
     let missed =
         ListParams::default().labels(&format!("{INJECT_LABEL}=true,!{INJECTED_LABEL}")).limit(10);
     let pods = Api::<Pod>::all(client.clone()).list_metadata(&missed).await?;
     let warnings = pods.into_iter().map(|pod| {
         let subject = format!("pod/{} in {}", pod.name_any(), pod.namespace().unwrap_or_default());
         let message = format!("it has the label {INJECT_LABEL} but no collector");
-        let fix = "create it again, with the label, in a namespace that the entry \
-            pods.trialtap.dev selects";
+        let fix =
+            if server.is_some_and(|server| pod.namespace().as_ref() == Some(&server.namespace)) {
+                "create it in another namespace, since trialtap never injects pods in its own"
+            } else {
+                "create it again, with the label, in a namespace that the entry pods.trialtap.dev \
+             selects"
+            };
         Check::warning(subject, "not_injected", message).fix(fix)
     });
     Ok(warnings.collect())

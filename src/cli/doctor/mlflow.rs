@@ -22,8 +22,8 @@ use crate::spec::{MlflowTarget, MlflowUrl};
 
 const SUBJECT: &str = "MLflow";
 const CODE: &str = "mlflow";
-const READDRESS: &str = "set TRIALTAP_MLFLOW to http://NAME.NAMESPACE.svc.cluster.local:PORT, in your kustomization \
-    or as the Helm value mlflow.url";
+const READDRESS: &str = "set TRIALTAP_MLFLOW to http://NAME.NAMESPACE.svc.cluster.local:PORT, \
+    in your kustomization or as the Helm value mlflow.url";
 
 /// Checks the server's `--mlflow`, or `given` in its place. None if there is no such address.
 pub async fn check(

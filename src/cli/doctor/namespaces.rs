@@ -1,6 +1,8 @@
 //! Which injector gets a namespace's Trial pods, judged by the selectors that are registered.
 
-use k8s_openapi::api::admissionregistration::v1::{MutatingWebhook, MutatingWebhookConfiguration};
+use k8s_openapi::api::admissionregistration::v1::{
+    MutatingWebhook, MutatingWebhookConfiguration, ServiceReference,
+};
 use k8s_openapi::api::core::v1::Namespace;
 use kube::ResourceExt;
 use kube::core::{Selector, SelectorExt};
@@ -13,8 +15,8 @@ const OUR_LABEL: &str = "trialtap.dev/katib";
 const KATIBS_LABEL: &str = "katib.kubeflow.org/metrics-collector-injection";
 /// The fix for a damaged installation. It does not name `manifests`, since applying that would undo
 /// an overlay's image, settings and components.
-pub const APPLY_AGAIN: &str = "install trialtap again: `helm upgrade --install` with your values, or `kubectl apply -k` on \
-    your own kustomization";
+pub const APPLY_AGAIN: &str = "run `helm upgrade --install` with your values, or \
+    `kubectl apply -k` on your own kustomization";
 
 /// The webhook entries of the whole cluster.
 pub struct WebhookEntries(Vec<MutatingWebhook>);
@@ -32,6 +34,14 @@ impl WebhookEntries {
     /// trialtap's entries.
     pub fn ours(&self) -> impl Iterator<Item = &MutatingWebhook> {
         self.0.iter().filter(|entry| entry.name.ends_with(".trialtap.dev"))
+    }
+
+    /// The Services that trialtap's entries call. There is one for each installation.
+    pub fn our_services(&self) -> Vec<ServiceReference> {
+        let called = self.ours().map(|it| it.client_config.service.clone().unwrap_or_default());
+        let mut services: Vec<_> = called.collect();
+        services.dedup_by_key(|service| (service.namespace.clone(), service.name.clone()));
+        services
     }
 
     /// Whether trialtap's entry for Trials is registered.

@@ -82,8 +82,8 @@ async fn read_pull_secret(
     image: &ImageReference,
 ) -> Result<Vec<Login>, String> {
     const INVALID: &str = "is no valid Secret of type kubernetes.io/dockerconfigjson";
-    const FORBIDDEN: &str = "is closed to trialtap until this namespace binds trialtap's ClusterRole for pull secrets, \
-        by default trialtap-pull-secrets";
+    const FORBIDDEN: &str = "is closed to trialtap until this namespace binds trialtap's \
+        ClusterRole for pull secrets, by default trialtap-pull-secrets";
     match get(store, namespace, name).await {
         Ok(secret) => logins_for(&secret, image).ok_or_else(|| INVALID.into()),
         Err(ReadFailure::Unreadable(_)) => Err(INVALID.into()),

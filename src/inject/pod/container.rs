@@ -9,6 +9,7 @@ use serde_json::value::RawValue;
 
 use super::parsing::Text;
 use crate::provenance::program_name;
+use crate::spec::names::COLLECTOR_COMMAND;
 
 /// An ordinary container or an init container.
 #[derive(Deserialize)]
@@ -98,6 +99,11 @@ impl<'a> Container<'a> {
 
     pub fn args(&self) -> &[Text<'a>] {
         self.args.as_deref().unwrap_or_default()
+    }
+
+    /// Whether this is trialtap's sidecar, whatever its name.
+    pub fn is_collector(&self) -> bool {
+        self.command().iter().map(|word| &**word).eq(COLLECTOR_COMMAND)
     }
 
     pub fn mounts(&self) -> &[Mount<'a>] {

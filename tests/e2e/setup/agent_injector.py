@@ -1,4 +1,6 @@
-"""A webhook that adds an ordinary container to every pod, as the injectors of meshes and secret stores do.
+"""A webhook that adds a container to every pod, as the injectors of meshes and secret stores do.
+
+A pod with an init container and the annotation `agent: native` gets a native sidecar, and any other an ordinary one.
 
 usage: agent_injector.py CERT_DIR
 
@@ -13,12 +15,17 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 AGENT = {"name": "agent", "image": "localhost/base:1", "command": ["sleep", "8"]}
+NATIVE_AGENT = AGENT | {"restartPolicy": "Always", "command": ["sh", "-c", "trap exit TERM; sleep 600 & wait"]}
 
 
 class Injector(BaseHTTPRequestHandler):
     def do_POST(self):
         review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        patch = json.dumps([{"op": "add", "path": "/spec/containers/-", "value": AGENT}])
+        if review["request"]["object"]["metadata"].get("annotations", {}).get("agent") == "native":
+            path, container = "/spec/initContainers/-", NATIVE_AGENT
+        else:
+            path, container = "/spec/containers/-", AGENT
+        patch = json.dumps([{"op": "add", "path": path, "value": container}])
         review["response"] = {
             "uid": review.pop("request")["uid"],
             "allowed": True,
