@@ -163,9 +163,9 @@ def start(api: Api, work: Path) -> None:
 def whole_job(api: Api) -> None:
     jobs, restarts = "/apis/batch/v1/namespaces/default/jobs", []
 
-    def until_complete(delay: float, **metadata: object) -> float:
+    def until_complete(delay: float, work: float, **metadata: object) -> float:
         name = f"job-{next(numbers)}"
-        template = {"metadata": metadata, "spec": pod("echo loss=2; sleep 1.5; echo loss=1")["spec"]}
+        template = {"metadata": metadata, "spec": pod(f"echo loss=2; sleep {work}; echo loss=1")["spec"]}
         time.sleep(delay)
         before = time.perf_counter()
         api.create(jobs, {"metadata": {"name": name}, "spec": {"template": template}})
@@ -180,9 +180,11 @@ def whole_job(api: Api) -> None:
                 raise AssertionError(f"{name} lacks a value")
         return taken
 
-    # The kubelet and the Job controller act once a second, so the starts are spread evenly over one second.
+    # The kubelet acts once a second, and starts a labelled pod's training on that beat. So both the moment of creation
+    # and the length of the work are spread evenly over one second, in different orders.
     turns = sized(20, 1)
-    rounds = [(until_complete(turn / turns, labels=LABEL), until_complete(turn / turns)) for turn in range(turns)]
+    timings = [(turn / turns, 1 + turn * 7 % turns / turns) for turn in range(turns)]
+    rounds = [(until_complete(*timing, labels=LABEL), until_complete(*timing)) for timing in timings]
     ours, plain = (statistics.mean(samples) for samples in zip(*rounds))
     result = f"{ours:.2f} s; plain Job {plain:.2f} s; {ours - plain:.2f} s more"
     result += f"; {sum(restarts)} restarts of {len(restarts)} sidecars"
