@@ -10,7 +10,7 @@ RELEASED ?= dadb726
 
 OWN_ARCH := $(subst x86_64,amd64,$(subst aarch64,arm64,$(shell uname -m)))
 # The processor that `make static` and `make image` build for: amd64 or arm64.
-ARCH ?= $(OWN_ARCH)
+ARCH := $(OWN_ARCH)
 # The processors that `make dist` builds for, beside this machine's.
 ARCHES ?=
 # A compiler that has the standard library of the other processor.

@@ -255,7 +255,7 @@ fn a_taken_volume_name_is_avoided_and_other_clashes_are_denied() {
 }
 
 #[test]
-fn a_second_call_after_a_mesh_changes_nothing_and_a_copied_label_fools_nothing() {
+fn a_second_call_after_a_mesh_only_keeps_the_sidecar_and_a_copied_label_fools_nothing() {
     let webhook = Webhook::start(&[]);
     let copied =
         merged(annotated(&[]), json!({"metadata": {"labels": {"trialtap.dev/injected": "true"}}}));
@@ -264,7 +264,10 @@ fn a_second_call_after_a_mesh_changes_nothing_and_a_copied_label_fools_nothing()
     let init = meshed["spec"]["initContainers"].as_array_mut().unwrap();
     init.insert(0, json!({"name": "istio-init"}));
     init.push(json!({"name": "istio-proxy", "restartPolicy": "Always"}));
-    webhook.admit(&meshed).assert_skipped("already_injected");
+    let second = webhook.admit(&meshed);
+    let path = "/spec/initContainers/1/env/0/value";
+    assert_eq!(second.patch, json!([{"op": "add", "path": path, "value": "false"}]));
+    webhook.admit(&second.object).assert_skipped("already_injected");
     assert_eq!(first.spec()["summary_limit"], 12 * 1024 / 4);
 }
 
