@@ -148,9 +148,10 @@ fn awkward_pods_run() {
         assert_eq!(latest(&ns, name, "loss"), "1");
     }
     // Before Kubernetes 1.34, the API server drops a pod's own `resources` by default.
-    let plain = Job::plain("plain", &["true"]).pod_spec(json!({"resources": budget})).into_pod();
-    let kept = ns.try_create(plain, DRY_RUN).success().json()["spec"]["resources"].take();
-    assert_eq!(ns.completed("host-pid")["spec"]["resources"]["requests"], kept["requests"]);
+    let version = kubectl(&["version", "--output=json"]).success().json();
+    let minor: u32 = version["serverVersion"]["minor"].as_str().unwrap().parse().unwrap();
+    let expected = if minor < 34 { &Value::Null } else { &budget["requests"] };
+    assert_eq!(ns.completed("host-pid")["spec"]["resources"]["requests"], *expected);
 }
 
 #[test]

@@ -42,7 +42,7 @@ fn live_through(major: u8, release: &str, server: &str) {
     assert_eq!(summary(&team.completed("first"))["metrics"]["loss"]["latest"], "1");
 
     let (before, old_pods) = (certificate(), home.kubectl(&["get", "pods", "-o", "name"]).stdout);
-    let created = while_creating_pods(&team, || {
+    let created = while_creating_pods(&team, |_| {
         helm(&["upgrade", release, "manifests/chart", "--set=katib.enabled=true", "--wait"]);
         eventually("the old replicas to end", 100, || {
             let pods = home.kubectl(&["get", "pods", "-o", "name"]).stdout;

@@ -64,7 +64,7 @@ fn shakes_hands(replica: &str, cas: &str) -> bool {
 fn no_pod_is_refused_or_missed_during_a_renewal_a_rotation_and_a_rolling_update() {
     alone();
     let ns = Namespace::new("rolling");
-    let created = while_creating_pods(&ns, || {
+    let created = while_creating_pods(&ns, |have_created| {
         // This pair dates from 1975, so it is due for renewal.
         let (first, dir) = (new_ca(""), tempfile::tempdir().unwrap());
         let aged = write_pair(dir.path(), &[SERVICE], time::OffsetDateTime::now_utc().year() + 2);
@@ -79,15 +79,21 @@ fn no_pod_is_refused_or_missed_during_a_renewal_a_rotation_and_a_rolling_update(
         });
         assert!(bundles().iter().all(|bundle| bundle.contains(&first) && bundle.contains(&second)));
 
-        system(&["delete", "secret/trialtap-tls"]);
-        system(&["rollout", "restart", "deployment/trialtap"]);
-        await_rollout();
-        let third = new_ca(&second);
-        assert!(
-            replicas()
-                .iter()
-                .all(|replica| !running.contains(replica) && shakes_hands(replica, &third))
-        );
+        let mut ca = second;
+        loop {
+            system(&["delete", "secret/trialtap-tls"]);
+            system(&["rollout", "restart", "deployment/trialtap"]);
+            await_rollout();
+            ca = new_ca(&ca);
+            assert!(
+                replicas()
+                    .iter()
+                    .all(|replica| !running.contains(replica) && shakes_hands(replica, &ca))
+            );
+            if have_created(2000) {
+                break;
+            }
+        }
     });
     eprintln!("{created} pods were created meanwhile");
 

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::process::Command;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use serde_json::{Value, json};
 
@@ -51,28 +51,32 @@ pub fn helm(major: u8) -> Command {
 }
 
 /// Has three clients create labelled pods as dry runs for as long as `work` takes, and asserts that
-/// each was injected. Gives their number.
-pub fn while_creating_pods(namespace: &Namespace, work: impl FnOnce()) -> usize {
+/// each was injected. Gives their number. `work` can ask whether the clients have created some
+/// number of pods, which is also true once one of them has failed.
+pub fn while_creating_pods(
+    namespace: &Namespace,
+    work: impl FnOnce(&dyn Fn(usize) -> bool),
+) -> usize {
     let batch = vec![Job::bash("pod", "true").into_pod(); 100];
     let batch = json!({"apiVersion": "v1", "kind": "List", "items": batch}).to_string();
-    let is_calm = AtomicBool::new(false);
+    let (is_calm, created) = (AtomicBool::new(false), AtomicUsize::new(0));
     let load = || {
-        let mut created = 0;
         while !is_calm.load(Ordering::Relaxed) {
             let sidecars = "--output=jsonpath={.spec.initContainers[0].name} ";
             let ran = namespace.try_create(&batch, &["--dry-run=server", sidecars]).success();
             assert_eq!(ran.stdout, "metrics-collector ".repeat(100));
-            created += 100;
+            created.fetch_add(100, Ordering::Relaxed);
         }
-        created
     };
-    let created = std::thread::scope(|scope| {
+    std::thread::scope(|scope| {
         let clients = [(); 3].map(|()| scope.spawn(load));
-        let calm = Finally(|| is_calm.store(true, Ordering::Relaxed));
-        work();
-        drop(calm);
-        clients.map(|client| client.join().expect("no pod was refused or missed")).iter().sum()
+        let _calm = Finally(|| is_calm.store(true, Ordering::Relaxed));
+        work(&|count| {
+            let has_failed = clients.iter().any(|client| client.is_finished());
+            has_failed || created.load(Ordering::Relaxed) >= count
+        });
     });
+    let created = created.into_inner();
     assert!(created > 300, "only {created} pods were created");
     created
 }
