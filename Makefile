@@ -96,9 +96,9 @@ endif
 
 static:
 	@release/check-glibc $(LINKER)
-	$(CARGO) rustc --locked --profile $(PROFILE) --bin trialtap -- $(STATIC)
-	$(CARGO) rustc --locked --profile $(PROFILE) --bin trialtap-launch -- $(STATIC) $(SMALL)
-	$(CARGO) rustc --locked --profile $(PROFILE) --bin kubectl-trialtap -- $(STATIC)
+	$(CARGO) rustc --locked --package trialtap --profile $(PROFILE) --bin trialtap -- $(STATIC)
+	$(CARGO) rustc --locked --package trialtap --profile $(PROFILE) --bin trialtap-launch -- $(STATIC) $(SMALL)
+	$(CARGO) rustc --locked --package trialtap --profile $(PROFILE) --bin kubectl-trialtap -- $(STATIC)
 	install -D -t $(PROGRAMS) $(addprefix $(BUILT)/,trialtap trialtap-launch kubectl-trialtap)
 
 image: static

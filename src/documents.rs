@@ -8,8 +8,7 @@ use std::io::Read;
 use anyhow::{Context, anyhow, bail};
 use serde_json::Value;
 use serde_saphyr::budget::BudgetBreach;
-
-use crate::text::decoded;
+use trialtap_core::text::decoded;
 
 /// These bound the memory and the stack that YAML can take. Its aliases let a small file stand for
 /// a huge one.

@@ -1,34 +1,25 @@
 //! trialtap gets the metrics out of a Kubernetes training pod without changing what the pod runs.
 //!
-//! The commands are the product's interface, so the library exports only their two entry points.
+//! This crate holds the webhook and the command. The commands are the product's interface, so the
+//! library exports only their entry point. The launcher and the collector are in `crates/`.
 
-mod access;
-mod buffer;
+#![forbid(unsafe_code)]
+
 mod cli;
 mod cluster;
-mod collect;
-mod documents;
-mod duration;
-mod finding;
-mod goal;
-mod health;
-mod inject;
-#[allow(unsafe_code, reason = "signals, terminals and exec have no safe interface")]
-mod launch;
-mod metrics;
-mod mlflow;
-mod outbound;
-mod provenance;
-mod ranking;
-mod record;
 mod results;
-mod rundir;
-mod spec;
-mod storage_budget;
-mod summary;
-mod text;
 mod webhook;
+
+// These modules are pure: they do no I/O and read no clock.
+#[deny(clippy::disallowed_macros, clippy::disallowed_methods, clippy::disallowed_types)]
+mod documents;
+#[deny(clippy::disallowed_macros, clippy::disallowed_methods, clippy::disallowed_types)]
+mod health;
+#[deny(clippy::disallowed_macros, clippy::disallowed_methods, clippy::disallowed_types)]
+mod inject;
+#[deny(clippy::disallowed_macros, clippy::disallowed_methods, clippy::disallowed_types)]
+mod ranking;
+#[deny(clippy::disallowed_macros, clippy::disallowed_methods, clippy::disallowed_types)]
 mod workload;
 
-pub use cli::main as cli_main;
-pub use launch::main as launch_main;
+pub use cli::main;

@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    trialtap::launch_main()
+    trialtap_launcher::main()
 }

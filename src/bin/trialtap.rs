@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    trialtap::cli_main()
+    trialtap::main()
 }

@@ -6,13 +6,13 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use nix::sys::signal::{SigSet, Signal};
+use trialtap_collector::{Collector, PollBackoff, WakeUp};
+use trialtap_core::spec::names::ENDS_WITH_LAUNCHER_VARIABLE;
+use trialtap_core::spec::{Format, MetricNames, Reading, Source, Spec};
+use trialtap_core::summary;
+use trialtap_rundir::RunDir;
 
 use super::Usage;
-use crate::collect::{Collector, PollBackoff, WakeUp};
-use crate::rundir::RunDir;
-use crate::spec::names::ENDS_WITH_LAUNCHER_VARIABLE;
-use crate::spec::{Format, MetricNames, Reading, Source, Spec};
-use crate::summary;
 
 #[derive(clap::Args)]
 pub struct CollectArgs {

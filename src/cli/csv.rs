@@ -1,7 +1,7 @@
 //! CSV in which users' text stays text when a spreadsheet opens it.
 
-use crate::provenance::is_number;
-use crate::text::printable;
+use trialtap_core::provenance::is_number;
+use trialtap_core::text::printable;
 
 /// A spreadsheet takes a cell that begins with one of these for a formula.
 const FORMULA_STARTS: [char; 4] = ['=', '+', '-', '@'];

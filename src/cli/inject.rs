@@ -10,6 +10,7 @@ use anyhow::{Context, bail};
 use console::style;
 use serde_json::{Value, json};
 use tokio::time::Instant;
+use trialtap_core::text::printable;
 
 use super::injection_flags::InjectionFlags;
 use crate::cluster::owners::Owners;
@@ -17,7 +18,6 @@ use crate::documents;
 use crate::inject::pod::parse;
 use crate::inject::templates::{self, Extent, Template};
 use crate::inject::{self, Code, Decision, Verdict, near_misses};
-use crate::text::printable;
 use crate::webhook::admit::{Admitter, Route};
 use crate::workload::Job;
 

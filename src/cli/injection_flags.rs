@@ -4,11 +4,11 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
+use trialtap_core::duration;
+use trialtap_core::spec::{MlflowTarget, MlflowUrl, parse_secret_name};
 
 use super::unquoted::Unquoted;
-use crate::duration;
 use crate::inject::{OperatorSettings, Quantity, SidecarSize};
-use crate::spec::{MlflowTarget, MlflowUrl, parse_secret_name};
 
 const DEFAULT_IMAGE: &str = concat!("localhost/trialtap:", env!("CARGO_PKG_VERSION"));
 

@@ -98,7 +98,7 @@ fn report_error(error: &anyhow::Error) -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let message = format!("{error:#}");
-    let lines: Vec<_> = message.lines().map(crate::text::printable).collect();
+    let lines: Vec<_> = message.lines().map(trialtap_core::text::printable).collect();
     let _ = writeln!(io::stderr(), "error: {}", lines.join("\n"));
     ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
 }

@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use anyhow::bail;
+use trialtap_core::spec::Spec;
+use trialtap_core::summary::LOG_MARK;
+use trialtap_rundir::RunDir;
 
 use super::runs::warn;
 use crate::results::is_logged_value;
-use crate::rundir::RunDir;
-use crate::spec::Spec;
-use crate::summary::LOG_MARK;
 
 /// More than the line of one value can take.
 const MAX_FIRST_LINE_BYTES: usize = 64 << 10;

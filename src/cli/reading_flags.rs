@@ -2,11 +2,11 @@
 
 use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, ArgMatches, Command};
+use trialtap_core::spec::settings::{Flag, Form, MLFLOW, SETTINGS, Setting, SettingValues};
+use trialtap_core::spec::{Format, Source, Spec};
 
 use super::Usage;
 use super::unquoted::Unquoted;
-use crate::spec::settings::{Flag, Form, MLFLOW, SETTINGS, Setting, SettingValues};
-use crate::spec::{Format, Source, Spec};
 
 /// The settings that `run` takes.
 pub struct RunSettingFlags(SettingValues);

@@ -8,21 +8,21 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Context;
+use trialtap_collector::mlflow::{MlflowVariables, ServerAccess};
+use trialtap_collector::source::Supply;
+use trialtap_collector::{Collector, PollBackoff, WakeUp};
+use trialtap_core::duration;
+use trialtap_core::finding::Finding;
+use trialtap_core::spec::Source;
+use trialtap_core::storage_budget::SPOOL_MIB;
+use trialtap_core::summary::{Outcome, RunPlace, Summary};
+use trialtap_core::text::printable;
+use trialtap_launcher::{self as launch, LaunchOptions, Signals, WatchedSource};
+use trialtap_rundir::access::Neighbours;
+use trialtap_rundir::{Entry, RunDir};
 
 use super::reading_flags::RunSettingFlags;
 use super::{Usage, table};
-use crate::access::Neighbours;
-use crate::collect::source::Supply;
-use crate::collect::{Collector, PollBackoff, WakeUp};
-use crate::duration;
-use crate::finding::Finding;
-use crate::launch::{self, LaunchOptions, Signals, WatchedSource};
-use crate::mlflow::{MlflowVariables, ServerAccess};
-use crate::rundir::{Entry, RunDir};
-use crate::spec::Source;
-use crate::storage_budget::SPOOL_MIB;
-use crate::summary::{Outcome, RunPlace, Summary};
-use crate::text::printable;
 
 const BACKGROUND_WRITER: &str = "a background process of the command is still running, and can't \
     print any more: its next write ends it with SIGPIPE. Redirect its output to a file, or have \

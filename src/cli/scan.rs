@@ -9,19 +9,19 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
+use trialtap_collector::source::{Feed, FeedState, Supply};
+use trialtap_core::finding::{Finding, FindingCode};
+use trialtap_core::provenance::Secrets;
+use trialtap_core::spec::{Format, Source, Spec};
+use trialtap_core::text::decoded;
+use trialtap_metrics::{JsonRowWriter, LastLine, Observation, Tally};
+use trialtap_rundir::access::{FileWatch, Neighbours, SourcePattern, is_event_file};
+use trialtap_rundir::buffer::ReadBuffer;
 
 use super::own_files::{self, OwnLogCheck};
 use super::reading_flags::ReadingFlags;
 use super::table;
 use super::usage::Usage;
-use crate::access::{FileWatch, Neighbours, SourcePattern, is_event_file};
-use crate::buffer::ReadBuffer;
-use crate::collect::source::{Feed, FeedState, Supply};
-use crate::finding::{Finding, FindingCode};
-use crate::metrics::{JsonRowWriter, LastLine, Observation, Tally};
-use crate::provenance::Secrets;
-use crate::spec::{Format, Source, Spec};
-use crate::text::decoded;
 
 /// Small enough to stay in the processor's cache while it is searched.
 const BUFFER_BYTES: usize = 128 << 10;

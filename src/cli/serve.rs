@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
 use rustls::RootCertStore;
 use tracing::level_filters::LevelFilter;
+use trialtap_core::duration;
 
 use super::injection_flags::InjectionFlags;
 use super::usage::Usage;
@@ -18,7 +19,6 @@ use crate::cluster::limit_ranges::LimitRanges;
 use crate::cluster::owners::Owners;
 use crate::cluster::owners::store::ObjectStore;
 use crate::cluster::registry::{AllowEntry, RegistryClient};
-use crate::duration;
 use crate::webhook::admit::Admitter;
 use crate::webhook::routes;
 use crate::webhook::server::log;

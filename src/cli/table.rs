@@ -5,9 +5,8 @@ use std::ops::RangeInclusive;
 
 use console::{Alignment, measure_text_width, pad_str, truncate_str};
 use indexmap::IndexMap;
-
-use crate::summary::{MetricSummary, curve_heights};
-use crate::text::printable;
+use trialtap_core::summary::{MetricSummary, curve_heights};
+use trialtap_core::text::printable;
 
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 const GAP: &str = "  ";

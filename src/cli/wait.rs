@@ -8,15 +8,15 @@ use std::time::Duration;
 use console::Term;
 use indicatif::{ProgressBar, ProgressStyle};
 use jiff::SignedDuration;
+use trialtap_core::duration;
+use trialtap_core::finding::FindingCode;
+use trialtap_core::text::printable;
 
 use super::Usage;
 use super::status::poller::{PollResult, ReportPoller};
 use super::status::render::{self, Page};
 use super::status::target::TargetFlags;
-use crate::duration;
-use crate::finding::FindingCode;
 use crate::health::{LocatedFinding, Report, RunState};
-use crate::text::printable;
 
 /// The exit status after the timeout, which is that of the `timeout` command.
 const TIMED_OUT: u8 = 124;

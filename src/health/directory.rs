@@ -2,11 +2,12 @@
 
 use std::path::Path;
 
+use trialtap_core::finding::{Finding, FindingCode};
+use trialtap_core::summary::{LAUNCHER_FAILED_EXIT_CODE, Outcome, Summary, exited_with};
+
 use super::located::LocatedFinding;
 use super::report::{Report, attempt_of};
 use super::state::RunState;
-use crate::finding::{Finding, FindingCode};
-use crate::summary::{LAUNCHER_FAILED_EXIT_CODE, Outcome, Summary, exited_with};
 
 pub(super) fn report(path: &str, summary: &Summary, nearby: Option<&Path>) -> Report {
     let state = match summary.outcome {

@@ -1,15 +1,15 @@
 //! Why the result of a run that has ended well can't be trusted. `wait --strict` asks this.
 
 use indexmap::IndexSet;
+use trialtap_core::finding::{
+    CUT_VALUES, FindingCode, NOT_FINITE_VALUES, NULL_VALUES, tells_of_skipped, tells_of_viewer,
+};
+use trialtap_core::summary::has_objective;
 
 use super::flaw::Flaw;
 use super::located::LocatedFinding;
 use super::report::Report;
 use super::state::RunState;
-use crate::finding::{
-    CUT_VALUES, FindingCode, NOT_FINITE_VALUES, NULL_VALUES, tells_of_skipped, tells_of_viewer,
-};
-use crate::summary::has_objective;
 
 /// One such reason. As text, it is a clause about the run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, strum::Display)]

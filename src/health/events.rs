@@ -1,13 +1,13 @@
 //! Findings as Kubernetes Events: which findings get one, and how one is written and read back.
 
 use k8s_openapi::api::core::v1::Event;
+use trialtap_core::finding::{FindingCode, NOT_FINITE_VALUES, tells_of_skipped};
+use trialtap_core::summary::Summary;
+use trialtap_core::text::{clip, printable};
 
 use super::located::LocatedFinding;
 use super::report::Report;
 use super::state::RunState;
-use crate::finding::{FindingCode, NOT_FINITE_VALUES, tells_of_skipped};
-use crate::summary::Summary;
-use crate::text::{clip, printable};
 
 /// In an Event's message, this comes between the finding's message and its output.
 const OUTPUT_MARK: &str = "; last output: ";

@@ -4,10 +4,10 @@ use std::path::Path;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Event;
+use trialtap_core::summary::Summary;
 
 use super::pod::{PodFacts, PodView};
 use super::report::Report;
-use crate::summary::Summary;
 use crate::workload::{AnyWorkload, Experiment, Job, Trial, Workload};
 
 /// All that is known of a run at one moment.

@@ -1,11 +1,12 @@
 //! The verdict on an Experiment, from the reports on its Trials.
 
+use trialtap_core::spec::Goal;
+
 use super::located::LocatedFinding;
 use super::objective;
 use super::pod::PodView;
 use super::report::{ExperimentTrials, Report, target_of};
 use super::state::RunState;
-use crate::spec::Goal;
 use crate::workload::Experiment;
 
 /// The Experiment's findings are its own, its algorithm's and all its Trials'. Its metrics and

@@ -1,9 +1,10 @@
 //! Why a run's values are no result to choose, however good they look.
 
+use trialtap_core::finding::{FindingCode, NOT_FINITE_VALUES, tells_of_skipped};
+use trialtap_core::goal::Goal;
+
 use super::report::Report;
 use super::state::RunState;
-use crate::finding::{FindingCode, NOT_FINITE_VALUES, tells_of_skipped};
-use crate::goal::Goal;
 
 /// What keeps a run from being the best one. As text, it completes "a run that …".
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, strum::Display)]

@@ -4,12 +4,12 @@
 use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::Event;
+use trialtap_core::finding::FindingCode;
 
 use super::evidence::WarningEvents;
 use super::located::LocatedFinding;
 use super::report::{DraftReport, Report};
 use super::state::RunState;
-use crate::finding::FindingCode;
 
 /// Makes a report of a draft. Its findings are those of earlier pods, then the causes that Events
 /// give, and then the draft's own.

@@ -1,11 +1,12 @@
 //! Why a pod has no collector, and which annotations are where the webhook does not look. The
 //! server never sees such pods and jobs, so these findings make no Events.
 
+use trialtap_core::finding::FindingCode;
+use trialtap_core::spec::names::{INJECT_LABEL, PREFIX};
+
 use super::evidence::Subject;
 use super::located::LocatedFinding;
 use super::pod::PodView;
-use crate::finding::FindingCode;
-use crate::spec::names::{INJECT_LABEL, PREFIX};
 use crate::workload::{AnyWorkload, Trial, Workload};
 
 const TEMPLATE: &str = "the pod template (in a Job, spec.template.metadata)";

@@ -3,13 +3,13 @@
 use std::borrow::Cow;
 
 use jiff::Timestamp;
+use trialtap_core::finding::FindingCode;
 
 use super::located::LocatedFinding;
 use super::pod::{self, PodFacts, PodView};
 use super::report::{DraftReport, target_of};
 use super::retries::Retries;
 use super::state::RunState;
-use crate::finding::FindingCode;
 use crate::workload::{Job, KindFamily};
 
 /// The verdict on a job, with the findings of `pods`. If those are only some of the job's pods,

@@ -1,9 +1,9 @@
 //! A finding as a report holds it, together with where it was found.
 
 use serde::Serialize;
+use trialtap_core::finding::{FindingCode, tells_of_viewer};
+use trialtap_core::summary::{Outcome, Summary};
 
-use crate::finding::{FindingCode, tells_of_viewer};
-use crate::summary::{Outcome, Summary};
 use crate::workload::Condition;
 
 /// One thing that went wrong in a run, with the Trial, pod and container that it is about.

@@ -1,9 +1,9 @@
 //! The value by which Katib ranks a Trial.
 
 use indexmap::IndexMap;
+use trialtap_core::spec::Goal;
+use trialtap_core::summary::MetricSummary;
 
-use crate::spec::Goal;
-use crate::summary::MetricSummary;
 use crate::workload::Objective;
 
 /// The name of the objective's metric, if one is set.

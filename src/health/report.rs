@@ -3,14 +3,14 @@
 use indexmap::IndexMap;
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
+use trialtap_core::finding::FindingCode;
+use trialtap_core::goal::Goal;
+use trialtap_core::provenance::Parameters;
+use trialtap_core::summary::{MetricSummary, Outcome, Progress, Summary, seconds_until};
 
 use super::located::LocatedFinding;
 use super::resumed::ResumedRun;
 use super::state::RunState;
-use crate::finding::FindingCode;
-use crate::goal::Goal;
-use crate::provenance::Parameters;
-use crate::summary::{MetricSummary, Outcome, Progress, Summary, seconds_until};
 use crate::workload::Workload;
 
 const JSON_VERSION: u32 = 1;

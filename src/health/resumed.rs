@@ -3,8 +3,7 @@
 use indexmap::IndexMap;
 use jiff::SignedDuration;
 use serde::Serialize;
-
-use crate::summary::{MAX_HEIGHT, MetricSummary, Summary, curve_heights};
+use trialtap_core::summary::{MAX_HEIGHT, MetricSummary, Summary, curve_heights};
 
 /// The latest attempt of a run, together with those whose work it went on with.
 #[derive(Debug, Clone, PartialEq, Serialize)]

@@ -1,9 +1,10 @@
 //! How much of its `backoffLimit` a job has used, counted as that job's controller counts it.
 
+use trialtap_core::finding::FindingCode;
+
 use super::located::LocatedFinding;
 use super::pod::PodFacts;
 use super::state::RunState;
-use crate::finding::FindingCode;
 use crate::workload::{Job, KindFamily};
 
 /// What counts toward a job's limit.

@@ -2,15 +2,15 @@
 //! when Katib has deleted the job.
 
 use jiff::{SignedDuration, Timestamp};
+use trialtap_core::finding::FindingCode;
+use trialtap_core::provenance::Parameters;
+use trialtap_core::summary::MetricSummary;
 
 use super::located::LocatedFinding;
 use super::pod::{self, PodFacts, PodView};
 use super::report::{DraftReport, Report};
 use super::state::RunState;
 use super::{job, objective};
-use crate::finding::FindingCode;
-use crate::provenance::Parameters;
-use crate::summary::MetricSummary;
 use crate::workload::trial::ObservedMetric;
 use crate::workload::{CollectorKind, Job, Trial, Workload};
 

@@ -2,13 +2,14 @@
 
 use std::fmt::Display;
 
+use trialtap_core::spec::Filter;
+use trialtap_core::spec::names::PREFIX;
+use trialtap_core::spec::settings::{SETTINGS, Setting, SettingValues};
+use trialtap_core::text::clip;
+
 use super::decision::{Code, Note};
 use super::pod::Pod;
 use super::words::MAX_TEXT_BYTES;
-use crate::spec::Filter;
-use crate::spec::names::PREFIX;
-use crate::spec::settings::{SETTINGS, Setting, SettingValues};
-use crate::text::clip;
 
 /// A misspelt name gets a suggestion if that is at most this many edits away.
 const MAX_TYPOS: usize = 2;

@@ -2,6 +2,10 @@
 
 use indexmap::IndexMap;
 use serde_json::{Value, json};
+use trialtap_core::provenance::masked_command;
+use trialtap_core::spec::Spec;
+use trialtap_core::spec::names::{INJECTED_LABEL, SIDECAR, TRIAL_LABEL, TRIAL_SIDECAR};
+use trialtap_core::summary;
 
 use super::context::PodContext;
 use super::decision::{Code, Decision, Note, Verdict};
@@ -14,10 +18,7 @@ use super::pod::{Container, Pod};
 use super::sidecar::SidecarContainer;
 use super::words::{MAX_TEXT_BYTES, escape_dollars};
 use super::{destinations, launcher, resources, save, several_pods};
-use crate::provenance::masked_command;
-use crate::spec::Spec;
-use crate::spec::names::{INJECTED_LABEL, SIDECAR, TRIAL_LABEL, TRIAL_SIDECAR};
-use crate::{documents, summary};
+use crate::documents;
 
 const TRIAL_VARIABLE: &str = "KATIB_TRIAL_NAME";
 /// The kubelet divides this among a pod's containers for their termination messages.

@@ -1,8 +1,9 @@
 //! What a decision depends on, beyond the pod itself.
 
+use trialtap_core::spec::MlflowTarget;
+
 use super::image::ImageCommand;
 use super::resources::{NamespaceLimits, SidecarSize};
-use crate::spec::MlflowTarget;
 use crate::workload::{Job, Suggestion, Trial};
 
 /// What the operator has chosen for all pods, with the flags of `serve`.

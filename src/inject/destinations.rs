@@ -1,20 +1,20 @@
 //! What the sidecar needs in a pod to reach MLflow and Trainer, and to be scraped.
 
 use serde_json::{Value, json};
+use trialtap_core::spec::names::{
+    EXPORT_PORT_NAME, INDEX_LABEL, JOB_SET_JOB_INDEX_LABEL, MLFLOW_SECRET_DIR, PREFIX,
+    TRAINER_CA_VARIABLE, TRAINER_TOKEN_VARIABLE, TRAINER_URL_VARIABLE,
+};
+use trialtap_core::spec::settings::{EXPORT_PORT, TRAINER_STATUS};
+use trialtap_core::spec::{Source, Spec};
+use trialtap_core::summary::RunPlace;
+use trialtap_core::text::clip;
 
 use super::annotations::invalid;
 use super::context::PodContext;
 use super::decision::{Code, Note};
 use super::mounts::Mounts;
 use super::pod::{Container, Pod, Variable};
-use crate::spec::names::{
-    EXPORT_PORT_NAME, INDEX_LABEL, JOB_SET_JOB_INDEX_LABEL, MLFLOW_SECRET_DIR, PREFIX,
-    TRAINER_CA_VARIABLE, TRAINER_TOKEN_VARIABLE, TRAINER_URL_VARIABLE,
-};
-use crate::spec::settings::{EXPORT_PORT, TRAINER_STATUS};
-use crate::spec::{Source, Spec};
-use crate::summary::RunPlace;
-use crate::text::clip;
 use crate::workload::{Workload, place_of_pod};
 
 /// Completes the spec, and adds the volumes that its destinations need. An error is a denial's

@@ -1,11 +1,11 @@
 //! The failure policy that makes one crashed pod one failed Trial.
 
 use serde_json::{Value, json};
+use trialtap_core::summary::{INTERRUPTED_EXIT_CODE, LOST_NODE_EXIT_CODE, NEVER_STARTED_EXIT_CODE};
 
 use super::decision::{Code, Decision, Note, Verdict};
 use super::patch::Patch;
 use super::trial::sets_retries;
-use crate::summary::{INTERRUPTED_EXIT_CODE, LOST_NODE_EXIT_CODE, NEVER_STARTED_EXIT_CODE};
 use crate::workload::{Job, Trial};
 
 /// What the API server gives a Job that has no `backoffLimit`.

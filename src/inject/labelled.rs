@@ -1,5 +1,8 @@
 //! The plan for a pod that asks for injection with the label.
 
+use trialtap_core::spec::{Source, Spec};
+use trialtap_core::text::clip;
+
 use super::annotations::{self, invalid};
 use super::context::OperatorSettings;
 use super::decision::{Code, Note};
@@ -7,8 +10,6 @@ use super::mounts::is_on_own_volume;
 use super::plan::{CollectorChoice, CollectorPlan, Plan};
 use super::pod::{Container, Pod};
 use super::training_container;
-use crate::spec::{Source, Spec};
-use crate::text::clip;
 
 /// Makes the plan from the pod's annotations. An error is the cause of a denial.
 pub fn plan(

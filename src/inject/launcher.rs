@@ -2,14 +2,15 @@
 
 use std::borrow::Cow;
 
+use trialtap_core::spec::names::{LAUNCHER, RUN_DIR, SHARED_DIR};
+use trialtap_core::spec::{Source, Spec};
+use trialtap_core::summary::DEFAULT_GRACE_PERIOD_SECONDS;
+
 use super::context::PodContext;
 use super::decision::{Code, Note};
 use super::pod::{Container, Mount, Pod};
 use super::words::{MAX_TEXT_BYTES, escape_dollars};
 use super::{several_pods, trial};
-use crate::spec::names::{LAUNCHER, RUN_DIR, SHARED_DIR};
-use crate::spec::{Source, Spec};
-use crate::summary::DEFAULT_GRACE_PERIOD_SECONDS;
 
 /// The patch repeats `command`, so this bounds the size of the webhook's reply.
 const MAX_COMMAND_BYTES: usize = 512 * 1024;

@@ -40,12 +40,12 @@ pub use image::{ImageCommand, ImageQuery, PullPolicy};
 pub use resources::{NamespaceLimits, Quantity, SidecarSize};
 pub use words::MAX_TEXT_BYTES;
 
-pub use crate::spec::names::{
+use crate::workload::{Trial, Workload};
+use pod::Pod;
+pub use trialtap_core::spec::names::{
     EXPERIMENT_LABEL, INJECT_LABEL, INJECTED_LABEL, JOB_NAME_LABEL, JOB_SET_LABEL, TRIAL_LABEL,
     TRIAL_SIDECAR,
 };
-use crate::workload::{Trial, Workload};
-use pod::Pod;
 
 /// Decides whether the pod is patched, skipped or denied.
 pub fn decide(pod: &Pod, context: PodContext) -> Answer {

@@ -4,13 +4,13 @@ use std::collections::HashSet;
 use std::path::{Component, Path, PathBuf};
 
 use serde::Serialize;
+use trialtap_core::spec::Source;
+use trialtap_core::spec::names::{COLLECTOR, SHARED_DIR};
+use trialtap_core::text::clip;
 
 use super::decision::{Code, Note};
 use super::plan::CheckpointVolume;
 use super::pod::{Container, Mount, Pod, Text, Variable};
-use crate::spec::Source;
-use crate::spec::names::{COLLECTOR, SHARED_DIR};
-use crate::text::clip;
 
 /// An empty volume on one of these would break nearly any image.
 const SYSTEM_DIRECTORIES: &str = "/ /bin /etc /lib /lib64 /opt /opt/conda /run /sbin /usr /usr/bin \

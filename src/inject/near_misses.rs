@@ -2,11 +2,11 @@
 //! misspelt so that no pod asks for injection.
 
 use serde_json::Value;
+use trialtap_core::spec::names::{INJECT_LABEL, PREFIX};
+use trialtap_core::text::clip;
 
 use super::decision::{Code, Note};
 use super::templates::{self, Template, dotted};
-use crate::spec::names::{INJECT_LABEL, PREFIX};
-use crate::text::clip;
 
 const METADATA_MAPS: [&str; 2] = ["labels", "annotations"];
 

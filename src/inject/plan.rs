@@ -1,8 +1,7 @@
 //! What is to be done to a pod, whether its annotations or its Trial asked for it.
 
 use serde_json::Value;
-
-use crate::spec::{Source, Spec};
+use trialtap_core::spec::{Source, Spec};
 
 /// The changes to a pod, before they are checked against it and written as a patch.
 #[derive(Default)]

@@ -6,6 +6,9 @@
 
 use std::borrow::Cow;
 
+use trialtap_core::spec::Spec;
+use trialtap_core::spec::names::{LAUNCHER, SHARED_DIR};
+
 use super::apply::Answer;
 use super::context::PodContext;
 use super::decision::{Code, Decision, Note, Verdict};
@@ -14,8 +17,6 @@ use super::launcher::{self, LauncherChoices};
 use super::patch::Patch;
 use super::pod::{Container, Pod};
 use super::{annotations, sidecar_end};
-use crate::spec::Spec;
-use crate::spec::names::{LAUNCHER, SHARED_DIR};
 
 /// None if the pod, which has this `sidecar`, is right as it is.
 pub fn answer(pod: &Pod, sidecar: &Container, context: PodContext) -> Option<Answer> {

@@ -2,13 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
+use trialtap_core::spec::names::{PREFIX, SHARED_DIR};
+use trialtap_core::spec::settings::SAVE;
+use trialtap_core::text::clip;
+
 use super::annotations::invalid;
 use super::decision::{Code, Note};
 use super::mounts::{Mounts, is_absolute_without_parents, is_one_short_path};
 use super::pod::{Container, Pod};
-use crate::spec::names::{PREFIX, SHARED_DIR};
-use crate::spec::settings::SAVE;
-use crate::text::clip;
 
 /// An error is a denial's cause. Unless the container is `wrapped`, in which case the launcher makes
 /// the folder, the sidecar gets the mount that holds `directory`.

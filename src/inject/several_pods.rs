@@ -1,11 +1,12 @@
 //! Jobs that run several pods side by side: which of them leads, and which rules don't suit them.
 
+use trialtap_core::spec::Spec;
+use trialtap_core::spec::names::{INDEX_LABEL, JOB_SET_JOB_COUNT_LABEL, REPLICA_TYPE_LABEL};
+use trialtap_core::spec::settings::{FAIL, STOP};
+
 use super::annotations;
 use super::decision::{Code, Note};
 use super::pod::Pod;
-use crate::spec::Spec;
-use crate::spec::names::{INDEX_LABEL, JOB_SET_JOB_COUNT_LABEL, REPLICA_TYPE_LABEL};
-use crate::spec::settings::{FAIL, STOP};
 use crate::workload::Job;
 
 const JOB_SET_INDEX_LABEL: &str = "jobset.sigs.k8s.io/job-global-index";

@@ -1,8 +1,9 @@
 //! Finds the words of a Trial that work only because Katib joins them into one shell script.
 
+use trialtap_core::provenance::{SHELLS, program_name};
+
 use super::decision::{Code, Note};
 use super::pod::Container;
-use crate::provenance::{SHELLS, program_name};
 
 const OPERATORS: [&str; 6] = ["&&", "||", "|", "&", "<", ";"];
 const BUILT_INS: [&str; 7] = ["cd", "source", ".", "export", "exec", "set", "ulimit"];

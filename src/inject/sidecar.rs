@@ -6,16 +6,16 @@ use std::sync::LazyLock;
 use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
+use trialtap_core::spec::Spec;
+use trialtap_core::spec::names::{
+    COLLECTOR_COMMAND, INDEX_LABEL, JOB_INDEX_VARIABLE, JOB_NAME_LABEL, JOB_NAME_VARIABLE,
+    JOB_UID_LABEL, JOB_UID_VARIABLE, NAMESPACE_VARIABLE, POD_NAME_VARIABLE, RUN_DIR, SHARED_DIR,
+};
 
 use super::mounts::Mounts;
 use super::pod::{Container, Mount, Pod, Variable};
 use super::resources::SidecarResources;
 use super::{destinations, sidecar_end};
-use crate::spec::Spec;
-use crate::spec::names::{
-    COLLECTOR_COMMAND, INDEX_LABEL, JOB_INDEX_VARIABLE, JOB_NAME_LABEL, JOB_NAME_VARIABLE,
-    JOB_UID_LABEL, JOB_UID_VARIABLE, NAMESPACE_VARIABLE, POD_NAME_VARIABLE, RUN_DIR, SHARED_DIR,
-};
 
 /// The user of trialtap's image.
 const IMAGE_USER: i64 = 65532;

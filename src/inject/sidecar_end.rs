@@ -3,11 +3,11 @@
 use std::sync::LazyLock;
 
 use serde_json::{Value, json};
+use trialtap_core::spec::Spec;
+use trialtap_core::spec::names::ENDS_WITH_LAUNCHER_VARIABLE;
 
 use super::patch::Patch;
 use super::pod::{Container, Pod};
-use crate::spec::Spec;
-use crate::spec::names::ENDS_WITH_LAUNCHER_VARIABLE;
 
 /// The item of the sidecar's `env` that allows it.
 pub static PERMISSION: LazyLock<Value> =

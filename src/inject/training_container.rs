@@ -1,9 +1,10 @@
 //! Which container trains, in a labelled pod that does not name one.
 
+use trialtap_core::spec::names::PREFIX;
+use trialtap_core::text::clip;
+
 use super::decision::{Code, Note};
 use super::pod::{Container, Pod};
-use crate::spec::names::PREFIX;
-use crate::text::clip;
 
 const FLYTE_PRIMARY: &str = "primary_container_name";
 const KUBECTL_DEFAULT: &str = "kubectl.kubernetes.io/default-container";

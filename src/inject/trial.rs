@@ -1,7 +1,8 @@
 //! What a Trial's spec means for its pods.
 
+use trialtap_core::spec::names::{SIDECAR, TRIAL_LABEL};
+
 use super::pod::Pod;
-use crate::spec::names::{SIDECAR, TRIAL_LABEL};
 use crate::workload::{CollectorKind, Trial};
 
 /// Whether the pod gets a collector. Only then does the Suggestion matter.

@@ -3,6 +3,12 @@
 use std::fmt::Display;
 
 use serde_json::Value;
+use trialtap_core::provenance::Parameters;
+use trialtap_core::spec::names::TRIAL_LABEL;
+use trialtap_core::spec::settings::{FAIL, FILTERS};
+use trialtap_core::spec::{
+    Format, KatibTarget, MetricNames, MetricRule, RuleCondition, Source, StopRules,
+};
 
 use super::context::PodContext;
 use super::decision::{Code, Note};
@@ -10,10 +16,6 @@ use super::plan::{CheckpointVolume, CollectorChoice, CollectorPlan, Plan};
 use super::pod::{Container, Pod};
 use super::trial::collects_from;
 use super::{annotations, shell_words};
-use crate::provenance::Parameters;
-use crate::spec::names::TRIAL_LABEL;
-use crate::spec::settings::{FAIL, FILTERS};
-use crate::spec::{Format, KatibTarget, MetricNames, MetricRule, RuleCondition, Source, StopRules};
 use crate::workload::trial::{EarlyStoppingRule, HttpGet};
 use crate::workload::{CollectorKind, Trial, Workload};
 

@@ -2,10 +2,10 @@
 
 use indexmap::IndexMap;
 use serde::Serialize;
+use trialtap_core::goal::Goal;
+use trialtap_metrics::vocabulary;
 
-use crate::goal::Goal;
 use crate::health::Report;
-use crate::metrics::vocabulary;
 
 /// What the user has asked for. Each choice that is left open is made from the runs.
 #[derive(Default)]

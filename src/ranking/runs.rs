@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 
 use indexmap::IndexSet;
+use trialtap_core::goal::Goal;
+use trialtap_core::text;
 
 use super::criterion::{Criterion, RankingChoices};
-use crate::goal::Goal;
 use crate::health::{Flaw, Report, RunState};
-use crate::text;
 
 pub struct Ranking<'a> {
     /// Sound runs by their value, then flawed ones by theirs, and then those that have none.

@@ -1,11 +1,11 @@
 use jiff::Timestamp;
 use proptest::prelude::*;
 use serde_json::{Value, json};
+use trialtap_core::goal::Goal;
+use trialtap_metrics::{Observation, Step};
 
 use super::*;
-use crate::goal::Goal;
 use crate::health::{self, Evidence, Flaw, Report, Subject};
-use crate::metrics::{Observation, Step};
 
 /// A run that has succeeded, with one value for each metric, changed by a JSON merge patch.
 fn run(path: &str, metrics: &[(&str, &str)], patch: Value) -> Report {

@@ -3,7 +3,7 @@
 //! The values fall into buckets of equal length, and each bucket keeps its lowest and its highest.
 //! When there are too many buckets, each two become one.
 
-use crate::metrics::{Observation, Step, number};
+use trialtap_metrics::{Observation, Step, number};
 
 /// One value, with each of the places that it may have on a chart's horizontal axis.
 #[derive(Debug, Clone, Default, PartialEq)]

@@ -8,11 +8,11 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use serde::Serialize;
+use trialtap_core::summary::{Outcome, Summary};
+use trialtap_rundir::{Attempt, RunDir};
 
 use super::resumption::{chains, is_resumed_by};
 use crate::health::{self, Evidence, Report, ResumedRun, Subject};
-use crate::rundir::{Attempt, RunDir};
-use crate::summary::{Outcome, Summary};
 
 /// A run that is kept in one run directory, or in one for each of its pods.
 pub struct StoredRun {

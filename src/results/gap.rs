@@ -2,10 +2,10 @@
 
 use std::fmt::{self, Display};
 
-use crate::finding::{
+use trialtap_core::finding::{
     CUT_VALUES, FindingCode, NOT_FINITE_VALUES, NULL_VALUES, tells_of_skipped, tells_of_viewer,
 };
-use crate::summary::{Outcome, Summary};
+use trialtap_core::summary::{Outcome, Summary};
 
 /// A way in which the values that were read may be fewer than the program's reports.
 pub struct Gap {

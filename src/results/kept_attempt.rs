@@ -7,14 +7,14 @@ use std::io;
 
 use ring::digest::{SHA256, digest};
 use serde_json::json;
+use trialtap_core::summary::{RunOrigin, RunPlace, Summary};
+use trialtap_metrics::{HeldObservation, Observation};
+use trialtap_rundir::Attempt;
 
 use super::directories::StoredRun;
 use super::gap::Gap;
 use super::sidecar_log::SidecarLog;
 use super::stored_values::{EmitIndexed, ValuesRead, feed_log_file, read_attempt};
-use crate::metrics::{HeldObservation, Observation};
-use crate::rundir::Attempt;
-use crate::summary::{RunOrigin, RunPlace, Summary};
 
 pub struct KeptAttempt {
     pub origin: RunOrigin,

@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use crate::finding::FindingCode;
-use crate::provenance::Parameters;
-use crate::summary::{Outcome, Summary};
+use trialtap_core::finding::FindingCode;
+use trialtap_core::provenance::Parameters;
+use trialtap_core::summary::{Outcome, Summary};
 
 /// Groups the positions of these summaries into runs, each with its pods oldest first. The runs
 /// are in the order of their first positions.

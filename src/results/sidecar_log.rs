@@ -7,10 +7,9 @@ use std::io;
 
 use jiff::Timestamp;
 use serde::Deserialize;
-
-use crate::metrics::{LastLine, Observation, Step, TextReader, TextReaderState};
-use crate::spec::Spec;
-use crate::summary::{Heartbeat, Outcome, Summary};
+use trialtap_core::spec::Spec;
+use trialtap_core::summary::{Heartbeat, Outcome, Summary};
+use trialtap_metrics::{LastLine, Observation, Step, TextReader, TextReaderState};
 
 /// Takes a value, with the number of its attempt. An error ends the reading.
 pub type Emit<'a> = &'a mut dyn FnMut(u64, &Observation) -> io::Result<()>;

@@ -7,15 +7,15 @@ use indexmap::IndexMap;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use trialtap_collector::record::{RecordEnd, RecordReader};
+use trialtap_core::summary::{Outcome, Summary};
+use trialtap_core::text::decoded;
+use trialtap_metrics::Observation;
+use trialtap_rundir::{Attempt, Entry, MAX_LINE_BYTES};
 
 use super::directories::StoredRun;
 use super::gap::Gap;
 use super::sidecar_log::{Emit, SidecarLog};
-use crate::metrics::Observation;
-use crate::record::{RecordEnd, RecordReader};
-use crate::rundir::{Attempt, Entry, MAX_LINE_BYTES};
-use crate::summary::{Outcome, Summary};
-use crate::text::decoded;
 
 /// A summary of 256 long texts is the longest line that a log can have.
 const MAX_LOG_LINE_BYTES: u64 = 16 * MAX_LINE_BYTES as u64;

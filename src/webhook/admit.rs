@@ -8,13 +8,13 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::Instant;
+use trialtap_core::finding::FindingCode;
 
 use super::review::{self, AdmissionRequest, NotAReview};
 use crate::cluster::events::Recorder;
 use crate::cluster::limit_ranges::LimitRanges;
 use crate::cluster::owners::{Owners, OwningTrial};
 use crate::cluster::registry::RegistryClient;
-use crate::finding::FindingCode;
 use crate::inject::pod::{Pod, Text, parse};
 use crate::inject::{
     self, Answer, Code, Decision, INJECT_LABEL, ImageCommand, ImageQuery, NamespaceLimits, Note,

@@ -5,10 +5,10 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use serde::{Deserialize, Serialize};
+use trialtap_core::text::{clip, printable};
 
 use crate::inject::pod::Text;
 use crate::inject::{Decision, MAX_TEXT_BYTES, Verdict};
-use crate::text::{clip, printable};
 
 const API_VERSION: &str = "admission.k8s.io/v1";
 const KIND: &str = "AdmissionReview";

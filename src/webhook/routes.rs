@@ -17,11 +17,11 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Registry, Unit};
 use tokio::time::Instant;
+use trialtap_core::text::clip;
 
 use super::admit::{Admission, Admitter, Route};
 use super::review::{self, MAX_MESSAGE_BYTES};
 use super::server::{LARGE_BODY_BYTES, Slot, UploadHandle};
-use crate::text::clip;
 
 const MAX_BODY_BYTES: usize = 8 << 20;
 

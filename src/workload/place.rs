@@ -1,8 +1,9 @@
 //! The objects above a pod, as far as its own labels and owners tell.
 
+use trialtap_core::spec::names::{EXPERIMENT_LABEL, JOB_SET_LABEL, TRIAL_LABEL};
+use trialtap_core::summary::{JobIdentity, RunPlace};
+
 use super::object::Owner;
-use crate::spec::names::{EXPERIMENT_LABEL, JOB_SET_LABEL, TRIAL_LABEL};
-use crate::summary::{JobIdentity, RunPlace};
 
 const JOB_SET_UID_LABEL: &str = "jobset.sigs.k8s.io/jobset-uid";
 

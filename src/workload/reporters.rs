@@ -4,13 +4,13 @@
 //! an earlier attempt only if no other pod reports beside it. In doubt, the answer is no.
 
 use indexmap::IndexMap;
-
-use super::job::{JobSpec, JobTemplate};
-use super::trial::Trial;
-use crate::spec::names::{
+use trialtap_core::spec::names::{
     INDEX_LABEL, JOB_SET_JOB_COUNT_LABEL, JOB_SET_JOB_INDEX_LABEL, REPLICA_TYPE_LABEL,
     REPLICATED_JOB_LABEL,
 };
+
+use super::job::{JobSpec, JobTemplate};
+use super::trial::Trial;
 
 /// The label that numbers all of a JobSet's Jobs, in the order of its parts.
 const GLOBAL_INDEX_LABEL: &str = "jobset.sigs.k8s.io/job-global-index";

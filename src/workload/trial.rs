@@ -3,12 +3,12 @@
 use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::Value;
+use trialtap_core::spec::Goal;
+use trialtap_core::spec::names::EXPERIMENT_LABEL;
 
 use super::job::Job;
 use super::lenient::{lenient, nullable};
 use super::object::{Condition, Conditions, ObjectMetadata, Workload};
-use crate::spec::Goal;
-use crate::spec::names::EXPERIMENT_LABEL;
 
 /// A Trial. Its job has the same name.
 #[derive(Debug, Clone, Default, Deserialize)]

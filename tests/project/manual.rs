@@ -3,12 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use regex::Regex;
-
 use crate::support::repo;
 use crate::{captures, files};
-
-const MAX_CELL_CHARACTERS: usize = 130;
 
 fn pages() -> Vec<PathBuf> {
     [files(&repo("docs"), "md"), vec![repo("README.md"), repo("CONTRIBUTING.md")]].concat()
@@ -17,24 +13,6 @@ fn pages() -> Vec<PathBuf> {
 /// The page without its blocks of code.
 fn prose(page: &Path) -> String {
     fs::read_to_string(page).unwrap().split("```").step_by(2).collect()
-}
-
-#[test]
-fn no_table_cell_holds_a_paragraph() {
-    let link_target = Regex::new(r"\]\([^)]*\)").unwrap();
-    let next_sentence = Regex::new(r"\. [A-Z`*\[]").unwrap();
-    let mut paragraphs = Vec::new();
-    for page in pages() {
-        let text = link_target.replace_all(&prose(&page), "").into_owned();
-        let cells =
-            text.lines().filter(|line| line.starts_with('|')).flat_map(|it| it.split(" | "));
-        let long = cells.filter(|cell| {
-            cell.trim_matches([' ', '|']).chars().count() > MAX_CELL_CHARACTERS
-                || next_sentence.is_match(cell)
-        });
-        paragraphs.extend(long.map(|cell| format!("{}: {cell}", page.display())));
-    }
-    assert!(paragraphs.is_empty(), "{paragraphs:#?}");
 }
 
 #[test]

@@ -4,13 +4,13 @@ use std::io;
 
 use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
+use trialtap_core::text::printable;
+use trialtap_metrics::Observation;
+use trialtap_metrics::vocabulary::is_bookkeeping;
 
 use crate::cli::runs::{FoundRuns, warn};
-use crate::metrics::Observation;
-use crate::metrics::vocabulary::is_bookkeeping;
 use crate::ranking::{CurvePoint, Ranking, RankingChoices, ThinnedSeries};
 use crate::results::AttemptScope;
-use crate::text::printable;
 
 /// All lines share so many points. A point takes at most about 45 bytes of the page.
 const PAGE_POINTS: usize = 60_000;

@@ -13,15 +13,15 @@ use anyhow::bail;
 use console::Term;
 use jiff::Timestamp;
 use serde::Serialize;
+use trialtap_core::goal::Goal;
+use trialtap_core::spec::MetricNames;
+use trialtap_core::text::printable;
 
 use super::runs::{FoundRun, RunsFlags};
 use super::status::render::{self, Page};
-use crate::goal::Goal;
 use crate::health::Report;
 use crate::ranking::{GoalSource, Ranking, RankingChoices};
 use crate::results::SkippedTarget;
-use crate::spec::MetricNames;
-use crate::text::printable;
 
 const JSON_VERSION: u32 = 1;
 

@@ -2,9 +2,9 @@
 
 use console::Style;
 use serde::Serialize;
+use trialtap_core::text::printable;
 
 use crate::cli::status::render::{Page, count};
-use crate::text::printable;
 
 /// How the subject of an Experiment's findings begins.
 pub const EXPERIMENT_PREFIX: &str = "experiment/";

@@ -11,14 +11,14 @@ use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::{Api, Client};
 use regex::Regex;
 use serde_json::{Value, json};
+use trialtap_collector::mlflow::{ErrorClass, MlflowClient, MlflowError, ServerAccess};
+use trialtap_core::spec::{MlflowTarget, MlflowUrl};
 
 use super::check::Check;
 use super::deployment::{ServerDeployment, words};
 use super::service::{NamedService, ServiceState};
 use crate::cluster::lookup::cause;
 use crate::documents::{items, text};
-use crate::mlflow::{ErrorClass, MlflowClient, MlflowError, ServerAccess};
-use crate::spec::{MlflowTarget, MlflowUrl};
 
 const SUBJECT: &str = "MLflow";
 const CODE: &str = "mlflow";

@@ -4,19 +4,19 @@ use std::io::{self, Write};
 
 use anyhow::{Result, anyhow, bail};
 use indexmap::IndexMap;
+use trialtap_collector::mlflow::{
+    ErrorClass, MlflowClient, MlflowError, MlflowVariables, NumberedValue, RunUpload, ServerAccess,
+    UploadCheckpoint, UploadExtent,
+};
+use trialtap_core::finding::FindingCode;
+use trialtap_core::spec::{MlflowChoice, MlflowTarget};
+use trialtap_core::summary::{Outcome, Summary};
+use trialtap_core::text::printable;
 
 use crate::cli::Usage;
 use crate::cli::runs::warn;
 use crate::cli::status::render::count;
-use crate::finding::FindingCode;
-use crate::mlflow::{
-    ErrorClass, MlflowClient, MlflowError, MlflowVariables, NumberedValue, RunUpload, ServerAccess,
-    UploadCheckpoint, UploadExtent,
-};
 use crate::results::KeptAttempt;
-use crate::spec::{MlflowChoice, MlflowTarget};
-use crate::summary::{Outcome, Summary};
-use crate::text::printable;
 
 /// How often a call is made while the server is out of reach or overloaded.
 const MAX_TRIES: u32 = 4;

@@ -10,13 +10,13 @@ use std::process::ExitCode;
 use std::str::FromStr;
 
 use anyhow::{Result, bail};
+use trialtap_core::spec::{MlflowChoice, parse_experiment_name};
+use trialtap_core::summary::RunPlace;
+use trialtap_metrics::Observation;
 
 use super::runs::{FoundRuns, RunsFlags, warn};
 use super::unquoted::Unquoted;
-use crate::metrics::Observation;
 use crate::results::{AttemptScope, Gap, SkippedTarget, attempts_in_log_file, read_log_file};
-use crate::spec::{MlflowChoice, parse_experiment_name};
-use crate::summary::RunPlace;
 use mlflow::MlflowExporter;
 use printer::{ExportFormat, ExportPrinter};
 

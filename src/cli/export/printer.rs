@@ -4,9 +4,9 @@ use std::fmt::Write as _;
 use std::io::{self, BufWriter, StdoutLock, Write};
 
 use serde::Serialize;
+use trialtap_metrics::{Observation, Step};
 
 use crate::cli::csv;
-use crate::metrics::{Observation, Step};
 
 const BUFFER_BYTES: usize = 128 << 10;
 const CSV_HEADER: &[u8] = b"run,attempt,name,step,time,value\n";

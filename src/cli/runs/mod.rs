@@ -8,13 +8,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
+use trialtap_core::text::printable;
 
 use super::kube_flags::KubeFlags;
 use super::status::target::{ClusterAccess, is_bare_kind, object_named};
 use crate::cluster::lookup::{ClusterRun, RunObject, cause};
 use crate::health::Report;
 use crate::results::{AttemptScope, Gap, KeptAttempt, SkippedTarget, StoredRun, find_runs};
-use crate::text::printable;
 use pod_values::EmitOfRun;
 
 const OBJECTS_AT_ONCE: usize = 8;

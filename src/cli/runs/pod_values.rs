@@ -6,17 +6,17 @@ use std::ops::ControlFlow;
 
 use indexmap::IndexMap;
 use kube::api::LogParams;
-
-use crate::cluster::lookup::{ClusterRun, Lookup};
-use crate::finding::FindingCode;
-use crate::health::{PodView, Report, RunState};
-use crate::metrics::Observation;
-use crate::results::{AttemptScope, Emit, Gap, KeptAttempt, LoggedValues, SidecarLog};
-use crate::spec::Source;
-use crate::spec::names::{
+use trialtap_core::finding::FindingCode;
+use trialtap_core::spec::Source;
+use trialtap_core::spec::names::{
     INDEX_LABEL, JOB_SET_JOB_INDEX_LABEL, PREFIX, REPLICA_TYPE_LABEL, REPLICATED_JOB_LABEL,
 };
-use crate::summary::Summary;
+use trialtap_core::summary::Summary;
+use trialtap_metrics::Observation;
+
+use crate::cluster::lookup::{ClusterRun, Lookup};
+use crate::health::{PodView, Report, RunState};
+use crate::results::{AttemptScope, Emit, Gap, KeptAttempt, LoggedValues, SidecarLog};
 
 /// Pods that agree in all these labels have the same place in a job, and so follow one another.
 const PLACE_LABELS: [&str; 5] = [

@@ -14,9 +14,9 @@ use std::time::Duration;
 use anyhow::bail;
 use console::Term;
 use jiff::Timestamp;
+use trialtap_core::text::printable;
 
 use crate::health::Report;
-use crate::text::printable;
 use poller::{PollResult, ReportPoller};
 use render::{Page, count};
 use target::TargetFlags;

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use anyhow::bail;
 use jiff::Timestamp;
+use trialtap_rundir::RunDir;
 
 use super::target::{ClusterAccess, Target};
 use crate::cli::kube_flags::object_name;
 use crate::cluster::lookup::{RunObject, cause};
 use crate::health::{self, Evidence, Report, Subject};
-use crate::rundir::RunDir;
 
 const POLL_TIMEOUT: Duration = Duration::from_secs(30);
 

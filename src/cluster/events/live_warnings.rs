@@ -9,12 +9,12 @@ use std::time::Duration;
 
 use kube::api::LogParams;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
+use trialtap_core::summary::Summary;
 
 use super::recorder::Recorder;
 use super::running_pods::{RunningPod, RunningPods};
 use super::warning::Warning;
 use crate::cluster::lookup::{LogReading, Lookup};
-use crate::summary::Summary;
 
 /// The least time between two reads of a log, whichever pods they are for.
 const READ_INTERVAL: Duration = Duration::from_millis(500);

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use k8s_openapi::api::core::v1::{Event, ObjectReference};
 use kube::api::{Api, PostParams};
 use tokio::sync::Semaphore;
+use trialtap_core::finding::FindingCode;
 
 use super::recent::{RecentEvents, WINDOW};
 use super::warning::{Warning, object_id};
-use crate::finding::FindingCode;
 
 /// How many calls of [`Recorder::warn`] may be in their first try at once.
 const MAX_IN_FLIGHT: usize = 64;

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use kube::ResourceExt;
 use tokio::time::Instant;
+use trialtap_core::finding::FindingCode;
+use trialtap_core::summary::Summary;
 
 use super::pod_place::PodPlace;
-use crate::finding::FindingCode;
 use crate::health::{LocatedFinding, PodView, RunState};
-use crate::summary::Summary;
 
 /// No pod's log is read more often than this.
 const VISIT_INTERVAL: Duration = Duration::from_secs(15);

@@ -10,11 +10,11 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use kube::api::{ListParams, ResourceExt};
+use trialtap_core::finding::FindingCode;
 
 use super::recorder::Recorder;
 use super::warning::Warning;
 use crate::cluster::lookup::{LogReading, Lookup};
-use crate::finding::FindingCode;
 use crate::health::{self, Evidence, PodView, RunState, Subject};
 use crate::inject::TRIAL_LABEL;
 use crate::workload::{CollectorKind, StoredPod, Trial, Workload, WorkloadKind};

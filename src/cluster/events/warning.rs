@@ -6,11 +6,11 @@ use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::ObjectMeta;
 use ring::digest::{SHA256, digest};
+use trialtap_core::finding::FindingCode;
+use trialtap_core::text::{clip, printable};
 
 use crate::cluster::lookup::COMPONENT;
-use crate::finding::FindingCode;
 use crate::health::LocatedFinding;
-use crate::text::{clip, printable};
 
 /// The limits of a reason and a message in the events.k8s.io API.
 const MAX_REASON_BYTES: usize = 128;

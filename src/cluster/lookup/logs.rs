@@ -7,11 +7,11 @@ use std::time::Duration;
 use futures_util::AsyncBufReadExt;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::LogParams;
+use trialtap_core::finding::FindingCode;
+use trialtap_core::summary::{Heartbeat, Outcome, Summary};
 
 use super::objects::{LogReading, Lookup, cause};
-use crate::finding::FindingCode;
 use crate::health::{LocatedFinding, PodView};
-use crate::summary::{Heartbeat, Outcome, Summary};
 use crate::workload::StoredPod;
 
 /// How many of the log's last lines are read, try after try. The log's rate is bounded and a busy

@@ -14,12 +14,12 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout_at};
+use trialtap_core::text::clip;
 
 use self::cache::Cache;
 use self::store::{ObjectKey, ObjectPart, ObjectStore, ReadFailure};
 use crate::inject::pod::parse;
 use crate::inject::{Code, Note};
-use crate::text::clip;
 use crate::workload::{Job, Owner, Suggestion, Trial, WorkloadKind};
 
 // A pod's author chooses its owners, so the walk is bounded.

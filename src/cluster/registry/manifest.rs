@@ -74,7 +74,7 @@ impl Descriptor {
             Some(variant) => format!("{os}/{architecture}/{variant}"),
             None => format!("{os}/{architecture}"),
         };
-        crate::text::clip(&name, 32).into_owned()
+        trialtap_core::text::clip(&name, 32).into_owned()
     }
 }
 

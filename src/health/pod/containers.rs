@@ -3,16 +3,16 @@
 use k8s_openapi::api::core::v1::{
     Container, ContainerStateTerminated, ContainerStateWaiting, ContainerStatus,
 };
-
-use super::view::{PodView, last_terminated, runs, terminated};
-use crate::finding::FindingCode;
-use crate::health::located::LocatedFinding;
-use crate::provenance::Secrets;
-use crate::spec::names::LAUNCHER;
-use crate::summary::{
+use trialtap_core::finding::FindingCode;
+use trialtap_core::provenance::Secrets;
+use trialtap_core::spec::names::LAUNCHER;
+use trialtap_core::summary::{
     ENDED_BY_KILL, ENDED_BY_TERM, FAIL_RULE_EXIT_CODE, LOST_NODE_EXIT_CODE,
     NEVER_STARTED_EXIT_CODE, exited_with,
 };
+
+use super::view::{PodView, last_terminated, runs, terminated};
+use crate::health::located::LocatedFinding;
 
 /// A container's place in the life of its pod.
 #[derive(Clone, Copy, PartialEq)]

@@ -1,11 +1,11 @@
 //! The few facts about a pod that the verdict on its job needs.
 
 use crc32c::crc32c;
+use trialtap_core::finding::FindingCode;
+use trialtap_core::spec::names::REPLICA_TYPE_LABEL;
 
 use super::ranks::RankEnding;
 use super::view::PodView;
-use crate::finding::FindingCode;
-use crate::spec::names::REPLICA_TYPE_LABEL;
 
 /// The labels that may give a pod's replica type. The pods of an MPIJob v2beta1 have only a role.
 const REPLICA_TYPE_LABELS: [&str; 2] = [REPLICA_TYPE_LABEL, "training.kubeflow.org/job-role"];

@@ -1,10 +1,10 @@
 //! What is wrong with one pod.
 
 use k8s_openapi::api::core::v1::PodCondition;
+use trialtap_core::finding::{FindingCode, tells_of_viewer};
 
 use super::containers::{ContainerView, with_detail};
 use super::view::{PodView, terminated};
-use crate::finding::{FindingCode, tells_of_viewer};
 use crate::health::located::LocatedFinding;
 use crate::workload::Mesh;
 

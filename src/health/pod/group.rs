@@ -1,9 +1,10 @@
 //! One report from a run's pods: the findings of all of them, and the metrics of one.
 
+use trialtap_core::finding::FindingCode;
+
 use super::facts::PodFacts;
 use super::ranks::stop_that_broke_job;
 use super::view::PodView;
-use crate::finding::FindingCode;
 use crate::health::located::LocatedFinding;
 use crate::health::report::{PodRow, Report, attempt_of};
 use crate::health::state::RunState;

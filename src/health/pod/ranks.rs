@@ -2,13 +2,13 @@
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::ContainerStateTerminated;
+use trialtap_core::finding::FindingCode;
+use trialtap_core::spec::names::{JOB_SET_LABEL, REPLICA_TYPE_LABEL};
+use trialtap_core::summary::Summary;
 
 use super::view::{PodView, last_terminated, terminated};
-use crate::finding::FindingCode;
 use crate::health::located::LocatedFinding;
 use crate::health::state::RunState;
-use crate::spec::names::{JOB_SET_LABEL, REPLICA_TYPE_LABEL};
-use crate::summary::{MetricSummary, Outcome, Summary};
 
 /// A stopped container ends up to this long after its processes have had TERM, which is when the
 /// other ranks lose them.
@@ -29,28 +29,6 @@ pub(super) enum RankEnding {
 impl RankEnding {
     pub(super) fn is_crash(&self) -> bool {
         matches!(self, Self::Crashed { .. })
-    }
-}
-
-impl Summary {
-    /// Whether the command runs, has printed, and has not stalled since.
-    pub fn is_printing(&self) -> bool {
-        let has_printed = self.last_output_at.is_some() || !self.metrics.is_empty();
-        self.outcome == Outcome::Running && has_printed && !self.has_finding(FindingCode::Stalled)
-    }
-
-    /// False for a rank that leaves the reporting to another. Such a rank may still print settings
-    /// and its own number as it starts, so with no list only a series of fractions counts.
-    pub fn reports_training(&self) -> bool {
-        let is_series = |metric: &MetricSummary| {
-            let has_fraction =
-                metric.min.iter().chain(&metric.max).any(|it| it.contains(['.', 'e']));
-            has_fraction && metric.min != metric.max
-        };
-        match &self.objective {
-            Some(objective) => self.metrics.contains_key(objective),
-            None => self.metrics.values().any(is_series),
-        }
     }
 }
 

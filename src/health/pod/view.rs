@@ -5,11 +5,11 @@ use k8s_openapi::api::core::v1::{
     Container, ContainerRestartRule, ContainerStateTerminated, ContainerStatus, PodCondition,
     PodStatus,
 };
+use trialtap_core::finding::FindingCode;
+use trialtap_core::spec::names::{COLLECTOR, LAUNCHER, TRIAL_LABEL, TRIAL_SIDECAR};
+use trialtap_core::summary::{Outcome, Summary, has_objective};
 
-use crate::finding::FindingCode;
 use crate::health::state::RunState;
-use crate::spec::names::{COLLECTOR, LAUNCHER, TRIAL_LABEL, TRIAL_SIDECAR};
-use crate::summary::{Outcome, Summary, has_objective};
 use crate::workload::{StoredPod, Trial};
 
 /// A pod, and what its collector last said.

@@ -1,14 +1,14 @@
 //! What a pod's spec says of its command and its collector.
 
 use serde_json::json;
+use trialtap_core::provenance::CommandParameters;
+use trialtap_core::spec::Spec;
+use trialtap_core::spec::names::INDEX_LABEL;
+use trialtap_core::summary::RunPlace;
 
 use super::containers::secrets_in;
 use super::view::PodView;
 use crate::health::report::Report;
-use crate::provenance::CommandParameters;
-use crate::spec::Spec;
-use crate::spec::names::INDEX_LABEL;
-use crate::summary::RunPlace;
 use crate::workload::{Owner, place_of_pod};
 
 impl PodView {

@@ -8,9 +8,9 @@ mod trials;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Event;
 use serde_json::{Value, json};
+use trialtap_core::spec::names::{INJECT_LABEL, TRIAL_LABEL, TRIAL_SIDECAR};
 
 use super::*;
-use crate::spec::names::{INJECT_LABEL, TRIAL_LABEL, TRIAL_SIDECAR};
 use crate::workload::{AnyWorkload, Job, read_leniently};
 
 const START: &str = "2026-01-01T00:00:00Z";

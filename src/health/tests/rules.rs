@@ -1,7 +1,8 @@
 //! Rules, stalls and divergence across the pods of a job, and what `wait --strict` doubts.
 
+use trialtap_core::finding::FindingCode;
+
 use super::*;
-use crate::finding::FindingCode;
 
 fn series(min: &str, max: &str) -> Value {
     json!({"min": min, "max": max, "latest": min, "count": 9})

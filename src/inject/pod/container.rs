@@ -6,10 +6,10 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
+use trialtap_core::provenance::program_name;
+use trialtap_core::spec::names::COLLECTOR_COMMAND;
 
 use super::parsing::Text;
-use crate::provenance::program_name;
-use crate::spec::names::COLLECTOR_COMMAND;
 
 /// Parts of the names of resources such as `nvidia.com/gpu`, `gpu.intel.com/xe` and `google.com/tpu`.
 const ACCELERATOR_WORDS: [&str; 6] = ["gpu", "/mig-", "/tpu", "/neuron", "/gaudi", "/Ascend"];

@@ -17,10 +17,10 @@ use serde_json::value::RawValue;
 pub use container::{Amounts, Container, Mount, Requirements, SecurityContext, Variable};
 use container_list::ContainerList;
 pub use parsing::{Text, parse};
-use volume::PodVolume;
+use trialtap_core::summary::DEFAULT_GRACE_PERIOD_SECONDS;
 
-use crate::summary::DEFAULT_GRACE_PERIOD_SECONDS;
 use crate::workload::Owner;
+use volume::PodVolume;
 
 type TextMap<'a> = IndexMap<Text<'a>, Text<'a>>;
 

@@ -5,8 +5,7 @@ use std::fmt;
 use std::ops::Deref;
 
 use serde::{Deserialize, Serialize};
-
-use crate::text::clip;
+use trialtap_core::text::clip;
 
 /// A string that is borrowed from the JSON unless it has escapes. This wraps `Cow`, because serde
 /// always copies a bare `Cow` that is inside a list or an `Option`.

@@ -4,11 +4,12 @@
 //! emptyDirs together pass the sum of the limits. So the sidecar's limit adds room for all that
 //! trialtap stores. In a pod with no such limit it gets none, as that would become the whole pod's.
 
+use trialtap_core::storage_budget::{MIN_SPOOL_MIB, SPOOL_MIB, WITHOUT_SPOOL_MIB};
+
 use super::limit_range::ResourceBounds;
 use super::quantity::{MIB, Millis, ONE, Quantity};
 use super::totals::ResourceTotals;
 use crate::inject::decision::{Code, Note};
-use crate::storage_budget::{MIN_SPOOL_MIB, SPOOL_MIB, WITHOUT_SPOOL_MIB};
 
 /// What the sidecar gets of storage.
 #[derive(Default)]

@@ -6,15 +6,15 @@
 use jiff::Timestamp;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use serde_json::json;
+use trialtap_core::duration;
+use trialtap_core::summary::{MAX_HEIGHT, curve_heights};
+use trialtap_core::text::{clip, command_line, printable};
 
 use super::charts::Charts;
 use crate::cli::status::render::{brief_progress, run_counts};
-use crate::duration;
 use crate::health::Flaw;
 use crate::ranking::{RankedRun, Ranking};
 use crate::results::SkippedTarget;
-use crate::summary::{MAX_HEIGHT, curve_heights};
-use crate::text::{clip, command_line, printable};
 
 /// Forbids every request, so that no name or parameter can make the page load anything.
 const POLICY: &str = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; \

@@ -2,11 +2,11 @@
 
 use console::{Style, measure_text_width};
 use indexmap::IndexMap;
+use trialtap_core::finding::FindingCode;
+use trialtap_core::text::{listed, printable, without_digits};
 
 use super::page::{Page, count};
-use crate::finding::FindingCode;
 use crate::health::LocatedFinding;
-use crate::text::{listed, printable, without_digits};
 
 const MAX_CAUSES: usize = 10;
 /// How many pods or Trials are named for one cause.

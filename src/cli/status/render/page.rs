@@ -2,9 +2,9 @@
 
 use console::{Style, Term};
 use textwrap::{WordSeparator, WordSplitter, WrapAlgorithm};
+use trialtap_core::text::printable;
 
 use crate::health::RunState;
-use crate::text::printable;
 
 /// The width of text that goes to a pipe or a file.
 const DEFAULT_WIDTH: usize = 100;

@@ -1,9 +1,9 @@
 //! How far a run has come, and how long ago it gave its last sign of life.
 
 use jiff::{SignedDuration, Timestamp};
+use trialtap_core::duration;
+use trialtap_core::finding::FindingCode;
 
-use crate::duration;
-use crate::finding::FindingCode;
 use crate::health::{Report, RunState};
 
 /// Such as `30% (epoch 3/10), about 4m10s left`.

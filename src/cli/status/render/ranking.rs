@@ -5,15 +5,15 @@ use std::ops::RangeInclusive;
 
 use indexmap::IndexSet;
 use jiff::Timestamp;
+use trialtap_core::duration;
+use trialtap_core::text::printable;
 
 use super::causes::causes;
 use super::page::{Page, count};
 use super::progress::brief_progress;
 use crate::cli::table::{Column, Table, shorten};
-use crate::duration;
 use crate::health::{LocatedFinding, RunState};
 use crate::ranking::Ranking;
-use crate::text::printable;
 
 const CURVE_WIDTHS: RangeInclusive<usize> = 8..=24;
 /// On a narrow terminal, names and parameters are shortened to these widths in turn.

@@ -2,6 +2,7 @@
 
 use console::Style;
 use jiff::Timestamp;
+use trialtap_core::text::printable;
 
 use super::causes::causes;
 use super::page::{Page, count};
@@ -10,7 +11,6 @@ use super::what_ran::what_ran;
 use crate::cli::table::{self, Column, Table};
 use crate::health::{ExperimentTrials, Report};
 use crate::ranking::{Ranking, RankingChoices};
-use crate::text::printable;
 
 const MAX_PODS: usize = 12;
 

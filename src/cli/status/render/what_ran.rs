@@ -2,12 +2,12 @@
 
 use console::{Style, truncate_str};
 use jiff::Timestamp;
+use trialtap_core::duration;
+use trialtap_core::text::{command_line, printable, shell_quoted};
 
 use super::page::Page;
 use super::progress::{last_signs, progress};
-use crate::duration;
 use crate::health::Report;
-use crate::text::{command_line, printable, shell_quoted};
 
 const INDENT: &str = "            ";
 /// A script may be thousands of lines long. `-o json` has all of it.

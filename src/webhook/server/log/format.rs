@@ -12,8 +12,7 @@ use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::registry::LookupSpan;
-
-use crate::text::{clip, printable};
+use trialtap_core::text::{clip, printable};
 
 const MAX_VALUE_BYTES: usize = 2048;
 /// Room for an admission's line, so that its buffer is allocated once.

@@ -1,0 +1,343 @@
+//! Takes one attempt's input, a bounded piece at a time, into the tally and the record.
+//! `ending` settles how the attempt has ended.
+
+mod ending;
+
+use std::ops::ControlFlow;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use trialtap_core::finding::{Finding, FindingCode};
+use trialtap_core::spec::{Source, Spec};
+use trialtap_core::storage_budget::SPOOL_MIB;
+use trialtap_core::summary::{Outcome, Summary};
+use trialtap_metrics::{InputLook, Observation, Tally};
+use trialtap_rundir::{Attempt, Entry, Exit};
+
+use super::input_signs::InputSigns;
+use super::spool::SpoolReader;
+use super::state::{self, SavedState};
+use super::state_v1;
+use super::what_ran::WhatRan;
+use super::{findings, origin, rule_requests};
+use crate::poll_backoff::Traffic;
+use crate::record::{RecordEnd, RecordWriter, Retention, SeriesTable};
+use crate::source::{Feed, Supply};
+use crate::write_pacer::WritePacer;
+
+/// With a backlog, a pass ends after this long, and the state is saved about as often. So stop
+/// rules act, the summary stays fresh, and the launcher sees that the collector advances.
+const PASS_DURATION: Duration = Duration::from_millis(100);
+/// A backlog that lasts this long is shown as a finding, since the metrics are stale meanwhile.
+const LONG_BACKLOG: Duration = Duration::from_secs(1);
+/// With no new values the state is still saved this often, so that a restart forgets little of a
+/// silence.
+const QUIET_SAVE_INTERVAL: Duration = Duration::from_secs(30);
+
+pub struct AttemptReader<'a> {
+    spec: &'a Spec,
+    pub attempt: &'a Attempt,
+    spool: SpoolReader<'a>,
+    feed: Feed,
+    record: RecordWriter,
+    what_ran: WhatRan,
+    /// Its `position` and `feed` are as of the last save.
+    state: SavedState,
+    /// The record as of the last save, which is as far as sinks may read.
+    saved_end: RecordEnd,
+    save_pacer: WritePacer,
+    /// Since when every pass has left input unread.
+    backlog_since: Option<Instant>,
+    /// When the latest pass began.
+    pass_began: Instant,
+    /// Whether the command's output goes into the record too.
+    pub records_output: bool,
+    /// Why the spool can't be read. Bytes that stay unread are reported as a gap at the end.
+    pub spool_trouble: Option<String>,
+}
+
+impl<'a> AttemptReader<'a> {
+    /// Goes on from the attempt's saved state, if it has one.
+    pub fn resume(
+        spec: &'a Spec,
+        attempt: &'a Attempt,
+        retention: Retention,
+        previous: Option<&Attempt>,
+        supply: Supply,
+    ) -> Self {
+        let mut state = SavedState::load(attempt).unwrap_or_else(|| {
+            let mut state = SavedState::new(spec);
+            if previous.and_then(SavedState::load).is_some_and(|previous| previous.overlaps_next) {
+                state.findings.push(findings::overlap_with_previous_attempt());
+            }
+            state
+        });
+        let feed = Feed::new(spec, state.feed.clone(), supply);
+        if state.version < state::VERSION {
+            state_v1::migrate(&mut state, spec, attempt);
+        }
+        state.started.get_or_insert_with(|| time_or_now(attempt, Entry::Started));
+        state.origin = state.origin.or_else(|| origin::of_attempt(spec, attempt.number));
+        let record_state = std::mem::take(&mut state.record);
+        let mut reader = Self {
+            spec,
+            attempt,
+            spool: SpoolReader::new(attempt, state.position),
+            feed,
+            record: RecordWriter::resume(attempt.clone(), retention, record_state),
+            what_ran: WhatRan::of(spec, attempt),
+            state,
+            saved_end: RecordEnd::default(),
+            save_pacer: WritePacer::default(),
+            backlog_since: None,
+            pass_began: Instant::now(),
+            records_output: false,
+            spool_trouble: None,
+        };
+        reader.save();
+        reader
+    }
+
+    pub fn outcome(&self) -> Outcome {
+        self.state.outcome
+    }
+
+    pub fn saved_end(&self) -> &RecordEnd {
+        &self.saved_end
+    }
+
+    pub fn series(&self) -> &SeriesTable {
+        self.record.series()
+    }
+
+    /// Reads a bounded amount while the command runs, and asks for its end if a rule is met.
+    pub fn pass(&mut self) -> Traffic {
+        let before = (self.spool.position, self.record.next_position());
+        // The time is taken before the read, so that all of it is known to have been silent.
+        let previous_pass = std::mem::replace(&mut self.pass_began, Instant::now());
+        let has_more_output = self.read_spool();
+        let has_more_source =
+            self.feed.poll(&mut observer(&mut self.state.tally, &mut self.record));
+        let has_backlog = has_more_output || has_more_source;
+        self.watch_silence(self.pass_began - previous_pass, has_backlog);
+        self.act_on_rules();
+        self.note_backlog(has_backlog);
+        self.save_if_due(has_backlog);
+        if has_backlog {
+            Traffic::Backlog
+        } else if before != (self.spool.position, self.record.next_position()) {
+            Traffic::Trickle
+        } else {
+            Traffic::Quiet
+        }
+    }
+
+    /// True while reading later costs nothing: the input is safe in a spool that has room, no rule
+    /// is waiting for it, and neither is the launcher.
+    pub fn can_wait(&self) -> bool {
+        let is_launcher_waiting =
+            self.attempt.has(Entry::SpoolFilled) || self.attempt.has(Entry::Exit);
+        self.reads_output()
+            && !self.spec.has_rules()
+            && !is_launcher_waiting
+            && self.attempt.free_bytes().is_ok_and(|free| free > SPOOL_MIB << 20)
+    }
+
+    /// Reads a bounded part of what is left once the command has ended. True if there is more.
+    pub fn drain_pass(&mut self) -> bool {
+        let has_more = self.read_spool()
+            || self.feed.drain_step(&mut observer(&mut self.state.tally, &mut self.record));
+        self.watch_silence(Duration::ZERO, has_more);
+        self.note_backlog(has_more);
+        if has_more {
+            self.save_if_due(true);
+        }
+        has_more
+    }
+
+    /// Tells of a long backlog while the command runs.
+    pub fn backlog_finding(&self) -> Option<Finding> {
+        self.has_long_backlog().then(findings::behind_running_command)
+    }
+
+    /// Tells of a long backlog after the command has ended, which is why the run is not over yet.
+    pub fn drain_finding(&self, exit: Option<Exit>) -> Option<Finding> {
+        let spooled_bytes = exit.map_or(0, |exit| exit.spooled_bytes);
+        let unread_bytes = spooled_bytes.saturating_sub(self.spool.position.bytes);
+        self.has_long_backlog().then(|| findings::behind_ended_command(unread_bytes))
+    }
+
+    pub fn summary(&self) -> Summary {
+        let state = &self.state;
+        let mut summary = Summary::new(self.attempt.number, state.outcome);
+        summary.exit_code = state.exit_code;
+        summary.objective = self.spec.reading.metrics().objective().map(str::to_owned);
+        summary.goal = self.spec.trial.as_ref().map(|trial| trial.goal).or(self.spec.goal);
+        summary.started = state.started;
+        summary.ended = state.ended;
+        summary.interrupted = self.attempt.time_of(Entry::Interrupted);
+        summary.origin.clone_from(&state.origin);
+        self.what_ran.add_to(&mut summary, self.attempt);
+        summary.metrics = state.tally.summaries();
+        summary.not_finite = state.tally.not_finite();
+        summary.last_output_at = state.silence.last_output_at;
+        summary.last_value_at = state.silence.last_value_at;
+        summary.progress = state.progress.progress(state.outcome);
+        if state.outcome == Outcome::Stopped {
+            summary.stopped_by = state.tally.verdict.stop_cause();
+        }
+        let is_running = state.outcome == Outcome::Running;
+        summary.findings = state.findings.clone();
+        summary.findings.extend(state.tally.divergence(is_running));
+        if is_running {
+            summary.findings.extend(state.silence.stall(self.spec));
+        } else {
+            summary.findings.extend(self.feed.findings_about_missing_values(&state.tally));
+        }
+        summary.findings.extend(self.feed.findings_about_input());
+        summary.findings.extend(self.record.finding());
+        if matches!(state.outcome, Outcome::Failed | Outcome::Lost) && !state.is_undelivered {
+            let by_rule = summary.has_finding(FindingCode::FailRuleMet);
+            let before_rule = state.output_before_failure.clone().filter(|_| by_rule);
+            summary.last_output = before_rule.unwrap_or_else(|| state.last_output.lines());
+        }
+        summary
+    }
+
+    /// Writes the record out and then the state. Only after that do sinks get the new rows, and is
+    /// the input that they came from deleted.
+    pub fn save(&mut self) {
+        self.record.flush();
+        let has_finished_segment = self.has_finished_segment();
+        self.state.position = self.spool.position;
+        self.state.feed = self.feed.state();
+        // On a full disk collection goes on in memory. A restart would find a gap, and report it.
+        let saved_bytes = self.state.save(self.attempt, self.record.state()).ok();
+        self.save_pacer.note_write(saved_bytes.unwrap_or(0));
+        self.saved_end = self.record.end();
+        if has_finished_segment {
+            self.spool.delete_finished_segments();
+        }
+        if saved_bytes.is_some() {
+            self.record.start_next_segment_if_due();
+        }
+    }
+
+    fn watch_silence(&mut self, since_previous: Duration, has_backlog: bool) {
+        let signs = InputSigns::of(self.spec, self.attempt, &self.feed, self.spool.position.bytes);
+        let earlier_signs = std::mem::replace(&mut self.state.input_signs, signs);
+        let is_blind = self.feed.is_unreadable() || self.spool_trouble.is_some();
+        let now = now_in_millis();
+        let look = InputLook {
+            now,
+            since_previous,
+            output_at: signs.output_since(earlier_signs, now),
+            has_backlog,
+            may_have_missed_values: is_blind || signs.shows_loss_since(earlier_signs),
+        };
+        self.state.silence.note(look, &self.state.tally, self.spec);
+    }
+
+    fn act_on_rules(&mut self) {
+        let verdict = &mut self.state.tally.verdict;
+        let silence = self.state.silence.met_rule(self.spec);
+        let should_fail = verdict.failure().is_some() || silence.is_some();
+        // A bar that shows only its last frame does so when training is over already.
+        let should_stop = verdict.calls_for_stop() && !self.feed.is_at_closing_frame();
+        // A command that has been told to end may well be silent while it saves.
+        if !(should_fail || should_stop) || self.attempt.has(Entry::Stop) {
+            return;
+        }
+        if let Some(cause) = silence {
+            verdict.fail(cause);
+        }
+        self.state.output_before_failure = should_fail.then(|| self.state.last_output.lines());
+        // A restarted collector could not find the cause of a silence again.
+        self.save();
+        // On a full disk the request is tried again at the next pass.
+        let _ = match should_fail {
+            true => rule_requests::request_failure(self.attempt),
+            false => rule_requests::request_stop(self.attempt),
+        };
+    }
+
+    fn note_backlog(&mut self, has_backlog: bool) {
+        self.backlog_since = has_backlog.then(|| self.backlog_since.unwrap_or_else(Instant::now));
+    }
+
+    fn has_long_backlog(&self) -> bool {
+        self.backlog_since.is_some_and(|since| since.elapsed() >= LONG_BACKLOG)
+    }
+
+    fn save_if_due(&mut self, has_backlog: bool) {
+        let has_new_entries = self.record.next_position() != self.saved_end.position;
+        let is_due = if self.has_finished_segment() {
+            self.save_pacer.is_due(Duration::ZERO)
+        } else if has_backlog {
+            self.save_pacer.is_due(PASS_DURATION)
+        } else {
+            // Input that gave no entry can wait for its save, since reading it again is harmless.
+            self.save_pacer.is_due(if has_new_entries {
+                Duration::ZERO
+            } else {
+                QUIET_SAVE_INTERVAL
+            })
+        };
+        if is_due || (has_new_entries && self.record.is_segment_full()) {
+            self.save();
+        }
+    }
+
+    /// Whether a segment of the spool has been read to its end since the last save.
+    fn has_finished_segment(&self) -> bool {
+        self.spool.position.segment != self.state.position.segment
+    }
+
+    fn reads_output(&self) -> bool {
+        *self.spec.reading.source() == Source::Stdout
+    }
+
+    /// True if more may be waiting.
+    fn read_spool(&mut self) -> bool {
+        let start = Instant::now();
+        let result = self.spool.read(|stream, lines| {
+            if self.records_output {
+                self.record.push_output(lines);
+            }
+            self.state.last_output.push(lines);
+            self.state.progress.read(lines, now_in_millis());
+            self.feed.switch_stream(stream);
+            self.feed.push_output(lines, &mut observer(&mut self.state.tally, &mut self.record));
+            if self.record.is_segment_full() || start.elapsed() >= PASS_DURATION {
+                return ControlFlow::Break(());
+            }
+            ControlFlow::Continue(())
+        });
+        result.unwrap_or_else(|error| {
+            let directory = self.attempt.directory().display();
+            self.spool_trouble = Some(format!("the spool in {directory} can't be read: {error}"));
+            false
+        })
+    }
+}
+
+/// When the launcher wrote this file. With no launcher, or one that was killed, it is the present.
+fn time_or_now(attempt: &Attempt, entry: Entry) -> Timestamp {
+    attempt.time_of(entry).unwrap_or_else(Timestamp::now)
+}
+
+/// The present, as exact as a summary gives its times.
+fn now_in_millis() -> Timestamp {
+    let now = Timestamp::now();
+    Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now)
+}
+
+/// Where every observation goes. The tally sees each one, however the record is thinned later.
+fn observer(tally: &mut Tally, record: &mut RecordWriter) -> impl FnMut(&Observation) {
+    |observation| {
+        let number = tally.record(observation);
+        if observation.not_finite().is_none() {
+            record.push(observation, number);
+        }
+    }
+}

@@ -1,0 +1,282 @@
+//! Brings one MLflow run in line with one attempt, a step at a time.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use trialtap_core::summary::{RunOrigin, Summary};
+
+use super::api::{KeyValue, LogEntries, RemoteRun};
+use super::batches::{BatchAnswer, BatchLimit};
+use super::client::MlflowClient;
+use super::description::{DELIVERY_TAG, NOTE_TAG, RunDescription, RunStatus, TextEntries};
+use super::error::{ErrorClass, MlflowError};
+use super::losses::UploadLosses;
+use super::queue::{NumberedValue, ValueQueue};
+use super::run;
+use super::stored::StoredValues;
+use super::timeline::SeriesTimeline;
+
+/// MLflow's limits on one call.
+const MAX_BATCH_VALUES: usize = 1000;
+const MAX_BATCH_TEXTS: usize = 100;
+
+/// How much a step may send.
+#[derive(Clone, Copy, PartialEq)]
+pub enum UploadExtent {
+    /// More values are about to come, so a batch that is not full waits for them.
+    FullBatches,
+    /// All values so far have been pushed, so the run's status may be set too.
+    Everything,
+}
+
+pub struct RunUpload {
+    origin: RunOrigin,
+    wanted: RunDescription,
+    /// The run as the server has it, with the parameters and tags that were sent since.
+    run: Option<RemoteRun>,
+    state: UploadCheckpoint,
+    queue: ValueQueue,
+    stored: StoredValues,
+    value_limit: BatchLimit,
+    text_limit: BatchLimit,
+    /// The attempt has ended, and each of its values has been pushed.
+    pub has_all_values: bool,
+    /// How many values the server has taken from this upload.
+    pub sent_values: u64,
+}
+
+/// What an upload needs to go on after a restart.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct UploadCheckpoint {
+    run_id: Option<String>,
+    timelines: Vec<SeriesTimeline>,
+    losses: UploadLosses,
+}
+
+impl RunUpload {
+    /// Makes no call yet. `state` is the default unless the upload is resumed.
+    pub fn new(origin: RunOrigin, summary: &Summary, state: UploadCheckpoint) -> Self {
+        Self {
+            wanted: RunDescription::of(&origin, summary),
+            origin,
+            run: None,
+            queue: ValueQueue::new(&state.timelines),
+            state,
+            stored: StoredValues::default(),
+            value_limit: BatchLimit::new(MAX_BATCH_VALUES),
+            text_limit: BatchLimit::new(MAX_BATCH_TEXTS),
+            has_all_values: false,
+            sent_values: 0,
+        }
+    }
+
+    pub fn describe(&mut self, summary: &Summary) {
+        self.wanted = RunDescription::of(&self.origin, summary);
+    }
+
+    pub fn push(&mut self, value: NumberedValue) {
+        if !self.queue.push(value, |entry| self.stored.take(entry)) {
+            self.state.losses.note_text_value(value.observation.name);
+        }
+    }
+
+    /// The position of the first value that was pushed and not yet sent.
+    pub fn held_from(&self) -> Option<u64> {
+        self.queue.first_position()
+    }
+
+    pub fn has_full_batch(&self) -> bool {
+        self.queue.len() >= MAX_BATCH_VALUES
+    }
+
+    /// It fits the values before `held_from`.
+    pub fn state(&self) -> UploadCheckpoint {
+        UploadCheckpoint { timelines: self.queue.sent_timelines(), ..self.state.clone() }
+    }
+
+    /// Opens the run and reads its values, so that none of them is sent again. If
+    /// `defers_to_ending`, a run that has ended on the server keeps its status and tags.
+    pub fn compare_with_server(
+        &mut self,
+        client: &MlflowClient,
+        defers_to_ending: bool,
+    ) -> Result<(), MlflowError> {
+        let run = self.open(client)?;
+        self.stored = StoredValues::read(client, &run)?;
+        if defers_to_ending && run.info.status != RunStatus::Running {
+            self.wanted.status = run.info.status;
+            self.wanted.ended = None;
+            self.wanted.tags.clear();
+        }
+        self.run = Some(run);
+        Ok(())
+    }
+
+    /// Takes the next step, which is one call or a few. False if none is left. After an error, the
+    /// same step may be taken again.
+    pub fn advance(
+        &mut self,
+        client: &MlflowClient,
+        extent: UploadExtent,
+    ) -> Result<bool, MlflowError> {
+        let Some(mut run) = self.run.take() else {
+            self.run = Some(self.open(client)?);
+            return Ok(true);
+        };
+        let advanced = self.advance_in(&mut run, client, extent);
+        // A run that the server can't find is looked for again, and if need be made anew.
+        let is_gone = advanced.as_ref().is_err_and(|error| error.class == ErrorClass::NotFound);
+        self.run = (!is_gone).then_some(run);
+        advanced
+    }
+
+    /// The run's address in MLflow's own page.
+    pub fn page(&self, client: &MlflowClient) -> Option<String> {
+        let info = &self.run.as_ref()?.info;
+        Some(format!(
+            "{}/#/experiments/{}/runs/{}",
+            client.access.url, info.experiment_id, info.run_id
+        ))
+    }
+
+    /// A sentence for each thing that the run in MLflow lacks, although no call is left to make.
+    pub fn shortfalls(&self) -> Vec<String> {
+        self.state.losses.sentences()
+    }
+
+    fn open(&mut self, client: &MlflowClient) -> Result<RemoteRun, MlflowError> {
+        if let Some(run_id) = &self.state.run_id
+            && let Some(run) = run::reopen(client, &self.origin, run_id)?
+        {
+            return Ok(run);
+        }
+        // Runs of the first release have no times.
+        let start_millis = self.wanted.started.unwrap_or_else(Timestamp::now).as_millisecond();
+        let run = run::find_or_create(client, &self.origin, start_millis)?;
+        self.state.losses.has_lost_run |=
+            self.state.run_id.replace(run.info.run_id.clone()).is_some();
+        Ok(run)
+    }
+
+    /// A final status comes after the values that have been pushed, for whoever waits on it.
+    fn advance_in(
+        &mut self,
+        run: &mut RemoteRun,
+        client: &MlflowClient,
+        extent: UploadExtent,
+    ) -> Result<bool, MlflowError> {
+        if self.send_parameters(run, client)? || self.send_tags(run, client)? {
+            return Ok(true);
+        }
+        let is_running = self.wanted.status == RunStatus::Running;
+        if is_running && self.send_status(run, client)? {
+            return Ok(true);
+        }
+        self.state.losses.refused_entries += self.queue.remove_hopeless() as u64;
+        match extent {
+            _ if self.has_full_batch() => self.send_values(run, client),
+            UploadExtent::FullBatches => Ok(false),
+            UploadExtent::Everything => {
+                Ok(self.send_values(run, client)? || self.send_status(run, client)?)
+            }
+        }
+    }
+
+    /// MLflow refuses a change to a parameter, so one that the run has is left as it is.
+    fn send_parameters(
+        &mut self,
+        run: &mut RemoteRun,
+        client: &MlflowClient,
+    ) -> Result<bool, MlflowError> {
+        let is_new =
+            |(key, _): &(&String, _)| run.data.params.iter().all(|known| known.key != **key);
+        let new = self.wanted.parameters.iter().filter(is_new).take(self.text_limit.get());
+        let batch: Vec<_> = new.map(|(key, value)| KeyValue::new(key, value)).collect();
+        if batch.is_empty() {
+            return Ok(false);
+        }
+        let answer = self.text_limit.offer(client, &run.info.run_id, LogEntries::Params(&batch))?;
+        if self.is_settled(answer) {
+            run.data.params.extend(batch);
+        }
+        Ok(true)
+    }
+
+    fn send_tags(
+        &mut self,
+        run: &mut RemoteRun,
+        client: &MlflowClient,
+    ) -> Result<bool, MlflowError> {
+        let is_new = |(key, value): &(&String, &String)| {
+            run.tag(key).is_none_or(|known| known != *value && *key != NOTE_TAG)
+        };
+        let is_complete = self.has_all_values
+            && self.held_from().is_none()
+            && self.state.losses.sentences().is_empty();
+        let delivery =
+            TextEntries::from_iter(is_complete.then(|| (DELIVERY_TAG.into(), "complete".into())));
+        let new = self.wanted.tags.iter().chain(&self.queue.tags).chain(&delivery).filter(is_new);
+        let mut batch: Vec<_> = new.map(|(key, value)| KeyValue::new(key, value)).collect();
+        if batch.iter().any(|tag| tag.key == NOTE_TAG) {
+            // Someone may have written a description while the run went on.
+            let latest = client.get_run(&run.info.run_id)?;
+            if let Some(note) = latest.tag(NOTE_TAG) {
+                run.data.tags.push(KeyValue::new(NOTE_TAG, note));
+                return Ok(true);
+            }
+        }
+        batch.truncate(self.text_limit.get());
+        if batch.is_empty() {
+            return Ok(false);
+        }
+        let answer = self.text_limit.offer(client, &run.info.run_id, LogEntries::Tags(&batch))?;
+        if self.is_settled(answer) {
+            run.data.tags.retain(|known| batch.iter().all(|tag| tag.key != known.key));
+            run.data.tags.extend(batch);
+        }
+        Ok(true)
+    }
+
+    fn send_values(&mut self, run: &RemoteRun, client: &MlflowClient) -> Result<bool, MlflowError> {
+        let entries = self.queue.first_entries(self.value_limit.get());
+        let count = entries.len();
+        if count == 0 {
+            return Ok(false);
+        }
+        match self.value_limit.offer(client, &run.info.run_id, LogEntries::Metrics(&entries))? {
+            BatchAnswer::Stored => {
+                self.queue.remove_stored(count);
+                self.sent_values += count as u64;
+            }
+            BatchAnswer::Narrowed => {}
+            BatchAnswer::Refused(cause) => {
+                self.queue.remove_refused();
+                self.state.losses.note_refusal(cause);
+            }
+        }
+        Ok(true)
+    }
+
+    fn send_status(&self, run: &mut RemoteRun, client: &MlflowClient) -> Result<bool, MlflowError> {
+        let RunDescription { status, ended, .. } = self.wanted;
+        let end_millis = ended.map(Timestamp::as_millisecond);
+        if run.info.status == status && (end_millis.is_none() || end_millis == run.info.end_time) {
+            return Ok(false);
+        }
+        client.set_status(&run.info.run_id, status, end_millis)?;
+        run.info.status = status;
+        run.info.end_time = end_millis;
+        Ok(true)
+    }
+
+    /// Whether a batch of parameters or tags needs no further try.
+    fn is_settled(&mut self, answer: BatchAnswer) -> bool {
+        match answer {
+            BatchAnswer::Stored => true,
+            BatchAnswer::Narrowed => false,
+            BatchAnswer::Refused(cause) => {
+                self.state.losses.note_refusal(cause);
+                true
+            }
+        }
+    }
+}

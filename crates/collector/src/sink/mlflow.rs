@@ -1,0 +1,177 @@
+//! The MLflow sink: decides when to send, and leaves the calls to a [`RunUpload`].
+//!
+//! Values are gathered for a second, or until they fill a batch. Then a *round* sends all that is
+//! new, with the latest summary.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use trialtap_core::finding::{Finding, MLFLOW_TITLE};
+use trialtap_core::spec::MlflowTarget;
+use trialtap_core::summary::{Outcome, Summary};
+
+use super::contract::{AttemptEnd, Batch, Obstacle, Sink, SinkKind, SinkSetup, Update};
+use crate::mlflow::{
+    ErrorClass, MlflowClient, MlflowError, MlflowVariables, NumberedValue, RunUpload, ServerAccess,
+    UploadCheckpoint, UploadExtent,
+};
+
+pub const KIND: SinkKind = SinkKind {
+    name: "mlflow",
+    title: MLFLOW_TITLE,
+    open: |setup, saved| Some(Box::new(MlflowSink::open(setup, saved)?)),
+};
+
+const ROUND_INTERVAL: Duration = Duration::from_secs(1);
+/// A server that many pods write to can take several seconds for a batch.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// With a backlog, the outcome is sent this long after the end, ahead of the values that are left.
+const OUTCOME_DELAY: Duration = Duration::from_secs(2);
+const REMEDY: &str = "`trialtap export --mlflow` sends the rest from the run directory, which \
+    for a pod needs `save`";
+
+struct MlflowSink {
+    target: MlflowTarget,
+    variables: MlflowVariables,
+    is_in_pod: bool,
+    client: Option<MlflowClient>,
+    upload: RunUpload,
+    summary: Option<Arc<Summary>>,
+    /// When the next round is due. None while all has been sent.
+    round_at: Option<Instant>,
+    /// When the sink first heard of the end, while it still had values to read.
+    ended_at: Option<Instant>,
+    /// The record in the pod was thinned before this sink had read it.
+    fell_behind: bool,
+    /// Why the latest call failed, if it did.
+    trouble: Option<String>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct SavedUpload {
+    upload: UploadCheckpoint,
+    fell_behind: bool,
+}
+
+impl Sink for MlflowSink {
+    fn patience(&self) -> Duration {
+        PATIENCE
+    }
+
+    fn remedy(&self) -> Option<&'static str> {
+        Some(REMEDY)
+    }
+
+    fn write(&mut self, batch: &Batch) -> Result<(), Obstacle> {
+        self.fell_behind |= batch.has_gaps;
+        for row in batch.block.rows() {
+            let (position, series, index) = (row.position, row.series, row.index);
+            self.upload.push(NumberedValue {
+                position,
+                series,
+                index,
+                observation: row.observation,
+            });
+            self.round_at.get_or_insert_with(|| Instant::now() + ROUND_INTERVAL);
+        }
+        Ok(())
+    }
+
+    fn show(&mut self, update: &Update) -> Option<Duration> {
+        let has_ended = update.summary.outcome != Outcome::Running;
+        let has_all_values = has_ended && !self.fell_behind;
+        if self.summary.as_ref() != Some(&update.summary)
+            || self.upload.has_all_values != has_all_values
+        {
+            self.upload.has_all_values = has_all_values;
+            self.summary = Some(update.summary.clone());
+            let due =
+                Instant::now() + if update.is_urgent { Duration::ZERO } else { ROUND_INTERVAL };
+            self.round_at = Some(self.round_at.map_or(due, |earlier| earlier.min(due)));
+        }
+        self.round_at.map(|due| due.saturating_duration_since(Instant::now()))
+    }
+
+    fn foresee(&mut self, ending: &AttemptEnd) {
+        if self.ended_at.get_or_insert_with(Instant::now).elapsed() >= OUTCOME_DELAY {
+            self.summary = Some(ending.summary.clone());
+        }
+    }
+
+    fn send_due(&mut self) -> Result<bool, Obstacle> {
+        let is_round_due = self.round_at.is_some_and(|due| due <= Instant::now());
+        if !is_round_due && !self.upload.has_full_batch() {
+            return Ok(false);
+        }
+        let mut extent = UploadExtent::FullBatches;
+        if is_round_due {
+            extent = UploadExtent::Everything;
+            self.summary.iter().for_each(|summary| self.upload.describe(summary));
+        }
+        let advanced = self
+            .advance(extent)
+            .map_err(|error| Obstacle { retry_after: error.pause(), cause: error.message });
+        self.trouble = advanced.as_ref().err().map(|obstacle| obstacle.cause.clone());
+        if is_round_due && matches!(advanced, Ok(false)) {
+            self.round_at = None;
+        }
+        advanced
+    }
+
+    fn held_from(&self) -> Option<u64> {
+        self.upload.held_from()
+    }
+
+    fn saved_state(&self) -> Value {
+        json!(SavedUpload { upload: self.upload.state(), fell_behind: self.fell_behind })
+    }
+
+    fn take_has_sent(&mut self) -> bool {
+        false
+    }
+
+    fn findings(&self) -> Vec<Finding> {
+        let thinned = || {
+            format!("it was away or slow for so long that the pod no longer had them all. {REMEDY}")
+        };
+        let causes = self.trouble.iter().cloned().chain(self.fell_behind.then(thinned));
+        let causes = causes.chain(self.upload.shortfalls());
+        causes.map(|cause| Finding::undelivered(MLFLOW_TITLE, &cause)).collect()
+    }
+}
+
+impl MlflowSink {
+    fn open(setup: &SinkSetup, saved: Value) -> Option<Self> {
+        let target = setup.spec.mlflow.clone()?;
+        let origin = setup.summary.origin.clone()?;
+        let SavedUpload { upload, fell_behind } = serde_json::from_value(saved).unwrap_or_default();
+        // After a restart the attempt may have ended, but its values have to be sent before that.
+        let so_far = Summary { outcome: Outcome::Running, ..setup.summary.clone() };
+        Some(Self {
+            variables: MlflowVariables::of(&target),
+            target,
+            is_in_pod: !setup.spec.is_from_flags,
+            client: None,
+            upload: RunUpload::new(origin, &so_far, upload),
+            summary: None,
+            ended_at: None,
+            round_at: Some(Instant::now()),
+            fell_behind,
+            trouble: None,
+        })
+    }
+
+    /// The credentials are read for each step, since a token is replaced while a pod runs.
+    fn advance(&mut self, extent: UploadExtent) -> Result<bool, MlflowError> {
+        let misconfigured = |cause| MlflowError::new(ErrorClass::Misconfigured, cause);
+        let access = ServerAccess::read(&self.target, &self.variables, self.is_in_pod);
+        let access = access.map_err(misconfigured)?;
+        let client = match self.client.take().filter(|client| client.access == access) {
+            Some(client) => client,
+            None => MlflowClient::new(access).map_err(misconfigured)?,
+        };
+        self.upload.advance(self.client.insert(client), extent)
+    }
+}

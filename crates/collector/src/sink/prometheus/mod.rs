@@ -1,0 +1,117 @@
+//! The Prometheus sink: serves the latest values on the port of the setting `export-port`.
+//!
+//! It keeps the [`LatestValues`] up to date, which `gauges` turns into the page that `endpoint`
+//! serves.
+
+mod endpoint;
+mod gauges;
+
+use std::io::{self, ErrorKind};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use trialtap_core::finding::{Finding, FindingCode};
+
+use super::contract::{Batch, Obstacle, Sink, SinkKind, Update};
+use super::mailbox::lock;
+use endpoint::ScrapeEndpoint;
+use gauges::LatestValues;
+
+pub const KIND: SinkKind = SinkKind {
+    name: "prometheus",
+    title: "the export port",
+    open: |setup, _| {
+        Some(Box::new(PrometheusSink {
+            port: setup.spec.export_port?,
+            is_in_pod: !setup.spec.is_from_flags,
+            latest: Arc::new(Mutex::new(LatestValues::new(Arc::new(setup.summary.clone())))),
+            endpoint: None,
+            trouble: None,
+        }))
+    },
+};
+
+const RETRY_INTERVAL: Duration = Duration::from_secs(2);
+/// The sink of the previous attempt lets go of the port a moment after this one has begun.
+const FIRST_TRIES: u32 = 10;
+const FIRST_TRIES_PAUSE: Duration = Duration::from_millis(30);
+
+struct PrometheusSink {
+    port: u16,
+    is_in_pod: bool,
+    latest: Arc<Mutex<LatestValues>>,
+    endpoint: Option<ScrapeEndpoint>,
+    /// Why the port could not be opened at the latest try.
+    trouble: Option<io::Error>,
+}
+
+impl Sink for PrometheusSink {
+    fn write(&mut self, batch: &Batch) -> Result<(), Obstacle> {
+        let mut latest = lock(&self.latest);
+        batch.block.rows().for_each(|row| latest.note(&row));
+        Ok(())
+    }
+
+    fn show(&mut self, update: &Update) -> Option<Duration> {
+        lock(&self.latest).summary = update.summary.clone();
+        if self.endpoint.is_none() {
+            self.open_port();
+        }
+        self.trouble.as_ref().map(|_| RETRY_INTERVAL)
+    }
+
+    /// The latest values are only in memory, so a restarted sink reads the whole record again.
+    fn held_from(&self) -> Option<u64> {
+        Some(0)
+    }
+
+    fn take_has_sent(&mut self) -> bool {
+        false
+    }
+
+    fn findings(&self) -> Vec<Finding> {
+        let Some(error) = &self.trouble else { return Vec::new() };
+        let cause = match error.kind() {
+            ErrorKind::AddrInUse => "another program has it".to_owned(),
+            _ => error.to_string(),
+        };
+        let port = self.port;
+        let message = format!(
+            "the values are not served on port {port}, since {cause}: choose another `export-port`"
+        );
+        vec![Finding::new(FindingCode::ExportPortUnavailable, message)]
+    }
+}
+
+impl PrometheusSink {
+    fn open_port(&mut self) {
+        let mut opened = self.listen();
+        for _ in 1..FIRST_TRIES {
+            if opened.is_ok() || self.trouble.is_some() {
+                break;
+            }
+            std::thread::sleep(FIRST_TRIES_PAUSE);
+            opened = self.listen();
+        }
+        (self.endpoint, self.trouble) = match opened {
+            Ok(endpoint) => (Some(endpoint), None),
+            Err(error) => (None, Some(error)),
+        };
+    }
+
+    /// On a person's own machine, the values are shown only to that machine.
+    fn listen(&self) -> io::Result<ScrapeEndpoint> {
+        let addresses: &[SocketAddr] = match self.is_in_pod {
+            // The first takes IPv4 too. The second is for a node that has no IPv6.
+            true => &[
+                (Ipv6Addr::UNSPECIFIED, self.port).into(),
+                (Ipv4Addr::UNSPECIFIED, self.port).into(),
+            ],
+            false => &[(Ipv4Addr::LOCALHOST, self.port).into()],
+        };
+        let latest = self.latest.clone();
+        ScrapeEndpoint::serve(addresses, move || lock(&latest).to_page(Timestamp::now()))
+    }
+}

@@ -1,0 +1,312 @@
+//! Findings: things that went wrong, each with a stable code for scripts and a message for people.
+//!
+//! The collector puts each [`Finding`] into its summary. `health` adds findings of its own, from
+//! the state of pods and jobs. Both take their codes from [`FindingCode`], the one list of them.
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+/// What the findings `InputSkipped` call the kinds of input that a verdict tells apart.
+pub const NOT_FINITE_VALUES: &str = "values that are not finite";
+pub const NULL_VALUES: &str = "values that are null, None or N/A";
+pub const CUT_VALUES: &str = "values that may have lost their last digits";
+/// What messages call the destinations that only show a run. They are no part of its result.
+pub const MLFLOW_TITLE: &str = "MLflow";
+pub const TRAIN_JOB_TITLE: &str = "the TrainJob's status";
+const UNDELIVERED: &str = "some values did not reach ";
+
+/// One thing that went wrong in an attempt, as the collector's summary holds it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Finding {
+    pub code: FindingCode,
+    pub message: String,
+}
+
+/// What kind of thing went wrong. docs/failures.md has a row for each, and a test checks that.
+///
+/// A code is spelled as its variant is named, unless `serialize` says otherwise. That spelling is
+/// public: it is in summaries, in the JSON of `status`, and it is the reason of an Event.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, strum::AsRefStr, strum::Display, strum::EnumString)]
+#[cfg_attr(test, derive(strum::EnumIter))]
+pub enum FindingCode {
+    // Found by the collector.
+    /// The objective never got a value; with no list of names, no metric did.
+    ObjectiveMissing,
+    /// Another listed metric never got a value.
+    MetricMissing,
+    /// A listed name stands for several series, such as a tag's training and validation runs.
+    SeriesMixed,
+    /// Several processes wrote at once and mixed their lines, so doubtful values were left out.
+    LinesInterleaved,
+    /// A rule or a Trial's result is about a number that has a second one in brackets after it.
+    SecondValueIgnored,
+    /// The source can't be read, such as a file with the wrong mode.
+    SourceUnreadable,
+    /// Another run reads the source's file too, so it is not known whose values that holds.
+    SourceShared,
+    /// Part of the input was passed over: overlong lines, corrupt records, names past the limit.
+    InputSkipped,
+    /// The objective's last report was `nan` or `inf`; with no list, that of any series was.
+    Diverged,
+    /// Nothing has come from a running command for far longer than ever before.
+    Stalled,
+    /// A fail rule has ended the run.
+    FailRuleMet,
+    /// The stop rules were met only by values that came as the command ended.
+    StopMissed,
+    /// After a rule's TERM, the command's handler failed or was killed, perhaps while it saved.
+    StopCutShort,
+    /// The collector fell too far behind, so some of the output was never read.
+    OutputDropped,
+    /// The command's output could not be written to where it was meant to go.
+    OutputFailed,
+    /// TERM or INT came from outside before the command had ended.
+    Interrupted,
+    /// Katib has only a part of the values, since its readers could not take them all.
+    RowsThinned,
+    /// The record has only a part of the values: it has reached its bound, or the disk is full.
+    RecordThinned,
+    /// A sink, such as Katib's DB manager, has not taken all that it should.
+    DeliveryFailed,
+    /// The port of the setting `export-port` can't be opened.
+    ExportPortUnavailable,
+    /// The launcher was killed before it recorded how the command ended.
+    LauncherLost,
+    /// The collector is behind the command, which may have ended.
+    CatchingUp,
+    /// The collector could not do its work, or did not finish it.
+    CollectorFailed,
+
+    // Found in a run directory.
+    /// The command ended with a status other than 0.
+    CommandFailed,
+    /// No run has started in the directory.
+    NotStarted,
+    /// A saved copy says `running`, and its pod has stopped writing to it.
+    SavedCopyStale,
+    /// The container was not wrapped, so its saved copy does not say how it ended.
+    OutcomeUnknown,
+
+    // Found in a pod.
+    /// A container ended with a status other than 0.
+    ContainerFailed,
+    /// An init container ended with a status other than 0.
+    InitContainerFailed,
+    /// A container ran out of memory.
+    #[strum(serialize = "OOMKilled")]
+    OomKilled,
+    /// The pod's node restarted or lost power while the pod ran.
+    NodeLost,
+    /// The pod was evicted or preempted.
+    Disrupted,
+    /// The pod was deleted before it had ended.
+    Deleted,
+    /// A scheduling gate holds the pod back, as a queue does on purpose.
+    SchedulingGated,
+    /// The sidecar's log, which holds the live metrics, could not be read.
+    LogUnreadable,
+
+    // Found in a job or a Trial.
+    /// The job has run for its `activeDeadlineSeconds`.
+    DeadlineExceeded,
+    /// The job has used up its `backoffLimit`.
+    BackoffLimitExceeded,
+    /// A rule of the Job's `podFailurePolicy` has failed it.
+    PodFailurePolicy,
+    /// The job is suspended, by a person or by a queue.
+    Suspended,
+    /// A stop rule has ended one pod of a distributed job, and others have failed for want of it.
+    StopEndedOnePod,
+    /// Earlier pods of the Job no longer exist, and no Event says why.
+    PodsGone,
+    /// No pod has the Trial's `primaryPodLabels`, so Katib will never get a result.
+    NoPrimaryPod,
+    /// The Trial's job has succeeded, and a collector other than trialtap's has reported nothing.
+    NothingReported,
+
+    // About injection.
+    /// The webhook refused a pod.
+    InjectionDenied,
+    /// The webhook admitted a pod with a warning.
+    InjectionWarning,
+    /// A pod has no collector, so it gives no metrics.
+    NoCollector,
+    /// An annotation is on a job's own metadata, where it has no effect.
+    IgnoredAnnotation,
+
+    /// A reason that Kubernetes or Katib supplied, or a code from a later release of trialtap.
+    /// Make one only with `FindingCode::from`, so that a known spelling gets its own variant.
+    #[strum(default, transparent)]
+    Other(String),
+}
+
+impl FindingCode {
+    /// True if a later value could still resolve a finding with this code.
+    pub fn awaits_value(&self) -> bool {
+        matches!(self, Self::ObjectiveMissing | Self::MetricMissing)
+    }
+
+    /// True if it tells of a limit of trialtap's own, which is no fault of the run's.
+    pub fn is_about_limit(&self) -> bool {
+        matches!(self, Self::RowsThinned | Self::RecordThinned | Self::CatchingUp)
+    }
+
+    /// True if it holds only while the run goes on.
+    pub fn is_passing(&self) -> bool {
+        matches!(self, Self::CatchingUp | Self::Stalled)
+    }
+
+    /// True if it tells how a run is doing while that goes on, and so gets its Event at once.
+    pub fn is_live_warning(&self) -> bool {
+        matches!(self, Self::Diverged | Self::Stalled)
+    }
+
+    /// False if it only tells how the values were, or how they were read or kept. That never ends a
+    /// run.
+    pub fn can_explain_failure(&self) -> bool {
+        let is_about_mix =
+            matches!(self, Self::SeriesMixed | Self::LinesInterleaved | Self::SecondValueIgnored);
+        let is_harmless = is_about_mix || *self == Self::ExportPortUnavailable;
+        !is_harmless && !self.is_about_limit() && !self.is_live_warning()
+    }
+}
+
+/// Whether this is the message of a `DeliveryFailed` for a destination that only shows the run.
+pub fn tells_of_viewer(message: &str) -> bool {
+    let rest = message.strip_prefix(UNDELIVERED).unwrap_or_default();
+    rest.starts_with(MLFLOW_TITLE) || rest.starts_with(TRAIN_JOB_TITLE)
+}
+
+/// Whether this is the message of the finding `InputSkipped` for this kind of input.
+pub fn tells_of_skipped(message: &str, kind: &str) -> bool {
+    message.strip_prefix("skipped ").is_some_and(|rest| rest.starts_with(kind))
+}
+
+impl Serialize for FindingCode {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.as_ref())
+    }
+}
+
+impl<'de> Deserialize<'de> for FindingCode {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let spelling = String::deserialize(deserializer)?;
+        Ok(Self::from(spelling.as_str()))
+    }
+}
+
+impl Finding {
+    pub fn new(code: FindingCode, message: impl Into<String>) -> Self {
+        Self { code, message: message.into() }
+    }
+
+    /// True if a later value could still resolve this finding.
+    pub fn awaits_value(&self) -> bool {
+        self.code.awaits_value()
+    }
+
+    /// TERM or INT came from outside. What follows from that differs for a Trial.
+    pub fn interrupted(is_trial: bool) -> Self {
+        let effect = if is_trial {
+            "this pod gives the Trial no result"
+        } else {
+            "training may not have finished"
+        };
+        let message = format!(
+            "the run was told to end from outside, as by an eviction, a suspension or Ctrl-C, \
+             so {effect}"
+        );
+        Self::new(FindingCode::Interrupted, message)
+    }
+
+    /// The launcher could not pass the command's output on. `errno` is that of the failed write.
+    pub fn output_failed(errno: i32) -> Self {
+        let error = std::io::Error::from_raw_os_error(errno);
+        let message = format!(
+            "some of the command's output was lost, since it could not be written: {error}"
+        );
+        Self::new(FindingCode::OutputFailed, message)
+    }
+
+    /// A sink that is not required lacks values. `title` is what messages call its destination.
+    pub fn undelivered(title: &str, cause: &str) -> Self {
+        Self::new(FindingCode::DeliveryFailed, format!("{UNDELIVERED}{title}: {cause}"))
+    }
+
+    /// Whether `undelivered` made this finding, for any sink.
+    pub fn is_undelivered(&self) -> bool {
+        self.message.starts_with(UNDELIVERED)
+    }
+
+    /// Whether `undelivered` made this finding for the sink with this title.
+    pub fn is_about_sink(&self, title: &str) -> bool {
+        self.message.strip_prefix(UNDELIVERED).is_some_and(|rest| rest.starts_with(title))
+    }
+
+    /// The attempt's outcome is `unknown`.
+    pub fn outcome_unknown() -> Self {
+        let message = "the container had no launcher, so only Kubernetes knew how it ended";
+        Self::new(FindingCode::OutcomeUnknown, message)
+    }
+
+    /// The launcher has gone and left no exit record.
+    pub fn launcher_lost() -> Self {
+        let message = "the launcher was killed before it recorded how the command ended, as an \
+                       out-of-memory kill or KILL does; the metrics are those seen until then";
+        Self::new(FindingCode::LauncherLost, message)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use serde_json::json;
+    use strum::IntoEnumIterator;
+
+    use super::*;
+
+    fn is_known(code: &FindingCode) -> bool {
+        !matches!(code, FindingCode::Other(_))
+    }
+
+    /// The first cell of each row in the table under the heading "Findings".
+    fn documented_cells() -> impl Iterator<Item = &'static str> {
+        let page = include_str!("../../../docs/failures.md");
+        let (_, section) = page.split_once("\n## Findings\n").unwrap();
+        let lines = section.lines().take_while(|line| !line.starts_with('#'));
+        lines.filter_map(|line| line.split('|').nth(1))
+    }
+
+    #[test]
+    fn the_table_in_the_docs_has_exactly_these_codes() {
+        let mut documented = BTreeSet::new();
+        for cell in documented_cells() {
+            // Such a row gives examples of what Kubernetes or Katib may supply.
+            let gives_examples = cell.contains("and other reasons of");
+            for spelling in cell.split('`').skip(1).step_by(2) {
+                if !gives_examples || is_known(&FindingCode::from(spelling)) {
+                    documented.insert(spelling.to_owned());
+                }
+            }
+        }
+        let known = FindingCode::iter().filter(is_known).map(|code| code.to_string());
+        assert_eq!(documented, known.collect());
+    }
+
+    #[test]
+    fn every_code_is_stored_in_its_public_spelling_and_reads_back() {
+        assert_eq!(json!(FindingCode::OomKilled), "OOMKilled");
+        for code in FindingCode::iter().filter(is_known) {
+            assert_eq!(json!(code), code.to_string());
+            assert_eq!(serde_json::from_value::<FindingCode>(json!(code)).unwrap(), code);
+        }
+    }
+
+    #[test]
+    fn a_code_from_elsewhere_keeps_its_text() {
+        let stored = json!({"code": "FromALaterRelease", "message": "m"});
+        let finding: Finding = serde_json::from_value(stored.clone()).unwrap();
+        assert_eq!(finding.code.to_string(), "FromALaterRelease");
+        assert_eq!(json!(finding), stored);
+    }
+}

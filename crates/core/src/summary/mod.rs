@@ -1,0 +1,361 @@
+//! The result of one attempt.
+//!
+//! A [`Summary`] has the attempt's [`Outcome`], a [`MetricSummary`] for each metric, and the
+//! findings. The collector writes it to its termination message, its log and the run directory, and
+//! `status` reads it from there. The exit codes that stand for an outcome are here too.
+
+mod fitting;
+mod heartbeat;
+mod origin;
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+pub use heartbeat::Heartbeat;
+pub use origin::{JobIdentity, RunOrigin, RunPlace};
+
+use crate::finding::{Finding, FindingCode};
+use crate::goal::Goal;
+use crate::provenance::Parameters;
+
+const VERSION: u32 = 1;
+/// The most that the kubelet keeps of one termination message.
+pub const MAX_BYTES: usize = 4096;
+/// What the launcher exits with when a fail rule has been met: EX_SOFTWARE.
+pub const FAIL_RULE_EXIT_CODE: u8 = 70;
+/// What the launcher exits with when training went well but Katib never got the result:
+/// EX_TEMPFAIL.
+pub const UNDELIVERED_EXIT_CODE: u8 = 75;
+/// What the launcher exits with when it failed itself, as `env` and `timeout` do.
+pub const LAUNCHER_FAILED_EXIT_CODE: u8 = 125;
+/// What an interrupted Trial exits with: the status of a process that TERM has ended. Its Job then
+/// starts another pod.
+pub const INTERRUPTED_EXIT_CODE: u8 = 143;
+/// What a Trial's sidecar exits with when the pod ends before the command has started. Programs
+/// seldom use it.
+pub const NEVER_STARTED_EXIT_CODE: u8 = 199;
+/// What the container runtime reports for the containers that ran when their node went down.
+pub const LOST_NODE_EXIT_CODE: u8 = 255;
+/// The exit codes of a process that KILL or TERM has ended.
+pub const ENDED_BY_KILL: i32 = 137;
+pub const ENDED_BY_TERM: i32 = 143;
+/// Kubernetes' default `terminationGracePeriodSeconds`. The launcher is told a pod's only if it
+/// differs.
+pub const DEFAULT_GRACE_PERIOD_SECONDS: u32 = 30;
+/// How a summary's line in the sidecar's log begins. The line as a whole is a JSON object.
+pub const LOG_MARK: &str = r#"{"trialtap_summary":"#;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::AsRefStr)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Outcome {
+    /// The command has not started.
+    Pending,
+    Running,
+    Succeeded,
+    /// A stop rule ended the command.
+    Stopped,
+    Failed,
+    /// The launcher was killed and left no exit record.
+    Lost,
+    /// The container was not wrapped, so only Kubernetes knows how it ended.
+    Unknown,
+}
+
+impl Outcome {
+    /// Whether the metrics are a result that Katib should have.
+    pub fn has_result(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Stopped)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Summary {
+    pub version: u32,
+    pub outcome: Outcome,
+    /// Which start of the launcher this is, counting from 1.
+    pub attempt: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<u8>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub objective: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub goal: Option<Goal>,
+    /// Only metrics with a value, listed ones in their order.
+    pub metrics: IndexMap<String, MetricSummary>,
+    /// How many metrics were left out to fit the termination message.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub omitted_metrics: usize,
+    /// The metrics whose last report was `nan` or `inf`. Their `latest` is the number before that.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub not_finite: Vec<String>,
+    #[serde(default)]
+    pub findings: Vec<Finding>,
+    /// The last lines that a failed command printed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub last_output: Vec<String>,
+    /// The argv, with secrets masked. A long one is left out: the run directory and the pod have
+    /// it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub command: Vec<String>,
+    #[serde(default, skip_serializing_if = "Parameters::is_empty")]
+    pub parameters: Parameters,
+    /// How many parameters were left out to fit the termination message.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub omitted_parameters: usize,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub started: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ended: Option<Timestamp>,
+    /// When TERM or INT came from outside. The command may go on for a while after that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub interrupted: Option<Timestamp>,
+    /// When the command last printed anything.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_output_at: Option<Timestamp>,
+    /// When any metric last had a report.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_value_at: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub progress: Option<Progress>,
+    /// The stop rules that ended the command, each with the report that met it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stopped_by: Option<String>,
+    /// Only in the copy that the setting `save` makes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub saved: Option<SavedFrom>,
+    /// Only for an attempt that is kept, or is sent to MLflow.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<RunOrigin>,
+}
+
+/// How far a run has come, by the outermost counter in its output.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Progress {
+    pub percent: u8,
+    /// Where that counter stands, such as `epoch 3/10`.
+    pub counter: String,
+    /// When it will reach its total, at its pace so far.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ends_at: Option<Timestamp>,
+}
+
+/// Which pod a saved copy is of. It lets the pods of one Job be put together when all have gone.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct SavedFrom {
+    pub pod: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job_uid: Option<String>,
+    /// The pod's index in an Indexed Job.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub index: Option<String>,
+    /// When the pod was told to end. Its Job may start the next pod from then on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub interrupted: Option<Timestamp>,
+    /// When the copy was last written.
+    pub updated: Timestamp,
+}
+
+impl SavedFrom {
+    /// A running pod writes its copy at least this often, which shows a reader that it lives.
+    pub const HEARTBEAT: Duration = Duration::from_secs(15);
+    /// A copy that says `running`, and was not written for this long, is of a pod that has gone.
+    pub const STALE_AFTER: Duration = Duration::from_secs(60);
+}
+
+/// What one metric's values add up to. They are the text that the program printed. A metric that a
+/// filter captured as text has no minimum or maximum.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct MetricSummary {
+    pub min: Option<String>,
+    pub max: Option<String>,
+    pub latest: String,
+    pub count: u64,
+    /// Heights from 0 (the minimum) to 7 (the maximum) as digits, spread evenly over the series.
+    /// Only for drawing.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub curve: String,
+    /// The reports since `latest`, if there are any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub not_finite: Option<NotFiniteStreak>,
+}
+
+/// The last reports of a metric, when none of them was finite. It prints as `nan since step 7`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct NotFiniteStreak {
+    /// `nan`, `inf` or `-inf`.
+    pub latest: String,
+    pub reports: u64,
+    /// The step of the first of them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub since_step: Option<serde_json::Number>,
+}
+
+impl std::fmt::Display for NotFiniteStreak {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str(&self.latest)?;
+        self.since_step.iter().try_for_each(|step| write!(formatter, " since step {step}"))
+    }
+}
+
+impl MetricSummary {
+    /// What the metric is now, for people: its latest value, unless `nan` or `inf` has come since.
+    pub fn current(&self) -> String {
+        self.not_finite.as_ref().map_or_else(|| self.latest.clone(), ToString::to_string)
+    }
+}
+
+/// Words an exit code, with its usual meaning if it has one.
+pub fn exited_with(code: i32) -> String {
+    let meaning = match code {
+        126 => ", as for a program that can't be run",
+        127 => ", as for a program that is not found",
+        130 => ", as after SIGINT",
+        132 => ", as after SIGILL",
+        134 => ", as after SIGABRT",
+        135 => ", as after SIGBUS",
+        ENDED_BY_KILL => ", as after SIGKILL",
+        139 => ", as after SIGSEGV",
+        ENDED_BY_TERM => ", as after SIGTERM",
+        _ => "",
+    };
+    format!("exited with code {code}{meaning}")
+}
+
+/// The whole seconds that are left until `end`. A run that is past its expected end has no
+/// estimate.
+pub fn seconds_until(end: Option<Timestamp>, now: Timestamp) -> Option<i64> {
+    Some(end?.duration_since(now).as_secs()).filter(|seconds| *seconds >= 0)
+}
+
+/// Whether the objective is among these metrics. With no objective, any metric will do.
+pub fn has_objective(objective: Option<&str>, metrics: &IndexMap<String, MetricSummary>) -> bool {
+    objective.map_or(!metrics.is_empty(), |name| metrics.contains_key(name))
+}
+
+/// The points of a curve have heights from 0 to this.
+pub const MAX_HEIGHT: u32 = 7;
+
+/// The heights that the digits of a [`MetricSummary::curve`] stand for.
+pub fn curve_heights(curve: &str) -> impl Iterator<Item = u32> {
+    curve.chars().filter_map(|digit| digit.to_digit(MAX_HEIGHT + 1))
+}
+
+/// The length of a value's JSON, found without keeping it.
+pub fn json_bytes(value: &impl Serialize) -> usize {
+    struct Counter(usize);
+
+    impl Write for Counter {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            self.0 += bytes.len();
+            Ok(bytes.len())
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+
+    let mut counter = Counter(0);
+    let _ = serde_json::to_writer(&mut counter, value);
+    counter.0
+}
+
+fn is_zero(count: &usize) -> bool {
+    *count == 0
+}
+
+impl Summary {
+    pub fn new(attempt: u32, outcome: Outcome) -> Self {
+        Self {
+            version: VERSION,
+            outcome,
+            attempt,
+            exit_code: None,
+            objective: None,
+            metrics: IndexMap::new(),
+            omitted_metrics: 0,
+            findings: Vec::new(),
+            last_output: Vec::new(),
+            goal: None,
+            not_finite: Vec::new(),
+            command: Vec::new(),
+            parameters: Parameters::default(),
+            omitted_parameters: 0,
+            started: None,
+            ended: None,
+            interrupted: None,
+            last_output_at: None,
+            last_value_at: None,
+            progress: None,
+            stopped_by: None,
+            saved: None,
+            origin: None,
+        }
+    }
+
+    /// How many values the metrics have had together.
+    pub fn value_count(&self) -> u64 {
+        self.metrics.values().map(|metric| metric.count).fold(0, u64::saturating_add)
+    }
+
+    /// When the run should end. A run that has ended or stalled has no such time.
+    pub fn expected_end(&self) -> Option<Timestamp> {
+        let keeps_pace =
+            self.outcome == Outcome::Running && !self.has_finding(FindingCode::Stalled);
+        self.progress.as_ref()?.ends_at.filter(|_| keeps_pace)
+    }
+
+    /// Whether the command runs, has printed, and has not stalled since.
+    pub fn is_printing(&self) -> bool {
+        let has_printed = self.last_output_at.is_some() || !self.metrics.is_empty();
+        self.outcome == Outcome::Running && has_printed && !self.has_finding(FindingCode::Stalled)
+    }
+
+    /// False for a rank that leaves the reporting to another. Such a rank may still print settings
+    /// and its own number as it starts, so with no list only a series of fractions counts.
+    pub fn reports_training(&self) -> bool {
+        let is_series = |metric: &MetricSummary| {
+            let has_fraction =
+                metric.min.iter().chain(&metric.max).any(|it| it.contains(['.', 'e']));
+            has_fraction && metric.min != metric.max
+        };
+        match &self.objective {
+            Some(objective) => self.metrics.contains_key(objective),
+            None => self.metrics.values().any(is_series),
+        }
+    }
+
+    /// Whether metrics or parameters were left out to fit the termination message.
+    pub fn is_cut(&self) -> bool {
+        self.omitted_metrics > 0 || self.omitted_parameters > 0
+    }
+
+    pub fn has_finding(&self, code: FindingCode) -> bool {
+        self.finding(code).is_some()
+    }
+
+    pub fn finding(&self, code: FindingCode) -> Option<&Finding> {
+        self.findings.iter().find(|finding| finding.code == code)
+    }
+
+    pub fn to_json(&self) -> String {
+        serde_json::to_string(self).expect("a summary holds only strings, numbers and lists")
+    }
+
+    /// Writes in pieces, since a summary of long texts may have megabytes of JSON.
+    pub fn write_log_line(&self, mut out: impl Write) -> io::Result<()> {
+        out.write_all(LOG_MARK.as_bytes())?;
+        serde_json::to_writer(&mut out, self)?;
+        out.write_all(b"}\n")?;
+        out.flush()
+    }
+
+    pub fn from_log_line(line: &str) -> Option<Self> {
+        serde_json::from_str(line.trim_end().strip_prefix(LOG_MARK)?.strip_suffix('}')?).ok()
+    }
+}

@@ -1,0 +1,174 @@
+//! The launcher: runs the user's command as it would run alone, and copies its output to the spool.
+//!
+//! [`launch`] runs one attempt. It takes [`LaunchOptions`], and the [`Signals`] that the
+//! process has taken over. The `supervisor` starts the command, passes its `streams` on and into
+//! the `spool`, forwards signals, and ends the process tree on TERM or a stop rule. The command's
+//! `status` is then recorded as an [`Exit`], and `collector_wait` waits for the collector.
+
+#![allow(unsafe_code, reason = "signals, terminals and exec have no safe interface")]
+
+mod child;
+mod collector_wait;
+mod computed_parameters;
+mod deadline;
+mod file_access;
+mod handlers;
+mod install;
+mod open_lines;
+mod options;
+mod pace;
+mod process;
+mod process_tree;
+mod signals;
+mod spool;
+mod status;
+mod streams;
+mod supervisor;
+mod terminal;
+mod termination;
+mod writer_socket;
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+pub use collector_wait::await_own_collector;
+pub use file_access::serve_own_collector;
+pub use options::{LaunchOptions, STOP_GRACE, WatchedSource, secrets_of};
+pub use signals::Signals;
+
+use trialtap_core::summary::{
+    INTERRUPTED_EXIT_CODE, LAUNCHER_FAILED_EXIT_CODE, LOST_NODE_EXIT_CODE, Outcome,
+    UNDELIVERED_EXIT_CODE,
+};
+use trialtap_rundir::access::SourceServer;
+use trialtap_rundir::{Attempt, Claim, Entry, Exit};
+
+use collector_wait::COLLECTOR_PATIENCE;
+use options::Invocation;
+use spool::Spool;
+
+/// The entry point of `trialtap-launch`.
+pub fn main() -> ExitCode {
+    let result = match Invocation::parse(std::env::args_os().skip(1)) {
+        Ok(Invocation::Launch(options)) => launch_in_container(&options),
+        Ok(Invocation::Install(directory)) => install::install(&directory).map(|()| 0),
+        Ok(Invocation::Print(text)) => writeln!(io::stdout(), "{text}").map(|()| 0),
+        Err(mistake) => {
+            say(format_args!("{mistake}\n\n{}", options::USAGE));
+            Ok(2)
+        }
+    };
+    ExitCode::from(result.unwrap_or_else(|error| {
+        say(error);
+        LAUNCHER_FAILED_EXIT_CODE
+    }))
+}
+
+/// Gives the status for the container. The command runs even if the run directory is unusable.
+fn launch_in_container(options: &LaunchOptions) -> io::Result<u8> {
+    let signals = Signals::take(options.started_from_shell)?;
+    let claim = options.run_dir.claim(options.masked_command()).inspect_err(|error| {
+        let path = options.run_dir.path().display();
+        say(format_args!("no metrics will be collected, since {path} can't be written: {error}"));
+    });
+    let claim = claim.ok();
+    let attempt = claim.as_ref().map(|claim| &claim.attempt);
+    let save_server = attempt.and_then(|attempt| file_access::serve_save(options, attempt));
+    if let Some(attempt) = attempt {
+        collector_wait::await_previous_attempt(&options.run_dir, attempt);
+    }
+    let source_server = attempt.and_then(|attempt| file_access::serve_source(options, attempt));
+    let exit = launch(options, claim.as_ref(), source_server, &signals)?;
+    let exit = await_delivery(exit, attempt, options, &signals)?;
+    if let Some(server) = save_server.filter(|_| attempt.is_some_and(|it| it.has(Entry::Done))) {
+        server.close();
+    }
+    Ok(container_status(exit.code, options))
+}
+
+/// Runs the command and records how it ended. With no claim it still runs, and nothing is
+/// collected. The caller keeps the claim until it has waited for the collector.
+pub fn launch(
+    options: &LaunchOptions,
+    claim: Option<&Claim>,
+    source_server: Option<SourceServer>,
+    signals: &Signals,
+) -> io::Result<Exit> {
+    let attempt = claim.map(|claim| claim.attempt.clone());
+    let spool = Spool::new(attempt, options.spool_limit_mib, options.secrets.clone());
+    let ending = supervisor::supervise(options, claim, spool, signals)?;
+    drop(source_server);
+    let exit = ending.to_exit(options.trial.is_some());
+    if let Some(Err(error)) = claim.map(|claim| claim.record_exit(&exit)) {
+        say(format_args!("the command's status can't be recorded for the collector: {error}"));
+    }
+    Ok(exit)
+}
+
+/// Waits for the sidecar. Gives the exit as it stands then, which for a Trial depends on Katib.
+fn await_delivery(
+    exit: Exit,
+    attempt: Option<&Attempt>,
+    options: &LaunchOptions,
+    signals: &Signals,
+) -> io::Result<Exit> {
+    let trial_with_result = options.trial.filter(|_| exit.outcome.has_result());
+    let patience = trial_with_result.map_or(COLLECTOR_PATIENCE, |trial| trial.delivery_timeout);
+    let is_delivered = attempt.is_some_and(|attempt| {
+        collector_wait::await_collector(attempt, patience, options, signals)
+            || attempt.has(Entry::Stored)
+    });
+    let exit = attempt.map_or(exit, |attempt| with_late_failure(exit, attempt));
+    if options.trial.is_some() && exit.outcome.has_result() && !is_delivered {
+        return give_up_delivery(exit, attempt, signals);
+    }
+    Ok(exit)
+}
+
+/// Fails a command that has ended well, if the collector has since found that its last values meet
+/// a fail rule. The result then does not depend on how fast the output was read.
+pub fn with_late_failure(exit: Exit, attempt: &Attempt) -> Exit {
+    if !attempt.has_failed_late(exit) {
+        return exit;
+    }
+    let _ = attempt.replace_json(Entry::Exit, &exit.failed_by_rule());
+    exit.failed_by_rule()
+}
+
+/// Ends a Trial whose good result Katib does not have. If TERM cut the wait short, it exits as an
+/// interrupted one, so that a new pod can still deliver a result.
+fn give_up_delivery(exit: Exit, attempt: Option<&Attempt>, signals: &Signals) -> io::Result<Exit> {
+    let cause =
+        attempt.and_then(|attempt| String::from_utf8(attempt.read(Entry::Undelivered).ok()?).ok());
+    let cause =
+        cause.unwrap_or_else(|| "the collector did not answer: see the sidecar's log".to_owned());
+    say(format_args!("training ended well, but its result did not reach Katib: {cause}"));
+    let code = if signals.interrupted_at().is_some() {
+        INTERRUPTED_EXIT_CODE
+    } else {
+        UNDELIVERED_EXIT_CODE
+    };
+    let failed = Exit { outcome: Outcome::Failed, code, ..exit };
+    // A report after this would stand beside that of the retry, so the collector must know.
+    if let Some(attempt) = attempt {
+        let _ = attempt.replace(Entry::Exit, &serde_json::to_vec(&failed)?);
+    }
+    Ok(failed)
+}
+
+/// A Trial's Job retries the status of a lost node, so a command that chooses the same status must
+/// not pass for that.
+fn container_status(code: u8, options: &LaunchOptions) -> u8 {
+    if code == LOST_NODE_EXIT_CODE && options.trial.is_some_and(|trial| trial.avoids_lost_node_code)
+    {
+        say("the command exited 255, which the Job would take for a lost node, so the container \
+             exits 254");
+        return LOST_NODE_EXIT_CODE - 1;
+    }
+    code
+}
+
+fn say(message: impl Display) {
+    let _ = writeln!(io::stderr(), "trialtap-launch: {message}");
+}

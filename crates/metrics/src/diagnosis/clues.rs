@@ -1,0 +1,199 @@
+//! Keeps the clues to why the objective has no value, and puts them into words.
+
+use indexmap::IndexSet;
+use serde::{Deserialize, Serialize};
+use trialtap_core::spec::{Filter, Format, MetricNames, Reading};
+use trialtap_core::text::{clip, printable};
+
+use super::likeness::likeness;
+use super::samples::SampleLines;
+use crate::number::NoValue;
+
+// How much the explanation shows.
+const MAX_NAMES: usize = 12;
+const MAX_NAME_BYTES: usize = 60;
+const MAX_FILTERS: usize = 3;
+const MAX_FILTER_BYTES: usize = 200;
+
+/// What has been seen while the objective had no value.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Diagnosis {
+    /// How many lines that aren't empty there were, or for other sources scalars or samples.
+    pub seen: u64,
+    /// How much text has been searched for near misses.
+    pub examined_bytes: usize,
+    #[serde(rename = "binary")]
+    pub has_nul_bytes: bool,
+    /// The first other names that had a number. One more than are shown is kept, as a sign that
+    /// there are more.
+    names: IndexSet<String>,
+    /// The strongest clue, with its sentence.
+    best: Option<(Clue, String)>,
+    #[serde(default)]
+    pub samples: SampleLines,
+}
+
+/// A kind of near miss. The variants go from the weakest to the strongest.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Clue {
+    /// The objective's name, with no number after it.
+    Mention,
+    /// The objective, with text or null as its value.
+    TextValue,
+    /// A number under another name, with that name's likeness in per cent.
+    Name(u8),
+    /// Values came, but only in the frames of an epoch that never ended. Earlier releases saved
+    /// their advice under these other names.
+    #[serde(alias = "Separator", alias = "Format")]
+    UnfinishedEpoch,
+    /// The objective, with a number that can't be taken.
+    BadNumber,
+}
+
+impl Diagnosis {
+    /// Keeps a clue if it is stronger than all before it.
+    pub fn note(&mut self, clue: Clue, sentence: impl FnOnce() -> String) {
+        if self.best.as_ref().is_none_or(|(best, _)| clue > *best) {
+            self.best = Some((clue, sentence()));
+        }
+    }
+
+    /// Notes that the objective came with something that is no value.
+    pub fn note_no_value(&mut self, reason: NoValue, quote: impl FnOnce() -> String) {
+        let (clue, what, advice) = match reason {
+            NoValue::NotFinite(_) => {
+                (Clue::BadNumber, "values that are not finite", "; training may have diverged")
+            }
+            NoValue::NotWhole => (Clue::BadNumber, "values that are not one plain number", ""),
+            NoValue::Comma => (Clue::BadNumber, "numbers with a comma", "; write a decimal point"),
+            NoValue::Cut => (Clue::BadNumber, "values that may have lost their last digits", ""),
+            NoValue::Null | NoValue::Text => (Clue::TextValue, "values that are not numbers", ""),
+        };
+        self.note(clue, || format!("only {what} came, as in {}{advice}", quote()));
+    }
+
+    pub fn note_unfinished_epoch(&mut self, quote: impl FnOnce() -> String) {
+        self.note(Clue::UnfinishedEpoch, || {
+            format!("a frame such as {} is no report, since its epoch had not ended", quote())
+        });
+    }
+
+    /// Notes another name that has a number. False if it is among those noted already.
+    pub fn note_name(&mut self, name: &str) -> bool {
+        let is_new = !self.names.contains(name);
+        if is_new && self.names.len() <= MAX_NAMES {
+            self.names.insert(clip(name, MetricNames::MAX_BYTES).into_owned());
+        }
+        is_new
+    }
+
+    /// As `note_name`, for a source that names its series. A name close to the objective is a clue.
+    pub fn note_other_name(
+        &mut self,
+        reading: &Reading,
+        name: &str,
+        quote: impl FnOnce() -> String,
+    ) {
+        let objective = reading.metrics().objective();
+        if objective != Some(name)
+            && self.note_name(name)
+            && let Some(likeness) = objective.and_then(|objective| likeness(objective, name))
+        {
+            let name = printable(name);
+            self.note(Clue::Name(likeness), || {
+                format!("the nearest is {}: list the metric as `{name}`", quote())
+            });
+        }
+    }
+
+    /// The message of the finding. `source_reason` is why the source gave nothing, if it knows.
+    /// `advice` has been tried on the samples.
+    pub fn explain(
+        &self,
+        reading: &Reading,
+        source_reason: Option<String>,
+        advice: Option<String>,
+    ) -> String {
+        let wording = FormatWording::of(reading.format());
+        let subject = match reading.metrics().objective() {
+            Some(objective) => format!("the objective `{}` has no value", printable(objective)),
+            None => "no metric was found".to_owned(),
+        };
+        let plural = if self.seen == 1 { "" } else { "s" };
+        let cause = self.cause(&wording, source_reason, advice.is_some());
+        let mut sentences =
+            vec![format!("{subject}: {} {}{plural} seen{cause}", self.seen, wording.unit)];
+
+        if self.has_nul_bytes && self.best.is_none() {
+            let advice = "if it is compressed, UTF-16 or UTF-32, write it as UTF-8";
+            sentences.push(format!("the input holds NUL bytes: {advice}"));
+        }
+        sentences.extend(reading.filters().iter().take(MAX_FILTERS).map(filter_as_received));
+        let has_strong_clue = self.best.as_ref().is_some_and(|(clue, _)| *clue == Clue::BadNumber);
+        if !self.names.is_empty() && !has_strong_clue && advice.is_none() {
+            sentences.push(format!("{} found: {}", wording.names, self.names_found()));
+        }
+        sentences.extend(advice);
+        sentences.join("; ")
+    }
+
+    /// What follows "N lines seen".
+    fn cause(
+        &self,
+        wording: &FormatWording,
+        source_reason: Option<String>,
+        has_advice: bool,
+    ) -> String {
+        if self.seen == 0 {
+            return match source_reason {
+                Some(reason) => format!(", since {reason}"),
+                None => wording.if_nothing_seen.to_owned(),
+            };
+        }
+        match &self.best {
+            Some((Clue::BadNumber, sentence)) => format!(", and {sentence}"),
+            _ if has_advice => ", none matched".to_owned(),
+            Some((Clue::TextValue, sentence)) => format!(", and {sentence}"),
+            Some((_, sentence)) => format!(", none matched; {sentence}"),
+            None => ", none matched".to_owned(),
+        }
+    }
+
+    fn names_found(&self) -> String {
+        let show = |name: &String| printable(&clip(name, MAX_NAME_BYTES)).into_owned();
+        let shown: Vec<_> = self.names.iter().take(MAX_NAMES).map(show).collect();
+        let more = if self.names.len() > MAX_NAMES { ", …" } else { "" };
+        format!("{}{more}", shown.join(", "))
+    }
+}
+
+/// Shows a filter as it arrived, since YAML and shells often change its backslashes on the way.
+fn filter_as_received(filter: &Filter) -> String {
+    let written = filter.to_string();
+    let warning = filter.warning().map(|warning| format!(" ({warning})")).unwrap_or_default();
+    format!("filter as received: `{}`{warning}", printable(&clip(&written, MAX_FILTER_BYTES)))
+}
+
+/// The words of an explanation that depend on the format.
+struct FormatWording {
+    /// What the input is counted in.
+    unit: &'static str,
+    /// What the format calls its names.
+    names: &'static str,
+    if_nothing_seen: &'static str,
+}
+
+impl FormatWording {
+    fn of(format: Format) -> Self {
+        match format {
+            Format::Auto | Format::Katib | Format::Json | Format::Csv => Self {
+                unit: "line",
+                names: "names",
+                if_nothing_seen: ", so there was no output at all; \
+                                  Python's logging.info prints nothing until a level is set",
+            },
+            Format::Tensorboard => Self { unit: "scalar", names: "tags", if_nothing_seen: "" },
+            Format::Prometheus => Self { unit: "sample", names: "names", if_nothing_seen: "" },
+        }
+    }
+}

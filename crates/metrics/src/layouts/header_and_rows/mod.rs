@@ -1,0 +1,231 @@
+//! A header and its rows: CSV, TSV, and tables whose columns blanks or bars part.
+//!
+//! Any line of words could be a header, and only the next line tells. So the last such line is
+//! kept, and becomes an [`OpenTable`] once a row fits it. A line that has separators and names a
+//! step or a wanted metric is taken for a header at once, since a warning may come before its first
+//! row. Other lines may come between the rows too. After them, a row must be like the last one.
+
+mod census;
+mod header;
+mod separator;
+mod table;
+
+use memchr::memmem;
+use serde::{Deserialize, Serialize};
+
+use super::layout::{Layout, LayoutState, last_parts_of_paths, state_of};
+use super::parts::LineFinds;
+use super::parts::cells::{self, CellKind};
+use super::parts::times::log_prefix_length;
+use crate::lines::TextLine;
+use crate::lines::progress_bars::bar_label;
+use crate::observations::{SkipReason, WantedNames};
+use census::{LineCensus, has_step_word, is_prose};
+use header::TableHeader;
+use separator::{CellSeparator, CellSplitter};
+use table::{OpenTable, TableRow};
+
+/// A program may print tables in turns, as one for training and one for validation.
+const MAX_TABLES: usize = 4;
+/// A table is forgotten after so many other lines, unless it has had a row with a wanted metric.
+const MAX_LINES_BETWEEN: u32 = 20;
+
+pub struct HeaderAndRowsLayout {
+    /// The input is known to be CSV, so nothing in it is other text.
+    is_only_csv: bool,
+    memory: TableMemory,
+    splitter: CellSplitter,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct TableMemory {
+    /// The one with the latest header or row comes first.
+    tables: Vec<OpenTable>,
+    /// The line before if it could be a header, and else empty.
+    last_words: String,
+}
+
+impl HeaderAndRowsLayout {
+    pub const NAME: &str = "tables";
+
+    pub fn among_other_text(memory: TableMemory) -> Self {
+        Self { is_only_csv: false, memory, splitter: CellSplitter::default() }
+    }
+
+    pub fn only_csv(memory: TableMemory) -> Self {
+        Self { is_only_csv: true, ..Self::among_other_text(memory) }
+    }
+
+    /// If `line` is a row, moves its table to the front, and gives the row.
+    fn match_row(
+        &mut self,
+        line: &[u8],
+        census: &LineCensus,
+        names: &WantedNames,
+    ) -> Option<TableRow> {
+        // A row of mostly text is believed only right after its header or another row.
+        let is_rich = census.is_rich_in_numbers() || (self.is_only_csv && census.has_number());
+        let Self { is_only_csv, memory: TableMemory { tables, last_words }, splitter } = self;
+        let split = |table: &OpenTable, splitter: &mut CellSplitter| {
+            let is_aligned =
+                matches!(table.header.separator, CellSeparator::WideGap | CellSeparator::Blank);
+            if is_aligned && census.has_pair {
+                return None;
+            }
+            let row = table.split_row(line, splitter)?;
+            (*is_only_csv || table.is_likely(&row, names)).then_some(row)
+        };
+        let mut candidates =
+            tables.iter().enumerate().filter(|(_, table)| is_rich || table.lines_since == 0);
+        let mut found =
+            candidates.find_map(|(index, table)| Some((index, split(table, splitter)?)));
+
+        let is_under_header = matches!(found, Some((index, _)) if tables[index].lines_since == 0);
+        let mut headers = Vec::new();
+        if is_rich && !is_under_header && !last_words.is_empty() {
+            headers = TableHeader::readings_of(last_words.as_bytes(), *is_only_csv, splitter);
+        }
+        for header in headers {
+            // Words with single blanks are a sentence, unless their names show otherwise.
+            let is_sentence = header.separator == CellSeparator::Blank
+                && header.step_column != Some(0)
+                && (found.is_some() || !header.has_given_name(names));
+            let table = OpenTable::new(header, names);
+            if !is_sentence && let Some(row) = split(&table, splitter) {
+                tables.retain(|other| other.header != table.header);
+                tables.push(table);
+                found = Some((tables.len() - 1, row));
+                break;
+            }
+        }
+
+        let (index, row) = found?;
+        last_words.clear();
+        tables[..=index].rotate_right(1);
+        tables.truncate(MAX_TABLES);
+        for table in tables.iter_mut() {
+            table.lines_since = table.lines_since.saturating_add(1);
+        }
+        tables[0].take(&row);
+        Some(row)
+    }
+
+    /// True if `line`, which no table takes, stands where a row should and looks like a broken one.
+    fn is_broken_row(&mut self, line: &[u8], census: &LineCensus) -> bool {
+        let Some(table) = self.memory.tables.first() else { return false };
+        if table.lines_since > 0
+            || !table.is_wanted
+            || !(table.has_rows() || census.is_rich_in_numbers())
+        {
+            return false;
+        }
+        let text = table.header.cells_part(line);
+        let separator = match table.header.separator {
+            CellSeparator::WideGap => CellSeparator::Blank,
+            CellSeparator::Bar
+                if cells::BarCells::split(line, text).is_some_and(|row| row.is_cut) =>
+            {
+                return true;
+            }
+            same @ (CellSeparator::Delimiter(_) | CellSeparator::Bar | CellSeparator::Blank) => {
+                same
+            }
+        };
+        let cells = self.splitter.split(separator, line, text);
+        let kinds: Vec<_> = cells.into_iter().map(|cell| CellKind::of(&line[cell])).collect();
+        let count = |kind| kinds.iter().filter(|own| **own == kind).count();
+        let numbers = count(CellKind::Numeric);
+        if matches!(separator, CellSeparator::Delimiter(_)) && (self.is_only_csv || kinds.len() > 1)
+        {
+            return numbers > 0;
+        }
+        kinds.first() == Some(&CellKind::Numeric) && numbers > count(CellKind::Text)
+    }
+
+    /// Takes a line that is no row, and may be a header.
+    fn note_other_line(
+        &mut self,
+        line: &[u8],
+        census: &LineCensus,
+        names: &WantedNames,
+        finds: &LineFinds,
+    ) {
+        let TableMemory { tables, last_words } = &mut self.memory;
+        tables.retain_mut(|table| {
+            table.lines_since = table.lines_since.saturating_add(1);
+            (table.is_wanted && table.has_rows()) || table.lines_since < MAX_LINES_BETWEEN
+        });
+        last_words.clear();
+        if !census.could_be_header(self.is_only_csv) {
+            return;
+        }
+        // `line` may be only the label of a bar, and so end before some of the names.
+        let has_name = finds.given_names.iter().any(|name| name.end <= line.len())
+            || last_parts_of_paths(names).any(|part| memmem::find(line, part.as_bytes()).is_some());
+        // A header with no wanted name matters too, if its rows could pass for another table's.
+        if has_name || !names.has_list() || !tables.is_empty() {
+            last_words.push_str(&String::from_utf8_lossy(line));
+        }
+        let has_cells = census.has_separator || self.is_only_csv;
+        if !has_cells || !(has_name || has_step_word(&line[log_prefix_length(line)..])) {
+            return;
+        }
+        let first_reading =
+            TableHeader::readings_of(line, self.is_only_csv, &mut self.splitter).into_iter().next();
+        let is_telling = |header: &TableHeader| {
+            header.separator != CellSeparator::Blank
+                && (header.step_column.is_some() || header.has_given_name(names))
+        };
+        if let Some(header) = first_reading.filter(is_telling) {
+            tables.retain(|other| other.header != header && other.has_rows());
+            tables.insert(0, OpenTable::new(header, names));
+            tables.truncate(MAX_TABLES);
+        }
+    }
+}
+
+impl Layout for HeaderAndRowsLayout {
+    fn read_line(&mut self, line: &TextLine, names: &WantedNames, finds: &mut LineFinds) {
+        // A line of pairs is neither a header nor a row, and most lines that get here are such.
+        let has_pairs = finds.has_value();
+        if has_pairs && !self.is_open() {
+            return;
+        }
+        // A row or a header may be the label of a progress bar.
+        let label = line.signs.has_pair_sign.then(|| bar_label(line.bytes)).flatten();
+        let (line, is_final) = label.unwrap_or((line.bytes, true));
+        let message = &line[log_prefix_length(line)..];
+        if !self.is_open() && !self.is_only_csv && is_prose(message) {
+            return;
+        }
+        let is_empty = line.iter().all(|byte| b" \t,;\"".contains(byte));
+        if is_empty || cells::is_border(message) {
+            return;
+        }
+        let census = LineCensus::of(line);
+        if let Some(row) = self.match_row(line, &census, names) {
+            if is_final {
+                self.memory.tables[0].report(line, &row, names, finds);
+            }
+        } else if !has_pairs && self.is_broken_row(line, &census) {
+            finds.skip = Some(SkipReason::BadRow);
+        } else {
+            let has_log_prefix = message.len() < line.len();
+            let census = if has_log_prefix { LineCensus::of(message) } else { census };
+            self.note_other_line(line, &census, names, finds);
+        }
+    }
+
+    /// A table with none of the listed names may still give the step for the next one.
+    fn cues(&self, names: &WantedNames) -> Vec<String> {
+        ["poch  "].into_iter().chain(last_parts_of_paths(names)).map(str::to_owned).collect()
+    }
+
+    fn is_open(&self) -> bool {
+        !self.memory.tables.is_empty() || !self.memory.last_words.is_empty()
+    }
+
+    fn state(&self) -> Option<LayoutState> {
+        state_of(Self::NAME, &self.memory)
+    }
+}

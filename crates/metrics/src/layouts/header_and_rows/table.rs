@@ -1,0 +1,223 @@
+//! A header, with what its rows have been like. It decides whether a line is one more of them.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::header::TableHeader;
+use super::separator::{CellSeparator, CellSplitter};
+use crate::bytes::range_within;
+use crate::layouts::parts::cells::{self, CellKind};
+use crate::layouts::parts::steps::leading_count;
+use crate::layouts::parts::{FoundText, LineFinds, NamePath, NameValuePair, UnlistedName};
+use crate::number::NoValue;
+use crate::observations::WantedNames;
+use crate::vocabulary;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct OpenTable {
+    pub header: TableHeader,
+    /// It has a name that the user gave, or with no list it is CSV or has a step.
+    pub is_wanted: bool,
+    /// Which of the first cells were text in the last row. `None` until a row has come.
+    text_cells: Option<u64>,
+    /// How many other lines have come since the header or the last row.
+    pub lines_since: u32,
+    /// A row has summed up the table, so the rows after it are only its parts.
+    has_total: bool,
+}
+
+/// A line that has been split to match a header.
+pub struct TableRow {
+    /// One for each column.
+    cells: Vec<Range<usize>>,
+    kinds: Vec<CellKind>,
+    /// A further cell before the others, which has no column: an index, or the name of the row.
+    index: Option<Range<usize>>,
+}
+
+impl TableRow {
+    fn count(&self, kind: CellKind) -> usize {
+        self.kinds.iter().filter(|own| **own == kind).count()
+    }
+
+    fn text_cells(&self) -> u64 {
+        let first_kinds = self.kinds.iter().take(u64::BITS as usize);
+        first_kinds.fold(0, |bits, kind| bits << 1 | u64::from(*kind == CellKind::Text))
+    }
+}
+
+impl OpenTable {
+    pub fn new(header: TableHeader, names: &WantedNames) -> Self {
+        let is_csv = matches!(header.separator, CellSeparator::Delimiter(_));
+        let is_wanted = header.has_given_name(names)
+            || (!names.has_list() && (header.step_column.is_some() || is_csv));
+        Self { header, is_wanted, text_cells: None, lines_since: 0, has_total: false }
+    }
+
+    pub fn has_rows(&self) -> bool {
+        self.text_cells.is_some()
+    }
+
+    /// `None` unless the line has a cell for each column, and a number.
+    pub fn split_row(&self, line: &[u8], splitter: &mut CellSplitter) -> Option<TableRow> {
+        let columns = self.header.columns.len();
+        let text = self.header.cells_part(line);
+        let mut cells = splitter.split(self.header.separator, line, text);
+        let mut index = None;
+        match self.header.separator {
+            CellSeparator::Delimiter(_) | CellSeparator::Bar => {
+                while cells.len() > columns && cells.pop_if(|last| last.start == last.end).is_some()
+                {
+                }
+            }
+            CellSeparator::WideGap
+                if cells.len() == columns + 1 && self.has_room_for_index(line, &cells) =>
+            {
+                index = Some(cells.remove(0));
+            }
+            // Wide numbers may leave only one blank between them, but words that do are a sentence.
+            CellSeparator::WideGap if cells.len() < columns => {
+                let has_wide_gap = cells.len() > 1;
+                cells = splitter.split(CellSeparator::Blank, line, text);
+                let is_text =
+                    |cell: &Range<usize>| CellKind::of(&line[cell.clone()]) == CellKind::Text;
+                if !has_wide_gap && cells.iter().any(is_text) {
+                    return None;
+                }
+            }
+            CellSeparator::WideGap | CellSeparator::Blank => {}
+        }
+        if cells.len() != columns {
+            return None;
+        }
+        let kinds = cells.iter().map(|cell| CellKind::of(&line[cell.clone()])).collect();
+        Some(TableRow { cells, kinds, index }).filter(|row| row.count(CellKind::Numeric) > 0)
+    }
+
+    /// True if the first of `cells` lies to the left of the whole header, and so has no column.
+    fn has_room_for_index(&self, line: &[u8], cells: &[Range<usize>]) -> bool {
+        let start_of_text = range_within(line, self.header.cells_part(line)).start;
+        cells[0].end - start_of_text <= self.header.indentation
+    }
+
+    /// True if a row with the right count of cells is one of this table's, and not other text that
+    /// happens to have that count.
+    pub fn is_likely(&self, row: &TableRow, names: &WantedNames) -> bool {
+        let numbers = row.count(CellKind::Numeric);
+        let texts = row.count(CellKind::Text);
+        let is_next_line = self.lines_since == 0;
+        if self.text_cells == Some(row.text_cells()) && (is_next_line || numbers > texts) {
+            return true;
+        }
+        match self.header.separator {
+            CellSeparator::Blank => is_next_line && texts == 0,
+            _ if !is_next_line => !self.has_rows() && texts <= 1 && numbers > texts,
+            CellSeparator::WideGap => numbers >= texts,
+            CellSeparator::Delimiter(_) | CellSeparator::Bar => {
+                numbers > texts
+                    || row.cells.len() == 2
+                    || self.header.step_column.is_some()
+                    || self.header.has_given_name(names)
+            }
+        }
+    }
+
+    /// Notes that `row` is the table's latest.
+    pub fn take(&mut self, row: &TableRow) {
+        self.text_cells = Some(row.text_cells());
+        self.lines_since = 0;
+    }
+
+    /// Adds the row's step, and the values of its wanted columns.
+    pub fn report(
+        &mut self,
+        line: &[u8],
+        row: &TableRow,
+        names: &WantedNames,
+        finds: &mut LineFinds,
+    ) {
+        finds.is_row = true;
+        finds.row_step =
+            self.header.step_column.and_then(|at| leading_count(&line[row.cells[at].clone()]));
+        let mut label = label_of(line, row);
+        let is_total = label.is_some_and(|label| vocabulary::is_total(label.as_bytes()));
+        let is_split =
+            label.is_some_and(|label| vocabulary::data_split(label.as_bytes()).is_some());
+        let is_part = self.has_total && label.is_some() && !is_total;
+        self.has_total |= is_total;
+
+        for (index, column) in self.header.columns.iter().enumerate() {
+            let cell = row.cells[index].clone();
+            let is_counter = finds.row_step.is_some() && self.header.step_column == Some(index);
+            // A table that is folded repeats its columns, and so has a label for each repeat.
+            if index > 0
+                && column.name == self.header.columns[0].name
+                && row.kinds[index] == CellKind::Text
+            {
+                label = str::from_utf8(&line[cell.clone()])
+                    .ok()
+                    .filter(|label| !label.contains(char::is_control));
+            }
+            let is_label = label.is_some_and(|label| range_within(line, label.as_bytes()) == cell);
+            if is_label
+                || row.kinds[index] == CellKind::Empty
+                || !column.name.contains(char::is_alphabetic)
+            {
+                continue;
+            }
+            // Text in place of a number is worth a finding here, as it isn't after `loss=`.
+            let value = match row.kinds[index] {
+                CellKind::Text => Err(NoValue::NotWhole),
+                CellKind::Numeric | CellKind::Empty => cells::value_in(line, cell.clone()),
+            };
+            let span = cell.start..value.as_ref().map_or(cell.end, |value| value.end);
+            let label = label.filter(|_| !is_counter);
+            match (label, column.group.as_deref()) {
+                (None, None) if names.contains(&column.name) => {
+                    finds.add_named(&column.name, value.map(FoundText::InLine), span);
+                }
+                (None, None) => {}
+                // In a table of two columns, the label names the metric.
+                (Some(label), _)
+                    if row.cells.len() == 2
+                        && row.index.is_none()
+                        && !is_split
+                        && !names.has_list() =>
+                {
+                    finds.add_named(label, value.map(FoundText::InLine), span);
+                }
+                (label, group) => {
+                    let parts: Vec<_> =
+                        label.into_iter().chain(group).chain([&*column.name]).collect();
+                    let path = if is_part {
+                        NamePath {
+                            min_parts: parts.len(),
+                            ..NamePath::new(&parts, "/", UnlistedName::None)
+                        }
+                    } else if group.is_none()
+                        && (is_total || (finds.row_step.is_some() && !is_split))
+                    {
+                        NamePath::new(&parts, "/", UnlistedName::LastPart)
+                    } else {
+                        NamePath::new(&parts, "/", UnlistedName::WholePath)
+                    };
+                    finds.add_nested(path, NameValuePair { name: cell, value, span }, names);
+                }
+            }
+        }
+    }
+}
+
+/// The text that says which series a row belongs to: a word such as `val` in any cell, or else any
+/// text in the first.
+fn label_of<'a>(line: &'a [u8], row: &TableRow) -> Option<&'a str> {
+    let text_of = |cell: &Range<usize>| &line[cell.clone()];
+    let mut cells = row.index.iter().chain(&row.cells).map(text_of);
+    let first = cells.clone().next().filter(|cell| CellKind::of(cell) == CellKind::Text);
+    let label = cells.find(|cell| vocabulary::data_split(cell).is_some()).or(first)?;
+    let is_label = |label: &&str| {
+        !label.contains(char::is_control) && !vocabulary::is_log_level(label.as_bytes())
+    };
+    str::from_utf8(label).ok().filter(is_label)
+}

@@ -1,0 +1,100 @@
+//! Finds the time that a line begins with, and what else a logger puts before the message.
+
+use jiff::fmt::temporal::DateTimeParser;
+use jiff::tz::Offset;
+use jiff::{SignedDuration, Timestamp};
+
+use crate::bytes::{count_digits, count_leading, is_blank, skip_blanks};
+use crate::{number, vocabulary};
+
+/// The length of `2026-03-04T10:15:02`.
+const DATE_AND_TIME_BYTES: usize = 19;
+/// A point and nanoseconds. The parser refuses further digits.
+const MAX_FRACTION_BYTES: usize = 10;
+
+/// The time that `line` begins with, and the text after it. The time is in RFC 3339 or as Python's
+/// logging writes it, perhaps in brackets. A time with no zone is in UTC.
+pub fn leading_time(line: &[u8]) -> Option<(Timestamp, &[u8])> {
+    let line = skip_blanks(line.strip_prefix(b"[").unwrap_or(line));
+    let [_, _, _, _, b'-', _, _, b'-', _, _, _, _, _, b':', _, _, b':', _, _, rest @ ..] = line
+    else {
+        return None;
+    };
+    let fraction_bytes = match rest {
+        [b'.' | b',', b'0'..=b'9', ..] => 1 + count_digits(&rest[1..]),
+        _ => 0,
+    };
+    let civil_bytes = DATE_AND_TIME_BYTES + fraction_bytes.min(MAX_FRACTION_BYTES);
+    let civil = DateTimeParser::new().parse_datetime(&line[..civil_bytes]).ok()?;
+
+    let rest = &rest[fraction_bytes..];
+    let (seconds_east, rest) = leading_zone(rest).unwrap_or((0, rest));
+    let time = Offset::from_seconds(seconds_east).ok()?.to_timestamp(civil).ok()?;
+    let rest = rest.strip_prefix(b"]").unwrap_or(rest);
+    (time >= Timestamp::UNIX_EPOCH).then_some((time, rest))
+}
+
+/// The seconds east of UTC that `Z`, `+01:30` or `-0800` stands for, and the text after it.
+fn leading_zone(text: &[u8]) -> Option<(i32, &[u8])> {
+    let (sign, digits, rest) = match text.strip_prefix(b" ").unwrap_or(text) {
+        [b'Z' | b'z', rest @ ..] => return Some((0, rest)),
+        [sign @ (b'+' | b'-'), a, b, b':', c, d, rest @ ..]
+        | [sign @ (b'+' | b'-'), a, b, c, d, rest @ ..] => (*sign, [*a, *b, *c, *d], rest),
+        _ => return None,
+    };
+    if !number::is_only_digits(&digits) {
+        return None;
+    }
+    let digits = digits.map(|digit| i32::from(digit - b'0'));
+    let hours = digits[0] * 10 + digits[1];
+    let minutes = digits[2] * 10 + digits[3];
+    let seconds = hours * 3600 + minutes * 60;
+    Some((if sign == b'-' { -seconds } else { seconds }, rest))
+}
+
+/// The time that is `seconds` after 1970, to the microsecond. A count of milliseconds would land
+/// beyond the year 9999, and so gives no time.
+pub fn unix_time(seconds: f64) -> Option<Timestamp> {
+    let since_1970 = SignedDuration::from_micros((seconds * 1e6).round() as i64);
+    Timestamp::from_duration(since_1970).ok().filter(|_| seconds > 0.0)
+}
+
+/// How many bytes of `line` a logger has put before the message: a time, and after it any level,
+/// bracketed field or dash.
+pub fn log_prefix_length(line: &[u8]) -> usize {
+    let Some((_, mut rest)) = leading_time(line) else { return 0 };
+    loop {
+        let text = skip_blanks(rest);
+        let (word, after_word) = text.split_at(count_leading(text, |byte| !is_blank(byte)));
+        let is_level = vocabulary::is_log_level(word.strip_suffix(b":").unwrap_or(word));
+        if !is_level && !matches!(word, b"-" | [b'[', .., b']'] | [b'[', .., b']', b':']) {
+            return line.len() - rest.len();
+        }
+        rest = after_word;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_may_begin_with_its_time() {
+        for (line, expected) in [
+            ("2026-03-04T10:15:02Z loss=1", Some("2026-03-04T10:15:02Z")),
+            ("2026-03-04T10:15:02.1234567891+01:30 loss=1", Some("2026-03-04T08:45:02.123456789Z")),
+            ("2026-03-04 10:15:02,491 - root - INFO", Some("2026-03-04T10:15:02.491Z")),
+            ("[2026-03-04 10:15:02 -0800] loss=1", Some("2026-03-04T18:15:02Z")),
+            ("2026-03-04 10:15:02, loss=1", Some("2026-03-04T10:15:02Z")),
+            ("2026-13-04T10:15:02Z loss=1", None),
+            ("0001-01-01T00:00:00Z loss=1", None),
+            ("due 2026-03-04T10:15:02Z", None),
+        ] {
+            assert_eq!(
+                leading_time(line.as_bytes()).map(|(time, _)| time),
+                expected.map(|time| time.parse().unwrap()),
+                "{line}"
+            );
+        }
+    }
+}

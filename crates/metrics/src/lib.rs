@@ -1,0 +1,54 @@
+//! Bytes in, observations and summaries out. Nothing here does I/O or reads a clock.
+//!
+//! Each folder is one stage on the way of a value:
+//!
+//! 1. [`lines`] cuts bytes into blocks of whole lines, and takes out terminal escapes.
+//! 2. [`layouts`] finds names and values. A layout is one way of printing a name with a value.
+//! 3. [`reporting`] decides which of those are reports, and at which step. It leaves out what a bar
+//!    only shows again, and what several writers may have mixed.
+//! 4. [`observations`] has the [`Intake`], which applies the limits, counts what was skipped, and
+//!    emits each value as an [`Observation`].
+//! 5. [`series`] has the [`Tally`], which adds observations up to a summary of each metric and
+//!    tests the rules, and the [`SilenceWatch`], which judges the time in which nothing came.
+//! 6. [`advice`] has the [`Adviser`], which makes findings of the clues that [`diagnosis`] kept.
+//!
+//! A [`TextReader`] takes a stream of text through the first four stages, and owns the intake.
+//! [`prometheus`] and [`tensorboard`] read their own formats into that same intake. The caller
+//! passes each emitted observation on to its tally. Apart from all these, the [`ProgressTracker`]
+//! reads from the output how far a run has come.
+
+#![forbid(unsafe_code)]
+#![cfg_attr(
+    not(test),
+    deny(clippy::disallowed_macros, clippy::disallowed_methods, clippy::disallowed_types)
+)]
+// A new `Format` must be a compile error wherever formats are told apart.
+#![deny(clippy::wildcard_enum_match_arm, clippy::match_wildcard_for_single_variants)]
+
+mod advice;
+mod byte_window;
+mod bytes;
+mod diagnosis;
+mod layouts;
+mod lines;
+pub mod number;
+mod observations;
+mod progress;
+mod quote;
+mod reporting;
+mod series;
+#[cfg(test)]
+mod tests;
+mod text_reader;
+pub mod vocabulary;
+
+pub use advice::Adviser;
+pub use layouts::{prometheus, tensorboard};
+pub use lines::LastLine;
+pub use observations::{
+    HeldObservation, Intake, JsonRowWriter, NameMap, Observation, RewriteFilter, SkipReason, Step,
+};
+pub use progress::ProgressTracker;
+pub use quote::quote;
+pub use series::{InputLook, SilenceWatch, Tally};
+pub use text_reader::{TextPlace, TextReader, TextReaderState};

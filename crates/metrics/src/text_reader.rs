@@ -1,0 +1,217 @@
+//! Takes a stream of text through the stages that turn it into observations.
+
+use serde::{Deserialize, Serialize};
+use trialtap_core::spec::Spec;
+
+use super::diagnosis::NearMissSearch;
+use super::layouts::parts::LineFinds;
+use super::layouts::{LayoutSet, SavedLayouts};
+use super::lines::{
+    LastLine, LineSplitter, SplitText, TextBlock, TextLine, TracebackContext, line_around,
+    strip_escapes,
+};
+use super::observations::{Intake, IntakeState, Observation, SkipReason};
+use super::quote::quote;
+use super::reporting::{LineReporter, ReporterState};
+
+/// Turns text into observations. Its results depend neither on how the bytes are split between
+/// calls, nor on where its state is saved and restored.
+pub struct TextReader {
+    splitter: LineSplitter,
+    /// Room for a block without its escape sequences.
+    scratch: Vec<u8>,
+    blocks: BlockReader,
+}
+
+/// What a [`TextReader`] must remember across a restart of the collector.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TextReaderState {
+    #[serde(rename = "lines")]
+    splitter: LineSplitter,
+    #[serde(rename = "header")]
+    traceback: TracebackContext,
+    follows_return: bool,
+    layouts: SavedLayouts,
+    reporter: ReporterState,
+    #[serde(rename = "notes")]
+    intake: IntakeState,
+}
+
+/// A reader's place in one of several files: its unfinished line, and its table's header.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct TextPlace {
+    splitter: LineSplitter,
+    layouts: SavedLayouts,
+}
+
+/// The part of a [`TextReader`] that comes after the splitter.
+struct BlockReader {
+    /// The context before the next block.
+    traceback: TracebackContext,
+    follows_return: bool,
+    layouts: LayoutSet,
+    finds: LineFinds,
+    reporter: LineReporter,
+    intake: Intake,
+    near_misses: NearMissSearch,
+}
+
+impl TextReader {
+    pub fn new(spec: &Spec, state: TextReaderState) -> Self {
+        let mut decisive_names = spec.metrics_of_rules();
+        let intake = Intake::new(&spec.reading, &decisive_names, state.intake);
+        let trials_objective = spec.trial.as_ref().and(spec.reading.metrics().objective());
+        decisive_names.extend(trials_objective.map(str::to_owned));
+        let blocks = BlockReader {
+            traceback: state.traceback,
+            follows_return: state.follows_return,
+            layouts: LayoutSet::new(&spec.reading, intake.wanted_names(), &state.layouts),
+            finds: LineFinds::default(),
+            reporter: LineReporter::new(&spec.reading, decisive_names, state.reporter),
+            intake,
+            near_misses: NearMissSearch::default(),
+        };
+        Self { splitter: state.splitter, scratch: Vec::new(), blocks }
+    }
+
+    /// Says which of the command's streams the next lines are of.
+    pub fn switch_stream(&mut self, is_stderr: bool) {
+        self.blocks.reporter.switch_stream(is_stderr);
+    }
+
+    /// Reads the lines that `bytes` complete. Their values are emitted now, unless they have to
+    /// wait for proof that their lines were not mixed.
+    pub fn push(&mut self, bytes: &[u8], emit: &mut impl FnMut(&Observation)) {
+        let secrets = self.blocks.intake.secrets().clone();
+        self.splitter.push(bytes, &secrets, |text| match text {
+            SplitText::Block(block) => {
+                self.blocks.read(strip_escapes(block, &mut self.scratch), LastLine::Whole, emit);
+            }
+            SplitText::Overlong(start) => self.blocks.skip_overlong(start),
+        });
+    }
+
+    /// Emits the values that have waited long enough, by the time that the intake was given.
+    pub fn release_by_time(&mut self, emit: &mut impl FnMut(&Observation)) {
+        self.blocks.reporter.release_by_time(&mut self.blocks.intake, emit);
+    }
+
+    /// Emits all the values that wait for later lines.
+    pub fn release_all(&mut self, emit: &mut impl FnMut(&Observation)) {
+        self.blocks.reporter.release_all(&mut self.blocks.intake, emit);
+    }
+
+    /// Reads a last line that has no line end, and emits all the values that wait.
+    pub fn finish(&mut self, last_line: LastLine, emit: &mut impl FnMut(&Observation)) {
+        let line = self.splitter.finish();
+        let line = self.blocks.intake.secrets().masked_cut(&line);
+        self.blocks.read(strip_escapes(&line, &mut self.scratch), last_line, emit);
+        self.blocks.traceback = TracebackContext::None;
+        self.release_all(emit);
+    }
+
+    /// What has been pushed since the last line end.
+    pub fn unfinished(&self) -> &[u8] {
+        self.splitter.unfinished()
+    }
+
+    /// Forgets what earlier lines said, since a file is about to be read from its start again.
+    pub fn start_over(&mut self) {
+        self.blocks.reporter.start_over();
+        self.take_headers(self.blocks.layouts.state());
+    }
+
+    /// Goes on in another file, at `place`. Gives the place in the file that is left.
+    pub fn switch_file(&mut self, place: TextPlace) -> TextPlace {
+        let left = self.place();
+        self.splitter = place.splitter;
+        self.blocks.traceback = TracebackContext::None;
+        self.blocks.reporter.start_over();
+        self.take_headers(place.layouts);
+        left
+    }
+
+    fn place(&self) -> TextPlace {
+        let splitter = self.splitter.masked(self.blocks.intake.secrets());
+        TextPlace { splitter, layouts: self.blocks.layouts.state() }
+    }
+
+    /// True if the next line could be a row of a table, or the like.
+    pub fn is_within_table(&self) -> bool {
+        self.blocks.layouts.is_open()
+    }
+
+    /// Goes on with the tables that `earlier` has read.
+    pub fn continue_tables_of(&mut self, earlier: &Self) {
+        self.take_headers(earlier.blocks.layouts.state());
+    }
+
+    fn take_headers(&mut self, saved: SavedLayouts) {
+        self.blocks.layouts.restart_with_headers(self.blocks.intake.reading(), saved);
+    }
+
+    pub fn state(&self) -> TextReaderState {
+        TextReaderState {
+            splitter: self.splitter.masked(self.blocks.intake.secrets()),
+            traceback: self.blocks.traceback,
+            follows_return: self.blocks.follows_return,
+            layouts: self.blocks.layouts.state(),
+            reporter: self.blocks.reporter.state().clone(),
+            intake: self.blocks.intake.state().clone(),
+        }
+    }
+
+    /// What has been noticed about the lines, beside their values.
+    pub fn noticed(&self) -> &ReporterState {
+        self.blocks.reporter.state()
+    }
+
+    pub fn intake(&self) -> &Intake {
+        &self.blocks.intake
+    }
+
+    pub fn intake_mut(&mut self) -> &mut Intake {
+        &mut self.blocks.intake
+    }
+}
+
+impl BlockReader {
+    fn read(&mut self, bytes: &[u8], last_line: LastLine, emit: &mut dyn FnMut(&Observation)) {
+        let block = TextBlock { bytes, follows_return: self.follows_return, last_line };
+        let mut from = 0;
+        while from < bytes.len()
+            && let Some(hit) = self.find(bytes, from)
+        {
+            let range = line_around(bytes, hit);
+            from = range.end + 1;
+            let mut line = block.line(range.clone());
+            // Go, too, matches a byte that isn't UTF-8 as U+FFFD.
+            let valid_text = self.layouts.needs_utf8().then(|| String::from_utf8_lossy(line.bytes));
+            if let Some(text) = &valid_text {
+                line = TextLine { bytes: text.as_bytes(), ..line };
+            }
+            self.finds.clear();
+            if !line.bytes.is_empty() && !self.traceback.is_quoted_code(bytes, range.start) {
+                self.layouts.read_line(&line, self.intake.wanted_names(), &mut self.finds);
+            }
+            self.reporter.report(bytes, range, &line, &self.finds, &mut self.intake, emit);
+        }
+        self.reporter.end_block(bytes);
+        let (diagnosis, reading, has_objective) = self.intake.diagnosis_mut();
+        self.near_misses.examine(bytes, self.traceback, reading, has_objective, diagnosis);
+        self.traceback = self.traceback.after(bytes);
+        self.follows_return = bytes.last().map_or(self.follows_return, |last| *last == b'\r');
+    }
+
+    /// An offset within the next line to read.
+    #[inline]
+    fn find(&self, block: &[u8], from: usize) -> Option<usize> {
+        if self.reporter.needs_every_line() { Some(from) } else { self.layouts.find(block, from) }
+    }
+
+    fn skip_overlong(&mut self, start: &[u8]) {
+        self.traceback = TracebackContext::None;
+        self.intake.skip(SkipReason::LongLine, || format!("a line from {}", quote(start, 0)));
+    }
+}

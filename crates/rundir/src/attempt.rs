@@ -1,0 +1,396 @@
+//! The files of one start of the launcher.
+
+use std::borrow::Cow;
+use std::fs::{File, Permissions};
+use std::io::{self, BufReader, BufWriter, ErrorKind, Read, Seek, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use trialtap_core::provenance::Parameters;
+use trialtap_core::summary::{FAIL_RULE_EXIT_CODE, Outcome};
+
+use super::folder::Folder;
+
+const VERSION: u32 = 1;
+
+/// One start of the launcher, and its folder.
+#[derive(Debug, Clone)]
+pub struct Attempt {
+    pub number: u32,
+    folder: Folder,
+}
+
+/// A file of an attempt. The table in `rundir` says what each holds.
+#[derive(Debug, Clone, Copy)]
+pub enum Entry {
+    Started,
+    Command,
+    ComputedParameters,
+    Spool(u64),
+    SpoolFilled,
+    Printed,
+    Dropped,
+    Interrupted,
+    Unfinished,
+    Exit,
+    SourceSocket,
+    SaveSocket,
+    EarlierFiles,
+    State,
+    /// The segment of the record that starts at this position.
+    Record(u64),
+    ThinnedRecord,
+    /// The cursor of the sink with this name.
+    Cursor(&'static str),
+    /// A Trial's rows, in an attempt that was begun with version 1 of the saved state.
+    Rows,
+    Summary,
+    Log,
+    Stop,
+    Fail,
+    Undelivered,
+    Stored,
+    Reported,
+    Done,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Started {
+    version: u32,
+}
+
+/// The file `command`.
+#[derive(Serialize, Deserialize)]
+struct CommandFile {
+    version: u32,
+    /// The argv, with secrets masked.
+    words: Vec<String>,
+}
+
+/// The file `parameters`.
+#[derive(Serialize, Deserialize)]
+struct ComputedParametersFile {
+    version: u32,
+    parameters: Parameters,
+}
+
+/// How the command ended, as the launcher records it.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Exit {
+    pub outcome: Outcome,
+    /// The run's status: as a rule the command's, or 128 plus the signal that ended it.
+    pub code: u8,
+    /// The bytes of whole lines that the spool was given, over all segments.
+    pub spooled_bytes: u64,
+    /// The bytes of output that never reached the spool.
+    pub dropped_bytes: u64,
+    /// A background process still held the command's output when the launcher stopped reading it.
+    #[serde(default)]
+    pub output_left_open: bool,
+    /// Some of the command's processes outlive it. The container may then be slow to end.
+    #[serde(default)]
+    pub leaves_processes: bool,
+    /// Why output could not be passed on.
+    #[serde(default)]
+    pub output_errno: Option<i32>,
+    /// The status of a process that a rule's TERM did not end well. After KILL it is 137.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub handler_status: Option<u8>,
+}
+
+impl Exit {
+    /// The same exit, as a fail rule makes it.
+    pub fn failed_by_rule(self) -> Self {
+        Self { outcome: Outcome::Failed, code: FAIL_RULE_EXIT_CODE, ..self }
+    }
+}
+
+/// The launcher's hold on its attempt. While it exists, the launcher counts as alive.
+pub struct Claim {
+    pub attempt: Attempt,
+    /// The argv, with secrets masked.
+    pub command: Vec<String>,
+    _lock: File,
+    /// Space taken at the start, so that the exit can be recorded on a full disk. It is locked
+    /// until then.
+    reserved_exit: File,
+}
+
+impl Entry {
+    fn name(self) -> Cow<'static, str> {
+        Cow::Borrowed(match self {
+            Self::Started => "started",
+            Self::Command => "command",
+            Self::ComputedParameters => "parameters",
+            Self::Spool(segment) => return format!("spool.{segment}").into(),
+            Self::SpoolFilled => "filled",
+            Self::Printed => "printed",
+            Self::Dropped => "dropped",
+            Self::Interrupted => "interrupted",
+            Self::Unfinished => "unfinished",
+            Self::Exit => "exit",
+            Self::SourceSocket => "source.socket",
+            Self::SaveSocket => "save.socket",
+            Self::EarlierFiles => "earlier",
+            Self::State => "state",
+            Self::Record(start) => return format!("record.{start}").into(),
+            Self::ThinnedRecord => "record.thinned",
+            Self::Cursor(sink) => return format!("cursor.{sink}").into(),
+            Self::Rows => "rows",
+            Self::Summary => "summary",
+            Self::Log => "log.jsonl",
+            Self::Stop => "stop",
+            Self::Fail => "fail",
+            Self::Undelivered => "undelivered",
+            Self::Stored => "stored",
+            Self::Reported => "reported",
+            Self::Done => "done",
+        })
+    }
+
+    fn draft_name(self) -> String {
+        format!("{}.draft", self.name())
+    }
+}
+
+impl Claim {
+    /// Takes an attempt whose folder is new and empty.
+    pub(super) fn new(mut attempt: Attempt, command: Vec<String>) -> io::Result<Self> {
+        attempt.folder.pin()?;
+        let mut reserved_exit = attempt.folder.create(&Entry::Exit.draft_name())?;
+        reserved_exit.write_all(&[b' '; 256])?;
+        reserved_exit.lock()?;
+        let mut lock = attempt.folder.create(&Entry::Started.draft_name())?;
+        lock.lock()?;
+        lock.write_all(&serde_json::to_vec(&Started { version: VERSION })?)?;
+        // On a disk that is nearly full, the values matter more than the command.
+        let _ = attempt.record_command(&command);
+        attempt.publish(Entry::Started)?;
+        Ok(Self { attempt, command, _lock: lock, reserved_exit })
+    }
+
+    pub fn record_exit(&self, exit: &Exit) -> io::Result<()> {
+        self.reserved_exit.write_all_at(&serde_json::to_vec(exit)?, 0)?;
+        self.attempt.publish(Entry::Exit)?;
+        self.reserved_exit.unlock()
+    }
+}
+
+impl Attempt {
+    pub(super) fn at(number: u32, path: PathBuf) -> Self {
+        Self { number, folder: Folder::at(path) }
+    }
+
+    /// An attempt that is reached only through `directory`, which another process has opened.
+    pub fn in_open_folder(number: u32, path: PathBuf, directory: File) -> Self {
+        Self { number, folder: Folder::opened(path, directory) }
+    }
+
+    /// The attempt after this one, which may not have started.
+    pub fn next(&self) -> Self {
+        let number = self.number.saturating_add(1);
+        Self::at(number, self.directory().with_file_name(number.to_string()))
+    }
+
+    /// When a file was last written, to the millisecond.
+    pub fn time_of(&self, entry: Entry) -> Option<Timestamp> {
+        let time = Timestamp::try_from(self.modified(entry).ok()?).ok()?;
+        Timestamp::from_millisecond(time.as_millisecond()).ok()
+    }
+
+    /// `words` must have their secrets masked.
+    pub fn record_command(&self, words: &[String]) -> io::Result<()> {
+        let file = CommandFile { version: VERSION, words: words.to_vec() };
+        self.replace_json(Entry::Command, &file).map(drop)
+    }
+
+    /// The argv with secrets masked. Empty if no launcher has recorded it.
+    pub fn command(&self) -> Vec<String> {
+        let file: Option<CommandFile> = self.read_json(Entry::Command).ok().flatten();
+        file.map(|file| file.words).unwrap_or_default()
+    }
+
+    pub fn record_computed_parameters(&self, parameters: Parameters) -> io::Result<()> {
+        let file = ComputedParametersFile { version: VERSION, parameters };
+        self.replace_json(Entry::ComputedParameters, &file).map(drop)
+    }
+
+    /// The values that a script has computed for its programs' flags, as far as they were seen.
+    pub fn computed_parameters(&self) -> Parameters {
+        let file: Option<ComputedParametersFile> =
+            self.read_json(Entry::ComputedParameters).ok().flatten();
+        file.map(|file| file.parameters).unwrap_or_default()
+    }
+
+    /// Lets readers find an attempt that no launcher holds: a saved copy.
+    pub fn mark_as_started(&self) -> io::Result<()> {
+        self.replace_durably(Entry::Started, &Started { version: VERSION })
+    }
+
+    /// As `replace_json`, but the file is on the disk when this returns, and outlasts the node.
+    pub fn replace_durably(&self, entry: Entry, value: &impl Serialize) -> io::Result<()> {
+        let json = serde_json::to_vec(value)?;
+        self.replace_with(entry, |file| file.write_all(&json).and_then(|()| file.sync_data()))
+    }
+
+    /// Fails, as `Unsupported`, for an attempt that a later release has written in another format.
+    /// A damaged `started` is taken for this version, since the other files may be intact.
+    pub(super) fn check_version(&self) -> io::Result<()> {
+        match self.read_json(Entry::Started) {
+            Ok(Some(Started { version })) if version > VERSION => {
+                let directory = self.directory().display();
+                let cause = format!(
+                    "{directory} has format version {version}: read it with a newer trialtap"
+                );
+                Err(io::Error::new(ErrorKind::Unsupported, cause))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn modified(&self, entry: Entry) -> io::Result<SystemTime> {
+        self.open(entry)?.metadata()?.modified()
+    }
+
+    pub fn directory(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// The room that is left on the attempt's disk. One that states no size counts as having room.
+    #[allow(clippy::useless_conversion, reason = "the counts have 32 bits on some platforms")]
+    pub fn free_bytes(&self) -> io::Result<u64> {
+        let disk = nix::sys::statvfs::statvfs(self.directory())?;
+        if disk.blocks() == 0 {
+            return Ok(u64::MAX);
+        }
+        Ok(u64::from(disk.blocks_available()).saturating_mul(disk.fragment_size().into()))
+    }
+
+    /// Calls `act` with a path of the entry that is short enough for a socket's address.
+    pub fn with_short_path(
+        &self,
+        entry: Entry,
+        act: impl FnOnce(&Path) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let folder = self.folder.open(".")?;
+        act(format!("/proc/self/fd/{}/{}", folder.as_raw_fd(), entry.name()).as_ref())
+    }
+
+    /// Gives an entry to those who may write to the attempt's folder, and to nobody else.
+    pub fn open_to_writers(&self, entry: Entry) -> io::Result<()> {
+        let writers = self.folder.open(".")?.metadata()?.permissions().mode() & 0o222;
+        let mode = Permissions::from_mode(writers | writers << 1);
+        self.with_short_path(entry, |path| std::fs::set_permissions(path, mode))
+    }
+
+    pub fn has(&self, entry: Entry) -> bool {
+        self.folder.has(&entry.name())
+    }
+
+    pub fn open(&self, entry: Entry) -> io::Result<File> {
+        self.folder.open(&entry.name())
+    }
+
+    /// Creates a file under its final name: for one that is empty or only grows.
+    pub fn create(&self, entry: Entry) -> io::Result<File> {
+        self.folder.create(&entry.name())
+    }
+
+    /// Opens a file that only grows, keeping what it holds.
+    pub fn reopen(&self, entry: Entry) -> io::Result<File> {
+        self.folder.reopen(&entry.name())
+    }
+
+    pub fn replace(&self, entry: Entry, contents: &[u8]) -> io::Result<()> {
+        self.replace_with(entry, |file| file.write_all(contents))
+    }
+
+    /// Gives the length of the file. The JSON is never whole in memory, since it may be large.
+    pub fn replace_json(&self, entry: Entry, value: &impl Serialize) -> io::Result<u64> {
+        self.replace_with(entry, |file| {
+            let mut out = BufWriter::new(file);
+            serde_json::to_writer(&mut out, value)?;
+            out.stream_position()
+        })
+    }
+
+    /// Writes a draft and renames it, so that a reader finds the old file or the whole new one.
+    pub fn replace_with<T>(
+        &self,
+        entry: Entry,
+        write: impl FnOnce(&mut File) -> io::Result<T>,
+    ) -> io::Result<T> {
+        let written = write(&mut self.folder.create(&entry.draft_name())?);
+        match written {
+            Ok(_) => self.publish(entry)?,
+            // The disk may be full, and half a file would only take room from the spool.
+            Err(_) => drop(self.folder.remove(&entry.draft_name())),
+        }
+        written
+    }
+
+    pub fn remove(&self, entry: Entry) -> io::Result<()> {
+        self.folder.remove(&entry.name())
+    }
+
+    pub fn read(&self, entry: Entry) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.open(entry)?.read_to_end(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    pub fn read_json<T: DeserializeOwned>(&self, entry: Entry) -> io::Result<Option<T>> {
+        let named = |error: &dyn std::fmt::Display| {
+            io::Error::other(format!(
+                "{}: {error}",
+                self.directory().join(&*entry.name()).display()
+            ))
+        };
+        match self.open(entry).map(BufReader::new) {
+            Ok(file) => serde_json::from_reader(file).map(Some).map_err(|error| named(&error)),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(named(&error)),
+        }
+    }
+
+    /// The numbers of the spool's segments that have not been deleted, in no order.
+    pub fn spool_segments(&self) -> io::Result<impl Iterator<Item = u64>> {
+        Ok(self.folder.names()?.filter_map(|name| name.strip_prefix("spool.")?.parse().ok()))
+    }
+
+    /// The positions at which the record's segments start, in rising order.
+    pub fn record_segments(&self) -> io::Result<Vec<u64>> {
+        let names = self.folder.names()?;
+        let mut starts: Vec<u64> =
+            names.filter_map(|name| name.strip_prefix("record.")?.parse().ok()).collect();
+        starts.sort_unstable();
+        Ok(starts)
+    }
+
+    /// Whether a fail rule was met too late to end the command, which has ended well. An
+    /// interrupted command keeps its own status, whatever it prints while it saves.
+    pub fn has_failed_late(&self, exit: Exit) -> bool {
+        exit.outcome.has_result() && self.has(Entry::Fail) && !self.has(Entry::Interrupted)
+    }
+
+    /// Tests the lock on `started`, which works across containers and users as no process id does.
+    pub fn launcher_is_alive(&self) -> bool {
+        let probe = self.open(Entry::Started).map(|file| file.try_lock_shared());
+        matches!(probe, Ok(Err(_)))
+    }
+
+    /// Sleeps until the launcher has recorded the exit, or has gone. This is only a hint, since it
+    /// returns at once in a sandbox that shares no locks.
+    pub fn await_exit(&self) {
+        let _ = self.folder.open(&Entry::Exit.draft_name()).map(|draft| draft.lock_shared());
+    }
+
+    fn publish(&self, entry: Entry) -> io::Result<()> {
+        self.folder.rename(&entry.draft_name(), &entry.name())
+    }
+}

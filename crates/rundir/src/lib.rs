@@ -1,0 +1,210 @@
+//! The run directory: the files that launcher and collector share. They share nothing else.
+//!
+//! A [`RunDir`] has a numbered folder, an [`Attempt`], for each start of the launcher. The launcher
+//! holds a [`Claim`] on it for as long as it lives. Each file in that folder is an [`Entry`], and
+//! has one writer:
+//!
+//! | File | Writer | Holds |
+//! | --- | --- | --- |
+//! | `started` | launcher | the format's version; locked for as long as the launcher lives |
+//! | `command` | launcher | the argv, with secrets masked |
+//! | `parameters` | launcher | the values that a script computed for its programs' flags |
+//! | `spool.N` | launcher | whole lines, with secrets masked, marked by [`OutputStream`]; deleted once read |
+//! | `filled` | launcher | nothing: the spool has been full, so the collector must not rest |
+//! | `printed`, `dropped` | launcher | a [`TimeMark`]: the last output; the last that was dropped |
+//! | `interrupted` | launcher | nothing: it was told to end, from outside, while the command ran |
+//! | `unfinished` | launcher | the last line of each stream or writer, if that had no end |
+//! | `exit` | launcher | an [`Exit`], written after the spool; its draft is locked until then |
+//! | `source.socket`, `save.socket` | launcher | nothing: it passes open files there, see `access` |
+//! | `earlier` | collector | with no launcher, the source's files as they were at the start |
+//! | `record.N`, `record.thinned` | collector | the observations: see the module `record` |
+//! | `state` | collector | what a restarted collector needs to neither lose nor repeat |
+//! | `cursor.SINK` | that sink | how far the sink has come |
+//! | `summary` | collector | the latest [`Summary`] |
+//! | `log.jsonl` | the log sink | under `trialtap run`, what the sidecar would log |
+//! | `stop` | collector | nothing: the request to stop early |
+//! | `fail` | collector | nothing: a fail rule was met; it comes before `stop` and `done` |
+//! | `undelivered` | collector | why a required sink does not have the result yet |
+//! | `stored` | collector | nothing: the required sinks have the result |
+//! | `reported` | collector | nothing: the required sinks have made their last call |
+//! | `done` | collector | nothing: the attempt is read, and the launcher may exit |
+//!
+//! Beside the attempts is `lock`, which `trialtap run` holds so that no second run starts there.
+//!
+//! The copy that the setting `save` makes is a run directory too. The save sink writes all of it,
+//! and it has only `started`, `command`, `summary` and the record.
+//!
+//! A file that doesn't only grow appears by rename. Modes ignore the umask, since launcher and
+//! collector may run as different users.
+
+#![forbid(unsafe_code)]
+
+pub mod access;
+mod attempt;
+pub mod buffer;
+mod folder;
+mod standing;
+mod stream_marks;
+mod time_mark;
+
+use std::fs::{self, File, Permissions, TryLockError};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+pub use attempt::{Attempt, Claim, Entry, Exit};
+pub use stream_marks::OutputStream;
+pub use time_mark::TimeMark;
+
+use trialtap_core::summary::{Outcome, Summary};
+
+use folder::Folder;
+
+const LOCK: &str = "lock";
+/// The longest line that is read. The launcher spools one byte more, so that the collector knows it
+/// was longer.
+pub const MAX_LINE_BYTES: usize = 1 << 20;
+const WORLD_WRITABLE: u32 = 0o002;
+const STICKY: u32 = 0o1000;
+const READABLE: u32 = 0o755;
+
+#[derive(Debug, Clone)]
+pub struct RunDir(PathBuf);
+
+impl RunDir {
+    pub fn at(path: impl Into<PathBuf>) -> Self {
+        Self(path.into())
+    }
+
+    /// Creates the directory if it is missing. It is open to other users only where its parent is,
+    /// as in an emptyDir.
+    pub fn create(&self) -> io::Result<()> {
+        let parent = parent_of(&self.0);
+        fs::create_dir_all(parent)?;
+        let shared = mode_of(parent)? & (WORLD_WRITABLE | STICKY) == WORLD_WRITABLE;
+        match create_directory(&self.0, mode_for(shared)) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists && self.0.is_dir() => Ok(()),
+            result => result,
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// Keeps other runs out for as long as the file is open. `None` if the directory is in use.
+    pub fn lock(&self) -> io::Result<Option<File>> {
+        self.create()?;
+        let folder = Folder::at(self.0.clone());
+        // A lock file that another user made can only be read, which is enough on a local disk.
+        let file = folder.reopen(LOCK).or_else(|error| folder.open(LOCK).map_err(|_| error))?;
+        match file.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => return Ok(None),
+            Err(TryLockError::Error(error)) => return Err(error),
+        }
+        // A launcher that was started by itself holds only its attempt.
+        let in_use = self.attempts()?.last().is_some_and(Attempt::launcher_is_alive);
+        Ok((!in_use).then_some(file))
+    }
+
+    /// Starts the next attempt. `command` must have its secrets masked.
+    pub fn claim(&self, command: Vec<String>) -> io::Result<Claim> {
+        self.create()?;
+        let shared = mode_of(&self.0)? & WORLD_WRITABLE != 0;
+        Claim::new(self.add_folder(mode_for(shared))?, command)
+    }
+
+    /// Makes the folder of the next attempt on a user's volume, and the directories above it. Each
+    /// gets its parent's mode, so that whoever can write there can add runs and delete them.
+    pub fn add_saved_attempt(&self) -> io::Result<Attempt> {
+        let missing =
+            self.0.ancestors().take_while(|path| *path != Path::new("") && !path.exists());
+        for path in missing.collect::<Vec<_>>().into_iter().rev() {
+            match create_directory(path, mode_of(parent_of(path))? | READABLE) {
+                // Many pods may start at once.
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+                result => result?,
+            }
+        }
+        self.add_folder(mode_of(&self.0)? | READABLE)
+    }
+
+    /// Makes the folder with the first number that is free.
+    fn add_folder(&self, mode: u32) -> io::Result<Attempt> {
+        let mut number = self.numbers()?.max().unwrap_or(0);
+        loop {
+            number = number.checked_add(1).ok_or(ErrorKind::StorageFull)?;
+            let attempt = self.attempt(number);
+            match create_directory(attempt.directory(), mode) {
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+                result => return result.map(|()| attempt),
+            }
+        }
+    }
+
+    pub fn attempt(&self, number: u32) -> Attempt {
+        Attempt::at(number, self.0.join(number.to_string()))
+    }
+
+    /// The attempts that have started, oldest first.
+    pub fn attempts(&self) -> io::Result<Vec<Attempt>> {
+        let mut attempts: Vec<_> = self.numbers()?.map(|number| self.attempt(number)).collect();
+        // A record is written after `started`, so it shows an attempt that has lost that file.
+        attempts.retain(|attempt| attempt.has(Entry::Started) || attempt.has(Entry::Record(0)));
+        attempts.sort_by_key(|attempt| attempt.number);
+        Ok(attempts)
+    }
+
+    /// Whether an attempt has started here. False too if the directory can't be read.
+    pub fn has_run(&self) -> bool {
+        self.attempts().is_ok_and(|attempts| !attempts.is_empty())
+    }
+
+    /// How the latest attempt stands, also when its processes are gone. With no attempt yet it is
+    /// pending.
+    pub fn latest_summary(&self) -> io::Result<Summary> {
+        match self.attempts()?.last() {
+            Some(attempt) => attempt.current_summary(),
+            None => Ok(Summary::new(0, Outcome::Pending)),
+        }
+    }
+
+    /// The run directory that the user may have meant, when this path has no attempts: the one
+    /// above it, or one just below it.
+    pub fn nearby(&self) -> Option<PathBuf> {
+        let above =
+            self.0.join("started").exists().then(|| self.0.parent().map(Path::to_owned)).flatten();
+        let below = fs::read_dir(&self.0).ok()?.flatten().map(|entry| entry.path());
+        above.or_else(|| below.take(100).find(|path| Self::at(path).attempt(1).has(Entry::Started)))
+    }
+
+    fn numbers(&self) -> io::Result<impl Iterator<Item = u32>> {
+        Ok(fs::read_dir(&self.0)?
+            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()))
+    }
+}
+
+/// The bytes up to and including the last line end.
+pub fn whole_lines(bytes: &[u8]) -> &[u8] {
+    &bytes[..memchr::memrchr2(b'\n', b'\r', bytes).map_or(0, |end| end + 1)]
+}
+
+fn mode_of(path: &Path) -> io::Result<u32> {
+    Ok(fs::metadata(path)?.permissions().mode())
+}
+
+fn mode_for(shared: bool) -> u32 {
+    if shared { 0o777 } else { READABLE }
+}
+
+fn parent_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+fn create_directory(path: &Path, mode: u32) -> io::Result<()> {
+    fs::create_dir(path)?;
+    // Some volumes, such as a bucket or an SMB share, have fixed modes and refuse this.
+    let _ = fs::set_permissions(path, Permissions::from_mode(mode));
+    Ok(())
+}
