@@ -3,7 +3,7 @@
 use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use trialtap_core::spec::settings::{Flag, Form, MLFLOW, SETTINGS, Setting, SettingValues};
-use trialtap_core::spec::{Format, Source, Spec};
+use trialtap_core::spec::{Format, Host, Source, Spec};
 
 use super::Usage;
 use super::unquoted::Unquoted;
@@ -27,7 +27,7 @@ impl RunSettingFlags {
             return Err(Usage(message.into()));
         }
         let mut spec = values.into_spec(None).map_err(|clash| Usage(clash.cause))?;
-        spec.is_from_flags = true;
+        spec.host = Host::Local;
         Ok(spec)
     }
 }

@@ -13,7 +13,7 @@ use trialtap_collector::source::Supply;
 use trialtap_collector::{Collector, PollBackoff, WakeUp};
 use trialtap_core::duration;
 use trialtap_core::finding::Finding;
-use trialtap_core::spec::Source;
+use trialtap_core::spec::{Host, Source};
 use trialtap_core::storage_budget::SPOOL_MIB;
 use trialtap_core::summary::{Outcome, RunPlace, Summary};
 use trialtap_core::text::printable;
@@ -53,7 +53,7 @@ pub fn run(mut args: RunArgs) -> anyhow::Result<ExitCode> {
     let mut spec = args.settings.spec()?;
     if let Some(target) = &spec.mlflow {
         // A mistake in the variables can't be mended once the command runs.
-        let access = ServerAccess::read(target, &MlflowVariables::Environment, false);
+        let access = ServerAccess::read(target, &MlflowVariables::Environment, Host::Local);
         access.map_err(|cause| Usage(format!("--mlflow: {cause}")))?;
     }
     for warning in spec.reading.filters().iter().filter_map(|filter| filter.warning()) {

@@ -72,7 +72,12 @@ pub fn run(args: ScanArgs) -> anyhow::Result<ExitCode> {
     if !printer.tally.has_objective() {
         own_files::refuse_runs(&args.path)?;
     }
-    print_findings(&feed.findings(&printer.tally));
+    let mut findings = feed.findings(&printer.tally);
+    if feed.has_seen_nothing() && !printer.tally.has_objective() {
+        // `ObjectiveMissing` then says why the source can't be read.
+        findings.retain(|finding| finding.code != FindingCode::SourceUnreadable);
+    }
+    print_findings(&findings);
     Ok(if printer.tally.has_objective() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
@@ -154,11 +159,7 @@ fn drain_source(feed: &mut Feed, printer: &mut ScanPrinter) -> io::Result<()> {
 fn print_findings(findings: &[Finding]) {
     // A log is not searched for secrets as it is read, since nothing of it is kept.
     let secrets = Secrets::from_values(Vec::new());
-    for (index, finding) in findings.iter().enumerate() {
-        // The reason for a missing objective may already include this finding.
-        if findings[..index].iter().any(|earlier| earlier.message.contains(&finding.message)) {
-            continue;
-        }
+    for finding in findings {
         let level = if finding.code == FindingCode::ObjectiveMissing { "error" } else { "warning" };
         let _ = writeln!(io::stderr(), "{level}: {}", secrets.masked_text(&finding.message));
     }

@@ -24,8 +24,7 @@ pub(super) fn report(path: &str, summary: &Summary, nearby: Option<&Path>) -> Re
         Some(_) => report.findings.extend(command_failure(summary)),
     }
     if summary.outcome == Outcome::Unknown {
-        let Finding { code, message } = Finding::outcome_unknown();
-        report.findings.push(LocatedFinding::new(code, message));
+        report.findings.push(Finding::outcome_unknown().into());
     }
     for mut finding in LocatedFinding::from_summary(summary) {
         if finding.code == FindingCode::FailRuleMet {

@@ -1,9 +1,7 @@
 //! Why the result of a run that has ended well can't be trusted. `wait --strict` asks this.
 
 use indexmap::IndexSet;
-use trialtap_core::finding::{
-    CUT_VALUES, FindingCode, NOT_FINITE_VALUES, NULL_VALUES, tells_of_skipped, tells_of_viewer,
-};
+use trialtap_core::finding::FindingCode;
 use trialtap_core::summary::has_objective;
 
 use super::flaw::Flaw;
@@ -61,11 +59,6 @@ impl Report {
 
     fn doubt_of(&self, finding: &LocatedFinding) -> Option<Doubt> {
         use FindingCode::*;
-        let is_of = |kind| tells_of_skipped(&finding.message, kind);
-        // A stop rule's TERM may come in the middle of a line.
-        let is_harmless = is_of(NOT_FINITE_VALUES)
-            || is_of(NULL_VALUES)
-            || (is_of(CUT_VALUES) && self.state == RunState::Stopped);
         Some(match finding.code {
             ObjectiveMissing => Doubt::NoObjective,
             Diverged => Doubt::Diverged,
@@ -73,8 +66,10 @@ impl Report {
             FailRuleMet => Doubt::FailRuleMet,
             SourceShared => Doubt::SourceShared,
             StopCutShort => Doubt::StopCutShort,
-            InputSkipped if is_harmless => return None,
-            DeliveryFailed if tells_of_viewer(&finding.message) => return None,
+            InputSkipped if finding.is_harmless_skip(self.state == RunState::Stopped) => {
+                return None;
+            }
+            DeliveryFailed if finding.is_about_viewer() => return None,
             InputSkipped | OutputDropped | LinesInterleaved | SourceUnreadable
             | CollectorFailed | LauncherLost | DeliveryFailed | OutcomeUnknown => Doubt::Incomplete,
             _ => return None,

@@ -1,7 +1,7 @@
 //! Findings as Kubernetes Events: which findings get one, and how one is written and read back.
 
 use k8s_openapi::api::core::v1::Event;
-use trialtap_core::finding::{FindingCode, NOT_FINITE_VALUES, tells_of_skipped};
+use trialtap_core::finding::{Finding, FindingCode, SkipReason};
 use trialtap_core::summary::Summary;
 use trialtap_core::text::{clip, printable};
 
@@ -30,7 +30,7 @@ impl Report {
             NoCollector => false,
             _ if finding.code.is_about_limit() => false,
             // The Event of a divergence says this already.
-            InputSkipped if tells_of_skipped(&finding.message, NOT_FINITE_VALUES) => {
+            InputSkipped if finding.has_skipped(SkipReason::NotFinite) => {
                 finding.pod.is_some() && !self.has_finding(&Diverged)
             }
             // A finding about the whole job gets an Event only where it says more than the pods do.
@@ -92,7 +92,7 @@ impl LocatedFinding {
         let text = text.strip_prefix(&prefix).unwrap_or(text);
         let (message, output) = text.split_once(OUTPUT_MARK).unwrap_or((text, ""));
         let last_output = output.split_terminator(LINE_MARK).map(str::to_owned).collect();
-        Self { pod, last_output, ..Self::new(code, message) }
+        Self { pod, last_output, ..Finding::upgraded(code, message.to_owned()).into() }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Why a run's values are no result to choose, however good they look.
 
-use trialtap_core::finding::{FindingCode, NOT_FINITE_VALUES, tells_of_skipped};
+use trialtap_core::finding::{FindingCode, SkipReason};
 use trialtap_core::goal::Goal;
 
 use super::report::Report;
@@ -40,7 +40,7 @@ impl Report {
         };
         // A summary with no times is of a release that did not note where a `nan` came.
         let has_unplaced_nan = self.started.is_none()
-            && own_findings().any(|it| tells_of_skipped(&it.message, NOT_FINITE_VALUES));
+            && own_findings().any(|it| it.has_skipped(SkipReason::NotFinite));
 
         if own_findings().any(|finding| finding.is_disruption()) {
             Some(Flaw::Interrupted)

@@ -1,7 +1,9 @@
 //! A finding as a report holds it, together with where it was found.
 
-use serde::Serialize;
-use trialtap_core::finding::{FindingCode, tells_of_viewer};
+use std::ops::Deref;
+
+use serde::{Serialize, Serializer};
+use trialtap_core::finding::{Finding, FindingCode};
 use trialtap_core::summary::{Outcome, Summary};
 
 use crate::workload::Condition;
@@ -9,8 +11,8 @@ use crate::workload::Condition;
 /// One thing that went wrong in a run, with the Trial, pod and container that it is about.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct LocatedFinding {
-    pub code: FindingCode,
-    pub message: String,
+    #[serde(flatten, serialize_with = "code_and_message")]
+    pub finding: Finding,
     /// Set only in the report on an Experiment.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trial: Option<String>,
@@ -23,17 +25,28 @@ pub struct LocatedFinding {
     pub last_output: Vec<String>,
 }
 
+fn code_and_message<S: Serializer>(finding: &Finding, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map([("code", finding.code.as_ref()), ("message", &finding.message)])
+}
+
+/// A finding about the run as a whole.
+impl From<Finding> for LocatedFinding {
+    fn from(finding: Finding) -> Self {
+        Self { finding, trial: None, pod: None, container: None, last_output: Vec::new() }
+    }
+}
+
+impl Deref for LocatedFinding {
+    type Target = Finding;
+
+    fn deref(&self) -> &Finding {
+        &self.finding
+    }
+}
+
 impl LocatedFinding {
-    /// A finding about the run as a whole.
     pub(super) fn new(code: FindingCode, message: impl Into<String>) -> Self {
-        Self {
-            code,
-            message: message.into(),
-            trial: None,
-            pod: None,
-            container: None,
-            last_output: Vec::new(),
-        }
+        Finding::new(code, message).into()
     }
 
     /// The same finding, about one pod.
@@ -56,12 +69,12 @@ impl LocatedFinding {
     pub(super) fn from_summary(summary: &Summary) -> impl Iterator<Item = Self> {
         let crashed = matches!(summary.outcome, Outcome::Failed | Outcome::Lost);
         let causes = summary.findings.iter().filter(move |it| !(crashed && it.awaits_value()));
-        causes.map(|finding| Self::new(finding.code.clone(), &finding.message))
+        causes.cloned().map(Self::from)
     }
 
     /// False if it tells only how the values were, or how they were read, kept or shown.
     pub(super) fn can_explain_failure(&self) -> bool {
-        self.code.can_explain_failure() && !tells_of_viewer(&self.message)
+        self.code.can_explain_failure() && !self.is_about_viewer()
     }
 
     /// Whether a container ended badly, as opposed to one that can't start.
@@ -78,6 +91,6 @@ impl LocatedFinding {
     /// Rewords a disruption for a pod whose metrics are not the ones shown.
     pub(super) fn mark_as_earlier(&mut self) {
         let prefix = "an earlier pod was disrupted, and its values are not counted: ";
-        self.message.insert_str(0, prefix);
+        self.finding.message.insert_str(0, prefix);
     }
 }

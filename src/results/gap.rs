@@ -2,9 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use trialtap_core::finding::{
-    CUT_VALUES, FindingCode, NOT_FINITE_VALUES, NULL_VALUES, tells_of_skipped, tells_of_viewer,
-};
+use trialtap_core::finding::FindingCode;
 use trialtap_core::summary::{Outcome, Summary};
 
 /// A way in which the values that were read may be fewer than the program's reports.
@@ -36,11 +34,7 @@ impl Gap {
     pub fn of_findings(summary: &Summary) -> impl Iterator<Item = Self> {
         use FindingCode::*;
         summary.findings.iter().filter_map(|finding| {
-            let is_of = |kind| tells_of_skipped(&finding.message, kind);
-            // `nan` and `None` are no values, and a stop rule's TERM may come in mid-line.
-            let is_harmless = is_of(NOT_FINITE_VALUES)
-                || is_of(NULL_VALUES)
-                || (is_of(CUT_VALUES) && summary.outcome == Outcome::Stopped);
+            let is_harmless = finding.is_harmless_skip(summary.outcome == Outcome::Stopped);
             match finding.code {
                 InputSkipped if is_harmless => Some(Self::remark(&finding.message)),
                 InputSkipped | OutputDropped | CollectorFailed | SavedCopyStale
@@ -54,7 +48,7 @@ impl Gap {
 
     /// The loss of an attempt that has only `found` of `all` its values stored.
     pub(super) fn of_count(found: u64, all: u64, summary: &Summary) -> Self {
-        let mut findings = summary.findings.iter().filter(|it| !tells_of_viewer(&it.message));
+        let mut findings = summary.findings.iter().filter(|it| !it.is_about_viewer());
         let explains =
             |code| matches!(code, &FindingCode::RecordThinned | &FindingCode::DeliveryFailed);
         let cause = match findings.find(|finding| explains(&finding.code)) {

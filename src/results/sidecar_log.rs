@@ -297,7 +297,7 @@ mod tests {
 
     #[test]
     fn the_output_in_a_trials_log_is_read_by_its_spec() {
-        let spec = r#"{"version":1,"metrics":["loss"],"source":"stdout","format":"katib",
+        let spec = r#"{"version":2,"metrics":["loss"],"source":"stdout","format":"katib",
             "wrapped":true,"summary_limit":4096}"#;
         let note = json!({"trialtap_note": "loss=9"}).to_string();
         let progress = json!({"percent": 1, "counter": "a loss=8 b"});

@@ -28,7 +28,7 @@ from measure import (
 from reading import NAMES, make_log
 
 EVENT_FILE = ROOT / "tests/fixtures/tensorboard/events.out.tfevents.1798178792.host"
-SPEC = {"version": 1, "metrics": NAMES, "source": "stdout", "format": "auto", "wrapped": True, "summary_limit": 4096}
+SPEC = {"version": 2, "metrics": NAMES, "source": "stdout", "format": "auto", "wrapped": True, "summary_limit": 4096}
 
 
 @contextmanager

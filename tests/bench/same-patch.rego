@@ -8,7 +8,7 @@ training := pod.spec.containers[0]
 mount := {"name": "trialtap", "mountPath": "/trialtap"}
 
 spec := sprintf(
-	`{"version":1,"metrics":%s,"source":"stdout","format":"auto","wrapped":true,"summary_limit":3072}`,
+	`{"version":2,"metrics":%s,"source":"stdout","format":"auto","wrapped":true,"summary_limit":3072}`,
 	[json.marshal(split(pod.metadata.annotations["trialtap.dev/metrics"], ","))],
 )
 

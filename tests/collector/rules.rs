@@ -12,12 +12,12 @@ use crate::support::{Background, eventually, run};
 
 fn failing_on_nan() -> Rig {
     let rule = json!({"name": "loss", "comparison": "not_finite", "after": 1});
-    Rig::new(json!({"version": 2, "fail": {"values": [rule], "silences": []}}))
+    Rig::new(json!({"fail": {"values": [rule], "silences": []}}))
 }
 
 fn failing_on_silence(metric: Option<&str>) -> Rig {
     let rule = json!({"metric": metric, "limit": {"secs": 3, "nanos": 0}});
-    Rig::new(json!({"version": 2, "fail": {"values": [], "silences": [rule]}}))
+    Rig::new(json!({"fail": {"values": [], "silences": [rule]}}))
 }
 
 fn start(rig: &Rig, script: &str) -> Background {

@@ -19,7 +19,7 @@ pub struct Rig {
 impl Rig {
     /// The merge patch is for a spec that collects every name from the command's output.
     pub fn new(patch: Value) -> Self {
-        let mut spec = json!({"version": 1, "metrics": [], "source": "stdout", "format": "auto", "wrapped": true, "summary_limit": 4096});
+        let mut spec = json!({"version": 2, "metrics": [], "source": "stdout", "format": "auto", "wrapped": true, "summary_limit": 4096});
         json_patch::merge(&mut spec, &patch);
         Self { folder: TempDir::new().expect("a temporary folder can be made"), spec }
     }

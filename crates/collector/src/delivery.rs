@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use trialtap_core::finding::{Finding, FindingCode};
+use trialtap_core::finding::Finding;
 use trialtap_core::summary::{INTERRUPTED_EXIT_CODE, Outcome, Summary, UNDELIVERED_EXIT_CODE};
 use trialtap_rundir::{Attempt, Entry};
 
@@ -57,7 +57,8 @@ pub fn deliver_to_required_sinks(
         if let Some(obstacle) = &progress.obstacle
             && progress.obstacle != published_obstacle
         {
-            publisher.publish(attempt, sinks, summary_while_waiting(reader, Some(obstacle)));
+            let finding = Finding::still_delivering(sink.destination, obstacle);
+            publisher.publish(attempt, sinks, summary_while_waiting(reader, Some(finding)));
             let _ = attempt.replace(Entry::Undelivered, obstacle.as_bytes());
             cause.clone_from(obstacle);
             published_obstacle.clone_from(&progress.obstacle);
@@ -74,9 +75,8 @@ pub fn deliver_to_required_sinks(
     if failed_exit.is_some_and(|exit| exit.code == INTERRUPTED_EXIT_CODE) {
         reader.fail_undelivered(INTERRUPTED_EXIT_CODE, Finding::interrupted(true));
     } else if failed_exit.is_some() || lacking.is_some() {
-        let title = lacking.unwrap_or(required[0]).title;
-        let message = format!("training ended well, but its result did not reach {title}: {cause}");
-        let finding = Finding::new(FindingCode::DeliveryFailed, message);
+        let finding =
+            Finding::result_undelivered(lacking.unwrap_or(required[0]).destination, &cause);
         reader.fail_undelivered(UNDELIVERED_EXIT_CODE, finding);
     }
 }
@@ -114,7 +114,7 @@ pub fn flush_sinks(
     }
     let mut findings: Vec<_> = own_findings.into_iter().chain(sinks.findings()).collect();
     for (sink, cause) in stalled {
-        findings.retain(|finding| !finding.is_about_sink(sink.title));
+        findings.retain(|finding| finding.destination() != Some(sink.destination));
         findings.push(sink.unfinished(&cause));
     }
     if findings != summary.findings {
@@ -139,12 +139,8 @@ fn earlier_cause(attempt: &Attempt) -> String {
 }
 
 /// The final values, for `status` to show while the outcome still depends on a required sink.
-fn summary_while_waiting(reader: &AttemptReader, obstacle: Option<&str>) -> Arc<Summary> {
+fn summary_while_waiting(reader: &AttemptReader, finding: Option<Finding>) -> Arc<Summary> {
     let mut summary = Summary { outcome: Outcome::Running, exit_code: None, ..reader.summary() };
-    if let Some(cause) = obstacle {
-        let message =
-            format!("training has ended, and the collector is still trying to reach {cause}");
-        summary.findings.push(Finding::new(FindingCode::DeliveryFailed, message));
-    }
+    summary.findings.extend(finding);
     Arc::new(summary)
 }

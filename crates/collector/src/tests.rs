@@ -13,7 +13,7 @@ use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use trialtap_core::finding::FindingCode;
+use trialtap_core::finding::{Destination, FindingCode};
 use trialtap_core::spec::Spec;
 use trialtap_core::summary::{Outcome, Summary};
 use trialtap_rundir::{Claim, Entry, Exit, RunDir, TimeMark};
@@ -92,7 +92,7 @@ fn eventually(holds: impl Fn() -> bool) {
 
 fn spec(patch: Value) -> Value {
     let mut spec = json!({
-        "version": 1, "metrics": ["loss"], "source": "stdout", "format": "auto", "wrapped": true,
+        "version": 2, "metrics": ["loss"], "source": "stdout", "format": "auto", "wrapped": true,
         "summary_limit": 4096,
     });
     json_patch::merge(&mut spec, &patch);
@@ -120,8 +120,16 @@ impl Sink for PanickingSink {
 #[test]
 fn sinks_that_hang_or_panic_delay_no_stop_rule_and_no_other_sink() {
     let sinks = [
-        SinkKind { name: "hangs", title: "the tar pit", open: |_, _| Some(Box::new(HangingSink)) },
-        SinkKind { name: "panics", title: "the bug", open: |_, _| Some(Box::new(PanickingSink)) },
+        SinkKind {
+            name: "hangs",
+            destination: Destination::Mlflow,
+            open: |_, _| Some(Box::new(HangingSink)),
+        },
+        SinkKind {
+            name: "panics",
+            destination: Destination::TrainJob,
+            open: |_, _| Some(Box::new(PanickingSink)),
+        },
         SINKS[0],
         fake_katib::KIND,
     ];
@@ -146,8 +154,8 @@ fn sinks_that_hang_or_panic_delay_no_stop_rule_and_no_other_sink() {
     assert_eq!(
         messages,
         [
-            "some values did not reach the tar pit: it has not answered for 2s",
-            "some values did not reach the bug: the collector met a bug: see its log",
+            "some values did not reach MLflow: it has not answered for 2s",
+            "some values did not reach the TrainJob's status: the collector met a bug: see its log",
         ]
     );
     assert_eq!(Summary::from_log_line(log().lines().last().unwrap()), Some(summary));
@@ -169,8 +177,11 @@ impl Sink for EndlessSink {
 
 #[test]
 fn a_sink_that_is_slow_with_one_attempt_does_not_keep_the_next_from_being_read() {
-    let sinks =
-        [SinkKind { name: "slow", title: "the snail", open: |_, _| Some(Box::new(EndlessSink)) }];
+    let sinks = [SinkKind {
+        name: "slow",
+        destination: Destination::Mlflow,
+        open: |_, _| Some(Box::new(EndlessSink)),
+    }];
     let rule = json!({"name": "loss", "comparison": "less", "threshold": 0.5, "after": 1});
     let folder = TempDir::new().unwrap();
     let _collector = RunningCollector::start(folder.path(), &spec(json!({"stop": [rule]})), &sinks);
@@ -182,13 +193,16 @@ fn a_sink_that_is_slow_with_one_attempt_does_not_keep_the_next_from_being_read()
     eventually(|| second.claim.attempt.has(Entry::Stop));
     let summary: Summary = first.claim.attempt.read_json(Entry::Summary).unwrap().unwrap();
     let message = &summary.findings.last().unwrap().message;
-    assert_eq!(message, "some values did not reach the snail: the next attempt has started");
+    assert_eq!(message, "some values did not reach MLflow: the next attempt has started");
 }
 
 #[test]
 fn a_long_wait_for_a_sink_shows_in_the_summary_and_is_not_put_down_to_katib() {
-    let snail =
-        SinkKind { name: "slow", title: "the snail", open: |_, _| Some(Box::new(EndlessSink)) };
+    let snail = SinkKind {
+        name: "slow",
+        destination: Destination::Mlflow,
+        open: |_, _| Some(Box::new(EndlessSink)),
+    };
     let trial = json!({"name": "snail", "goal": "minimize", "db_manager": ""});
     let folder = TempDir::new().unwrap();
     let sinks = [fake_katib::KIND, snail];
@@ -199,7 +213,7 @@ fn a_long_wait_for_a_sink_shows_in_the_summary_and_is_not_put_down_to_katib() {
 
     let attempt = &launcher.claim.attempt;
     let summary = || String::from_utf8(attempt.read(Entry::Summary).unwrap_or_default()).unwrap();
-    eventually(|| summary().contains("the snail: they were still on their way"));
+    eventually(|| summary().contains("MLflow: they were still on their way"));
     assert!(attempt.has(Entry::Reported) && !attempt.has(Entry::Done));
     // Only a next attempt ends the wait for this sink.
     let _next = PlayedLauncher::start(folder.path());
@@ -242,7 +256,7 @@ impl Sink for FlakySink {
 fn a_sink_gets_each_value_in_order_across_obstacles_and_restarts_and_then_the_outcome() {
     let sinks = [SinkKind {
         name: "flaky",
-        title: "",
+        destination: Destination::SavedCopy,
         open: |_, saved| {
             Some(Box::new(FlakySink { refuses_next: true, count: saved.as_u64().unwrap_or(0) }))
         },

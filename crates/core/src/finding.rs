@@ -2,23 +2,87 @@
 //!
 //! The collector puts each [`Finding`] into its summary. `health` adds findings of its own, from
 //! the state of pods and jobs. Both take their codes from [`FindingCode`], the one list of them.
+//! Where a code alone does not settle a verdict, the finding has a [`Subject`] too, and its message
+//! is made from that. No code reads a message, so any of them can be reworded.
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// What the findings `InputSkipped` call the kinds of input that a verdict tells apart.
-pub const NOT_FINITE_VALUES: &str = "values that are not finite";
-pub const NULL_VALUES: &str = "values that are null, None or N/A";
-pub const CUT_VALUES: &str = "values that may have lost their last digits";
-/// What messages call the destinations that only show a run. They are no part of its result.
-pub const MLFLOW_TITLE: &str = "MLflow";
-pub const TRAIN_JOB_TITLE: &str = "the TrainJob's status";
-const UNDELIVERED: &str = "some values did not reach ";
-
-/// One thing that went wrong in an attempt, as the collector's summary holds it.
+/// One thing that went wrong in an attempt.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(from = "StoredFinding")]
 pub struct Finding {
     pub code: FindingCode,
     pub message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub subject: Option<Subject>,
+}
+
+/// What a finding is about. The variants' names are stored in summaries.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Subject {
+    /// For `InputSkipped`.
+    Skipped(SkipReason),
+    /// For the `DeliveryFailed` of a sink that does not decide the outcome.
+    Undelivered(Destination),
+    /// For the `DeliveryFailed` of a sink that does.
+    Required(Destination),
+}
+
+/// Where a sink sends values. It prints as messages call it, as in "did not reach MLflow".
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+pub enum Destination {
+    Katib,
+    #[strum(serialize = "the collector's log")]
+    Log,
+    #[strum(serialize = "the saved copy")]
+    SavedCopy,
+    #[strum(serialize = "MLflow")]
+    Mlflow,
+    #[strum(serialize = "the export port")]
+    Prometheus,
+    #[strum(serialize = "the TrainJob's status")]
+    TrainJob,
+}
+
+/// Why a value, a line or a record was skipped. It prints as the words that follow "skipped".
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, strum::Display,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum SkipReason {
+    #[strum(serialize = "values that are not finite")]
+    NotFinite,
+    #[strum(serialize = "values that are null, None or N/A")]
+    Null,
+    #[strum(serialize = "values that are not one plain number")]
+    NotWhole,
+    #[strum(serialize = "values that may have lost their last digits")]
+    Cut,
+    #[strum(serialize = "lines over 1 MiB")]
+    LongLine,
+    #[strum(serialize = "values with a name over 255 bytes or a text over 8 KiB")]
+    LongValue,
+    #[strum(serialize = "lines that are not one whole JSON object")]
+    BadJson,
+    #[strum(serialize = "values past the limit of 256 names (list the metrics you want)")]
+    ExtraName,
+    #[strum(serialize = "damaged or unfinished event records")]
+    BadRecord,
+    #[strum(serialize = "event records over 4 MiB")]
+    LargeRecord,
+    #[strum(serialize = "values past the limit of 1,024 series (choose some by their labels)")]
+    ExtraSeries,
+    #[strum(serialize = "runs of NUL bytes whose data never came, each with the rest of its line \
+                         (if the file is UTF-16, write it as UTF-8)")]
+    Hole,
+    #[strum(serialize = "rewrites of a history that was too long to find the new values in")]
+    ChangedHistory,
+    #[strum(serialize = "rows that don't fit their table's header")]
+    BadRow,
+    #[strum(serialize = "numbers with a decimal comma or groups of digits (write them as 1234.5)")]
+    Comma,
 }
 
 /// What kind of thing went wrong. docs/failures.md has a row for each, and a test checks that.
@@ -151,7 +215,7 @@ impl FindingCode {
     }
 
     /// True if it holds only while the run goes on.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         matches!(self, Self::CatchingUp | Self::Stalled)
     }
 
@@ -170,15 +234,46 @@ impl FindingCode {
     }
 }
 
-/// Whether this is the message of a `DeliveryFailed` for a destination that only shows the run.
-pub fn tells_of_viewer(message: &str) -> bool {
-    let rest = message.strip_prefix(UNDELIVERED).unwrap_or_default();
-    rest.starts_with(MLFLOW_TITLE) || rest.starts_with(TRAIN_JOB_TITLE)
+/// A finding as any release has written it.
+#[derive(Deserialize)]
+struct StoredFinding {
+    code: FindingCode,
+    message: String,
+    /// A later release may know more subjects, and its summaries must still open.
+    #[serde(default)]
+    subject: serde_json::Value,
 }
 
-/// Whether this is the message of the finding `InputSkipped` for this kind of input.
-pub fn tells_of_skipped(message: &str, kind: &str) -> bool {
-    message.strip_prefix("skipped ").is_some_and(|rest| rest.starts_with(kind))
+impl From<StoredFinding> for Finding {
+    fn from(StoredFinding { code, message, subject }: StoredFinding) -> Self {
+        match serde_json::from_value(subject) {
+            Ok(subject) => Self { code, message, subject: Some(subject) },
+            Err(_) => Self::upgraded(code, message),
+        }
+    }
+}
+
+impl Finding {
+    /// A finding of a release that stored no subject. Its wording, which is fixed here, tells the
+    /// subjects on which a verdict depends.
+    pub fn upgraded(code: FindingCode, message: String) -> Self {
+        use {Destination::*, SkipReason::*, Subject::*};
+        let wordings = [
+            ("skipped values that are not finite", Skipped(NotFinite)),
+            ("skipped values that are null, None or N/A", Skipped(Null)),
+            ("skipped values that may have lost their last digits", Skipped(Cut)),
+            ("some values did not reach the collector's log", Undelivered(Log)),
+            ("some values did not reach the saved copy", Undelivered(SavedCopy)),
+            ("some values did not reach MLflow", Undelivered(Mlflow)),
+            ("some values did not reach the export port", Undelivered(Prometheus)),
+            ("some values did not reach the TrainJob's status", Undelivered(TrainJob)),
+            ("some values did not reach Katib", Undelivered(Katib)),
+            ("training ended well, but its result did not reach Katib", Required(Katib)),
+            ("training has ended, and the collector is still trying to reach", Required(Katib)),
+        ];
+        let found = wordings.iter().find(|(start, _)| message.starts_with(start));
+        Self { subject: found.map(|(_, subject)| *subject), code, message }
+    }
 }
 
 impl Serialize for FindingCode {
@@ -196,7 +291,7 @@ impl<'de> Deserialize<'de> for FindingCode {
 
 impl Finding {
     pub fn new(code: FindingCode, message: impl Into<String>) -> Self {
-        Self { code, message: message.into() }
+        Self { code, message: message.into(), subject: None }
     }
 
     /// True if a later value could still resolve this finding.
@@ -227,19 +322,67 @@ impl Finding {
         Self::new(FindingCode::OutputFailed, message)
     }
 
-    /// A sink that is not required lacks values. `title` is what messages call its destination.
-    pub fn undelivered(title: &str, cause: &str) -> Self {
-        Self::new(FindingCode::DeliveryFailed, format!("{UNDELIVERED}{title}: {cause}"))
+    /// Input was skipped `count` times for this reason. `example` says where, for the first time.
+    pub fn skipped(reason: SkipReason, count: u64, example: &str) -> Self {
+        let first = if count == 1 { "" } else { "the first " };
+        let message = format!("skipped {reason}: {count}, {first}in {example}");
+        Self { code: FindingCode::InputSkipped, message, subject: Some(Subject::Skipped(reason)) }
     }
 
-    /// Whether `undelivered` made this finding, for any sink.
-    pub fn is_undelivered(&self) -> bool {
-        self.message.starts_with(UNDELIVERED)
+    /// A sink that is not required lacks values.
+    pub fn undelivered(destination: Destination, cause: &str) -> Self {
+        let message = format!("some values did not reach {destination}: {cause}");
+        let subject = Some(Subject::Undelivered(destination));
+        Self { code: FindingCode::DeliveryFailed, message, subject }
     }
 
-    /// Whether `undelivered` made this finding for the sink with this title.
-    pub fn is_about_sink(&self, title: &str) -> bool {
-        self.message.strip_prefix(UNDELIVERED).is_some_and(|rest| rest.starts_with(title))
+    /// A required sink lacks the result, so the attempt has failed.
+    pub fn result_undelivered(destination: Destination, cause: &str) -> Self {
+        let message =
+            format!("training ended well, but its result did not reach {destination}: {cause}");
+        let subject = Some(Subject::Required(destination));
+        Self { code: FindingCode::DeliveryFailed, message, subject }
+    }
+
+    /// A required sink lacks the result so far. `cause` begins with the service that is meant.
+    pub fn still_delivering(destination: Destination, cause: &str) -> Self {
+        let message =
+            format!("training has ended, and the collector is still trying to reach {cause}");
+        let subject = Some(Subject::Required(destination));
+        Self { code: FindingCode::DeliveryFailed, message, subject }
+    }
+
+    /// True if a delivery has failed that goes over the network, and not to a volume or the log.
+    pub fn is_about_server(&self) -> bool {
+        use Subject::{Required, Undelivered};
+        let katib = Destination::Katib;
+        self.is_about_viewer()
+            || [Required(katib), Undelivered(katib)].map(Some).contains(&self.subject)
+    }
+
+    /// The destination, if [`Self::undelivered`] made this finding.
+    pub fn destination(&self) -> Option<Destination> {
+        match self.subject? {
+            Subject::Undelivered(destination) => Some(destination),
+            Subject::Skipped(_) | Subject::Required(_) => None,
+        }
+    }
+
+    /// True if it is about a destination that only shows the run, and is no part of its result.
+    pub fn is_about_viewer(&self) -> bool {
+        matches!(self.destination(), Some(Destination::Mlflow | Destination::TrainJob))
+    }
+
+    pub fn has_skipped(&self, reason: SkipReason) -> bool {
+        self.subject == Some(Subject::Skipped(reason))
+    }
+
+    /// True for skipped input that held no value. `nan` and `None` are none, and a stop rule's TERM
+    /// may come in the middle of a line.
+    pub fn is_harmless_skip(&self, was_stopped: bool) -> bool {
+        self.has_skipped(SkipReason::NotFinite)
+            || self.has_skipped(SkipReason::Null)
+            || (was_stopped && self.has_skipped(SkipReason::Cut))
     }
 
     /// The attempt's outcome is `unknown`.
@@ -259,9 +402,9 @@ impl Finding {
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeSet;
+    use strum::IntoEnumIterator;
 
     use serde_json::json;
-    use strum::IntoEnumIterator;
 
     use super::*;
 
@@ -308,5 +451,24 @@ mod tests {
         let finding: Finding = serde_json::from_value(stored.clone()).unwrap();
         assert_eq!(finding.code.to_string(), "FromALaterRelease");
         assert_eq!(json!(finding), stored);
+    }
+
+    #[test]
+    fn a_stored_subject_holds_whatever_the_message_says() {
+        let mut finding = Finding::undelivered(Destination::Mlflow, "it was down");
+        finding.message = "reworded".to_owned();
+        let stored: Finding = serde_json::from_value(serde_json::json!(finding)).unwrap();
+        assert!(stored.is_about_viewer());
+    }
+
+    #[test]
+    fn a_finding_without_a_known_subject_is_upgraded_from_the_released_wording() {
+        let message = "skipped values that are not finite: 2, the first in `loss=nan`";
+        for subject in [serde_json::Value::Null, serde_json::json!({"later": "kind"})] {
+            let old =
+                serde_json::json!({"code": "InputSkipped", "message": message, "subject": subject});
+            let finding: Finding = serde_json::from_value(old).unwrap();
+            assert!(finding.is_harmless_skip(false));
+        }
     }
 }

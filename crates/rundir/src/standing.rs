@@ -45,7 +45,7 @@ impl Attempt {
         summary.outcome = exit.map_or(Outcome::Lost, |exit| exit.outcome);
         summary.exit_code = exit.map(|exit| exit.code);
         summary.ended = summary.started.and(self.time_of(Entry::Exit));
-        summary.findings.retain(|finding| !finding.code.is_passing());
+        summary.findings.retain(|finding| !finding.code.is_transient());
         summary.findings.extend(self.has(Entry::Interrupted).then(|| Finding::interrupted(false)));
         let unfinished = "the collector has not read all the output, so metrics may be missing";
         summary.findings.push(match exit {
@@ -64,7 +64,7 @@ fn end_if_stale(summary: &mut Summary, updated: Timestamp) {
     }
     summary.outcome = Outcome::Lost;
     summary.ended = Some(updated);
-    summary.findings.retain(|finding| !finding.code.is_passing());
+    summary.findings.retain(|finding| !finding.code.is_transient());
     let message = "the pod stopped writing this copy while it still ran: it was killed or lost with \
         its node, or the volume was full. The values are those saved until then";
     summary.findings.push(Finding::new(FindingCode::SavedCopyStale, message));

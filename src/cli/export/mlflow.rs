@@ -9,7 +9,7 @@ use trialtap_collector::mlflow::{
     UploadCheckpoint, UploadExtent,
 };
 use trialtap_core::finding::FindingCode;
-use trialtap_core::spec::{MlflowChoice, MlflowTarget};
+use trialtap_core::spec::{Host, MlflowChoice, MlflowTarget};
 use trialtap_core::summary::{Outcome, Summary};
 use trialtap_core::text::printable;
 
@@ -31,7 +31,7 @@ impl MlflowExporter {
     pub fn new(choice: MlflowChoice, chosen_experiment: Option<String>) -> Result<Self> {
         let target = MlflowTarget::choose(Some(choice), None, None)
             .ok_or_else(|| Usage("leave --mlflow out to print the values".to_owned()))?;
-        let access = ServerAccess::read(&target, &MlflowVariables::Environment, false);
+        let access = ServerAccess::read(&target, &MlflowVariables::Environment, Host::Local);
         let client = access.and_then(MlflowClient::new).map_err(|cause| anyhow!(cause))?;
         Ok(Self { client, chosen_experiment })
     }

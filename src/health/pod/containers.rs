@@ -68,7 +68,7 @@ impl<'a> ContainerView<'a> {
         }
         let mut crash = self.crash(earlier);
         if self.waiting().is_none() {
-            crash.message.insert_str(0, "before its last restart, ");
+            crash.finding.message.insert_str(0, "before its last restart, ");
         }
         Some(crash)
     }
@@ -131,11 +131,11 @@ impl<'a> ContainerView<'a> {
     fn blame_fail_rule(&self, crash: &mut LocatedFinding) {
         let summary = self.pod.summary.as_ref();
         if let Some(met) = summary.and_then(|summary| summary.finding(FindingCode::FailRuleMet)) {
-            crash.code = FindingCode::FailRuleMet;
-            crash.message.clone_from(&met.message);
+            crash.finding.code = FindingCode::FailRuleMet;
+            crash.finding.message.clone_from(&met.message);
         } else if self.pod.collector_spec().is_some_and(|spec| !spec.fail.is_empty()) {
             // The summary is that of a later attempt, or could not be read.
-            crash.message += ", as when a fail rule is met";
+            crash.finding.message += ", as when a fail rule is met";
         }
     }
 

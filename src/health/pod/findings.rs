@@ -1,18 +1,12 @@
 //! What is wrong with one pod.
 
 use k8s_openapi::api::core::v1::PodCondition;
-use trialtap_core::finding::{FindingCode, tells_of_viewer};
+use trialtap_core::finding::FindingCode;
 
 use super::containers::{ContainerView, with_detail};
 use super::view::{PodView, terminated};
 use crate::health::located::LocatedFinding;
 use crate::workload::Mesh;
-
-/// Whether a delivery has failed that goes over the network, and not to a volume or the log.
-fn is_about_server(finding: &LocatedFinding) -> bool {
-    let LocatedFinding { code, message, .. } = finding;
-    *code == FindingCode::DeliveryFailed && (tells_of_viewer(message) || message.contains("Katib"))
-}
 
 impl PodView {
     /// All that is wrong with the pod, with its containers and with its metrics.
@@ -66,12 +60,12 @@ impl PodView {
     fn collector_findings(&self) -> impl Iterator<Item = LocatedFinding> {
         let findings = self.summary.iter().flat_map(LocatedFinding::from_summary);
         // An ended pod has a passing finding only if its collector was killed.
-        let findings = findings.filter(|it| !(self.has_ended() && it.code.is_passing()));
+        let findings = findings.filter(|it| !(self.has_ended() && it.code.is_transient()));
         findings.map(|mut finding| {
-            if is_about_server(&finding)
+            if finding.is_about_server()
                 && let Some(mesh) = self.mesh_that_has_quit()
             {
-                finding.message += &format!(". {}: {}", mesh.fault(), mesh.fix());
+                finding.finding.message += &format!(". {}: {}", mesh.fault(), mesh.fix());
             }
             finding
         })

@@ -34,7 +34,7 @@ impl PodView {
     pub fn collector_spec(&self) -> Option<Spec> {
         let args = self.container(&self.sidecar()?.name)?.args.as_ref()?;
         let escaped = args.iter().skip_while(|word| *word != "--spec").nth(1)?;
-        Spec::from_json(&escaped.replace("$$", "$")).ok()
+        serde_json::from_str(&escaped.replace("$$", "$")).ok()
     }
 
     /// Fills in what the summary does not say of the command: the pod has not started, the

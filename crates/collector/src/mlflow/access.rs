@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use trialtap_core::spec::names::MLFLOW_SECRET_DIR;
-use trialtap_core::spec::{MlflowTarget, MlflowUrl, parse_experiment_name};
+use trialtap_core::spec::{Host, MlflowTarget, MlflowUrl, parse_experiment_name};
 
 use crate::outbound::TlsFiles;
 
@@ -33,7 +33,7 @@ pub struct ServerAccess {
     pub(super) secrets: Vec<String>,
     /// Where a user would put a variable that is lacking, such as "in the Secret `a`".
     pub(super) place_of_variables: String,
-    pub(super) is_in_pod: bool,
+    pub(super) host: Host,
 }
 
 impl MlflowVariables {
@@ -93,10 +93,10 @@ impl MlflowVariables {
         ))
     }
 
-    fn place(&self, is_in_pod: bool) -> String {
+    fn place(&self, host: Host) -> String {
         match self {
             Self::Secret { name, .. } => format!("in the Secret `{name}`"),
-            Self::Environment if is_in_pod => {
+            Self::Environment if host == Host::Pod => {
                 "in a Secret that trialtap.dev/mlflow-secret names".into()
             }
             Self::Environment => "in the environment".into(),
@@ -114,7 +114,7 @@ impl ServerAccess {
             tls: TlsFiles::default(),
             secrets: Vec::new(),
             place_of_variables: "in the Secret that --mlflow-secret names".to_owned(),
-            is_in_pod: false,
+            host: Host::Local,
         }
     }
 
@@ -122,10 +122,10 @@ impl ServerAccess {
     pub fn read(
         target: &MlflowTarget,
         variables: &MlflowVariables,
-        is_in_pod: bool,
+        host: Host,
     ) -> Result<Self, String> {
         variables.require_secret()?;
-        let place = variables.place(is_in_pod);
+        let place = variables.place(host);
         let url = match (&target.url, variables.word("MLFLOW_TRACKING_URI"), &target.default_url) {
             (Some(url), ..) | (None, None, Some(url)) => url.clone(),
             (None, Some(text), _) => {
@@ -137,7 +137,7 @@ impl ServerAccess {
                 ));
             }
         };
-        let mut access = Self { place_of_variables: place, is_in_pod, ..Self::anonymous(url) };
+        let mut access = Self { place_of_variables: place, host, ..Self::anonymous(url) };
         access.workspace = variables.word("MLFLOW_WORKSPACE");
         access.read_login(variables)?;
         let is_true = |word: String| word == "1" || word.eq_ignore_ascii_case("true");
@@ -207,7 +207,7 @@ mod tests {
         let secret =
             MlflowVariables::Secret { name: "s".into(), directory: directory.path().into() };
         let target = MlflowTarget { default_url: "http://ours".parse().ok(), ..Default::default() };
-        ServerAccess::read(&target, &secret, true)
+        ServerAccess::read(&target, &secret, Host::Pod)
     }
 
     #[test]

@@ -85,7 +85,7 @@ pub fn tags_of_place(place: &RunPlace) -> TextEntries {
 
 fn tags_of_summary(summary: &Summary, status: RunStatus) -> TextEntries {
     // What trialtap has stored or delivered elsewhere says nothing about the training.
-    let is_about_training = |it: &&Finding| !it.code.is_about_limit() && !it.is_undelivered();
+    let is_about_training = |it: &&Finding| !it.code.is_about_limit() && it.destination().is_none();
     let findings: Vec<_> = summary.findings.iter().filter(is_about_training).collect();
     let codes: IndexSet<&str> = findings.iter().map(|finding| finding.code.as_ref()).collect();
     let codes = if codes.is_empty() { "none".to_owned() } else { Vec::from_iter(codes).join(", ") };
@@ -148,7 +148,7 @@ fn cause_of(summary: &Summary, status: RunStatus) -> Option<String> {
         return Some(Finding::interrupted(false).message);
     }
     let with_code = |code: FindingCode| {
-        summary.findings.iter().find(|it| it.code == code && !it.is_undelivered())
+        summary.findings.iter().find(|it| it.code == code && it.destination().is_none())
     };
     let causes = [FailRuleMet, LauncherLost, SavedCopyStale, DeliveryFailed];
     match causes.into_iter().find_map(with_code) {
@@ -200,7 +200,7 @@ fn note(cause: Option<&str>, findings: &[&Finding], last_output: &str) -> String
 
 #[cfg(test)]
 mod tests {
-    use trialtap_core::finding::MLFLOW_TITLE;
+    use trialtap_core::finding::Destination;
 
     use super::*;
 
@@ -229,7 +229,7 @@ mod tests {
 
     #[test]
     fn a_crash_has_its_cause_and_its_output_as_text() {
-        let outage = Finding::undelivered(MLFLOW_TITLE, "it was down");
+        let outage = Finding::undelivered(Destination::Mlflow, "it was down");
         let tags = describe(Outcome::Failed, vec![outage], &["```", "![x](http://a/b)\r# no"]).tags;
         assert_eq!(tags["trialtap.findings"], "none");
         assert_eq!(

@@ -5,6 +5,7 @@ use std::time::Duration;
 use reqwest::StatusCode;
 use serde::Deserialize;
 use serde_json::Value;
+use trialtap_core::spec::Host;
 use trialtap_core::text::clip;
 
 use super::access::ServerAccess;
@@ -74,7 +75,7 @@ impl MlflowError {
             format!("For a private CA, set MLFLOW_TRACKING_SERVER_CERT_PATH {place}")
         } else if cause.contains("corrupt message") {
             "It does not speak TLS: write http:// in its address".to_owned()
-        } else if access.is_in_pod && url.is_loopback() {
+        } else if access.host == Host::Pod && url.is_loopback() {
             "In a pod that address is the pod itself: use the name of MLflow's Service".to_owned()
         } else {
             "Check the address, and that the server runs".to_owned()

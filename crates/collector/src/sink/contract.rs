@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use trialtap_core::finding::Finding;
+use trialtap_core::finding::{Destination, Finding};
 use trialtap_core::spec::Spec;
 use trialtap_core::summary::Summary;
 use trialtap_rundir::Attempt;
@@ -108,8 +108,7 @@ pub trait Sink: Send {
 pub struct SinkKind {
     /// Names the cursor's file, so it never changes.
     pub name: &'static str,
-    /// What messages call the destination.
-    pub title: &'static str,
+    pub destination: Destination,
     /// Makes the sink from its saved state, which is null at first. Gives none if the settings
     /// don't ask for it. This runs on the reading thread, so it must not block.
     pub open: fn(&SinkSetup, Value) -> Option<Box<dyn Sink>>,

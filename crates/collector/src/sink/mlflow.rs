@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use trialtap_core::finding::{Finding, MLFLOW_TITLE};
-use trialtap_core::spec::MlflowTarget;
+use trialtap_core::finding::{Destination, Finding};
+use trialtap_core::spec::{Host, MlflowTarget};
 use trialtap_core::summary::{Outcome, Summary};
 
 use super::contract::{AttemptEnd, Batch, Obstacle, Sink, SinkKind, SinkSetup, Update};
@@ -20,7 +20,7 @@ use crate::mlflow::{
 
 pub const KIND: SinkKind = SinkKind {
     name: "mlflow",
-    title: MLFLOW_TITLE,
+    destination: Destination::Mlflow,
     open: |setup, saved| Some(Box::new(MlflowSink::open(setup, saved)?)),
 };
 
@@ -35,7 +35,7 @@ const REMEDY: &str = "`trialtap export --mlflow` sends the rest from the run dir
 struct MlflowSink {
     target: MlflowTarget,
     variables: MlflowVariables,
-    is_in_pod: bool,
+    host: Host,
     client: Option<MlflowClient>,
     upload: RunUpload,
     summary: Option<Arc<Summary>>,
@@ -138,7 +138,7 @@ impl Sink for MlflowSink {
         };
         let causes = self.trouble.iter().cloned().chain(self.fell_behind.then(thinned));
         let causes = causes.chain(self.upload.shortfalls());
-        causes.map(|cause| Finding::undelivered(MLFLOW_TITLE, &cause)).collect()
+        causes.map(|cause| Finding::undelivered(Destination::Mlflow, &cause)).collect()
     }
 }
 
@@ -152,7 +152,7 @@ impl MlflowSink {
         Some(Self {
             variables: MlflowVariables::of(&target),
             target,
-            is_in_pod: !setup.spec.is_from_flags,
+            host: setup.spec.host,
             client: None,
             upload: RunUpload::new(origin, &so_far, upload),
             summary: None,
@@ -166,7 +166,7 @@ impl MlflowSink {
     /// The credentials are read for each step, since a token is replaced while a pod runs.
     fn advance(&mut self, extent: UploadExtent) -> Result<bool, MlflowError> {
         let misconfigured = |cause| MlflowError::new(ErrorClass::Misconfigured, cause);
-        let access = ServerAccess::read(&self.target, &self.variables, self.is_in_pod);
+        let access = ServerAccess::read(&self.target, &self.variables, self.host);
         let access = access.map_err(misconfigured)?;
         let client = match self.client.take().filter(|client| client.access == access) {
             Some(client) => client,

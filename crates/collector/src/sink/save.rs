@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use serde_json::Value;
-use trialtap_core::finding::{Finding, FindingCode};
+use trialtap_core::finding::{Destination, Finding, FindingCode};
 use trialtap_core::spec::names::{JOB_INDEX_VARIABLE, JOB_UID_VARIABLE, POD_NAME_VARIABLE};
 use trialtap_core::summary::{Outcome, SavedFrom, Summary};
 use trialtap_rundir::access::request_save_folder;
@@ -20,11 +20,9 @@ use super::contract::{AttemptEnd, Batch, Delivery, Obstacle, Sink, SinkKind, Upd
 use crate::attempt::pod_variable;
 use crate::record::RecordCopy;
 
-const TITLE: &str = "the saved copy";
-
 pub const KIND: SinkKind = SinkKind {
     name: "save",
-    title: TITLE,
+    destination: Destination::SavedCopy,
     open: |setup, saved| {
         let directory = Path::new(setup.spec.save.as_ref()?);
         let sink = SaveSink::new(directory, setup.attempt.clone(), saved == true);
@@ -101,7 +99,7 @@ impl Sink for SaveSink {
             None if self.fell_behind => "its volume was full or too slow for too long",
             None => return Vec::new(),
         };
-        vec![Finding::undelivered(TITLE, cause)]
+        vec![Finding::undelivered(Destination::SavedCopy, cause)]
     }
 }
 
@@ -209,7 +207,7 @@ impl SaveSink {
         // The copy is not thinned as the pod's record is, and a write that failed is mended now.
         summary.findings.retain(|finding| {
             finding.code != FindingCode::RecordThinned
-                && (self.fell_behind || !finding.is_about_sink(TITLE))
+                && (self.fell_behind || finding.destination() != Some(Destination::SavedCopy))
         });
         let index = pod_variable(JOB_INDEX_VARIABLE);
         if let Some(index) = &index {

@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use trialtap_core::finding::Finding;
+use trialtap_core::finding::{Destination, Finding};
 use trialtap_rundir::{Attempt, Entry};
 
 use super::contract::{AttemptEnd, Interest, SinkKind, SinkSetup, Update};
@@ -31,8 +31,7 @@ pub struct SinkSet {
 
 /// The collector's handle on one sink's thread.
 pub struct RunningSink {
-    /// What messages call the destination.
-    pub title: &'static str,
+    pub destination: Destination,
     pub is_required: bool,
     patience: Duration,
     remedy: Option<&'static str>,
@@ -63,7 +62,7 @@ impl SinkSet {
             let attempt = setup.attempt.clone();
             spawn(Worker::new(kind.name, sink, attempt, cursor, mailbox.clone()), &mailbox);
             set.sinks.push(RunningSink {
-                title: kind.title,
+                destination: kind.destination,
                 is_required,
                 patience,
                 remedy,
@@ -121,7 +120,7 @@ impl RunningSink {
     /// The finding for a sink that has not got to the end of an attempt.
     pub fn unfinished(&self, cause: &str) -> Finding {
         let remedy = self.remedy.map(|remedy| format!(". {remedy}")).unwrap_or_default();
-        Finding::undelivered(self.title, &format!("{cause}{remedy}"))
+        Finding::undelivered(self.destination, &format!("{cause}{remedy}"))
     }
 
     /// The sink's own findings. One that hangs can't give any, so that is told for it.
@@ -129,8 +128,8 @@ impl RunningSink {
         let SinkProgress { mut findings, busy_since, .. } = self.progress();
         let limit = self.patience.max(HANG_TO_REPORT);
         if !self.is_required && busy_since.is_some_and(|since| since.elapsed() >= limit) {
-            findings.retain(|finding| !finding.is_about_sink(self.title));
-            findings.push(Finding::undelivered(self.title, &silence(limit)));
+            findings.retain(|finding| finding.destination() != Some(self.destination));
+            findings.push(Finding::undelivered(self.destination, &silence(limit)));
         }
         findings
     }

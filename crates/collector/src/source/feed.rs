@@ -279,6 +279,11 @@ impl Feed {
             .collect()
     }
 
+    /// True if the source has given no line or record.
+    pub fn has_seen_nothing(&self) -> bool {
+        self.reader.intake().diagnosis().seen == 0
+    }
+
     /// True while the source can't be read.
     pub fn is_unreadable(&self) -> bool {
         self.problem().is_some()

@@ -29,7 +29,7 @@ pub use crate::goal::Goal;
 use crate::provenance::Parameters;
 use crate::summary::{self, RunPlace};
 
-/// Version 2 adds `fail`, and the stop rules with `or`, `not falling` and `not rising`.
+/// A collector takes only a spec of its own version, so it never passes over a setting.
 const VERSION: u32 = 2;
 
 /// What the collector is to do. As JSON it is an argument of the sidecar, so its form is versioned.
@@ -47,9 +47,8 @@ pub struct Spec {
     /// Whether the launcher keeps the lines of each process apart.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub split_writers: bool,
-    /// Whether the settings came as flags, so that advice must name flags. A sidecar's never do.
     #[serde(skip)]
-    pub is_from_flags: bool,
+    pub host: Host,
     /// The bytes of termination message that the kubelet keeps for the sidecar.
     pub summary_limit: usize,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -83,6 +82,14 @@ pub struct Spec {
     pub place: Option<RunPlace>,
 }
 
+/// Where trialtap runs. Advice names annotations in a pod, and flags on the user's own machine.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Host {
+    #[default]
+    Pod,
+    Local,
+}
+
 /// Where and how a Katib Trial's result is reported.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct KatibTarget {
@@ -104,10 +111,10 @@ pub struct KatibTarget {
 #[derive(Debug, thiserror::Error)]
 pub enum SpecError {
     #[error(
-        "the spec has version {0} and this collector reads up to version {VERSION}: \
+        "the spec has version {0} and this collector reads version {VERSION}: \
          run the sidecar from the same image as the webhook (serve --image)"
     )]
-    Newer(u32),
+    OtherVersion(u32),
     #[error("the spec is not valid: {0}")]
     Invalid(#[from] serde_json::Error),
 }
@@ -121,7 +128,7 @@ impl Spec {
             fail: FailRules::default(),
             wrapped: true,
             split_writers: false,
-            is_from_flags: false,
+            host: Host::Pod,
             summary_limit: summary::MAX_BYTES,
             trial: None,
             goal: None,
@@ -141,15 +148,13 @@ impl Spec {
         struct Versioned {
             version: u32,
         }
-        // The version is read first, since a newer spec may not parse at all.
+        // The version is read first, since another one may not parse at all.
         match serde_json::from_str::<Versioned>(json)?.version {
-            newer if newer > VERSION => Err(SpecError::Newer(newer)),
-            _ => Ok(serde_json::from_str(json)?),
+            VERSION => Ok(serde_json::from_str(json)?),
+            other => Err(SpecError::OtherVersion(other)),
         }
     }
 
-    /// Writes the oldest version that can hold the spec. So an older collector still takes all that
-    /// it can do, and refuses a rule that it would otherwise pass over.
     pub fn to_json(&self) -> String {
         #[derive(Serialize)]
         struct WithVersion<'a> {
@@ -157,8 +162,7 @@ impl Spec {
             #[serde(flatten)]
             spec: &'a Spec,
         }
-        let version = if self.fail.is_empty() && self.stop.fit_version_1() { 1 } else { VERSION };
-        serde_json::to_string(&WithVersion { version, spec: self })
+        serde_json::to_string(&WithVersion { version: VERSION, spec: self })
             .expect("a spec holds only strings, numbers and lists")
     }
 
@@ -177,26 +181,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_newer_spec_is_refused_by_its_version() {
-        let error =
-            Spec::from_json(r#"{"version":3,"metrics":{"new":"shape"}}"#).unwrap_err().to_string();
-        assert!(error.contains("version 3") && error.contains("same image"), "{error}");
+    fn a_spec_of_another_version_is_refused_by_its_version() {
+        for version in [1, 3] {
+            let json = format!(r#"{{"version":{version},"metrics":{{"other":"shape"}}}}"#);
+            let error = Spec::from_json(&json).unwrap_err().to_string();
+            assert!(error.contains(&format!("has version {version}")), "{error}");
+            assert!(error.contains("same image"), "{error}");
+        }
     }
 
     #[test]
-    fn only_a_spec_with_a_rule_that_version_1_lacks_has_version_2() {
-        for (stop, fail, version) in [
-            ("", "", 1),
-            ("a<1, b>2 after 3", "", 1),
-            ("a<1 or b>2", "", 2),
-            ("a not rising 2", "", 2),
-            ("", "silent 1m", 2),
-        ] {
-            let mut spec = settings::SettingValues::default().into_spec(None).ok().unwrap();
-            (spec.stop, spec.fail) = (stop.parse().unwrap(), fail.parse().unwrap());
-            let json = spec.to_json();
-            assert!(json.starts_with(&format!(r#"{{"version":{version},"#)), "{json}");
-            assert_eq!(Spec::from_json(&json).unwrap(), spec);
-        }
+    fn a_spec_with_rules_is_read_as_it_was_written() {
+        let mut spec = settings::SettingValues::default().into_spec(None).ok().unwrap();
+        spec.stop = "a<1, b>2 after 3 or a not rising 2".parse().unwrap();
+        spec.fail = "silent 1m".parse().unwrap();
+        assert_eq!(Spec::from_json(&spec.to_json()).unwrap(), spec);
     }
 }

@@ -99,11 +99,6 @@ impl StopRules {
     pub fn metrics(&self) -> impl Iterator<Item = &str> {
         self.0.iter().map(|rule| rule.name.as_str())
     }
-
-    /// True for one group of comparisons, which is all that version 1 of the spec can hold.
-    pub(super) fn fit_version_1(&self) -> bool {
-        self.0.iter().all(|rule| rule.group == 0 && rule.condition.threshold().is_some())
-    }
 }
 
 impl TryFrom<Vec<MetricRule>> for StopRules {

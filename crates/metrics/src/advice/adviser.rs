@@ -2,7 +2,7 @@
 
 use trialtap_core::spec::names::PREFIX;
 use trialtap_core::spec::settings::{FILTERS, FORMAT, Form, LINES, METRICS, Setting};
-use trialtap_core::spec::{Format, Spec};
+use trialtap_core::spec::{Format, Host, Spec};
 use trialtap_core::text::{clip, printable};
 
 use super::filter_writer::FilterTarget;
@@ -33,7 +33,7 @@ impl Adviser {
     pub fn new(spec: &Spec) -> Self {
         let place = match spec.trial {
             Some(_) => SettingsPlace::Trial,
-            None if spec.is_from_flags => SettingsPlace::Flags,
+            None if spec.host == Host::Local => SettingsPlace::Flags,
             None => SettingsPlace::Annotations,
         };
         Self {

@@ -6,13 +6,12 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use trialtap_core::finding::{Finding, FindingCode};
+use trialtap_core::finding::{Finding, FindingCode, SkipReason};
 use trialtap_core::provenance::Secrets;
 use trialtap_core::spec::{Format, MetricNames, Reading};
 
 use super::name_places::NamePlaces;
 use super::observation::{Observation, TimeAndStep};
-use super::skip_reason::{SkipCounts, SkipReason};
 use super::wanted_names::WantedNames;
 use crate::diagnosis::Diagnosis;
 use crate::number::{NoValue, NonFinite};
@@ -31,6 +30,16 @@ pub struct Intake {
     state: IntakeState,
     /// What is masked in the input before any layout sees it.
     secrets: Arc<Secrets>,
+}
+
+/// How often input was skipped for each reason, and the first example.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+struct SkipCounts(BTreeMap<SkipReason, (u64, String)>);
+
+impl SkipCounts {
+    fn add(&mut self, reason: SkipReason, example: impl FnOnce() -> String) {
+        self.0.entry(reason).or_insert_with(|| (0, example())).0 += 1;
+    }
 }
 
 /// What an [`Intake`] must remember across a restart of the collector.
@@ -294,6 +303,7 @@ impl Intake {
 
     /// A finding for each reason for which input was skipped.
     pub fn skipped(&self) -> impl Iterator<Item = Finding> {
-        self.state.skips.findings()
+        let skips = self.state.skips.0.iter();
+        skips.map(|(reason, (count, example))| Finding::skipped(*reason, *count, example))
     }
 }

@@ -11,7 +11,6 @@ mod name_places;
 mod names;
 mod observation;
 mod rewrites;
-mod skip_reason;
 mod wanted_names;
 
 pub use held::HeldObservation;
@@ -20,5 +19,5 @@ pub use json_row::JsonRowWriter;
 pub use names::NameMap;
 pub use observation::{Observation, Step, TimeAndStep};
 pub use rewrites::RewriteFilter;
-pub use skip_reason::SkipReason;
+pub use trialtap_core::finding::SkipReason;
 pub use wanted_names::{NameFinder, WantedNames};

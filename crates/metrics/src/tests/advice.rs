@@ -1,5 +1,5 @@
 use trialtap_core::finding::FindingCode;
-use trialtap_core::spec::{Goal, KatibTarget};
+use trialtap_core::spec::{Goal, Host, KatibTarget};
 
 use super::*;
 
@@ -100,7 +100,7 @@ fn another_name_or_format_is_tried_on_a_table_too() {
 fn advice_names_a_flag_an_annotation_or_the_experiment() {
     let pod = Spec::new(reading("katib", "loss", &[]));
     let mut local = pod.clone();
-    local.is_from_flags = true;
+    local.host = Host::Local;
     let mut trial = pod.clone();
     trial.trial = Some(KatibTarget {
         name: "t".into(),
@@ -116,7 +116,7 @@ fn advice_names_a_flag_an_annotation_or_the_experiment() {
     ] {
         let message = messages(&spec, "loss: 1");
         assert!(message.contains(format) && message.contains(filters), "{message}");
-        assert_eq!(message.contains("--"), spec.is_from_flags, "{message}");
+        assert_eq!(message.contains("--"), spec.host == Host::Local, "{message}");
     }
 }
 

@@ -1,5 +1,7 @@
 //! A Katib in memory, which can be told to fail. Like the real one, it stores a repeated row twice.
 
+use trialtap_core::finding::Destination;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -11,7 +13,7 @@ use crate::sink::contract::SinkKind;
 /// The Katib sink, with the fake of its Trial's name in place of gRPC.
 pub const KIND: SinkKind = SinkKind {
     name: "katib",
-    title: "Katib",
+    destination: Destination::Katib,
     open: |setup, saved| {
         let katib = FakeKatib::of_trial(&setup.spec.trial.as_ref()?.name);
         Some(Box::new(KatibUploader::open(setup, saved, katib)?))

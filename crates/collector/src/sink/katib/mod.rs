@@ -14,13 +14,15 @@ mod services;
 mod tests;
 mod uploader;
 
+use trialtap_core::finding::Destination;
+
 use super::contract::SinkKind;
 use grpc::GrpcServices;
 use uploader::KatibUploader;
 
 pub const KIND: SinkKind = SinkKind {
     name: "katib",
-    title: "Katib",
+    destination: Destination::Katib,
     open: |setup, saved| {
         let services = GrpcServices::new(setup.spec.trial.clone()?);
         Some(Box::new(KatibUploader::open(setup, saved, services)?))

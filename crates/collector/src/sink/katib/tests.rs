@@ -31,7 +31,7 @@ impl EndedPod {
     /// All values get the same time, so their order in Katib rests on the sink alone.
     fn new(second: i64, values: impl IntoIterator<Item = (&'static str, i64)>) -> Self {
         let spec = json!({
-            "version": 1, "metrics": ["loss", "accuracy"], "source": "stdout", "format": "katib",
+            "version": 2, "metrics": ["loss", "accuracy"], "source": "stdout", "format": "katib",
             "wrapped": true, "summary_limit": 4096,
             "trial": {"name": "t", "goal": "minimize", "db_manager": "", "sole_reporter": true},
         });

@@ -7,7 +7,7 @@ mod tests;
 
 use std::time::{Duration, Instant};
 
-use trialtap_core::finding::{Finding, FindingCode};
+use trialtap_core::finding::{Destination, Finding, FindingCode};
 use trialtap_core::storage_budget::LOG_BYTES_PER_SECOND;
 use trialtap_core::summary::Heartbeat;
 use trialtap_metrics::JsonRowWriter;
@@ -19,7 +19,7 @@ use schedule::{Change, SummarySchedule};
 
 pub const KIND: SinkKind = SinkKind {
     name: "log",
-    title: "the collector's log",
+    destination: Destination::Log,
     open: |setup, saved| {
         // Katib's UI and SDKs show a Trial's output from the sidecar's log.
         let mut sink = LogSink::new(setup.log.clone(), setup.spec.trial.is_some());

@@ -12,7 +12,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use trialtap_core::finding::{Finding, FindingCode};
+use trialtap_core::finding::{Destination, Finding, FindingCode};
+use trialtap_core::spec::Host;
 
 use super::contract::{Batch, Obstacle, Sink, SinkKind, Update};
 use super::mailbox::lock;
@@ -21,11 +22,11 @@ use gauges::LatestValues;
 
 pub const KIND: SinkKind = SinkKind {
     name: "prometheus",
-    title: "the export port",
+    destination: Destination::Prometheus,
     open: |setup, _| {
         Some(Box::new(PrometheusSink {
             port: setup.spec.export_port?,
-            is_in_pod: !setup.spec.is_from_flags,
+            host: setup.spec.host,
             latest: Arc::new(Mutex::new(LatestValues::new(Arc::new(setup.summary.clone())))),
             endpoint: None,
             trouble: None,
@@ -40,7 +41,7 @@ const FIRST_TRIES_PAUSE: Duration = Duration::from_millis(30);
 
 struct PrometheusSink {
     port: u16,
-    is_in_pod: bool,
+    host: Host,
     latest: Arc<Mutex<LatestValues>>,
     endpoint: Option<ScrapeEndpoint>,
     /// Why the port could not be opened at the latest try.
@@ -103,13 +104,13 @@ impl PrometheusSink {
 
     /// On a person's own machine, the values are shown only to that machine.
     fn listen(&self) -> io::Result<ScrapeEndpoint> {
-        let addresses: &[SocketAddr] = match self.is_in_pod {
+        let addresses: &[SocketAddr] = match self.host {
             // The first takes IPv4 too. The second is for a node that has no IPv6.
-            true => &[
+            Host::Pod => &[
                 (Ipv6Addr::UNSPECIFIED, self.port).into(),
                 (Ipv4Addr::UNSPECIFIED, self.port).into(),
             ],
-            false => &[(Ipv4Addr::LOCALHOST, self.port).into()],
+            Host::Local => &[(Ipv4Addr::LOCALHOST, self.port).into()],
         };
         let latest = self.latest.clone();
         ScrapeEndpoint::serve(addresses, move || lock(&latest).to_page(Timestamp::now()))

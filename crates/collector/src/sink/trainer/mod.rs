@@ -9,7 +9,7 @@ mod status;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use trialtap_core::finding::{Finding, TRAIN_JOB_TITLE};
+use trialtap_core::finding::{Destination, Finding};
 
 use super::contract::{AttemptEnd, Batch, Delivery, Interest, Obstacle, Sink, SinkKind, Update};
 use crate::attempt::pod_variable;
@@ -18,7 +18,7 @@ use status::TrainerStatus;
 
 pub const KIND: SinkKind = SinkKind {
     name: "trainer",
-    title: TRAIN_JOB_TITLE,
+    destination: Destination::TrainJob,
     open: |setup, _| {
         // The webhook asks only one pod to post. `trialtap run` may be the command of every pod.
         let is_first_pod = pod_variable("JOB_COMPLETION_INDEX").is_none_or(|index| index == "0");
@@ -85,7 +85,7 @@ impl Sink for TrainerSink {
 
     fn findings(&self) -> Vec<Finding> {
         let causes = self.trouble.iter().map(|it| it.cause.clone()).chain(self.posted.shortfall());
-        causes.map(|cause| Finding::undelivered(TRAIN_JOB_TITLE, &cause)).collect()
+        causes.map(|cause| Finding::undelivered(Destination::TrainJob, &cause)).collect()
     }
 }
 
