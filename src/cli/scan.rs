@@ -192,7 +192,7 @@ impl ScanPrinter {
 
     fn take(&mut self, observation: &Observation) {
         self.tally.record(observation);
-        if observation.not_finite().is_some() {
+        if observation.value.printed().is_none() {
             return;
         }
         if self.output == ScanOutput::Jsonl && self.write_error.is_none() {

@@ -120,7 +120,15 @@ fn thinned(values: &[f64], max_points: usize, step: impl Fn(usize) -> i64) -> Th
     let mut series = ThinnedSeries::new(max_points);
     for (at, value) in values.iter().enumerate() {
         let (value, step) = (&value.to_string(), Some(Step::Whole(step(at))));
-        series.add(1, &Observation { name: "loss", value, time: Timestamp::UNIX_EPOCH, step });
+        series.add(
+            1,
+            &Observation {
+                name: "loss",
+                value: trialtap_metrics::Value::Printed(value),
+                time: Timestamp::UNIX_EPOCH,
+                step,
+            },
+        );
     }
     series
 }

@@ -3,7 +3,7 @@
 //! The values fall into buckets of equal length, and each bucket keeps its lowest and its highest.
 //! When there are too many buckets, each two become one.
 
-use trialtap_metrics::{Observation, Step, number};
+use trialtap_metrics::{Observation, Step};
 
 /// One value, with each of the places that it may have on a chart's horizontal axis.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -46,7 +46,7 @@ impl ThinnedSeries {
 
     /// A value that is text is passed over.
     pub fn add(&mut self, attempt: u64, observation: &Observation) {
-        let Some(number) = number::parse_text(observation.value) else { return };
+        let Some(number) = observation.value.finite() else { return };
         let step = observation.step.map(Step::to_f64);
         let earlier_step = self.last.step.filter(|_| self.last.attempt == attempt);
         if let Some(step) = step {
@@ -59,7 +59,7 @@ impl ThinnedSeries {
         point.step = step.or(point.step);
         point.micros = observation.time.as_microsecond();
         point.number = number;
-        observation.value.clone_into(&mut point.text);
+        observation.value.as_str().clone_into(&mut point.text);
         self.put_last_in_bucket();
     }
 

@@ -211,7 +211,15 @@ impl<'a> SidecarLog<'a> {
             return Ok(());
         };
         self.counts.entry(attempt).or_default().found += 1;
-        emit(attempt, &Observation { name: &name, value: &value, time, step })
+        emit(
+            attempt,
+            &Observation {
+                name: &name,
+                value: trialtap_metrics::Value::Printed(&value),
+                time,
+                step,
+            },
+        )
     }
 }
 

@@ -10,7 +10,7 @@ use serde::de::IgnoredAny;
 use trialtap_collector::record::{RecordEnd, RecordReader};
 use trialtap_core::summary::{Outcome, Summary};
 use trialtap_core::text::decoded;
-use trialtap_metrics::Observation;
+use trialtap_metrics::{Observation, Value};
 use trialtap_rundir::{Attempt, Entry, MAX_LINE_BYTES};
 
 use super::directories::StoredRun;
@@ -178,7 +178,7 @@ fn read_rows(attempt: &Attempt, rows: File, emit: Emit) -> io::Result<Option<Str
         let Ok((series, _index, micros, value)) = row else { return Ok(()) };
         match (tally.series.get_index(series), Timestamp::from_microsecond(micros)) {
             (Some((name, _)), Ok(time)) => {
-                emit(0, &Observation { name, value: &value, time, step: None })
+                emit(0, &Observation { name, value: Value::Printed(&value), time, step: None })
             }
             _ => Ok(()),
         }

@@ -236,7 +236,7 @@ impl Sink for FlakySink {
             return Err(Obstacle { cause: "busy".into(), retry_after: Duration::from_millis(10) });
         }
         for row in batch.block.rows() {
-            TAKEN.lock().unwrap().push(row.observation.value.to_owned());
+            TAKEN.lock().unwrap().push(row.observation.value.to_string());
             self.count += 1;
         }
         Ok(())

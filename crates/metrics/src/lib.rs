@@ -31,7 +31,7 @@ mod bytes;
 mod diagnosis;
 mod layouts;
 mod lines;
-pub mod number;
+mod number;
 mod observations;
 mod progress;
 mod quote;
@@ -47,6 +47,7 @@ pub use layouts::{prometheus, tensorboard};
 pub use lines::LastLine;
 pub use observations::{
     HeldObservation, Intake, JsonRowWriter, NameMap, Observation, RewriteFilter, SkipReason, Step,
+    Value,
 };
 pub use progress::ProgressTracker;
 pub use quote::quote;

@@ -1,5 +1,7 @@
 //! Reads a number from text, whole or not at all.
 
+use trialtap_core::summary::NonFinite;
+
 use super::bytes::{
     count_digits, count_leading, first_char, is_in_word, skip_blanks, split_letters,
 };
@@ -24,46 +26,6 @@ pub enum NoValue {
     Text,
 }
 
-/// A report that is no finite number. It is never stored, but rules and findings need it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum NonFinite {
-    Nan,
-    Infinity,
-    NegativeInfinity,
-}
-
-impl NonFinite {
-    /// The one spelling of each, however the program printed it. `f64` can parse it.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Nan => "nan",
-            Self::Infinity => "inf",
-            Self::NegativeInfinity => "-inf",
-        }
-    }
-
-    /// The reverse of [`Self::as_str`].
-    #[inline]
-    pub fn spelled(text: &str) -> Option<Self> {
-        [Self::Nan, Self::Infinity, Self::NegativeInfinity]
-            .into_iter()
-            .find(|it| it.as_str() == text)
-    }
-
-    pub fn number(self) -> f64 {
-        match self {
-            Self::Nan => f64::NAN,
-            Self::Infinity => f64::INFINITY,
-            Self::NegativeInfinity => f64::NEG_INFINITY,
-        }
-    }
-
-    /// The infinity with the sign that `text` begins with.
-    fn infinity(text: &[u8]) -> Self {
-        if text.starts_with(b"-") { Self::NegativeInfinity } else { Self::Infinity }
-    }
-}
-
 /// The number that `text` begins with, without the punctuation or unit after it.
 pub fn read(text: &[u8]) -> Result<&[u8], NoValue> {
     let (number, rest) = text.split_at(length(text));
@@ -72,7 +34,7 @@ pub fn read(text: &[u8]) -> Result<&[u8], NoValue> {
     } else if number.len() > MAX_NUMBER_BYTES || is_part_of_more(number, rest) {
         Err(NoValue::NotWhole)
     } else if overflows(number) {
-        Err(NoValue::NotFinite(NonFinite::infinity(number)))
+        Err(NoValue::NotFinite(infinity(number)))
     } else {
         Ok(number)
     }
@@ -164,7 +126,12 @@ fn nan_or_infinity(text: &[u8]) -> Option<NonFinite> {
     if is("nan") {
         return Some(NonFinite::Nan);
     }
-    (is("inf") || is("infinity")).then(|| NonFinite::infinity(text))
+    (is("inf") || is("infinity")).then(|| infinity(text))
+}
+
+/// The infinity with the sign that `text` begins with.
+fn infinity(text: &[u8]) -> NonFinite {
+    if text.starts_with(b"-") { NonFinite::NegativeInfinity } else { NonFinite::Infinity }
 }
 
 fn is_null(text: &[u8]) -> bool {
@@ -298,9 +265,9 @@ mod tests {
     #[test]
     fn nothing_but_a_finite_number_is_a_value() {
         let texts = ["nan", "-NaN,", "+Inf", "-Infinity}", "-1e999", &"9".repeat(400)];
-        for (text, spelling) in texts.into_iter().zip(["nan", "nan", "inf", "-inf", "-inf", "inf"])
-        {
-            let kind = NonFinite::spelled(spelling).unwrap();
+        use NonFinite::{Infinity, Nan, NegativeInfinity};
+        let kinds = [Nan, Nan, Infinity, NegativeInfinity, NegativeInfinity, Infinity];
+        for (text, kind) in texts.into_iter().zip(kinds) {
             assert_eq!(read(text.as_bytes()), Err(NoValue::NotFinite(kind)), "{text}");
         }
         for text in ["", "-", ".", "e5", "-.e5", "Nonesuch", "info", "--1", "−0.5", "٣"] {

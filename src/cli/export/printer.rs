@@ -50,6 +50,7 @@ impl ExportPrinter {
     pub fn print(&mut self, run: &str, attempt: u64, observation: &Observation) -> io::Result<()> {
         self.print_header()?;
         let Observation { name, value, step, .. } = *observation;
+        let value = value.as_str();
         self.time.clear();
         Observation::TIME
             .print_timestamp(&observation.time, &mut self.time)

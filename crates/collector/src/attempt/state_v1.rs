@@ -82,7 +82,16 @@ fn copy_rows(
             serde_json::from_str(&line?)?;
         let name = names.get(series).ok_or(io::ErrorKind::InvalidData)?;
         let time = Timestamp::from_microsecond(micros).map_err(io::Error::other)?;
-        record.push_counted(series, index, &Observation { name, value: &value, time, step: None });
+        record.push_counted(
+            series,
+            index,
+            &Observation {
+                name,
+                value: trialtap_metrics::Value::Printed(&value),
+                time,
+                step: None,
+            },
+        );
     }
     Ok(())
 }

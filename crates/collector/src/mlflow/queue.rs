@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use trialtap_metrics::{Observation, number};
+use trialtap_metrics::Observation;
 
 use super::api::MetricEntry;
 use super::description::TextEntries;
@@ -74,7 +74,7 @@ impl ValueQueue {
         is_stored: impl FnOnce(&MetricEntry) -> bool,
     ) -> bool {
         let NumberedValue { position, series: series_number, index, observation } = value;
-        let Some(number) = number::parse_text(observation.value) else { return false };
+        let Some(number) = observation.value.finite() else { return false };
         if self.series.len() <= series_number {
             self.series.resize_with(series_number + 1, QueuedSeries::default);
         }

@@ -82,7 +82,15 @@ mod tests {
         let time = Timestamp::from_millisecond(7).unwrap();
         let place = |(step, index): (&&str, u64)| {
             let step = Step::parse(step.as_bytes());
-            let place = timeline.place(index, &Observation { name: "m", value: "1", time, step });
+            let place = timeline.place(
+                index,
+                &Observation {
+                    name: "m",
+                    value: trialtap_metrics::Value::Printed("1"),
+                    time,
+                    step,
+                },
+            );
             (place.step, place.millis)
         };
         steps.iter().zip(0..).map(place).collect()

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use prost::Message;
-use trialtap_metrics::{Observation, Step};
+use trialtap_metrics::{Observation, Step, Value};
 
 /// Generous: the readers take at most 256 names.
 const MAX_SERIES: usize = 4096;
@@ -112,7 +112,7 @@ impl Block {
             micros = micros.checked_add(*self.time_changes.get(row)?)?;
             let observation = Observation {
                 name: names.get(series)?,
-                value,
+                value: Value::Printed(value),
                 time: Timestamp::from_microsecond(micros).ok()?,
                 step: self.step_of(row),
             };
@@ -176,6 +176,7 @@ impl BlockBuilder {
 
     pub fn push_row(&mut self, row: &Row) {
         let Observation { name, value, time, step } = row.observation;
+        let value = value.as_str();
         let block = &mut self.block;
         if block.is_empty() {
             block.start = row.position;

@@ -105,6 +105,7 @@ impl Series {
     /// Gives the value's index.
     fn add(&mut self, observation: &Observation, number: Option<f64>, head_bytes: u64) -> u64 {
         let Observation { name, value, time, .. } = *observation;
+        let value = value.as_str();
         let index = self.count();
         if self.bytes < head_bytes {
             self.head_rows += 1;

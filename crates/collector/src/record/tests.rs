@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use proptest::prelude::*;
 use tempfile::TempDir;
 use trialtap_core::finding::FindingCode;
-use trialtap_metrics::{Observation, Step};
+use trialtap_metrics::{Observation, Step, Value};
 use trialtap_rundir::{Attempt, RunDir};
 
 use super::*;
@@ -25,7 +25,10 @@ fn start(attempt: &Attempt, retention: Retention) -> RecordWriter {
 fn push(writer: &mut RecordWriter, name: &str, value: impl ToString) {
     let time = Timestamp::from_second(1_800_000_000).unwrap();
     let value = &value.to_string();
-    writer.push(&Observation { name, value, time, step: None }, value.parse().ok());
+    writer.push(
+        &Observation { name, value: Value::Printed(value), time, step: None },
+        value.parse().ok(),
+    );
 }
 
 /// As the collector does. Gives the saved state.
@@ -62,11 +65,16 @@ fn bytes_on_disk(attempt: &Attempt) -> u64 {
 fn varied() -> [Observation<'static>; 3] {
     let time = |micros| Timestamp::from_microsecond(micros).unwrap();
     [
-        Observation { name: "loss", value: "0.90", time: time(5), step: Some(Step::Whole(-3)) },
-        Observation { name: "é\n", value: "a \"b\"", time: time(-7), step: None },
         Observation {
             name: "loss",
-            value: "1e-05",
+            value: Value::Printed("0.90"),
+            time: time(5),
+            step: Some(Step::Whole(-3)),
+        },
+        Observation { name: "é\n", value: Value::Printed("a \"b\""), time: time(-7), step: None },
+        Observation {
+            name: "loss",
+            value: Value::Printed("1e-05"),
             time: time(1_800_000_000_000_001),
             step: Some(Step::Fraction(0.25)),
         },
@@ -131,7 +139,7 @@ proptest! {
                 position += 1 + position_gap.unwrap_or(0);
                 indexes[series] += 1 + index_gap.unwrap_or(0);
                 let (name, step) = (["a", "b", "c"][series], step.map(Step::Whole));
-                let observation = Observation { name, value: "1", time: Timestamp::UNIX_EPOCH, step };
+                let observation = Observation { name, value: Value::Printed("1"), time: Timestamp::UNIX_EPOCH, step };
                 rows.push(Row { position, series, index: indexes[series], observation });
             }
             rows.iter().for_each(|row| builder.push_row(row));

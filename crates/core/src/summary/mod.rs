@@ -184,11 +184,40 @@ pub struct MetricSummary {
     pub not_finite: Option<NotFiniteStreak>,
 }
 
+/// A report that is no finite number. The record leaves it out, but rules and findings need it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum NonFinite {
+    #[serde(rename = "nan")]
+    Nan,
+    #[serde(rename = "inf")]
+    Infinity,
+    #[serde(rename = "-inf")]
+    NegativeInfinity,
+}
+
+impl NonFinite {
+    /// The one spelling of each, however the program printed it.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Nan => "nan",
+            Self::Infinity => "inf",
+            Self::NegativeInfinity => "-inf",
+        }
+    }
+
+    pub fn number(self) -> f64 {
+        match self {
+            Self::Nan => f64::NAN,
+            Self::Infinity => f64::INFINITY,
+            Self::NegativeInfinity => f64::NEG_INFINITY,
+        }
+    }
+}
+
 /// The last reports of a metric, when none of them was finite. It prints as `nan since step 7`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct NotFiniteStreak {
-    /// `nan`, `inf` or `-inf`.
-    pub latest: String,
+    pub latest: NonFinite,
     pub reports: u64,
     /// The step of the first of them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -197,7 +226,7 @@ pub struct NotFiniteStreak {
 
 impl std::fmt::Display for NotFiniteStreak {
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        formatter.write_str(&self.latest)?;
+        formatter.write_str(self.latest.as_str())?;
         self.since_step.iter().try_for_each(|step| write!(formatter, " since step {step}"))
     }
 }

@@ -36,8 +36,8 @@ impl TriedSettings {
         let Ok(reading) = self.reading() else { return pairs };
         let mut reader = TextReader::new(&Spec::new(reading), TextReaderState::default());
         let mut emit = |found: &Observation| {
-            if found.not_finite().is_none() {
-                pairs.push((found.name.to_owned(), found.value.to_owned()));
+            if let Some(text) = found.value.printed() {
+                pairs.push((found.name.to_owned(), text.to_owned()));
             }
         };
         reader.push(text.as_bytes(), &mut emit);

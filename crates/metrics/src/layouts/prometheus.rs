@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::diagnosis::Clue;
 use crate::lines::{LineSplitter, SplitText, lines_with};
 use crate::number::{self, NoValue};
-use crate::observations::{Intake, Observation, SkipReason, TimeAndStep};
+use crate::observations::{Intake, Observation, SkipReason, TimeAndStep, Value};
 use crate::quote::{quote, quote_text};
 
 /// Series have a limit of their own, since one listed name may stand for many.
@@ -124,8 +124,8 @@ impl<'a> Sample<'a> {
                 intake.refuse(&name, reason, || self.quoted());
             }
             let reported = match value {
-                Ok(number) => &self.value[..number.len()],
-                Err(NoValue::NotFinite(kind)) => kind.as_str(),
+                Ok(number) => Value::Printed(&self.value[..number.len()]),
+                Err(NoValue::NotFinite(kind)) => Value::NotFinite(kind),
                 Err(_) => continue,
             };
             intake.accept(&name, reported, TimeAndStep::default(), emit);

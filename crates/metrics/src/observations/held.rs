@@ -3,13 +3,13 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::observation::{Observation, Step};
+use super::observation::{Observation, Step, Value};
 
 /// An observation that owns its text.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct HeldObservation {
     name: String,
-    value: String,
+    value: Value<String>,
     time: Timestamp,
     step: Option<Step>,
 }
@@ -18,13 +18,18 @@ impl HeldObservation {
     pub fn of(observation: &Observation) -> Self {
         Self {
             name: observation.name.to_owned(),
-            value: observation.value.to_owned(),
+            value: observation.value.into_owned(),
             time: observation.time,
             step: observation.step,
         }
     }
 
     pub fn as_observation(&self) -> Observation<'_> {
-        Observation { name: &self.name, value: &self.value, time: self.time, step: self.step }
+        Observation {
+            name: &self.name,
+            value: self.value.as_deref(),
+            time: self.time,
+            step: self.step,
+        }
     }
 }

@@ -11,10 +11,10 @@ use trialtap_core::provenance::Secrets;
 use trialtap_core::spec::{Format, MetricNames, Reading};
 
 use super::name_places::NamePlaces;
-use super::observation::{Observation, TimeAndStep};
+use super::observation::{Observation, TimeAndStep, Value};
 use super::wanted_names::WantedNames;
 use crate::diagnosis::Diagnosis;
-use crate::number::{NoValue, NonFinite};
+use crate::number::NoValue;
 use crate::quote::quote_text;
 
 /// Room for the longest texts that Katib's examples capture, many times over.
@@ -98,23 +98,22 @@ impl Intake {
         self.state.arrival = self.state.arrival.max(now.as_microsecond());
     }
 
-    /// Takes a value of a wanted name, or the spelling of a [`NonFinite`], and emits it unless it
-    /// is over a limit.
+    /// Takes a value of a wanted name, and emits it unless it is over a limit.
     #[inline]
     pub fn accept(
         &mut self,
         name: &str,
-        value: &str,
+        value: Value<&str>,
         printed: TimeAndStep,
         emit: &mut dyn FnMut(&Observation),
     ) {
-        if name.len() > MetricNames::MAX_BYTES || value.len() > MAX_VALUE_BYTES {
+        if name.len() > MetricNames::MAX_BYTES || value.as_str().len() > MAX_VALUE_BYTES {
             return self.skip(SkipReason::LongValue, || quote_text(name));
         }
         if !self.wanted.has_list() && name == "timestamp" && printed.time.is_some() {
             return;
         }
-        if !self.state.objective_seen && NonFinite::spelled(value).is_none() {
+        if !self.state.objective_seen && value.printed().is_some() {
             let objective = self.reading.metrics().objective();
             self.state.objective_seen = objective.is_none_or(|objective| objective == name);
         }

@@ -21,7 +21,7 @@ impl JsonRowWriter {
         out.extend_from_slice(br#"{"name":"#);
         write_string(observation.name, out)?;
         out.extend_from_slice(br#","value":"#);
-        write_string(observation.value, out)?;
+        write_string(observation.value.as_str(), out)?;
         out.extend_from_slice(br#","time":""#);
         self.write_time(observation, out)?;
         out.push(b'"');
@@ -88,7 +88,12 @@ mod tests {
             [1_999_999_999, 1_000_001_000, 2_000_000_000, 1_500_000_000, 0, -1000, -1_000_000_000]
         {
             let time = Timestamp::from_nanosecond(nanoseconds).unwrap();
-            let row = Observation { name: "a\"\\é", value: "1\n", time, step: None };
+            let row = Observation {
+                name: "a\"\\é",
+                value: crate::Value::Printed("1\n"),
+                time,
+                step: None,
+            };
             let mut written = Vec::new();
             writer.write(&row, &mut written).unwrap();
             assert_eq!(written, serde_json::to_vec(&row).unwrap(), "{time}");

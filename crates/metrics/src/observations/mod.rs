@@ -17,7 +17,7 @@ pub use held::HeldObservation;
 pub use intake::{Intake, IntakeState};
 pub use json_row::JsonRowWriter;
 pub use names::NameMap;
-pub use observation::{Observation, Step, TimeAndStep};
+pub use observation::{Observation, Step, TimeAndStep, Value};
 pub use rewrites::RewriteFilter;
 pub use trialtap_core::finding::SkipReason;
 pub use wanted_names::{NameFinder, WantedNames};

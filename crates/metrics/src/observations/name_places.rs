@@ -51,7 +51,7 @@ impl NamePlaces {
         }
         let first = self.waiting.shift_remove(name);
         self.has_series_begun |= first.is_some();
-        let can_wait = observation.value.len() <= MAX_WAITING_VALUE_BYTES;
+        let can_wait = observation.value.as_str().len() <= MAX_WAITING_VALUE_BYTES;
         if self.discovered.len() >= MetricNames::MAX_COUNT {
             first.iter().for_each(|_| give_up(name));
             give_up(name);

@@ -1,23 +1,34 @@
 //! One value of one metric.
 
+use std::fmt;
+
 use jiff::Timestamp;
 use jiff::fmt::temporal::DateTimePrinter;
 use serde::{Deserialize, Serialize, Serializer};
+use trialtap_core::summary::NonFinite;
 
-use crate::number::{self, NonFinite};
+use crate::number;
 
 /// A value that the program reported. It serialises as a row of `scan -o jsonl` and of the
 /// sidecar's log.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 pub struct Observation<'a> {
     pub name: &'a str,
-    /// The text that the program printed; never empty. Up to the tally it may also be `nan`, `inf`
-    /// or `-inf`, so that such a report keeps its place among the values: see [`Self::not_finite`].
-    pub value: &'a str,
+    pub value: Value<&'a str>,
     #[serde(serialize_with = "with_microseconds")]
     pub time: Timestamp,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub step: Option<Step>,
+}
+
+/// What a program reported for a name. In JSON, both variants are strings.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Value<Text> {
+    /// It counts for rules and findings, and is never stored or passed on.
+    NotFinite(NonFinite),
+    /// A finite number as it was printed, or any text that a filter captured. Never empty.
+    Printed(Text),
 }
 
 /// The step or epoch at which a value was reported.
@@ -39,11 +50,52 @@ pub struct TimeAndStep {
 impl Observation<'_> {
     /// Prints a time at a fixed width, so that times also sort as text.
     pub const TIME: DateTimePrinter = DateTimePrinter::new().precision(Some(6));
+}
 
-    /// Such a report counts for rules and findings, and is never stored or passed on.
+impl<'a> Value<&'a str> {
     #[inline]
-    pub fn not_finite(&self) -> Option<NonFinite> {
-        NonFinite::spelled(self.value)
+    pub fn as_str(self) -> &'a str {
+        match self {
+            Self::NotFinite(kind) => kind.as_str(),
+            Self::Printed(text) => text,
+        }
+    }
+
+    /// The text, unless the value is `nan` or `inf`.
+    #[inline]
+    pub fn printed(self) -> Option<&'a str> {
+        match self {
+            Self::NotFinite(_) => None,
+            Self::Printed(text) => Some(text),
+        }
+    }
+
+    /// The number, if the value is a finite one.
+    #[inline]
+    pub fn finite(self) -> Option<f64> {
+        number::parse_text(self.printed()?)
+    }
+
+    pub(crate) fn into_owned(self) -> Value<String> {
+        match self {
+            Self::NotFinite(kind) => Value::NotFinite(kind),
+            Self::Printed(text) => Value::Printed(text.to_owned()),
+        }
+    }
+}
+
+impl Value<String> {
+    pub(crate) fn as_deref(&self) -> Value<&str> {
+        match self {
+            Self::NotFinite(kind) => Value::NotFinite(*kind),
+            Self::Printed(text) => Value::Printed(text),
+        }
+    }
+}
+
+impl fmt::Display for Value<&str> {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(self.as_str())
     }
 }
 
@@ -76,4 +128,20 @@ impl Step {
 /// Writes a time at a fixed width, so that times also sort as text.
 fn with_microseconds<S: Serializer>(time: &Timestamp, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_str(&format_args!("{time:.6}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_keeps_its_spelling_and_its_variant_through_json() {
+        let kinds = [NonFinite::Nan, NonFinite::Infinity, NonFinite::NegativeInfinity];
+        let printed = ["0.50", "info"].map(Value::Printed);
+        for value in kinds.map(Value::NotFinite).into_iter().chain(printed) {
+            let json = serde_json::to_string(&value).unwrap();
+            assert_eq!(json, format!("\"{value}\""));
+            assert_eq!(serde_json::from_str::<Value<String>>(&json).unwrap().as_deref(), value);
+        }
+    }
 }

@@ -19,7 +19,7 @@ use crate::layouts::parts::{Find, FoundText, LineFinds};
 use crate::lines::TextLine;
 use crate::lines::progress_bars::{TqdmFrame, is_unfinished_epoch};
 use crate::number::{self, NoValue};
-use crate::observations::{Intake, NameMap, Observation, TimeAndStep};
+use crate::observations::{Intake, NameMap, Observation, TimeAndStep, Value};
 use crate::quote::{excerpt, quote};
 
 /// A history is kept for so many names. With no list, settings may take up many before the metrics.
@@ -202,9 +202,9 @@ impl LineReporter {
         if find.span.start >= context.trusted.command_from {
             return;
         }
-        let (value, not_finite) = match context.whole_value(name, find) {
-            Ok(value) => (value, None),
-            Err(reason @ NoValue::NotFinite(kind)) => (kind.as_str(), Some(reason)),
+        let value = match context.whole_value(name, find) {
+            Ok(text) => Value::Printed(text),
+            Err(NoValue::NotFinite(kind)) => Value::NotFinite(kind),
             Err(reason) => return self.refuse(name, reason, line, find, intake),
         };
 
@@ -213,7 +213,7 @@ impl LineReporter {
         let has_room = histories.len() < MAX_HISTORIES && name.len() <= MetricNames::MAX_BYTES;
         let history = match histories.get_mut(name) {
             Some(history) => history,
-            None if has_room && not_finite.is_none() => {
+            None if has_room && value.printed().is_some() => {
                 intake.note_first_line(name, || excerpt(line, find.span.start));
                 let is_given = intake.wanted_names().is_given(name);
                 histories.entry(name.to_owned()).or_insert_with(|| NameHistory::new(is_given))
@@ -226,19 +226,19 @@ impl LineReporter {
         let step = context.own.step.or(carried.map(|carried| carried.step));
         let frame = context.frame.as_ref().filter(|frame| find.span.end <= frame.end);
         let is_at_new_step = history.was_in_bar_before(step);
-        if history.is_redrawn(value, step, context.line, frame) {
+        if history.is_redrawn(value.as_str(), step, context.line, frame) {
             if is_at_new_step && self.decisive_names.iter().any(|decisive| decisive == name) {
                 self.state.repeats_at_new_step += 1;
             }
             return;
         }
         let time_and_step = TimeAndStep { step, ..context.own };
-        if let Some(reason) = not_finite {
-            intake.refuse(name, reason, || quote(line, find.span.start));
+        if let Value::NotFinite(kind) = value {
+            intake.refuse(name, NoValue::NotFinite(kind), || quote(line, find.span.start));
             return guard.take(name, value, time_and_step, intake, emit);
         }
         // A count that nobody asked for is most likely a setting, such as `Trainable params: 10`.
-        let is_setting = number::is_only_digits(value.as_bytes()) && !history.is_given;
+        let is_setting = number::is_only_digits(value.as_str().as_bytes()) && !history.is_given;
         let are_words_sound = !guard.is_doubting() && !is_setting;
         guard.take(name, value, time_and_step, intake, emit);
 
@@ -270,7 +270,7 @@ impl LineReporter {
             {
                 *second_value = Some(SecondValue {
                     name: name.to_owned(),
-                    first: value.to_owned(),
+                    first: value.to_string(),
                     line: excerpt(line, at.start),
                 });
             }

@@ -2,9 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 use trialtap_core::goal::Goal;
-use trialtap_core::summary::NotFiniteStreak;
+use trialtap_core::summary::{NonFinite, NotFiniteStreak};
 
-use crate::number::NonFinite;
 use crate::observations::Step;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -18,12 +17,12 @@ impl NotFiniteReports {
     pub fn add(&mut self, kind: NonFinite, step: Option<Step>) {
         self.total += 1;
         let streak = self.streak.get_or_insert_with(|| NotFiniteStreak {
-            latest: String::new(),
+            latest: kind,
             reports: 0,
             since_step: step.and_then(Step::to_json),
         });
         streak.reports += 1;
-        kind.as_str().clone_into(&mut streak.latest);
+        streak.latest = kind;
     }
 }
 
@@ -31,5 +30,5 @@ impl NotFiniteReports {
 /// now and then, and a gradient's norm `inf` or `nan`.
 pub fn may_be_loss_scaling(name: &str, is_objective: bool, streak: &NotFiniteStreak) -> bool {
     let is_result = is_objective || Goal::implied_by(name).is_some();
-    streak.reports == 1 && !(is_result && streak.latest == NonFinite::Nan.as_str())
+    streak.reports == 1 && !(is_result && streak.latest == NonFinite::Nan)
 }

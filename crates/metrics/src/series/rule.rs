@@ -69,7 +69,7 @@ impl PendingRule {
             step.and_then(Step::to_json).map(|step| format!(" at step {step}")).unwrap_or_default()
         };
         let Observation { name, value, step, .. } = *report.observation;
-        let value = clip(value, MAX_VALUE_BYTES);
+        let value = clip(value.as_str(), MAX_VALUE_BYTES);
         let mut text = format!("`{}` was met by {name}={value}{}", self.rule, at(step));
         let compared = self.compared_number(report);
         if let Some(BestReport { number, step }) = self.best {

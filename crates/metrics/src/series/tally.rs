@@ -11,8 +11,7 @@ use super::not_finite::{NotFiniteReports, may_be_loss_scaling};
 use super::rule::NumberReport;
 use super::stats::SeriesStats;
 use super::verdict::RuleVerdict;
-use crate::number::{NonFinite, parse_text};
-use crate::observations::{NameMap, Observation};
+use crate::observations::{NameMap, Observation, Value};
 use crate::quote::quote_text;
 use crate::vocabulary;
 
@@ -49,15 +48,17 @@ impl Tally {
     /// unless it is text or not finite.
     pub fn record(&mut self, observation: &Observation) -> Option<f64> {
         let name = observation.name;
-        let not_finite = observation.not_finite();
         if self.verdict.awaits_report_of(name) {
-            self.test_rules(observation, not_finite);
+            self.test_rules(observation);
         }
         self.report_count += 1;
-        if let Some(kind) = not_finite {
-            self.not_finite.entry(name.to_owned()).or_default().add(kind, observation.step);
-            return None;
-        }
+        let text = match observation.value {
+            Value::Printed(text) => text,
+            Value::NotFinite(kind) => {
+                self.not_finite.entry(name.to_owned()).or_default().add(kind, observation.step);
+                return None;
+            }
+        };
         if let Some(reports) = self.not_finite.get_mut(name) {
             reports.streak = None;
         }
@@ -66,13 +67,16 @@ impl Tally {
             Some(series) => series,
             None => self.series.entry(name.to_owned()).or_default(),
         };
-        series.add(observation.value)
+        series.add(text)
     }
 
     /// This comes before the observation is counted.
-    fn test_rules(&mut self, observation: &Observation, not_finite: Option<NonFinite>) {
-        let number = not_finite.map(NonFinite::number);
-        let Some(number) = number.or_else(|| parse_text(observation.value)) else { return };
+    fn test_rules(&mut self, observation: &Observation) {
+        let number = match observation.value {
+            Value::NotFinite(kind) => Some(kind.number()),
+            printed @ Value::Printed(_) => printed.finite(),
+        };
+        let Some(number) = number else { return };
         let series = self.series.get(observation.name);
         let report = NumberReport {
             observation,

@@ -6,7 +6,7 @@ use super::*;
 /// The values of `loss`, and whether the lines were found to be mixed.
 fn losses(input: &str) -> (Vec<String>, bool) {
     let (values, reader) =
-        read(&reading("auto", "loss", &[]), input.as_bytes(), false, |row| row.value.to_owned());
+        read(&reading("auto", "loss", &[]), input.as_bytes(), false, |row| row.value.to_string());
     (values, reader.noticed().interleaving().is_some())
 }
 

@@ -14,7 +14,8 @@ mod tally;
 use trialtap_core::finding::Finding;
 use trialtap_core::spec::{Reading, Source, Spec};
 
-use super::{Adviser, LastLine, Observation, Tally, TextReader, TextReaderState};
+use super::{Adviser, LastLine, Observation, Tally, TextReader, TextReaderState, Value};
+use crate::number::{self, NoValue};
 
 fn reading(format: &str, metrics: &str, filters: &[&str]) -> Reading {
     let filters = filters.iter().map(|filter| filter.parse().unwrap()).collect();
@@ -31,7 +32,7 @@ fn read<T>(
 ) -> (Vec<T>, TextReader) {
     let (mut rows, mut reader) = (Vec::new(), reader_of(reading, TextReaderState::default()));
     let mut keep_value =
-        |row: &Observation| rows.extend(row.not_finite().is_none().then(|| show(row)));
+        |row: &Observation| rows.extend(row.value.printed().is_some().then(|| show(row)));
     reader.push(input, &mut keep_value);
     reader.finish(last_line(cut_short), &mut keep_value);
     reader.intake_mut().finish(&mut keep_value);
@@ -56,6 +57,13 @@ fn findings(spec: &Spec, input: impl AsRef<[u8]>) -> Vec<Finding> {
 /// What a restarted collector has in place of this state.
 fn restored<T: serde::Serialize + serde::de::DeserializeOwned>(state: &T) -> T {
     serde_json::from_str(&serde_json::to_string(state).unwrap()).unwrap()
+}
+
+fn value(text: &str) -> Value<&str> {
+    match number::read(text.as_bytes()) {
+        Err(NoValue::NotFinite(kind)) => Value::NotFinite(kind),
+        Ok(_) | Err(_) => Value::Printed(text),
+    }
 }
 
 fn last_line(cut_short: bool) -> LastLine<'static> {

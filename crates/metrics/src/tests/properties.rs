@@ -158,7 +158,7 @@ proptest! {
     fn a_value_of_a_layout_is_a_finite_number_and_arrival_times_increase(
         (input, reading) in any_log().prop_filter("filters", |(_, reading)| reading.filters().is_empty()),
     ) {
-        let value_and_time = |row: &Observation| (row.value.to_owned(), row.time.as_microsecond());
+        let value_and_time = |row: &Observation| (row.value.to_string(), row.time.as_microsecond());
         let (rows, _) = read(&reading, &input, false, value_and_time);
         prop_assert!(rows.iter().all(|(value, _)| value.parse().is_ok_and(f64::is_finite)));
         // The clock was never set, so arrival times count from 1970, unlike printed ones.
@@ -191,7 +191,7 @@ proptest! {
         let mut intake = Intake::new(&reading, &[], Default::default());
         let mut values = Vec::new();
         let mut emit = |row: &Observation| {
-            values.extend(row.not_finite().is_none().then(|| row.value.to_owned()));
+            values.extend(row.value.printed().is_some().then(|| row.value.to_string()));
         };
         prometheus::Samples::default().push(&body, &mut intake, &mut emit);
         prop_assert!(values.iter().all(|value| value.parse().is_ok_and(f64::is_finite)));

@@ -46,7 +46,12 @@ impl WatchedRun {
 
     /// A report that comes with no output, as from a file.
     fn reports(&mut self, name: &str, value: &str) -> &mut Self {
-        self.tally.record(&Observation { name, value, time: self.now, step: None });
+        self.tally.record(&Observation {
+            name,
+            value: super::value(value),
+            time: self.now,
+            step: None,
+        });
         self.look(HALF_SECOND, InputLook::default())
     }
 

@@ -336,7 +336,7 @@ fn now_in_millis() -> Timestamp {
 fn observer(tally: &mut Tally, record: &mut RecordWriter) -> impl FnMut(&Observation) {
     |observation| {
         let number = tally.record(observation);
-        if observation.not_finite().is_none() {
+        if observation.value.printed().is_some() {
             record.push(observation, number);
         }
     }

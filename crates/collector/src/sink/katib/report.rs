@@ -48,7 +48,7 @@ impl<'a> RowPicker<'a> {
         let Some((_, series)) = self.table.get(row.series) else { return };
         if series.is_in_head(row.index) || row.index.is_multiple_of(self.strides[row.series]) {
             let micros = row.observation.time.as_microsecond();
-            let value = row.observation.value.to_owned();
+            let value = row.observation.value.to_string();
             self.picked[row.series].push(Point { index: row.index, micros, value });
         }
     }

@@ -43,7 +43,12 @@ impl EndedPod {
         let mut tally = Tally::new(&spec);
         for (name, value) in values {
             let time = Timestamp::from_second(second).unwrap();
-            let observation = Observation { name, value: &value.to_string(), time, step: None };
+            let observation = Observation {
+                name,
+                value: trialtap_metrics::Value::Printed(&value.to_string()),
+                time,
+                step: None,
+            };
             record.push(&observation, tally.record(&observation));
         }
         record.flush();

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use tempfile::{NamedTempFile, TempDir};
 use trialtap_core::storage_budget::LOG_BURST_MIB;
 use trialtap_core::summary::{Outcome, Progress, Summary};
-use trialtap_metrics::Observation;
+use trialtap_metrics::{Observation, Value};
 use trialtap_rundir::RunDir;
 
 use super::*;
@@ -37,8 +37,15 @@ impl LoggingPod {
     }
 
     fn observe(&mut self, name: &str, value: &str) {
-        self.record
-            .push(&Observation { name, value, time: Timestamp::UNIX_EPOCH, step: None }, None);
+        self.record.push(
+            &Observation {
+                name,
+                value: Value::Printed(value),
+                time: Timestamp::UNIX_EPOCH,
+                step: None,
+            },
+            None,
+        );
     }
 
     /// Lets so much time pass, and gives the sink what was recorded.

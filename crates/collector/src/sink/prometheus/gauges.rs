@@ -12,7 +12,6 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use trialtap_core::summary::{Outcome, Summary, seconds_until};
 use trialtap_metrics::Step;
-use trialtap_metrics::number::{self, NonFinite};
 
 use crate::record::Row;
 
@@ -45,7 +44,7 @@ impl LatestValues {
             index: 0,
         };
         let latest = self.series.entry(*series).or_insert_with(first);
-        latest.number = number::parse_text(observation.value);
+        latest.number = observation.value.finite();
         latest.step = observation.step.or(latest.step);
         latest.index = *index;
     }
@@ -88,8 +87,7 @@ impl LatestValues {
         let numbers = self.series.values().filter_map(|it| Some((it.name.as_str(), it.number?)));
         let not_finite = self.summary.not_finite.iter().map(|name| {
             let streak = self.summary.metrics.get(name).and_then(|it| it.not_finite.as_ref());
-            let kind = streak.and_then(|streak| NonFinite::spelled(&streak.latest));
-            (name.as_str(), kind.map_or(f64::NAN, NonFinite::number))
+            (name.as_str(), streak.map_or(f64::NAN, |streak| streak.latest.number()))
         });
         numbers.chain(not_finite)
     }
@@ -149,7 +147,7 @@ fn labelled<'a>(
 
 #[cfg(test)]
 mod tests {
-    use trialtap_metrics::Observation;
+    use trialtap_metrics::{Observation, Value};
 
     use super::*;
 
@@ -159,7 +157,12 @@ mod tests {
         for (series, (name, value)) in
             [("a\"} 1\nb\\", "2"), ("phase", "warm")].into_iter().enumerate()
         {
-            let observation = Observation { name, value, time: Timestamp::UNIX_EPOCH, step: None };
+            let observation = Observation {
+                name,
+                value: Value::Printed(value),
+                time: Timestamp::UNIX_EPOCH,
+                step: None,
+            };
             latest.note(&Row { position: 0, series, index: 0, observation });
         }
         let page = latest.to_page(Timestamp::UNIX_EPOCH);

@@ -36,10 +36,10 @@ impl TrainerStatus {
         let mut bytes = 0;
         for (name, metric) in &summary.metrics {
             // A search must not take the last number of a run that has diverged for its result.
-            let value = metric.not_finite.as_ref().map_or(&metric.latest, |streak| &streak.latest);
-            let fits = |text: &&String| (1..=MAX_TEXT_CHARACTERS).contains(&text.chars().count());
-            if [name, value].iter().all(fits) && status.metrics.len() < MAX_METRICS {
-                let metric = TrainerMetric { name: name.clone(), value: value.clone() };
+            let value = metric.not_finite.as_ref().map_or(&*metric.latest, |it| it.latest.as_str());
+            let fits = |text: &&str| (1..=MAX_TEXT_CHARACTERS).contains(&text.chars().count());
+            if [name.as_str(), value].iter().all(fits) && status.metrics.len() < MAX_METRICS {
+                let metric = TrainerMetric { name: name.clone(), value: value.to_owned() };
                 bytes += json_bytes(&metric) + 1;
                 if bytes <= MAX_METRICS_BYTES {
                     status.metrics.push(metric);

@@ -55,7 +55,7 @@ impl Driven {
         let mut pairs = Vec::new();
         work(&mut self.feed, &mut |row| {
             self.tally.record(row);
-            if row.not_finite().is_none() {
+            if row.value.printed().is_some() {
                 pairs.push(format!("{}={}", row.name, row.value));
             }
         });

@@ -12,7 +12,7 @@ use messages::TensorboardEvent;
 
 use super::parts::times::unix_time;
 use crate::number::{self, NoValue};
-use crate::observations::{Intake, Observation, Step, TimeAndStep};
+use crate::observations::{Intake, Observation, Step, TimeAndStep, Value};
 use crate::quote::quote_text;
 
 /// What TensorBoard calls a run: the directory that an event file is in.
@@ -38,9 +38,9 @@ pub fn read_event(
         for name in intake.names_for(&series, |given| run.matches(tag, given), quoted) {
             if let Err(NoValue::NotFinite(kind)) = number::read(number.as_bytes()) {
                 intake.refuse(&name, NoValue::NotFinite(kind), quoted);
-                intake.accept(&name, kind.as_str(), time_and_step, emit);
+                intake.accept(&name, Value::NotFinite(kind), time_and_step, emit);
             } else {
-                intake.accept(&name, &number, time_and_step, emit);
+                intake.accept(&name, Value::Printed(&number), time_and_step, emit);
             }
         }
     }

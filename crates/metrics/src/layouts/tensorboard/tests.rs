@@ -204,9 +204,9 @@ fn read(data: &[u8]) -> EventOutcome {
     let mut rows = Vec::new();
     let mut not_finite = Vec::new();
     let run = TensorboardRun { path: "logs", name: "" };
-    let is_event = read_event(data, &run, &mut intake, &mut |row| match row.not_finite() {
-        Some(kind) => not_finite.push(kind.number()),
-        None => rows.push((row.name.to_owned(), row.value.to_owned(), row.step)),
+    let is_event = read_event(data, &run, &mut intake, &mut |row| match row.value {
+        Value::NotFinite(kind) => not_finite.push(kind.number()),
+        Value::Printed(text) => rows.push((row.name.to_owned(), text.to_owned(), row.step)),
     });
     EventOutcome { is_event, rows, not_finite, skipped: intake.skipped().count() }
 }

@@ -46,7 +46,7 @@ impl RewriteFilter {
     /// Emits an observation, now or later, unless the earlier version had it.
     pub fn filter(&mut self, observation: &Observation, emit: &mut impl FnMut(&Observation)) {
         let name = observation.name;
-        let checksum = crc32c(observation.value.as_bytes());
+        let checksum = crc32c(observation.value.as_str().as_bytes());
         // `entry` would copy the name for every value.
         let current = match self.current.get_mut(name) {
             Some(current) => current,

@@ -18,8 +18,7 @@ use std::collections::VecDeque;
 use serde::{Deserialize, Serialize};
 
 use crate::lines::TextLine;
-use crate::number::NonFinite;
-use crate::observations::{Intake, Observation, TimeAndStep};
+use crate::observations::{Intake, Observation, TimeAndStep, Value};
 use crate::quote::quote_text;
 pub use facts::ValueFacts;
 use habits::PrintingHabits;
@@ -81,7 +80,7 @@ struct WaitingLine {
     /// The count of lines, and the time in microseconds, at which it came.
     number: u64,
     arrival: i64,
-    values: Vec<(String, String, TimeAndStep)>,
+    values: Vec<(String, Value<String>, TimeAndStep)>,
     bytes: usize,
 }
 
@@ -185,7 +184,7 @@ impl InterleavingGuard {
     pub fn take(
         &mut self,
         name: &str,
-        value: &str,
+        value: Value<&str>,
         mut time_and_step: TimeAndStep,
         intake: &mut Intake,
         emit: &mut dyn FnMut(&Observation),
@@ -194,11 +193,11 @@ impl InterleavingGuard {
             return intake.accept(name, value, time_and_step, emit);
         };
         time_and_step.time.get_or_insert_with(|| intake.next_arrival_time());
-        if let Some(sketch) = line.sketch.as_ref().filter(|_| can_be_spliced(value)) {
-            self.habits.note_value(name, value, sketch, line.seemed_sound);
+        if let (Some(sketch), Value::Printed(text)) = (&line.sketch, value) {
+            self.habits.note_value(name, text, sketch, line.seemed_sound);
         }
-        line.values.push((name.to_owned(), value.to_owned(), time_and_step));
-        let bytes = name.len() + value.len() + OVERHEAD_BYTES;
+        line.values.push((name.to_owned(), value.into_owned(), time_and_step));
+        let bytes = name.len() + value.as_str().len() + OVERHEAD_BYTES;
         line.bytes += bytes;
         self.waiting_bytes += bytes;
         // One huge line must not fill the memory. Its further values then don't wait.
@@ -302,8 +301,9 @@ impl InterleavingGuard {
             self.waiting_bytes -= line.bytes;
             let passes = self.passes(&line);
             for (name, value, time_and_step) in line.values {
-                if passes || !can_be_spliced(&value) {
-                    intake.accept(&name, &value, time_and_step, emit);
+                // No mix of digits can make `nan` or `inf`, so those are never in doubt.
+                if passes || matches!(value, Value::NotFinite(_)) {
+                    intake.accept(&name, value.as_deref(), time_and_step, emit);
                 } else if let Some(found) = &mut self.found {
                     found.values_left_out += 1;
                 }
@@ -316,7 +316,7 @@ impl InterleavingGuard {
         let follows_unsound_line = std::mem::take(&mut self.follows_unsound_line);
         let Some(sketch) = &line.sketch else { return true };
         let has_stray_count =
-            line.values.iter().any(|(name, value, _)| self.habits.is_stray_count(name, value));
+            line.printed_values().any(|(name, value)| self.habits.is_stray_count(name, value));
         if has_stray_count && self.found.is_some() {
             self.follows_unsound_line = line.is_doubtful;
             return false;
@@ -333,13 +333,13 @@ impl InterleavingGuard {
         !follows_unsound_line
             && !self.follows_unsound_line
             && next.is_none_or(is_sound)
-            && line.values.iter().all(|(name, value, _)| {
-                !can_be_spliced(value) || self.habits.is_usual(name, value, sketch)
-            })
+            && line.printed_values().all(|(name, value)| self.habits.is_usual(name, value, sketch))
     }
 }
 
-/// False for `nan` and `inf`. No mix of digits can make those, so they are never in doubt.
-fn can_be_spliced(value: &str) -> bool {
-    NonFinite::spelled(value).is_none()
+impl WaitingLine {
+    fn printed_values(&self) -> impl Iterator<Item = (&str, &str)> {
+        let values = self.values.iter();
+        values.filter_map(|(name, value, _)| Some((name.as_str(), value.as_deref().printed()?)))
+    }
 }
