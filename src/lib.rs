@@ -7,7 +7,7 @@
 
 mod cli;
 mod cluster;
-mod results;
+mod runs;
 mod webhook;
 
 // These modules are pure: they do no I/O and read no clock.

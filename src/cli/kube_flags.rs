@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use kube::config::{Config, KubeConfigOptions, Kubeconfig, KubeconfigError};
 
-use super::usage::Usage;
+use super::Usage;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Cluster")]

@@ -16,14 +16,12 @@ mod kube_flags;
 mod own_files;
 mod reading_flags;
 mod run;
-mod runs;
-mod runtime;
 mod scan;
 mod serve;
 mod status;
 mod table;
+mod targets;
 mod unquoted;
-mod usage;
 mod wait;
 
 use std::io::{self, Write};
@@ -31,9 +29,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::{CommandFactory, Parser, Subcommand};
-
-use self::runtime::block_on;
-use self::usage::Usage;
+use trialtap_core::text::printable;
 
 /// Gets the metrics out of a Kubernetes training pod without changing what the pod runs.
 #[derive(Parser)]
@@ -70,6 +66,11 @@ enum Command {
     Collect(collect::CollectArgs),
 }
 
+/// Flags or arguments that can't work. The process exits 2, as for the errors that clap finds.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Usage(pub String);
+
 /// The entry point of `trialtap`.
 pub fn main() -> ExitCode {
     // kube and reqwest use the process's default provider. This fails only if there is one already.
@@ -98,7 +99,21 @@ fn report_error(error: &anyhow::Error) -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let message = format!("{error:#}");
-    let lines: Vec<_> = message.lines().map(trialtap_core::text::printable).collect();
+    let lines: Vec<_> = message.lines().map(printable).collect();
     let _ = writeln!(io::stderr(), "error: {}", lines.join("\n"));
     ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
+}
+
+/// A closed standard error is no reason to withhold the result.
+fn warn(message: &str) {
+    let _ = writeln!(io::stderr(), "warning: {}", printable(message));
+}
+
+/// Runs a command's asynchronous part on this thread.
+fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(work);
+    // A name look-up that hangs must not hold the process past a deadline.
+    runtime.shutdown_background();
+    result
 }

@@ -7,8 +7,8 @@ use trialtap_core::spec::Spec;
 use trialtap_core::summary::LOG_MARK;
 use trialtap_rundir::RunDir;
 
-use super::runs::warn;
-use crate::results::is_logged_value;
+use super::warn;
+use crate::runs::is_logged_value;
 
 /// More than the line of one value can take.
 const MAX_FIRST_LINE_BYTES: usize = 64 << 10;

@@ -18,10 +18,10 @@ use trialtap_metrics::{JsonRowWriter, LastLine, Observation, Tally};
 use trialtap_rundir::access::{FileWatch, Neighbours, SourcePattern, is_event_file};
 use trialtap_rundir::buffer::ReadBuffer;
 
+use super::Usage;
 use super::own_files::{self, OwnLogCheck};
 use super::reading_flags::ReadingFlags;
 use super::table;
-use super::usage::Usage;
 
 /// Small enough to stay in the processor's cache while it is searched.
 const BUFFER_BYTES: usize = 128 << 10;

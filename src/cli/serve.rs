@@ -11,8 +11,8 @@ use rustls::RootCertStore;
 use tracing::level_filters::LevelFilter;
 use trialtap_core::duration;
 
+use super::Usage;
 use super::injection_flags::InjectionFlags;
-use super::usage::Usage;
 use crate::cluster::certs::{self, CertDirectory, CertRotator, CertSource};
 use crate::cluster::events::{self, Recorder};
 use crate::cluster::limit_ranges::LimitRanges;

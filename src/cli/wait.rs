@@ -15,7 +15,7 @@ use trialtap_core::text::printable;
 use super::Usage;
 use super::status::poller::{PollResult, ReportPoller};
 use super::status::render::{self, Page};
-use super::status::target::TargetFlags;
+use super::targets::TargetFlags;
 use crate::health::{LocatedFinding, Report, RunState};
 
 /// The exit status after the timeout, which is that of the `timeout` command.
@@ -150,7 +150,7 @@ pub fn run(args: WaitArgs) -> anyhow::Result<ExitCode> {
 
 /// Why `--strict` refuses a run that has ended well, if it does.
 fn distrust(report: &Report) -> Option<String> {
-    let doubts: Vec<_> = report.doubts().iter().map(ToString::to_string).collect();
+    let doubts: Vec<_> = report.verdict().doubts.iter().map(ToString::to_string).collect();
     let is_refused = report.state.has_result() && !doubts.is_empty();
     is_refused.then(|| format!("the result can't be trusted: {}", doubts.join(", and ")))
 }
@@ -163,7 +163,7 @@ fn print_result(report: &Report, is_met: bool) {
     } else {
         writeln!(io::stderr(), "{}", render::headline(&stderr, report))
     };
-    if let Some(cause) = &report.stopped_by {
+    if let Some(cause) = &report.summary.stopped_by {
         let _ = writeln!(io::stderr(), "{}", printable(cause));
     }
     let _ = write!(io::stderr(), "{}", render::causes(&stderr, &report.findings));
@@ -193,7 +193,7 @@ async fn poll_until_done(
                     let _ = spinner.suspend(|| writeln!(io::stderr(), "{new_causes}"));
                 }
                 // A log has no spinner, so it gets a line for each tenth of the run.
-                let tenth = report.progress.as_ref().map(|progress| progress.percent / 10);
+                let tenth = report.summary.progress.as_ref().map(|progress| progress.percent / 10);
                 if let Some(progress) = render::progress(&report)
                     && spinner.is_hidden()
                     && !is_done
@@ -245,7 +245,7 @@ impl ShownFindings {
 /// The progress and the first metric's latest value, or else the code of what holds the run back.
 fn spinner_note(report: &Report) -> String {
     let latest =
-        report.metrics.first().map(|(name, metric)| format!("{name}={}", metric.current()));
+        report.summary.metrics.first().map(|(name, metric)| format!("{name}={}", metric.current()));
     let notes: Vec<_> = render::progress(report).into_iter().chain(latest).collect();
     if !notes.is_empty() {
         return notes.join("  ");

@@ -1,15 +1,20 @@
-//! The verdict on a run directory.
+//! The report on a run directory.
 
 use std::path::Path;
 
 use trialtap_core::finding::{Finding, FindingCode};
 use trialtap_core::summary::{LAUNCHER_FAILED_EXIT_CODE, Outcome, Summary, exited_with};
 
+use super::evidence::Subject;
 use super::located::LocatedFinding;
-use super::report::{Report, attempt_of};
-use super::state::RunState;
+use super::report::{Report, RunState, attempt_of};
 
-pub(super) fn report(path: &str, summary: &Summary, nearby: Option<&Path>) -> Report {
+pub(super) fn report(
+    subject: Subject,
+    path: &str,
+    summary: &Summary,
+    nearby: Option<&Path>,
+) -> Report {
     let state = match summary.outcome {
         Outcome::Pending => RunState::Pending,
         Outcome::Running => RunState::Running,
@@ -17,7 +22,7 @@ pub(super) fn report(path: &str, summary: &Summary, nearby: Option<&Path>) -> Re
         Outcome::Stopped | Outcome::Unknown => RunState::Stopped,
         Outcome::Failed | Outcome::Lost => RunState::Failed,
     };
-    let mut report = Report::new(path.to_owned(), state, Some(summary));
+    let mut report = Report::new(subject, state, Some(summary));
     report.attempt = attempt_of(summary);
     match report.attempt {
         None => report.findings.push(not_started(path, nearby)),

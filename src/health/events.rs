@@ -1,18 +1,21 @@
 //! Findings as Kubernetes Events: which findings get one, and how one is written and read back.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::api::core::v1::Event;
 use trialtap_core::finding::{Finding, FindingCode, SkipReason};
 use trialtap_core::summary::Summary;
 use trialtap_core::text::{clip, printable};
 
 use super::located::LocatedFinding;
-use super::report::Report;
-use super::state::RunState;
+use super::report::{Report, RunState};
 
 /// In an Event's message, this comes between the finding's message and its output.
 const OUTPUT_MARK: &str = "; last output: ";
 /// In an Event's message, this comes between two lines of output.
 const LINE_MARK: &str = " ⏎ ";
+/// The annotation of an Event that keeps its finding's subject.
+const SUBJECT_ANNOTATION: &str = "trialtap.dev/finding-subject";
 const MAX_OUTPUT_LINES: usize = 8;
 
 impl Report {
@@ -83,7 +86,13 @@ impl LocatedFinding {
         format!("{head}{OUTPUT_MARK}{output}")
     }
 
-    /// The reverse of [`Self::to_event_message`]. It also reads Kubernetes' own Events.
+    /// What an Event keeps of the finding beside its code and its message.
+    pub fn to_event_annotations(&self) -> Option<BTreeMap<String, String>> {
+        let subject = serde_json::to_string(&self.subject?).ok()?;
+        Some([(SUBJECT_ANNOTATION.to_owned(), subject)].into())
+    }
+
+    /// The reverse of the two above. It also reads Kubernetes' own Events.
     pub(super) fn from_event(event: &Event) -> Self {
         let code = event.reason.as_deref().unwrap_or_default().into();
         let pod = event.related.as_ref().and_then(|pod| pod.name.clone());
@@ -92,7 +101,9 @@ impl LocatedFinding {
         let text = text.strip_prefix(&prefix).unwrap_or(text);
         let (message, output) = text.split_once(OUTPUT_MARK).unwrap_or((text, ""));
         let last_output = output.split_terminator(LINE_MARK).map(str::to_owned).collect();
-        Self { pod, last_output, ..Finding::upgraded(code, message.to_owned()).into() }
+        let subject = event.metadata.annotations.as_ref().and_then(|it| it.get(SUBJECT_ANNOTATION));
+        let subject = subject.and_then(|json| serde_json::from_str(json).ok());
+        Self { pod, last_output, ..Finding { code, message: message.to_owned(), subject }.into() }
     }
 }
 

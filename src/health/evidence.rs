@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Event;
 use trialtap_core::summary::Summary;
 
 use super::pod::{PodFacts, PodView};
-use super::report::Report;
+use super::report::{Report, TargetKind};
 use crate::workload::{AnyWorkload, Experiment, Job, Trial, Workload};
 
 /// All that is known of a run at one moment.
@@ -65,6 +65,22 @@ pub enum Subject<'a> {
 }
 
 impl<'a> Subject<'a> {
+    /// Its kind, and the words for it on a command line.
+    pub(super) fn target(self) -> (TargetKind, String) {
+        let named = |it: &dyn Workload| format!("{}/{}", it.kind().to_lowercase(), it.name());
+        match self {
+            Self::Directory { path, .. } => (TargetKind::Path, path.to_owned()),
+            Self::Pod(view) => (TargetKind::Pod, format!("pod/{}", view.name())),
+            Self::Job { job, .. } if job.kind == "Job" => (TargetKind::BatchJob, named(job)),
+            Self::Job { job, .. } => (TargetKind::TrainingJob, named(job)),
+            Self::JobIndex { job, index, .. } => {
+                (TargetKind::JobIndex, format!("{}:{index}", named(job)))
+            }
+            Self::Trial { trial, .. } => (TargetKind::Trial, format!("trial/{}", trial.name())),
+            Self::Experiment { experiment, .. } => (TargetKind::Experiment, named(experiment)),
+        }
+    }
+
     /// The pods that train. An Experiment has none of its own: they belong to its Trials.
     pub fn training_pods(self) -> &'a [PodView] {
         match self {

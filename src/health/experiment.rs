@@ -1,17 +1,17 @@
-//! The verdict on an Experiment, from the reports on its Trials.
+//! The report on an Experiment, from the reports on its Trials.
 
-use trialtap_core::spec::Goal;
-
+use super::evidence::Subject;
 use super::located::LocatedFinding;
-use super::objective;
 use super::pod::PodView;
-use super::report::{ExperimentTrials, Report, target_of};
-use super::state::RunState;
+use super::report::{ExperimentTrials, Report, RunState};
+use super::trial::take_objective;
+use super::verdict::{self, Verdict};
 use crate::workload::Experiment;
 
 /// The Experiment's findings are its own, its algorithm's and all its Trials'. Its metrics and
 /// parameters are those of the best Trial.
 pub(super) fn report(
+    subject: Subject,
     experiment: &Experiment,
     trials: &[Report],
     algorithm_pods: &[PodView],
@@ -27,7 +27,7 @@ pub(super) fn report(
     } else {
         RunState::Pending
     };
-    let mut report = Report::new(target_of(experiment), state, None);
+    let mut report = Report::new(subject, state, None);
 
     report.findings.extend(failure.map(LocatedFinding::from_condition));
     let live_pods = algorithm_pods.iter().filter(|view| !view.is_deleted());
@@ -41,13 +41,11 @@ pub(super) fn report(
 
     let best = best_trial(experiment, trials);
     if let Some(best) = best {
-        report.metrics = best.metrics.clone();
+        report.summary.metrics = best.summary.metrics.clone();
         report.metrics_from = best.metrics_from.clone();
-        report.parameters = best.parameters.clone();
+        report.summary.parameters = best.summary.parameters.clone();
     }
-    report.goal = experiment.spec.objective.goal();
-    report.objective = objective::name(&experiment.spec.objective);
-    report.objective_value = objective::value(&experiment.spec.objective, &report.metrics);
+    take_objective(&mut report, &experiment.spec.objective);
     report.failed_pods = trials.iter().map(|trial| trial.failed_pods).sum();
     report.experiment = Some(ExperimentTrials {
         best_trial: best.map(|best| best.name().to_owned()),
@@ -61,17 +59,11 @@ pub(super) fn report(
 /// Katib never sees a `nan`, so a Trial that ended on one is passed over even if Katib chose it.
 fn best_trial<'a>(experiment: &Experiment, trials: &'a [Report]) -> Option<&'a Report> {
     let chosen = experiment.status.current_optimal_trial.best_trial_name.as_deref();
-    let objective = objective::name(&experiment.spec.objective);
-    let sound = || trials.iter().filter(|trial| trial.flaw(objective.as_deref()).is_none());
-    if let Some(trial) = sound().find(|trial| Some(trial.name()) == chosen) {
-        return Some(trial);
-    }
-    let maximizes = experiment.spec.objective.goal() == Some(Goal::Maximize);
-    let finished = sound().filter(|trial| trial.state.has_result());
-    let with_costs = finished.filter_map(|trial| {
-        let value: f64 = trial.objective_value.as_ref()?.parse().ok()?;
-        Some((trial, if maximizes { -value } else { value }))
-    });
-    let (best, _) = with_costs.min_by(|(_, a), (_, b)| a.total_cmp(b))?;
-    Some(best)
+    let objective = &experiment.spec.objective;
+    let name = Some(objective.objective_metric_name.as_str());
+    let verdicts: Vec<_> =
+        trials.iter().map(|it| Verdict::of(it, name, objective.goal())).collect();
+    let chosen = trials.iter().position(|trial| Some(trial.name()) == chosen);
+    let sound_choice = chosen.filter(|at| verdicts[*at].flaw.is_none());
+    Some(&trials[sound_choice.or_else(|| verdict::best(&verdicts))?])
 }

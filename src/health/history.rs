@@ -8,8 +8,7 @@ use trialtap_core::finding::FindingCode;
 
 use super::evidence::WarningEvents;
 use super::located::LocatedFinding;
-use super::report::{DraftReport, Report};
-use super::state::RunState;
+use super::report::{DraftReport, Report, RunState};
 
 /// Makes a report of a draft. Its findings are those of earlier pods, then the causes that Events
 /// give, and then the draft's own.

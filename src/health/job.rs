@@ -1,25 +1,26 @@
-//! The verdict on a batch Job, a Kubeflow training job, a TrainJob or a JobSet.
+//! The report on a batch Job, a Kubeflow training job, a TrainJob or a JobSet.
 
 use std::borrow::Cow;
 
 use jiff::Timestamp;
 use trialtap_core::finding::FindingCode;
 
+use super::evidence::Subject;
 use super::located::LocatedFinding;
 use super::pod::{self, PodFacts, PodView};
-use super::report::{DraftReport, target_of};
+use super::report::{DraftReport, Report, RunState};
 use super::retries::Retries;
-use super::state::RunState;
-use crate::workload::{Job, KindFamily};
+use crate::workload::{IndexRanges, Job, KindFamily};
 
-/// The verdict on a job, with the findings of `pods`. If those are only some of the job's pods,
-/// `all_pods` has the facts of every one.
+/// The report on a job, with the findings of the subject's pods. If those are only some of the
+/// job's pods, `all_pods` has the facts of every one.
 pub(super) fn draft(
+    subject: Subject,
     job: &Job,
-    pods: &[PodView],
     all_pods: Option<&[PodFacts]>,
     now: Timestamp,
 ) -> DraftReport {
+    let pods = subject.training_pods();
     let mut all_pods: Cow<[PodFacts]> = match all_pods {
         Some(facts) => facts.into(),
         None => pods.iter().map(PodFacts::of).collect(),
@@ -30,7 +31,7 @@ pub(super) fn draft(
         all_pods.to_mut().push(PodFacts::unknown());
     }
 
-    let mut report = pod::report_on_group(target_of(job), state, pods, &all_pods);
+    let mut report = pod::report_on_group(subject, state, &all_pods);
     // After a crash, the failure policy's message only repeats the exit code.
     let has_crash = report.findings.iter().any(LocatedFinding::is_crash);
     let is_redundant = |it: &LocatedFinding| has_crash && it.code == FindingCode::PodFailurePolicy;
@@ -44,9 +45,36 @@ pub(super) fn draft(
     DraftReport { report, gone_pods, lacks_cause: false }
 }
 
+/// The report on one index of an Indexed Job, which in a sweep is a run of its own. An index that
+/// has succeeded stays so when its Job fails for another one.
+pub(super) fn report_on_index(subject: Subject, job: &Job, index: u64, now: Timestamp) -> Report {
+    let pods = subject.training_pods();
+    let lists_index =
+        |ranges: &Option<IndexRanges>| ranges.as_ref().is_some_and(|it| it.contains(index));
+    let has_succeeded = lists_index(&job.status.completed_indexes)
+        || pods.iter().any(|view| view.state().has_result() && !view.is_deleted());
+    let (state, reason) = match state_and_reason(job, pods, None, now) {
+        _ if has_succeeded => (RunState::Succeeded, None),
+        _ if lists_index(&job.status.failed_indexes) => (RunState::Failed, None),
+        // A Job with a success policy is complete without all of its indexes, and ends the others.
+        (RunState::Succeeded, _) => (RunState::Failed, None),
+        of_job => of_job,
+    };
+
+    let facts: Vec<_> = pods.iter().map(PodFacts::of).collect();
+    let mut report = pod::report_on_group(subject, state, &facts);
+    if !report.findings.iter().any(|finding| finding.is_crash()) {
+        report.findings.extend(reason);
+    }
+    let starts = pods.iter().map(|view| view.summary.as_ref().map_or(1, |it| it.attempt.max(1)));
+    report.attempt = Some(starts.map(u64::from).sum()).filter(|attempt| *attempt > 0);
+    report.summary.parameters.add_index(&index.to_string());
+    report
+}
+
 /// The job's state and, where it has failed or is held back, a finding that says why. A passed
 /// limit or deadline counts even before the job's controller has noticed it.
-pub(super) fn state_and_reason(
+fn state_and_reason(
     job: &Job,
     pods: &[PodView],
     retries: Option<&Retries>,

@@ -1,43 +1,39 @@
-//! Judges how a run stands. Events, `status` and `wait` all take their verdict from here.
+//! Judges how a run stands. Events and all commands take their reports from here.
 //!
 //! [`report`] turns [`Evidence`] into a [`Report`]. The evidence is a [`Subject`] (a run
 //! directory, or a pod, job, Trial or Experiment with its pods, each as a [`PodView`]), its
 //! [`WarningEvents`], its owners and the time. The report has a [`RunState`], the metrics, and a
-//! [`LocatedFinding`] for each thing that went wrong.
+//! [`LocatedFinding`] for each thing that went wrong. A [`Verdict`] says what the result in a
+//! report is worth, and [`best`] picks one of several.
 //!
-//! This module does no I/O and reads no clock. `cluster::lookup` gathers the evidence.
+//! This module does no I/O and reads no clock. `runs` gathers the evidence.
 
 mod directory;
-mod doubts;
 mod events;
 mod evidence;
 mod experiment;
-mod flaw;
 mod history;
 mod injection;
 mod job;
-mod job_index;
 mod located;
-mod objective;
 mod pod;
 mod report;
 mod resumed;
 mod retries;
-mod state;
 #[cfg(test)]
 mod tests;
 mod trial;
+mod verdict;
 
 use jiff::Timestamp;
 
 pub use evidence::{Evidence, Subject, WarningEvents};
-pub use flaw::Flaw;
 pub use located::LocatedFinding;
 pub use pod::{PodFacts, PodView, excuse_silent_ranks};
 use report::DraftReport;
-pub use report::{ExperimentTrials, Report};
+pub use report::{ExperimentTrials, Report, RunState, TargetKind};
 pub use resumed::ResumedRun;
-pub use state::RunState;
+pub use verdict::{Flaw, Verdict, best};
 
 /// Builds the report on a run.
 pub fn report(evidence: Evidence) -> Report {
@@ -60,14 +56,16 @@ pub fn needs_kubernetes_events(subject: Subject, now: Timestamp) -> bool {
 fn draft(subject: Subject, now: Timestamp) -> DraftReport {
     match subject {
         Subject::Directory { path, summary, nearby } => {
-            directory::report(path, summary, nearby).into()
+            directory::report(subject, path, summary, nearby).into()
         }
         Subject::Pod(view) => pod::report_on_one(view).into(),
-        Subject::Job { job, pods, all_pods } => job::draft(job, pods, all_pods, now),
-        Subject::JobIndex { job, index, pods } => job_index::report(job, index, pods, now).into(),
-        Subject::Trial { trial, job, pods } => trial::draft(trial, job, pods, now),
+        Subject::Job { job, all_pods, .. } => job::draft(subject, job, all_pods, now),
+        Subject::JobIndex { job, index, .. } => {
+            job::report_on_index(subject, job, index, now).into()
+        }
+        Subject::Trial { trial, job, .. } => trial::draft(subject, trial, job, now),
         Subject::Experiment { experiment, trials, algorithm_pods } => {
-            experiment::report(experiment, trials, algorithm_pods).into()
+            experiment::report(subject, experiment, trials, algorithm_pods).into()
         }
     }
 }

@@ -2,101 +2,99 @@
 
 use indexmap::IndexMap;
 use jiff::{SignedDuration, Timestamp};
-use serde::Serialize;
+use serde::ser::SerializeMap;
+use serde::{Serialize, Serializer};
+use serde_json::json;
 use trialtap_core::finding::FindingCode;
-use trialtap_core::goal::Goal;
-use trialtap_core::provenance::Parameters;
-use trialtap_core::summary::{MetricSummary, Outcome, Progress, Summary, seconds_until};
+use trialtap_core::summary::{MetricSummary, Outcome, Summary, seconds_until};
 
+use super::evidence::Subject;
 use super::located::LocatedFinding;
 use super::resumed::ResumedRun;
-use super::state::RunState;
-use crate::workload::Workload;
 
 const JSON_VERSION: u32 = 1;
 
-/// How a run stands. docs/failures.md describes each field.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+/// How a run stands.
+#[derive(Debug, Clone, PartialEq)]
 pub struct Report {
-    version: u32,
-    /// `KIND/NAME`, or a run directory's path.
+    /// `KIND/NAME`, or a path.
     pub target: String,
+    pub kind: TargetKind,
     pub state: RunState,
-    /// Counted from 1.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    /// Counted from 1, over all of the run's pods.
     pub attempt: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub max_attempts: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub exit_code: Option<u8>,
     pub findings: Vec<LocatedFinding>,
-    /// The objective's name.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub objective: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub goal: Option<Goal>,
-    pub metrics: IndexMap<String, MetricSummary>,
-    /// Only `compare` sets this, for a stored run.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub resumed: Option<ResumedRun>,
-    /// The metrics whose last report was `nan` or `inf`.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub not_finite: Vec<String>,
-    /// The pod that the metrics, the command and the times are of.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    /// Of the attempt that stands for the run, completed by what its pod or its Trial says. Its
+    /// own findings have moved to `findings`.
+    pub summary: Summary,
+    /// The pod that `summary` is of.
     pub metrics_from: Option<String>,
-    /// How many metrics did not fit the sidecar's termination message.
-    pub omitted_metrics: usize,
+    /// Only `compare` sets this, for a stored run.
+    pub resumed: Option<ResumedRun>,
     pub pods: Vec<PodRow>,
     /// Includes failed pods that no longer exist.
     pub failed_pods: u64,
-    /// The argv, with secrets masked.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub command: Vec<String>,
-    #[serde(skip_serializing_if = "Parameters::is_empty")]
-    pub parameters: Parameters,
-    /// Those of `parameters` that are a Trial's assignments.
-    #[serde(skip)]
+    /// Those of the parameters that are a Trial's assignments.
     pub assigned_names: Vec<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub started: Option<Timestamp>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub ended: Option<Timestamp>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub last_output_at: Option<Timestamp>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub last_value_at: Option<Timestamp>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub progress: Option<ReportedProgress>,
-    /// The stop rules that ended the run, each with the report that met it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub stopped_by: Option<String>,
+    pub seconds_left: SecondsLeft,
     /// What a Trial is ranked by: its objective's minimum, maximum or latest value.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub objective_value: Option<String>,
-    #[serde(flatten)]
     pub experiment: Option<ExperimentTrials>,
 }
 
-/// How far a run has come, and how long it has to go.
-#[derive(Debug, Clone, Serialize)]
-pub struct ReportedProgress {
-    pub percent: u8,
-    /// Only while the run keeps its pace.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub remaining_seconds: Option<i64>,
-    /// Such as `epoch 3/10`.
-    #[serde(skip)]
-    pub counter: String,
-    #[serde(skip)]
-    ends_at: Option<Timestamp>,
+/// What a report is about.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum TargetKind {
+    /// A run directory, or a sidecar's log that was saved.
+    Path,
+    Pod,
+    BatchJob,
+    JobIndex,
+    /// A Kubeflow training job, a TrainJob or a JobSet.
+    TrainingJob,
+    Trial,
+    Experiment,
 }
 
-/// Time that passes is no change of the run, so `remaining_seconds` is not compared.
-impl PartialEq for ReportedProgress {
-    fn eq(&self, other: &Self) -> bool {
-        (self.percent, &self.counter, self.ends_at)
-            == (other.percent, &other.counter, other.ends_at)
+/// How far a run or a pod has got. docs/failures.md defines each state.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum RunState {
+    Pending,
+    Running,
+    Succeeded,
+    /// A stop rule ended it.
+    Stopped,
+    /// It has ended without a result, and no further attempt will come.
+    Failed,
+}
+
+impl RunState {
+    pub fn has_ended(self) -> bool {
+        !matches!(self, Self::Pending | Self::Running)
+    }
+
+    /// Whether it has ended well, so that its metrics are final.
+    pub fn has_result(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Stopped)
+    }
+
+    /// Whether a user will ask why the run is in this state.
+    pub(super) fn needs_cause(self) -> bool {
+        matches!(self, Self::Pending | Self::Failed)
+    }
+}
+
+/// How long a run has to go, while it keeps its pace.
+#[derive(Debug, Clone, Copy)]
+pub struct SecondsLeft(pub Option<i64>);
+
+/// Time that passes is no change of the run, so reports that differ only in this are equal.
+impl PartialEq for SecondsLeft {
+    fn eq(&self, _: &Self) -> bool {
+        true
     }
 }
 
@@ -109,7 +107,7 @@ pub struct PodRow {
 }
 
 /// The part of a report that only an Experiment has.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct ExperimentTrials {
     pub best_trial: Option<String>,
     pub failed_trials: usize,
@@ -118,37 +116,25 @@ pub struct ExperimentTrials {
 }
 
 impl Report {
-    /// A report with no findings and no pods, whose metrics are those of `summary`.
-    pub(super) fn new(target: String, state: RunState, summary: Option<&Summary>) -> Self {
-        let summary = summary.cloned().unwrap_or_else(|| Summary::new(0, Outcome::Pending));
+    /// A report with no findings and no pods.
+    pub(super) fn new(subject: Subject, state: RunState, summary: Option<&Summary>) -> Self {
+        let (kind, target) = subject.target();
+        let mut summary = summary.cloned().unwrap_or_else(|| Summary::new(0, Outcome::Pending));
+        summary.findings.clear();
         Self {
-            version: JSON_VERSION,
             target,
+            kind,
             state,
             attempt: None,
             max_attempts: None,
-            exit_code: summary.exit_code,
             findings: Vec::new(),
-            objective: summary.objective,
-            goal: summary.goal,
-            metrics: summary.metrics,
+            metrics_from: summary.saved.take().map(|saved| saved.pod),
+            summary,
             resumed: None,
-            not_finite: summary.not_finite,
-            metrics_from: summary.saved.map(|saved| saved.pod),
-            omitted_metrics: summary.omitted_metrics,
             pods: Vec::new(),
             failed_pods: 0,
-            command: summary.command,
-            parameters: summary.parameters,
             assigned_names: Vec::new(),
-            started: summary.started,
-            ended: summary.ended,
-            last_output_at: summary.last_output_at,
-            last_value_at: summary.last_value_at,
-            progress: summary.progress.map(|Progress { percent, counter, ends_at }| {
-                ReportedProgress { percent, remaining_seconds: None, counter, ends_at }
-            }),
-            stopped_by: summary.stopped_by,
+            seconds_left: SecondsLeft(None),
             objective_value: None,
             experiment: None,
         }
@@ -159,24 +145,28 @@ impl Report {
         let is_of_shown_pod = |it: &LocatedFinding| it.pod.is_none() || it.pod == self.metrics_from;
         let is_stalled =
             self.findings.iter().any(|it| it.code == FindingCode::Stalled && is_of_shown_pod(it));
-        if let Some(progress) = &mut self.progress
+        if let Some(progress) = &self.summary.progress
             && self.state == RunState::Running
             && !is_stalled
         {
-            progress.remaining_seconds = seconds_until(progress.ends_at, now);
+            self.seconds_left = SecondsLeft(seconds_until(progress.ends_at, now));
         }
     }
 
     /// How long the command ran, or has run until `now`.
     pub fn duration(&self, now: Timestamp) -> Option<SignedDuration> {
-        let end = self.ended.or((self.state == RunState::Running).then_some(now))?;
+        let end = self.summary.ended.or((self.state == RunState::Running).then_some(now))?;
         let earlier = self.resumed.as_ref().map_or(SignedDuration::ZERO, |it| it.earlier_duration);
-        Some(end.duration_since(self.started?).saturating_add(earlier).max(SignedDuration::ZERO))
+        Some(
+            end.duration_since(self.summary.started?)
+                .saturating_add(earlier)
+                .max(SignedDuration::ZERO),
+        )
     }
 
     /// The metrics of all the attempts that count.
     pub fn whole_metrics(&self) -> &IndexMap<String, MetricSummary> {
-        self.resumed.as_ref().map_or(&self.metrics, |resumed| &resumed.metrics)
+        self.resumed.as_ref().map_or(&self.summary.metrics, |resumed| &resumed.metrics)
     }
 
     /// Whether the run has had attempts whose values are not among `whole_metrics`.
@@ -194,6 +184,57 @@ impl Report {
     }
 }
 
+/// docs/failures.md describes each field.
+impl Serialize for Report {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        fn optional<M: SerializeMap>(
+            json: &mut M,
+            key: &str,
+            value: Option<impl Serialize>,
+        ) -> Result<(), M::Error> {
+            value.map_or(Ok(()), |value| json.serialize_entry(key, &value))
+        }
+        let summary = &self.summary;
+        let progress = summary.progress.as_ref().map(|progress| match self.seconds_left.0 {
+            Some(seconds) => json!({"percent": progress.percent, "remaining_seconds": seconds}),
+            None => json!({"percent": progress.percent}),
+        });
+        let mut map = serializer.serialize_map(None)?;
+        let json = &mut map;
+        json.serialize_entry("version", &JSON_VERSION)?;
+        json.serialize_entry("target", &self.target)?;
+        json.serialize_entry("state", &self.state)?;
+        optional(json, "attempt", self.attempt)?;
+        optional(json, "max_attempts", self.max_attempts)?;
+        optional(json, "exit_code", summary.exit_code)?;
+        json.serialize_entry("findings", &self.findings)?;
+        optional(json, "objective", summary.objective.as_ref())?;
+        optional(json, "goal", summary.goal)?;
+        json.serialize_entry("metrics", &summary.metrics)?;
+        optional(json, "resumed", self.resumed.as_ref())?;
+        optional(json, "not_finite", Some(&summary.not_finite).filter(|it| !it.is_empty()))?;
+        optional(json, "metrics_from", self.metrics_from.as_ref())?;
+        json.serialize_entry("omitted_metrics", &summary.omitted_metrics)?;
+        json.serialize_entry("pods", &self.pods)?;
+        json.serialize_entry("failed_pods", &self.failed_pods)?;
+        optional(json, "command", Some(&summary.command).filter(|it| !it.is_empty()))?;
+        optional(json, "parameters", Some(&summary.parameters).filter(|it| !it.is_empty()))?;
+        optional(json, "started", summary.started)?;
+        optional(json, "ended", summary.ended)?;
+        optional(json, "last_output_at", summary.last_output_at)?;
+        optional(json, "last_value_at", summary.last_value_at)?;
+        optional(json, "progress", progress)?;
+        optional(json, "stopped_by", summary.stopped_by.as_ref())?;
+        optional(json, "objective_value", self.objective_value.as_ref())?;
+        if let Some(experiment) = &self.experiment {
+            json.serialize_entry("best_trial", &experiment.best_trial)?;
+            json.serialize_entry("failed_trials", &experiment.failed_trials)?;
+            json.serialize_entry("trials", &experiment.trials)?;
+        }
+        map.end()
+    }
+}
+
 /// A report from the objects that still exist, and the gaps in it that Events may fill.
 pub(super) struct DraftReport {
     pub report: Report,
@@ -207,11 +248,6 @@ impl From<Report> for DraftReport {
     fn from(report: Report) -> Self {
         Self { report, gone_pods: 0, lacks_cause: false }
     }
-}
-
-/// An object's `KIND/NAME`, as a report's `target` has it.
-pub(super) fn target_of(object: &dyn Workload) -> String {
-    format!("{}/{}", object.kind().to_lowercase(), object.name())
 }
 
 /// The attempt that a summary is of. The collector writes 0 before the first has started.

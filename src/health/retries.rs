@@ -4,7 +4,7 @@ use trialtap_core::finding::FindingCode;
 
 use super::located::LocatedFinding;
 use super::pod::PodFacts;
-use super::state::RunState;
+use super::report::RunState;
 use crate::workload::{Job, KindFamily};
 
 /// What counts toward a job's limit.

@@ -1,31 +1,42 @@
-//! The verdict on a Trial. It may come before that of Katib's controller, and it still stands
+//! The report on a Trial. Its state may change before Katib's controller says so, and it still stands
 //! when Katib has deleted the job.
 
+use indexmap::IndexMap;
 use jiff::{SignedDuration, Timestamp};
 use trialtap_core::finding::FindingCode;
+use trialtap_core::goal::Goal;
 use trialtap_core::provenance::Parameters;
 use trialtap_core::summary::MetricSummary;
 
+use super::evidence::Subject;
+use super::job;
 use super::located::LocatedFinding;
 use super::pod::{self, PodFacts, PodView};
-use super::report::{DraftReport, Report};
-use super::state::RunState;
-use super::{job, objective};
+use super::report::{DraftReport, Report, RunState};
 use crate::workload::trial::ObservedMetric;
-use crate::workload::{CollectorKind, Job, Trial, Workload};
+use crate::workload::{CollectorKind, Job, Objective, Trial};
 
 /// How long Katib's controller may take to read the rows of a job that has succeeded. It tries
 /// once a second.
 const MAX_KATIB_DELAY: SignedDuration = SignedDuration::from_secs(20);
 
-/// The verdict on the Trial's job and pods, corrected by what Katib says or will say.
+/// The report on the Trial's job and pods, corrected by what Katib says or will say.
 pub(super) fn draft(
+    subject: Subject,
     trial: &Trial,
     job: Option<&Job>,
-    pods: &[PodView],
     now: Timestamp,
 ) -> DraftReport {
-    let DraftReport { mut report, gone_pods, .. } = draft_of_job(trial, job, pods, now);
+    let pods = subject.training_pods();
+    // If the job is gone, or is of a kind whose conditions trialtap can't interpret, only the pods
+    // are judged.
+    let DraftReport { mut report, gone_pods, .. } = match job.filter(|it| it.family().is_some()) {
+        Some(job) => job::draft(subject, job, None, now),
+        None => {
+            let facts: Vec<_> = pods.iter().map(PodFacts::of).collect();
+            pod::report_on_group(subject, pod::pending_or_running(pods), &facts).into()
+        }
+    };
     if trial.has_ended() {
         // Katib deletes the job of a Trial that has ended, which says nothing about the Trial.
         let effects_of_deletion = [FindingCode::Deleted, FindingCode::Interrupted];
@@ -50,40 +61,56 @@ pub(super) fn draft(
     report.state = state;
     report.findings.extend(reason);
 
-    if report.metrics.is_empty() {
-        report.metrics = trial.status.observation.metrics.iter().filter_map(observed).collect();
+    if report.summary.metrics.is_empty() {
+        report.summary.metrics =
+            trial.status.observation.metrics.iter().filter_map(observed).collect();
     }
     let assignments = trial.spec.parameter_assignments.iter();
     let mut parameters: Parameters = assignments.map(|it| (&it.name, &it.value)).collect();
     report.assigned_names = parameters.iter().map(|(name, _)| name.to_owned()).collect();
-    parameters.fill_from(&report.parameters);
-    report.parameters = parameters;
-    report.goal = trial.spec.objective.goal();
-    report.objective = objective::name(&trial.spec.objective);
-    report.objective_value = objective::value(&trial.spec.objective, &report.metrics);
+    parameters.fill_from(&report.summary.parameters);
+    report.summary.parameters = parameters;
+    take_objective(&mut report, &trial.spec.objective);
     DraftReport { report, gone_pods, lacks_cause }
 }
 
-/// The verdict on the job, under the Trial's name. If the job is gone, or is of a kind whose
-/// conditions trialtap can't interpret, only the pods are judged.
-fn draft_of_job(trial: &Trial, job: Option<&Job>, pods: &[PodView], now: Timestamp) -> DraftReport {
-    let target = format!("trial/{}", trial.name());
-    match job.filter(|job| job.family().is_some()) {
-        Some(job) => {
-            let mut draft = job::draft(job, pods, None, now);
-            draft.report.target = target;
-            draft
-        }
-        None => {
-            let facts: Vec<_> = pods.iter().map(PodFacts::of).collect();
-            pod::report_on_group(target, pod::pending_or_running(pods), pods, &facts).into()
-        }
-    }
+/// Gives a report the objective of its Trial or Experiment, and the value by which Katib ranks it.
+pub(super) fn take_objective(report: &mut Report, objective: &Objective) {
+    let name = Some(objective.objective_metric_name.clone());
+    report.summary.objective = name.filter(|name| !name.is_empty());
+    report.summary.goal = objective.goal();
+    report.objective_value = objective_value(objective, &report.summary.metrics);
+}
+
+/// The objective's minimum, maximum or latest value: as its strategy says, or else its goal.
+fn objective_value(
+    objective: &Objective,
+    metrics: &IndexMap<String, MetricSummary>,
+) -> Option<String> {
+    let name = &objective.objective_metric_name;
+    let metric = metrics.get(name)?;
+    let strategy = objective.metric_strategies.iter().find(|strategy| strategy.name == *name);
+    let goal = match strategy.map(|strategy| strategy.value.as_str()) {
+        None => objective.goal(),
+        Some("min" | "minimize") => Some(Goal::Minimize),
+        Some("max" | "maximize") => Some(Goal::Maximize),
+        Some(_) => None,
+    };
+    let extreme = match goal {
+        Some(Goal::Minimize) => metric.min.as_ref(),
+        Some(Goal::Maximize) => metric.max.as_ref(),
+        None => None,
+    };
+    Some(extreme.unwrap_or(&metric.latest).clone())
 }
 
 fn lacks_objective(report: &Report) -> bool {
     report.has_finding(&FindingCode::ObjectiveMissing)
-        && report.objective.as_ref().is_some_and(|name| !report.metrics.contains_key(name))
+        && report
+            .summary
+            .objective
+            .as_ref()
+            .is_some_and(|name| !report.summary.metrics.contains_key(name))
 }
 
 /// Whether Katib could wait for ever for this Trial's rows. It can't with trialtap's own sidecar,

@@ -40,17 +40,19 @@ pub enum GoalSource {
 impl Criterion {
     /// None if no run has a metric or an objective.
     pub fn of(reports: &[&Report], choices: &RankingChoices) -> Option<Self> {
-        let own_objectives = reports.iter().filter_map(|report| report.objective.as_deref());
+        let own_objectives =
+            reports.iter().filter_map(|report| report.summary.objective.as_deref());
         let named = choices.metrics.first().map(String::as_str).or(most_common(own_objectives));
-        let wanted_goal = choices.goal.or(reports.iter().find_map(|report| report.goal));
+        let wanted_goal = choices.goal.or(reports.iter().find_map(|report| report.summary.goal));
         let objective = named.or_else(|| pick_objective(reports, wanted_goal))?;
 
         // A run's goal is for its own objective, which need not be the one that was asked for.
-        let is_for_it = |report: &&&Report| match &report.objective {
+        let is_for_it = |report: &&&Report| match &report.summary.objective {
             Some(own) => own == objective,
             None => named.is_none() || Goal::implied_by(objective).is_none(),
         };
-        let own_goals: Vec<_> = reports.iter().filter(is_for_it).filter_map(|it| it.goal).collect();
+        let own_goals: Vec<_> =
+            reports.iter().filter(is_for_it).filter_map(|it| it.summary.goal).collect();
         let (goal, goal_source) = match (choices.goal, own_goals.first()) {
             (Some(goal), _) => (Some(goal), GoalSource::Flag),
             (None, Some(first)) if own_goals.iter().all(|goal| goal == first) => {

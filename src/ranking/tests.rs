@@ -55,7 +55,8 @@ fn a_flawed_run_is_never_the_best_however_good_its_value() {
         run("d/good", &[("acc", "0.5")], json!({"not_finite": ["grad_norm"]})),
     ];
     let rows = rank(&reports, RankingChoices::default(), |ranking| {
-        let rows = ranking.runs.iter().map(|run| (run.label.to_owned(), run.flaw, run.is_best));
+        let rows =
+            ranking.runs.iter().map(|run| (run.label.to_owned(), run.verdict.flaw, run.is_best));
         rows.collect::<Vec<_>>()
     });
     let expected = [

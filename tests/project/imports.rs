@@ -12,8 +12,8 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("inject", &["documents", "workload"]),
     ("health", &["workload"]),
     ("ranking", &["health"]),
-    ("results", &["health"]),
     ("cluster", &["documents", "health", "inject", "workload"]),
+    ("runs", &["cluster", "health", "inject", "workload"]),
     ("webhook", &["cluster", "inject", "workload"]),
 ];
 

@@ -256,7 +256,7 @@ impl From<StoredFinding> for Finding {
 impl Finding {
     /// A finding of a release that stored no subject. Its wording, which is fixed here, tells the
     /// subjects on which a verdict depends.
-    pub fn upgraded(code: FindingCode, message: String) -> Self {
+    fn upgraded(code: FindingCode, message: String) -> Self {
         use {Destination::*, SkipReason::*, Subject::*};
         let wordings = [
             ("skipped values that are not finite", Skipped(NotFinite)),

@@ -8,9 +8,9 @@ use trialtap_core::text::printable;
 use trialtap_metrics::Observation;
 use trialtap_metrics::vocabulary::is_bookkeeping;
 
-use crate::cli::runs::{FoundRuns, warn};
+use crate::cli::warn;
 use crate::ranking::{CurvePoint, Ranking, RankingChoices, ThinnedSeries};
-use crate::results::AttemptScope;
+use crate::runs::{AttemptScope, Position, Run};
 
 /// All lines share so many points. A point takes at most about 45 bytes of the page.
 const PAGE_POINTS: usize = 60_000;
@@ -56,7 +56,7 @@ struct RunSeries<'a> {
 }
 
 pub async fn read(
-    found: &FoundRuns,
+    runs: &[Run],
     ranking: &Ranking<'_>,
     choices: &RankingChoices,
 ) -> io::Result<Charts> {
@@ -82,8 +82,9 @@ pub async fn read(
             }
             Ok(())
         };
-        let run = &found.runs[run.given_at];
-        let gaps = found.read_values(run, AttemptScope::Resumed, &mut add).await?;
+        let run = &runs[run.given_at];
+        let gaps =
+            run.read_values(AttemptScope::Resumed, &mut Position::default(), &mut add).await?;
         charts.gaps.extend(gaps.iter().map(ToString::to_string));
         all_series.push(own);
     }

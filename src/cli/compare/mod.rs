@@ -4,7 +4,6 @@
 
 mod charts;
 mod page;
-mod sheet;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -17,11 +16,12 @@ use trialtap_core::goal::Goal;
 use trialtap_core::spec::MetricNames;
 use trialtap_core::text::printable;
 
-use super::runs::{FoundRun, RunsFlags};
+use super::csv;
 use super::status::render::{self, Page};
+use super::targets::RunsFlags;
 use crate::health::Report;
-use crate::ranking::{GoalSource, Ranking, RankingChoices};
-use crate::results::SkippedTarget;
+use crate::ranking::{GoalSource, RankedRun, Ranking, RankingChoices};
+use crate::runs::SkippedTarget;
 
 const JSON_VERSION: u32 = 1;
 
@@ -70,7 +70,7 @@ pub fn run(args: CompareArgs) -> anyhow::Result<ExitCode> {
         if found.runs.is_empty() {
             bail!("there is no run to compare");
         }
-        let reports: Vec<_> = found.runs.iter().map(FoundRun::report).collect();
+        let reports: Vec<_> = found.runs.iter().map(|run| &run.report).collect();
         let ranking = Ranking::of(&reports, &choices);
         let now = Timestamp::now();
         Ok(match args.output {
@@ -78,10 +78,10 @@ pub fn run(args: CompareArgs) -> anyhow::Result<ExitCode> {
             CompareFormat::Json => json(&ranking, &found.skipped)?,
             CompareFormat::Csv => {
                 let _ = writeln!(io::stderr(), "{}", printable(&ranking.explanation()));
-                sheet::csv(&ranking, now)
+                sheet(&ranking, now)
             }
             CompareFormat::Html => {
-                let charts = charts::read(&found, &ranking, &choices).await?;
+                let charts = charts::read(&found.runs, &ranking, &choices).await?;
                 page::html(&ranking, &charts, &found.skipped, now)?
             }
         })
@@ -101,4 +101,48 @@ fn json(ranking: &Ranking, skipped: &[SkippedTarget]) -> serde_json::Result<Stri
         skipped,
     };
     Ok(serde_json::to_string_pretty(&json)? + "\n")
+}
+
+/// A ranking as CSV, with one row a run.
+fn sheet(ranking: &Ranking, now: Timestamp) -> String {
+    let objective = ranking.objective().unwrap_or_default();
+    let mut later_titles = vec![format!("best_{objective}"), format!("latest_{objective}")];
+    later_titles.extend(ranking.other_metrics.iter().map(|name| format!("latest_{name}")));
+    later_titles.extend(["duration_seconds", "flaw"].map(str::to_owned));
+    let shows_progress = ranking.shows_progress();
+    if shows_progress {
+        later_titles.extend(["progress_percent", "remaining_seconds"].map(str::to_owned));
+    }
+
+    let mut titles = Vec::from(["run", "state", "best"].map(str::to_owned));
+    for name in ranking.parameters.iter().map(|name| (*name).to_owned()) {
+        let is_taken = titles.contains(&name) || later_titles.contains(&name);
+        titles.push(if is_taken { format!("param.{name}") } else { name });
+    }
+    titles.extend(later_titles);
+
+    let row_of = |run: &RankedRun| {
+        let report = run.report;
+        let text = |cell: Option<&str>| cell.unwrap_or_default().to_owned();
+        // An empty cell keeps the column numeric where the last report was `nan`.
+        let latest = |name: &str| text(run.latest(name).filter(|_| !run.ended_not_finite(name)));
+        let mut cells =
+            vec![report.target.clone(), report.state.to_string(), run.is_best.to_string()];
+        cells.extend(
+            ranking.parameters.iter().map(|name| text(report.summary.parameters.get(name))),
+        );
+        cells.extend([text(run.verdict.best_value), latest(objective)]);
+        cells.extend(ranking.other_metrics.iter().map(|name| latest(name)));
+        let seconds = report.duration(now).map(|duration| format!("{:.3}", duration.as_secs_f64()));
+        cells.extend(
+            [seconds, run.verdict.flaw.map(|flaw| flaw.to_string())].map(Option::unwrap_or_default),
+        );
+        if shows_progress {
+            let percent = report.summary.progress.as_ref().map(|it| it.percent.to_string());
+            let remaining = report.seconds_left.0.map(|seconds| seconds.to_string());
+            cells.extend([percent, remaining].map(Option::unwrap_or_default));
+        }
+        csv::row(&cells)
+    };
+    [csv::row(&titles)].into_iter().chain(ranking.runs.iter().map(row_of)).collect()
 }

@@ -14,9 +14,9 @@ use trialtap_core::summary::{Outcome, Summary};
 use trialtap_core::text::printable;
 
 use crate::cli::Usage;
-use crate::cli::runs::warn;
 use crate::cli::status::render::count;
-use crate::results::KeptAttempt;
+use crate::cli::warn;
+use crate::runs::RunAttempt;
 
 /// How often a call is made while the server is out of reach or overloaded.
 const MAX_TRIES: u32 = 4;
@@ -38,7 +38,7 @@ impl MlflowExporter {
 
     /// Prints a line with the run's address. False if the server lacks a part of this run, and an
     /// error if it is away. What was sent before either stays, and is not sent again.
-    pub fn send(&self, attempt: &KeptAttempt) -> Result<bool> {
+    pub fn send(&self, attempt: &RunAttempt) -> Result<bool> {
         let name = printable(&attempt.origin.name);
         let (upload, gaps) = match self.upload(attempt) {
             Ok(finished) => finished,
@@ -61,8 +61,8 @@ impl MlflowExporter {
     }
 
     /// Gives the finished upload, and a sentence for each gap in what was kept.
-    fn upload(&self, attempt: &KeptAttempt) -> Result<(RunUpload, Vec<String>), MlflowError> {
-        let KeptAttempt { origin, summary, .. } = attempt;
+    fn upload(&self, attempt: &RunAttempt) -> Result<(RunUpload, Vec<String>), MlflowError> {
+        let RunAttempt { origin, summary, .. } = attempt;
         let mut origin = origin.clone();
         origin.experiment = (self.chosen_experiment.clone().or(origin.experiment))
             .or_else(|| MlflowVariables::Environment.experiment_name());

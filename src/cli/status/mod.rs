@@ -1,11 +1,10 @@
 //! `trialtap status`: prints the report on a run, once or each time it changes.
 //!
-//! `target` reads the command line's TARGET, `poller` gets reports on it, and `render` turns a
-//! report into text. `trialtap wait` uses the same three.
+//! `poller` gets reports on the target, and `render` turns a report into text. `trialtap wait`
+//! uses both too.
 
 pub mod poller;
 pub mod render;
-pub mod target;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -16,10 +15,10 @@ use console::Term;
 use jiff::Timestamp;
 use trialtap_core::text::printable;
 
+use super::targets::TargetFlags;
 use crate::health::Report;
 use poller::{PollResult, ReportPoller};
 use render::{Page, count};
-use target::TargetFlags;
 
 const MIN_REDRAW_INTERVAL: Duration = Duration::from_millis(250);
 

@@ -1,17 +1,16 @@
-//! Gets the current report on a target, and tells passing errors from lasting ones.
+//! Gets the current report on a target, and tells transient errors from lasting ones.
 
 use std::io::ErrorKind;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::bail;
-use jiff::Timestamp;
-use trialtap_rundir::RunDir;
 
-use super::target::{ClusterAccess, Target};
 use crate::cli::kube_flags::object_name;
-use crate::cluster::lookup::{RunObject, cause};
-use crate::health::{self, Evidence, Report, Subject};
+use crate::cli::targets::Target;
+use crate::cluster::lookup::cause;
+use crate::health::Report;
+use crate::runs::{Cluster, RunObject, directory};
 
 const POLL_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -46,17 +45,17 @@ impl ReportPoller {
     pub async fn poll(&mut self) -> anyhow::Result<PollResult> {
         let result = match &self.target {
             Target::Directory(path) => self.poll_directory(path)?,
-            Target::Cluster(access, object) => self.poll_cluster(access, object).await?,
+            Target::Cluster(cluster, object) => self.poll_cluster(cluster, object).await?,
         };
         self.has_seen_target |= matches!(result, PollResult::Ready(_));
         Ok(result)
     }
 
     fn poll_directory(&self, path: &Path) -> anyhow::Result<PollResult> {
-        let directory = RunDir::at(path);
+        let loaded = directory::load(path);
         let path = path.display().to_string();
-        let summary = match directory.latest_summary() {
-            Ok(summary) => summary,
+        match loaded {
+            Ok(run) => Ok(PollResult::Ready(Box::new(run.report))),
             Err(error) if error.kind() != ErrorKind::NotFound => {
                 bail!("{path} can't be read as a run directory: {error}")
             }
@@ -66,32 +65,22 @@ impl ReportPoller {
                 if let Ok(name) = object_name(&path) {
                     why += &format!("; for a Job, write job/{name}");
                 }
-                return Ok(PollResult::Unavailable(why));
+                Ok(PollResult::Unavailable(why))
             }
-        };
-        let nearby = if summary.attempt == 0 { directory.nearby() } else { None };
-        let subject =
-            Subject::Directory { path: &path, summary: &summary, nearby: nearby.as_deref() };
-        let report = health::report(Evidence::of(subject, Timestamp::now()));
-        Ok(PollResult::Ready(Box::new(report)))
+        }
     }
 
     async fn poll_cluster(
         &self,
-        ClusterAccess { lookup, server }: &ClusterAccess,
+        cluster: &Cluster,
         object: &RunObject,
     ) -> anyhow::Result<PollResult> {
-        let reading = async {
-            if object.indexes.is_empty() {
-                return lookup.report(object.kind, &object.name).await;
-            }
-            Ok(lookup.runs(object).await?.and_then(|mut runs| Some(runs.pop()?.report)))
-        };
-        let Ok(answer) = tokio::time::timeout(POLL_TIMEOUT, reading).await else {
+        let Cluster { lookup, server } = cluster;
+        let Ok(answer) = tokio::time::timeout(POLL_TIMEOUT, cluster.load(object)).await else {
             return Ok(PollResult::Unavailable(format!("the API server {server} does not answer")));
         };
         match answer {
-            Ok(Some(report)) => Ok(PollResult::Ready(Box::new(report))),
+            Ok(Some(run)) => Ok(PollResult::Ready(Box::new(run.report))),
             Ok(None) if self.has_seen_target => bail!("{object} was deleted"),
             Ok(None) => bail!("there is no {object} in the namespace {}", lookup.namespace),
             // A refusal after a success may pass: an API server that is starting refuses everyone.

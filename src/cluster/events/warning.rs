@@ -1,6 +1,8 @@
 //! A warning, and the Event that it becomes. The Event's name comes from its content, so replicas
 //! that see the same thing make one Event.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -26,6 +28,7 @@ pub struct Warning {
     related: Option<ObjectReference>,
     reason: FindingCode,
     message: String,
+    annotations: Option<BTreeMap<String, String>>,
     /// Warnings with the same object, reason and identity are one Event.
     identity: String,
 }
@@ -34,7 +37,14 @@ impl Warning {
     /// A warning that is a repeat of another only if its message is the same.
     pub fn new(involved: ObjectReference, reason: FindingCode, message: &str) -> Self {
         let message = message.to_owned();
-        Self { involved, related: None, reason, identity: message.clone(), message }
+        Self {
+            involved,
+            related: None,
+            reason,
+            identity: message.clone(),
+            message,
+            annotations: None,
+        }
     }
 
     /// The warning for a finding. `related` is the finding's pod, if it has one.
@@ -49,6 +59,7 @@ impl Warning {
             involved,
             reason: finding.code.clone(),
             message: finding.to_event_message(MAX_MESSAGE_BYTES),
+            annotations: finding.to_event_annotations(),
             // The message is no part of the identity: it differs with each turn of a crash loop.
             identity: format!("{pod_uid}/{container}"),
             related,
@@ -73,6 +84,7 @@ impl Warning {
             metadata: ObjectMeta {
                 name: Some(format!("{prefix}.{:016x}", self.id())),
                 namespace: self.involved.namespace.clone(),
+                annotations: self.annotations,
                 ..Default::default()
             },
             involved_object: self.involved,

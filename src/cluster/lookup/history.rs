@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1::Event;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{ListParams, ObjectMeta, ResourceExt};
 
-use super::objects::Lookup;
+use super::Lookup;
 use crate::health::{self, Subject, WarningEvents};
 use crate::workload::Workload;
 
@@ -20,7 +20,7 @@ const KINDS_WITH_JOBS: [&str; 3] = ["TrainJob", "JobSet", "MPIJob"];
 
 /// The Warning Events of one namespace.
 #[derive(Default)]
-pub(super) struct EventHistory {
+pub struct EventHistory {
     /// By the uid of the object that they are on, oldest first.
     events: HashMap<String, Vec<Event>>,
     /// The namespace's batch Jobs, if one of them may link an Event to a run.
@@ -30,7 +30,7 @@ pub(super) struct EventHistory {
 impl Lookup {
     /// The Events that the reports on these subjects need. They only add to a report, so those
     /// that can't be read are done without.
-    pub(super) async fn history(&self, subjects: &[Subject<'_>], now: Timestamp) -> EventHistory {
+    pub async fn history(&self, subjects: &[Subject<'_>], now: Timestamp) -> EventHistory {
         let mut fields = "type=Warning".to_owned();
         if !subjects.iter().any(|subject| health::needs_kubernetes_events(*subject, now)) {
             fields += &format!(",source={COMPONENT}");

@@ -10,7 +10,7 @@ use kube::api::LogParams;
 use trialtap_core::finding::FindingCode;
 use trialtap_core::summary::{Heartbeat, Outcome, Summary};
 
-use super::objects::{LogReading, Lookup, cause};
+use super::{LogReading, Lookup, cause};
 use crate::health::{LocatedFinding, PodView};
 use crate::workload::StoredPod;
 

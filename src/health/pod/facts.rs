@@ -1,4 +1,4 @@
-//! The few facts about a pod that the verdict on its job needs.
+//! The few facts about a pod that the report on its job needs.
 
 use crc32c::crc32c;
 use trialtap_core::finding::FindingCode;

@@ -8,7 +8,7 @@ use trialtap_core::summary::Summary;
 
 use super::view::{PodView, last_terminated, terminated};
 use crate::health::located::LocatedFinding;
-use crate::health::state::RunState;
+use crate::health::report::RunState;
 
 /// A stopped container ends up to this long after its processes have had TERM, which is when the
 /// other ranks lose them.

@@ -1,4 +1,4 @@
-//! A pod with its collector's summary, and the questions that a verdict asks of it.
+//! A pod with its collector's summary, and the questions that a report asks of it.
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{
@@ -9,7 +9,7 @@ use trialtap_core::finding::FindingCode;
 use trialtap_core::spec::names::{COLLECTOR, LAUNCHER, TRIAL_LABEL, TRIAL_SIDECAR};
 use trialtap_core::summary::{Outcome, Summary, has_objective};
 
-use crate::health::state::RunState;
+use crate::health::report::RunState;
 use crate::workload::{StoredPod, Trial};
 
 /// A pod, and what its collector last said.

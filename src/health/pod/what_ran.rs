@@ -37,24 +37,24 @@ impl PodView {
         serde_json::from_str(&escaped.replace("$$", "$")).ok()
     }
 
-    /// Fills in what the summary does not say of the command: the pod has not started, the
-    /// termination message had no room, or the sidecar is of a release that kept no command.
+    /// Fills in what the summary does not say of the command: the pod has not started, or the
+    /// termination message had no room.
     pub(super) fn add_what_ran(&self, report: &mut Report) {
         let has_all_parameters = self
             .summary
             .as_ref()
             .is_some_and(|summary| summary.started.is_some() && summary.omitted_parameters == 0);
-        if report.command.is_empty()
+        if report.summary.command.is_empty()
             && let Some(training) = self.wrapped_container()
         {
-            report.command = secrets_in(training).masked_command(&self.wrapped_words());
+            report.summary.command = secrets_in(training).masked_command(&self.wrapped_words());
         }
         if !has_all_parameters {
-            let found = CommandParameters::of(&report.command).known();
-            report.parameters.fill_from(&found.without_variables().clipped());
+            let found = CommandParameters::of(&report.summary.command).known();
+            report.summary.parameters.fill_from(&found.without_variables().clipped());
         }
         if let Some(index) = self.index() {
-            report.parameters.add_index(index);
+            report.summary.parameters.add_index(index);
         }
     }
 

@@ -40,7 +40,7 @@ fn an_earlier_pod_that_was_disrupted_is_named_as_not_counted_while_it_exists_and
         let subject = Subject::Job { job: &read_leniently(&job), pods: &pods, all_pods: None };
         let report = report_with_events(subject, ours);
         assert_eq!(
-            (report.state, report.metrics["loss"].latest.as_str()),
+            (report.state, report.summary.metrics["loss"].latest.as_str()),
             (RunState::Succeeded, "0.1")
         );
         let says_so = |finding: &&LocatedFinding| {

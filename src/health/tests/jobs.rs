@@ -115,7 +115,7 @@ fn a_failed_attempts_metrics_give_way_to_the_next() {
     let job = batch(json!({}), holds("Complete", ""));
     let report = job_report(&job, &[stopped, finished(1, loss("0.1"))], after(0));
     assert_eq!(
-        (report.state, report.metrics["loss"].latest.as_str(), report.failed_pods),
+        (report.state, report.summary.metrics["loss"].latest.as_str(), report.failed_pods),
         (RunState::Stopped, "0.5", 1)
     );
 }
@@ -147,7 +147,10 @@ fn the_objective_is_missing_only_if_no_pod_of_the_job_has_it() {
     let job =
         batch(json!({"completions": 2}), merged(holds("Complete", ""), json!({"succeeded": 2})));
     let report = job_report(&job, &[silent.clone(), printing], after(0));
-    assert_eq!((codes(&report.findings), report.metrics["loss"].latest.as_str()), (vec![], "1"));
+    assert_eq!(
+        (codes(&report.findings), report.summary.metrics["loss"].latest.as_str()),
+        (vec![], "1")
+    );
     assert!(
         job_report(&job, &[silent.clone(), silent], after(0))
             .has_finding(&"ObjectiveMissing".into())

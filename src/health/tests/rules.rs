@@ -43,7 +43,7 @@ fn event(reason: &str, pod: Option<&str>, message: &str) -> Event {
 }
 
 fn doubts(report: &Report) -> Vec<String> {
-    report.doubts().iter().map(ToString::to_string).collect()
+    report.verdict().doubts.iter().map(ToString::to_string).collect()
 }
 
 #[test]
@@ -141,7 +141,7 @@ fn the_time_left_counts_down_and_goes_when_it_is_past_or_the_run_stalls() {
     ] {
         let view = running("p", summary.clone());
         let report = report(Evidence::of(Subject::Pod(&view), after(now)));
-        assert_eq!((json!(report.progress), report.state), (expected, RunState::Running));
+        assert_eq!((json!(report.summary.progress), report.state), (expected, RunState::Running));
     }
 }
 

@@ -31,7 +31,12 @@ fn katibs_conditions_and_observation_stand_when_the_job_is_gone() {
         assert_eq!((report.state, report.objective_value.as_deref()), (state, Some("1")));
         assert_eq!(report.has_finding(&"Because".into()), state == RunState::Failed);
     }
-    assert!(observed("t", "Failed", objective("minimize"), ["unavailable"; 3]).metrics.is_empty());
+    assert!(
+        observed("t", "Failed", objective("minimize"), ["unavailable"; 3])
+            .summary
+            .metrics
+            .is_empty()
+    );
 }
 
 #[test]

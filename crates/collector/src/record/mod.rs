@@ -23,6 +23,6 @@ mod writer;
 
 pub use block::{Block, Row};
 pub use copy::RecordCopy;
-pub use reader::{RecordEnd, RecordReader};
+pub use reader::{AttemptFiles, RecordEnd, RecordReader};
 pub use series::{Point, Series, SeriesTable};
 pub use writer::{RecordState, RecordWriter, Retention};

@@ -1,9 +1,11 @@
 //! Follows the record from any position, while it grows and while it is thinned.
 
 use std::collections::VecDeque;
+use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
+use trialtap_core::summary::Summary;
 use trialtap_rundir::{Attempt, Entry};
 
 use super::block::Block;
@@ -23,8 +25,37 @@ impl RecordEnd {
     pub const ON_DISK: Self = Self { position: u64::MAX, unwritten: VecDeque::new() };
 }
 
+/// The stored files of one attempt, wherever they are kept.
+pub trait AttemptFiles: Send + Sync {
+    /// Where they are, for messages.
+    fn location(&self) -> String;
+    fn summary(&self) -> io::Result<Summary>;
+    /// The positions at which the record's segments start, in rising order.
+    fn record_segments(&self) -> io::Result<Vec<u64>>;
+    /// Fails as `NotFound` if the attempt has no such file.
+    fn open(&self, entry: Entry) -> io::Result<File>;
+}
+
+impl AttemptFiles for Attempt {
+    fn location(&self) -> String {
+        self.directory().display().to_string()
+    }
+
+    fn summary(&self) -> io::Result<Summary> {
+        self.current_summary()
+    }
+
+    fn record_segments(&self) -> io::Result<Vec<u64>> {
+        Attempt::record_segments(self)
+    }
+
+    fn open(&self, entry: Entry) -> io::Result<File> {
+        Attempt::open(self, entry)
+    }
+}
+
 pub struct RecordReader {
-    attempt: Attempt,
+    attempt: Arc<dyn AttemptFiles>,
     position: u64,
     /// The file that is being read, and the position from which another file takes over.
     file: Option<(FrameReader, u64)>,
@@ -33,6 +64,10 @@ pub struct RecordReader {
 
 impl RecordReader {
     pub fn new(attempt: Attempt, position: u64) -> Self {
+        Self::of_files(Arc::new(attempt), position)
+    }
+
+    pub fn of_files(attempt: Arc<dyn AttemptFiles>, position: u64) -> Self {
         Self { attempt, position, file: None, has_met_damage: false }
     }
 
@@ -64,7 +99,7 @@ impl RecordReader {
 
     /// Names the record in an error, since a sink passes the text on to the user.
     fn with_directory(&self, error: &io::Error) -> io::Error {
-        let directory = self.attempt.directory().display();
+        let directory = self.attempt.location();
         io::Error::new(error.kind(), format!("the record in {directory}: {error}"))
     }
 

@@ -14,7 +14,7 @@ use super::charts::Charts;
 use crate::cli::status::render::{brief_progress, run_counts};
 use crate::health::Flaw;
 use crate::ranking::{RankedRun, Ranking};
-use crate::results::SkippedTarget;
+use crate::runs::SkippedTarget;
 
 /// Forbids every request, so that no name or parameter can make the page load anything.
 const POLICY: &str = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; \
@@ -38,7 +38,7 @@ pub fn html(
             "distinction": printable(&clip(&ranking.distinction(run), 200)),
             "colour": colour(at),
             "isBest": run.is_best,
-            "flaw": run.flaw.map(|flaw| flaw.to_string()),
+            "flaw": run.verdict.flaw.map(|flaw| flaw.to_string()),
         })
     });
     let data = json!({"runs": legend.collect::<Vec<_>>(), "charts": charts.charts});
@@ -67,10 +67,10 @@ pub fn html(
                 div id="controls" {}
                 div id="charts" {}
                 // In a long or wide table these causes are out of view.
-                @if ranking.runs.iter().any(|run| run.flaw.is_some()) {
+                @if ranking.runs.iter().any(|run| run.verdict.flaw.is_some()) {
                     h2 { "Runs that can't be the best" }
                     ul id="flawed" {
-                        @for run in ranking.runs.iter().filter(|run| run.flaw.is_some()) {
+                        @for run in ranking.runs.iter().filter(|run| run.verdict.flaw.is_some()) {
                             li { strong { (printable(run.label)) } ": " (cause(run).unwrap_or_default()) }
                         }
                     }
@@ -138,17 +138,17 @@ fn row(ranking: &Ranking, at: usize, run: &RankedRun, now: Timestamp) -> Markup 
     let cell = |text: Option<&str>| html! { td.value { (printable(text.unwrap_or_default())) } };
     let taken = report.duration(now);
     html! {
-        tr.best[run.is_best].flawed[run.flaw.is_some()] style={ "--colour:" (colour(at)) } {
+        tr.best[run.is_best].flawed[run.verdict.flaw.is_some()] style={ "--colour:" (colour(at)) } {
             td { (at + 1) }
             td title=(printable(&report.target)) { span.swatch {} (printable(run.label)) }
             td class=(report.state) {
                 (report.state)
                 @if let Some(progress) = brief_progress(report) { " (" (progress) ")" }
             }
-            @if ranking.goal().is_some() { (cell(run.best_value)) }
+            @if ranking.goal().is_some() { (cell(run.verdict.best_value)) }
             (cell(run.latest(objective)))
             @for name in ranking.other_metrics { (cell(run.latest(name))) }
-            @for name in &ranking.parameters { (cell(report.parameters.get(name))) }
+            @for name in &ranking.parameters { (cell(report.summary.parameters.get(name))) }
             td data-sort=[taken.map(|it| it.as_secs_f64())] { (taken.map(duration::brief).unwrap_or_default()) }
             td { (sparkline(run.curve(objective))) }
             td.details { (details(run)) }
@@ -173,7 +173,7 @@ fn sparkline(heights: &str) -> Markup {
 fn cause(run: &RankedRun) -> Option<String> {
     let findings = &run.report.findings;
     let finding = findings.iter().find(|finding| finding.is_crash()).or(findings.first());
-    let text = match (finding, run.flaw) {
+    let text = match (finding, run.verdict.flaw) {
         (Some(finding), _) if let Some(last_line) = finding.last_output.last() => {
             format!("{}: {}", finding.message, last_line.trim())
         }
@@ -188,7 +188,7 @@ fn details(run: &RankedRun) -> Markup {
     let report = run.report;
     let cause = cause(run);
     html! {
-        @if cause.is_some() || !report.command.is_empty() {
+        @if cause.is_some() || !report.summary.command.is_empty() {
             details {
                 summary { (cause.as_deref().unwrap_or("command")) }
                 @for finding in &report.findings {
@@ -197,8 +197,8 @@ fn details(run: &RankedRun) -> Markup {
                         pre { @for line in &finding.last_output { (printable(line)) "\n" } }
                     }
                 }
-                @if !report.command.is_empty() {
-                    pre { (clip(&command_line(&report.command), MAX_COMMAND_BYTES)) }
+                @if !report.summary.command.is_empty() {
+                    pre { (clip(&command_line(&report.summary.command), MAX_COMMAND_BYTES)) }
                 }
             }
         }

@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 use trialtap_core::finding::FindingCode;
 use trialtap_core::text::{listed, printable, without_digits};
 
-use super::page::{Page, count};
+use super::{Page, count};
 use crate::health::LocatedFinding;
 
 const MAX_CAUSES: usize = 10;

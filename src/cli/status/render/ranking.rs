@@ -9,8 +9,8 @@ use trialtap_core::duration;
 use trialtap_core::text::printable;
 
 use super::causes::causes;
-use super::page::{Page, count};
-use super::progress::brief_progress;
+use super::what_ran::brief_progress;
+use super::{Page, count};
 use crate::cli::table::{Column, Table, shorten};
 use crate::health::{LocatedFinding, RunState};
 use crate::ranking::Ranking;
@@ -127,9 +127,9 @@ impl TableFit {
             let report = run.report;
             let metric = report.whole_metrics().get(objective);
             let mut values: Vec<_> =
-                parameters.iter().map(|it| report.parameters.get(it)).collect();
+                parameters.iter().map(|it| report.summary.parameters.get(it)).collect();
             match ranking.goal() {
-                Some(_) => values.push(run.best_value),
+                Some(_) => values.push(run.verdict.best_value),
                 None => values.extend([
                     metric.and_then(|metric| metric.min.as_deref()),
                     metric.and_then(|metric| metric.max.as_deref()),
@@ -138,7 +138,7 @@ impl TableFit {
             values.push(run.latest(objective));
             values.extend(other_metrics.iter().map(|name| run.latest(name)));
 
-            let mark = match (run.is_best, run.flaw) {
+            let mark = match (run.is_best, run.verdict.flaw) {
                 (true, _) => '*',
                 (false, Some(_)) => '!',
                 (false, None) => ' ',
@@ -208,7 +208,7 @@ fn footnotes(ranking: &Ranking, fit: TableFit) -> Vec<String> {
         let with = if distinction.is_empty() { "" } else { " with " };
         notes.push(format!("* {title}: {}{with}{distinction}", best.label));
     }
-    let flaws: IndexSet<_> = ranking.runs.iter().filter_map(|run| run.flaw).collect();
+    let flaws: IndexSet<_> = ranking.runs.iter().filter_map(|run| run.verdict.flaw).collect();
     if !flaws.is_empty() {
         let flaws: Vec<_> = flaws.iter().map(ToString::to_string).collect();
         notes.push(format!("! can't be the best, since it {}", flaws.join(", or ")));

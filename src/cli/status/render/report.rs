@@ -5,11 +5,11 @@ use jiff::Timestamp;
 use trialtap_core::text::printable;
 
 use super::causes::causes;
-use super::page::{Page, count};
 use super::ranking::ranked_table;
 use super::what_ran::what_ran;
+use super::{Page, count};
 use crate::cli::table::{self, Column, Table};
-use crate::health::{ExperimentTrials, Report};
+use crate::health::{ExperimentTrials, Report, TargetKind};
 use crate::ranking::{Ranking, RankingChoices};
 
 const MAX_PODS: usize = 12;
@@ -56,12 +56,12 @@ fn counts(report: &Report) -> Option<String> {
 
 fn metrics(page: &Page, report: &Report) -> String {
     let mut text = if page.is_terminal {
-        table::metrics_on_terminal(&report.metrics, page.width)
+        table::metrics_on_terminal(&report.summary.metrics, page.width)
     } else {
-        table::metrics(&report.metrics, page.width)
+        table::metrics(&report.summary.metrics, page.width)
     };
-    if report.omitted_metrics > 0 {
-        let omitted = count(report.omitted_metrics, "more metric");
+    if report.summary.omitted_metrics > 0 {
+        let omitted = count(report.summary.omitted_metrics, "more metric");
         text += &format!("and {omitted}, in the sidecar's log\n");
     }
     text
@@ -69,7 +69,7 @@ fn metrics(page: &Page, report: &Report) -> String {
 
 /// A table of the newest pods. A report on one pod needs none.
 fn pods(page: &Page, report: &Report) -> String {
-    if report.target.starts_with("pod/") {
+    if report.kind == TargetKind::Pod {
         return String::new();
     }
     let hidden = report.pods.len().saturating_sub(MAX_PODS);
@@ -90,7 +90,8 @@ fn trials(page: &Page, report: &Report, experiment: &ExperimentTrials, now: Time
     if experiment.trials.is_empty() {
         return String::new();
     }
-    let choices = RankingChoices { metrics: Vec::from_iter(report.objective.clone()), goal: None };
+    let choices =
+        RankingChoices { metrics: Vec::from_iter(report.summary.objective.clone()), goal: None };
     let mut ranking = Ranking::of(&experiment.trials.iter().collect::<Vec<_>>(), &choices);
     for run in &mut ranking.runs {
         run.is_best = experiment.best_trial.as_deref() == Some(run.report.name());

@@ -3,13 +3,15 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::hash::BuildHasher;
-use std::io;
+use std::io::{self, BufRead, BufReader, Read};
 
 use jiff::Timestamp;
 use serde::Deserialize;
 use trialtap_core::spec::Spec;
 use trialtap_core::summary::{Heartbeat, Outcome, Summary};
-use trialtap_metrics::{LastLine, Observation, Step, TextReader, TextReaderState};
+use trialtap_core::text::decoded;
+use trialtap_metrics::{LastLine, Observation, Step, TextReader, TextReaderState, Value};
+use trialtap_rundir::MAX_LINE_BYTES;
 
 /// Takes a value, with the number of its attempt. An error ends the reading.
 pub type Emit<'a> = &'a mut dyn FnMut(u64, &Observation) -> io::Result<()>;
@@ -17,6 +19,8 @@ pub type Emit<'a> = &'a mut dyn FnMut(u64, &Observation) -> io::Result<()>;
 /// A collector that was killed repeats fewer lines than this in its next log.
 const REMEMBERED_LINES: usize = 8192;
 const MAX_WAITING_LINES: usize = 1 << 18;
+/// A summary of 256 long texts is the longest line that a log can have.
+const MAX_LOG_LINE_BYTES: u64 = 16 * MAX_LINE_BYTES as u64;
 const NOTE_MARK: &[u8] = br#"{"trialtap_note":"#;
 
 #[derive(Deserialize)]
@@ -43,8 +47,7 @@ pub struct SidecarLog<'a> {
     waiting: Vec<Vec<u8>>,
     /// A Trial's log has the command's output in place of values. That is read again by this spec.
     output: Option<(&'a Spec, TextReader)>,
-    /// For each attempt, how many values were found, and how many its summary counts.
-    counts: BTreeMap<u64, ValueCounts>,
+    tally: Tally<'a>,
     /// The latest summary of each attempt.
     summaries: BTreeMap<u64, Summary>,
     /// The hashes of the latest lines, and of those that were the latest before a restart.
@@ -52,22 +55,54 @@ pub struct SidecarLog<'a> {
     may_repeat: HashSet<u64>,
 }
 
+/// How far a log has been read. A log is always read from its start, which tells its attempts.
+#[derive(Default)]
+pub struct LogPosition {
+    /// A log that begins with another line has been rotated since, so all of it is new.
+    first_line: Vec<u8>,
+    values: u64,
+}
+
+/// What a log has told, beside its values.
+#[derive(Default)]
+pub struct LogEnd {
+    /// The number of the last attempt that the log told of, or 0.
+    pub last_attempt: u64,
+    /// A sentence for each part of the values that is missing.
+    pub losses: Vec<String>,
+    /// The latest summary of each attempt.
+    pub summaries: BTreeMap<u64, Summary>,
+}
+
+/// Counts all values, and emits those after the position.
+struct Tally<'a> {
+    /// For each attempt, how many values were found, and how many its summary counts.
+    counts: BTreeMap<u64, ValueCounts>,
+    has_seen_line: bool,
+    found: u64,
+    position: &'a mut LogPosition,
+}
+
 #[derive(Default)]
 struct ValueCounts {
     found: u64,
-    summed_up: Option<u64>,
+    summed_up: u64,
 }
 
 impl<'a> SidecarLog<'a> {
     /// `attempt` is the one that the log begins in, if that is known. A Trial's log needs its
     /// `trial_spec`, and a time before each line, as `kubectl logs --timestamps` gives it.
-    pub fn new(attempt: Option<u64>, trial_spec: Option<&'a Spec>) -> Self {
+    pub fn new(
+        attempt: Option<u64>,
+        trial_spec: Option<&'a Spec>,
+        position: &'a mut LogPosition,
+    ) -> Self {
         Self {
             attempt,
             waiting: Vec::new(),
             output: trial_spec
                 .map(|spec| (spec, TextReader::new(spec, TextReaderState::default()))),
-            counts: BTreeMap::new(),
+            tally: Tally { counts: BTreeMap::new(), has_seen_line: false, found: 0, position },
             summaries: BTreeMap::new(),
             last_lines: VecDeque::new(),
             may_repeat: HashSet::new(),
@@ -75,6 +110,10 @@ impl<'a> SidecarLog<'a> {
     }
 
     pub fn push_line(&mut self, line: &[u8], emit: Emit) -> io::Result<()> {
+        let Tally { has_seen_line, position, .. } = &mut self.tally;
+        if !std::mem::replace(has_seen_line, true) && position.first_line != line {
+            **position = LogPosition { first_line: line.to_owned(), values: 0 };
+        }
         let (_, text) = split_time(line);
         if let Some(summary) = str::from_utf8(text).ok().and_then(Summary::from_log_line) {
             return self.take_summary(&summary, emit);
@@ -109,8 +148,7 @@ impl<'a> SidecarLog<'a> {
             _ if text.starts_with(NOTE_MARK) || Heartbeat::from_log_line(text).is_some() => Ok(()),
             Some((_, reader)) => {
                 reader.intake_mut().set_time(time.unwrap_or(Timestamp::UNIX_EPOCH));
-                let counts = self.counts.entry(attempt).or_default();
-                counts.emit_all(attempt, emit, |mut take| reader.push(text, &mut take))
+                self.tally.emit_all(attempt, emit, |mut take| reader.push(text, &mut take))
             }
             None => self.take_value(attempt, text, emit),
         }
@@ -121,45 +159,23 @@ impl<'a> SidecarLog<'a> {
         self.may_repeat.extend(self.last_lines.drain(..));
     }
 
-    /// Ends the reading. `latest` is the summary that the pod's status or the run directory has.
-    /// Gives a sentence for each attempt of which values are missing.
-    pub fn finish(
-        &mut self,
-        latest: Option<&Summary>,
-        emit: Emit,
-    ) -> io::Result<Vec<(u64, String)>> {
+    /// Ends the reading. `latest` is the summary that the pod's status has.
+    pub fn finish(mut self, latest: Option<&Summary>, emit: Emit) -> io::Result<LogEnd> {
         if let Some(latest) = latest {
             self.take_summary(latest, emit)?;
         }
         self.begin_in(1, emit)?;
         self.end_output(emit)?;
-        let gap_of = |attempt| match self.counts.get(&attempt) {
-            None | Some(ValueCounts { found: 0, summed_up: None }) => {
-                Some((attempt, "the log no longer has it".to_owned()))
-            }
-            Some(&ValueCounts { found, summed_up: Some(all) }) if found < all => {
-                Some((attempt, format!("the log has only {found} of its {all} values")))
-            }
-            Some(_) => None,
+        let counts = self.tally.counts;
+        let last_attempt = counts.last_key_value().map_or(0, |(attempt, _)| *attempt);
+        let loss_of = |attempt| match counts.get(&attempt) {
+            None => Some(format!("attempt {attempt}: the log no longer has it")),
+            Some(&ValueCounts { found, summed_up }) => (found < summed_up).then(|| {
+                format!("attempt {attempt}: the log has only {found} of its {summed_up} values")
+            }),
         };
-        Ok((1..=self.last_attempt()).filter_map(gap_of).collect())
-    }
-
-    /// The number of the last attempt that the log told of, or 0.
-    pub fn last_attempt(&self) -> u64 {
-        let is_known =
-            |(_, counts): &(_, &ValueCounts)| counts.found > 0 || counts.summed_up.is_some();
-        self.counts.iter().rfind(is_known).map_or(0, |(attempt, _)| *attempt)
-    }
-
-    /// Whether the log goes on to the end of its last attempt.
-    pub fn has_ended(&self) -> bool {
-        let last = self.summaries.get(&self.last_attempt());
-        last.is_some_and(|summary| summary.outcome != Outcome::Running)
-    }
-
-    pub fn into_summaries(self) -> BTreeMap<u64, Summary> {
-        self.summaries
+        let losses = (1..=last_attempt).filter_map(loss_of).collect();
+        Ok(LogEnd { last_attempt, losses, summaries: self.summaries })
     }
 
     /// A termination message is the latest summary, but may have lost parts for lack of room.
@@ -177,8 +193,8 @@ impl<'a> SidecarLog<'a> {
         }
         self.keep_summary(summary);
         self.begin_in(attempt, emit)?;
-        let summed_up = &mut self.counts.entry(attempt).or_default().summed_up;
-        *summed_up = (*summed_up).max(Some(summary.value_count()));
+        let summed_up = &mut self.tally.counts.entry(attempt).or_default().summed_up;
+        *summed_up = (*summed_up).max(summary.value_count());
         // An unwrapped container's outcome is `unknown` whenever its sidecar ends.
         let has_ended = !matches!(summary.outcome, Outcome::Running | Outcome::Unknown);
         let next = Some(attempt + u64::from(has_ended));
@@ -202,29 +218,30 @@ impl<'a> SidecarLog<'a> {
         };
         let mut reader =
             std::mem::replace(reader, TextReader::new(spec, TextReaderState::default()));
-        let counts = self.counts.entry(attempt).or_default();
-        counts.emit_all(attempt, emit, |mut take| reader.finish(LastLine::Cut, &mut take))
+        self.tally.emit_all(attempt, emit, |mut take| reader.finish(LastLine::Cut, &mut take))
     }
 
     fn take_value(&mut self, attempt: u64, line: &[u8], emit: Emit) -> io::Result<()> {
         let Ok(LoggedValue { name, value, time, step }) = serde_json::from_slice(line) else {
             return Ok(());
         };
-        self.counts.entry(attempt).or_default().found += 1;
-        emit(
-            attempt,
-            &Observation {
-                name: &name,
-                value: trialtap_metrics::Value::Printed(&value),
-                time,
-                step,
-            },
-        )
+        let value = Value::Printed(&value);
+        self.tally.emit(attempt, &Observation { name: &name, value, time, step }, emit)
     }
 }
 
-impl ValueCounts {
-    /// Counts and emits the values that `read` finds, up to the first error.
+impl Tally<'_> {
+    fn emit(&mut self, attempt: u64, observation: &Observation, emit: Emit) -> io::Result<()> {
+        self.counts.entry(attempt).or_default().found += 1;
+        self.found += 1;
+        if self.found > self.position.values {
+            emit(attempt, observation)?;
+            self.position.values = self.found;
+        }
+        Ok(())
+    }
+
+    /// Takes the values that `read` finds, up to the first error.
     fn emit_all(
         &mut self,
         attempt: u64,
@@ -233,9 +250,8 @@ impl ValueCounts {
     ) -> io::Result<()> {
         let mut result = Ok(());
         read(&mut |observation| {
-            self.found += 1;
             if result.is_ok() {
-                result = emit(attempt, observation);
+                result = self.emit(attempt, observation, emit);
             }
         });
         result
@@ -243,13 +259,30 @@ impl ValueCounts {
 }
 
 /// The time that the kubelet has put before a line, if it has, and the line itself.
-fn split_time(line: &[u8]) -> (Option<Timestamp>, &[u8]) {
+pub(super) fn split_time(line: &[u8]) -> (Option<Timestamp>, &[u8]) {
     let split = || {
         let space = memchr::memchr(b' ', line).filter(|_| line[0].is_ascii_digit())?;
         let time = str::from_utf8(&line[..space]).ok()?.parse().ok()?;
         Some((Some(time), &line[space + 1..]))
     };
     split().unwrap_or((None, line))
+}
+
+/// Gives why the file could not be read to its end, if it could not. Fails only if `take` does.
+pub(super) fn for_each_line(
+    file: impl Read,
+    mut take: impl FnMut(&[u8]) -> io::Result<()>,
+) -> io::Result<Option<String>> {
+    let mut lines = BufReader::new(decoded(file));
+    let mut line = Vec::new();
+    loop {
+        line.clear();
+        match lines.by_ref().take(MAX_LOG_LINE_BYTES).read_until(b'\n', &mut line) {
+            Ok(0) => return Ok(None),
+            Ok(_) => take(&line)?,
+            Err(error) => return Ok(Some(format!("a file can't be read: {error}"))),
+        }
+    }
 }
 
 #[cfg(test)]
@@ -270,29 +303,51 @@ mod tests {
     }
 
     /// Each value as `ATTEMPT:VALUE`, and the gaps. An empty line stands for a restart.
-    fn read(lines: &[String], trial_spec: Option<&Spec>) -> (String, Vec<(u64, String)>) {
+    fn read(lines: &[String], trial_spec: Option<&Spec>) -> (String, Vec<String>) {
+        read_from(&mut LogPosition::default(), lines, trial_spec)
+    }
+
+    fn read_from(
+        position: &mut LogPosition,
+        lines: &[String],
+        trial_spec: Option<&Spec>,
+    ) -> (String, Vec<String>) {
         let mut values = Vec::new();
         let mut emit = |attempt, it: &Observation| {
             values.push(format!("{attempt}:{}", it.value));
             Ok(())
         };
-        let mut log = SidecarLog::new(None, trial_spec);
+        let mut log = SidecarLog::new(None, trial_spec, position);
         for line in lines {
             match line.is_empty() {
                 true => log.note_restart(),
                 false => log.push_line(format!("{line}\n").as_bytes(), &mut emit).unwrap(),
             }
         }
-        let gaps = log.finish(None, &mut emit).unwrap();
+        let gaps = log.finish(None, &mut emit).unwrap().losses;
         (values.join(" "), gaps)
     }
 
     #[test]
     fn a_rotated_log_gives_its_values_under_their_attempts_and_says_what_is_missing() {
         let lines = [value("3"), summary(2, "failed", 5), value("2"), summary(3, "running", 1)];
-        let gaps = [(1, "the log no longer has it"), (2, "the log has only 1 of its 5 values")];
-        let gaps = gaps.map(|(attempt, text)| (attempt, text.to_owned())).to_vec();
+        let gaps = [
+            "attempt 1: the log no longer has it",
+            "attempt 2: the log has only 1 of its 5 values",
+        ];
+        let gaps = gaps.map(str::to_owned).to_vec();
         assert_eq!(read(&lines, None), ("2:3 3:2".to_owned(), gaps));
+    }
+
+    #[test]
+    fn a_reading_goes_on_from_its_position_also_after_the_log_was_rotated() {
+        let position = &mut LogPosition::default();
+        let mut lines = vec![value("5"), value("4")];
+        assert_eq!(read_from(position, &lines, None).0, "1:5 1:4");
+        lines.extend([summary(1, "running", 2), value("3")]);
+        assert_eq!(read_from(position, &lines, None), ("1:3".to_owned(), Vec::new()));
+        assert_eq!(read_from(position, &lines, None).0, "");
+        assert_eq!(read_from(position, &[value("2"), value("1")], None).0, "1:2 1:1");
     }
 
     #[test]

@@ -8,56 +8,37 @@ use kube::Result;
 use kube::api::{ListParams, ResourceExt};
 use kube::core::Selector;
 
-use super::history::EventHistory;
-use super::objects::{Lookup, job_of, job_resource, resource};
-use crate::health::{self, Evidence, PodView, Report, Subject};
+use super::Cluster;
+use crate::cluster::lookup::{EventHistory, job_of, job_resource, resource};
+use crate::health::{self, Evidence, PodView, Subject};
 use crate::inject::{EXPERIMENT_LABEL, JOB_NAME_LABEL, JOB_SET_LABEL, TRIAL_LABEL};
+use crate::runs::Run;
 use crate::workload::{Experiment, Job, KindFamily, StoredPod, Trial, Workload, WorkloadKind};
 
 const LOGS_AT_ONCE: usize = 8;
 
-/// The report on a run, and the pods that it was made from, oldest first.
-pub struct ClusterRun {
-    pub report: Report,
-    pub pods: Vec<PodView>,
-}
-
-impl Lookup {
-    /// The report on an object. `None` if there is no such object.
-    pub async fn report(&self, kind: &WorkloadKind, name: &str) -> Result<Option<Report>> {
-        let run = match kind.family {
-            KindFamily::Pod => self.pod_run(name).await?,
-            KindFamily::Batch | KindFamily::Training | KindFamily::JobSet => {
-                let Some(job) = self.get::<Job>(kind, name).await? else { return Ok(None) };
-                Some(self.job_run(&job, self.pods_of_job(&job).await?).await)
-            }
-            KindFamily::Trial => self.trial_run(name).await?,
-            KindFamily::Experiment => return self.report_on_experiment(name).await,
-        };
-        Ok(run.map(|run| run.report))
-    }
-
-    pub(super) async fn pod_run(&self, name: &str) -> Result<Option<ClusterRun>> {
-        let Some(pod) = self.api().get_opt(name).await? else { return Ok(None) };
-        let view = self.beside_siblings(self.view(pod).await).await;
+impl Cluster {
+    pub(super) async fn pod_run(&self, name: &str) -> Result<Option<Run>> {
+        let Some(pod) = self.lookup.api().get_opt(name).await? else { return Ok(None) };
+        let view = self.beside_siblings(self.lookup.view(pod).await).await;
         let subject = Subject::Pod(&view);
         let now = Timestamp::now();
         // A pod speaks for itself unless it is pending or has failed.
         let history = if health::needs_kubernetes_events(subject, now) {
-            self.history(&[subject], now).await
+            self.lookup.history(&[subject], now).await
         } else {
             EventHistory::default()
         };
         // The owners serve only to explain why a pod has no collector.
         let owners = match view.pod.owner_references().first() {
             Some(owner) if !view.was_injected() => {
-                self.owner_chain(&owner.api_version, &owner.kind, &owner.name).await
+                self.lookup.owner_chain(&owner.api_version, &owner.kind, &owner.name).await
             }
             _ => Vec::new(),
         };
         let events = history.events_of(subject);
         let report = health::report(Evidence { subject, now, events, owners: &owners });
-        Ok(Some(ClusterRun { report, pods: vec![view] }))
+        Ok(Some(self.run(report, vec![view])))
     }
 
     /// The pod without a `Stalled` that another pod of its job excuses. The others are read only
@@ -66,39 +47,42 @@ impl Lookup {
         let job = job_of(&view.pod).filter(|_| view.may_be_silent_rank());
         let Some((kind, owner)) = job else { return view };
         let job = match view.label(JOB_SET_LABEL).zip(WorkloadKind::named("jobset")) {
-            Some((name, job_set)) => self.get::<Job>(job_set, name).await,
-            None => self.get::<Job>(kind, &owner.name).await,
+            Some((name, job_set)) => self.lookup.get::<Job>(job_set, name).await,
+            None => self.lookup.get::<Job>(kind, &owner.name).await,
         };
         let Ok(Some(job)) = job else { return view };
         let pods = self.pods_of_job(&job).await.unwrap_or_default();
         pods.into_iter().find(|sibling| sibling.name() == view.name()).unwrap_or(view)
     }
 
-    pub(super) async fn job_run(&self, job: &Job, pods: Vec<PodView>) -> ClusterRun {
+    pub(super) async fn job_run(&self, job: &Job, pods: Vec<PodView>) -> Run {
         let subject = Subject::Job { job, pods: &pods, all_pods: None };
         let now = Timestamp::now();
-        let history = self.history(&[subject], now).await;
+        let history = self.lookup.history(&[subject], now).await;
         // The owners serve only to explain why a pod has no collector.
         let owners = match job.metadata.owner_references.first() {
             Some(owner) if !pods.iter().all(PodView::was_injected) => {
-                self.owner_chain(&owner.api_version, &owner.kind, &owner.name).await
+                self.lookup.owner_chain(&owner.api_version, &owner.kind, &owner.name).await
             }
             _ => Vec::new(),
         };
         let events = history.events_of(subject);
         let report = health::report(Evidence { subject, now, events, owners: &owners });
-        ClusterRun { report, pods }
+        self.run(report, pods)
     }
 
-    pub(super) async fn trial_run(&self, name: &str) -> Result<Option<ClusterRun>> {
-        let Some(trial) = self.get(&WorkloadKind::TRIAL, name).await? else { return Ok(None) };
+    pub(super) async fn trial_run(&self, name: &str) -> Result<Option<Run>> {
+        let Some(trial) = self.lookup.get(&WorkloadKind::TRIAL, name).await? else {
+            return Ok(None);
+        };
         let pods = self.list_pods(&format!("{TRIAL_LABEL}={name}")).await?;
         let pods = self.views(pods).await;
         Ok(self.trial_runs(&[trial], pods).await?.pop())
     }
 
-    async fn report_on_experiment(&self, name: &str) -> Result<Option<Report>> {
-        let experiment = self.get::<Experiment>(&WorkloadKind::EXPERIMENT, name).await?;
+    /// An Experiment has no values of its own: they belong to its Trials.
+    pub(super) async fn experiment_run(&self, name: &str) -> Result<Option<Run>> {
+        let experiment = self.lookup.get::<Experiment>(&WorkloadKind::EXPERIMENT, name).await?;
         let Some(experiment) = experiment else { return Ok(None) };
         let (trials, algorithm_pods) = self.experiment_parts(name).await?;
         let trials: Vec<_> = trials.into_iter().map(|run| run.report).collect();
@@ -107,26 +91,24 @@ impl Lookup {
             trials: &trials,
             algorithm_pods: &algorithm_pods,
         };
-        Ok(Some(health::report(Evidence::of(subject, Timestamp::now()))))
+        Ok(Some(self.run(health::report(Evidence::of(subject, Timestamp::now())), Vec::new())))
     }
 
     /// An Experiment's Trials, and the pods of its search algorithm.
-    pub(super) async fn experiment_parts(
-        &self,
-        name: &str,
-    ) -> Result<(Vec<ClusterRun>, Vec<PodView>)> {
+    pub(super) async fn experiment_parts(&self, name: &str) -> Result<(Vec<Run>, Vec<PodView>)> {
         let selector = format!("{EXPERIMENT_LABEL}={name}");
         let pods = self.views(self.list_pods(&selector).await?).await;
         let (trial_pods, algorithm_pods): (Vec<_>, Vec<_>) =
             pods.into_iter().partition(|view| view.label(TRIAL_LABEL).is_some());
 
         let trial_resource = resource(&WorkloadKind::TRIAL, WorkloadKind::TRIAL.versions[0]);
-        let trials = self.list(&trial_resource, &ListParams::default().labels(&selector)).await?;
+        let trials =
+            self.lookup.list(&trial_resource, &ListParams::default().labels(&selector)).await?;
         Ok((self.trial_runs(&trials, trial_pods).await?, algorithm_pods))
     }
 
     /// One run per Trial, in their order. `pods` are those that are labelled with these Trials.
-    async fn trial_runs(&self, trials: &[Trial], pods: Vec<PodView>) -> Result<Vec<ClusterRun>> {
+    async fn trial_runs(&self, trials: &[Trial], pods: Vec<PodView>) -> Result<Vec<Run>> {
         let jobs = self.jobs_by_name(trials).await?;
         let mut pods_by_trial: HashMap<String, Vec<PodView>> = HashMap::new();
         for view in pods {
@@ -152,7 +134,7 @@ impl Lookup {
             })
             .collect();
         let now = Timestamp::now();
-        let history = self.history(&subjects, now).await;
+        let history = self.lookup.history(&subjects, now).await;
         let report_on = |subject| {
             let events = history.events_of(subject);
             health::report(Evidence { subject, now, events, owners: &[] })
@@ -160,11 +142,7 @@ impl Lookup {
         let reports: Vec<_> = subjects.into_iter().map(report_on).collect();
         let pods =
             trials.iter().map(|trial| pods_by_trial.remove(trial.name()).unwrap_or_default());
-        Ok(reports
-            .into_iter()
-            .zip(pods)
-            .map(|(report, pods)| ClusterRun { report, pods })
-            .collect())
+        Ok(reports.into_iter().zip(pods).map(|(report, pods)| self.run(report, pods)).collect())
     }
 
     /// The jobs of these Trials, and perhaps others of the same kind. A job has its Trial's name.
@@ -174,8 +152,8 @@ impl Lookup {
             return Ok(HashMap::new());
         };
         let jobs = match trials {
-            [trial] => self.job_of_trial(trial).await.map(Vec::from_iter),
-            _ => self.list(&resource, &ListParams::default()).await,
+            [trial] => self.lookup.job_of_trial(trial).await.map(Vec::from_iter),
+            _ => self.lookup.list(&resource, &ListParams::default()).await,
         };
         match jobs {
             Ok(jobs) => Ok(jobs.into_iter().map(|job| (job.name().to_owned(), job)).collect()),
@@ -204,14 +182,14 @@ impl Lookup {
     /// The pods that match a label selector, oldest first.
     pub(super) async fn list_pods(&self, selector: &str) -> Result<Vec<StoredPod>> {
         let which = ListParams::default().labels(selector);
-        let mut pods = self.api::<StoredPod>().list(&which).await?.items;
+        let mut pods = self.lookup.api::<StoredPod>().list(&which).await?.items;
         pods.sort_by_key(|pod| pod.creation_timestamp().map(|time| time.0));
         Ok(pods)
     }
 
-    /// [`Self::view`] for each pod, in their order.
+    /// The view of each pod, in their order.
     async fn views(&self, pods: Vec<StoredPod>) -> Vec<PodView> {
-        stream::iter(pods).map(|pod| self.view(pod)).buffered(LOGS_AT_ONCE).collect().await
+        stream::iter(pods).map(|pod| self.lookup.view(pod)).buffered(LOGS_AT_ONCE).collect().await
     }
 }
 

@@ -2,28 +2,24 @@
 //! each.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::io;
 
 use ring::digest::{SHA256, digest};
 use serde_json::json;
 use trialtap_core::summary::{RunOrigin, RunPlace, Summary};
 use trialtap_metrics::{HeldObservation, Observation};
-use trialtap_rundir::Attempt;
 
-use super::directories::StoredRun;
 use super::gap::Gap;
-use super::sidecar_log::SidecarLog;
-use super::stored_values::{EmitIndexed, ValuesRead, feed_log_file, read_attempt};
+use super::stored_values::{EmitIndexed, StoredAttempt, ValuesRead};
 
-pub struct KeptAttempt {
+pub struct RunAttempt {
     pub origin: RunOrigin,
     pub summary: Summary,
-    values: KeptValues,
+    values: Values,
 }
 
-enum KeptValues {
-    Stored(Attempt),
+enum Values {
+    Stored(StoredAttempt),
     Logged(Vec<HeldObservation>),
 }
 
@@ -32,18 +28,37 @@ enum KeptValues {
 #[derive(Default)]
 pub struct LoggedValues(BTreeMap<u64, Vec<HeldObservation>>);
 
-impl KeptAttempt {
+impl RunAttempt {
     /// `place` is for an attempt that was given no origin when it began.
-    fn new(summary: Summary, place: &RunPlace, values: KeptValues) -> Self {
+    fn new(summary: Summary, place: &RunPlace, values: Values) -> Self {
         let origin = summary.origin.clone().unwrap_or_else(|| derived_origin(&summary, place));
         Self { origin, summary, values }
+    }
+
+    /// `path` is that of the run's directory. An error says why the attempt can't be read.
+    pub(super) fn stored(attempt: &StoredAttempt, path: &str) -> Result<Self, String> {
+        let damaged = |error| format!("attempt {} is damaged: {error}", attempt.number);
+        let summary = attempt.files.summary().map_err(damaged)?;
+        let place = match &summary.saved {
+            Some(saved) => RunPlace {
+                pod: Some(saved.pod.clone()),
+                index: saved.index.clone(),
+                ..RunPlace::default()
+            },
+            None => RunPlace::of_directory(&std::fs::canonicalize(path).unwrap_or_default()),
+        };
+        Ok(Self::new(summary, &place, Values::Stored(attempt.clone())))
     }
 
     /// Emits the values in order, and gives a sentence for each gap. Fails only if `emit` does.
     pub fn read_values(&self, emit: EmitIndexed) -> io::Result<Vec<String>> {
         let read = match &self.values {
-            KeptValues::Stored(attempt) => read_attempt(attempt, emit)?,
-            KeptValues::Logged(values) => {
+            Values::Stored(attempt) => {
+                let mut read = ValuesRead::default();
+                read.read_on(&attempt.files, emit)?;
+                read
+            }
+            Values::Logged(values) => {
                 values.iter().try_for_each(|held| emit(None, &held.as_observation()))?;
                 ValuesRead::of_count(values.len())
             }
@@ -54,28 +69,6 @@ impl KeptAttempt {
     /// Whether the program reported values that were never counted, and so were never kept.
     pub fn has_uncounted_values(&self) -> bool {
         Gap::of_findings(&self.summary).any(|gap| gap.is_loss)
-    }
-}
-
-impl StoredRun {
-    /// Oldest first. An error says why an attempt can't be read.
-    pub fn kept_attempts(&self) -> impl Iterator<Item = Result<KeptAttempt, String>> {
-        self.attempts.iter().map(|(number, attempt)| {
-            let summary = attempt.current_summary();
-            let summary =
-                summary.map_err(|error| format!("attempt {number} is damaged: {error}"))?;
-            let place = match &summary.saved {
-                Some(saved) => RunPlace {
-                    pod: Some(saved.pod.clone()),
-                    index: saved.index.clone(),
-                    ..RunPlace::default()
-                },
-                None => RunPlace::of_directory(
-                    &std::fs::canonicalize(&self.report.target).unwrap_or_default(),
-                ),
-            };
-            Ok(KeptAttempt::new(summary, &place, KeptValues::Stored(attempt.clone())))
-        })
     }
 }
 
@@ -91,7 +84,7 @@ impl LoggedValues {
         mut self,
         mut summaries: BTreeMap<u64, Summary>,
         place: &RunPlace,
-    ) -> Vec<Result<KeptAttempt, String>> {
+    ) -> Vec<Result<RunAttempt, String>> {
         let last = summaries.keys().chain(self.0.keys()).copied().max().unwrap_or(0);
         let first = summaries.keys().chain(self.0.keys()).copied().min().unwrap_or(1);
         let attempt_numbered = |number| {
@@ -106,21 +99,10 @@ impl LoggedValues {
                      the annotation trialtap.dev/save keeps has all"
                 ));
             }
-            Ok(KeptAttempt::new(summary, place, KeptValues::Logged(values)))
+            Ok(RunAttempt::new(summary, place, Values::Logged(values)))
         };
         (first..=last).map(attempt_numbered).collect()
     }
-}
-
-/// The attempts in a collector's log that was saved as a file. Empty if the file is no such log.
-pub fn attempts_in_log_file(
-    file: File,
-    place: &RunPlace,
-) -> io::Result<Vec<Result<KeptAttempt, String>>> {
-    let mut values = LoggedValues::default();
-    let mut log = SidecarLog::new(None, None);
-    feed_log_file(file, &mut log, &mut |attempt, observation| values.push(attempt, observation))?;
-    Ok(values.into_attempts(log.into_summaries(), place))
 }
 
 /// An origin whose id comes from what never changes in the attempt, so that each export finds the

@@ -5,15 +5,15 @@ use indexmap::IndexMap;
 use kube::Result;
 use kube::api::ListParams;
 
-use super::objects::{Lookup, job_of, resource};
-use super::runs::RunObject;
+use super::{Cluster, RunObject};
+use crate::cluster::lookup::{job_of, resource};
 use crate::health::PodView;
 use crate::inject::{JOB_SET_LABEL, TRIAL_LABEL};
 use crate::workload::{Job, KindFamily, Workload, WorkloadKind};
 
-impl Lookup {
+impl Cluster {
     /// The objects that match, or whose pods do. A part of a Trial or a JobSet gives the whole.
-    pub async fn select(&self, selector: &str) -> Result<Vec<RunObject>> {
+    pub(super) async fn select(&self, selector: &str) -> Result<Vec<RunObject>> {
         let pods = self.list_pods(selector).await?.into_iter().map(PodView::new);
         let mut selected: Vec<_> =
             pods.filter(PodView::has_collector).map(|view| object_of_pod(&view)).collect();
@@ -44,7 +44,7 @@ impl Lookup {
     ) -> Result<Vec<RunObject>> {
         let which = ListParams::default().labels(selector);
         for version in kind.versions {
-            match self.list::<Job>(&resource(kind, version), &which).await {
+            match self.lookup.list::<Job>(&resource(kind, version), &which).await {
                 Ok(objects) => {
                     return Ok(objects.iter().map(|it| object_above(kind, it)).collect());
                 }

@@ -1,6 +1,6 @@
 //! Reads the values of a run in a cluster from the logs of its sidecars.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::io;
 use std::ops::ControlFlow;
 
@@ -11,12 +11,13 @@ use trialtap_core::spec::Source;
 use trialtap_core::spec::names::{
     INDEX_LABEL, JOB_SET_JOB_INDEX_LABEL, PREFIX, REPLICA_TYPE_LABEL, REPLICATED_JOB_LABEL,
 };
-use trialtap_core::summary::Summary;
 use trialtap_metrics::Observation;
 
-use crate::cluster::lookup::{ClusterRun, Lookup};
+use crate::cluster::lookup::Lookup;
 use crate::health::{PodView, Report, RunState};
-use crate::results::{AttemptScope, Emit, Gap, KeptAttempt, LoggedValues, SidecarLog};
+use crate::runs::attempt::LoggedValues;
+use crate::runs::sidecar_log::{Emit, LogEnd, LogPosition, SidecarLog};
+use crate::runs::{AttemptScope, EmitOfRun, Gap, Position, RunAttempt};
 
 /// Pods that agree in all these labels have the same place in a job, and so follow one another.
 const PLACE_LABELS: [&str; 5] = [
@@ -29,15 +30,14 @@ const PLACE_LABELS: [&str; 5] = [
 
 const NO_LOG: &str = "it has no pod with a collector whose log could be read";
 
-/// Takes a value, with the name of its run and the number of its attempt.
-pub type EmitOfRun<'a> = &'a mut dyn FnMut(&str, u64, &Observation) -> io::Result<()>;
-
 /// The pod whose metrics the report shows, and those before it in its place, are the run's
 /// attempts. With all attempts, the other ranks of a distributed job follow as `pod/NAME`.
-pub async fn read(
+pub async fn read_values(
     lookup: &Lookup,
-    ClusterRun { report, pods }: &ClusterRun,
+    report: &Report,
+    pods: &[PodView],
     scope: AttemptScope,
+    position: &mut Position,
     emit: EmitOfRun<'_>,
 ) -> io::Result<Vec<Gap>> {
     let mut places: IndexMap<_, Vec<&PodView>> = IndexMap::new();
@@ -67,13 +67,13 @@ pub async fn read(
         for view in views {
             let mut emit_of_pod =
                 |attempt, value: &Observation| emit(&name, earlier + attempt, value);
-            let PodLog { attempts, gaps: causes, .. } =
-                read_pod(lookup, view, &mut emit_of_pod).await?;
-            lacks_values |= !causes.is_empty();
+            let position = position.logs.entry(view.name().to_owned()).or_default();
+            let log = read_pod(lookup, view, position, &mut emit_of_pod).await?;
+            lacks_values |= !log.losses.is_empty();
             let uncounted = view.summary.iter().flat_map(Gap::of_findings);
-            let of_pod = causes.into_iter().map(Gap::loss).chain(uncounted);
+            let of_pod = log.losses.into_iter().map(Gap::loss).chain(uncounted);
             gaps.extend(of_pod.map(|gap| gap.within(format!("pod {}", view.name()))));
-            earlier += attempts;
+            earlier += log.last_attempt;
         }
     }
     if lacks_values && report.state != RunState::Pending {
@@ -102,17 +102,18 @@ fn gone_pods(report: &Report) -> u64 {
 }
 
 /// The attempts in the log of each of the run's pods. An error says why one can't be had.
-pub async fn kept_attempts(
+pub async fn attempts(
     lookup: &Lookup,
-    run: &ClusterRun,
-) -> io::Result<Vec<Result<KeptAttempt, String>>> {
+    pods: &[PodView],
+) -> io::Result<Vec<Result<RunAttempt, String>>> {
     let mut attempts = Vec::new();
-    for view in run.pods.iter().filter(|view| view.started_sidecar().is_some()) {
+    for view in pods.iter().filter(|view| view.started_sidecar().is_some()) {
         let mut values = LoggedValues::default();
-        let log = read_pod(lookup, view, &mut |attempt, value| values.push(attempt, value)).await?;
+        let mut hold = |attempt, value: &Observation| values.push(attempt, value);
+        let log = read_pod(lookup, view, &mut LogPosition::default(), &mut hold).await?;
         let mut of_pod = values.into_attempts(log.summaries, &view.place());
         if of_pod.is_empty() {
-            of_pod.extend(log.gaps.into_iter().map(Err));
+            of_pod.extend(log.losses.into_iter().map(Err));
         }
         let with_pod = |cause| format!("pod {}: {cause}", view.name());
         attempts.extend(of_pod.into_iter().map(|attempt| attempt.map_err(with_pod)));
@@ -123,23 +124,20 @@ pub async fn kept_attempts(
     Ok(attempts)
 }
 
-/// What a pod's log has told, beside its values.
-#[derive(Default)]
-struct PodLog {
-    /// How many the pod has had.
-    attempts: u64,
-    gaps: Vec<String>,
-    summaries: BTreeMap<u64, Summary>,
-}
-
-async fn read_pod(lookup: &Lookup, view: &PodView, emit: Emit<'_>) -> io::Result<PodLog> {
-    let Some(sidecar) = view.started_sidecar() else { return Ok(PodLog::default()) };
+async fn read_pod(
+    lookup: &Lookup,
+    view: &PodView,
+    position: &mut LogPosition,
+    emit: Emit<'_>,
+) -> io::Result<LogEnd> {
+    let Some(sidecar) = view.started_sidecar() else { return Ok(LogEnd::default()) };
     let trial_spec = view.collector_spec().filter(|spec| spec.trial.is_some());
     if trial_spec.as_ref().is_some_and(|spec| *spec.reading.source() != Source::Stdout) {
         let cause = "a Trial's log has only its output, and this one's values came from elsewhere";
-        return Ok(PodLog { attempts: 1, gaps: vec![cause.to_owned()], ..PodLog::default() });
+        return Ok(LogEnd { last_attempt: 1, losses: vec![cause.to_owned()], ..LogEnd::default() });
     }
-    let mut log = SidecarLog::new((view.restarts() == 0).then_some(1), trial_spec.as_ref());
+    let mut log =
+        SidecarLog::new((view.restarts() == 0).then_some(1), trial_spec.as_ref(), position);
     let mut gaps = Vec::new();
     // A Trial's output that a restarted collector repeats can't be told from new output.
     let reads_previous = sidecar.restart_count > 0 && trial_spec.is_none();
@@ -156,7 +154,7 @@ async fn read_pod(lookup: &Lookup, view: &PodView, emit: Emit<'_>) -> io::Result
         gaps.extend(read.err().map(|error| format!("the sidecar's log can't be read: {error}")));
         log.note_restart();
     }
-    let missing = log.finish(view.summary.as_ref(), emit)?.into_iter();
-    gaps.extend(missing.map(|(attempt, cause)| format!("attempt {attempt}: {cause}")));
-    Ok(PodLog { attempts: log.last_attempt(), gaps, summaries: log.into_summaries() })
+    let mut end = log.finish(view.summary.as_ref(), emit)?;
+    end.losses.splice(..0, gaps);
+    Ok(end)
 }

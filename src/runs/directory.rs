@@ -1,55 +1,19 @@
-//! Finds the runs in run directories, and in directories of those.
+//! Loads runs from run directories, and from directories of those.
 
 use std::collections::HashSet;
-use std::fmt;
 use std::fs;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use jiff::Timestamp;
-use serde::Serialize;
 use trialtap_core::summary::{Outcome, Summary};
 use trialtap_rundir::{Attempt, RunDir};
 
 use super::resumption::{chains, is_resumed_by};
+use super::stored_values::StoredAttempt;
+use super::{Place, Run, SkippedTarget};
 use crate::health::{self, Evidence, Report, ResumedRun, Subject};
-
-/// A run that is kept in one run directory, or in one for each of its pods.
-pub struct StoredRun {
-    /// Of the latest attempt.
-    pub report: Report,
-    /// Why the latest attempt's summary can't be read. The report then tells nothing of the run,
-    /// but its values can still be read.
-    pub damage: Option<String>,
-    /// Oldest first, each with its number in the whole run.
-    pub(super) attempts: Vec<(u64, Attempt)>,
-}
-
-/// A target that gave no run.
-#[derive(Serialize)]
-pub struct SkippedTarget {
-    pub target: String,
-    pub cause: String,
-    /// False if it is known to have no values, such as a folder of checkpoints among the runs.
-    #[serde(skip)]
-    pub may_have_values: bool,
-}
-
-impl SkippedTarget {
-    pub fn new(target: impl ToString, cause: String) -> Self {
-        Self { target: target.to_string(), cause, may_have_values: true }
-    }
-
-    pub fn without_values(target: impl ToString, cause: String) -> Self {
-        Self { may_have_values: false, ..Self::new(target, cause) }
-    }
-}
-
-impl fmt::Display for SkippedTarget {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "{} is left out: {}", self.target, self.cause)
-    }
-}
 
 /// A run directory in which at least one attempt has started.
 struct OpenDirectory {
@@ -59,8 +23,20 @@ struct OpenDirectory {
     damage: Option<String>,
 }
 
-/// The runs at these paths, or directly below them. Whatever is no run goes to `skipped`.
-pub fn find_runs(paths: &[PathBuf], skipped: &mut Vec<SkippedTarget>) -> Vec<StoredRun> {
+/// The run in one directory, as its latest attempt stands. With no attempt yet it is pending.
+pub fn load(path: &Path) -> io::Result<Run> {
+    let directory = RunDir::at(path);
+    let attempts = directory.attempts()?;
+    let report = match attempts.last() {
+        Some(latest) => report_at(path, &latest.current_summary()?, None),
+        None => report_at(path, &Summary::new(0, Outcome::Pending), directory.nearby().as_deref()),
+    };
+    Ok(Run { report, damage: None, place: Place::Stored(numbered(0, &attempts).collect()) })
+}
+
+/// The runs at these paths, or directly below them, with the saved pods of one Job put together.
+/// Whatever is no run goes to `skipped`.
+pub fn find(paths: &[PathBuf], skipped: &mut Vec<SkippedTarget>) -> Vec<Run> {
     let mut directories = Vec::new();
     for path in paths {
         let children = match open(path) {
@@ -146,24 +122,33 @@ fn why_no_run(path: &Path, children: &[PathBuf]) -> String {
 }
 
 /// One run from the directories of its pods, oldest first. It has the path of the last.
-fn join<'a>(directories: impl Iterator<Item = &'a OpenDirectory>) -> Option<StoredRun> {
-    let mut attempts: Vec<(u64, Attempt)> = Vec::new();
+fn join<'a>(directories: impl Iterator<Item = &'a OpenDirectory>) -> Option<Run> {
+    let mut attempts: Vec<StoredAttempt> = Vec::new();
     let mut last = None;
     for directory in directories {
-        let earlier = attempts.last().map_or(0, |(number, _)| *number);
-        let numbered = |attempt: &Attempt| (earlier + u64::from(attempt.number), attempt.clone());
-        attempts.extend(directory.attempts.iter().map(numbered));
+        attempts.extend(numbered(attempts.last().map_or(0, |it| it.number), &directory.attempts));
         last = Some(directory);
     }
     let OpenDirectory { path, latest, damage, .. } = last?;
-    let subject =
-        Subject::Directory { path: &path.to_string_lossy(), summary: latest, nearby: None };
-    let mut report = health::report(Evidence::of(subject, Timestamp::now()));
-    report.attempt = attempts.last().map(|(number, _)| *number);
-    let newest_first = attempts.iter().rev().skip(1).map_while(|(_, it)| it.current_summary().ok());
+    let mut report = report_at(path, latest, None);
+    report.attempt = attempts.last().map(|it| it.number);
+    let newest_first = attempts.iter().rev().skip(1).map_while(|it| it.files.summary().ok());
     let mut resumed: Vec<_> =
         newest_first.take_while(|earlier| is_resumed_by(earlier, &latest.parameters)).collect();
     resumed.reverse();
     report.resumed = ResumedRun::of(&resumed, latest);
-    Some(StoredRun { report, damage: damage.clone(), attempts })
+    Some(Run { report, damage: damage.clone(), place: Place::Stored(attempts) })
+}
+
+/// The attempts of one directory, in a run that has had `earlier` ones in others.
+fn numbered(earlier: u64, attempts: &[Attempt]) -> impl Iterator<Item = StoredAttempt> {
+    attempts.iter().map(move |attempt| StoredAttempt {
+        number: earlier + u64::from(attempt.number),
+        files: Arc::new(attempt.clone()),
+    })
+}
+
+pub(super) fn report_at(path: &Path, summary: &Summary, nearby: Option<&Path>) -> Report {
+    let subject = Subject::Directory { path: &path.to_string_lossy(), summary, nearby };
+    health::report(Evidence::of(subject, Timestamp::now()))
 }

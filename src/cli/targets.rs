@@ -1,0 +1,171 @@
+//! The TARGETs of a command line, and the runs that they stand for.
+
+use std::path::{Path, PathBuf};
+
+use super::kube_flags::{KubeFlags, object_name};
+use super::{Usage, warn};
+use crate::runs::{Cluster, Run, RunObject, SkippedTarget, directory, log_file};
+use crate::workload::{KindFamily, WorkloadKind};
+
+/// The arguments that name a [`Target`].
+#[derive(clap::Args)]
+pub struct TargetFlags {
+    /// KIND/NAME in a cluster (pod, job, trial, experiment, pytorchjob, trainjob, ...),
+    /// job/NAME:INDEX for one index of a Job, or a run directory
+    target: PathBuf,
+    /// The name, for the form `KIND NAME`
+    #[arg(hide = true)]
+    name: Option<String>,
+    #[command(flatten)]
+    kube: KubeFlags,
+}
+
+/// The run that a command is asked about.
+pub enum Target {
+    Directory(PathBuf),
+    Cluster(Box<Cluster>, RunObject),
+}
+
+/// The arguments that name any number of runs.
+#[derive(clap::Args)]
+pub struct RunsFlags {
+    /// What `status` takes, or a directory of run directories
+    #[arg(value_name = "TARGET", required_unless_present = "selector")]
+    targets: Vec<PathBuf>,
+    /// Also take the jobs, Trials and pods with these labels, such as sweep=lr
+    #[arg(short = 'l', long)]
+    selector: Option<String>,
+    #[command(flatten)]
+    kube: KubeFlags,
+}
+
+#[derive(Default)]
+pub struct FoundRuns {
+    pub runs: Vec<Run>,
+    pub skipped: Vec<SkippedTarget>,
+}
+
+impl TargetFlags {
+    /// Works out what the arguments name. For an object in a cluster, also sets up the client.
+    pub async fn resolve(&self) -> anyhow::Result<Target> {
+        Ok(match object_named(&self.target, self.name.as_deref())? {
+            Some(object) => Target::Cluster(connect(&self.kube).await?.into(), object),
+            None => Target::Directory(self.target.clone()),
+        })
+    }
+}
+
+impl RunsFlags {
+    /// The runs that can be judged. A target that gives none is named on standard error, and the
+    /// others are still read.
+    pub async fn find(&self) -> FoundRuns {
+        let mut found = self.add_runs(&self.targets, FoundRuns::default()).await;
+        let damaged = found.runs.extract_if(.., |run| run.damage.is_some());
+        let skip = |run: Run| Some(SkippedTarget::new(run.report.target, run.damage?));
+        found.skipped.extend(damaged.filter_map(skip));
+        found.with_warnings()
+    }
+
+    /// As `find`, with all else that may have values: saved logs, and runs with no summary left.
+    pub async fn find_any_with_values(&self) -> FoundRuns {
+        let (logs, others): (Vec<_>, Vec<_>) =
+            self.targets.iter().cloned().partition(|path| path.is_file());
+        let mut found = FoundRuns::default();
+        for path in logs {
+            match log_file::load(&path) {
+                Ok(run) => found.runs.push(run),
+                Err(skipped) => found.skipped.push(skipped),
+            }
+        }
+        self.add_runs(&others, found).await.with_warnings()
+    }
+
+    async fn add_runs(&self, targets: &[PathBuf], mut found: FoundRuns) -> FoundRuns {
+        let FoundRuns { runs, skipped } = &mut found;
+        let (paths, objects) = sort_targets(targets, skipped);
+        runs.extend(directory::find(&paths, skipped));
+        let selector = self.selector.as_deref();
+        if !objects.is_empty() || selector.is_some() {
+            match connect(&self.kube).await {
+                Ok(cluster) => runs.extend(cluster.find(objects, selector, skipped).await),
+                Err(error) => skipped.push(SkippedTarget::new("the cluster", format!("{error:#}"))),
+            }
+        }
+        found
+    }
+}
+
+impl FoundRuns {
+    fn with_warnings(self) -> Self {
+        self.skipped.iter().for_each(|skipped| warn(&skipped.to_string()));
+        self
+    }
+}
+
+async fn connect(flags: &KubeFlags) -> anyhow::Result<Cluster> {
+    let (client, server) = flags.connect().await?;
+    Ok(Cluster::new(client, server))
+}
+
+/// Tells paths from objects. As for kubectl, `job a b` stands for `job/a job/b`.
+fn sort_targets(
+    targets: &[PathBuf],
+    skipped: &mut Vec<SkippedTarget>,
+) -> (Vec<PathBuf>, Vec<RunObject>) {
+    let (kind, words) = match targets {
+        [kind, names @ ..] if is_bare_kind(kind) && !names.is_empty() => (Some(kind), names),
+        words => (None, words),
+    };
+    let mut paths = Vec::new();
+    let mut objects = Vec::new();
+    for word in words {
+        let named = match kind {
+            Some(kind) => object_named(kind, Some(&word.to_string_lossy())),
+            None => object_named(word, None),
+        };
+        match named {
+            Ok(Some(object)) => objects.push(object),
+            Ok(None) => paths.push(word.clone()),
+            Err(mistake) => skipped.push(SkippedTarget::new(word.display(), mistake.0)),
+        }
+    }
+    (paths, objects)
+}
+
+/// `None` if the target is a directory. A known kind wins over a directory of the same name, which
+/// the user can select with `./`. `name` is the second word of the form `KIND NAME`.
+fn object_named(target: &Path, name: Option<&str>) -> Result<Option<RunObject>, Usage> {
+    let word = target.to_string_lossy();
+    let has_own_name = name.is_some();
+    let (kind, name) = match (name, word.split_once('/')) {
+        (Some(name), _) => (&*word, name),
+        (None, Some((kind, name))) if !kind.is_empty() && !name.contains('/') => (kind, name),
+        (None, None) if is_bare_kind(target) => {
+            return Err(Usage(format!("the target needs a name: write {word}/NAME")));
+        }
+        (None, _) => return Ok(None),
+    };
+    if let Some(kind) = WorkloadKind::named(kind) {
+        let with_index = name.split_once(':').filter(|_| kind.family == KindFamily::Batch);
+        let with_index =
+            with_index.and_then(|(name, index)| Some((name, vec![index.parse().ok()?])));
+        let (name, indexes) = with_index.unwrap_or((name, Vec::new()));
+        return Ok(Some(RunObject { kind, name: object_name(name)?, indexes }));
+    }
+    let is_path = !has_own_name && (name.is_empty() || Path::new(kind).is_dir());
+    if is_path { Ok(None) } else { Err(unknown_kind(kind, name)) }
+}
+
+/// Whether the word is a kind with no name, and no file's name either.
+fn is_bare_kind(word: &Path) -> bool {
+    word.to_str().and_then(WorkloadKind::named).is_some() && !word.exists()
+}
+
+fn unknown_kind(kind: &str, name: &str) -> Usage {
+    let kinds: Vec<_> = WorkloadKind::ALL.iter().map(|kind| kind.name.to_lowercase()).collect();
+    Usage(format!(
+        "`{kind}` is neither a directory nor one of the kinds {}; for a run directory that is yet \
+         to be made, write ./{kind}/{name}",
+        kinds.join(", ")
+    ))
+}
