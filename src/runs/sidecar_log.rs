@@ -225,7 +225,7 @@ impl<'a> SidecarLog<'a> {
         let Ok(LoggedValue { name, value, time, step }) = serde_json::from_slice(line) else {
             return Ok(());
         };
-        let value = Value::Printed(&value);
+        let value = Value::Printed(&*value);
         self.tally.emit(attempt, &Observation { name: &name, value, time, step }, emit)
     }
 }

@@ -1,12 +1,12 @@
-//! What the release dadb726 left behind: run directories, finished and not.
-//! Its own programs wrote these fixtures, so they are never regenerated.
+//! What the releases dadb726 and d03b80a left behind: run directories, finished and not, and saved
+//! copies. Their own programs wrote these fixtures, so they are never regenerated.
 
 use std::fs;
 
 use serde_json::{Value, json};
 
 use crate::rig::{Rig, finding};
-use crate::support::{TRIALTAP, repo, run, trialtap};
+use crate::support::{Ran, TRIALTAP, repo, run, trialtap};
 
 #[test]
 fn a_run_directory_of_format_version_1_opens_whole() {
@@ -39,5 +39,26 @@ fn an_unfinished_run_directory_opens() {
         let before = status(&unfinished(name));
         assert_eq!(before["metrics"]["loss"]["count"], 2, "{name}");
         assert!(finding(&before, "CollectorFailed").is_some(), "{before}");
+    }
+}
+
+/// Each transcript has what d03b80a printed for these runs, but for the lines that tell an age.
+/// dadb726 itself had no `export`, `compare`, `--strict` or saved copy.
+#[test]
+fn stored_runs_give_the_same_answers_as_they_did() {
+    for release in ["dadb726", "d03b80a"] {
+        let directory = repo("tests/fixtures/released").join(release);
+        let transcript = fs::read_to_string(directory.join("transcript.txt")).unwrap();
+        let blocks: Vec<_> = transcript.split("$ trialtap ").skip(1).collect();
+        assert!(blocks.len() > 20);
+        for block in blocks {
+            let (command, expected) = block.split_once('\n').unwrap();
+            let words: Vec<_> = command.split(' ').collect();
+            let Ran { code, stdout, stderr } = run(trialtap(&words).current_dir(&directory));
+            let stdout: String =
+                stdout.split_inclusive('\n').filter(|line| !line.ends_with(" ago\n")).collect();
+            let answer = format!("{stdout}[stderr]\n{stderr}[exit {code}]\n");
+            assert_eq!(answer, expected, "{release}: {command}");
+        }
     }
 }
