@@ -16,7 +16,8 @@ use crate::support::{Background, LAUNCHER, TRIALTAP, run};
 /// wait for the collector. Both are files' times, so it doesn't matter when the test gets to look.
 fn time_of_a_drain() -> Duration {
     let (rig, _collector) = collecting();
-    let script = "sleep 600 & echo $! >pid; (sleep 0.3; echo loss=2) & echo loss=1; : >ended";
+    let script = "sleep 600 & echo $! >pid; \
+        (while kill -0 $$ 2>/dev/null; do sleep 0.02; done; echo loss=2) & echo loss=1; : >ended";
     let ran = run(&mut rig.shell(script));
     let left_alone = is_running(&rig.read("pid"));
     run(&mut rig.command(&["sh", "-c", "kill $(cat pid)"]));
@@ -102,13 +103,13 @@ fn a_stop_rule_ends_every_descendant_after_the_grace_time_and_nothing_else() {
     );
     // The launcher inherits a child that is not the command's.
     let script = "sleep 60 >/dev/null 2>&1 & echo $! >bystander; \
-        exec \"$0\" --dir run --stop-grace 1 -- sh train";
+        exec \"$0\" --dir run --stop-grace 4 -- sh train";
     let start = Instant::now();
     let ran = run(&mut rig.command(&["sh", "-c", script, LAUNCHER]));
     let (took, spared) = (start.elapsed(), is_running(&rig.read("bystander")));
     run(&mut rig.command(&["sh", "-c", "kill $(cat bystander)"]));
     ran.success();
-    assert!((1..20).contains(&took.as_secs()), "{took:?}");
+    assert!((4..25).contains(&took.as_secs()), "{took:?}");
     assert!(spared && rig.path("saved").exists() && !is_running(&rig.read("escaped")));
     assert_eq!(rig.message()["outcome"], "stopped");
     assert_eq!(rig.logged("loss"), ["0.05"], "a killed writer's last word may be half a number");

@@ -1,14 +1,14 @@
 //! TERM from outside, before the command has ended.
 
 use std::process::Stdio;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 use serde_json::json;
 
 use crate::collecting;
 use crate::rig::{Rig, finding, is_running};
-use crate::support::{Background, TRIALTAP, run};
+use crate::support::{Background, TRIALTAP, eventually, run};
 
 const TRIAL: [&str; 2] = ["--delivery-timeout", "100"];
 
@@ -19,11 +19,16 @@ fn on_term(handler: &str) -> String {
     )
 }
 
-/// Starts a script under the launcher, and sends TERM once it is ready.
-fn interrupt(rig: &Rig, flags: &[&str], script: &str) -> Background {
+/// Starts a script under the launcher, and waits until it is ready.
+fn start(rig: &Rig, flags: &[&str], script: &str) -> Background {
     let launcher =
         Background::start(rig.launcher(flags, &["sh", "-c", script]).stdout(Stdio::null()));
     rig.await_file("ready");
+    launcher
+}
+
+fn interrupt(rig: &Rig, flags: &[&str], script: &str) -> Background {
+    let launcher = start(rig, flags, script);
     launcher.signal(Signal::SIGTERM);
     launcher
 }
@@ -41,15 +46,33 @@ fn an_interrupted_trial_exits_143_whatever_its_commands_status() {
     }
 }
 
+/// Interrupts a Trial that saves for longer than its grace period of 4 s. Gives the time from TERM
+/// to the launcher's end.
+fn time_to_exit_during_a_checkpoint() -> Duration {
+    let (rig, _collector) = collecting();
+    let flags = [&TRIAL[..], &["--grace-period", "4"]].concat();
+    let mut launcher = start(&rig, &flags, &on_term("sleep 60; exit"));
+    let before_term = Instant::now();
+    launcher.signal(Signal::SIGTERM);
+    assert_eq!(launcher.0.wait().unwrap().code(), Some(143));
+    let took = before_term.elapsed();
+    eventually("the command to die", 20, || (!is_running(&rig.read("pid"))).then_some(()));
+    took
+}
+
 #[test]
 fn a_trial_whose_checkpoint_outlasts_the_grace_period_exits_143_before_the_kubelets_kill() {
-    let (rig, _collector) = collecting();
-    let flags = [&TRIAL[..], &["--grace-period", "6"]].concat();
-    let mut launcher = interrupt(&rig, &flags, &on_term("sleep 3; : >half_saved; sleep 600"));
-    std::thread::sleep(Duration::from_secs(6));
-    launcher.signal(Signal::SIGKILL);
-    assert_eq!(launcher.wait(20), 143);
-    assert!(rig.path("half_saved").exists() && !is_running(&rig.read("pid")));
+    // A loaded machine can only delay the exit, so one short try shows the launcher's own limit.
+    let mut times = Vec::new();
+    for _ in 0..5 {
+        let took = time_to_exit_during_a_checkpoint();
+        assert!(took >= Duration::from_secs(3), "the checkpoint had only {took:?}");
+        if took < Duration::from_secs(4) {
+            return;
+        }
+        times.push(took);
+    }
+    panic!("the kubelet's KILL would have come first every time: {times:?}");
 }
 
 #[test]
@@ -128,5 +151,7 @@ fn a_value_that_is_printed_while_saving_meets_no_stop_rule() {
     let rule = json!({"name": "loss", "comparison": "less", "threshold": 0.1, "after": 1});
     let rig = Rig::new(json!({"stop": [rule]}));
     let _collector = rig.start_collector();
-    assert_eq!(interrupt(&rig, &[], &on_term("echo loss=0.01; sleep 2; exit 3")).wait(20), 3);
+    // The last sleep gives a launcher that would obey the request the time to see it.
+    let handler = "echo loss=0.01; until [ -e run/1/stop ]; do sleep 0.05; done; sleep 0.5; exit 3";
+    assert_eq!(interrupt(&rig, &[], &on_term(handler)).wait(60), 3);
 }

@@ -42,18 +42,14 @@ fn the_same_goes_for_standard_error_and_a_failed_command_keeps_its_status() {
 #[test]
 fn run_says_that_a_background_job_can_print_no_more() {
     let rig = Rig::new(json!({}));
-    let ran = redirected(&rig, "nohup sh -c 'sleep 3; echo late' & echo loss=1", "").success();
+    let job = "while kill -0 $PPID 2>/dev/null; do sleep 0.05; done; echo late; : >lived";
+    let ran = redirected(&rig, &format!("({job}) & echo loss=1"), "").success();
     assert!(
         ran.stderr.contains("can't print any more") && ran.stderr.contains("Redirect its output"),
         "{ran:?}"
     );
 
-    let ran = redirected(
-        &rig,
-        "nohup sh -c 'sleep 3; echo late; : >lived' >job.log 2>&1 & echo loss=1",
-        "",
-    )
-    .success();
+    let ran = redirected(&rig, &format!("({job}) >job.log 2>&1 & echo loss=1"), "").success();
     assert_eq!(ran.stderr, "");
     rig.await_file("lived");
 }

@@ -6,10 +6,10 @@ use nix::sys::signal::Signal;
 use serde_json::json;
 
 use crate::rig::{Rig, is_running};
-use crate::support::{Background, LAUNCHER};
+use crate::support::{Background, LAUNCHER, eventually};
 
 /// Notes each TERM. After the first it prints, takes its time to save, and prints again.
-const TRAIN: &str = "trap 'echo TERM >>got; stopping=1' TERM; : >${READY:-ready}
+const TRAIN: &str = "trap 'echo TERM >>got; stopping=1' TERM; : >${READY:-ready}; echo loss=0.9
     until [ -n \"$stopping\" ]; do [ -e converge ] && echo loss=0.05; sleep 0.05; done
     echo saving; for i in $(seq 30); do sleep 0.05; done; echo loss=0.025; : >saved";
 
@@ -47,7 +47,7 @@ fn assert_each_start_saves(stop: impl Fn(&Rig, &Background) + Sync, outcome: Opt
             "--dir",
             "run",
             "--stop-grace",
-            "30",
+            "120",
             "--",
             "bash",
             "-c",
@@ -56,8 +56,10 @@ fn assert_each_start_saves(stop: impl Fn(&Rig, &Background) + Sync, outcome: Opt
         let mut command = rig.command(&words);
         let mut launcher = Background::start(command.stdout(Stdio::null()).stderr(Stdio::null()));
         rig.await_file("ready");
+        // The first value has passed through the whole pipeline, so all its processes have started.
+        eventually("the first value", 60, || rig.logged("loss").pop());
         stop(&rig, &launcher);
-        launcher.wait(25);
+        launcher.wait(60);
         assert!(rig.path("saved").exists(), "{start}");
         assert_eq!(rig.read("got"), "TERM\n", "{start}");
         let summary = rig.end(collector);
@@ -90,16 +92,15 @@ fn a_script_that_handles_term_itself_decides_when_its_background_job_gets_it() {
         rig.write("train", TRAIN);
         let script = format!(
             "mkfifo idle; {job} & job=$!; \
-             trap 'sleep 1.5; read -t 1.5 <>idle; kill $job; wait; exit 4' TERM; : >trapped; wait"
+             trap 'sleep 1.5; read -t 1.5 <>idle; echo kill >>got; kill $job; wait; exit 4' TERM; \
+             : >trapped; wait"
         );
         let words =
             ["env", "--default-signal", LAUNCHER, "--dir", "run", "--", "bash", "-c", &script];
         let mut launcher = Background::start(rig.command(&words).stdout(Stdio::null()));
         ["ready", "trapped"].into_iter().for_each(|name| rig.await_file(name));
         launcher.signal(Signal::SIGTERM);
-        std::thread::sleep(std::time::Duration::from_millis(2300));
-        assert_eq!(rig.read("got"), "", "{job}");
-        assert_eq!((launcher.wait(25), &*rig.read("got")), (4, "TERM\n"), "{job}");
+        assert_eq!((launcher.wait(60), &*rig.read("got")), (4, "kill\nTERM\n"), "{job}");
     }
 }
 

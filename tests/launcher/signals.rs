@@ -2,7 +2,8 @@
 
 use std::process::Stdio;
 
-use nix::sys::signal::{Signal, killpg};
+use nix::sys::signal::{Signal, kill, killpg};
+use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
 
 use crate::collecting;
@@ -12,7 +13,7 @@ use crate::support::{Background, LAUNCHER, eventually, run};
 /// Notes each signal, and lives on until told to go, so that a second one would be noted too.
 const NOTE_SIGNALS: &str =
     "for name in HUP INT QUIT TERM USR1 WINCH RTMIN; do trap \"echo $name >>got\" $name; done
-    : >ready; until [ -e go ]; do sleep 0.05 & wait $!; done; exit 0";
+    echo $$ >pid; : >ready; until [ -e go ]; do sleep 0.05 & wait $!; done; exit 0";
 
 #[test]
 fn each_signal_reaches_the_command_once() {
@@ -41,13 +42,19 @@ fn a_signal_to_the_launchers_whole_group_reaches_the_command_once() {
     rig.await_file("ready");
     // Stopped, the launcher forwards late, so a direct delivery could not merge with its own.
     launcher.signal(Signal::SIGSTOP);
-    killpg(Pid::from_raw(launcher.0.id().cast_signed()), Signal::SIGTERM).unwrap();
-    std::thread::sleep(std::time::Duration::from_millis(300));
-    assert_eq!(rig.read("got"), "");
+    let pid = Pid::from_raw(launcher.0.id().cast_signed());
+    waitpid(pid, Some(WaitPidFlag::WUNTRACED)).unwrap();
+    killpg(pid, Signal::SIGTERM).unwrap();
+    // Bash runs its traps by rising number, so a TERM that had come would be noted before this.
+    kill(Pid::from_raw(rig.read("pid").trim().parse().unwrap()), Signal::SIGWINCH).unwrap();
+    let await_signals = |count| {
+        eventually("a signal", 20, || (rig.read("got").lines().count() >= count).then_some(()));
+    };
+    await_signals(1);
     launcher.signal(Signal::SIGCONT);
-    rig.await_file("got");
+    await_signals(2);
     rig.write("go", "");
-    assert_eq!((launcher.wait(20), &*rig.read("got")), (0, "TERM\n"));
+    assert_eq!((launcher.wait(20), &*rig.read("got")), (0, "WINCH\nTERM\n"));
 }
 
 #[test]

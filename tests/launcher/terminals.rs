@@ -100,7 +100,7 @@ fn ctrl_z_gives_the_shell_its_terminal_back_and_fg_goes_on() {
 fn ctrl_c_under_run_ends_a_shells_loop() {
     let (rig, _collector) = collecting();
     let script = "for trial in 1 2; do \
-        \"$0\" run --dir local -- sh -c 'echo started; exec sleep 5'; : >went-on; done";
+        \"$0\" run --dir local -- sh -c 'echo started; exec sleep 60'; : >went-on; done";
     let mut terminal = Terminal::start(&rig, &["bash", "-c", script, TRIALTAP]);
     terminal.expect("started");
     terminal.press("\x03");
