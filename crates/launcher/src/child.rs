@@ -13,7 +13,7 @@ use nix::sys::signal::Signal;
 use nix::unistd::{Pid, execv, getpid, setpgid, tcsetpgrp};
 
 use super::options::LaunchOptions;
-use super::signals::Signals;
+use super::signals::{self, Signals};
 use super::terminal::{self, TerminalRole};
 
 /// Where programs are looked for if `PATH` is not set.
@@ -30,7 +30,7 @@ pub fn spawn(
     let words = std::iter::once(&options.program).chain(&options.arguments);
     let argv = words.map(|word| CString::new(word.as_bytes())).collect::<Result<Vec<_>, _>>()?;
     let paths = candidate_paths(&options.program)?;
-    let inherited = signals.inherited;
+    let inherited_mask = signals.inherited_mask;
     let terminal_role = signals.terminal_role;
     let started_from_shell = options.started_from_shell;
     let terminal = match terminal_role {
@@ -48,7 +48,7 @@ pub fn spawn(
         }
         // The launcher can't forward KILL, so the kernel sends it when the launcher dies.
         prctl::set_pdeathsig(Signal::SIGKILL)?;
-        inherited.restore()?;
+        signals::restore(inherited_mask)?;
         // Python would hold its output back until it has 8 KiB, and lose that if it is killed.
         // SAFETY: after the fork this is the only thread, and no other thread of the launcher's
         // changes the environment, so none can have held its lock.

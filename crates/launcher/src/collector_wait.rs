@@ -10,7 +10,7 @@ use super::signals::Signals;
 
 /// How long a command's status is held back for a collector that makes no progress, unless Katib
 /// depends on the result. After TERM, it is the most that any wait takes.
-pub const COLLECTOR_PATIENCE: Duration = Duration::from_secs(5);
+pub const COLLECTOR_TIMEOUT: Duration = Duration::from_secs(5);
 const PREVIOUS_ATTEMPT_WAIT: Duration = Duration::from_secs(2);
 /// A signal that only repeats the one that ended the command should not cost a quick result.
 const OWN_COLLECTOR_GRACE: Duration = Duration::from_secs(1);
@@ -31,12 +31,12 @@ pub fn await_previous_attempt(run_dir: &RunDir, attempt: &Attempt) {
 /// Waits until the collector is done with the attempt, and gives false if it never is.
 ///
 /// The pod ends when the launcher does, and its sidecar is killed a grace period later. So the
-/// `patience` starts anew each time the collector saves its state, which it does for as long as it
+/// `timeout` starts anew each time the collector saves its state, which it does for as long as it
 /// has a backlog to read. Once Katib has all of a Trial's result, the other sinks get no more time
 /// than in any pod.
 pub fn await_collector(
     attempt: &Attempt,
-    mut patience: Duration,
+    mut timeout: Duration,
     options: &LaunchOptions,
     signals: &Signals,
 ) -> bool {
@@ -51,20 +51,18 @@ pub fn await_collector(
             latest_save = save;
             advanced_at = Instant::now();
         }
-        if patience > COLLECTOR_PATIENCE && attempt.has(Entry::Reported) {
-            patience = COLLECTOR_PATIENCE;
+        if timeout > COLLECTOR_TIMEOUT && attempt.has(Entry::Reported) {
+            timeout = COLLECTOR_TIMEOUT;
             advanced_at = Instant::now();
         }
-        let has_stalled = advanced_at.elapsed() >= patience;
-        let must_end = told_to_end_at.is_some_and(|told| told.elapsed() >= COLLECTOR_PATIENCE)
+        let has_stalled = advanced_at.elapsed() >= timeout;
+        let must_end = told_to_end_at.is_some_and(|told| told.elapsed() >= COLLECTOR_TIMEOUT)
             || options.deadline(signals).is_some_and(|deadline| deadline.is_time_to_exit());
         if has_stalled || must_end {
             return false;
         }
         signals.wait(None, (start.elapsed() / 8).clamp(SHORTEST_POLL, LONGEST_POLL));
-        if signals.pending().any(|signal| signal.asks_to_end()) {
-            told_to_end_at.get_or_insert_with(Instant::now);
-        }
+        signals.note_request_to_end(&mut told_to_end_at);
     }
     true
 }
@@ -89,13 +87,11 @@ pub fn await_own_collector(
     let mut told_to_end_at: Option<Instant> = None;
     loop {
         let has_finished = signals.wait(Some(finished), LONGEST_POLL);
-        if signals.pending().any(|signal| signal.asks_to_end()) {
-            told_to_end_at.get_or_insert_with(Instant::now);
-        }
+        signals.note_request_to_end(&mut told_to_end_at);
         if has_finished || told_to_end_at.is_some_and(|at| at.elapsed() >= OWN_COLLECTOR_GRACE) {
             return OwnCollectorWait { has_finished, was_interrupted: told_to_end_at.is_some() };
         }
-        if let Some(tell) = on_long_wait.take_if(|_| start.elapsed() >= COLLECTOR_PATIENCE) {
+        if let Some(tell) = on_long_wait.take_if(|_| start.elapsed() >= COLLECTOR_TIMEOUT) {
             tell();
         }
     }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use trialtap_core::provenance::{CommandParameters, Secrets, is_number};
 use trialtap_rundir::{Attempt, Claim};
 
-use super::process_tree::Subreaper;
+use super::subreaper::{Subreaper, words_of};
 
 /// The time between two looks is a quarter of the time since the start, and at least this. So a
 /// short program is seen, and a run of a week costs about 80 looks.
@@ -51,8 +51,8 @@ impl<'a> ParameterWatch<'a> {
             return;
         }
         let before = self.wanted.clone();
-        for process in subreaper.tree().processes() {
-            let words = secrets.masked_command(&process.words());
+        for pid in subreaper.tree(None).pids() {
+            let words = secrets.masked_command(&words_of(pid));
             let given = CommandParameters::of(&words).known();
             // The script has shown that a short flag takes a value, so here that may be any word.
             let after_short_flag = |name: &str| {

@@ -6,8 +6,8 @@ use std::time::Duration;
 use nix::unistd::Pid;
 use trialtap_core::provenance::program_name;
 
-use super::process::{OnTerm, Process};
-use super::process_tree::ProcessTree;
+use super::process_tree::{OnTerm, Process, ProcessTree};
+use super::subreaper::{status_of, words_of};
 
 /// What programs exit with when they have handled TERM: 0, the signal in three spellings, or INT,
 /// which is what a Python handler that raises `KeyboardInterrupt` ends by.
@@ -28,6 +28,7 @@ const RANK_LAUNCHERS: [&str; 8] = [
 
 /// The processes whose status tells how TERM was handled: the command, and the programs with a
 /// handler that only shells stand above. What their own workers exit with is their business.
+#[derive(Default)]
 pub struct Handlers {
     judged: Vec<Pid>,
     launches_ranks: bool,
@@ -39,26 +40,24 @@ impl Handlers {
     /// Call it before TERM is sent.
     pub fn of(tree: &ProcessTree, command: Pid) -> Self {
         let is_judged = |process: &&Process| {
-            let is_foremost = !process.is_shell() && tree.ancestors(process).all(Process::is_shell);
+            let is_foremost = !process.is_shell && tree.ancestors(process).all(|it| it.is_shell);
             process.pid == command || (process.on_term == OnTerm::Handles && is_foremost)
         };
         let launches_ranks = |process: &&Process| {
-            process.words().iter().take(4).any(|word| RANK_LAUNCHERS.contains(&program_name(word)))
+            let words = words_of(process.pid);
+            words.iter().take(4).any(|word| RANK_LAUNCHERS.contains(&program_name(word)))
         };
-        let launchers: Vec<_> =
-            tree.processes().iter().filter(launches_ranks).map(|it| it.pid).collect();
+        let launchers: Vec<_> = tree.iter().filter(launches_ranks).map(|it| it.pid).collect();
         let is_rank = |process: &&Process| {
             launchers.contains(&process.parent)
                 && process.on_term == OnTerm::Handles
                 && !launchers.contains(&process.pid)
         };
         Self {
-            judged: tree.processes().iter().filter(is_judged).map(|it| it.pid).collect(),
+            judged: tree.iter().filter(is_judged).map(|it| it.pid).collect(),
             // A wrapper or a shell's trap passes the status of a rank launcher on.
             launches_ranks: !launchers.is_empty(),
-            failed_rank: watch_ranks(
-                tree.processes().iter().filter(is_rank).map(|it| it.pid).collect(),
-            ),
+            failed_rank: watch_ranks(tree.iter().filter(is_rank).map(|it| it.pid).collect()),
         }
     }
 
@@ -66,13 +65,9 @@ impl Handlers {
         self.failed_rank.get().copied()
     }
 
-    pub fn includes(&self, pid: Pid) -> bool {
-        self.judged.contains(&pid)
-    }
-
     pub fn has_failed(&self, pid: Pid, status: u8) -> bool {
         let is_good = GOOD_STATUSES.contains(&status) || (self.launches_ranks && status == 1);
-        self.includes(pid) && !is_good
+        self.judged.contains(&pid) && !is_good
     }
 }
 
@@ -83,7 +78,7 @@ fn watch_ranks(mut ranks: Vec<Pid>) -> Arc<OnceLock<u8>> {
         let found = failed.clone();
         let _ = std::thread::Builder::new().spawn(move || {
             while !ranks.is_empty() {
-                ranks.retain(|&pid| match Process::read(pid).map(|process| process.exit_status) {
+                ranks.retain(|&pid| match status_of(pid) {
                     Some(Some(status)) if !GOOD_STATUSES.contains(&status) => {
                         found.set(status).is_ok()
                     }

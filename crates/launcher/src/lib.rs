@@ -2,49 +2,43 @@
 //!
 //! [`launch`] runs one attempt. It takes [`LaunchOptions`], and the [`Signals`] that the
 //! process has taken over. The `supervisor` starts the command, passes its `streams` on and into
-//! the `spool`, forwards signals, and ends the process tree on TERM or a stop rule. The command's
-//! `status` is then recorded as an [`Exit`], and `collector_wait` waits for the collector.
+//! the `spool`, forwards signals, and ends the process tree on TERM or a rule, as `termination`
+//! decides. The command's `status` is then recorded as an [`Exit`], and `collector_wait` waits for
+//! the collector.
 
 #![allow(unsafe_code, reason = "signals, terminals and exec have no safe interface")]
 
 mod child;
 mod collector_wait;
 mod computed_parameters;
-mod deadline;
-mod file_access;
 mod handlers;
 mod install;
-mod open_lines;
 mod options;
-mod pace;
-mod process;
 mod process_tree;
 mod signals;
 mod spool;
 mod status;
 mod streams;
+mod subreaper;
 mod supervisor;
 mod terminal;
 mod termination;
-mod writer_socket;
+mod trial;
+mod writers;
 
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 pub use collector_wait::await_own_collector;
-pub use file_access::serve_own_collector;
 pub use options::{LaunchOptions, STOP_GRACE, WatchedSource, secrets_of};
 pub use signals::Signals;
 
-use trialtap_core::summary::{
-    INTERRUPTED_EXIT_CODE, LAUNCHER_FAILED_EXIT_CODE, LOST_NODE_EXIT_CODE, Outcome,
-    UNDELIVERED_EXIT_CODE,
-};
-use trialtap_rundir::access::SourceServer;
+use trialtap_core::summary::LAUNCHER_FAILED_EXIT_CODE;
+use trialtap_rundir::access::{Connection, SaveServer, SourceServer};
 use trialtap_rundir::{Attempt, Claim, Entry, Exit};
 
-use collector_wait::COLLECTOR_PATIENCE;
+use collector_wait::COLLECTOR_TIMEOUT;
 use options::Invocation;
 use spool::Spool;
 
@@ -74,17 +68,29 @@ fn launch_in_container(options: &LaunchOptions) -> io::Result<u8> {
     });
     let claim = claim.ok();
     let attempt = claim.as_ref().map(|claim| &claim.attempt);
-    let save_server = attempt.and_then(|attempt| file_access::serve_save(options, attempt));
+    // If a server can't listen, the command still runs, and the sidecar says what it lacks.
+    let save_server = attempt.and_then(|it| SaveServer::listen(options.save.clone()?, it).ok());
     if let Some(attempt) = attempt {
         collector_wait::await_previous_attempt(&options.run_dir, attempt);
     }
-    let source_server = attempt.and_then(|attempt| file_access::serve_source(options, attempt));
+    let source_server = attempt.filter(|_| options.source.is_some()).and_then(|attempt| {
+        SourceServer::listen(options.file_watch(), options.secrets.values(), attempt).ok()
+    });
     let exit = launch(options, claim.as_ref(), source_server, &signals)?;
-    let exit = await_delivery(exit, attempt, options, &signals)?;
+    let exit = await_delivery(exit, attempt, options, &signals);
     if let Some(server) = save_server.filter(|_| attempt.is_some_and(|it| it.has(Entry::Done))) {
         server.close();
     }
-    Ok(container_status(exit.code, options))
+    Ok(options.trial.map_or(exit.code, |trial| trial.container_status(exit.code)))
+}
+
+/// Serves the source to a collector in this process.
+pub fn serve_own_collector(
+    options: &LaunchOptions,
+    attempt: &Attempt,
+) -> io::Result<Option<(SourceServer, Connection)>> {
+    let serve = |_| SourceServer::pair(options.file_watch(), options.secrets.values(), attempt);
+    options.source.as_ref().map(serve).transpose()
 }
 
 /// Runs the command and records how it ended. With no claim it still runs, and nothing is
@@ -112,18 +118,18 @@ fn await_delivery(
     attempt: Option<&Attempt>,
     options: &LaunchOptions,
     signals: &Signals,
-) -> io::Result<Exit> {
+) -> Exit {
     let trial_with_result = options.trial.filter(|_| exit.outcome.has_result());
-    let patience = trial_with_result.map_or(COLLECTOR_PATIENCE, |trial| trial.delivery_timeout);
+    let timeout = trial_with_result.map_or(COLLECTOR_TIMEOUT, |trial| trial.delivery_timeout);
     let is_delivered = attempt.is_some_and(|attempt| {
-        collector_wait::await_collector(attempt, patience, options, signals)
+        collector_wait::await_collector(attempt, timeout, options, signals)
             || attempt.has(Entry::Stored)
     });
     let exit = attempt.map_or(exit, |attempt| with_late_failure(exit, attempt));
     if options.trial.is_some() && exit.outcome.has_result() && !is_delivered {
-        return give_up_delivery(exit, attempt, signals);
+        return trial::give_up_delivery(exit, attempt, signals);
     }
-    Ok(exit)
+    exit
 }
 
 /// Fails a command that has ended well, if the collector has since found that its last values meet
@@ -134,39 +140,6 @@ pub fn with_late_failure(exit: Exit, attempt: &Attempt) -> Exit {
     }
     let _ = attempt.replace_json(Entry::Exit, &exit.failed_by_rule());
     exit.failed_by_rule()
-}
-
-/// Ends a Trial whose good result Katib does not have. If TERM cut the wait short, it exits as an
-/// interrupted one, so that a new pod can still deliver a result.
-fn give_up_delivery(exit: Exit, attempt: Option<&Attempt>, signals: &Signals) -> io::Result<Exit> {
-    let cause =
-        attempt.and_then(|attempt| String::from_utf8(attempt.read(Entry::Undelivered).ok()?).ok());
-    let cause =
-        cause.unwrap_or_else(|| "the collector did not answer: see the sidecar's log".to_owned());
-    say(format_args!("training ended well, but its result did not reach Katib: {cause}"));
-    let code = if signals.interrupted_at().is_some() {
-        INTERRUPTED_EXIT_CODE
-    } else {
-        UNDELIVERED_EXIT_CODE
-    };
-    let failed = Exit { outcome: Outcome::Failed, code, ..exit };
-    // A report after this would stand beside that of the retry, so the collector must know.
-    if let Some(attempt) = attempt {
-        let _ = attempt.replace(Entry::Exit, &serde_json::to_vec(&failed)?);
-    }
-    Ok(failed)
-}
-
-/// A Trial's Job retries the status of a lost node, so a command that chooses the same status must
-/// not pass for that.
-fn container_status(code: u8, options: &LaunchOptions) -> u8 {
-    if code == LOST_NODE_EXIT_CODE && options.trial.is_some_and(|trial| trial.avoids_lost_node_code)
-    {
-        say("the command exited 255, which the Job would take for a lost node, so the container \
-             exits 254");
-        return LOST_NODE_EXIT_CODE - 1;
-    }
-    code
 }
 
 fn say(message: impl Display) {

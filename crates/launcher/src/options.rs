@@ -5,14 +5,15 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use trialtap_core::provenance::Secrets;
 use trialtap_core::storage_budget::{MIN_SPOOL_MIB, SPOOL_MIB};
 use trialtap_core::summary::DEFAULT_GRACE_PERIOD_SECONDS;
 use trialtap_rundir::RunDir;
-use trialtap_rundir::access::Neighbours;
+use trialtap_rundir::access::{FileWatch, Neighbours, SourcePattern};
 
-use super::deadline::Deadline;
 use super::signals::Signals;
+use super::trial::{Deadline, TrialOptions};
 
 pub const STOP_GRACE: Duration = Duration::from_secs(DEFAULT_GRACE_PERIOD_SECONDS as u64);
 pub const USAGE: &str = "\
@@ -71,17 +72,19 @@ pub enum WatchedSource {
     Endpoint,
 }
 
-#[derive(Clone, Copy)]
-pub struct TrialOptions {
-    pub delivery_timeout: Duration,
-    pub grace_period: Duration,
-    pub avoids_lost_node_code: bool,
-}
-
 impl LaunchOptions {
     /// The command's words as they may be written down.
     pub fn masked_command(&self) -> Vec<String> {
         self.secrets.masked_command(&texts([&self.program].into_iter().chain(&self.arguments)))
+    }
+
+    /// The command must not have started, since all that is there now counts as an earlier run's.
+    pub(super) fn file_watch(&self) -> Option<FileWatch> {
+        let Some(WatchedSource::Path { text, holds_events }) = &self.source else { return None };
+        let mut watch = FileWatch::new(SourcePattern::new(text, *holds_events), self.neighbours);
+        watch.is_worker = self.is_worker;
+        watch.note_earlier_files(Timestamp::MAX);
+        Some(watch)
     }
 
     /// Only a Trial has one, and only once TERM has come.

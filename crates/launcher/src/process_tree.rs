@@ -1,56 +1,58 @@
-//! The command's processes. The launcher adopts their orphans, so all of them stay its descendants.
+//! The command's processes at one moment, as plain data. `subreaper` reads them from /proc.
 
-use nix::sys::prctl;
-use nix::sys::wait::{Id, WaitPidFlag, waitid};
-use nix::unistd::{Pid, getpid};
+#![deny(clippy::disallowed_methods, clippy::disallowed_types)]
 
-use super::process::{OnTerm, Process, shell_status};
+use nix::unistd::Pid;
 
-/// The launcher as the adoptive parent of the command's orphans. It can list all of the command's
-/// processes.
-pub struct Subreaper {
-    /// Children that the launcher had before the command, such as the `tee` of a shell's
-    /// `> >(tee log)`. They are not the command's, and are left alone.
-    earlier_children: Vec<Pid>,
-    /// False if a sandbox refused. Orphans then go to its init, and the command still runs.
-    pub adopts_orphans: bool,
+/// One process, as it was when /proc was read.
+#[derive(Debug, Clone, Copy)]
+pub struct Process {
+    pub pid: Pid,
+    pub parent: Pid,
+    pub group: Pid,
+    pub session: Pid,
+    pub is_stopped: bool,
+    pub is_shell: bool,
+    pub on_term: OnTerm,
+    pub ignores_int: bool,
+    pub ignores_quit: bool,
 }
 
-/// The command's processes at one moment. Parents come before their children.
+/// What a process does when it gets TERM.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum OnTerm {
+    /// It has no handler. That includes one that blocks TERM and waits for it, as tini does.
+    Dies,
+    Ignores,
+    Handles,
+}
+
+/// A pipe, named or not, by its device and inode.
+pub type PipeId = (u64, u64);
+
+/// The pipes that a process reads, and those that its standard output and error go to.
+#[derive(Default)]
+pub struct Pipes {
+    pub inputs: Vec<PipeId>,
+    pub outputs: Vec<PipeId>,
+}
+
+/// Parents come before their children.
 #[derive(Clone)]
-pub struct ProcessTree(Vec<Process>);
+pub struct ProcessTree(pub Vec<Process>);
 
-impl Subreaper {
-    /// Makes this process a subreaper. Call it before the command starts.
-    pub fn register() -> Self {
-        let adopts_orphans = prctl::set_child_subreaper(true).is_ok();
-        let mut subreaper = Self { earlier_children: Vec::new(), adopts_orphans };
-        if has_children() {
-            subreaper.earlier_children = subreaper.tree().roots().collect();
-        }
-        subreaper
-    }
-
-    /// Reads the command's processes from /proc. The tree is empty where there is no /proc.
-    pub fn tree(&self) -> ProcessTree {
-        let all = Process::all();
-        let launcher = getpid();
-        let is_root = |process: &&Process| {
-            process.parent == launcher && !self.earlier_children.contains(&process.pid)
-        };
-        let mut found: Vec<_> = all.iter().filter(is_root).copied().collect();
-        // /proc isn't read at one instant, so a reused pid could make a cycle. The range ends it.
-        for next in 0..all.len() {
-            let Some(parent) = found.get(next).map(|process| process.pid) else { break };
-            found.extend(all.iter().filter(|process| process.parent == parent));
-        }
-        ProcessTree(found)
+impl Process {
+    /// Guesses whether a script started this process with `&`, which makes it ignore INT and QUIT.
+    /// One of the two is enough, since a program may set a handler for the other. QUIT says nothing
+    /// of a shell, since bash always ignores it.
+    pub fn seems_in_background(&self) -> bool {
+        self.ignores_int || (self.ignores_quit && !self.is_shell)
     }
 }
 
 impl ProcessTree {
-    pub fn processes(&self) -> &[Process] {
-        &self.0
+    pub fn iter(&self) -> impl Iterator<Item = &Process> {
+        self.0.iter()
     }
 
     pub fn pids(&self) -> impl Iterator<Item = Pid> {
@@ -82,10 +84,10 @@ impl ProcessTree {
     ///
     /// A reader that handles TERM may be the trainer itself, as in `cat data | train`. It counts
     /// only if its writer has work to do on TERM too, and is not its own descendant.
-    pub fn pipe_readers(&self) -> Vec<&Process> {
+    pub fn pipe_readers(&self, pipes_of: impl Fn(Pid) -> Pipes) -> Vec<&Process> {
         // Processes are named by their index in the tree here.
         let everyone = || 0..self.0.len();
-        let pipes: Vec<_> = self.0.iter().map(Process::pipes).collect();
+        let pipes: Vec<_> = self.pids().map(pipes_of).collect();
         let feeds = |writer: usize, reader: usize| {
             writer != reader
                 && pipes[writer].outputs.iter().any(|pipe| pipes[reader].inputs.contains(pipe))
@@ -113,28 +115,4 @@ impl ProcessTree {
         }
         readers.into_iter().map(|index| &self.0[index]).collect()
     }
-}
-
-/// Whether the launcher has any child, living or not yet reaped. This needs no search of /proc.
-pub fn has_children() -> bool {
-    let only_look = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
-    waitid(Id::All, only_look).is_ok()
-}
-
-/// Sends a signal by its raw number, since nix has no names for real-time signals. It is no error
-/// if the process has gone.
-pub fn send_signal(pid: Pid, signal: i32) {
-    // SAFETY: `kill` touches no memory.
-    unsafe { libc::kill(pid.as_raw(), signal) };
-}
-
-/// Reaps the children that have ended, each with its status as a shell gives it.
-pub fn reap_children() -> impl Iterator<Item = (Pid, u8)> {
-    std::iter::from_fn(|| {
-        let mut status = 0;
-        // nix's `waitpid` loses a child that a real-time signal ended.
-        // SAFETY: `status` outlives the call.
-        let pid = unsafe { libc::waitpid(-1, &raw mut status, libc::WNOHANG) };
-        (pid > 0).then_some((Pid::from_raw(pid), shell_status(status)))
-    })
 }

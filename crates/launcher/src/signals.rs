@@ -49,15 +49,12 @@ fn swap_ignored(signal: i32, ignore: Option<bool>) -> bool {
 /// The signals that reach the launcher. They are blocked, and read from a descriptor.
 pub struct Signals {
     descriptor: SignalFd,
-    pub(super) inherited: InheritedSignals,
+    /// The mask that the launcher was given.
+    pub(super) inherited_mask: SigSet,
     pub(super) terminal_role: TerminalRole,
     had_ctrl_c: Cell<bool>,
     interrupted_at: Cell<Option<Instant>>,
 }
-
-/// The signal mask that the launcher was given.
-#[derive(Clone, Copy)]
-pub(super) struct InheritedSignals(SigSet);
 
 /// A signal that the launcher has read, and where it came from.
 #[derive(Clone, Copy)]
@@ -76,11 +73,6 @@ impl ReceivedSignal {
     pub fn interrupts(self) -> bool {
         matches!(self.number, libc::SIGTERM | libc::SIGINT)
     }
-
-    /// True if the signal should shorten the launcher's own waits, once the command has ended.
-    pub fn asks_to_end(self) -> bool {
-        matches!(self.number, libc::SIGTERM | libc::SIGINT | libc::SIGHUP | libc::SIGQUIT)
-    }
 }
 
 impl Signals {
@@ -95,14 +87,14 @@ impl Signals {
                 taken.remove(stop);
             }
         }
-        let mask = taken.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+        let inherited_mask = taken.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
         // With CHLD ignored, the kernel would discard the command's status.
         swap_ignored(libc::SIGCHLD, Some(false));
         let descriptor =
             SignalFd::with_flags(&taken, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
         Ok(Self {
             descriptor,
-            inherited: InheritedSignals(mask),
+            inherited_mask,
             terminal_role,
             had_ctrl_c: Cell::new(false),
             interrupted_at: Cell::new(None),
@@ -139,6 +131,16 @@ impl Signals {
             .inspect(|received| self.remember(*received))
     }
 
+    /// Reads the pending signals once the command has ended, and notes the time of the first that
+    /// should shorten the launcher's own waits.
+    pub(super) fn note_request_to_end(&self, asked_at: &mut Option<Instant>) {
+        for signal in self.pending() {
+            if signal.interrupts() || matches!(signal.number, libc::SIGHUP | libc::SIGQUIT) {
+                asked_at.get_or_insert_with(Instant::now);
+            }
+        }
+    }
+
     fn remember(&self, signal: ReceivedSignal) {
         if signal.from_terminal && signal.number == libc::SIGINT {
             self.had_ctrl_c.set(true);
@@ -159,13 +161,11 @@ impl Signals {
     }
 }
 
-impl InheritedSignals {
-    /// Puts back the mask and dispositions that the launcher was given. The child calls this
-    /// between fork and exec.
-    pub fn restore(self) -> io::Result<()> {
-        for (signal, ignored) in TAKEN_OVER.into_iter().zip(&WAS_IGNORED) {
-            swap_ignored(signal, Some(ignored.load(Ordering::Relaxed)));
-        }
-        Ok(self.0.thread_set_mask()?)
+/// Puts back the mask and dispositions that the launcher was given. The child calls this between
+/// fork and exec.
+pub fn restore(inherited_mask: SigSet) -> io::Result<()> {
+    for (signal, ignored) in TAKEN_OVER.into_iter().zip(&WAS_IGNORED) {
+        swap_ignored(signal, Some(ignored.load(Ordering::Relaxed)));
     }
+    Ok(inherited_mask.thread_set_mask()?)
 }

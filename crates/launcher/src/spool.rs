@@ -13,7 +13,7 @@ use trialtap_rundir::{Attempt, Entry, MAX_LINE_BYTES, OutputStream, TimeMark, wh
 const SEGMENT_MIB: u64 = 4;
 const SEGMENT_BYTES: usize = (SEGMENT_MIB << 20) as usize;
 /// How long the command waits for a collector that frees nothing.
-const COLLECTOR_PATIENCE: Duration = Duration::from_secs(10);
+const STALL_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Spool {
     attempt: Option<Attempt>,
@@ -63,7 +63,7 @@ impl Spool {
             return false;
         }
         self.ask_collector_to_hurry();
-        self.overflowing = since.elapsed() >= COLLECTOR_PATIENCE;
+        self.overflowing = since.elapsed() >= STALL_TIMEOUT;
         true
     }
 

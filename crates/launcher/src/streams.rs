@@ -16,11 +16,10 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTime
 use trialtap_rundir::OutputStream;
 use trialtap_rundir::buffer::ReadBuffer;
 
-use super::open_lines::{OpenLines, UNKNOWN_WRITER};
-use super::pace::Pace;
 use super::spool::Spool;
 use super::status::OutputTotals;
-use super::{terminal, writer_socket};
+use super::writers::{self, OpenLines, UNKNOWN_WRITER};
+use super::{say, terminal};
 
 /// The size of one read. It is what a pipe holds by default, so that one read empties the pipe and
 /// the two streams keep their order.
@@ -29,6 +28,13 @@ const READ_BYTES: usize = 64 << 10;
 const MAX_PIPE_BYTES: usize = 1 << 20;
 /// The epoll token of the request to end. A stream's token is its index.
 const END_REQUEST: u64 = u64::MAX;
+/// No program that prints at a readable rate causes so many quick reads of one stream in a row.
+const FLOOD_READS: u32 = 64;
+const QUICK: Duration = Duration::from_micros(200);
+const SMALL_BYTES: usize = 2 << 10;
+const PAUSE: Duration = Duration::from_micros(200);
+/// If a pause has gathered this much, another might fill the pipe and hold the command up.
+const AMPLE_BYTES: usize = 60 << 10;
 
 /// The command's stdout or stderr, or both if they have one destination.
 struct Stream {
@@ -118,7 +124,7 @@ impl Streams {
         terminals: &mut Vec<(File, File)>,
     ) -> io::Result<OwnedFd> {
         let (from, write_end) = if self.split_writers {
-            writer_socket::open()?
+            writers::open_socket()?
         } else if to.is_terminal()
             && let Ok((from, write_end)) = terminal::open_pty_like(to.as_fd())
         {
@@ -163,7 +169,7 @@ impl Streams {
         let stream = &mut self.streams[index];
         let Some(from) = &mut stream.from else { return 0 };
         let read = if self.split_writers {
-            writer_socket::read(from, buffer)
+            writers::read_socket(from, buffer)
         } else {
             from.read(buffer).map(|count| (count, UNKNOWN_WRITER))
         };
@@ -266,10 +272,7 @@ impl SharedStreams {
             // A pipe can't carry this error to the command. Training goes on, and the user is told.
             Err(error) if self.lock().errno.is_none() => {
                 self.lock().errno = Some(error.raw_os_error().unwrap_or(libc::EIO));
-                let _ = writeln!(
-                    io::stderr(),
-                    "trialtap-launch: the command's output is being lost: {error}"
-                );
+                say(format_args!("the command's output is being lost: {error}"));
             }
             Err(_) => {}
         }
@@ -279,6 +282,29 @@ impl SharedStreams {
             std::thread::sleep(Duration::from_millis(2));
         }
         count
+    }
+}
+
+/// Lets a flood of small writes gather in the pipe. Unbuffered Python writes once or twice for each
+/// line, and waking the launcher and the container runtime for each write would slow it down.
+#[derive(Default)]
+struct Pace {
+    /// The stream that was read last, and when.
+    last: Option<(usize, Instant)>,
+    quick_reads: u32,
+}
+
+impl Pace {
+    /// How long to wait after a read of `count` bytes from this stream.
+    fn pause_after(&mut self, stream: usize, count: usize, now: Instant) -> Option<Duration> {
+        let (gap, bytes) = match self.quick_reads {
+            FLOOD_READS => (QUICK + PAUSE * 2, AMPLE_BYTES),
+            _ => (QUICK, SMALL_BYTES),
+        };
+        let last = self.last.replace((stream, now));
+        let goes_on = count < bytes && last.is_some_and(|(it, at)| it == stream && now - at < gap);
+        self.quick_reads = if goes_on { FLOOD_READS.min(self.quick_reads + 1) } else { 0 };
+        (self.quick_reads == FLOOD_READS).then_some(PAUSE)
     }
 }
 
@@ -305,4 +331,22 @@ fn pass_on(mut to: &File, mut bytes: &[u8]) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_flood_of_small_writes_to_one_stream_is_paused() {
+        let pauses = |streams: usize, count, micros: u64| {
+            let (mut pace, start) = (Pace::default(), Instant::now());
+            let at = |read: usize| start + Duration::from_micros(read as u64 * micros);
+            (0..100).filter_map(|read| pace.pause_after(read % streams, count, at(read))).count()
+        };
+        assert_eq!(pauses(1, 80, 10), 36);
+        assert_eq!(pauses(2, 80, 10), 0);
+        assert_eq!(pauses(1, 8192, 10), 0);
+        assert_eq!(pauses(1, 80, 1000), 0);
+    }
 }

@@ -10,15 +10,16 @@ use trialtap_rundir::{Attempt, Claim, Entry};
 
 use super::child;
 use super::computed_parameters::ParameterWatch;
-use super::deadline::Deadline;
+use super::handlers::Handlers;
 use super::options::LaunchOptions;
-use super::process_tree::{Subreaper, has_children, reap_children, send_signal};
 use super::signals::{ReceivedSignal, Signals};
 use super::spool::Spool;
 use super::status::Ending;
 use super::streams::Streams;
+use super::subreaper::{Subreaper, has_children, reap_children};
 use super::terminal::{self, TerminalRole};
-use super::termination::Termination;
+use super::termination::{Cause, Step, System, Termination};
+use super::trial::Deadline;
 
 /// How often the request to stop and the terminal's size are looked at.
 const TICK: Duration = Duration::from_millis(250);
@@ -30,11 +31,6 @@ const HANDOVER_TICK: Duration = Duration::from_millis(10);
 const DRAIN_TIME: Duration = Duration::from_secs(2);
 /// How long the reader of the launcher's output may take once a signal has asked it to end.
 const STALLED_READER_WAIT: Duration = Duration::from_secs(4);
-/// How long daemons that ignore TERM are waited for, unless the grace time is shorter.
-const DAEMON_WAIT: Duration = Duration::from_secs(10);
-/// How long KILL is given to work. Another user's process, or one stuck in a driver, outlives it.
-const KILL_WAIT: Duration = Duration::from_secs(2);
-const ENDED_BY_TERM: u8 = 128 + libc::SIGTERM as u8;
 const KILLED: u8 = 128 + libc::SIGKILL as u8;
 
 /// The main thread's state while the command and its descendants run.
@@ -42,13 +38,14 @@ struct Supervisor<'a> {
     options: &'a LaunchOptions,
     attempt: Option<&'a Attempt>,
     signals: &'a Signals,
-    subreaper: Subreaper,
+    subreaper: &'a Subreaper,
     /// Each real terminal, with the pseudo-terminal that the command has in its place.
     terminals: Vec<(File, File)>,
     /// The command, until it has been reaped.
     command: Option<Pid>,
     /// Begun by the first TERM, or by a stop rule.
-    termination: Option<Termination>,
+    termination: Option<Termination<'a>>,
+    handlers: Handlers,
     parameter_watch: Option<ParameterWatch<'a>>,
     ending: Ending,
 }
@@ -70,14 +67,16 @@ pub fn supervise(
         pumped.pump();
     })?;
 
+    let subreaper = Subreaper::register();
     let mut supervisor = Supervisor {
         options,
         attempt: claim.map(|claim| &claim.attempt),
         signals,
-        subreaper: Subreaper::register(),
+        subreaper: &subreaper,
         terminals: write_ends.terminals,
         command: None,
         termination: None,
+        handlers: Handlers::default(),
         parameter_watch: claim.and_then(ParameterWatch::new),
         ending: Ending::default(),
     };
@@ -95,8 +94,7 @@ pub fn supervise(
         }
     }
     drop(command_stderr);
-    supervisor.await_command();
-    supervisor.end_processes();
+    supervisor.await_processes();
     if !supervisor.drain(end_request, &pump_ended) {
         // Nobody reads the output, so the launcher's own messages would block too.
         if let Ok(nowhere) = File::options().write(true).open("/dev/null") {
@@ -105,34 +103,42 @@ pub fn supervise(
         streams.spool_rest();
     }
     supervisor.reap();
-    let failed_rank = supervisor.termination.as_ref().and_then(|it| it.handlers.failed_rank());
+    let failed_rank = supervisor.handlers.failed_rank();
     supervisor.ending.handler_status = supervisor.ending.handler_status.or(failed_rank);
     Ok(Ending { output: streams.close(), leaves_processes: has_children(), ..supervisor.ending })
 }
 
 impl Supervisor<'_> {
-    /// Returns when the command has ended, is to be stopped by a rule, or has used up a Trial's
-    /// grace period.
-    fn await_command(&mut self) {
-        while let Some(command) = self.command
-            && !self.is_out_of_time()
-        {
+    /// Waits for the command, and after TERM or a rule for all its processes. If a Trial's grace
+    /// period runs out first, they are killed.
+    fn await_processes(&mut self) {
+        while !self.is_out_of_time() {
             // No rule stops a command that has had TERM. It keeps its own status and time, whatever
             // it prints while it saves.
-            if self.termination.is_none() && self.has(Entry::Stop) {
-                self.ending.stopped_by_rule = true;
-                self.ending.failed_by_rule = self.has(Entry::Fail);
-                let grace = Some(self.options.stop_grace);
-                self.termination = Some(Termination::begin(&self.subreaper, command, grace));
-                return;
+            if self.termination.is_none() {
+                let Some(command) = self.command else { return };
+                if self.has(Entry::Stop) {
+                    self.ending.stopped_by_rule = true;
+                    self.ending.failed_by_rule = self.has(Entry::Fail);
+                    self.begin_termination(command, Cause::Rule);
+                }
             }
+            if let Some(termination) = &mut self.termination {
+                let status = self.command.is_none().then_some(self.ending.code);
+                match termination.step(&self.subreaper.tree(self.command), status) {
+                    Step::Waiting => {}
+                    Step::KilledHandler => _ = self.ending.handler_status.get_or_insert(KILLED),
+                    Step::Over => return,
+                }
+            }
+            self.parameter_watch.take_if(|_| self.command.is_none() || self.ending.stopped_by_rule);
             self.step();
             if let Some(watch) = &mut self.parameter_watch {
-                watch.look_if_due(&self.subreaper, &self.options.secrets);
+                watch.look_if_due(self.subreaper, &self.options.secrets);
             }
-            if let (Some(termination), Some(command)) = (&mut self.termination, self.command) {
-                termination.step_beside_command(&self.subreaper.tree(), command);
-            }
+        }
+        for pid in self.subreaper.tree(self.command).pids() {
+            self.subreaper.send(pid, libc::SIGKILL);
         }
     }
 
@@ -140,57 +146,10 @@ impl Supervisor<'_> {
         self.attempt.is_some_and(|attempt| attempt.has(entry))
     }
 
-    /// After TERM or a stop rule, ends every process and waits for it. A shell that TERM ends
-    /// passes nothing on, and the program under it would otherwise lose its chance to save.
-    fn end_processes(&mut self) {
-        let start = Instant::now();
-        let whole_grace = self.options.stop_grace;
-        let mut killed_at = None;
-        loop {
-            let out_of_time = self.is_out_of_time();
-            let Some(termination) = &mut self.termination else { break };
-            let tree = self.subreaper.tree();
-            termination.step_down_tree(&tree);
-            // Without /proc the tree is empty, and the command is the only process that is known.
-            let unseen_command = self.command.filter(|&command| tree.get(command).is_none());
-            if let Some(command) = unseen_command
-                && !termination.has_had_term(command)
-            {
-                termination.send_term(command);
-            }
-            let remaining: Vec<_> = tree.pids().chain(unseen_command).collect();
-            let waited = start.elapsed();
-            let is_at_work = unseen_command.is_some() || termination.has_handler_at_work(&tree);
-            let is_saving = is_at_work && self.ending.stopped_by_rule;
-            let grace = if is_saving { whole_grace } else { whole_grace.min(DAEMON_WAIT) };
-            let gives_up = if self.ending.stopped_by_rule {
-                killed_at.is_some_and(|at: Instant| at.elapsed() >= KILL_WAIT)
-            } else {
-                // A command that chose its own status has no more use for a daemon that ignores
-                // TERM, and no KILL may ever come to end that daemon.
-                waited >= grace
-                    && self.ending.code != ENDED_BY_TERM
-                    && termination.is_ignored_by(&tree)
-            };
-            if remaining.is_empty() || gives_up || out_of_time {
-                break;
-            }
-            if self.ending.stopped_by_rule && waited >= grace {
-                killed_at.get_or_insert_with(Instant::now);
-                if is_at_work {
-                    self.ending.handler_status.get_or_insert(KILLED);
-                }
-                for pid in remaining {
-                    send_signal(pid, libc::SIGKILL);
-                }
-            }
-            self.step();
-        }
-        if self.is_out_of_time() {
-            for pid in self.subreaper.tree().pids().chain(self.command) {
-                send_signal(pid, libc::SIGKILL);
-            }
-        }
+    fn begin_termination(&mut self, command: Pid, cause: Cause) {
+        let (tree, grace) = (self.subreaper.tree(self.command), self.options.stop_grace);
+        self.handlers = Handlers::of(&tree, command);
+        self.termination = Some(Termination::begin(self.subreaper, tree, command, cause, grace));
     }
 
     /// True if an interrupted Trial must end now, to exit with its own status before the kubelet's
@@ -209,11 +168,7 @@ impl Supervisor<'_> {
         let mut end_request = Some(end_request);
         let mut asked_to_end_at = self.signals.interrupted_at().map(|_| start);
         while !self.signals.wait(Some(pump_ended.as_fd()), ENDING_TICK) {
-            for signal in self.signals.pending() {
-                if signal.asks_to_end() {
-                    asked_to_end_at.get_or_insert_with(Instant::now);
-                }
-            }
+            self.signals.note_request_to_end(&mut asked_to_end_at);
             self.reap();
             let deadline = self.options.deadline(self.signals);
             let is_last_tick = start.elapsed() + ENDING_TICK >= DRAIN_TIME;
@@ -257,7 +212,7 @@ impl Supervisor<'_> {
     /// Marks the run as interrupted at the first TERM or INT that none of its own processes sent.
     fn note_interruption(&mut self, signal: ReceivedSignal) {
         let is_first = signal.interrupts() && self.command.is_some() && !self.ending.interrupted;
-        if is_first && self.subreaper.tree().get(signal.sender).is_none() {
+        if is_first && self.subreaper.tree(None).get(signal.sender).is_none() {
             self.ending.interrupted = true;
             // The mark is written now, since KILL may follow before the exit can be recorded.
             if let Some(attempt) = self.attempt {
@@ -280,20 +235,9 @@ impl Supervisor<'_> {
             return self.send_to_recipients(signal.number);
         }
         match (&self.termination, self.command) {
-            (None, Some(command)) => {
-                let termination = Termination::begin(&self.subreaper, command, None);
-                self.termination.insert(termination).send_term(command);
-            }
-            // A repeated TERM is passed on too, but not to a process that is being spared.
-            (Some(termination), _) if !self.ending.stopped_by_rule => {
-                for pid in self.recipients() {
-                    if termination.has_had_term(pid) {
-                        send_signal(pid, libc::SIGTERM);
-                    }
-                }
-            }
-            // The stop rule has given each process its TERM.
-            _ => {}
+            (Some(it), _) => self.recipients().into_iter().for_each(|pid| it.repeat_term(pid)),
+            (None, Some(command)) => self.begin_termination(command, Cause::Term),
+            (None, None) => {}
         }
     }
 
@@ -301,13 +245,13 @@ impl Supervisor<'_> {
     fn recipients(&self) -> Vec<Pid> {
         match self.command {
             Some(command) => vec![command],
-            None => self.subreaper.tree().roots().collect(),
+            None => self.subreaper.tree(None).roots().collect(),
         }
     }
 
     fn send_to_recipients(&self, signal: i32) {
         for pid in self.recipients() {
-            send_signal(pid, signal);
+            self.subreaper.send(pid, signal);
         }
     }
 
@@ -318,7 +262,7 @@ impl Supervisor<'_> {
                 self.command = None;
                 self.ending.code = code;
             }
-            if self.termination.as_ref().is_some_and(|it| it.handlers.has_failed(pid, code)) {
+            if self.handlers.has_failed(pid, code) {
                 self.ending.handler_status.get_or_insert(code);
             }
         }

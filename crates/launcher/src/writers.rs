@@ -1,5 +1,19 @@
-//! Holds back the start of each line until its end comes, so that the spool has only whole lines.
+//! Holds back the start of each writer's line until its end comes, so that the spool has only whole
+//! lines.
+//!
+//! A pipe names no writer. So `split-writers` gives the command a Unix socket with `SO_PASSCRED`,
+//! which does, and never joins the bytes of two processes in one read. That is not the default,
+//! since `/dev/stdout` can't be opened on a socket.
 
+use std::fs::File;
+use std::io::{self, IoSliceMut};
+use std::net::Shutdown;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+
+use nix::cmsg_space;
+use nix::sys::socket::sockopt::PassCred;
+use nix::sys::socket::{ControlMessageOwned, MsgFlags, UnixCredentials, recvmsg, setsockopt};
 use trialtap_rundir::{MAX_LINE_BYTES, OutputStream, whole_lines};
 
 use super::spool::Spool;
@@ -74,4 +88,26 @@ impl OpenLines {
 fn extend_within_limit(line: &mut Vec<u8>, bytes: &[u8]) {
     let room = MAX_LINE_BYTES + 1 - line.len();
     line.extend_from_slice(&bytes[..bytes.len().min(room)]);
+}
+
+/// A socket that names its writers: the end to read from, and the end to write to.
+pub fn open_socket() -> io::Result<(OwnedFd, OwnedFd)> {
+    let (read_end, write_end) = UnixStream::pair()?;
+    setsockopt(&read_end, PassCred, &true)?;
+    // A program that reads its own output then gets an end of file, and doesn't hang.
+    read_end.shutdown(Shutdown::Write)?;
+    Ok((read_end.into(), write_end.into()))
+}
+
+/// Reads what one process has written. Gives the count of bytes, and that process.
+pub fn read_socket(socket: &File, buffer: &mut [u8]) -> io::Result<(usize, WriterId)> {
+    let mut control = cmsg_space!(UnixCredentials);
+    let mut buffers = [IoSliceMut::new(buffer)];
+    let message =
+        recvmsg::<()>(socket.as_raw_fd(), &mut buffers, Some(&mut control), MsgFlags::empty())?;
+    let writer = match message.cmsgs().ok().and_then(|mut messages| messages.next()) {
+        Some(ControlMessageOwned::ScmCredentials(credentials)) => credentials.pid(),
+        _ => UNKNOWN_WRITER,
+    };
+    Ok((message.bytes, writer))
 }
