@@ -1,62 +1,37 @@
 //! The files of one start of the launcher.
 
-use std::borrow::Cow;
+use std::fmt::Display;
 use std::fs::{File, Permissions};
 use std::io::{self, BufReader, BufWriter, ErrorKind, Read, Seek, Write};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use jiff::Timestamp;
+use nix::dir::Dir;
+use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, openat, renameat};
+use nix::sys::stat::{Mode, fstatat};
+use nix::unistd::{UnlinkatFlags, unlinkat};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use trialtap_core::provenance::Parameters;
 use trialtap_core::summary::{FAIL_RULE_EXIT_CODE, Outcome};
 
-use super::folder::Folder;
+use super::Entry;
 
 const VERSION: u32 = 1;
+const FILE_MODE: u32 = 0o644;
 
 /// One start of the launcher, and its folder.
 #[derive(Debug, Clone)]
 pub struct Attempt {
     pub number: u32,
-    folder: Folder,
-}
-
-/// A file of an attempt. The table in `rundir` says what each holds.
-#[derive(Debug, Clone, Copy)]
-pub enum Entry {
-    Started,
-    Command,
-    ComputedParameters,
-    Spool(u64),
-    SpoolFilled,
-    Printed,
-    Dropped,
-    Interrupted,
-    Unfinished,
-    Exit,
-    SourceSocket,
-    SaveSocket,
-    EarlierFiles,
-    State,
-    /// The segment of the record that starts at this position.
-    Record(u64),
-    ThinnedRecord,
-    /// The cursor of the sink with this name.
-    Cursor(&'static str),
-    /// A Trial's rows, in an attempt that was begun with version 1 of the saved state.
-    Rows,
-    Summary,
-    Log,
-    Stop,
-    Fail,
-    Undelivered,
-    Stored,
-    Reported,
-    Done,
+    path: PathBuf,
+    /// If this is set, files are reached through it and not by `path`. So if the folder is deleted
+    /// and another run makes one at its path, the two runs share no file.
+    open_folder: Option<Arc<File>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -96,10 +71,9 @@ pub struct Exit {
     #[serde(default)]
     pub leaves_processes: bool,
     /// Why output could not be passed on.
-    #[serde(default)]
     pub output_errno: Option<i32>,
     /// The status of a process that a rule's TERM did not end well. After KILL it is 137.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub handler_status: Option<u8>,
 }
 
@@ -121,51 +95,14 @@ pub struct Claim {
     reserved_exit: File,
 }
 
-impl Entry {
-    fn name(self) -> Cow<'static, str> {
-        Cow::Borrowed(match self {
-            Self::Started => "started",
-            Self::Command => "command",
-            Self::ComputedParameters => "parameters",
-            Self::Spool(segment) => return format!("spool.{segment}").into(),
-            Self::SpoolFilled => "filled",
-            Self::Printed => "printed",
-            Self::Dropped => "dropped",
-            Self::Interrupted => "interrupted",
-            Self::Unfinished => "unfinished",
-            Self::Exit => "exit",
-            Self::SourceSocket => "source.socket",
-            Self::SaveSocket => "save.socket",
-            Self::EarlierFiles => "earlier",
-            Self::State => "state",
-            Self::Record(start) => return format!("record.{start}").into(),
-            Self::ThinnedRecord => "record.thinned",
-            Self::Cursor(sink) => return format!("cursor.{sink}").into(),
-            Self::Rows => "rows",
-            Self::Summary => "summary",
-            Self::Log => "log.jsonl",
-            Self::Stop => "stop",
-            Self::Fail => "fail",
-            Self::Undelivered => "undelivered",
-            Self::Stored => "stored",
-            Self::Reported => "reported",
-            Self::Done => "done",
-        })
-    }
-
-    fn draft_name(self) -> String {
-        format!("{}.draft", self.name())
-    }
-}
-
 impl Claim {
     /// Takes an attempt whose folder is new and empty.
     pub(super) fn new(mut attempt: Attempt, command: Vec<String>) -> io::Result<Self> {
-        attempt.folder.pin()?;
-        let mut reserved_exit = attempt.folder.create(&Entry::Exit.draft_name())?;
+        attempt.open_folder = Some(File::open(&attempt.path)?.into());
+        let mut reserved_exit = attempt.create_draft(Entry::Exit)?;
         reserved_exit.write_all(&[b' '; 256])?;
         reserved_exit.lock()?;
-        let mut lock = attempt.folder.create(&Entry::Started.draft_name())?;
+        let mut lock = attempt.create_draft(Entry::Started)?;
         lock.lock()?;
         lock.write_all(&serde_json::to_vec(&Started { version: VERSION })?)?;
         // On a disk that is nearly full, the values matter more than the command.
@@ -183,12 +120,12 @@ impl Claim {
 
 impl Attempt {
     pub(super) fn at(number: u32, path: PathBuf) -> Self {
-        Self { number, folder: Folder::at(path) }
+        Self { number, path, open_folder: None }
     }
 
     /// An attempt that is reached only through `directory`, which another process has opened.
-    pub fn in_open_folder(number: u32, path: PathBuf, directory: File) -> Self {
-        Self { number, folder: Folder::opened(path, directory) }
+    pub(super) fn in_open_folder(number: u32, path: PathBuf, directory: File) -> Self {
+        Self { number, path, open_folder: Some(directory.into()) }
     }
 
     /// The attempt after this one, which may not have started.
@@ -201,6 +138,11 @@ impl Attempt {
     pub fn time_of(&self, entry: Entry) -> Option<Timestamp> {
         let time = Timestamp::try_from(self.modified(entry).ok()?).ok()?;
         Timestamp::from_millisecond(time.as_millisecond()).ok()
+    }
+
+    /// When a [`TimeMark`](super::TimeMark) was last set. None if it never was.
+    pub fn marked_at(&self, entry: Entry) -> Option<Timestamp> {
+        self.time_of(entry).filter(|time| *time != Timestamp::UNIX_EPOCH)
     }
 
     /// `words` must have their secrets masked.
@@ -258,7 +200,7 @@ impl Attempt {
     }
 
     pub fn directory(&self) -> &Path {
-        self.folder.path()
+        &self.path
     }
 
     /// The room that is left on the attempt's disk. One that states no size counts as having room.
@@ -271,39 +213,22 @@ impl Attempt {
         Ok(u64::from(disk.blocks_available()).saturating_mul(disk.fragment_size().into()))
     }
 
-    /// Calls `act` with a path of the entry that is short enough for a socket's address.
-    pub fn with_short_path(
-        &self,
-        entry: Entry,
-        act: impl FnOnce(&Path) -> io::Result<()>,
-    ) -> io::Result<()> {
-        let folder = self.folder.open(".")?;
-        act(format!("/proc/self/fd/{}/{}", folder.as_raw_fd(), entry.name()).as_ref())
-    }
-
-    /// Gives an entry to those who may write to the attempt's folder, and to nobody else.
-    pub fn open_to_writers(&self, entry: Entry) -> io::Result<()> {
-        let writers = self.folder.open(".")?.metadata()?.permissions().mode() & 0o222;
-        let mode = Permissions::from_mode(writers | writers << 1);
-        self.with_short_path(entry, |path| std::fs::set_permissions(path, mode))
-    }
-
     pub fn has(&self, entry: Entry) -> bool {
-        self.folder.has(&entry.name())
+        fstatat(self.base(), &self.relative(entry), AtFlags::empty()).is_ok()
     }
 
     pub fn open(&self, entry: Entry) -> io::Result<File> {
-        self.folder.open(&entry.name())
+        self.open_named(entry)
     }
 
     /// Creates a file under its final name: for one that is empty or only grows.
     pub fn create(&self, entry: Entry) -> io::Result<File> {
-        self.folder.create(&entry.name())
+        open_for_writing(self.base(), &self.relative(entry), OFlag::O_TRUNC)
     }
 
     /// Opens a file that only grows, keeping what it holds.
     pub fn reopen(&self, entry: Entry) -> io::Result<File> {
-        self.folder.reopen(&entry.name())
+        open_for_writing(self.base(), &self.relative(entry), OFlag::empty())
     }
 
     pub fn replace(&self, entry: Entry, contents: &[u8]) -> io::Result<()> {
@@ -325,17 +250,17 @@ impl Attempt {
         entry: Entry,
         write: impl FnOnce(&mut File) -> io::Result<T>,
     ) -> io::Result<T> {
-        let written = write(&mut self.folder.create(&entry.draft_name())?);
+        let written = write(&mut self.create_draft(entry)?);
         match written {
             Ok(_) => self.publish(entry)?,
             // The disk may be full, and half a file would only take room from the spool.
-            Err(_) => drop(self.folder.remove(&entry.draft_name())),
+            Err(_) => drop(self.remove_named(draft_of(entry))),
         }
         written
     }
 
     pub fn remove(&self, entry: Entry) -> io::Result<()> {
-        self.folder.remove(&entry.name())
+        self.remove_named(entry)
     }
 
     pub fn read(&self, entry: Entry) -> io::Result<Vec<u8>> {
@@ -345,11 +270,8 @@ impl Attempt {
     }
 
     pub fn read_json<T: DeserializeOwned>(&self, entry: Entry) -> io::Result<Option<T>> {
-        let named = |error: &dyn std::fmt::Display| {
-            io::Error::other(format!(
-                "{}: {error}",
-                self.directory().join(&*entry.name()).display()
-            ))
+        let named = |error: &dyn Display| {
+            io::Error::other(format!("{}: {error}", self.path.join(entry.to_string()).display()))
         };
         match self.open(entry).map(BufReader::new) {
             Ok(file) => serde_json::from_reader(file).map(Some).map_err(|error| named(&error)),
@@ -360,14 +282,12 @@ impl Attempt {
 
     /// The numbers of the spool's segments that have not been deleted, in no order.
     pub fn spool_segments(&self) -> io::Result<impl Iterator<Item = u64>> {
-        Ok(self.folder.names()?.filter_map(|name| name.strip_prefix("spool.")?.parse().ok()))
+        self.numbers_after("spool.")
     }
 
     /// The positions at which the record's segments start, in rising order.
     pub fn record_segments(&self) -> io::Result<Vec<u64>> {
-        let names = self.folder.names()?;
-        let mut starts: Vec<u64> =
-            names.filter_map(|name| name.strip_prefix("record.")?.parse().ok()).collect();
+        let mut starts: Vec<_> = self.numbers_after("record.")?.collect();
         starts.sort_unstable();
         Ok(starts)
     }
@@ -387,10 +307,52 @@ impl Attempt {
     /// Sleeps until the launcher has recorded the exit, or has gone. This is only a hint, since it
     /// returns at once in a sandbox that shares no locks.
     pub fn await_exit(&self) {
-        let _ = self.folder.open(&Entry::Exit.draft_name()).map(|draft| draft.lock_shared());
+        let _ = self.open_named(draft_of(Entry::Exit)).map(|draft| draft.lock_shared());
+    }
+
+    pub(super) fn open_named(&self, name: impl Display) -> io::Result<File> {
+        let flags = OFlag::O_RDONLY | OFlag::O_CLOEXEC;
+        Ok(openat(self.base(), &self.relative(name), flags, Mode::empty())?.into())
+    }
+
+    fn remove_named(&self, name: impl Display) -> io::Result<()> {
+        Ok(unlinkat(self.base(), &self.relative(name), UnlinkatFlags::NoRemoveDir)?)
+    }
+
+    fn create_draft(&self, entry: Entry) -> io::Result<File> {
+        open_for_writing(self.base(), &self.relative(draft_of(entry)), OFlag::O_TRUNC)
     }
 
     fn publish(&self, entry: Entry) -> io::Result<()> {
-        self.folder.rename(&entry.draft_name(), &entry.name())
+        let (draft, name) = (self.relative(draft_of(entry)), self.relative(entry));
+        Ok(renameat(self.base(), &draft, self.base(), &name)?)
     }
+
+    fn numbers_after(&self, prefix: &str) -> io::Result<impl Iterator<Item = u64>> {
+        let files = Dir::from_fd(self.open_named(".")?.into())?.into_iter().map_while(Result::ok);
+        Ok(files
+            .filter_map(move |it| it.file_name().to_str().ok()?.strip_prefix(prefix)?.parse().ok()))
+    }
+
+    fn base(&self) -> BorrowedFd<'_> {
+        self.open_folder.as_ref().map_or(AT_FDCWD, AsFd::as_fd)
+    }
+
+    /// The path of a file, seen from `base`.
+    fn relative(&self, name: impl Display) -> PathBuf {
+        let name = name.to_string();
+        if self.open_folder.is_some() { name.into() } else { self.path.join(name) }
+    }
+}
+
+fn draft_of(entry: Entry) -> String {
+    format!("{entry}.draft")
+}
+
+pub(super) fn open_for_writing(base: BorrowedFd, path: &Path, flags: OFlag) -> io::Result<File> {
+    let flags = flags | OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
+    let file = File::from(openat(base, path, flags, Mode::from_bits_truncate(FILE_MODE))?);
+    // Some volumes, such as a bucket or an SMB share, have fixed modes and refuse this.
+    let _ = file.set_permissions(Permissions::from_mode(FILE_MODE));
+    Ok(file)
 }

@@ -9,7 +9,7 @@
 //! | `started` | launcher | the format's version; locked for as long as the launcher lives |
 //! | `command` | launcher | the argv, with secrets masked |
 //! | `parameters` | launcher | the values that a script computed for its programs' flags |
-//! | `spool.N` | launcher | whole lines, with secrets masked, marked by [`OutputStream`]; deleted once read |
+//! | `spool.N` | launcher | whole lines, with secrets masked, marked by [`OutputStream`]; 4 MiB each, deleted once read |
 //! | `filled` | launcher | nothing: the spool has been full, so the collector must not rest |
 //! | `printed`, `dropped` | launcher | a [`TimeMark`]: the last output; the last that was dropped |
 //! | `interrupted` | launcher | nothing: it was told to end, from outside, while the command ran |
@@ -17,8 +17,9 @@
 //! | `exit` | launcher | an [`Exit`], written after the spool; its draft is locked until then |
 //! | `source.socket`, `save.socket` | launcher | nothing: it passes open files there, see `access` |
 //! | `earlier` | collector | with no launcher, the source's files as they were at the start |
-//! | `record.N`, `record.thinned` | collector | the observations: see the module `record` |
-//! | `state` | collector | what a restarted collector needs to neither lose nor repeat |
+//! | `record.N`, `record.thinned` | collector | the observations: docs/storage.md has the format |
+//! | `rows` | the first release's collector | a Trial's values, in place of a record; now only read |
+//! | `state` | collector | the place in the input, the tally and the record's length, for a restart |
 //! | `cursor.SINK` | that sink | how far the sink has come |
 //! | `summary` | collector | the latest [`Summary`] |
 //! | `log.jsonl` | the log sink | under `trialtap run`, what the sidecar would log |
@@ -34,6 +35,10 @@
 //! The copy that the setting `save` makes is a run directory too. The save sink writes all of it,
 //! and it has only `started`, `command`, `summary` and the record.
 //!
+//! The format has version 1, which `started` names. Users keep run directories, so what a release
+//! has stored must still open. Only the files that matter while a run lasts, such as `state`, may
+//! change freely.
+//!
 //! A file that doesn't only grow appears by rename. Modes ignore the umask, since launcher and
 //! collector may run as different users.
 
@@ -42,31 +47,66 @@
 pub mod access;
 mod attempt;
 pub mod buffer;
-mod folder;
+mod output;
 mod standing;
-mod stream_marks;
-mod time_mark;
 
 use std::fs::{self, File, Permissions, TryLockError};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-pub use attempt::{Attempt, Claim, Entry, Exit};
-pub use stream_marks::OutputStream;
-pub use time_mark::TimeMark;
+pub use attempt::{Attempt, Claim, Exit};
+pub use output::{MAX_LINE_BYTES, OutputStream, TimeMark, whole_lines};
 
+use nix::fcntl::{AT_FDCWD, OFlag};
 use trialtap_core::summary::{Outcome, Summary};
 
-use folder::Folder;
-
-const LOCK: &str = "lock";
-/// The longest line that is read. The launcher spools one byte more, so that the collector knows it
-/// was longer.
-pub const MAX_LINE_BYTES: usize = 1 << 20;
 const WORLD_WRITABLE: u32 = 0o002;
 const STICKY: u32 = 0o1000;
 const READABLE: u32 = 0o755;
+
+/// A file of an attempt, which is displayed as its name.
+#[derive(Debug, Clone, Copy, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Entry {
+    Started,
+    Command,
+    #[strum(to_string = "parameters")]
+    ComputedParameters,
+    #[strum(to_string = "spool.{0}")]
+    Spool(u64),
+    #[strum(to_string = "filled")]
+    SpoolFilled,
+    Printed,
+    Dropped,
+    Interrupted,
+    Unfinished,
+    Exit,
+    #[strum(to_string = "source.socket")]
+    SourceSocket,
+    #[strum(to_string = "save.socket")]
+    SaveSocket,
+    #[strum(to_string = "earlier")]
+    EarlierFiles,
+    State,
+    /// The segment of the record that starts at this position.
+    #[strum(to_string = "record.{0}")]
+    Record(u64),
+    #[strum(to_string = "record.thinned")]
+    ThinnedRecord,
+    #[strum(to_string = "cursor.{0}")]
+    Cursor(&'static str),
+    Rows,
+    Summary,
+    #[strum(to_string = "log.jsonl")]
+    Log,
+    Stop,
+    Fail,
+    Undelivered,
+    Stored,
+    Reported,
+    Done,
+}
 
 #[derive(Debug, Clone)]
 pub struct RunDir(PathBuf);
@@ -95,9 +135,10 @@ impl RunDir {
     /// Keeps other runs out for as long as the file is open. `None` if the directory is in use.
     pub fn lock(&self) -> io::Result<Option<File>> {
         self.create()?;
-        let folder = Folder::at(self.0.clone());
+        let path = self.0.join("lock");
         // A lock file that another user made can only be read, which is enough on a local disk.
-        let file = folder.reopen(LOCK).or_else(|error| folder.open(LOCK).map_err(|_| error))?;
+        let file = attempt::open_for_writing(AT_FDCWD, &path, OFlag::empty())
+            .or_else(|error| File::open(&path).map_err(|_| error))?;
         match file.try_lock() {
             Ok(()) => {}
             Err(TryLockError::WouldBlock) => return Ok(None),
@@ -185,11 +226,6 @@ impl RunDir {
     }
 }
 
-/// The bytes up to and including the last line end.
-pub fn whole_lines(bytes: &[u8]) -> &[u8] {
-    &bytes[..memchr::memrchr2(b'\n', b'\r', bytes).map_or(0, |end| end + 1)]
-}
-
 fn mode_of(path: &Path) -> io::Result<u32> {
     Ok(fs::metadata(path)?.permissions().mode())
 }
@@ -207,4 +243,21 @@ fn create_directory(path: &Path, mode: u32) -> io::Result<()> {
     // Some volumes, such as a bucket or an SMB share, have fixed modes and refuse this.
     let _ = fs::set_permissions(path, Permissions::from_mode(mode));
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Entry::*;
+
+    #[test]
+    fn the_files_of_a_stored_run_keep_their_names() {
+        let stored =
+            [Started, Command, ComputedParameters, Interrupted, Exit, Record(7), ThinnedRecord];
+        let names = [&stored[..], &[Rows, State, Summary, Log, Done]].concat();
+        assert_eq!(
+            names.iter().map(ToString::to_string).collect::<Vec<_>>().join(" "),
+            "started command parameters interrupted exit record.7 record.thinned rows state \
+             summary log.jsonl done"
+        );
+    }
 }

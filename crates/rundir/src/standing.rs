@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use trialtap_core::finding::{Finding, FindingCode};
 use trialtap_core::summary::{Outcome, SavedFrom, Summary};
 
-use super::attempt::{Attempt, Entry, Exit};
+use super::{Attempt, Entry, Exit};
 
 impl Attempt {
     /// The summary with the whole command. Fails for an attempt that is too new, or whose summary

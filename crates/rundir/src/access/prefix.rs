@@ -1,8 +1,8 @@
 //! The part of a file that has been read, in a form that shows whether the file still begins so.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 
 use crc32c::{crc32c, crc32c_append};
 use serde::{Deserialize, Serialize};
@@ -25,6 +25,23 @@ pub struct ReadPrefix {
     /// Unknown for a large file that was skipped without being read.
     #[serde(default)]
     whole_checksum: Option<u32>,
+}
+
+/// A file as it was before the command started.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct EarlierFile {
+    pub inode: u64,
+    /// In seconds and nanoseconds.
+    pub modified: (i64, i64),
+    pub content: ReadPrefix,
+}
+
+impl EarlierFile {
+    /// True if this is the file, and nobody has written to it since.
+    pub(super) fn is_unchanged(&self, metadata: &Metadata) -> bool {
+        (self.inode, self.content.length, self.modified)
+            == (metadata.ino(), metadata.len(), (metadata.mtime(), metadata.mtime_nsec()))
+    }
 }
 
 impl Default for ReadPrefix {

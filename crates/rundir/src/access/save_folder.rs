@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use super::pattern::expand_variables;
-use super::socket::{PacketListener, PacketSocket};
+use super::socket::PacketSocket;
 use crate::{Attempt, Entry, RunDir};
 
 /// A write to a bucket or a busy share can take several seconds.
@@ -38,11 +38,11 @@ pub struct SaveServer(Arc<OnceLock<SaveFolder>>);
 
 impl SaveServer {
     pub fn listen(directory: String, attempt: &Attempt) -> io::Result<Self> {
-        let listener = PacketListener::bind(attempt, Entry::SaveSocket)?;
+        let listener = PacketSocket::listen(attempt, Entry::SaveSocket)?;
         let folder = Arc::new(OnceLock::new());
         let server = Self(folder.clone());
         std::thread::Builder::new().spawn(move || {
-            while let Ok(collector) = listener.accept() {
+            while let Ok(collector) = PacketSocket::accept(&listener) {
                 let _ = answer(collector, &directory, &folder);
             }
         })?;

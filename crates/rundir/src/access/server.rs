@@ -4,7 +4,7 @@
 
 use std::collections::HashMap;
 use std::io::{self, ErrorKind, PipeReader, PipeWriter};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -13,10 +13,10 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
 
 use super::contest::TICK;
-use super::message::{Message, SourceStatus};
 use super::own_processes::files_being_written;
-use super::socket::{PacketListener, PacketSocket};
+use super::socket::PacketSocket;
 use super::watch::{FileWatch, allow_open_files};
+use super::{Message, SourceStatus};
 use crate::{Attempt, Entry};
 
 /// How long the collector waits for a launcher that has yet to listen, or to look a last time.
@@ -46,7 +46,7 @@ struct ServerThread {
     watch: Option<FileWatch>,
     secrets: Vec<String>,
     attempt: Attempt,
-    listener: Option<PacketListener>,
+    listener: Option<OwnedFd>,
     collector: Option<PacketSocket>,
     /// What the collector was told last. None if it has just connected.
     told: Option<SourceStatus>,
@@ -71,7 +71,7 @@ impl SourceServer {
         secrets: &[String],
         attempt: &Attempt,
     ) -> io::Result<Self> {
-        let listener = PacketListener::bind(attempt, Entry::SourceSocket)?;
+        let listener = PacketSocket::listen(attempt, Entry::SourceSocket)?;
         Self::start(watch, secrets, attempt, Some(listener), None)
     }
 
@@ -90,7 +90,7 @@ impl SourceServer {
         watch: Option<FileWatch>,
         secrets: &[String],
         attempt: &Attempt,
-        listener: Option<PacketListener>,
+        listener: Option<OwnedFd>,
         collector: Option<PacketSocket>,
     ) -> io::Result<Self> {
         let (running, _running) = io::pipe()?;
@@ -119,7 +119,7 @@ impl ServerThread {
             // This comes first, since the file may be closed again at once.
             let being_written = was_opened.then(files_being_written);
             if is_called && let Some(listener) = &self.listener {
-                (self.collector, self.told) = (listener.accept().ok(), None);
+                (self.collector, self.told) = (PacketSocket::accept(listener).ok(), None);
             }
             self.running.take_if(|_| has_ended);
             let Some(watch) = &mut self.watch else { continue };
@@ -134,14 +134,11 @@ impl ServerThread {
 
     /// Whether a collector calls, the command has ended, and a file was opened.
     fn wait(&self) -> [bool; 3] {
-        let sources: [Option<BorrowedFd>; 3] = [
+        let inotify = self.openings.inotify.as_ref().filter(|_| self.openings.wakes < MAX_WAKES);
+        let sources = [
             self.listener.as_ref().map(AsFd::as_fd),
             self.running.as_ref().map(AsFd::as_fd),
-            self.openings
-                .inotify
-                .as_ref()
-                .filter(|_| self.openings.wakes < MAX_WAKES)
-                .map(AsFd::as_fd),
+            inotify.map(AsFd::as_fd),
         ];
         let mut polled: Vec<_> =
             sources.iter().flatten().map(|&it| PollFd::new(it, PollFlags::POLLIN)).collect();

@@ -1,9 +1,10 @@
 //! A Unix socket that carries packets, each perhaps with an open file.
 
-use std::fs::File;
+use std::fs::{self, File, Permissions};
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
 use nix::sys::socket::getsockopt;
@@ -26,31 +27,28 @@ pub struct PacketSocket {
     buffer: ReadBuffer,
 }
 
-pub struct PacketListener(OwnedFd);
-
-impl PacketListener {
-    /// Whoever may write to the attempt's folder may connect.
-    pub fn bind(attempt: &Attempt, entry: Entry) -> io::Result<Self> {
-        let socket = open()?;
-        attempt
-            .with_short_path(entry, |path| Ok(net::bind(&socket, &SocketAddrUnix::new(path)?)?))?;
-        attempt.open_to_writers(entry)?;
-        net::listen(&socket, 8)?;
-        Ok(Self(socket))
-    }
-
-    pub fn accept(&self) -> io::Result<PacketSocket> {
-        Ok(net::accept_with(&self.0, FLAGS)?.into())
-    }
-}
-
 impl PacketSocket {
+    /// Makes a listener for [`Self::accept`]. Only those who may write to the attempt's folder may
+    /// connect.
+    pub fn listen(attempt: &Attempt, entry: Entry) -> io::Result<OwnedFd> {
+        let (listener, folder) = (open()?, attempt.open_named(".")?);
+        let path = short_path(&folder, entry);
+        net::bind(&listener, &SocketAddrUnix::new(&path)?)?;
+        let writers = folder.metadata()?.permissions().mode() & 0o222;
+        fs::set_permissions(path, Permissions::from_mode(writers | writers << 1))?;
+        net::listen(&listener, 8)?;
+        Ok(listener)
+    }
+
+    pub fn accept(listener: &OwnedFd) -> io::Result<Self> {
+        Ok(net::accept_with(listener, FLAGS)?.into())
+    }
+
     pub fn connect(attempt: &Attempt, entry: Entry) -> io::Result<Self> {
-        let socket = open()?;
+        let (socket, folder) = (open()?, attempt.open_named(".")?);
         // A launcher that is stuck accepts nothing, and must not hold the collector.
         set_socket_timeout(&socket, Timeout::Send, Some(Duration::from_secs(1)))?;
-        let connect = |path: &_| Ok(net::connect(&socket, &SocketAddrUnix::new(path)?)?);
-        attempt.with_short_path(entry, connect)?;
+        net::connect(&socket, &SocketAddrUnix::new(short_path(&folder, entry))?)?;
         Ok(socket.into())
     }
 
@@ -108,10 +106,9 @@ impl From<OwnedFd> for PacketSocket {
     }
 }
 
-impl AsFd for PacketListener {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
-    }
+/// A path of the entry that is short enough for a socket's address, for as long as `folder` is open.
+fn short_path(folder: &File, entry: Entry) -> String {
+    format!("/proc/self/fd/{}/{entry}", folder.as_raw_fd())
 }
 
 fn open() -> io::Result<OwnedFd> {

@@ -15,18 +15,14 @@ use jiff::Timestamp;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use super::contest::{Contest, Standing};
-use super::message::{EarlierFile, Message, OfferedFile, SourceStatus};
 use super::own_processes::{self, FileId, id_of};
 use super::pattern::{SourcePattern, is_of_other_host, writer_of};
-use super::prefix::ReadPrefix;
+use super::{EarlierFile, Message, OfferedFile, ReadPrefix, SourceStatus};
 
 const MAX_FILES: usize = 4096;
 /// A large tree is walked less often, which keeps the use of the processor small.
 const PAUSE_PER_ENTRY: Duration = Duration::from_millis(3);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-
-/// The source's files as they were before the command started, by path.
-pub type EarlierFiles = HashMap<String, EarlierFile>;
 
 /// Who else may write where the source is.
 #[derive(Clone, Copy, PartialEq)]
@@ -44,7 +40,8 @@ pub struct FileWatch {
     pattern: Result<SourcePattern, String>,
     neighbours: Neighbours,
     host: String,
-    pub earlier: EarlierFiles,
+    /// The source's files as they were before the command started, by path.
+    pub earlier: HashMap<String, EarlierFile>,
     /// In the order in which they were found.
     files: IndexMap<PathBuf, ChangedFile>,
     /// Every file that is or was among `files`. Under a second name it is not read again.
@@ -83,7 +80,7 @@ impl FileWatch {
             pattern,
             neighbours,
             host,
-            earlier: EarlierFiles::new(),
+            earlier: HashMap::new(),
             files: IndexMap::new(),
             known: HashSet::new(),
             next_walk: Instant::now(),
@@ -245,12 +242,10 @@ impl FileWatch {
         allow_open_files(self.files.len());
         let is_stranger = self.is_stranger(path);
         let is_worker = || self.is_worker || own_processes::are_workers();
-        let contest = match self.neighbours != Neighbours::Nobody && !is_worker() {
-            true => {
-                Some(Contest::begin(open_regular(path)?.0, self.standing(path, earlier.is_some())))
-            }
-            false => None,
-        };
+        let contest = (self.neighbours != Neighbours::Nobody && !is_worker())
+            .then(|| open_regular(path))
+            .transpose()?
+            .map(|(file, _)| Contest::begin(file, self.standing(path, earlier.is_some())));
         let (versions, offered, was_offered) = (Vec::new(), None, false);
         let mut file =
             ChangedFile { run, versions, earlier, is_stranger, contest, offered, was_offered };
@@ -260,13 +255,10 @@ impl FileWatch {
     }
 
     fn standing(&self, path: &Path, was_there_before: bool) -> Standing {
+        let is_named = || writer_of(path, &self.host).is_some_and(own_processes::include);
         match self.own_files().next() {
-            _ if !was_there_before
-                && writer_of(path, &self.host).is_some_and(own_processes::include) =>
-            {
-                Standing::Writer
-            }
             _ if was_there_before => Standing::Latecomer,
+            _ if is_named() => Standing::Writer,
             Some(_) => Standing::Busy,
             None => Standing::Witness,
         }

@@ -1,14 +1,31 @@
-//! What the launcher tells the collector about the source.
+//! The collector's access to the training container's files, with no mount and no shared user.
+//!
+//! The launcher has training's view of the disk and its rights. Its [`FileWatch`] looks for the
+//! files that a [`SourcePattern`] matches, and settles by a `contest` which of them are this run's.
+//! The `server` passes them, open, over a `socket` in the attempt's folder, where a [`Connection`]
+//! takes them. The folder of the saved copy goes the same way: see `save_folder`.
 
-use std::fs::{File, Metadata};
-use std::os::unix::fs::MetadataExt;
+mod contest;
+mod own_processes;
+mod pattern;
+mod prefix;
+mod save_folder;
+mod server;
+mod socket;
+mod watch;
+
+use std::fs::File;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::prefix::ReadPrefix;
+pub use pattern::{SourcePattern, is_event_file};
+pub use prefix::{EarlierFile, ReadPrefix};
+pub use save_folder::{SaveServer, request_save_folder};
+pub use server::{Connection, SourceServer};
+pub use watch::{FileWatch, Neighbours};
 
-/// Messages come in batches, and each batch ends with a `Status`.
+/// What the launcher tells the collector about the source. Each batch ends with a `Status`.
 #[derive(Serialize, Deserialize)]
 pub enum Message {
     /// A value to mask. It is only ever held in memory.
@@ -32,15 +49,6 @@ pub struct OfferedFile {
     pub file: Option<Arc<File>>,
 }
 
-/// A file as it was before the command started.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct EarlierFile {
-    pub inode: u64,
-    /// In seconds and nanoseconds.
-    pub modified: (i64, i64),
-    pub content: ReadPrefix,
-}
-
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct SourceStatus {
     /// Why the source, or a part of it, can't be read at present.
@@ -51,12 +59,4 @@ pub struct SourceStatus {
     pub sharing: Option<String>,
     /// The command has ended, and nothing more will be offered.
     pub is_final: bool,
-}
-
-impl EarlierFile {
-    /// True if this is the file, and nobody has written to it since.
-    pub(super) fn is_unchanged(&self, metadata: &Metadata) -> bool {
-        (self.inode, self.content.length, self.modified)
-            == (metadata.ino(), metadata.len(), (metadata.mtime(), metadata.mtime_nsec()))
-    }
 }
