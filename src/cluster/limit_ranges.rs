@@ -1,72 +1,55 @@
 //! Watches the cluster's LimitRanges, since the API server refuses a pod whose sidecar breaks one.
 
 use std::collections::HashMap;
-use std::future::ready;
+use std::pin::pin;
 use std::sync::{Arc, PoisonError, RwLock};
 
 use futures_util::StreamExt;
-use k8s_openapi::api::core::v1::{LimitRange, LimitRangeItem};
-use kube::runtime::WatchStreamExt;
-use kube::runtime::watcher::{self, Event};
+use k8s_openapi::api::core::v1::LimitRange;
+use kube::runtime::{WatchStreamExt, reflector, watcher};
 use kube::{Api, ResourceExt};
 
 use crate::inject::NamespaceLimits;
 
-/// The items of each LimitRange, by its namespace and then by its name.
-type ItemsByNamespace = HashMap<String, HashMap<String, Vec<LimitRangeItem>>>;
+/// A burst of changes costs one merge for each so many of them.
+const CHANGES_PER_MERGE: usize = 1024;
 
-/// A copy of the cluster's LimitRanges. It is empty until [`Self::watch`] has listed them.
+/// What each namespace allows. It is empty until [`Self::watch`] has listed the LimitRanges.
+///
+/// A reflector's store can find a namespace's objects only by scanning them all. So they are merged
+/// by namespace when they change, and an admission costs one look-up.
 #[derive(Clone, Default)]
-pub struct LimitRanges(Arc<RwLock<ItemsByNamespace>>);
+pub struct LimitRanges(Arc<RwLock<HashMap<String, Arc<NamespaceLimits>>>>);
 
 impl LimitRanges {
-    /// Keeps the copy up to date. Never returns.
+    /// Keeps the limits up to date. Never returns.
     pub async fn watch(self, client: kube::Client) {
-        // A new listing replaces the copy only once it is complete.
-        let mut listing = ItemsByNamespace::new();
-        let events = watcher::watcher(Api::<LimitRange>::all(client), watcher::Config::default())
-            .default_backoff();
-        let follow = events.for_each(|event| {
-            let current = || self.0.write().unwrap_or_else(PoisonError::into_inner);
-            match event {
-                Ok(Event::Init) => listing.clear(),
-                Ok(Event::InitApply(range)) => insert(&mut listing, range),
-                Ok(Event::InitDone) => *current() = std::mem::take(&mut listing),
-                Ok(Event::Apply(range)) => insert(&mut current(), range),
-                Ok(Event::Delete(range)) => remove(&mut current(), &range),
-                Err(error) => {
-                    let message = "LimitRanges can't be watched, so sidecars may not fit them";
-                    tracing::warn!(%error, "{message}");
+        let (store, writer) = reflector::store();
+        let events = watcher(Api::<LimitRange>::all(client), watcher::Config::default())
+            .default_backoff()
+            // Most of the metadata is never read, and it is most of the object.
+            .modify(|range| {
+                range.metadata.managed_fields = None;
+                range.metadata.annotations = None;
+            });
+        let mut batches = pin!(reflector(writer, events).ready_chunks(CHANGES_PER_MERGE));
+        while let Some(batch) = batches.next().await {
+            for error in batch.into_iter().filter_map(Result::err) {
+                tracing::warn!(%error, "LimitRanges can't be watched, so sidecars may not fit them");
+            }
+            let mut merged = HashMap::<_, Arc<NamespaceLimits>>::new();
+            for range in store.state() {
+                let limits = merged.entry(range.namespace().unwrap_or_default()).or_default();
+                for item in range.spec.iter().flat_map(|spec| &spec.limits) {
+                    Arc::make_mut(limits).add(item);
                 }
             }
-            ready(())
-        });
-        follow.await;
-    }
-
-    /// What a namespace allows. `None` if it has no LimitRange.
-    pub fn of_namespace(&self, namespace: &str) -> Option<Box<NamespaceLimits>> {
-        let all = self.0.read().unwrap_or_else(PoisonError::into_inner);
-        let ranges = all.get(namespace)?;
-        // Boxed, so that a request in a namespace with none does not carry the room for them.
-        let mut limits = Box::<NamespaceLimits>::default();
-        for item in ranges.values().flatten() {
-            limits.add(item);
+            *self.0.write().unwrap_or_else(PoisonError::into_inner) = merged;
         }
-        Some(limits)
     }
-}
 
-fn insert(all: &mut ItemsByNamespace, range: LimitRange) {
-    let ranges = all.entry(range.namespace().unwrap_or_default()).or_default();
-    ranges.insert(range.name_any(), range.spec.map(|spec| spec.limits).unwrap_or_default());
-}
-
-fn remove(all: &mut ItemsByNamespace, range: &LimitRange) {
-    let namespace = range.namespace().unwrap_or_default();
-    let Some(ranges) = all.get_mut(&namespace) else { return };
-    ranges.remove(&range.name_any());
-    if ranges.is_empty() {
-        all.remove(&namespace);
+    /// `None` if the namespace has no LimitRange.
+    pub fn of_namespace(&self, namespace: &str) -> Option<Arc<NamespaceLimits>> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner).get(namespace).cloned()
     }
 }

@@ -8,27 +8,18 @@ use trialtap_core::spec::settings::{SETTINGS, Setting, SettingValues};
 use trialtap_core::text::clip;
 
 use super::decision::{Code, Note};
+use super::launcher::MAX_TEXT_BYTES;
 use super::pod::Pod;
-use super::words::MAX_TEXT_BYTES;
 
 /// A misspelt name gets a suggestion if that is at most this many edits away.
 const MAX_TYPOS: usize = 2;
 
-/// The settings of a labelled pod.
-pub fn of_labelled_pod(pod: &Pod, warnings: &mut Vec<Note>) -> Result<SettingValues, Note> {
-    let mut values = SettingValues::default();
-    for (setting, text) in given_settings(pod, warnings)? {
-        setting.read_annotation(text, &mut values).map_err(|cause| invalid(setting.name, cause))?;
-    }
-    Ok(values)
-}
-
-/// The settings of a Trial's pod. Those that would contradict the Trial get a warning, unread.
-pub fn of_trial_pod(pod: &Pod, warnings: &mut Vec<Note>) -> Result<SettingValues, Note> {
+/// The pod's settings. In a Trial's pod, those that would contradict the Trial get a warning, unread.
+pub fn read(pod: &Pod, is_trials: bool, warnings: &mut Vec<Note>) -> Result<SettingValues, Note> {
     let mut values = SettingValues::default();
     for (setting, text) in given_settings(pod, warnings)? {
         let name = setting.name;
-        if setting.applies_to_trials {
+        if setting.applies_to_trials || !is_trials {
             setting.read_annotation(text, &mut values).map_err(|cause| invalid(name, cause))?;
         } else {
             warnings.push(Code::IgnoredAnnotation.with(format!(

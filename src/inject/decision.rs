@@ -1,5 +1,19 @@
 //! The decision on a pod or a Job, and the codes that name its cause.
 
+use super::image::ImageQuery;
+
+/// What comes of asking for a decision on a pod.
+#[derive(Debug)]
+pub enum Answer {
+    Decided(Decision),
+    /// The training container has no `command`, so the launcher needs that of its image. Ask again
+    /// with `PodContext::image_command` set, and the answer will be a decision.
+    NeedsImage {
+        query: ImageQuery,
+        warnings: Vec<Note>,
+    },
+}
+
 /// What the webhook answers.
 #[derive(Debug)]
 pub struct Decision {

@@ -10,8 +10,8 @@ use trialtap_core::spec::{Source, Spec};
 use trialtap_core::summary::RunPlace;
 use trialtap_core::text::clip;
 
+use super::PodContext;
 use super::annotations::invalid;
-use super::context::PodContext;
 use super::decision::{Code, Note};
 use super::mounts::Mounts;
 use super::pod::{Container, Pod, Variable};
@@ -19,16 +19,15 @@ use crate::workload::{Workload, place_of_pod};
 
 /// Completes the spec, and adds the volumes that its destinations need. An error is a denial's
 /// cause.
-pub fn prepare<'a>(
+pub fn prepare(
     spec: &mut Spec,
-    pod: &Pod,
-    training: &'a Container,
     context: PodContext,
-    mounts: &mut Mounts<'a>,
+    mounts: &mut Mounts,
     warnings: &mut Vec<Note>,
 ) -> Result<(), Note> {
+    let pod = mounts.pod;
     if spec.mlflow.is_some() || spec.save.is_some() {
-        spec.place = Some(place(pod, training, context));
+        spec.place = Some(place(pod, mounts.container, context));
     }
     if let Some(target) = &spec.mlflow {
         if target.url.is_none() && target.default_url.is_none() && target.secret.is_none() {
@@ -43,9 +42,8 @@ pub fn prepare<'a>(
     if let Some(port) = spec.export_port {
         require_free_port(port, spec, pod).map_err(|cause| invalid(EXPORT_PORT.name, cause))?;
     }
-    spec.trainer_status = spec.trainer_status
-        && is_first_of_job(pod)
-        && share_trainer_access(training, mounts, warnings)?;
+    spec.trainer_status =
+        spec.trainer_status && is_first_of_job(pod) && share_trainer_access(mounts, warnings)?;
     Ok(())
 }
 
@@ -89,11 +87,8 @@ fn is_first_of_job(pod: &Pod) -> bool {
 
 /// Gives the sidecar Trainer's variables, and the volume with the files that they name. False if
 /// the training container has none.
-fn share_trainer_access<'a>(
-    training: &'a Container,
-    mounts: &mut Mounts<'a>,
-    warnings: &mut Vec<Note>,
-) -> Result<bool, Note> {
+fn share_trainer_access(mounts: &mut Mounts, warnings: &mut Vec<Note>) -> Result<bool, Note> {
+    let training = mounts.container;
     let names = [TRAINER_URL_VARIABLE, TRAINER_CA_VARIABLE, TRAINER_TOKEN_VARIABLE];
     let [Some(url), Some(authority), Some(token)] = names.map(|name| training.variable(name))
     else {

@@ -12,19 +12,12 @@ const ARCHITECTURES: [&str; 9] =
 #[derive(Debug, Clone, PartialEq)]
 pub struct ImageQuery {
     pub image: String,
-    pub pull_policy: PullPolicy,
+    /// Whether the `imagePullPolicy` is `Always`.
+    pub always_pulls: bool,
     pub pull_secrets: Vec<String>,
     pub service_account: String,
     /// The architectures that the pod's node selector and affinity allow. Empty if they allow all.
     pub architectures: Vec<String>,
-}
-
-/// A container's `imagePullPolicy`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum PullPolicy {
-    Always,
-    IfNotPresent,
-    Never,
 }
 
 /// What an image runs, from its configuration.
@@ -39,17 +32,14 @@ impl ImageQuery {
         let secrets = pod.spec.image_pull_secrets.iter().flatten();
         let secrets = secrets.filter_map(|secret| secret.name.as_deref());
         let service_account = pod.spec.service_account_name.as_deref().unwrap_or("default");
+        let pull_policy = container.image_pull_policy.as_deref();
         let mut architectures = allowed_values(pod, "arch", &ARCHITECTURES);
         if architectures.len() == ARCHITECTURES.len() {
             architectures.clear();
         }
         Self {
             image: container.image.as_deref().unwrap_or_default().to_owned(),
-            pull_policy: match container.image_pull_policy.as_deref() {
-                Some("IfNotPresent") => PullPolicy::IfNotPresent,
-                Some("Never") => PullPolicy::Never,
-                _ => PullPolicy::Always,
-            },
+            always_pulls: !matches!(pull_policy, Some("IfNotPresent" | "Never")),
             pull_secrets: secrets.map(str::to_owned).collect(),
             service_account: service_account.to_owned(),
             architectures: architectures.into_iter().map(str::to_owned).collect(),

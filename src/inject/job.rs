@@ -5,7 +5,6 @@ use trialtap_core::summary::{INTERRUPTED_EXIT_CODE, LOST_NODE_EXIT_CODE, NEVER_S
 
 use super::decision::{Code, Decision, Note, Verdict};
 use super::patch::Patch;
-use super::trial::sets_retries;
 use crate::workload::{Job, Trial};
 
 /// What the API server gives a Job that has no `backoffLimit`.
@@ -27,7 +26,7 @@ pub fn unreadable(Note { code, message }: Note) -> Decision {
 pub fn decide(job: &Job, trial: &Trial) -> Decision {
     let spec = &job.spec;
     let has_own_limit = spec.backoff_limit.is_some_and(|limit| limit != DEFAULT_BACKOFF_LIMIT);
-    if sets_retries(trial) || has_own_limit || spec.pod_failure_policy.is_some() {
+    if trial.sets_retries() || has_own_limit || spec.pod_failure_policy.is_some() {
         let reason = "the Job has a backoff limit or a failure policy already";
         return Decision::skip(Code::RetriesKept, reason);
     }

@@ -1,23 +1,19 @@
-//! The plan for a pod that asks for injection with the label.
+//! Injects a pod that asks for injection with the label.
 
 use trialtap_core::spec::{Source, Spec};
 use trialtap_core::text::clip;
 
 use super::annotations::{self, invalid};
-use super::context::OperatorSettings;
 use super::decision::{Code, Note};
-use super::mounts::is_on_own_volume;
-use super::plan::{CollectorChoice, CollectorPlan, Plan};
+use super::mounts::{Mounts, is_on_own_volume};
+use super::patcher::{NotPatched, PodPatcher};
 use super::pod::{Container, Pod};
 use super::training_container;
 
-/// Makes the plan from the pod's annotations. An error is the cause of a denial.
-pub fn plan(
-    pod: &Pod,
-    operator: &OperatorSettings,
-    warnings: &mut Vec<Note>,
-) -> Result<Plan<'static>, Note> {
-    let settings = annotations::of_labelled_pod(pod, warnings)?;
+/// Writes the patch that the pod's annotations ask for.
+pub fn inject(patcher: &mut PodPatcher) -> Result<Code, NotPatched> {
+    let PodPatcher { pod, context, ref mut warnings, .. } = *patcher;
+    let settings = annotations::read(pod, false, warnings)?;
     let index = match &settings.container {
         Some(name) => named_container(pod, name)?,
         None => training_container::choose(pod, warnings)?,
@@ -26,15 +22,15 @@ pub fn plan(
     let wrap = settings.wrap;
     let shell_join = settings.shell_join.unwrap_or(false);
 
-    let spec = settings.into_spec(operator.mlflow.as_ref());
+    let spec = settings.into_spec(context.settings.mlflow.as_ref());
     let mut spec = spec.map_err(|clash| invalid(clash.setting, clash.cause))?;
     spec.wrapped = is_wrapped(&spec, wrap, shell_join, &pod.spec.containers[index])?;
     if !spec.stop.is_empty() {
         pod.check_stays_stopped(index).map_err(|cause| invalid("stop", cause))?;
     }
-    let choice = CollectorChoice::Sidecar { spec: Box::new(spec), shell_join };
-    let collector = CollectorPlan { training_container: index, choice, checkpoints: None };
-    Ok(Plan { collector: Some(collector), ..Plan::default() })
+    patcher.add_labels([]);
+    patcher.add_sidecar(spec, shell_join, Mounts::new(pod, index))?;
+    Ok(Code::Injected)
 }
 
 /// Whether the launcher goes in front of the command. `wrap` is the annotation of that name.

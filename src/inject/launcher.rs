@@ -6,45 +6,43 @@ use trialtap_core::spec::names::{LAUNCHER, RUN_DIR, SHARED_DIR};
 use trialtap_core::spec::{Source, Spec};
 use trialtap_core::summary::DEFAULT_GRACE_PERIOD_SECONDS;
 
-use super::context::PodContext;
 use super::decision::{Code, Note};
+use super::image::ImageQuery;
+use super::patcher::{NotPatched, PodPatcher};
 use super::pod::{Container, Mount, Pod};
-use super::words::{MAX_TEXT_BYTES, escape_dollars};
-use super::{several_pods, trial};
+use super::several_pods;
 
+/// Linux starts no program with a longer argument. Annotations are held to the same length, since
+/// they become an argument of the sidecar.
+pub const MAX_TEXT_BYTES: usize = 128 * 1024 - 1;
 /// The patch repeats `command`, so this bounds the size of the webhook's reply.
 const MAX_COMMAND_BYTES: usize = 512 * 1024;
 
-/// The launcher's flags that follow from the pod's settings and resources.
-pub struct LauncherChoices<'a> {
-    pub spec: &'a Spec,
-    pub shell_join: bool,
-    pub spool_limit_mib: Option<u64>,
-}
-
-/// The words of the new `command`. `None` if they depend on an image that has not been read.
-pub fn command<'a>(
-    pod: &Pod,
-    training: &'a Container,
-    context: PodContext,
-    choices: LauncherChoices,
-) -> Result<Option<Vec<Cow<'a, str>>>, Note> {
+/// Puts the launcher in front of the command of the container at `index`.
+pub fn wrap(
+    patcher: &mut PodPatcher,
+    index: usize,
+    spec: &Spec,
+    shell_join: bool,
+    spool_limit_mib: Option<u64>,
+) -> Result<(), NotPatched> {
+    let PodPatcher { pod, context, .. } = *patcher;
+    let training = &pod.spec.containers[index];
     check_own_command(training)?;
     let mut words = Vec::from([LAUNCHER, "--dir", RUN_DIR].map(Cow::from));
-    if choices.shell_join {
+    if shell_join {
         words.push("--shell-join".into());
     }
-    if choices.spec.split_writers {
+    if spec.split_writers {
         words.push("--split-writers".into());
     }
-    if let Some(mib) = choices.spool_limit_mib {
+    if let Some(mib) = spool_limit_mib {
         words.extend(["--spool-limit".into(), mib.to_string().into()]);
     }
     words.extend(training.secret_variables().flat_map(|name| ["--secret".into(), name.into()]));
-    words.extend(file_flags(choices.spec, pod, training));
+    words.extend(file_flags(spec, pod, training));
     // No hook runs at a rule's TERM, so the command has the whole period.
-    let whole_period =
-        pod.spec.termination_grace_period_seconds.filter(|_| choices.spec.has_rules());
+    let whole_period = pod.spec.termination_grace_period_seconds.filter(|_| spec.has_rules());
     if let Some(seconds) = whole_period.filter(|&it| it != i64::from(DEFAULT_GRACE_PERIOD_SECONDS))
     {
         words.extend(["--stop-grace".into(), seconds.clamp(1, u32::MAX.into()).to_string().into()]);
@@ -57,7 +55,7 @@ pub fn command<'a>(
             words.extend(["--grace-period".into(), grace_period.to_string().into()]);
         }
         // The Job's failure policy takes the status 255 for a lost node, and retries the pod.
-        let gets_failure_policy = trial::leaves_retries_open(trial)
+        let gets_failure_policy = trial.leaves_retries_open()
             && pod.spec.restart_policy.as_deref() == Some("Never")
             && !context.settings.keep_retries;
         if gets_failure_policy {
@@ -66,12 +64,14 @@ pub fn command<'a>(
     }
     words.push("--".into());
     if training.command().is_empty() {
-        let Some(image) = context.image_command else { return Ok(None) };
+        let query = || NotPatched::NeedsImage(ImageQuery::new(pod, training));
+        let image = context.image_command.ok_or_else(query)?;
         words.extend(image.words(training)?.map(|word| escape_dollars(word).into()));
     } else {
         words.extend(training.command().iter().map(|word| Cow::from(&**word)));
     }
-    Ok(Some(words))
+    patcher.patch.add(format_args!("/spec/containers/{index}/command"), words);
+    Ok(())
 }
 
 /// The flags for the files that the launcher opens for the sidecar. It expands their variables
@@ -116,4 +116,9 @@ fn check_own_command(training: &Container) -> Result<(), Note> {
         return Err(Code::TooLarge.with(message));
     }
     Ok(())
+}
+
+/// Gives the word that the kubelet expands to `text`. It expands `$(NAME)` and `$$` in each word.
+pub fn escape_dollars(text: &str) -> String {
+    text.replace('$', "$$")
 }

@@ -1,14 +1,12 @@
 //! Decides what happens to a pod or a Job at admission. Nothing here does I/O.
 //!
 //! [`decide`] takes a [`pod::Pod`] and its [`PodContext`]: the [`OperatorSettings`], and what was
-//! read from the cluster. The pod's annotations (`labelled`) or its Trial (`trial_plan`) give a
-//! `Plan`, which `apply` turns into a JSON Patch. The [`Answer`] is a [`Decision`], or else an
+//! read from the cluster. The pod's annotations (`labelled`) or its Trial (`trial`) say what a
+//! `PodPatcher` writes into a JSON Patch. The [`Answer`] is a [`Decision`], or else an
 //! [`ImageQuery`] that the caller must put to a registry first. A decision has a [`Verdict`], and a
 //! [`Code`] for the log and the metrics. [`job::decide`] gives a Trial's Job its failure policy.
 
 mod annotations;
-mod apply;
-mod context;
 mod decision;
 mod destinations;
 mod image;
@@ -18,7 +16,7 @@ mod launcher;
 mod mounts;
 pub mod near_misses;
 mod patch;
-mod plan;
+mod patcher;
 pub mod pod;
 mod repair;
 mod resources;
@@ -26,44 +24,86 @@ mod save;
 pub mod several_pods;
 mod shell_words;
 mod sidecar;
-mod sidecar_end;
 pub mod templates;
 mod training_container;
 pub mod trial;
-mod trial_plan;
-mod words;
 
-pub use apply::Answer;
-pub use context::{OperatorSettings, PodContext};
-pub use decision::{Code, Decision, Note, Verdict};
-pub use image::{ImageCommand, ImageQuery, PullPolicy};
-pub use resources::{NamespaceLimits, Quantity, SidecarSize};
-pub use words::MAX_TEXT_BYTES;
+use trialtap_core::spec::MlflowTarget;
 
-use crate::workload::{Trial, Workload};
-use pod::Pod;
+use self::patcher::PodPatcher;
+use self::pod::Pod;
+use crate::workload::{Job, Suggestion, Trial, Workload};
 pub use trialtap_core::spec::names::{
     EXPERIMENT_LABEL, INJECT_LABEL, INJECTED_LABEL, JOB_NAME_LABEL, JOB_SET_LABEL, TRIAL_LABEL,
     TRIAL_SIDECAR,
 };
 
+/// What the operator has chosen for all pods, with the flags of `serve`.
+#[derive(Debug, Clone)]
+pub struct OperatorSettings {
+    /// The sidecar's image.
+    pub image: String,
+    pub sidecar_size: SidecarSize,
+    /// Where Trials report their metrics, as `HOST:PORT`.
+    pub db_manager: String,
+    /// Whether a Trial's words are joined into one shell script, unless its pod says otherwise.
+    pub shell_join: bool,
+    /// How long a finished Trial waits for its metrics to be stored.
+    pub delivery_timeout_seconds: u64,
+    /// Whether Trials' Jobs are left without a failure policy.
+    pub keep_retries: bool,
+    /// Where a pod's run goes unless its annotations say otherwise.
+    pub mlflow: Option<MlflowTarget>,
+}
+
+/// The operator's settings, and what has been read from the cluster for one pod.
+#[derive(Clone, Copy)]
+pub struct PodContext<'a> {
+    pub settings: &'a OperatorSettings,
+    pub namespace: &'a str,
+    /// `None` if the namespace has no LimitRange.
+    pub namespace_limits: Option<&'a NamespaceLimits>,
+    /// The Trial that the pod belongs to.
+    pub trial: Option<&'a Trial>,
+    pub suggestion: Option<&'a Suggestion>,
+    /// The pod's own job. It is read only for a pod that has rules.
+    pub job: Option<&'a Job>,
+    /// What the registry said, after an answer that the image is needed.
+    pub image_command: Option<&'a ImageCommand>,
+}
+
+impl<'a> PodContext<'a> {
+    /// The context of a pod for which nothing has been read.
+    pub fn new(settings: &'a OperatorSettings, namespace: &'a str) -> Self {
+        Self {
+            settings,
+            namespace,
+            namespace_limits: None,
+            trial: None,
+            suggestion: None,
+            job: None,
+            image_command: None,
+        }
+    }
+}
+pub use decision::{Answer, Code, Decision, Note, Verdict};
+pub use image::{ImageCommand, ImageQuery};
+pub use launcher::MAX_TEXT_BYTES;
+pub use resources::{NamespaceLimits, Quantity, SidecarSize};
+
 /// Decides whether the pod is patched, skipped or denied.
 pub fn decide(pod: &Pod, context: PodContext) -> Answer {
-    if let Some(decision) = decide_without_plan(pod, context.trial) {
-        let sidecar = pod.all_containers().find(|container| container.is_collector());
-        let injected = sidecar.filter(|_| decision.code == Code::AlreadyInjected);
-        let repair = injected.and_then(|sidecar| repair::answer(pod, sidecar, context));
+    if let Some(decision) = decide_without_injecting(pod, context.trial) {
+        let is_injected = decision.code == Code::AlreadyInjected;
+        let repair = if is_injected { repair::answer(pod, context) } else { None };
         return repair.unwrap_or(Answer::Decided(decision));
     }
-    let mut warnings = Vec::new();
-    let plan = match context.trial {
-        Some(trial) => trial_plan::plan(trial, pod, context, &mut warnings),
-        None => labelled::plan(pod, context.settings, &mut warnings),
+    let mut patcher = PodPatcher::new(pod, context);
+    let result = match context.trial {
+        Some(trial) => trial::inject(trial, &mut patcher),
+        None => labelled::inject(&mut patcher),
     };
-    match plan {
-        Ok(plan) => apply::apply(plan, pod, context, warnings),
-        Err(cause) => Answer::Decided(Decision { warnings, ..Decision::deny(cause) }),
-    }
+    patcher.finish(result)
 }
 
 /// The decision on what a TrainJob lays over its runtime's template. Only the annotations can be
@@ -73,13 +113,13 @@ pub fn decide_on_overlay(overlay: &Pod) -> Decision {
         return Decision::not_asked();
     }
     let mut warnings = Vec::new();
-    let decision = annotations::of_labelled_pod(overlay, &mut warnings)
+    let decision = annotations::read(overlay, false, &mut warnings)
         .map_or_else(Decision::deny, |_| Decision::left_to_webhook());
     Decision { warnings, ..decision }
 }
 
 /// The decision for a pod that didn't ask, or that has a collector already.
-fn decide_without_plan(pod: &Pod, trial: Option<&Trial>) -> Option<Decision> {
+fn decide_without_injecting(pod: &Pod, trial: Option<&Trial>) -> Option<Decision> {
     if trial.is_none() && pod.label(INJECT_LABEL) != Some("true") {
         return Some(Decision::not_asked());
     }

@@ -9,7 +9,7 @@ use trialtap_core::spec::names::{COLLECTOR, SHARED_DIR};
 use trialtap_core::text::clip;
 
 use super::decision::{Code, Note};
-use super::plan::CheckpointVolume;
+use super::patch::Patch;
 use super::pod::{Container, Mount, Pod, Text, Variable};
 
 /// An empty volume on one of these would break nearly any image.
@@ -26,12 +26,14 @@ const SCRIPT_ENDINGS: [&str; 6] = [".py", ".sh", ".ipynb", ".R", ".jl", ".jar"];
 
 /// The volumes and mounts that are to be added to a pod.
 pub struct Mounts<'a> {
-    pod: &'a Pod<'a>,
+    pub pod: &'a Pod<'a>,
     /// The training container, as it is before the patch.
-    container: &'a Container<'a>,
-    pub volumes: Vec<Volume>,
+    pub container: &'a Container<'a>,
+    /// Its position among the pod's containers.
+    pub index: usize,
+    volumes: Vec<Volume>,
     /// The training container's new mounts.
-    pub training: Vec<Mount<'a>>,
+    training: Vec<Mount<'a>>,
     /// The collector's mounts.
     pub collector: Vec<Mount<'a>>,
     /// The training container's variables that the collector needs, as for its mounts.
@@ -40,7 +42,7 @@ pub struct Mounts<'a> {
 
 /// A new item of the pod's `volumes`.
 #[derive(Serialize)]
-pub struct Volume {
+struct Volume {
     name: String,
     #[serde(flatten)]
     kind: VolumeKind,
@@ -62,8 +64,8 @@ pub struct SourcePath {
 
 impl SourcePath {
     /// `None` for a source that is no path. An error for a path that can't be shared in a pod.
-    pub fn of(source: Option<&Source>) -> Result<Option<Self>, Note> {
-        let Some((text, is_directory)) = source.and_then(Source::path) else { return Ok(None) };
+    pub fn of(source: &Source) -> Result<Option<Self>, Note> {
+        let Some((text, is_directory)) = source.path() else { return Ok(None) };
         check_source_text(text)?;
         let source: PathBuf = Path::new(text).components().collect();
         if !is_plain(text) {
@@ -123,15 +125,23 @@ fn mount_point<'a>(mount: &'a Mount) -> &'a Path {
 }
 
 impl<'a> Mounts<'a> {
-    pub fn new(pod: &'a Pod, container: &'a Container) -> Self {
+    pub fn new(pod: &'a Pod, index: usize) -> Self {
         Self {
             pod,
-            container,
+            container: &pod.spec.containers[index],
+            index,
             volumes: Vec::new(),
             training: Vec::new(),
             collector: Vec::new(),
             variables: Vec::new(),
         }
+    }
+
+    /// Writes the new volumes, and the training container's new mounts.
+    pub fn add_to(&self, patch: &mut Patch) {
+        let mounts = format_args!("/spec/containers/{}/volumeMounts", self.index);
+        patch.append(mounts, self.container.volume_mounts.is_some(), &self.training);
+        patch.append(format_args!("/spec/volumes"), self.pod.spec.volumes.is_some(), &self.volumes);
     }
 
     /// Adds a volume under its usual name, or with a number if the pod has one of that name.
@@ -186,8 +196,12 @@ impl<'a> Mounts<'a> {
     }
 
     /// Mounts the Trial's part of the Suggestion's volume in the training container.
-    pub fn add_checkpoints(&mut self, checkpoints: CheckpointVolume<'a>) -> Result<(), Note> {
-        let CheckpointVolume { claim, sub_path, mount_path } = checkpoints;
+    pub fn add_checkpoints(
+        &mut self,
+        claim_name: String,
+        sub_path: String,
+        mount_path: &'a str,
+    ) -> Result<(), Note> {
         if let Some(own) = self.mounted_at(Path::new(mount_path)) {
             let message = format!(
                 "the volume `{}` is mounted at `suggestion_trial_dir`: move one of them",
@@ -195,14 +209,9 @@ impl<'a> Mounts<'a> {
             );
             return Err(Code::NameTaken.with(message));
         }
-        let volume = self.add_volume(
-            "suggestion-volume",
-            VolumeKind::PersistentVolumeClaim { claim_name: claim },
-        );
-        self.training.push(Mount {
-            sub_path: Some(Text(sub_path.into())),
-            ..Mount::new(volume, mount_path)
-        });
+        let claim = VolumeKind::PersistentVolumeClaim { claim_name };
+        let mount = Mount::new(self.add_volume("suggestion-volume", claim), mount_path);
+        self.training.push(Mount { sub_path: Some(Text(sub_path.into())), ..mount });
         Ok(())
     }
 
@@ -283,16 +292,16 @@ impl<'a> Mounts<'a> {
         let shown = directory.to_string_lossy().into_owned();
         let in_kernel = KERNEL_DIRECTORIES.iter().any(|kernel| directory.starts_with(kernel));
         let is_system = SYSTEM_DIRECTORIES.split(' ').any(|system| system == shown);
-        let obstacle = match self.mounted_at(directory) {
+        let conflict = match self.mounted_at(directory) {
             Some(own) => Some(format!("the volume `{}` is mounted there", own.name)),
             None if in_kernel || is_system => Some("that would break the image".to_owned()),
             None => None,
         };
-        if let Some(obstacle) = obstacle {
+        if let Some(conflict) = conflict {
             let better = if in_kernel { Path::new("/") } else { directory }.join("metrics");
             return Err(Code::BadSource.with(format!(
                 "the source's directory {shown} must be covered by an empty volume, but \
-                 {obstacle}: write the metrics to a subdirectory such as {}",
+                 {conflict}: write the metrics to a subdirectory such as {}",
                 better.display()
             )));
         }

@@ -4,38 +4,45 @@
 //! replaces its runtime's `command`. A later webhook may also add a container, and the API server
 //! then calls trialtap again.
 
-use std::borrow::Cow;
-
 use trialtap_core::spec::Spec;
-use trialtap_core::spec::names::{LAUNCHER, SHARED_DIR};
+use trialtap_core::spec::names::{ENDS_WITH_LAUNCHER_VARIABLE, LAUNCHER, SHARED_DIR};
 
-use super::apply::Answer;
-use super::context::PodContext;
-use super::decision::{Code, Decision, Note, Verdict};
-use super::image::ImageQuery;
-use super::launcher::{self, LauncherChoices};
+use super::decision::{Answer, Code};
 use super::patch::Patch;
+use super::patcher::{NotPatched, PodPatcher};
 use super::pod::{Container, Pod};
-use super::{annotations, sidecar_end};
+use super::sidecar::ends_with_first_attempt;
+use super::{PodContext, annotations, launcher};
 
-/// None if the pod, which has this `sidecar`, is right as it is.
-pub fn answer(pod: &Pod, sidecar: &Container, context: PodContext) -> Option<Answer> {
-    let mut patch = Patch::new();
-    let mut code = sidecar_end::withdraw(pod, &mut patch).then_some(Code::SidecarKept);
+/// None if the injected pod is right as it is.
+pub fn answer(pod: &Pod, context: PodContext) -> Option<Answer> {
+    let sidecar = pod.all_containers().find(|container| container.is_collector())?;
+    let mut patcher = PodPatcher::new(pod, context);
+    let was_withdrawn = withdraw_permission_to_end(pod, &mut patcher.patch);
     // A Trial's pod is never injected from a template.
-    if let Some(index) = lacks_launcher(pod, sidecar).filter(|_| context.trial.is_none()) {
-        let training = &pod.spec.containers[index];
-        match command(pod, training, sidecar, context) {
-            Ok(Some(words)) => patch.add(format_args!("/spec/containers/{index}/command"), words),
-            Ok(None) => {
-                let query = ImageQuery::new(pod, training);
-                return Some(Answer::NeedsImage { query, warnings: Vec::new() });
-            }
-            Err(cause) => return Some(Answer::Decided(Decision::deny(cause))),
-        }
-        code = Some(Code::LauncherRestored);
-    }
-    Some(Answer::Decided(Decision::new(code?, Verdict::Patch(patch.finish()))))
+    let result = match lacks_launcher(pod, sidecar).filter(|_| context.trial.is_none()) {
+        Some(index) => restore_launcher(&mut patcher, index, sidecar),
+        None if was_withdrawn => Ok(Code::SidecarKept),
+        None => return None,
+    };
+    Some(patcher.finish(result))
+}
+
+/// Withdraws the sidecar's permission to end by itself, if the pod has changed so that it must not.
+/// True if that added to the patch.
+fn withdraw_permission_to_end(pod: &Pod, patch: &mut Patch) -> bool {
+    let permission = pod.init_containers().iter().enumerate().find_map(|(index, it)| {
+        let position = it.env.as_ref()?.iter().position(|variable| {
+            *variable.name == *ENDS_WITH_LAUNCHER_VARIABLE
+                && variable.value.is_some_and(|value| value.get() == r#""true""#)
+        });
+        Some((index, position?))
+    });
+    let Some((container, variable)) = permission.filter(|_| !ends_with_first_attempt(pod)) else {
+        return false;
+    };
+    patch.add(format_args!("/spec/initContainers/{container}/env/{variable}/value"), "false");
+    true
 }
 
 /// The position of the container that was given the launcher, if its command no longer has it.
@@ -53,18 +60,17 @@ fn shared_volume<'a>(container: &'a Container) -> Option<&'a str> {
     container.mounts().iter().find(|mount| *mount.mount_path == *SHARED_DIR).map(|it| &*it.name)
 }
 
-/// The command with a launcher that fits the sidecar's spec.
-fn command<'a>(
-    pod: &Pod,
-    training: &'a Container,
+/// Gives the container at `index` a launcher that fits the sidecar's spec.
+fn restore_launcher(
+    patcher: &mut PodPatcher,
+    index: usize,
     sidecar: &Container,
-    context: PodContext,
-) -> Result<Option<Vec<Cow<'a, str>>>, Note> {
+) -> Result<Code, NotPatched> {
     let json = sidecar.args().iter().skip_while(|word| ***word != *"--spec").nth(1);
     let spec = Spec::from_json(&json.map(|json| json.replace("$$", "$")).unwrap_or_default());
     let spec = spec.map_err(|error| Code::NameTaken.with(format!("{error}: inject it again")))?;
-    let shell_join = annotations::of_labelled_pod(pod, &mut Vec::new())?.shell_join == Some(true);
+    let settings = annotations::read(patcher.pod, false, &mut Vec::new())?;
     // `inject` sees no LimitRange, so its sidecar has room for the whole spool.
-    let choices = LauncherChoices { spec: &spec, shell_join, spool_limit_mib: None };
-    launcher::command(pod, training, context, choices)
+    launcher::wrap(patcher, index, &spec, settings.shell_join == Some(true), None)?;
+    Ok(Code::LauncherRestored)
 }

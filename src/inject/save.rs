@@ -9,16 +9,13 @@ use trialtap_core::text::clip;
 use super::annotations::invalid;
 use super::decision::{Code, Note};
 use super::mounts::{Mounts, is_absolute_without_parents, is_one_short_path};
-use super::pod::{Container, Pod};
 
 /// An error is a denial's cause. Unless the container is `wrapped`, in which case the launcher makes
 /// the folder, the sidecar gets the mount that holds `directory`.
-pub fn check_volume<'a>(
+pub fn check_volume(
     directory: &str,
     wrapped: bool,
-    pod: &Pod,
-    training: &'a Container,
-    mounts: &mut Mounts<'a>,
+    mounts: &mut Mounts,
     warnings: &mut Vec<Note>,
 ) -> Result<(), Note> {
     let refuse = |cause: &str| invalid(SAVE.name, format!("`{}` {cause}", clip(directory, 200)));
@@ -36,14 +33,14 @@ pub fn check_volume<'a>(
         )));
     }
     let Some(mount) = mounts.own_mount_holding(&path) else {
-        let container = clip(&training.name, 63);
+        let container = clip(&mounts.container.name, 63);
         return Err(refuse(&format!(
             "is on no volume of the container `{container}`, so it would go with the pod: mount \
              one there, such as a PersistentVolumeClaim"
         )));
     };
     let name = clip(&mount.name, 63);
-    let volume = pod.volume(&mount.name);
+    let volume = mounts.pod.volume(&mount.name);
     if mount.read_only == Some(true) || volume.is_some_and(|volume| volume.is_read_only()) {
         return Err(refuse(&format!(
             "is on the volume `{name}`, which is read-only: use a volume that can be written, such \

@@ -1,15 +1,16 @@
 //! Jobs that run several pods side by side: which of them leads, and which rules don't suit them.
 
 use trialtap_core::spec::Spec;
-use trialtap_core::spec::names::{INDEX_LABEL, JOB_SET_JOB_COUNT_LABEL, REPLICA_TYPE_LABEL};
+use trialtap_core::spec::names::{
+    INDEX_LABEL, JOB_ROLE_LABEL, JOB_SET_GLOBAL_INDEX_LABEL, JOB_SET_JOB_COUNT_LABEL,
+    REPLICA_TYPE_LABEL,
+};
 use trialtap_core::spec::settings::{FAIL, STOP};
 
 use super::annotations;
 use super::decision::{Code, Note};
 use super::pod::Pod;
 use crate::workload::Job;
-
-const JOB_SET_INDEX_LABEL: &str = "jobset.sigs.k8s.io/job-global-index";
 
 /// Whether [`warn`] has any use for the pod's job. Other pods must not wait for a read of it.
 pub fn needs_job(pod: &Pod) -> bool {
@@ -51,9 +52,9 @@ fn has_siblings(pod: &Pod, job: Option<&Job>) -> bool {
 /// Whether the pod is of a Kubeflow job or a JobSet, which is one training, and is not its first.
 pub(super) fn is_worker(pod: &Pod) -> bool {
     let is_later = |label| pod.label(label).is_some_and(|index| index != "0");
-    let is_in_job_set = pod.label(JOB_SET_INDEX_LABEL).is_some();
-    let leads = matches!(pod.label("training.kubeflow.org/job-role"), Some("master" | "launcher"));
+    let is_in_job_set = pod.label(JOB_SET_GLOBAL_INDEX_LABEL).is_some();
+    let leads = matches!(pod.label(JOB_ROLE_LABEL), Some("master" | "launcher"));
     // A job with no master is led by its first worker, which its operator then gives that role.
     (pod.label(REPLICA_TYPE_LABEL).is_some() && !leads)
-        || (is_in_job_set && (is_later(JOB_SET_INDEX_LABEL) || is_later(INDEX_LABEL)))
+        || (is_in_job_set && (is_later(JOB_SET_GLOBAL_INDEX_LABEL) || is_later(INDEX_LABEL)))
 }

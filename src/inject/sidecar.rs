@@ -8,14 +8,15 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use trialtap_core::spec::Spec;
 use trialtap_core::spec::names::{
-    COLLECTOR_COMMAND, INDEX_LABEL, JOB_INDEX_VARIABLE, JOB_NAME_LABEL, JOB_NAME_VARIABLE,
-    JOB_UID_LABEL, JOB_UID_VARIABLE, NAMESPACE_VARIABLE, POD_NAME_VARIABLE, RUN_DIR, SHARED_DIR,
+    COLLECTOR_COMMAND, ENDS_WITH_LAUNCHER_VARIABLE, INDEX_LABEL, JOB_INDEX_VARIABLE,
+    JOB_NAME_LABEL, JOB_NAME_VARIABLE, JOB_UID_LABEL, JOB_UID_VARIABLE, NAMESPACE_VARIABLE,
+    POD_NAME_VARIABLE, RUN_DIR, SHARED_DIR,
 };
 
+use super::destinations;
 use super::mounts::Mounts;
 use super::pod::{Container, Mount, Pod, Variable};
 use super::resources::SidecarResources;
-use super::{destinations, sidecar_end};
 
 /// The user of trialtap's image.
 const IMAGE_USER: i64 = 65532;
@@ -38,6 +39,10 @@ static RESTRICTED: LazyLock<Value> = LazyLock::new(|| {
 
 static DEFAULT_SECCOMP_PROFILE: LazyLock<Value> =
     LazyLock::new(|| json!({"type": "RuntimeDefault"}));
+
+/// The item of the sidecar's `env` that lets it end once training has, so that the pod ends sooner.
+static MAY_END: LazyLock<Value> =
+    LazyLock::new(|| json!({"name": ENDS_WITH_LAUNCHER_VARIABLE, "value": "true"}));
 
 /// The sidecar, as it is added to a pod's `initContainers`.
 #[derive(Serialize)]
@@ -87,42 +92,37 @@ struct SidecarSecurity<'a> {
 }
 
 impl<'a> SidecarContainer<'a> {
-    /// `spec` is the collector's spec as JSON, escaped for the kubelet.
+    /// `json` is the `spec` as JSON, escaped for the kubelet.
     pub fn new(
         name: &'a str,
         image: &'a str,
-        spec: &'a str,
-        pod: &'a Pod,
-        training: &'a Container,
+        spec: &Spec,
+        json: &'a str,
         mounts: &'a Mounts,
         resources: SidecarResources,
     ) -> Self {
+        let mut env = Vec::from_iter(mounts.variables.iter().copied().map(SidecarVariable::Copied));
+        if spec.place.is_some() {
+            env.extend(identity_variables().map(Cow::Owned).map(SidecarVariable::Own));
+        }
+        // With `export-port` the sidecar stays, so that Prometheus may still scrape the final values.
+        if spec.wrapped && spec.export_port.is_none() && ends_with_first_attempt(mounts.pod) {
+            env.push(SidecarVariable::Own(Cow::Borrowed(&MAY_END)));
+        }
         Self {
             name,
             image,
             restart_policy: "Always",
             command: COLLECTOR_COMMAND,
-            args: ["--dir", RUN_DIR, "--spec", spec, "--termination-log", "/dev/termination-log"],
+            args: ["--dir", RUN_DIR, "--spec", json, "--termination-log", "/dev/termination-log"],
             working_dir: "/",
-            env: mounts.variables.iter().copied().map(SidecarVariable::Copied).collect(),
-            ports: Vec::new(),
+            env,
+            ports: destinations::declared_ports(spec, mounts.pod),
             lifecycle: &INSTALL_LAUNCHER,
             resources,
-            security_context: SidecarSecurity::like(pod, training),
+            security_context: SidecarSecurity::like(mounts.pod, mounts.container),
             volume_mounts: &mounts.collector,
         }
-    }
-
-    /// The same sidecar, with what its spec and its pod call for.
-    pub fn fitted_to(mut self, spec: &Spec, pod: &Pod) -> Self {
-        if spec.place.is_some() {
-            self.env.extend(identity_variables().map(Cow::Owned).map(SidecarVariable::Own));
-        }
-        if sidecar_end::is_allowed(spec, pod) {
-            self.env.push(SidecarVariable::Own(Cow::Borrowed(&sidecar_end::PERMISSION)));
-        }
-        self.ports = destinations::declared_ports(spec, pod);
-        self
     }
 }
 
@@ -149,12 +149,29 @@ impl<'a> SidecarSecurity<'a> {
 
 /// The sidecar's variables that say which pod it is in. At admission a Job's pod has no name yet.
 fn identity_variables() -> [Value; 5] {
-    let fields = [
-        (POD_NAME_VARIABLE, "metadata.name".to_owned()),
-        (NAMESPACE_VARIABLE, "metadata.namespace".to_owned()),
-        (JOB_NAME_VARIABLE, format!("metadata.labels['{JOB_NAME_LABEL}']")),
-        (JOB_UID_VARIABLE, format!("metadata.labels['{JOB_UID_LABEL}']")),
-        (JOB_INDEX_VARIABLE, format!("metadata.annotations['{INDEX_LABEL}']")),
-    ];
-    fields.map(|(name, path)| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}}))
+    [
+        field_variable(POD_NAME_VARIABLE, "name"),
+        field_variable(NAMESPACE_VARIABLE, "namespace"),
+        field_variable(JOB_NAME_VARIABLE, &format!("labels['{JOB_NAME_LABEL}']")),
+        field_variable(JOB_UID_VARIABLE, &format!("labels['{JOB_UID_LABEL}']")),
+        field_variable(JOB_INDEX_VARIABLE, &format!("annotations['{INDEX_LABEL}']")),
+    ]
+}
+
+/// An item of `env` that the kubelet fills in from this field of the pod's `metadata`.
+pub fn field_variable(name: &str, field: &str) -> Value {
+    json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": format!("metadata.{field}")}}})
+}
+
+/// True if nothing keeps the pod running once training has ended, however it ends. Another native
+/// sidecar would, for long enough that the kubelet restarts trialtap's.
+///
+/// Under `OnFailure` a success is final too. But there a restart of the sidecar would count toward
+/// the Job's `backoffLimit`, so a slow container runtime could fail a Job that has succeeded.
+pub fn ends_with_first_attempt(pod: &Pod) -> bool {
+    let is_one_container = matches!(&*pod.spec.containers, [only] if only.restart_policy.is_none());
+    let mut native_sidecars = pod.init_containers().iter().filter(|it| it.restart_policy.is_some());
+    is_one_container
+        && native_sidecars.all(Container::is_collector)
+        && pod.spec.restart_policy.as_deref() == Some("Never")
 }

@@ -17,8 +17,8 @@ use crate::cluster::owners::{Owners, OwningTrial};
 use crate::cluster::registry::RegistryClient;
 use crate::inject::pod::{Pod, Text, parse};
 use crate::inject::{
-    self, Answer, Code, Decision, INJECT_LABEL, ImageCommand, ImageQuery, NamespaceLimits, Note,
-    OperatorSettings, PodContext, Verdict, job, several_pods,
+    self, Answer, Code, Decision, INJECT_LABEL, ImageCommand, ImageQuery, Note, OperatorSettings,
+    PodContext, Verdict, job, several_pods,
 };
 use crate::workload::{Job, Owner};
 
@@ -204,7 +204,7 @@ impl Admitter {
             trial: owning.as_ref().map(|owning| &*owning.trial),
             suggestion: suggestion.as_deref(),
             job: job.as_deref(),
-            namespace_limits: limits.as_deref().unwrap_or(NamespaceLimits::NONE),
+            namespace_limits: limits.as_deref(),
             ..PodContext::new(&self.settings, namespace)
         };
         // A second round has the image's command, and so ends in a decision.

@@ -5,15 +5,13 @@
 
 use indexmap::IndexMap;
 use trialtap_core::spec::names::{
-    INDEX_LABEL, JOB_SET_JOB_COUNT_LABEL, JOB_SET_JOB_INDEX_LABEL, REPLICA_TYPE_LABEL,
-    REPLICATED_JOB_LABEL,
+    INDEX_LABEL, JOB_ROLE_LABEL, JOB_SET_GLOBAL_INDEX_LABEL, JOB_SET_JOB_COUNT_LABEL,
+    JOB_SET_JOB_INDEX_LABEL, REPLICA_TYPE_LABEL, REPLICATED_JOB_LABEL,
 };
 
 use super::job::{JobSpec, JobTemplate};
 use super::trial::Trial;
 
-/// The label that numbers all of a JobSet's Jobs, in the order of its parts.
-const GLOBAL_INDEX_LABEL: &str = "jobset.sigs.k8s.io/job-global-index";
 /// The label that says how many Jobs the pod's part of its JobSet has.
 const PART_SIZE_LABEL: &str = "jobset.sigs.k8s.io/replicatedjob-replicas";
 const REPLICA_INDEX_LABEL: &str = "training.kubeflow.org/replica-index";
@@ -21,7 +19,7 @@ const REPLICA_INDEX_LABEL: &str = "training.kubeflow.org/replica-index";
 const TRAINER_PART: &str = "node";
 /// Labels that operators give to one pod of a job only, each with the values for which that holds.
 const LABELS_OF_ONE_POD: [(&str, &[&str]); 2] = [
-    ("training.kubeflow.org/job-role", &["master", "launcher"]),
+    (JOB_ROLE_LABEL, &["master", "launcher"]),
     (REPLICA_TYPE_LABEL, &["master", "chief", "launcher"]),
 ];
 
@@ -64,7 +62,8 @@ impl PrimaryLabels<'_> {
     }
 
     fn select_one_in_job_set(&self, set: &JobSpec) -> bool {
-        let global_index = self.get(GLOBAL_INDEX_LABEL).and_then(|it| it.parse::<i64>().ok());
+        let global_index =
+            self.get(JOB_SET_GLOBAL_INDEX_LABEL).and_then(|it| it.parse::<i64>().ok());
         let mut candidates = Vec::new();
         let mut indexes = 0..0_i64;
         for part in &set.replicated_jobs {
@@ -91,7 +90,7 @@ impl PrimaryLabels<'_> {
     ) -> bool {
         let is_one_of_part = self.has(JOB_SET_JOB_INDEX_LABEL)
             || label(PART_SIZE_LABEL).is_none_or(|jobs| jobs == "1");
-        let is_one_job = self.has(GLOBAL_INDEX_LABEL)
+        let is_one_job = self.has(JOB_SET_GLOBAL_INDEX_LABEL)
             || label(JOB_SET_JOB_COUNT_LABEL) == Some("1")
             || (self.has(REPLICATED_JOB_LABEL) && is_one_of_part);
         let is_only_node =

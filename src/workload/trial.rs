@@ -51,6 +51,21 @@ impl Trial {
         self.spec.metrics_collector.collector.kind
     }
 
+    /// Whether the Trial's job is a batch Job whose user has left its retries to trialtap.
+    pub fn leaves_retries_open(&self) -> bool {
+        self.spec.run_spec.kind == "Job" && !self.sets_retries()
+    }
+
+    /// Whether the user chose how failed pods are retried. Only the Trial can tell, since the API
+    /// server gives the Job its defaults before a webhook sees it.
+    pub fn sets_retries(&self) -> bool {
+        let job = &self.spec.run_spec.spec;
+        job.backoff_limit.is_some()
+            || job.backoff_limit_per_index.is_some()
+            || job.pod_failure_policy.is_some()
+            || job.pod_replacement_policy.as_ref().is_some_and(|policy| policy != "Failed")
+    }
+
     /// The condition that says that the Trial has ended without a result.
     pub fn failure(&self) -> Option<&Condition> {
         self.status.conditions.first_true(&["Failed", "Killed", "MetricsUnavailable"])

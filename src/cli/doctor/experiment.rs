@@ -148,7 +148,7 @@ fn after_a_crash(
             container restarts until `backoffLimit` is used up. Use `Never` to change that";
         return Some(Check::ok(subject, Code::RetriesKept.name(), message));
     }
-    if settings.keep_retries || !inject::trial::leaves_retries_open(trial) {
+    if settings.keep_retries || !trial.leaves_retries_open() {
         return None;
     }
     let job: Job = parse(&job.to_string()).ok()?;

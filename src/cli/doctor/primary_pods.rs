@@ -2,6 +2,7 @@
 //! controllers have added their own labels.
 
 use serde_json::Value;
+use trialtap_core::spec::names::{INDEX_LABEL, JOB_ROLE_LABEL, REPLICATED_JOB_LABEL};
 
 use crate::documents::text;
 use crate::inject::templates::Template;
@@ -9,7 +10,6 @@ use crate::workload::{KindFamily, WorkloadKind};
 
 /// The replica types that lead a training job.
 const LEADERS: [&str; 3] = ["master", "chief", "launcher"];
-const ROLE_LABEL: &str = "training.kubeflow.org/job-role";
 
 /// The Experiment's `primaryPodLabels`, or else Katib's default for a training job.
 pub fn labels<'a>(experiment: &'a Value, job: &Value) -> Vec<(&'a str, &'a str)> {
@@ -18,10 +18,10 @@ pub fn labels<'a>(experiment: &'a Value, job: &Value) -> Vec<(&'a str, &'a str)>
     let given: Vec<_> = given.map(|(key, value)| (key.as_str(), text(value))).collect();
     let has_default =
         family(job) == Some(KindFamily::Training) && template["trialSpec"].is_object();
-    if given.is_empty() && has_default { vec![(ROLE_LABEL, "master")] } else { given }
+    if given.is_empty() && has_default { vec![(JOB_ROLE_LABEL, "master")] } else { given }
 }
 
-/// Whether a pod made from `template`, can have this label. `all` are the job's templates.
+/// Whether a pod made from `template` can have this label. `all` are the job's templates.
 pub fn can_have(
     job: &Value,
     all: &[Template],
@@ -35,9 +35,7 @@ pub fn can_have(
     let is_batch_label = matches!(prefix, "" | "batch.kubernetes.io")
         && matches!(name, "job-name" | "controller-uid");
     match family(job) {
-        Some(KindFamily::Batch) if key == "batch.kubernetes.io/job-completion-index" => {
-            job["spec"]["completionMode"] == "Indexed"
-        }
+        Some(KindFamily::Batch) if key == INDEX_LABEL => job["spec"]["completionMode"] == "Indexed",
         Some(KindFamily::Batch) => is_batch_label,
         // Older operators write these without the prefix.
         Some(KindFamily::Training) if matches!(prefix, "" | "training.kubeflow.org") => {
@@ -51,7 +49,7 @@ pub fn can_have(
             }
         }
         Some(KindFamily::Training) => is_batch_label,
-        Some(KindFamily::JobSet) if key == "jobset.sigs.k8s.io/replicatedjob-name" => {
+        Some(KindFamily::JobSet) if key == REPLICATED_JOB_LABEL => {
             let replicated_job =
                 template.pointer.split("/template").next().and_then(|pointer| job.pointer(pointer));
             replicated_job.is_some_and(|replicated_job| replicated_job["name"] == value)

@@ -18,7 +18,7 @@ use super::reference::{self, ImageReference};
 use super::session::{AccessRefused, RepositorySession};
 use super::transport::Transport;
 use crate::cluster::owners::store::ObjectStore;
-use crate::inject::{ImageCommand, ImageQuery, PullPolicy};
+use crate::inject::{ImageCommand, ImageQuery};
 
 const CACHED_IMAGES: NonZeroUsize = NonZeroUsize::new(256).expect("not zero");
 /// How long an answer is reused. After that the registry is asked again whatever the pull policy,
@@ -103,7 +103,7 @@ impl RegistryClient {
             image,
             architectures: query.architectures.clone(),
         };
-        let may_reuse = query.pull_policy != PullPolicy::Always || key.image.is_pinned();
+        let may_reuse = !query.always_pulls || key.image.is_pinned();
         let answer = timeout_at(deadline, self.cached(&key, requested_at, may_reuse)).await.ok();
         let answer =
             answer.with_context(|| format!("{} didn't answer in time", key.image.host()))?;

@@ -1,8 +1,10 @@
 //! The fields of a container that injection reads, borrowed from the request.
 
 use std::borrow::Cow;
+use std::fmt;
+use std::ops::Deref;
 
-use serde::de::IgnoredAny;
+use serde::de::{Deserializer, Error, IgnoredAny, SeqAccess, Visitor};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -11,6 +13,7 @@ use trialtap_core::spec::names::COLLECTOR_COMMAND;
 
 use super::parsing::Text;
 
+const MAX_CONTAINERS: usize = 2048;
 /// Parts of the names of resources such as `nvidia.com/gpu`, `gpu.intel.com/xe` and `google.com/tpu`.
 const ACCELERATOR_WORDS: [&str; 6] = ["gpu", "/mig-", "/tpu", "/neuron", "/gaudi", "/Ascend"];
 
@@ -170,5 +173,43 @@ impl<'a> Container<'a> {
 impl<'a> Mount<'a> {
     pub fn new(volume: impl Into<Cow<'a, str>>, path: impl Into<Cow<'a, str>>) -> Self {
         Self { name: Text(volume.into()), mount_path: Text(path.into()), ..Self::default() }
+    }
+}
+
+/// A pod's `containers` or `initContainers`. Parsing fails for a list that is too long, because a
+/// parsed container takes many times the memory of its shortest JSON.
+pub struct ContainerList<'a>(Vec<Container<'a>>);
+
+impl<'de: 'a, 'a> Deserialize<'de> for ContainerList<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_seq(Self(Vec::new()))
+    }
+}
+
+impl<'de: 'a, 'a> Visitor<'de> for ContainerList<'a> {
+    type Value = Self;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("a list of containers")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Self, A::Error> {
+        while let Some(container) = items.next_element()? {
+            if self.0.len() == MAX_CONTAINERS {
+                return Err(A::Error::custom(format_args!(
+                    "it has more than {MAX_CONTAINERS} containers"
+                )));
+            }
+            self.0.push(container);
+        }
+        Ok(self)
+    }
+}
+
+impl<'a> Deref for ContainerList<'a> {
+    type Target = [Container<'a>];
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
     }
 }

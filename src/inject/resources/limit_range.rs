@@ -35,13 +35,6 @@ pub struct Bounds {
 }
 
 impl NamespaceLimits {
-    /// The limits of a namespace that has no LimitRange.
-    pub const NONE: &Self = &Self {
-        cpu: ResourceBounds::NONE,
-        memory: ResourceBounds::NONE,
-        storage: ResourceBounds::NONE,
-    };
-
     /// Tightens the limits by one item of a LimitRange.
     pub fn add(&mut self, item: &LimitRangeItem) {
         let resources = [
@@ -59,13 +52,7 @@ impl NamespaceLimits {
     }
 }
 
-impl ResourceBounds {
-    const NONE: Self = Self { container: Bounds::NONE, pod: Bounds::NONE };
-}
-
 impl Bounds {
-    const NONE: Self = Self { min: None, max: None, max_ratio: None, has_defaults: false };
-
     fn add(&mut self, item: &LimitRangeItem, resource: &str) {
         let amount = |list: &Option<BTreeMap<String, ApiQuantity>>| {
             list.as_ref()?.get(resource)?.0.parse::<Quantity>().ok()

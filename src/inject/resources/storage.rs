@@ -6,30 +6,22 @@
 
 use trialtap_core::storage_budget::{MIN_SPOOL_MIB, SPOOL_MIB, WITHOUT_SPOOL_MIB};
 
+use super::Allotment;
 use super::limit_range::ResourceBounds;
 use super::quantity::{MIB, Millis, ONE, Quantity};
 use super::totals::ResourceTotals;
 use crate::inject::decision::{Code, Note};
 
-/// What the sidecar gets of storage.
-#[derive(Default)]
-pub struct StorageAllotment {
-    pub request: Option<Quantity>,
-    pub limit: Option<Quantity>,
-    /// Set where the launcher's usual spool does not fit.
-    pub spool_limit_mib: Option<u64>,
-}
-
 /// Raises the pod's limit by what trialtap stores, as far as the namespace allows. Only a pod that
-/// is `wrapped` has a spool.
-pub fn fit(
+/// is `wrapped` has a spool. Also gives the spool's limit in MiB, where the usual one does not fit.
+pub(super) fn fit(
     pod: &ResourceTotals,
     bounds: &ResourceBounds,
     wrapped: bool,
     warnings: &mut Vec<Note>,
-) -> StorageAllotment {
+) -> (Allotment, Option<u64>) {
     if !pod.limits.is_set {
-        return StorageAllotment::default();
+        return (Allotment::default(), None);
     }
     let (usual_spool_mib, least_spool_mib) =
         if wrapped { (SPOOL_MIB, MIN_SPOOL_MIB) } else { (0, 0) };
@@ -52,10 +44,10 @@ pub fn fit(
     let spool_mib = added_mib.saturating_sub(WITHOUT_SPOOL_MIB).max(least_spool_mib);
     let spool_limit_mib = (spool_mib < usual_spool_mib).then_some(spool_mib);
     if limit.millis() == 0 {
-        return StorageAllotment { request: None, limit: None, spool_limit_mib };
+        return (Allotment::default(), spool_limit_mib);
     }
     let request = lowest_request(limit.millis(), pod, bounds);
-    StorageAllotment { request: Some(request), limit: Some(limit), spool_limit_mib }
+    (Allotment { request: Some(request), limit: Some(limit) }, spool_limit_mib)
 }
 
 /// The least that the sidecar may request with this limit, so that it hardly bears on scheduling.

@@ -25,6 +25,8 @@ pub const COLLECTOR_COMMAND: [&str; 2] = [COLLECTOR, "collect"];
 pub const INDEX_LABEL: &str = "batch.kubernetes.io/job-completion-index";
 /// The label with the replica type of a training job's pod, such as `worker`.
 pub const REPLICA_TYPE_LABEL: &str = "training.kubeflow.org/replica-type";
+/// The label that marks the leading pod of a training job, as `master` or `launcher`.
+pub const JOB_ROLE_LABEL: &str = "training.kubeflow.org/job-role";
 /// The label that says which of a JobSet's parts a pod belongs to.
 pub const REPLICATED_JOB_LABEL: &str = "jobset.sigs.k8s.io/replicatedjob-name";
 /// The label with the name of a pod's JobSet.
@@ -35,6 +37,8 @@ pub const JOB_UID_LABEL: &str = "batch.kubernetes.io/controller-uid";
 pub const JOB_NAME_LABEL: &str = "batch.kubernetes.io/job-name";
 /// The label that says which copy of a JobSet's part a pod belongs to.
 pub const JOB_SET_JOB_INDEX_LABEL: &str = "jobset.sigs.k8s.io/job-index";
+/// The label that numbers all of a JobSet's Jobs, in the order of its parts.
+pub const JOB_SET_GLOBAL_INDEX_LABEL: &str = "jobset.sigs.k8s.io/job-global-index";
 /// The label that says how many Jobs a pod's JobSet has.
 pub const JOB_SET_JOB_COUNT_LABEL: &str = "jobset.sigs.k8s.io/global-replicas";
 /// Where the sidecar mounts the Secret with MLflow's variables.
@@ -52,6 +56,6 @@ pub const JOB_NAME_VARIABLE: &str = "TRIALTAP_JOB_NAME";
 pub const POD_NAME_VARIABLE: &str = "TRIALTAP_POD_NAME";
 pub const JOB_UID_VARIABLE: &str = "TRIALTAP_JOB_UID";
 pub const JOB_INDEX_VARIABLE: &str = "TRIALTAP_JOB_INDEX";
-/// The sidecar's variable that lets it end by itself. Unlike a flag, a variable is passed over by
-/// the collector of an older image.
+/// The sidecar's variable that lets it end by itself. A second review of the pod can set it to
+/// `false`.
 pub const ENDS_WITH_LAUNCHER_VARIABLE: &str = "TRIALTAP_END_WITH_LAUNCHER";
