@@ -37,7 +37,7 @@ test:
 
 # Writes every golden file and generated page again. Read the diff before you commit it.
 golden:
-	UPDATE_GOLDEN=1 cargo test --locked --test admission --test project
+	INSTA_UPDATE=always cargo test --locked --test admission --test project
 
 lint: $(VENV)/installed
 	cargo fmt --check

@@ -1,4 +1,4 @@
-//! The fixtures and their golden files. `make golden` writes the golden files again.
+//! The fixtures and their golden files, which are insta's snapshots. `make golden` writes them again.
 
 use std::fs::{self, File};
 use std::net::TcpListener;
@@ -10,15 +10,12 @@ use serde_json::Value;
 use crate::support::{Background, TRIALTAP, eventually, repo, run, trialtap};
 use crate::webhook::{Answer, Webhook, review_fixtures, route};
 
-#[track_caller]
 fn assert_golden(name: &str, actual: &str) {
-    let path = repo("tests/fixtures/golden").join(name);
-    if std::env::var_os("UPDATE_GOLDEN").is_some() {
-        fs::write(&path, actual).unwrap();
-    }
-    let golden = fs::read_to_string(path).unwrap_or_default();
-    let diff = similar::TextDiff::from_lines(golden.as_str(), actual).unified_diff().to_string();
-    assert!(diff.is_empty(), "{name} differs; if that is meant, run `make golden`\n{diff}");
+    insta::with_settings!({
+        snapshot_path => "../fixtures/golden",
+        prepend_module_to_snapshot => false,
+        omit_expression => true,
+    }, { insta::assert_snapshot!(name, actual) });
 }
 
 fn inject(file: &str, output: &str) -> Command {

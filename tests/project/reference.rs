@@ -20,7 +20,8 @@ fn the_command_reference_is_what_help_prints() {
         page += &format!("\n## {command}\n\n{}", block(&[command]));
     }
     let path = repo("docs/cli.md");
-    if std::env::var_os("UPDATE_GOLDEN").is_some() {
+    // The page can't be a snapshot, which has a header and ends in `.snap`. It follows insta's switch.
+    if std::env::var("INSTA_UPDATE").is_ok_and(|update| update == "always") {
         fs::write(&path, &page).unwrap();
     }
     let kept = fs::read_to_string(path).unwrap();
