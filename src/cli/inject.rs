@@ -1,7 +1,7 @@
 //! `trialtap inject`: the webhook's own decisions, on files.
 
-use std::io::{self, Read, Write};
-use std::path::{Path, PathBuf};
+use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,6 +14,7 @@ use trialtap_core::text::printable;
 
 use super::injection_flags::InjectionFlags;
 use crate::cluster::owners::Owners;
+use crate::cluster::owners::store::{ObjectStore, read_objects};
 use crate::documents;
 use crate::inject::pod::parse;
 use crate::inject::templates::{self, Extent, Template};
@@ -68,12 +69,15 @@ struct PartDecision {
 }
 
 pub fn run(args: InjectArgs) -> anyhow::Result<ExitCode> {
-    let documents =
-        read(&args.file).with_context(|| format!("can't read {}", args.file.display()))?;
-    let owners = args.objects.as_deref().map(Owners::from_directory).transpose()?;
+    let unreadable = || format!("can't read {}", args.file.display());
+    let documents = read_objects(&args.file).with_context(unreadable)?;
+    if documents.is_empty() {
+        bail!("{}: it holds no object: give a pod, a workload or an AdmissionReview", unreadable());
+    }
+    let store = args.objects.as_deref().map(ObjectStore::files).transpose()?;
     let admitter = Admitter {
         settings: args.injection.settings(),
-        owners,
+        owners: store.map(Arc::new).map(Owners::new),
         serves_trials: true,
         registry: None,
         events: None,
@@ -92,20 +96,6 @@ pub fn run(args: InjectArgs) -> anyhow::Result<ExitCode> {
     };
     io::stdout().write_all(render(&changes, args.output)?.as_bytes())?;
     Ok(ExitCode::SUCCESS)
-}
-
-fn read(path: &Path) -> anyhow::Result<Vec<Value>> {
-    let mut bytes = Vec::new();
-    if path == "-" {
-        io::stdin().read_to_end(&mut bytes)?;
-    } else {
-        bytes = std::fs::read(path)?;
-    }
-    let documents = documents::parse(&bytes)?;
-    if documents.is_empty() {
-        bail!("it holds no object: give a pod, a workload or an AdmissionReview");
-    }
-    Ok(documents)
 }
 
 /// Says on standard error what is skipped, warned of or denied. Gives `None` after a denial.

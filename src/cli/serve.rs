@@ -3,6 +3,7 @@
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -19,10 +20,9 @@ use crate::cluster::limit_ranges::LimitRanges;
 use crate::cluster::owners::Owners;
 use crate::cluster::owners::store::ObjectStore;
 use crate::cluster::registry::{AllowEntry, RegistryClient};
+use crate::webhook;
 use crate::webhook::admit::Admitter;
-use crate::webhook::routes;
-use crate::webhook::server::log;
-use crate::webhook::server::{ConnectionLimits, ListenAddress, WebhookServer};
+use crate::webhook::server::{ConnectionLimits, ListenAddress, WebhookServer, log};
 
 /// Two threads, so that a large review doesn't hold up the others. More only add memory.
 const WORKER_THREADS: usize = 2;
@@ -180,10 +180,17 @@ pub fn run(args: ServeArgs) -> Result<ExitCode> {
 async fn serve(args: ServeArgs) -> Result<()> {
     let client_cas = read_cas("--client-ca", args.certificates.client_ca.as_deref())?;
     let client = connect(&args).await?;
-    let registry = registry_client(args.registries, args.objects.as_deref(), client.clone())?;
-    let owners = match &args.objects {
-        Some(directory) => Some(Owners::from_directory(directory).context("--objects")?),
-        None => client.clone().map(Owners::in_cluster),
+    let registry_cas = read_cas("--registry-ca", args.registries.registry_ca.as_deref())?;
+    let store = match &args.objects {
+        Some(directory) => Some(Arc::new(ObjectStore::files(directory).context("--objects")?)),
+        None => client.clone().map(|client| Arc::new(ObjectStore::cluster(client))),
+    };
+    let allowed = args.registries.registry_allow;
+    let registry = if args.objects.is_some() && allowed.is_empty() {
+        None
+    } else {
+        let roots = registry_cas.unwrap_or_else(RootCertStore::empty);
+        Some(RegistryClient::new(allowed, roots, store.clone())?)
     };
     let events = client.clone().map(|client| {
         let recorder = Recorder::new(client.clone());
@@ -197,14 +204,14 @@ async fn serve(args: ServeArgs) -> Result<()> {
     let serves_trials = args.katib || args.objects.is_some();
     let admitter = Admitter {
         settings: args.injection.settings(),
-        owners,
+        owners: store.map(Owners::new),
         serves_trials,
         registry,
         events,
         limit_ranges,
     };
     let mut metrics = prometheus_client::registry::Registry::default();
-    let router = routes::router(admitter, &mut metrics);
+    let router = webhook::router(admitter, &mut metrics);
 
     let ConnectionFlags { max_connections, header_timeout, idle_timeout, drain_delay } =
         args.connections;
@@ -244,22 +251,6 @@ async fn connect(args: &ServeArgs) -> Result<Option<kube::Client>> {
 /// The CAs in the file that `flag` names, if it was given.
 fn read_cas(flag: &str, file: Option<&Path>) -> Result<Option<RootCertStore>, Usage> {
     file.map(certs::trust_anchors).transpose().map_err(|error| Usage(format!("{flag}: {error:#}")))
-}
-
-/// The client for image look-ups. With `--objects` there is one only if registries are listed.
-fn registry_client(
-    flags: RegistryFlags,
-    objects: Option<&Path>,
-    client: Option<kube::Client>,
-) -> Result<Option<RegistryClient>> {
-    let roots = read_cas("--registry-ca", flags.registry_ca.as_deref())?
-        .unwrap_or_else(RootCertStore::empty);
-    let secrets = match objects {
-        Some(_) if flags.registry_allow.is_empty() => return Ok(None),
-        Some(directory) => Some(ObjectStore::files(directory).context("--objects")?),
-        None => client.map(ObjectStore::cluster),
-    };
-    RegistryClient::new(flags.registry_allow, roots, secrets).map(Some)
 }
 
 /// The Secret's pair, whose rotator this starts, or else the directory's.

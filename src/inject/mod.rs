@@ -29,14 +29,18 @@ mod training_container;
 pub mod trial;
 
 use trialtap_core::spec::MlflowTarget;
-
-use self::patcher::PodPatcher;
-use self::pod::Pod;
-use crate::workload::{Job, Suggestion, Trial, Workload};
 pub use trialtap_core::spec::names::{
     EXPERIMENT_LABEL, INJECT_LABEL, INJECTED_LABEL, JOB_NAME_LABEL, JOB_SET_LABEL, TRIAL_LABEL,
     TRIAL_SIDECAR,
 };
+
+pub use self::decision::{Answer, Code, Decision, Note, Verdict};
+pub use self::image::{ImageCommand, ImageQuery};
+pub use self::launcher::MAX_TEXT_BYTES;
+use self::patcher::PodPatcher;
+use self::pod::Pod;
+pub use self::resources::{NamespaceLimits, Quantity, SidecarSize};
+use crate::workload::{Job, Suggestion, Trial, Workload};
 
 /// What the operator has chosen for all pods, with the flags of `serve`.
 #[derive(Debug, Clone)]
@@ -86,10 +90,6 @@ impl<'a> PodContext<'a> {
         }
     }
 }
-pub use decision::{Answer, Code, Decision, Note, Verdict};
-pub use image::{ImageCommand, ImageQuery};
-pub use launcher::MAX_TEXT_BYTES;
-pub use resources::{NamespaceLimits, Quantity, SidecarSize};
 
 /// Decides whether the pod is patched, skipped or denied.
 pub fn decide(pod: &Pod, context: PodContext) -> Answer {

@@ -84,7 +84,7 @@ pub fn text(body: &mut [u8]) -> Result<&str, NotAReview> {
     if body.len() > MAX_VALUES || count(b'{') + count(b'[') > MAX_DEPTH {
         enforce_limits(body)?;
     }
-    Ok(str::from_utf8(body)?.trim_start_matches('\u{feff}'))
+    Ok(str::from_utf8(body)?)
 }
 
 /// Checks the JSON's depth and number of values without parsing it, and cuts overlong strings.

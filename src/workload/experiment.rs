@@ -3,8 +3,8 @@
 use serde::{Deserialize, Deserializer};
 
 use super::lenient::{lenient, nullable};
-use super::object::{Conditions, ObjectMetadata, Workload};
 use super::trial::{NameAndValue, Objective};
+use super::{Conditions, ObjectMetadata};
 
 /// A search over parameters, which makes one Trial for each set that it tries.
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -16,20 +16,6 @@ pub struct Experiment {
     pub spec: ExperimentSpec,
     #[serde(deserialize_with = "nullable")]
     pub status: ExperimentStatus,
-}
-
-impl Workload for Experiment {
-    fn api_version(&self) -> &str {
-        &self.api_version
-    }
-
-    fn kind(&self) -> &str {
-        &self.kind
-    }
-
-    fn metadata(&self) -> &ObjectMetadata {
-        &self.metadata
-    }
 }
 
 /// An Experiment's `spec`.

@@ -8,7 +8,7 @@ use serde::de::IgnoredAny;
 
 use super::kind::{KindFamily, WorkloadKind};
 use super::lenient::{lenient, nullable};
-use super::object::{Condition, Conditions, ObjectMetadata, Workload};
+use super::{Condition, Conditions, ObjectMetadata};
 
 /// A job of any kind. The fields that its kind does not have are absent or empty.
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -22,20 +22,6 @@ pub struct Job {
     pub spec: JobSpec,
     #[serde(deserialize_with = "nullable")]
     pub status: JobStatus,
-}
-
-impl Workload for Job {
-    fn api_version(&self) -> &str {
-        &self.api_version
-    }
-
-    fn kind(&self) -> &str {
-        &self.kind
-    }
-
-    fn metadata(&self) -> &ObjectMetadata {
-        &self.metadata
-    }
 }
 
 impl Job {

@@ -8,7 +8,7 @@ use trialtap_core::spec::names::EXPERIMENT_LABEL;
 
 use super::job::Job;
 use super::lenient::{lenient, nullable};
-use super::object::{Condition, Conditions, ObjectMetadata, Workload};
+use super::{Condition, Conditions, ObjectMetadata};
 
 /// A Trial. Its job has the same name.
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -20,20 +20,6 @@ pub struct Trial {
     pub spec: TrialSpec,
     #[serde(deserialize_with = "lenient")]
     pub status: TrialStatus,
-}
-
-impl Workload for Trial {
-    fn api_version(&self) -> &str {
-        &self.api_version
-    }
-
-    fn kind(&self) -> &str {
-        &self.kind
-    }
-
-    fn metadata(&self) -> &ObjectMetadata {
-        &self.metadata
-    }
 }
 
 impl Trial {

@@ -12,7 +12,7 @@ fn the_operators_server_holds_for_every_pod_that_does_not_opt_out() {
     let owner = json!({"apiVersion": "batch/v1", "kind": "Job", "name": "sweep", "uid": "u", "controller": true});
     let owned = merged(annotated(&[]), json!({"metadata": {"ownerReferences": [owner]}}));
     let spec = webhook.admit(&owned).spec();
-    assert_eq!((&spec["version"], &spec["mlflow"]), (&json!(1), &json!({"default_url": OURS})));
+    assert_eq!(spec["mlflow"], json!({"default_url": OURS}));
     assert_eq!(spec["place"]["job"], json!({"kind": "Job", "name": "sweep", "uid": "u"}));
 
     let labels =

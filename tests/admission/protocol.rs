@@ -34,11 +34,7 @@ fn a_body_that_is_not_a_review_gets_a_400_with_the_cause() {
         assert!(status == 400 && message.contains(cause), "{status} {message}");
     }
     let brackets = json!("\\\"[".repeat(1000)).to_string();
-    for body in [
-        carrying(&("[".repeat(254) + &"]".repeat(254))),
-        carrying(&brackets),
-        format!("\u{feff}{}", carrying("1")),
-    ] {
+    for body in [carrying(&("[".repeat(254) + &"]".repeat(254))), carrying(&brackets)] {
         assert_eq!(webhook.post("/mutate-pod", body).0, 200);
     }
     assert_eq!(webhook.post("/mutate", "").0, 404);

@@ -13,16 +13,24 @@ const STORAGE: &str = "ephemeral-storage";
 
 /// A server in a cluster where the test's namespace has one LimitRange for each of these items.
 fn under_limits(items: &[Value]) -> Webhook {
-    // The sidecar's memory shows when the server has listed the LimitRanges.
-    let marker = json!({"type": "Container", "min": {"memory": "65Mi"}});
-    let ranges = items.iter().chain([&marker]).enumerate().map(|(index, item)| {
-        let metadata = json!({"name": format!("range-{index}"), "namespace": "team"});
+    let range = |index: usize, item: &Value| {
+        let metadata =
+            json!({"name": format!("range-{index}"), "namespace": "team", "resourceVersion": "2"});
         json!({"metadata": metadata, "spec": {"limits": [item]}})
-    });
-    let ranges: Value = ranges.collect();
+    };
+    // The sidecar's memory shows when the server has followed both the list and the watch.
+    let [deleted, added] = [(100, "66Mi"), (101, "65Mi")]
+        .map(|(index, min)| range(index, &json!({"type": "Container", "min": {"memory": min}})));
+    let changes = format!(
+        "{}\n{}\n",
+        json!({"type": "DELETED", "object": deleted}),
+        json!({"type": "ADDED", "object": added})
+    );
+    let ranges = items.iter().enumerate().map(|(index, item)| range(index, item));
+    let ranges: Value = ranges.chain([deleted]).collect();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
-    std::thread::spawn(move || serve_lists(&listener, &ranges));
+    std::thread::spawn(move || serve_lists(&listener, &ranges, &changes));
 
     let kubeconfig = tempfile::NamedTempFile::new().unwrap();
     let config = json!({
@@ -42,13 +50,16 @@ fn under_limits(items: &[Value]) -> Webhook {
     webhook
 }
 
-/// An API server that has these LimitRanges and nothing else, and on which nothing ever changes.
-fn serve_lists(listener: &TcpListener, ranges: &Value) {
+/// An API server that has these LimitRanges and nothing else. A watch of them gets `changes`.
+fn serve_lists(listener: &TcpListener, ranges: &Value, changes: &str) {
     let mut watches = Vec::new();
     for mut stream in listener.incoming().flatten() {
         let lines = BufReader::new(&stream).lines().map_while(Result::ok);
         let head: String = lines.take_while(|line| !line.is_empty()).collect();
         if head.contains("watch=true") {
+            if head.contains("/limitranges") {
+                let _ = write!(stream, "HTTP/1.1 200 OK\r\nconnection: close\r\n\r\n{changes}");
+            }
             watches.push(stream);
             continue;
         }

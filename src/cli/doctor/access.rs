@@ -60,19 +60,11 @@ fn to_certificates(server: &ServerDeployment) -> Result<Vec<Access>, Check> {
         return Ok(Vec::new());
     }
     let registrations = "mutatingwebhookconfigurations.admissionregistration.k8s.io";
-    let mut needs = rights(
-        &["get", "list", "watch", "patch"],
-        registrations,
-        "",
-        &server.setting("registration")?,
-    );
-    needs.extend(rights(
-        &["get", "list", "watch", "update"],
-        "secrets",
-        &server.namespace,
-        &secret,
-    ));
-    needs.extend(rights(&["create"], "secrets", &server.namespace, ""));
+    let registration = server.setting("registration")?;
+    let mut needs = rights(&["get", "list", "watch", "patch"], registrations, "", &registration);
+    let namespace = &server.namespace;
+    needs.extend(rights(&["get", "list", "watch", "update"], "secrets", namespace, &secret));
+    needs.extend(rights(&["create"], "secrets", namespace, ""));
     Ok(needs)
 }
 
@@ -110,7 +102,7 @@ pub async fn check(
             }
             Err(error) => {
                 return vec![
-                    Check::warning(RBAC, "not_checked", cause(&error))
+                    Check::unchecked(RBAC, cause(&error))
                         .fix("run this as a cluster administrator"),
                 ];
             }
@@ -150,8 +142,7 @@ fn split(resource: &str) -> (&str, &str) {
 fn is_listed(resource: &str) -> bool {
     let (plural, group) = split(resource);
     let objects = documents::parse(OWNERS_ROLE).expect("the manifest is YAML");
-    let holds =
-        |list: &Value, word| list.as_array().is_some_and(|list| list.contains(&json!(word)));
+    let holds = |list: &Value, word: &str| documents::items(list).any(|item| item == word);
     let mut rules = objects.iter().filter_map(|object| object["rules"].as_array()).flatten();
     rules.any(|rule| holds(&rule["apiGroups"], group) && holds(&rule["resources"], plural))
 }

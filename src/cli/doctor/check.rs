@@ -50,6 +50,11 @@ impl Check {
         Self::new(Severity::Warning, subject, code, message)
     }
 
+    /// The warning that something could not be checked.
+    pub fn unchecked(subject: impl ToString, message: impl ToString) -> Self {
+        Self::warning(subject, "not_checked", message)
+    }
+
     pub fn error(subject: impl ToString, code: &str, message: impl ToString) -> Self {
         Self::new(Severity::Error, subject, code, message)
     }

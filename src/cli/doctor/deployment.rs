@@ -61,7 +61,7 @@ impl ServerDeployment {
                     "{variable} is not known: it may come from a ConfigMap, a Secret or another \
                      variable"
                 );
-                Err(Check::warning(self.subject(), "not_checked", message))
+                Err(Check::unchecked(self.subject(), message))
             }
         }
     }

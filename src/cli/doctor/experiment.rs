@@ -21,23 +21,14 @@ pub fn check(
     settings: &OperatorSettings,
 ) -> Vec<Check> {
     let unreadable = |why: String| {
-        vec![Check::error(
-            subject,
-            "unreadable",
-            format!("the trial template can't be read: {why}"),
-        )]
+        let message = format!("the trial template can't be read: {why}");
+        vec![Check::error(subject, "unreadable", message)]
     };
-    let mut checks = Vec::new();
-    match template {
-        Err(why) => checks = unreadable(why),
-        Ok(template) => {
-            for job in trial_template::sample_jobs(experiment, &template) {
-                let found = check_trial(subject, experiment, &job, settings);
-                for check in found.unwrap_or_else(unreadable) {
-                    if !checks.contains(&check) {
-                        checks.push(check);
-                    }
-                }
+    let mut checks = template.as_ref().err().cloned().map(unreadable).unwrap_or_default();
+    for job in template.iter().flat_map(|it| trial_template::sample_jobs(experiment, it)) {
+        for check in check_trial(subject, experiment, &job, settings).unwrap_or_else(unreadable) {
+            if !checks.contains(&check) {
+                checks.push(check);
             }
         }
     }
@@ -100,8 +91,7 @@ fn pods_not_checked(subject: &str, job: &Value) -> Check {
          `primaryPodLabels` were not checked",
         text(&job["kind"])
     );
-    Check::warning(subject, "not_checked", message)
-        .fix("run one Trial after the move, and read its Events")
+    Check::unchecked(subject, message).fix("run one Trial after the move, and read its Events")
 }
 
 /// A pod for a job with no known primary pod. It still shows faults in the collector's settings.
@@ -115,7 +105,7 @@ fn stand_in_pod(trial: &Trial, job: &Value) -> Value {
 }
 
 fn checks_of_answer(subject: &str, answer: Answer) -> impl Iterator<Item = Check> {
-    let (warnings, obstacle) = match answer {
+    let (warnings, problem) = match answer {
         Answer::NeedsImage { warnings, .. } => {
             let message = "the container has no `command`, so trialtap must read it from the \
                 image's registry. It logs in with pull secrets only, and not by a cloud identity \
@@ -130,9 +120,7 @@ fn checks_of_answer(subject: &str, answer: Answer) -> impl Iterator<Item = Check
         Answer::Decided(decision) => (decision.warnings, None),
     };
     let warnings = warnings.into_iter();
-    warnings
-        .map(move |note| Check::warning(subject, note.code.name(), note.message))
-        .chain(obstacle)
+    warnings.map(move |note| Check::warning(subject, note.code.name(), note.message)).chain(problem)
 }
 
 /// What becomes of a Trial when its primary pod crashes, unless the user has chosen its retries.

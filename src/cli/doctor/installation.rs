@@ -9,32 +9,28 @@ use k8s_openapi::api::admissionregistration::v1::ServiceReference;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{Namespace, Pod};
 use kube::Client;
-use kube::api::{Api, ApiResource, DynamicObject, ListParams, ResourceExt};
+use kube::api::{Api, ListParams, ResourceExt};
 use serde_json::json;
 
 use super::access::{self, Access};
 use super::check::Check;
 use super::deployment::ServerDeployment;
+use super::destination::Destination;
 use super::mesh::ProxySurvey;
 use super::namespaces::{APPLY_AGAIN, WebhookEntries};
-use super::{db_manager, dry_run, mlflow, stored};
+use super::{api, mlflow};
 use crate::cluster::lookup::cause;
 use crate::inject::{INJECT_LABEL, INJECTED_LABEL, OperatorSettings};
 
 const WEBHOOK: &str = "webhook";
 
-/// Reads the entries of all MutatingWebhookConfigurations.
-pub async fn entries(client: &Client) -> Result<WebhookEntries, kube::Error> {
-    Ok(WebhookEntries::new(Api::all(client.clone()).list(&ListParams::default()).await?.items))
-}
-
 /// Checks the webhook, then each namespace that has to do with Katib, then labelled pods and
 /// their service mesh.
 pub async fn check(client: &Client, settings: &OperatorSettings) -> Result<Vec<Check>> {
     let plain = |error| anyhow::anyhow!(cause(&error));
-    let entries =
-        entries(client).await.map_err(plain).context("the webhook registrations can't be read")?;
-    let experiments = stored::experiments(client, None).await?;
+    let entries = WebhookEntries::read(client).await.map_err(plain);
+    let entries = entries.context("the webhook registrations can't be read")?;
+    let experiments = api::experiments(client, None).await?;
     let namespaces: Vec<Namespace> =
         Api::all(client.clone()).list(&ListParams::default()).await.map_err(plain)?.items;
     let mut routing = Vec::new();
@@ -52,7 +48,7 @@ pub async fn check(client: &Client, settings: &OperatorSettings) -> Result<Vec<C
         let has_moved = entries.injects_trials_in(namespace);
         let mut jobs = Vec::new();
         for experiment in here.into_iter().filter(|_| has_moved) {
-            jobs.extend(stored::template(client, experiment).await);
+            jobs.extend(api::template(client, experiment).await);
         }
         owners.extend(jobs.iter().flat_map(|job| access::to_owners(job, &name)));
         if !jobs.is_empty() || name == client.default_namespace() {
@@ -86,13 +82,11 @@ async fn check_server(
         "kubectl -n {namespace} describe pods && kubectl -n {namespace} logs deployment/{name}"
     );
     let mut checks = vec![ca_bundle(entries, &inspect), probe(client, &inspect).await];
-    let resource = ApiResource::erase::<Deployment>(&());
-    let deployments = Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &resource);
-    let server = match deployments.get(name).await {
+    let server = match api::untyped::<Deployment>(client, namespace).get(name).await {
         Ok(deployment) => ServerDeployment::new(&json!(deployment)),
         Err(error) => {
             let message = format!("its settings and rights are not known: {}", cause(&error));
-            checks.push(Check::warning(format!("deployment/{name}"), "not_checked", message));
+            checks.push(Check::unchecked(format!("deployment/{name}"), message));
             return checks;
         }
     };
@@ -100,14 +94,31 @@ async fn check_server(
     checks.push(server.sidecar_image().unwrap_or_else(identity));
     if entries.serves_katib() {
         checks.push(server.katib().unwrap_or_else(identity));
-        checks.push(match server.setting("db-manager") {
-            Ok(address) => db_manager::check(client, &address).await,
-            Err(unknown) => unknown,
-        });
+        checks.push(db_manager(client, &server).await.unwrap_or_else(identity));
     }
-    checks.extend(mlflow::check(client, &server, settings.mlflow.as_ref()).await);
+    checks.extend(
+        mlflow::check(client, &server, settings.mlflow.as_ref()).await.unwrap_or_else(Some),
+    );
     checks.extend(access::check(client, &server, entries.serves_katib(), owners).await);
     checks
+}
+
+/// Whether Trials have somewhere to report to.
+async fn db_manager(client: &Client, server: &ServerDeployment) -> Result<Check, Check> {
+    let address = server.setting("db-manager")?;
+    let manager = Destination {
+        subject: "DB manager",
+        code: "db_manager",
+        opening: format!("Trials report to {address}"),
+        readdress: "set TRIALTAP_DB_MANAGER to the NAME.NAMESPACE:PORT of Katib's DB manager, \
+            in your kustomization or as the Helm value katib.dbManager",
+        usual_service: Some("katib-db-manager"),
+    };
+    let (host, port) = address.rsplit_once(':').unwrap_or((&address, ""));
+    Ok(match manager.ready_service(client, host, port).await? {
+        Some(_) => manager.works("has a ready endpoint"),
+        None => manager.unchecked("it is not a Service's NAME.NAMESPACE"),
+    })
 }
 
 /// `inspect` is the command that shows why the server does not run.
@@ -131,7 +142,7 @@ async fn probe(client: &Client, inspect: &str) -> Check {
     let namespace = client.default_namespace();
     let elsewhere = "use a context whose namespace is one where you run training";
     let metadata = json!({"labels": {INJECT_LABEL: "true"}});
-    let created = dry_run::create_pod(client, namespace, metadata).await;
+    let created = api::dry_run_pod(client, namespace, metadata).await;
     match created.map_err(|error| cause(&error)) {
         Ok(pod) if pod.labels().contains_key(INJECTED_LABEL) => Check::ok(
             WEBHOOK,
@@ -143,14 +154,13 @@ async fn probe(client: &Client, inspect: &str) -> Check {
                 "a labelled dry-run pod was not injected: the registration leaves out the \
                  namespace {namespace}"
             );
-            Check::warning(WEBHOOK, "not_checked", message).fix(elsewhere)
+            Check::unchecked(WEBHOOK, message).fix(elsewhere)
         }
         Err(why) if why.contains(".trialtap.dev") => {
             Check::error(WEBHOOK, "reachable", why).fix(inspect)
         }
         Err(why) => {
-            Check::warning(WEBHOOK, "not_checked", format!("a dry-run pod was refused: {why}"))
-                .fix(elsewhere)
+            Check::unchecked(WEBHOOK, format!("a dry-run pod was refused: {why}")).fix(elsewhere)
         }
     }
 }

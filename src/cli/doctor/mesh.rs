@@ -9,9 +9,9 @@ use kube::api::{Api, ListParams};
 use kube::{Client, ResourceExt};
 use serde_json::{Map, Value, json};
 
+use super::api;
 use super::check::Check;
 use super::deployment::words;
-use super::dry_run;
 use crate::cluster::lookup::cause;
 use crate::documents::{items, text};
 use crate::inject::{INJECTED_LABEL, templates};
@@ -55,7 +55,7 @@ impl ProxySurvey {
         }
         let mut tried = BTreeSet::new();
         for metadata in all.into_iter().filter(|it| tried.insert(it.to_string())) {
-            let pod = dry_run::create_pod(client, namespace, metadata).await;
+            let pod = api::dry_run_pod(client, namespace, metadata).await;
             if let Some(mesh) = pod.ok().and_then(|pod| ordinary_proxy(&json!(pod))) {
                 self.0.entry((namespace.to_owned(), mesh)).or_insert("a new pod".to_owned());
             }
@@ -66,7 +66,7 @@ impl ProxySurvey {
     pub async fn finish(mut self, client: &Client, namespace: Option<&str>) -> Vec<Check> {
         let unchecked = self.add_injected_pods(client, namespace).await.err().map(|error| {
             let message = format!("the proxies in existing pods are not known: {}", cause(&error));
-            Check::warning(SUBJECT, "not_checked", message)
+            Check::unchecked(SUBJECT, message)
         });
         let warnings = self.0.into_iter().map(|((namespace, mesh), pod)| {
             let message = format!("in {pod}, {}", mesh.fault());

@@ -4,19 +4,18 @@
 //! A Service is judged by what the API server says of it and its pods. Any other address gets one
 //! call from this machine, with no credentials.
 
-use std::collections::BTreeMap;
-
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::{ApiResource, DynamicObject, ListParams};
-use kube::{Api, Client};
+use kube::Client;
+use kube::api::ListParams;
 use regex::Regex;
 use serde_json::{Value, json};
 use trialtap_collector::mlflow::{ErrorClass, MlflowClient, MlflowError, ServerAccess};
 use trialtap_core::spec::{MlflowTarget, MlflowUrl};
 
+use super::api;
 use super::check::Check;
 use super::deployment::{ServerDeployment, words};
-use super::service::{NamedService, ServiceState};
+use super::destination::{Destination, ReadyService};
 use crate::cluster::lookup::cause;
 use crate::documents::{items, text};
 
@@ -25,76 +24,54 @@ const CODE: &str = "mlflow";
 const READDRESS: &str = "set TRIALTAP_MLFLOW to http://NAME.NAMESPACE.svc.cluster.local:PORT, \
     in your kustomization or as the Helm value mlflow.url";
 
-/// Checks the server's `--mlflow`, or `given` in its place. None if there is no such address.
+/// Checks the server's `--mlflow`, or `given` in its place. None if there is no such address. An
+/// error is the check that ended the search early.
 pub async fn check(
     client: &Client,
     server: &ServerDeployment,
     given: Option<&MlflowTarget>,
-) -> Option<Check> {
-    let url = match given.and_then(|target| target.default_url.clone()) {
+) -> Result<Option<Check>, Check> {
+    let invalid = |cause| Check::error(SUBJECT, CODE, format!("TRIALTAP_MLFLOW: {cause}"));
+    let url: MlflowUrl = match given.and_then(|target| target.default_url.clone()) {
         Some(url) => url,
-        None => match server.setting("mlflow").map(|text| (text.is_empty(), text.parse())) {
-            Ok((true, _)) => return None,
-            Ok((_, Ok(url))) => url,
-            Ok((_, Err(cause))) => {
-                return Some(Check::error(SUBJECT, CODE, format!("TRIALTAP_MLFLOW: {cause}")));
-            }
-            Err(unknown) => return Some(unknown),
+        None => match server.setting("mlflow")?.as_str() {
+            "" => return Ok(None),
+            text => text.parse().map_err(invalid)?,
         },
     };
-    let has_secret = given.is_some_and(|target| target.secret.is_some())
-        || server.setting("mlflow-secret").is_ok_and(|name| !name.is_empty());
-    let examined = examine(client, &url, has_secret).await;
-    Some(examined.unwrap_or_else(|error| unchecked(&url, &cause(&error))))
-}
-
-fn unchecked(url: &MlflowUrl, why: &str) -> Check {
-    Check::warning(SUBJECT, "not_checked", format!("runs go to {url}, which is unchecked: {why}"))
-}
-
-fn broken(url: &MlflowUrl, why: &str) -> Check {
-    Check::error(SUBJECT, CODE, format!("runs go to {url}, but {why}"))
-}
-
-async fn examine(client: &Client, url: &MlflowUrl, has_secret: bool) -> Result<Check, kube::Error> {
+    let mlflow = destination(&url);
     let host = url.as_url().host_str().unwrap_or_default();
     if url.is_loopback() {
-        return Ok(broken(url, "in a pod that address is the pod itself").fix(READDRESS));
+        return Err(mlflow.broken("in a pod that address is the pod itself").fix(READDRESS));
     }
     if !host.contains(['.', ':']) {
-        return Ok(unchecked(url, "a name with no namespace is looked for in each pod's own")
-            .fix(READDRESS));
+        let why = "a name with no namespace is looked for in each pod's own";
+        return Err(mlflow.unchecked(why).fix(READDRESS));
     }
-    let Some(service) = NamedService::of_host(client, host, None).await? else {
-        return Ok(call_from_here(url, has_secret).await);
-    };
     let port = url.as_url().port_or_known_default().unwrap_or_default();
-    Ok(match service.state(client, &port.to_string()).await? {
-        ServiceState::Misaddressed(why) => broken(url, &why).fix(READDRESS),
-        ServiceState::ExternalName => unchecked(url, "that Service is an ExternalName"),
-        ServiceState::NoReadyEndpoint => {
-            broken(url, "that Service has no ready endpoint").fix(service.inspection())
-        }
-        ServiceState::Ready(selector) => {
-            host_check(url, &first_pod(client, &service, &selector).await?)
-        }
-    })
+    let Some(service) = mlflow.ready_service(client, host, &port.to_string()).await? else {
+        let has_secret = given.is_some_and(|target| target.secret.is_some())
+            || server.setting("mlflow-secret").is_ok_and(|name| !name.is_empty());
+        return Ok(Some(call_from_here(&url, has_secret).await));
+    };
+    let pod = first_pod(client, &service).await.map_err(|it| mlflow.unchecked(&cause(&it)))?;
+    Ok(Some(host_check(&url, &pod)))
+}
+
+fn destination(url: &MlflowUrl) -> Destination {
+    let opening = format!("runs go to {url}");
+    Destination { subject: SUBJECT, code: CODE, opening, readdress: READDRESS, usual_service: None }
 }
 
 /// Null if the Service selects no pod.
-async fn first_pod(
-    client: &Client,
-    service: &NamedService<'_>,
-    selector: &BTreeMap<String, String>,
-) -> Result<Value, kube::Error> {
+async fn first_pod(client: &Client, service: &ReadyService<'_>) -> Result<Value, kube::Error> {
+    let ReadyService { namespace, selector } = service;
     if selector.is_empty() {
         return Ok(Value::Null);
     }
     let labels: Vec<_> = selector.iter().map(|(key, value)| format!("{key}={value}")).collect();
     let selected = ListParams::default().labels(&labels.join(",")).limit(1);
-    let resource = ApiResource::erase::<Pod>(&());
-    let pods = Api::<DynamicObject>::namespaced_with(client.clone(), service.namespace, &resource);
-    Ok(json!(pods.list(&selected).await?.items.first()))
+    Ok(json!(api::untyped::<Pod>(client, namespace).list(&selected).await?.items.first()))
 }
 
 /// MLflow answers 403 to a host name that it was not told of, while its health check passes.
@@ -104,22 +81,18 @@ fn host_check(url: &MlflowUrl, pod: &Value) -> Check {
         format!("add {host} to the server's --allowed-hosts, which replaces its default list");
     match allowed_hosts(pod) {
         Some(list) if list.split(',').any(|pattern| matches_pattern(host, pattern.trim())) => {
-            Check::ok(
-                SUBJECT,
-                CODE,
-                format!("runs go to {url}, which has a ready endpoint and allows that host name"),
-            )
+            destination(url).works("has a ready endpoint and allows that host name")
         }
-        Some(_) => {
-            broken(url, "the server's --allowed-hosts lacks that name, so it answers 403").fix(fix)
-        }
+        Some(_) => destination(url)
+            .broken("the server's --allowed-hosts lacks that name, so it answers 403")
+            .fix(fix),
         None => {
             let message = format!(
                 "runs go to {url}, which has a ready endpoint, but no pod of it shows \
                  --allowed-hosts. Without that, MLflow 3.18 answers 403 to a Service's name, and \
                  3.19 to one that does not end in .svc.cluster.local"
             );
-            Check::warning(SUBJECT, "not_checked", message).fix(fix)
+            Check::unchecked(SUBJECT, message).fix(fix)
         }
     }
 }
@@ -145,28 +118,26 @@ fn matches_pattern(host: &str, pattern: &str) -> bool {
 }
 
 async fn call_from_here(url: &MlflowUrl, has_secret: bool) -> Check {
+    let mlflow = destination(url);
     let access = ServerAccess::anonymous(url.clone());
     let call = move || {
         let client = MlflowClient::new(access);
         client.map_err(|cause| MlflowError::new(ErrorClass::Unreachable, cause))?.check_access()
     };
     let error = match tokio::task::spawn_blocking(call).await {
-        Ok(Ok(())) => {
-            let message = format!("runs go to {url}, which answers this machine as MLflow does");
-            return Check::ok(SUBJECT, CODE, message);
-        }
+        Ok(Ok(())) => return mlflow.works("answers this machine as MLflow does"),
         Ok(Err(error)) => error,
-        Err(error) => return unchecked(url, &error.to_string()),
+        Err(error) => return mlflow.unchecked(&error.to_string()),
     };
     match error.class {
         ErrorClass::Unauthorized if has_secret => {
-            unchecked(url, "it asks for credentials, and doctor reads no Secret")
+            mlflow.unchecked("it asks for credentials, and doctor reads no Secret")
         }
         ErrorClass::Unauthorized => {
             Check::warning(SUBJECT, CODE, format!("runs go to {url}, which asks for credentials"))
                 .fix("set TRIALTAP_MLFLOW_SECRET, or give each pod trialtap.dev/mlflow-secret")
         }
-        _ if error.is_passing() => unchecked(url, &format!("from this machine, {error}")),
+        _ if error.is_passing() => mlflow.unchecked(&format!("from this machine, {error}")),
         _ => Check::error(SUBJECT, CODE, error),
     }
 }

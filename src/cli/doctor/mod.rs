@@ -5,21 +5,19 @@
 //! its Deployment, its rights, the namespaces, Katib's DB manager, MLflow and a service mesh.
 
 mod access;
+mod api;
 mod check;
-mod db_manager;
 mod deployment;
-mod dry_run;
+mod destination;
 mod experiment;
 mod installation;
 mod mesh;
 mod mlflow;
 mod namespaces;
 mod primary_pods;
-mod service;
-mod stored;
 mod trial_template;
 
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -31,17 +29,17 @@ use k8s_openapi::api::core::v1::Namespace;
 use kube::{Api, Client};
 use serde_json::{Value, json};
 
+use self::check::{Check, EXPERIMENT_PREFIX, Severity};
+use self::mesh::ProxySurvey;
+use self::namespaces::WebhookEntries;
 use super::injection_flags::InjectionFlags;
 use super::kube_flags::KubeFlags;
 use super::status::ReportFormat;
 use super::status::render::Page;
 use crate::cluster::lookup::cause;
-use crate::cluster::owners::store::manifest_files;
-use crate::documents;
+use crate::cluster::owners::store::{manifest_files, read_objects};
 use crate::inject::OperatorSettings;
 use crate::workload::WorkloadKind;
-use check::{Check, EXPERIMENT_PREFIX, Severity};
-use mesh::ProxySurvey;
 
 const JSON_VERSION: u32 = 1;
 const TIMEOUT: Duration = Duration::from_secs(120);
@@ -133,27 +131,16 @@ fn describe_kinds(objects: &[Value]) -> String {
 
 /// The name and the objects of a file, or of each manifest in a directory.
 fn read_all(path: &Path) -> Vec<(String, Result<Vec<Value>>)> {
-    let named = |file: &Path| (file.display().to_string(), read(file));
+    let named = |file: &Path| (file.display().to_string(), read_objects(file));
     if !path.is_dir() {
         return vec![named(path)];
     }
-    match manifest_files(path) {
-        Ok(files) if !files.is_empty() => files.iter().map(|file| named(file)).collect(),
-        Ok(_) => vec![(
-            path.display().to_string(),
-            Err(anyhow!("it holds no .yaml, .yml or .json file")),
-        )],
-        Err(error) => vec![(path.display().to_string(), Err(error.into()))],
-    }
-}
-
-fn read(file: &Path) -> Result<Vec<Value>> {
-    let mut bytes = Vec::new();
-    match file.to_str() {
-        Some("-") => io::stdin().read_to_end(&mut bytes)?,
-        _ => std::fs::File::open(file)?.read_to_end(&mut bytes)?,
+    let error = match manifest_files(path) {
+        Ok(files) if !files.is_empty() => return files.iter().map(|file| named(file)).collect(),
+        Ok(_) => anyhow!("it holds no .yaml, .yml or .json file"),
+        Err(error) => error.into(),
     };
-    documents::parse(&bytes)
+    vec![(path.display().to_string(), Err(error))]
 }
 
 /// Checks the namespace that the flags name, or else the installation.
@@ -177,15 +164,11 @@ async fn in_namespace(
     name: &str,
     settings: &OperatorSettings,
 ) -> Result<Vec<Check>> {
-    let experiments = stored::experiments(client, Some(name)).await?;
+    let experiments = api::experiments(client, Some(name)).await?;
     let place = format!("namespace/{name}");
     let mut checks = Vec::new();
-    let routing = async {
-        Ok((
-            Api::<Namespace>::all(client.clone()).get(name).await?,
-            installation::entries(client).await?,
-        ))
-    };
+    let namespaces = Api::<Namespace>::all(client.clone());
+    let routing = async { Ok((namespaces.get(name).await?, WebhookEntries::read(client).await?)) };
     match routing.await {
         Ok((namespace, entries)) => {
             checks.extend(entries.check(&namespace, !experiments.is_empty()))
@@ -195,10 +178,8 @@ async fn in_namespace(
         }
         Err(error) => {
             let message = format!("which injector serves it is not known: {}", cause(&error));
-            checks.push(
-                Check::warning(&place, "not_checked", message)
-                    .fix("run this as a cluster administrator"),
-            );
+            checks
+                .push(Check::unchecked(&place, message).fix("run this as a cluster administrator"));
         }
     }
     if experiments.is_empty() {
@@ -206,7 +187,7 @@ async fn in_namespace(
     }
     let mut jobs = Vec::new();
     for experiment in &experiments {
-        let template = stored::template(client, experiment).await;
+        let template = api::template(client, experiment).await;
         jobs.extend(template.clone());
         checks.extend(experiment::check(&subject(experiment), experiment, template, settings));
     }

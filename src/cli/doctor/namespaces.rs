@@ -4,8 +4,9 @@ use k8s_openapi::api::admissionregistration::v1::{
     MutatingWebhook, MutatingWebhookConfiguration, ServiceReference,
 };
 use k8s_openapi::api::core::v1::Namespace;
-use kube::ResourceExt;
+use kube::api::ListParams;
 use kube::core::{Selector, SelectorExt};
+use kube::{Api, Client, ResourceExt};
 
 use super::check::Check;
 
@@ -22,13 +23,11 @@ pub const APPLY_AGAIN: &str = "run `helm upgrade --install` with your values, or
 pub struct WebhookEntries(Vec<MutatingWebhook>);
 
 impl WebhookEntries {
-    pub fn new(registrations: Vec<MutatingWebhookConfiguration>) -> Self {
-        Self(
-            registrations
-                .into_iter()
-                .flat_map(|registration| registration.webhooks.unwrap_or_default())
-                .collect(),
-        )
+    /// Reads the entries of all MutatingWebhookConfigurations.
+    pub async fn read(client: &Client) -> Result<Self, kube::Error> {
+        let registrations = Api::<MutatingWebhookConfiguration>::all(client.clone());
+        let registrations = registrations.list(&ListParams::default()).await?;
+        Ok(Self(registrations.into_iter().flat_map(|it| it.webhooks.unwrap_or_default()).collect()))
     }
 
     /// trialtap's entries.

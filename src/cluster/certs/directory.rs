@@ -83,7 +83,8 @@ fn digest(path: &Path) -> Vec<u8> {
 
 /// Reads the pair, and refuses one that has expired.
 fn read_pair(path: &Path) -> Result<CertPair> {
-    let file = |name| fs::read(path.join(name)).with_context(|| format!("can't read {name}"));
+    let file =
+        |name| pair::read_file(&path.join(name)).with_context(|| format!("can't read {name}"));
     let pair = CertPair::parse(&file(CERT_FILE)?, &file(KEY_FILE)?)?;
     ensure!(Timestamp::now() < pair.validity.end, "{CERT_FILE} expired at {}", pair.validity.end);
     Ok(pair)

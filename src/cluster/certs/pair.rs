@@ -1,5 +1,7 @@
 //! Making and reading certificates.
 
+use std::fs::File;
+use std::io::{self, Read};
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
@@ -17,6 +19,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 use time::OffsetDateTime;
+use trialtap_core::text::decoded;
 use x509_parser::extensions::GeneralName;
 use x509_parser::parse_x509_certificate;
 use x509_parser::time::ASN1Time;
@@ -123,7 +126,7 @@ pub fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>> {
 pub fn trust_anchors(path: &Path) -> Result<RootCertStore> {
     let read = || -> Result<RootCertStore> {
         let mut roots = RootCertStore::empty();
-        for ca in certificates(&std::fs::read(path)?)? {
+        for ca in certificates(&read_file(path)?)? {
             roots.add(ca)?;
         }
         Ok(roots)
@@ -131,11 +134,19 @@ pub fn trust_anchors(path: &Path) -> Result<RootCertStore> {
     read().with_context(|| format!("can't read the CAs in {}", path.display()))
 }
 
-/// Undoes what editors and pasting do to PEM text: byte-order marks and indentation.
+/// Reads a PEM file that a person has saved.
+pub fn read_file(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    decoded(File::open(path)?).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// Trims the lines of PEM text of all that is not visible ASCII. Pasting indents them, and the parser
+/// would pass over a block whose first line has anything in front.
 fn clean_pem(pem: &[u8]) -> Vec<u8> {
-    let text = String::from_utf8_lossy(pem).replace('\u{feff}', "");
-    let lines: Vec<_> = text.split(['\r', '\n']).map(str::trim).collect();
-    lines.join("\n").into_bytes()
+    let text = String::from_utf8_lossy(pem);
+    let lines = text.split(['\r', '\n']).map(|it| it.trim_matches(|c: char| !c.is_ascii_graphic()));
+    Vec::from_iter(lines).join("\n").into_bytes()
 }
 
 #[cfg(test)]
@@ -165,6 +176,7 @@ mod tests {
         let clean = certificates(ca.as_bytes()).unwrap();
         for saved in [
             format!("\u{feff}{ca}"),
+            format!("# joined with cat\n\u{feff}{ca}"),
             ca.replace('\n', " \r\n\r\n    "),
             format!("# ours\n{}", ca.trim()),
         ] {

@@ -28,9 +28,9 @@ use kube::{Api, Client};
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::CertSource;
 use super::issued::{Ca, IssuedCert};
 use super::pair::{self, CertPair};
-use super::source::CertSource;
 
 /// How long a CA is published before its pair is served, while a trusted pair serves meanwhile.
 const PROPAGATION_WAIT: Duration = Duration::from_secs(10);

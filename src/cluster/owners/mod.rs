@@ -7,7 +7,6 @@ pub mod store;
 mod tests;
 
 use std::collections::VecDeque;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -39,7 +38,7 @@ type ObjectCache<T> = Cache<ObjectKey, Result<Arc<T>, ReadFailure>>;
 
 /// Finds the Trial and the Suggestion that a pod belongs to.
 pub struct Owners {
-    store: ObjectStore,
+    store: Arc<ObjectStore>,
     links: ObjectCache<OwnerChainLink>,
     jobs: ObjectCache<Job>,
     trials: ObjectCache<Trial>,
@@ -66,24 +65,13 @@ struct OwnerChainMetadata {
 }
 
 impl Owners {
-    pub fn in_cluster(client: kube::Client) -> Self {
-        Self::new(ObjectStore::cluster(client))
-    }
-
-    /// Reads the directory's YAML and JSON files once. An object there that has no namespace or
-    /// uid matches any.
-    pub fn from_directory(directory: &Path) -> anyhow::Result<Self> {
-        ObjectStore::files(directory).map(Self::new)
-    }
-
-    fn new(store: ObjectStore) -> Self {
-        let suggestions = Cache::new(SUGGESTION_LIFETIME);
+    pub fn new(store: Arc<ObjectStore>) -> Self {
         Self {
             store,
             links: Cache::new(LIFETIME),
             jobs: Cache::new(LIFETIME),
             trials: Cache::new(LIFETIME),
-            suggestions,
+            suggestions: Cache::new(SUGGESTION_LIFETIME),
         }
     }
 

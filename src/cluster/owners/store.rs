@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -61,15 +62,15 @@ impl ObjectStore {
         Self::Cluster { client, plurals: Cache::new(DISCOVERY_LIFETIME) }
     }
 
+    /// Reads the directory's YAML and JSON files once. An object there that has no namespace or
+    /// uid matches any.
     pub fn files(directory: &Path) -> anyhow::Result<Self> {
         let paths = manifest_files(directory)
             .with_context(|| format!("can't list the objects in {}", directory.display()))?;
         let mut objects = HashMap::<_, Vec<_>>::new();
         for path in paths {
-            let parsed = fs::read(&path)
-                .map_err(anyhow::Error::from)
-                .and_then(|bytes| documents::parse(&bytes));
-            for object in parsed.with_context(|| format!("can't read {}", path.display()))? {
+            let read = read_objects(&path);
+            for object in read.with_context(|| format!("can't read {}", path.display()))? {
                 let name = documents::name(&object).to_owned();
                 objects.entry(name).or_default().push(object);
             }
@@ -97,11 +98,21 @@ impl ObjectStore {
     }
 }
 
+/// The objects in a YAML or JSON file, or on standard input if the path is `-`.
+pub fn read_objects(path: &Path) -> anyhow::Result<Vec<Value>> {
+    let mut bytes = Vec::new();
+    if path == "-" {
+        io::stdin().read_to_end(&mut bytes)?;
+    } else {
+        bytes = fs::read(path)?;
+    }
+    documents::parse(&bytes)
+}
+
 /// The YAML and JSON files directly in a directory, sorted, as `kubectl apply -f` takes them.
-pub fn manifest_files(directory: &Path) -> std::io::Result<Vec<PathBuf>> {
-    let mut paths = fs::read_dir(directory)?
-        .map(|entry| Ok(entry?.path()))
-        .collect::<std::io::Result<Vec<_>>>()?;
+pub fn manifest_files(directory: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut paths =
+        fs::read_dir(directory)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
     paths.retain(|path| {
         let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
         ["yaml", "yml", "json"].iter().any(|known| extension == *known) && !path.is_dir()

@@ -52,10 +52,10 @@ impl Api {
 
     fn owners(&self) -> Owners {
         let api = self.clone();
-        Owners::in_cluster(kube::Client::new(
+        Owners::new(Arc::new(ObjectStore::cluster(kube::Client::new(
             tower::service_fn(move |request| api.clone().answer(request)),
             "default",
-        ))
+        ))))
     }
 }
 

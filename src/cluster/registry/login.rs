@@ -143,16 +143,12 @@ fn logins_for(secret: &Secret, image: &ImageReference) -> Option<Vec<Login>> {
     struct DockerConfig {
         auths: DockerAuths,
     }
-    let file = |name| {
-        let bytes = secret.data.as_ref()?.get(name)?;
-        let text = str::from_utf8(&bytes.0).ok()?;
-        Some(text.trim_start_matches('\u{feff}'))
-    };
+    let file = |name| Some(secret.data.as_ref()?.get(name)?.0.as_slice());
     let entries = match secret.type_.as_deref()? {
         "kubernetes.io/dockerconfigjson" => {
-            serde_json::from_str::<DockerConfig>(file(".dockerconfigjson")?).ok()?.auths
+            serde_json::from_slice::<DockerConfig>(file(".dockerconfigjson")?).ok()?.auths
         }
-        "kubernetes.io/dockercfg" => serde_json::from_str(file(".dockercfg")?).ok()?,
+        "kubernetes.io/dockercfg" => serde_json::from_slice(file(".dockercfg")?).ok()?,
         _ => return None,
     };
     // In reverse order, a key comes before every key that is a prefix of it.
@@ -243,10 +239,7 @@ mod tests {
             )
         };
         let config = json!({"auths": entries, "credsStore": "never-run"});
-        assert_eq!(
-            read("dockerconfigjson", format!("\u{feff}{config:#}\r\n")).unwrap(),
-            "team=word a=b:c"
-        );
+        assert_eq!(read("dockerconfigjson", format!("{config:#}\r\n")).unwrap(), "team=word a=b:c");
         assert_eq!(read("dockercfg", entries.to_string()).unwrap(), "team=word a=b:c");
         assert_eq!(read("dockerconfigjson", "not JSON".into()), None);
         assert_eq!(read("tls", config.to_string()), None);

@@ -15,9 +15,9 @@ use serde_json::value::RawValue;
 use trialtap_core::summary::DEFAULT_GRACE_PERIOD_SECONDS;
 
 use self::container::ContainerList;
+pub use self::container::{Amounts, Container, Mount, Requirements, SecurityContext, Variable};
+pub use self::parsing::{Text, parse};
 use crate::workload::Owner;
-pub use container::{Amounts, Container, Mount, Requirements, SecurityContext, Variable};
-pub use parsing::{Text, parse};
 
 type TextMap<'a> = IndexMap<Text<'a>, Text<'a>>;
 

@@ -10,15 +10,15 @@ mod totals;
 
 use serde::Serialize;
 
+pub use self::limit_range::NamespaceLimits;
 use self::limit_range::ResourceBounds;
+pub use self::quantity::Quantity;
 use self::quantity::{Millis, ONE};
 use self::totals::{PodResources, ResourceTotals};
 use super::PodContext;
 use super::decision::Note;
 use super::patch::Patch;
 use super::pod::Pod;
-pub use limit_range::NamespaceLimits;
-pub use quantity::Quantity;
 
 static DEFAULT_CPU_REQUEST: Quantity = Quantity::constant("100m", 100);
 /// Lets the collector catch up with a burst of output. It is a limit, and not the lack of one,

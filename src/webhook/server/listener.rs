@@ -22,10 +22,8 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tower::ServiceExt;
 
-use super::limits::ConnectionLimits;
-use super::slots::SlotPool;
-use super::timer::{ConnectionTimer, Phase, REQUEST_TIMEOUT, TimedStream};
-use super::upload::{LARGE_BODY_BYTES, UploadHandle};
+use super::slots::{LARGE_BODY_BYTES, SlotPool, UploadHandle};
+use super::timer::{ConnectionLimits, ConnectionTimer, Phase, REQUEST_TIMEOUT, TimedStream};
 
 const MAX_HEADER_BYTES: usize = 16 << 10;
 const LARGE_BODIES_AT_ONCE: usize = 4;

@@ -5,13 +5,11 @@
 //! if it is too slow, and a [`Slot`], which bounds how many are open. A route that reads a body
 //! reaches both through the request's [`UploadHandle`].
 
-mod limits;
 mod listener;
 pub mod log;
 mod ops;
 mod slots;
 mod timer;
-mod upload;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -26,10 +24,9 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_rustls::TlsAcceptor;
 
-pub use self::limits::ConnectionLimits;
 use self::listener::{ConnectionMetrics, DrainSignals, Listener};
-pub use self::slots::Slot;
-pub use self::upload::{LARGE_BODY_BYTES, UploadHandle};
+pub use self::slots::{LARGE_BODY_BYTES, Slot, UploadHandle};
+pub use self::timer::ConnectionLimits;
 use crate::cluster::certs::{CertSource, crypto};
 
 /// How many connections the address for health checks and metrics takes.

@@ -11,7 +11,10 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 
-use super::timer::ConnectionTimer;
+use super::timer::{ConnectionTimer, Phase};
+
+/// A body past this size needs a slot. That bounds the memory of all connections together.
+pub const LARGE_BODY_BYTES: usize = 128 << 10;
 
 /// Like a semaphore, but one whose holders can be displaced.
 pub struct SlotPool {
@@ -143,5 +146,24 @@ impl Drop for Slot {
         state.waiting.remove(&self.id);
         state.holders.retain(|holder| holder.id != self.id);
         self.pool.changed.notify_waiters();
+    }
+}
+
+/// A route's handle on the connection that sends it a body. It is in every request's extensions.
+#[derive(Clone)]
+pub struct UploadHandle {
+    pub(super) timer: Arc<ConnectionTimer>,
+    pub(super) large_bodies: Arc<SlotPool>,
+}
+
+impl UploadHandle {
+    /// Waits for the right to hold a large body, which lasts until the slot is dropped.
+    pub async fn large_body_slot(&self) -> Slot {
+        self.large_bodies.acquire(&self.timer).await
+    }
+
+    /// Notes that the whole body has come. The connection isn't displaced until it has its answer.
+    pub fn finish(&self) {
+        self.timer.enter(Phase::Answer);
     }
 }

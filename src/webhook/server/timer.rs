@@ -14,10 +14,18 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use super::limits::ConnectionLimits;
-
 /// The time allowed for the body, and again for the answer. No API server waits for more than 30 s.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(31);
+
+/// How many connections one socket may have, and how long each may keep the server waiting.
+#[derive(Clone, Copy)]
+pub struct ConnectionLimits {
+    pub max_open: usize,
+    /// For the TLS handshake, and again for each request's headers.
+    pub header_timeout: Duration,
+    /// For the pause between an answer and the next request.
+    pub idle_timeout: Duration,
+}
 
 /// What a connection is waiting for.
 #[derive(Clone, Copy, PartialEq)]

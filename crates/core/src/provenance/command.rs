@@ -2,8 +2,8 @@
 
 use indexmap::IndexMap;
 
-use super::parameters::{Parameters, is_name, is_number};
 use super::script::{ShellWord, program_name, script_position, simple_commands};
+use super::{Parameters, is_name, is_number};
 
 const MAX_PARAMETERS: usize = 256;
 /// How far a script within a script is followed.

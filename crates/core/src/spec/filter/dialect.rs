@@ -6,8 +6,7 @@
 
 use regex_syntax::hir::ClassUnicode;
 
-use super::class;
-use super::cursor::{PatternCursor, PatternError, PatternFlags};
+use super::cursor::{self, PatternCursor, PatternError, PatternFlags};
 
 /// Go's limit on the product of nested counts.
 const MAX_COPIES: u32 = 1000;
@@ -119,11 +118,11 @@ impl<'a> PatternTranslator<'a> {
     }
 
     fn write_class(&mut self, class: &ClassUnicode) {
-        self.write_atom(&class::spell(class));
+        self.write_atom(&cursor::spell(class));
     }
 
     fn write_literal(&mut self, code: u32) {
-        let mut class = class::range(code, code);
+        let mut class = cursor::range(code, code);
         if self.cursor.flags.ignore_case {
             class.case_fold_simple();
         }

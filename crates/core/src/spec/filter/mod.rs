@@ -1,10 +1,8 @@
 //! A user's regular expressions, in Go's dialect. A [`Filter`] captures a name and a value, and a
 //! [`LinePattern`] chooses lines.
 //!
-//! `dialect` translates the pattern, with the help of `class` for character classes and escapes.
-//! Both read it through a `cursor`.
+//! `dialect` translates the pattern, which it reads through a `cursor`.
 
-mod class;
 mod cursor;
 mod dialect;
 #[cfg(test)]
@@ -25,10 +23,8 @@ const MAX_NESTING: u32 = 100;
 /// A filter that is known to compile within the limits. It keeps only its text, so a spec is cheap
 /// to hold and to copy; whoever runs the filter compiles it again.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
-pub struct Filter {
-    written: String,
-}
+#[serde(try_from = "String")]
+pub struct Filter(String);
 
 impl Filter {
     /// The limit on one filter's NFA. With the limit on the number of filters, it bounds what they
@@ -37,7 +33,7 @@ impl Filter {
 
     /// The filter's syntax tree and its NFA. Both have only the groups for the name and the value.
     pub fn compile(&self) -> (Hir, NFA) {
-        let compiled = compile(&self.written, "filter");
+        let compiled = compile(&self.0, "filter");
         let compiled = compiled.expect("the same text compiled when the filter was parsed");
         (compiled.syntax, compiled.nfa)
     }
@@ -45,14 +41,14 @@ impl Filter {
     /// True if the filter spells out groups of three digits. Its author has then said that the
     /// comma in `7,034` is no decimal comma.
     pub fn expects_digit_groups(&self) -> bool {
-        self.written.contains(r",\d{3}")
+        self.0.contains(r",\d{3}")
     }
 
     /// Something about a valid filter that is likely a mistake, such as doubled backslashes.
     pub fn warning(&self) -> Option<String> {
         let is_usually_escaped =
             |text: &str| text.starts_with(['d', 'D', 's', 'S', 'w', 'W', 'b', 't', '.']);
-        let mut after_double_backslashes = self.written.split(r"\\").skip(1);
+        let mut after_double_backslashes = self.0.split(r"\\").skip(1);
         after_double_backslashes.any(is_usually_escaped).then(|| {
             r"the filter has doubled backslashes, and `\\d` is not a digit: write `\d`".to_owned()
         })
@@ -95,7 +91,7 @@ impl FromStr for Filter {
         let groups = match compile(written, "filter")?.groups {
             0 => "no group",
             1 => "one group",
-            _ => return Ok(Self { written: written.to_owned() }),
+            _ => return Ok(Self(written.to_owned())),
         };
         Err(format!(
             r"the filter has {groups}: capture the name and the value, as in `(\w+): (\S+)`"
@@ -111,28 +107,20 @@ impl TryFrom<String> for Filter {
     }
 }
 
-impl From<Filter> for String {
-    fn from(filter: Filter) -> Self {
-        filter.written
-    }
-}
-
 impl fmt::Display for Filter {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        self.written.fmt(formatter)
+        self.0.fmt(formatter)
     }
 }
 
 /// The regular expression of the setting `lines`, known to compile within a filter's limits.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
-pub struct LinePattern {
-    written: String,
-}
+#[serde(try_from = "String")]
+pub struct LinePattern(String);
 
 impl LinePattern {
     pub fn compile(&self) -> meta::Regex {
-        let compiled = compile(&self.written, "pattern");
+        let compiled = compile(&self.0, "pattern");
         let syntax = compiled.expect("the same text compiled when it was parsed").syntax;
         let config = meta::Config::new().which_captures(WhichCaptures::Implicit);
         let regex = meta::Builder::new().configure(config).build_from_hir(&syntax);
@@ -150,7 +138,7 @@ impl FromStr for LinePattern {
             return Err("the pattern has several lines: join them with `|`".to_owned());
         }
         compile(written, "pattern")?;
-        Ok(Self { written: written.to_owned() })
+        Ok(Self(written.to_owned()))
     }
 }
 
@@ -162,14 +150,8 @@ impl TryFrom<String> for LinePattern {
     }
 }
 
-impl From<LinePattern> for String {
-    fn from(pattern: LinePattern) -> Self {
-        pattern.written
-    }
-}
-
 impl fmt::Display for LinePattern {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        self.written.fmt(formatter)
+        self.0.fmt(formatter)
     }
 }

@@ -1,4 +1,16 @@
-//! Looks up an image's command with each of a pod's logins, and caches the answers.
+//! Reads an image's ENTRYPOINT and CMD from its registry.
+//!
+//! A [`RegistryClient`] parses the image's name into an `ImageReference`, reads the pod's `Logins`
+//! for it, and caches the answers. For each login it opens a `RepositorySession`, from which
+//! `manifest` follows the index and the manifests to the command. Every request goes through one
+//! `Transport`, which holds each URL and address against the operator's `AllowList`.
+
+mod allow_list;
+mod login;
+mod manifest;
+mod reference;
+mod session;
+mod transport;
 
 use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -11,12 +23,12 @@ use rustls::RootCertStore;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
-use super::allow_list::{AllowEntry, AllowList};
-use super::login::{Login, Logins};
-use super::manifest;
-use super::reference::{self, ImageReference};
-use super::session::{AccessRefused, RepositorySession};
-use super::transport::Transport;
+pub use self::allow_list::AllowEntry;
+use self::allow_list::AllowList;
+use self::login::{Login, Logins};
+use self::reference::ImageReference;
+use self::session::{AccessRefused, RepositorySession};
+use self::transport::Transport;
 use crate::cluster::owners::store::ObjectStore;
 use crate::inject::{ImageCommand, ImageQuery};
 
@@ -30,7 +42,7 @@ const LOOK_UPS_AT_ONCE: usize = 16;
 pub struct RegistryClient {
     transport: Transport,
     /// Where pull secrets are read. `None` if there is no cluster.
-    secrets: Option<ObjectStore>,
+    secrets: Option<Arc<ObjectStore>>,
     cache: Mutex<LruCache<ImageCacheKey, ImageCacheSlot>>,
     look_up_permits: Semaphore,
 }
@@ -74,7 +86,7 @@ impl RegistryClient {
     pub fn new(
         allowed: Vec<AllowEntry>,
         roots: RootCertStore,
-        secrets: Option<ObjectStore>,
+        secrets: Option<Arc<ObjectStore>>,
     ) -> Result<Self> {
         Ok(Self {
             transport: Transport::new(AllowList::new(allowed), roots)?,
@@ -94,7 +106,7 @@ impl RegistryClient {
         let requested_at = Instant::now();
         let image = ImageReference::parse(&query.image)?;
         // Logins are read every time, so that one that is taken away stops working at once.
-        let logins = Logins::read(self.secrets.as_ref(), namespace, query, &image);
+        let logins = Logins::read(self.secrets.as_deref(), namespace, query, &image);
         let logins = timeout_at(deadline, logins).await.ok();
         let logins = logins.context("its pull secrets couldn't be read in time")?;
         let key = ImageCacheKey {

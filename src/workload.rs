@@ -1,12 +1,39 @@
-//! What jobs, Trials and Experiments have in common: a kind, metadata and conditions.
+//! Typed views of the objects above a pod: jobs, and Katib's Trials, Experiments and Suggestions.
+//!
+//! An [`Experiment`] makes [`Trial`]s, with parameters from its [`Suggestion`]. A Trial makes one
+//! [`Job`], which stands for any kind of job. The [`Workload`] trait gives what they have in
+//! common. Each type holds only the fields that trialtap reads, and is never written back.
+//! [`WorkloadKind`] lists the kinds that trialtap knows by name, and [`Mesh`] the service meshes.
+//!
+//! There are two ways to read one. Injection deserializes it, and so learns of a mistyped field
+//! that it depends on. A verdict uses [`read_leniently`], which takes such a field as absent.
+
+pub mod experiment;
+pub mod job;
+mod kind;
+mod lenient;
+mod mesh;
+mod pod;
+mod reporters;
+#[cfg(test)]
+mod tests;
+pub mod trial;
 
 use indexmap::IndexMap;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ObjectReference;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_json::Value;
 
-use super::lenient::nullable;
+pub use self::experiment::{Experiment, Suggestion};
+pub use self::job::{IndexRanges, Job};
+pub use self::kind::{KindFamily, WorkloadKind};
+use self::lenient::nullable;
+pub use self::lenient::read_leniently;
+pub use self::mesh::Mesh;
+pub use self::pod::{StoredPod, place_of_pod};
+pub use self::trial::{CollectorKind, Objective, Trial};
 
 /// The API version of Katib's Experiments, Suggestions and Trials.
 pub const KATIB_API_VERSION: &str = "kubeflow.org/v1beta1";
@@ -34,6 +61,60 @@ pub trait Workload: Sync {
             namespace: metadata.namespace.clone(),
             uid: metadata.uid.clone(),
             ..ObjectReference::default()
+        }
+    }
+}
+
+macro_rules! impl_workload {
+    ($($object:ty),+) => {$(
+        impl Workload for $object {
+            fn api_version(&self) -> &str {
+                &self.api_version
+            }
+
+            fn kind(&self) -> &str {
+                &self.kind
+            }
+
+            fn metadata(&self) -> &ObjectMetadata {
+                &self.metadata
+            }
+        }
+    )+};
+}
+
+impl_workload!(Job, Trial, Experiment);
+
+/// A job, a Trial or an Experiment.
+#[derive(Debug)]
+pub enum AnyWorkload {
+    Job(Box<Job>),
+    Trial(Box<Trial>),
+    Experiment(Box<Experiment>),
+}
+
+impl AnyWorkload {
+    /// Reads an object leniently. Any kind that is not Katib's is taken for a job.
+    pub fn read(object: &Value) -> Self {
+        match object["kind"].as_str() {
+            Some("Trial") => Self::Trial(read_leniently(object)),
+            Some("Experiment") => Self::Experiment(read_leniently(object)),
+            _ => Self::Job(read_leniently(object)),
+        }
+    }
+
+    pub fn as_workload(&self) -> &dyn Workload {
+        match self {
+            Self::Job(job) => job.as_ref(),
+            Self::Trial(trial) => trial.as_ref(),
+            Self::Experiment(experiment) => experiment.as_ref(),
+        }
+    }
+
+    pub fn as_trial(&self) -> Option<&Trial> {
+        match self {
+            Self::Trial(trial) => Some(trial),
+            Self::Job(_) | Self::Experiment(_) => None,
         }
     }
 }

@@ -1,4 +1,18 @@
-//! `POST /mutate-pod` and `/mutate-job`, with their limits, log lines and metrics.
+//! The admission webhook: AdmissionReviews in over HTTPS, answers out.
+//!
+//! A request passes through these in turn:
+//!
+//! 1. [`server::WebhookServer`] owns the sockets, TLS, the limits on connections and the shutdown.
+//!    It serves whichever router it is given, and knows nothing of reviews.
+//! 2. [`router`] is that router, for `POST /mutate-pod` and `/mutate-job`. It reads the body, and
+//!    logs and counts the answer.
+//! 3. [`admit::Admitter`] parses the body into a [`review::AdmissionRequest`], reads what the rules
+//!    need from the cluster, and asks the pure `inject` module for a decision.
+//! 4. [`review::reply`] turns that decision into the body of the answer.
+
+pub mod admit;
+pub mod review;
+pub mod server;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,9 +33,9 @@ use prometheus_client::registry::{Registry, Unit};
 use tokio::time::Instant;
 use trialtap_core::text::clip;
 
-use super::admit::{Admission, Admitter, Route};
-use super::review::{self, MAX_MESSAGE_BYTES};
-use super::server::{LARGE_BODY_BYTES, Slot, UploadHandle};
+use self::admit::{Admission, Admitter, Route};
+use self::review::MAX_MESSAGE_BYTES;
+use self::server::{LARGE_BODY_BYTES, Slot, UploadHandle};
 
 const MAX_BODY_BYTES: usize = 8 << 20;
 

@@ -1,4 +1,12 @@
-//! Gives each TLS handshake the certificate that is current.
+//! The server's certificate: from files that may change, or from a Secret that the replicas share.
+//!
+//! Each TLS handshake asks a [`CertSource`] for the current `CertPair`, which is a certificate with
+//! its key. That comes from a [`CertDirectory`], or from a [`CertRotator`] that renews the Secret.
+
+mod directory;
+mod issued;
+mod pair;
+mod rotator;
 
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -6,8 +14,10 @@ use jiff::Timestamp;
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 
-use super::directory::CertDirectory;
-use super::pair::CertPair;
+pub use self::directory::CertDirectory;
+use self::pair::CertPair;
+pub use self::pair::{crypto, trust_anchors};
+pub use self::rotator::CertRotator;
 
 /// Where the certificate that the server presents comes from.
 #[derive(Debug)]

@@ -1,11 +1,26 @@
-//! The parameters of a run: names with text values.
+//! What ran: a command's words and its parameters, with secrets masked. Nothing here does I/O.
+//!
+//! The launcher masks the words and the output with its [`Secrets`] before it writes them anywhere.
+//! [`CommandParameters`] then finds the parameters in those words, and looks into a shell's `-c`
+//! `script` too. [`Parameters`] is what a run has in the end, from all of its sources.
+
+mod command;
+mod script;
+mod secret_forms;
+mod secret_names;
+mod secrets;
+#[cfg(test)]
+mod tests;
 
 use std::str::FromStr;
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::secrets::masked_value;
+pub use self::command::CommandParameters;
+pub use self::script::{SHELLS, program_name};
+use self::secrets::masked_value;
+pub use self::secrets::{Secrets, masked_command};
 use crate::text::clip;
 
 const MAX_NAME_BYTES: usize = 128;
@@ -132,7 +147,7 @@ impl FromStr for Parameter {
 }
 
 /// Whether this can be the name of a flag or of an override, such as `model.hidden-size`.
-pub(super) fn is_name(text: &str) -> bool {
+fn is_name(text: &str) -> bool {
     text.len() <= MAX_NAME_BYTES
         && text.starts_with(|c: char| c.is_alphabetic() || c == '_')
         && text.chars().all(is_in_name)
