@@ -43,7 +43,7 @@ fn an_unfinished_run_directory_opens() {
 }
 
 /// Each transcript has what d03b80a printed for these runs, but for the lines that tell an age.
-/// dadb726 itself had no `export`, `compare`, `--strict` or saved copy.
+/// dadb726 itself had the same `status`, and no `export`, `compare`, `--strict` or saved copy.
 #[test]
 fn stored_runs_give_the_same_answers_as_they_did() {
     for release in ["dadb726", "d03b80a"] {
@@ -58,6 +58,11 @@ fn stored_runs_give_the_same_answers_as_they_did() {
             let stdout: String =
                 stdout.split_inclusive('\n').filter(|line| !line.ends_with(" ago\n")).collect();
             let answer = format!("{stdout}[stderr]\n{stderr}[exit {code}]\n");
+            // CHANGELOG.md has this one change: an export that lacks values exits 1.
+            let expected = match command {
+                "export runs/skipped" => &expected.replace("[exit 0]", "[exit 1]"),
+                _ => expected,
+            };
             assert_eq!(answer, expected, "{release}: {command}");
         }
     }

@@ -7,9 +7,8 @@ use kube::ResourceExt;
 use tokio::time::{Instant, timeout_at};
 
 use super::pod_index::Siblings;
-use super::pod_place::PodPlace;
 use super::recorder::Recorder;
-use super::warning::Warning;
+use super::warning::{PodPlace, Warning};
 use crate::cluster::lookup::{LogReading, Lookup, job_of};
 use crate::health::{self, Evidence, PodFacts, PodView, Report, Subject};
 use crate::workload::{Job, StoredPod};

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use trialtap_core::finding::FindingCode;
 use trialtap_core::summary::Summary;
 
-use super::pod_place::PodPlace;
+use super::warning::PodPlace;
 use crate::health::{LocatedFinding, PodView, RunState};
 
 /// No pod's log is read more often than this.

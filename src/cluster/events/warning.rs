@@ -1,5 +1,5 @@
-//! A warning, and the Event that it becomes. The Event's name comes from its content, so replicas
-//! that see the same thing make one Event.
+//! A warning, the Event that it becomes, and the object that gets it. The Event's name comes from
+//! its content, so replicas that see the same thing make one Event.
 
 use std::collections::BTreeMap;
 
@@ -7,12 +7,15 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::ObjectMeta;
+use kube::{Resource, ResourceExt};
 use ring::digest::{SHA256, digest};
 use trialtap_core::finding::FindingCode;
 use trialtap_core::text::{clip, printable};
 
-use crate::cluster::lookup::COMPONENT;
-use crate::health::LocatedFinding;
+use crate::cluster::lookup::{COMPONENT, Lookup, job_of};
+use crate::health::{LocatedFinding, PodView};
+use crate::inject::TRIAL_LABEL;
+use crate::workload::{Trial, Workload, WorkloadKind};
 
 /// The limits of a reason and a message in the events.k8s.io API.
 const MAX_REASON_BYTES: usize = 128;
@@ -99,6 +102,42 @@ impl Warning {
             count: Some(1),
             ..Default::default()
         }
+    }
+}
+
+/// Where the Events about one pod go: on its Trial, or else on its job, or else on the pod.
+pub struct PodPlace {
+    pub pod: ObjectReference,
+    job: Option<ObjectReference>,
+    trial_name: Option<String>,
+}
+
+impl PodPlace {
+    pub fn of(view: &PodView) -> Self {
+        let job = job_of(&view.pod).map(|(_, job)| ObjectReference {
+            api_version: Some(job.api_version.clone()),
+            kind: Some(job.kind.clone()),
+            name: Some(job.name.clone()),
+            namespace: view.pod.namespace(),
+            uid: Some(job.uid.clone()),
+            ..Default::default()
+        });
+        Self {
+            pod: ObjectReference { resource_version: None, ..view.pod.object_ref(&()) },
+            job,
+            trial_name: view.label(TRIAL_LABEL).map(str::to_owned),
+        }
+    }
+
+    /// None too if the Trial can't be read.
+    pub async fn trial(&self, lookup: &Lookup) -> Option<Trial> {
+        lookup.get(&WorkloadKind::TRIAL, self.trial_name.as_deref()?).await.ok()?
+    }
+
+    /// The object that gets the Events. `trial` is what [`Self::trial`] has given.
+    pub fn involved(&self, trial: Option<&Trial>) -> ObjectReference {
+        let own = || self.job.as_ref().unwrap_or(&self.pod).clone();
+        trial.map_or_else(own, Trial::reference)
     }
 }
 

@@ -141,7 +141,7 @@ fn the_time_left_counts_down_and_goes_when_it_is_past_or_the_run_stalls() {
     ] {
         let view = running("p", summary.clone());
         let report = report(Evidence::of(Subject::Pod(&view), after(now)));
-        assert_eq!((json!(report.summary.progress), report.state), (expected, RunState::Running));
+        assert_eq!((json!(report)["progress"].take(), report.state), (expected, RunState::Running));
     }
 }
 
