@@ -5,12 +5,13 @@ use serde_json::Value;
 
 use super::check::Check;
 use crate::cli::serve;
-use crate::documents::{items, text};
+use crate::documents::{self, items, text};
 
 /// The Deployment that runs `trialtap serve`.
 pub struct ServerDeployment {
     pub namespace: String,
-    name: String,
+    /// `deployment/NAME`
+    subject: String,
     /// Its pod template.
     template: Value,
     unavailable_replicas: u64,
@@ -18,25 +19,17 @@ pub struct ServerDeployment {
 
 impl ServerDeployment {
     pub fn new(deployment: &Value) -> Self {
-        let [namespace, name] =
-            ["namespace", "name"].map(|it| text(&deployment["metadata"][it]).to_owned());
-        let unavailable_replicas =
-            deployment["status"]["unavailableReplicas"].as_u64().unwrap_or(0);
         Self {
-            namespace,
-            name,
+            namespace: text(&deployment["metadata"]["namespace"]).to_owned(),
+            subject: format!("deployment/{}", documents::name(deployment)),
             template: deployment["spec"]["template"].clone(),
-            unavailable_replicas,
+            unavailable_replicas: deployment["status"]["unavailableReplicas"].as_u64().unwrap_or(0),
         }
     }
 
     /// The name of the server's service account.
     pub fn account(&self) -> &str {
         self.template["spec"]["serviceAccountName"].as_str().unwrap_or("default")
-    }
-
-    fn subject(&self) -> String {
-        format!("deployment/{}", self.name)
     }
 
     /// The container that runs `serve`.
@@ -61,7 +54,7 @@ impl ServerDeployment {
                     "{variable} is not known: it may come from a ConfigMap, a Secret or another \
                      variable"
                 );
-                Err(Check::unchecked(self.subject(), message))
+                Err(Check::unchecked(&self.subject, message))
             }
         }
     }
@@ -106,16 +99,13 @@ impl ServerDeployment {
             "true" | "t" | "yes" | "y" | "on" | "1"
         );
         Ok(if is_on {
-            Check::ok(self.subject(), "katib", "it injects Trials")
+            Check::ok(&self.subject, "katib", "it injects Trials")
         } else {
             let message = "the entries for Trials are registered, but the server has neither \
                 TRIALTAP_KATIB=true nor --katib, so it refuses the pods of Trials";
-            let fix = format!(
-                "kubectl -n {} set env {} TRIALTAP_KATIB=true",
-                self.namespace,
-                self.subject()
-            );
-            Check::error(self.subject(), "katib", message).fix(fix)
+            let Self { namespace, subject, .. } = self;
+            let fix = format!("kubectl -n {namespace} set env {subject} TRIALTAP_KATIB=true");
+            Check::error(&self.subject, "katib", message).fix(fix)
         })
     }
 
@@ -124,7 +114,7 @@ impl ServerDeployment {
         let count = self.unavailable_replicas;
         let message =
             format!("{count} of its replicas can't serve: an update is under way or has failed");
-        (count > 0).then(|| Check::warning(self.subject(), "unready_replicas", message))
+        (count > 0).then(|| Check::warning(&self.subject, "unready_replicas", message))
     }
 
     /// Checks that the sidecars run the server's own image.
@@ -133,7 +123,7 @@ impl ServerDeployment {
         let own = text(&self.container()["image"]);
         Ok(if sidecar == own {
             Check::ok(
-                self.subject(),
+                &self.subject,
                 "sidecar_image",
                 format!("the server and its sidecars run {own}"),
             )
@@ -141,7 +131,7 @@ impl ServerDeployment {
             let message = format!("the server runs {own}, but injects {sidecar}");
             let fix = "set the image with the Helm value `image`, or with `images:` in your \
                 kustomization: each changes both";
-            Check::warning(self.subject(), "sidecar_image", message).fix(fix)
+            Check::warning(&self.subject, "sidecar_image", message).fix(fix)
         })
     }
 }

@@ -48,7 +48,8 @@ impl<'a> RepositorySession<'a> {
         let base =
             |scheme| Url::parse(&format!("{scheme}://{}/v2/{}/", image.host(), image.repository));
         let plain = base("http").context("the registry's name is not valid")?;
-        let base = if transport.allows_plain_http(&plain) { plain } else { base("https")? };
+        let is_plain = transport.allow_list.allows_plain_http(&plain);
+        let base = if is_plain { plain } else { base("https")? };
         Ok(Self { transport, image, login, base, authorization: None })
     }
 

@@ -25,7 +25,7 @@ const MEDIA_TYPES: &str = "application/vnd.oci.image.index.v1+json, \
 /// no login, token or cookie.
 pub struct Transport {
     http: reqwest::Client,
-    allow_list: Arc<AllowList>,
+    pub allow_list: Arc<AllowList>,
 }
 
 /// A resolver that checks the very addresses that are then connected to. A separate check could be
@@ -57,7 +57,7 @@ impl Transport {
             .tls_backend_preconfigured(tls.with_root_certificates(roots).with_no_client_auth())
             .dns_resolver(CheckedResolver(allow_list.clone()))
             .redirect(reqwest::redirect::Policy::none())
-            // A proxy would resolve names where the allow_list can't see them.
+            // A proxy would resolve names where the allow list can't see them.
             .no_proxy()
             .connect_timeout(Duration::from_secs(3))
             .pool_max_idle_per_host(2)
@@ -65,11 +65,6 @@ impl Transport {
             .user_agent(concat!("trialtap/", env!("CARGO_PKG_VERSION")))
             .build()?;
         Ok(Self { http, allow_list })
-    }
-
-    /// True if the URL's host is listed as one without TLS.
-    pub fn allows_plain_http(&self, url: &Url) -> bool {
-        self.allow_list.allows_plain_http(url)
     }
 
     /// Sends a request and follows its redirects. Only the first URL's origin gets `authorization`.
