@@ -192,10 +192,8 @@ impl ScanPrinter {
 
     fn take(&mut self, observation: &Observation) {
         self.tally.record(observation);
-        if observation.value.printed().is_none() {
-            return;
-        }
-        if self.output == ScanOutput::Jsonl && self.write_error.is_none() {
+        let has_row = self.output == ScanOutput::Jsonl && observation.value.printed().is_some();
+        if has_row && self.write_error.is_none() {
             self.write_error = self.write_row(observation).err();
         }
     }

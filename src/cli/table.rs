@@ -54,7 +54,7 @@ impl Table {
         line_width: usize,
         curve_widths: RangeInclusive<usize>,
     ) {
-        let room = line_width.saturating_sub(self.width_from(0)).min(*curve_widths.end());
+        let room = line_width.saturating_sub(self.width()).min(*curve_widths.end());
         let curves: Vec<_> = heights.map(|heights| curve(heights, room)).collect();
         if room < *curve_widths.start() || curves.iter().all(String::is_empty) {
             return;
@@ -87,12 +87,13 @@ impl Table {
 
     /// The room that the columns take, with one gap for each.
     pub fn width(&self) -> usize {
-        self.width_from(0)
+        (0..self.columns.len()).map(|at| self.column_width(at) + GAP.len()).sum()
     }
 
     /// Cuts the middle out of the first column's cells where a row would exceed `line_width`.
     fn shorten_first_column(&mut self, line_width: usize) {
-        let room = line_width.saturating_sub(self.width_from(1)).max(MIN_NAME_WIDTH);
+        let others = self.width() - self.column_width(0) - GAP.len();
+        let room = line_width.saturating_sub(others).max(MIN_NAME_WIDTH);
         for row in &mut self.rows {
             row[0] = shorten(&row[0], room);
         }
@@ -105,28 +106,20 @@ impl Table {
         let widths = cells.map(|cell| measure_text_width(cell));
         widths.filter(|width| *width <= column.max_width).max().unwrap_or(0)
     }
-
-    /// The room that the columns from `first` on take, with one gap for each.
-    fn width_from(&self, first: usize) -> usize {
-        (first..self.columns.len()).map(|at| self.column_width(at) + GAP.len()).sum()
-    }
 }
 
 /// A header and one row per metric, each ending in a newline; empty if there is no metric.
 /// Curves shrink or are left out to fit `width`. Names and values are never cut.
 pub fn metrics(metrics: &IndexMap<String, MetricSummary>, width: usize) -> String {
-    render_with_curves(names_and_values(metrics), metrics, width)
+    metric_table(metrics, width, false)
 }
 
 /// As [`metrics`], but names lose their middle where a row would otherwise wrap.
 pub fn metrics_on_terminal(metrics: &IndexMap<String, MetricSummary>, width: usize) -> String {
-    let mut table = names_and_values(metrics);
-    table.shorten_first_column(width);
-    render_with_curves(table, metrics, width)
+    metric_table(metrics, width, true)
 }
 
-/// The table of metrics, without its curves.
-fn names_and_values(metrics: &IndexMap<String, MetricSummary>) -> Table {
+fn metric_table(metrics: &IndexMap<String, MetricSummary>, width: usize, may_cut: bool) -> String {
     let column = |title: &str, alignment| Column {
         title: title.to_owned(),
         alignment,
@@ -141,14 +134,9 @@ fn names_and_values(metrics: &IndexMap<String, MetricSummary>) -> Table {
         let cells: [&str; 5] = [name, &metric.count.to_string(), min, max, &metric.current()];
         table.add_row(cells.iter().map(|cell| printable(cell).into_owned()).collect());
     }
-    table
-}
-
-fn render_with_curves(
-    mut table: Table,
-    metrics: &IndexMap<String, MetricSummary>,
-    width: usize,
-) -> String {
+    if may_cut {
+        table.shorten_first_column(width);
+    }
     let heights = metrics.values().map(|metric| metric.curve.as_str());
     table.add_curves(heights, width, METRIC_CURVE_WIDTHS);
     table.render()

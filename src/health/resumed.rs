@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use jiff::SignedDuration;
 use serde::Serialize;
-use trialtap_core::summary::{MAX_HEIGHT, MetricSummary, Summary, curve_heights};
+use trialtap_core::summary::{MetricSummary, Summary};
 
 /// The latest attempt of a run, together with those whose work it went on with.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -28,43 +28,9 @@ impl ResumedRun {
             attempts: earlier.len() as u64 + 1,
             metrics: parts
                 .into_iter()
-                .map(|(name, parts)| (name.clone(), joined(&parts)))
+                .map(|(name, parts)| (name.clone(), MetricSummary::joined(&parts)))
                 .collect(),
             earlier_duration: durations.fold(SignedDuration::ZERO, SignedDuration::saturating_add),
         })
     }
-}
-
-fn joined(parts: &[&MetricSummary]) -> MetricSummary {
-    let by_number = |a: &&String, b: &&String| number(Some(a)).total_cmp(&number(Some(b)));
-    let min = parts.iter().filter_map(|part| part.min.as_ref()).min_by(by_number);
-    let max = parts.iter().filter_map(|part| part.max.as_ref()).max_by(by_number);
-    let span = number(max) - number(min);
-    let digit = |value: f64| {
-        let height =
-            if span > 0.0 { (value - number(min)) / span } else { 0.5 } * f64::from(MAX_HEIGHT);
-        char::from_digit(height.round() as u32, 8)
-    };
-    MetricSummary {
-        min: min.cloned(),
-        max: max.cloned(),
-        latest: parts.last().map(|part| part.latest.clone()).unwrap_or_default(),
-        count: parts.iter().map(|part| part.count).fold(0, u64::saturating_add),
-        curve: parts.iter().flat_map(|part| sketched_values(part)).filter_map(digit).collect(),
-        not_finite: parts.last().and_then(|part| part.not_finite.clone()),
-    }
-}
-
-/// Roughly the values that a curve was drawn from. A single number has no curve.
-fn sketched_values(metric: &MetricSummary) -> Vec<f64> {
-    let (min, max) = (number(metric.min.as_ref()), number(metric.max.as_ref()));
-    if metric.curve.is_empty() {
-        return Vec::from_iter(metric.min.is_some().then_some(min));
-    }
-    let heights = curve_heights(&metric.curve);
-    heights.map(|height| min + (max - min) * f64::from(height) / f64::from(MAX_HEIGHT)).collect()
-}
-
-fn number(text: Option<&String>) -> f64 {
-    text.and_then(|text| text.parse().ok()).unwrap_or(f64::NAN)
 }

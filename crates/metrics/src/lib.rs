@@ -1,6 +1,6 @@
 //! Bytes in, observations and summaries out. Nothing here does I/O or reads a clock.
 //!
-//! Each folder is one stage on the way of a value:
+//! Each of these modules is one stage on the way of a value:
 //!
 //! 1. [`lines`] cuts bytes into blocks of whole lines, and takes out terminal escapes.
 //! 2. [`layouts`] finds names and values. A layout is one way of printing a name with a value.

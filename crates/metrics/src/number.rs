@@ -99,12 +99,7 @@ pub fn grouped_length(text: &[u8]) -> Option<usize> {
 }
 
 /// The value of `number`, if it is a finite number.
-pub fn parse(number: &[u8]) -> Option<f64> {
-    parse_text(str::from_utf8(number).ok()?)
-}
-
-/// As [`parse`], for what is known to be UTF-8.
-pub fn parse_text(number: &str) -> Option<f64> {
+pub fn parse(number: &str) -> Option<f64> {
     let value: f64 = number.parse().ok()?;
     value.is_finite().then_some(value)
 }
@@ -147,7 +142,8 @@ fn overflows(number: &[u8]) -> bool {
     // have neither, and need not be parsed here.
     let has_long_exponent = matches!(number, [.., b'0'..=b'9', b'0'..=b'9', b'0'..=b'9'])
         && number.iter().any(|byte| matches!(byte, b'e' | b'E'));
-    (has_long_exponent || number.len() > 200) && parse(number).is_none()
+    (has_long_exponent || number.len() > 200)
+        && str::from_utf8(number).ok().and_then(parse).is_none()
 }
 
 /// True if the text after `number` makes it a part of something with another meaning.

@@ -5,10 +5,9 @@ use trialtap_core::spec::Spec;
 
 use super::diagnosis::NearMissSearch;
 use super::layouts::parts::LineFinds;
-use super::layouts::{LayoutSet, SavedLayouts};
+use super::layouts::{LayoutMemory, LayoutSet};
 use super::lines::{
-    LastLine, LineSplitter, SplitText, TextBlock, TextLine, TracebackContext, line_around,
-    strip_escapes,
+    LastLine, LineSplitter, SplitText, TextLine, TracebackContext, line_around, strip_escapes,
 };
 use super::observations::{Intake, IntakeState, Observation, SkipReason};
 use super::quote::quote;
@@ -25,16 +24,12 @@ pub struct TextReader {
 
 /// What a [`TextReader`] must remember across a restart of the collector.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct TextReaderState {
-    #[serde(rename = "lines")]
     splitter: LineSplitter,
-    #[serde(rename = "header")]
     traceback: TracebackContext,
     follows_return: bool,
-    layouts: SavedLayouts,
+    layouts: LayoutMemory,
     reporter: ReporterState,
-    #[serde(rename = "notes")]
     intake: IntakeState,
 }
 
@@ -42,7 +37,7 @@ pub struct TextReaderState {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct TextPlace {
     splitter: LineSplitter,
-    layouts: SavedLayouts,
+    layouts: LayoutMemory,
 }
 
 /// The part of a [`TextReader`] that comes after the splitter.
@@ -66,7 +61,7 @@ impl TextReader {
         let blocks = BlockReader {
             traceback: state.traceback,
             follows_return: state.follows_return,
-            layouts: LayoutSet::new(&spec.reading, intake.wanted_names(), &state.layouts),
+            layouts: LayoutSet::new(&spec.reading, intake.wanted_names(), state.layouts),
             finds: LineFinds::default(),
             reporter: LineReporter::new(&spec.reading, decisive_names, state.reporter),
             intake,
@@ -94,12 +89,12 @@ impl TextReader {
 
     /// Emits the values that have waited long enough, by the time that the intake was given.
     pub fn release_by_time(&mut self, emit: &mut impl FnMut(&Observation)) {
-        self.blocks.reporter.release_by_time(&mut self.blocks.intake, emit);
+        self.blocks.reporter.guard().release_by_time(&mut self.blocks.intake, emit);
     }
 
     /// Emits all the values that wait for later lines.
     pub fn release_all(&mut self, emit: &mut impl FnMut(&Observation)) {
-        self.blocks.reporter.release_all(&mut self.blocks.intake, emit);
+        self.blocks.reporter.guard().release_all(&mut self.blocks.intake, emit);
     }
 
     /// Reads a last line that has no line end, and emits all the values that wait.
@@ -119,22 +114,18 @@ impl TextReader {
     /// Forgets what earlier lines said, since a file is about to be read from its start again.
     pub fn start_over(&mut self) {
         self.blocks.reporter.start_over();
-        self.take_headers(self.blocks.layouts.state());
+        self.blocks.layouts.restart_with_headers(self.blocks.layouts.state());
     }
 
     /// Goes on in another file, at `place`. Gives the place in the file that is left.
     pub fn switch_file(&mut self, place: TextPlace) -> TextPlace {
-        let left = self.place();
+        let splitter = self.splitter.masked(self.blocks.intake.secrets());
+        let left = TextPlace { splitter, layouts: self.blocks.layouts.state() };
         self.splitter = place.splitter;
         self.blocks.traceback = TracebackContext::None;
         self.blocks.reporter.start_over();
-        self.take_headers(place.layouts);
+        self.blocks.layouts.restart_with_headers(place.layouts);
         left
-    }
-
-    fn place(&self) -> TextPlace {
-        let splitter = self.splitter.masked(self.blocks.intake.secrets());
-        TextPlace { splitter, layouts: self.blocks.layouts.state() }
     }
 
     /// True if the next line could be a row of a table, or the like.
@@ -144,11 +135,7 @@ impl TextReader {
 
     /// Goes on with the tables that `earlier` has read.
     pub fn continue_tables_of(&mut self, earlier: &Self) {
-        self.take_headers(earlier.blocks.layouts.state());
-    }
-
-    fn take_headers(&mut self, saved: SavedLayouts) {
-        self.blocks.layouts.restart_with_headers(self.blocks.intake.reading(), saved);
+        self.blocks.layouts.restart_with_headers(earlier.blocks.layouts.state());
     }
 
     pub fn state(&self) -> TextReaderState {
@@ -178,14 +165,13 @@ impl TextReader {
 
 impl BlockReader {
     fn read(&mut self, bytes: &[u8], last_line: LastLine, emit: &mut dyn FnMut(&Observation)) {
-        let block = TextBlock { bytes, follows_return: self.follows_return, last_line };
         let mut from = 0;
         while from < bytes.len()
             && let Some(hit) = self.find(bytes, from)
         {
             let range = line_around(bytes, hit);
             from = range.end + 1;
-            let mut line = block.line(range.clone());
+            let mut line = TextLine::new(bytes, range.clone(), self.follows_return, last_line);
             // Go, too, matches a byte that isn't UTF-8 as U+FFFD.
             let valid_text = self.layouts.needs_utf8().then(|| String::from_utf8_lossy(line.bytes));
             if let Some(text) = &valid_text {

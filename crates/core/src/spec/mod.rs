@@ -33,7 +33,7 @@ use crate::summary::{self, RunPlace};
 const VERSION: u32 = 2;
 
 /// What the collector is to do. As JSON it is an argument of the sidecar, so its form is versioned.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Spec {
     #[serde(flatten)]
     pub reading: Reading,
@@ -122,25 +122,7 @@ pub enum SpecError {
 impl Spec {
     /// A wrapped command with no rule and no Trial.
     pub fn new(reading: Reading) -> Self {
-        Self {
-            reading,
-            stop: StopRules::default(),
-            fail: FailRules::default(),
-            wrapped: true,
-            split_writers: false,
-            host: Host::Pod,
-            summary_limit: summary::MAX_BYTES,
-            trial: None,
-            goal: None,
-            parameters: Parameters::default(),
-            command: Vec::new(),
-            save: None,
-            mlflow: None,
-            mlflow_experiment: None,
-            export_port: None,
-            trainer_status: false,
-            place: None,
-        }
+        Self { reading, wrapped: true, summary_limit: summary::MAX_BYTES, ..Self::default() }
     }
 
     pub fn from_json(json: &str) -> Result<Self, SpecError> {

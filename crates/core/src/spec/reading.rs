@@ -8,7 +8,7 @@ use super::filter::{Filter, LinePattern};
 use crate::text::printable;
 
 /// A source, a format and filters that fit together.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Reading {
     metrics: MetricNames,
     source: Source,
@@ -275,14 +275,7 @@ impl FromStr for Format {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        match text.trim().to_ascii_lowercase().as_str() {
-            "auto" => Ok(Self::Auto),
-            "katib" => Ok(Self::Katib),
-            "json" => Ok(Self::Json),
-            "csv" => Ok(Self::Csv),
-            "tensorboard" => Ok(Self::Tensorboard),
-            "prometheus" => Ok(Self::Prometheus),
-            _ => Err("use `auto`, `katib`, `json`, `csv`, `tensorboard` or `prometheus`".into()),
-        }
+        const VALID: &str = "use `auto`, `katib`, `json`, `csv`, `tensorboard` or `prometheus`";
+        serde_json::from_value(text.trim().to_ascii_lowercase().into()).map_err(|_| VALID.into())
     }
 }

@@ -47,7 +47,7 @@ pub struct MetricRule {
     /// The rule is tested from this report of its metric on, counting from 1.
     pub after: u64,
     /// For a stop rule, how many times `or` comes before it.
-    #[serde(default, skip_serializing_if = "is_first_group")]
+    #[serde(default, skip_serializing_if = "crate::summary::is_zero")]
     pub group: usize,
 }
 
@@ -69,10 +69,6 @@ pub struct StopRules(Vec<MetricRule>);
 pub struct FailRules {
     values: Vec<MetricRule>,
     silences: Vec<SilenceRule>,
-}
-
-fn is_first_group(group: &usize) -> bool {
-    *group == 0
 }
 
 impl RuleCondition {

@@ -6,6 +6,7 @@
 
 mod fitting;
 mod heartbeat;
+mod metric;
 mod origin;
 
 use std::io::{self, Write};
@@ -16,6 +17,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use heartbeat::Heartbeat;
+pub use metric::{
+    MAX_HEIGHT, MetricSummary, NonFinite, NotFiniteStreak, curve_heights, encode_curve,
+};
 pub use origin::{JobIdentity, RunOrigin, RunPlace};
 
 use crate::finding::{Finding, FindingCode};
@@ -49,11 +53,12 @@ pub const DEFAULT_GRACE_PERIOD_SECONDS: u32 = 30;
 /// How a summary's line in the sidecar's log begins. The line as a whole is a JSON object.
 pub const LOG_MARK: &str = r#"{"trialtap_summary":"#;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::AsRefStr)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, strum::AsRefStr)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Outcome {
     /// The command has not started.
+    #[default]
     Pending,
     Running,
     Succeeded,
@@ -73,7 +78,7 @@ impl Outcome {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
     pub version: u32,
     pub outcome: Outcome,
@@ -167,77 +172,6 @@ impl SavedFrom {
     pub const STALE_AFTER: Duration = Duration::from_secs(60);
 }
 
-/// What one metric's values add up to. They are the text that the program printed. A metric that a
-/// filter captured as text has no minimum or maximum.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct MetricSummary {
-    pub min: Option<String>,
-    pub max: Option<String>,
-    pub latest: String,
-    pub count: u64,
-    /// Heights from 0 (the minimum) to 7 (the maximum) as digits, spread evenly over the series.
-    /// Only for drawing.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub curve: String,
-    /// The reports since `latest`, if there are any.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub not_finite: Option<NotFiniteStreak>,
-}
-
-/// A report that is no finite number. The record leaves it out, but rules and findings need it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum NonFinite {
-    #[serde(rename = "nan")]
-    Nan,
-    #[serde(rename = "inf")]
-    Infinity,
-    #[serde(rename = "-inf")]
-    NegativeInfinity,
-}
-
-impl NonFinite {
-    /// The one spelling of each, however the program printed it.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Nan => "nan",
-            Self::Infinity => "inf",
-            Self::NegativeInfinity => "-inf",
-        }
-    }
-
-    pub fn number(self) -> f64 {
-        match self {
-            Self::Nan => f64::NAN,
-            Self::Infinity => f64::INFINITY,
-            Self::NegativeInfinity => f64::NEG_INFINITY,
-        }
-    }
-}
-
-/// The last reports of a metric, when none of them was finite. It prints as `nan since step 7`.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct NotFiniteStreak {
-    pub latest: NonFinite,
-    pub reports: u64,
-    /// The step of the first of them.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub since_step: Option<serde_json::Number>,
-}
-
-impl std::fmt::Display for NotFiniteStreak {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        formatter.write_str(self.latest.as_str())?;
-        self.since_step.iter().try_for_each(|step| write!(formatter, " since step {step}"))
-    }
-}
-
-impl MetricSummary {
-    /// What the metric is now, for people: its latest value, unless `nan` or `inf` has come since.
-    pub fn current(&self) -> String {
-        self.not_finite.as_ref().map_or_else(|| self.latest.clone(), ToString::to_string)
-    }
-}
-
 /// Words an exit code, with its usual meaning if it has one.
 pub fn exited_with(code: i32) -> String {
     let meaning = match code {
@@ -266,14 +200,6 @@ pub fn has_objective(objective: Option<&str>, metrics: &IndexMap<String, MetricS
     objective.map_or(!metrics.is_empty(), |name| metrics.contains_key(name))
 }
 
-/// The points of a curve have heights from 0 to this.
-pub const MAX_HEIGHT: u32 = 7;
-
-/// The heights that the digits of a [`MetricSummary::curve`] stand for.
-pub fn curve_heights(curve: &str) -> impl Iterator<Item = u32> {
-    curve.chars().filter_map(|digit| digit.to_digit(MAX_HEIGHT + 1))
-}
-
 /// The length of a value's JSON, found without keeping it.
 pub fn json_bytes(value: &impl Serialize) -> usize {
     struct Counter(usize);
@@ -294,37 +220,13 @@ pub fn json_bytes(value: &impl Serialize) -> usize {
     counter.0
 }
 
-fn is_zero(count: &usize) -> bool {
+pub(crate) fn is_zero(count: &usize) -> bool {
     *count == 0
 }
 
 impl Summary {
     pub fn new(attempt: u32, outcome: Outcome) -> Self {
-        Self {
-            version: VERSION,
-            outcome,
-            attempt,
-            exit_code: None,
-            objective: None,
-            metrics: IndexMap::new(),
-            omitted_metrics: 0,
-            findings: Vec::new(),
-            last_output: Vec::new(),
-            goal: None,
-            not_finite: Vec::new(),
-            command: Vec::new(),
-            parameters: Parameters::default(),
-            omitted_parameters: 0,
-            started: None,
-            ended: None,
-            interrupted: None,
-            last_output_at: None,
-            last_value_at: None,
-            progress: None,
-            stopped_by: None,
-            saved: None,
-            origin: None,
-        }
+        Self { version: VERSION, outcome, attempt, ..Self::default() }
     }
 
     /// How many values the metrics have had together.

@@ -3,7 +3,7 @@
 use trialtap_core::finding::{Finding, FindingCode};
 use trialtap_core::text::clip;
 
-use super::adviser::Adviser;
+use super::Adviser;
 use super::filter_writer::FilterTarget;
 use super::proposals::{Proposal, SettingChange, propose};
 use crate::diagnosis::likeness::likeness;
@@ -54,7 +54,7 @@ impl Adviser {
             let message = intake.diagnosis().explain(intake.reading(), source_reason, advice);
             findings.push(Finding::new(FindingCode::ObjectiveMissing, message));
         }
-        let without_number = tally.rules_without_number(&self.metrics_of_fail_rules);
+        let without_number = tally.rules_without_number(&self.spec.fail);
         let mut messages = Vec::new();
         for (name, kind) in without_number.iter().take(MAX_EXPLAINED) {
             let advice =
@@ -127,16 +127,11 @@ impl Proposals<'_> {
 /// What a filter must read for a name that needs no other spelling.
 fn filter_target_as_listed((listed, proposal): &(&str, Proposal)) -> Option<FilterTarget> {
     match &proposal.change {
-        SettingChange::Format(_, Some(target)) | SettingChange::Filter(target)
-            if target.name == *listed =>
-        {
-            Some(target.clone())
-        }
-        SettingChange::None
-        | SettingChange::Lines
-        | SettingChange::Format(..)
-        | SettingChange::Filter(_) => None,
+        SettingChange::Format(_, target) => target.clone(),
+        SettingChange::Filter(target) => Some(target.clone()),
+        SettingChange::None | SettingChange::Lines => None,
     }
+    .filter(|target| target.name == *listed)
 }
 
 fn why_no_number(name: &str, tally: &Tally, intake: &Intake) -> String {

@@ -6,7 +6,7 @@ use trialtap_core::finding::{Finding, FindingCode};
 use trialtap_core::spec::settings::{LINES, SPLIT_WRITERS};
 use trialtap_core::text::printable;
 
-use super::adviser::Adviser;
+use super::Adviser;
 use super::filter_writer::FilterTarget;
 use super::proposals::try_filter;
 use crate::bytes::skip_blanks;
@@ -34,7 +34,7 @@ impl Adviser {
 
     fn interleaved(&self, found: &Interleaving) -> Finding {
         let setting = self.name_of(&SPLIT_WRITERS);
-        let advice = if self.has_split_writers {
+        let advice = if self.spec.split_writers {
             format!(
                 "{setting} can't part the threads of one process, or processes whose output goes \
                  through another such as `tee`: have only one of them print"

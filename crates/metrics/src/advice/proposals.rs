@@ -2,8 +2,8 @@
 
 use trialtap_core::spec::{Filter, Format};
 
+use super::dry_run::TriedSettings;
 use super::filter_writer::{FilterTarget, write_filter};
-use super::trial_run::TriedSettings;
 use crate::bytes::{split_last_letters, trim_blanks_at_end};
 use crate::diagnosis::SampleLines;
 use crate::diagnosis::likeness::{likeness, mentions, normalize, words_of};
@@ -48,10 +48,9 @@ pub fn propose(name: &str, samples: &SampleLines, current: &TriedSettings) -> Op
     }
     let as_listed = samples.near_misses_of(name).find_map(|sample| try_name(name, sample, current));
     // A name that is printed just as it is listed has had its value, or been refused for a reason.
-    let as_listed = match as_listed {
-        Some(Proposal { change: SettingChange::None, .. }) => return None,
-        other => other,
-    };
+    if matches!(as_listed, Some(Proposal { change: SettingChange::None, .. })) {
+        return None;
+    }
     as_listed.or_else(|| {
         samples.near_misses_of(name).find_map(|sample| {
             other_names(name, sample, current).into_iter().find_map(|other| {

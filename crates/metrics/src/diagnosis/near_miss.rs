@@ -6,11 +6,11 @@ use memchr::memmem;
 use regex::bytes::{Regex, RegexBuilder};
 use trialtap_core::spec::Reading;
 
-use super::clues::{Clue, Diagnosis};
 use super::likeness::{likeness, mentions, normalize, words_of};
 use super::nearby_number::value_after;
+use super::{Clue, Diagnosis};
 use crate::bytes::is_line_end;
-use crate::layouts::parts::PairSyntax;
+use crate::layouts::separated_pair::PairSyntax;
 use crate::lines::{TracebackContext, line_around};
 use crate::observations::WantedNames;
 use crate::quote::{excerpt, quote};

@@ -9,16 +9,16 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 use trialtap_core::spec::MetricNames;
 
-use super::layout::{Layout, LayoutState, last_parts_of_paths, state_of};
 use super::parts::cells::{self, BarCells, CellKind};
 use super::parts::times::log_prefix_length;
-use super::parts::{FoundText, LineFinds, NamePath, NameValuePair, UnlistedName};
+use super::parts::{FoundText, LineFinds, NameValuePair, PathNaming};
+use super::{Layout, last_parts_of_paths};
 use crate::bytes::{count_trailing, is_blank};
 use crate::lines::TextLine;
 use crate::number::NoValue;
 use crate::observations::WantedNames;
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct BoxedPairLayout {
     /// The current section's name, and how far its row was indented.
     section: Option<(String, usize)>,
@@ -27,8 +27,6 @@ pub struct BoxedPairLayout {
 }
 
 impl BoxedPairLayout {
-    pub const NAME: &str = "boxes";
-
     fn read_framed_row(
         &mut self,
         line: &[u8],
@@ -55,8 +53,7 @@ impl BoxedPairLayout {
         }
         match &self.section {
             Some((section, _)) => {
-                let parts = [section, name];
-                finds.add_nested(NamePath::new(&parts, "/", UnlistedName::WholePath), pair, names);
+                finds.add_nested(&[section, name], "/", PathNaming::WholePath, pair, names);
             }
             // With no frame, `INFO | 42` has this shape too.
             None if names.is_given(name)
@@ -109,10 +106,6 @@ impl Layout for BoxedPairLayout {
 
     fn is_open(&self) -> bool {
         self.section.is_some()
-    }
-
-    fn state(&self) -> Option<LayoutState> {
-        state_of(Self::NAME, self)
     }
 }
 

@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use trialtap_core::spec::Filter;
 
-use super::layout::Layout;
-use super::parts::{FilterSet, LineFinds, NameValuePair};
+use super::Layout;
+use super::parts::filter_set::FilterSet;
+use super::parts::{LineFinds, NameValuePair};
 use crate::bytes::count_digits;
 use crate::lines::TextLine;
 use crate::number::{self, NoValue};

@@ -1,9 +1,21 @@
 //! The layout of `json`: one object in each line, whose top-level numbers are the values.
 
-use super::layout::Layout;
-use super::parts::{JsonObjectLine, LineFinds};
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use jiff::Timestamp;
+use regex::{Captures, Regex};
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
+
+use super::Layout;
+use super::parts::LineFinds;
+use super::parts::steps::StepUnit;
+use super::parts::times::{leading_time, unix_time};
 use crate::lines::TextLine;
-use crate::observations::{SkipReason, WantedNames};
+use crate::number::{self, NoValue};
+use crate::observations::{SkipReason, Step, TimeAndStep, WantedNames};
 
 /// Skips a line that is no object, and reports one that only begins as an object.
 pub struct JsonObjectLayout;
@@ -16,10 +28,12 @@ impl Layout for JsonObjectLayout {
             None => return,
         };
         finds.time_and_step = Some(object.time_and_step);
-        object.for_each_member(|name, value| {
+        // This can't fail, since `parse` has been through the same text.
+        let _ = visit_members(&object.object, |name, value| {
             if name.is_empty() || !names.contains(name) {
                 return;
             }
+            let value = number_in(value);
             // A valid object has its closing brace, so none of its values can have been cut. The
             // place matters only for quoting a value that is no number.
             let place = match value {
@@ -29,5 +43,111 @@ impl Layout for JsonObjectLayout {
             let value = value.map(|number| finds.copy(number));
             finds.add_named(name, value, place..place);
         });
+    }
+}
+
+/// A line that holds one valid object. Its numbers keep the text that they were printed with.
+pub struct JsonObjectLine<'a> {
+    object: Cow<'a, str>,
+    pub time_and_step: TimeAndStep,
+}
+
+impl<'a> JsonObjectLine<'a> {
+    /// `None` if the line doesn't begin as an object, perhaps after a time. An error if it begins
+    /// as one but isn't valid.
+    pub fn parse(line: &'a [u8]) -> Option<Result<Self, serde_json::Error>> {
+        let (line_time, rest) = match leading_time(line) {
+            Some((time, rest)) => (Some(time), rest.trim_ascii()),
+            None => (None, line.trim_ascii()),
+        };
+        rest.starts_with(b"{").then(|| Self::parse_object(String::from_utf8_lossy(rest), line_time))
+    }
+
+    fn parse_object(
+        mut object: Cow<'a, str>,
+        line_time: Option<Timestamp>,
+    ) -> Result<Self, serde_json::Error> {
+        let mut time_and_step = match time_and_step_of(&object) {
+            Ok(found) => found,
+            Err(_) => {
+                object = Cow::Owned(quote_non_finite(&object));
+                time_and_step_of(&object)?
+            }
+        };
+        time_and_step.time = time_and_step.time.or(line_time);
+        Ok(Self { object, time_and_step })
+    }
+}
+
+fn time_and_step_of(object: &str) -> Result<TimeAndStep, serde_json::Error> {
+    let step_in = |value: &str| Step::parse(number_in(value).ok()?.as_bytes());
+    let mut time = None;
+    let mut finest: Option<(StepUnit, Step)> = None;
+    visit_members(object, |name, value| {
+        if name == "timestamp" {
+            time = time_in(value);
+        } else if let Some(unit) = StepUnit::named(name.as_bytes())
+            && finest.is_none_or(|(finest_unit, _)| unit >= finest_unit)
+            && let Some(step) = step_in(value)
+        {
+            finest = Some((unit, step));
+        }
+    })?;
+    Ok(TimeAndStep { time, step: finest.map(|(_, step)| step) })
+}
+
+/// The time in a JSON value: written out in a string, or as seconds since 1970.
+fn time_in(value: &str) -> Option<Timestamp> {
+    if let Some((time, _)) = leading_time(value.trim_matches('"').as_bytes()) {
+        return Some(time);
+    }
+    unix_time(number::parse(number_in(value).ok()?)?)
+}
+
+/// The number in a JSON value, bare or in a string.
+fn number_in(value: &str) -> Result<&str, NoValue> {
+    let number = number::read_alone(value.trim_matches('"').as_bytes())?;
+    str::from_utf8(number).map_err(|_| NoValue::Text)
+}
+
+/// Puts quotes round `NaN` and `Infinity`, which Python writes bare and JSON doesn't allow.
+fn quote_non_finite(object: &str) -> String {
+    // Strings are matched too, so that the words inside them are left alone.
+    static STRING_OR_WORD: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"("(?:[^"\\]|\\.)*")|NaN|-?Infinity"#).expect("the pattern is valid")
+    });
+    let quoted = |found: &Captures| {
+        let is_string = found.get(1).is_some();
+        if is_string { found[0].to_owned() } else { format!("\"{}\"", &found[0]) }
+    };
+    STRING_OR_WORD.replace_all(object, quoted).into_owned()
+}
+
+/// Gives each top-level member's name, and its value as written.
+fn visit_members(object: &str, take: impl FnMut(&str, &str)) -> Result<(), serde_json::Error> {
+    let mut deserializer = serde_json::Deserializer::from_str(object);
+    deserializer.deserialize_map(MemberVisitor(take))?;
+    deserializer.end()
+}
+
+/// Calls its function for each member of an object, and builds nothing.
+struct MemberVisitor<F>(F);
+
+/// A member's name, which is copied only if it has escapes.
+#[derive(Deserialize)]
+struct MemberName<'a>(#[serde(borrow)] Cow<'a, str>);
+
+impl<'de, F: FnMut(&str, &str)> Visitor<'de> for MemberVisitor<F> {
+    type Value = ();
+
+    fn expecting(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str("an object")
+    }
+
+    fn visit_map<M: MapAccess<'de>>(mut self, mut map: M) -> Result<(), M::Error> {
+        while let Some((MemberName(name), value)) = map.next_entry::<MemberName, &RawValue>()? {
+            self.0(&name, value.get());
+        }
+        Ok(())
     }
 }

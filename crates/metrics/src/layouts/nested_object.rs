@@ -13,8 +13,9 @@ use memchr::{memchr_iter, memmem};
 use serde::{Deserialize, Serialize};
 use trialtap_core::spec::MetricNames;
 
-use super::layout::{Layout, LayoutState, last_parts_of_paths, state_of};
-use super::parts::{FoundText, LineFinds, NamePath, NameValuePair, PairSyntax, UnlistedName};
+use super::parts::{FoundText, LineFinds, NameValuePair, PathNaming};
+use super::separated_pair::PairSyntax;
+use super::{Layout, last_parts_of_paths};
 use crate::bytes::{count_leading, is_in_word, range_within, skip_blanks};
 use crate::lines::TextLine;
 use crate::number::NoValue;
@@ -29,13 +30,13 @@ const MAX_NESTED_VALUES: usize = 16_384;
 const NAME_KEYS: [&str; 5] = ["name", "key", "metric", "metricname", "tag"];
 const VALUE_KEYS: [&str; 2] = ["value", "metricvalue"];
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct NestedObjectLayout {
     /// The objects and lists that have been opened and not closed, the outermost first.
     open: Vec<OpenBracket>,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 struct OpenBracket {
     /// The key whose value the object or list is.
     key: Option<String>,
@@ -54,8 +55,6 @@ struct Member<'a> {
 }
 
 impl NestedObjectLayout {
-    pub const NAME: &str = "objects";
-
     /// Where the part of `line` begins that is worth following. `None` for a flat object of one
     /// line, which `separated_pair` reads alone.
     fn start_of_object(&mut self, text_line: &TextLine) -> Option<usize> {
@@ -175,10 +174,6 @@ impl Layout for NestedObjectLayout {
     fn is_open(&self) -> bool {
         !self.open.is_empty()
     }
-
-    fn state(&self) -> Option<LayoutState> {
-        state_of(Self::NAME, self)
-    }
 }
 
 /// With no list, a nested value goes by its key alone, unless the key stands for several series or
@@ -193,10 +188,9 @@ fn add_paths(members: &[Member], names: &WantedNames, finds: &mut LineFinds) {
     for Member { parents, key, pair } in members {
         let is_split = |parent: &String| vocabulary::data_split(parent.as_bytes()).is_some();
         let needs_path = first_parents[key].1 || parents.iter().any(is_split);
-        let unlisted_name =
-            if needs_path { UnlistedName::WholePath } else { UnlistedName::LastPart };
+        let naming = if needs_path { PathNaming::WholePath } else { PathNaming::LastPart };
         let parts: Vec<&str> = parents.iter().map(String::as_str).chain([*key]).collect();
-        finds.add_nested(NamePath::new(&parts, ".", unlisted_name), pair.clone(), names);
+        finds.add_nested(&parts, ".", naming, pair.clone(), names);
     }
 }
 

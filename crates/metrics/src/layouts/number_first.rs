@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::layout::Layout;
+use super::Layout;
 use super::parts::{LineFinds, NameValuePair};
 use crate::bytes::{count_trailing, is_blank, skip_blanks, split_last_letters, trim_blanks_at_end};
 use crate::lines::TextLine;

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::bytes::is_line_end;
 use crate::diagnosis::Clue;
-use crate::lines::{LineSplitter, SplitText, lines_with};
+use crate::lines::{LineSplitter, SplitText};
 use crate::number::{self, NoValue};
 use crate::observations::{Intake, Observation, SkipReason, TimeAndStep, Value};
 use crate::quote::{quote, quote_text};
@@ -15,14 +16,12 @@ const MAX_SERIES: usize = 1024;
 /// What client libraries say about their own process. These are collected only if they are listed.
 const RUNTIME_PREFIXES: [&str; 4] = ["process_", "python_", "go_", "promhttp_"];
 
-/// The last value of each series, by its name with its labels.
-type LastSampleValues = BTreeMap<String, String>;
-
 /// Reads the samples of one scrape after another, and emits those that have changed. A scrape shows
 /// the same value until the program reports another.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Samples {
-    last: LastSampleValues,
+    /// The last value of each series, by its name with its labels.
+    last: BTreeMap<String, String>,
     #[serde(skip)]
     splitter: LineSplitter,
 }
@@ -47,10 +46,8 @@ impl Samples {
         self.splitter.push(body, &secrets, |text| match text {
             SplitText::Overlong(start) => intake.skip(SkipReason::LongLine, || quote(start, 0)),
             SplitText::Block(block) => {
-                for line in lines_with(block, Some) {
-                    if let Some(sample) = Sample::parse(&block[line]) {
-                        sample.report(&mut self.last, intake, emit);
-                    }
+                for sample in block.split(is_line_end).filter_map(Sample::parse) {
+                    sample.report(&mut self.last, intake, emit);
                 }
             }
         });
@@ -96,7 +93,7 @@ impl<'a> Sample<'a> {
     /// Hands the sample to the intake if it is wanted and has changed.
     fn report(
         &self,
-        last: &mut LastSampleValues,
+        last: &mut BTreeMap<String, String>,
         intake: &mut Intake,
         emit: &mut dyn FnMut(&Observation),
     ) {
@@ -110,7 +107,8 @@ impl<'a> Sample<'a> {
         if names.is_empty() {
             return;
         }
-        let value = number::read_alone(self.value.as_bytes());
+        let value =
+            number::read_alone(self.value.as_bytes()).map(|number| &self.value[..number.len()]);
         let is_new_series = last_value.is_none();
         if is_new_series && value.ok().and_then(number::parse) == Some(0.0) {
             return self.note_unset_gauge(intake);
@@ -121,10 +119,10 @@ impl<'a> Sample<'a> {
         last.insert(self.series.to_owned(), self.value.to_owned());
         for name in names {
             if let Err(reason) = value {
-                intake.refuse(&name, reason, || self.quoted());
+                intake.refuse(false, &name, reason, || self.quoted());
             }
             let reported = match value {
-                Ok(number) => Value::Printed(&self.value[..number.len()]),
+                Ok(number) => Value::Printed(number),
                 Err(NoValue::NotFinite(kind)) => Value::NotFinite(kind),
                 Err(_) => continue,
             };

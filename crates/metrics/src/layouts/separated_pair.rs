@@ -1,24 +1,208 @@
 //! The layout of `auto` and `katib`: a name, `=` or `:`, and a number, anywhere in a line.
 
-use super::layout::Layout;
-use super::parts::{LineFinds, PairSyntax};
+use std::ops::Range;
+
+use super::Layout;
+use super::parts::{LineFinds, NameValuePair, wrapped_number};
+use crate::bytes::{
+    count_leading, count_trailing, first_char, is_blank, is_in_word, is_line_end, range_within,
+    skip_blanks, split_letters,
+};
 use crate::lines::TextLine;
+use crate::lines::progress_bars::is_bar_after_label;
+use crate::number::{self, NoValue};
 use crate::observations::WantedNames;
+use crate::vocabulary::is_among;
 
-pub struct SeparatedPairLayout(pub PairSyntax);
+/// A name up to this length is found, so that the intake can report it as too long. A longer run of
+/// name characters is data, such as Base64.
+const MAX_FOUND_NAME_BYTES: usize = 4096;
 
-impl Layout for SeparatedPairLayout {
+/// Which names, separators and values make a pair.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum PairSyntax {
+    /// `=` or `:`. Either side may be in quotes, and the number in a wrapper such as `tensor(…)`.
+    Auto,
+    /// Only `name=number`, with Katib's characters in the name.
+    Katib,
+}
+
+impl PairSyntax {
+    /// The first pair of any name at or after `from`. It searches for the separators, and then
+    /// looks for a name before each.
+    pub fn next_pair(self, text: &[u8], from: usize, names: &WantedNames) -> Option<NameValuePair> {
+        memchr::memchr2_iter(b'=', b':', &text[from..]).find_map(|distance| {
+            let separator = from + distance;
+            let name_end = separator - count_trailing(&text[..separator], is_blank);
+            if let Some(pair) = self.given_pair_ending_at(text, name_end, names) {
+                return Some(pair);
+            }
+            let name = self.name_ending_at(text, name_end).filter(|name| name.start >= from)?;
+            self.pair_at(text, name)
+                .filter(|pair| !is_address(text, pair) && !is_about_process(text, pair))
+        })
+    }
+
+    /// The pair of the longest name that the user gave and that ends at `end`. Such a name may hold
+    /// any character but a control character, with which it could reach into the line before.
+    fn given_pair_ending_at(
+        self,
+        text: &[u8],
+        end: usize,
+        names: &WantedNames,
+    ) -> Option<NameValuePair> {
+        names
+            .given()
+            .filter(|name| text[..end].ends_with(name.as_bytes()))
+            .filter(|name| !name.contains(char::is_control))
+            .filter_map(|name| self.pair_at(text, end - name.len()..end))
+            .max_by_key(|pair| pair.name.len())
+    }
+
+    /// The pair that `name` begins, if it is a whole name and a separator follows.
+    #[inline]
+    pub fn pair_at(self, text: &[u8], name: Range<usize>) -> Option<NameValuePair> {
+        let before = &text[..name.start];
+        let mut after_name = &text[name.end..];
+        if let (Self::Auto, [quote @ (b'"' | b'\''), after_quote @ ..]) = (self, after_name) {
+            if !before.ends_with(&[*quote]) {
+                return None;
+            }
+            after_name = after_quote;
+        }
+        let (separator, value_text) = match (skip_blanks(after_name), self) {
+            ([b'=', rest @ ..], _) => (b'=', skip_blanks(rest)),
+            ([b':', rest @ ..], Self::Auto) => (b':', skip_blanks(rest)),
+            _ => return None,
+        };
+        let ends_longer_name = self.name_character_before(text, name.start).is_some();
+        if ends_longer_name || (separator == b':' && is_bar_after_label(value_text)) {
+            return None;
+        }
+
+        let number = match self {
+            Self::Auto => wrapped_number::read(value_text),
+            Self::Katib => number::read(value_text),
+        };
+        let mut value = number.map(|number| range_within(text, number));
+        let end = value.as_ref().map_or(text.len() - value_text.len(), |value| value.end);
+        if separator == b'=' && is_source_code(before, &text[end..]) {
+            value = Err(NoValue::Text);
+        }
+        Some(NameValuePair { span: name.start..end, name, value })
+    }
+
+    /// The length in bytes of the character before `at`, if it can be part of a name.
+    pub fn name_character_before(self, text: &[u8], at: usize) -> Option<usize> {
+        match (self, *text[..at].last()?) {
+            (_, b'0'..=b'9' | b'A'..=b'Z' | b'a'..=b'z' | b'_' | b'-') => Some(1),
+            // Dots that fill a line, as in `END .....C=0.1`.
+            (Self::Auto, b'.') if text[..at].ends_with(b"..") => None,
+            (Self::Auto, b'/') if ends_with_count(&text[..at - 1]) => None,
+            (Self::Katib, b'|') | (Self::Auto, b'.' | b'/' | b'@') => Some(1),
+            (Self::Auto, 0x80..) => (2..=at.min(4)).find(|length| {
+                first_char(&text[at - length..at]).is_some_and(|character| {
+                    character.len_utf8() == *length && character.is_alphanumeric()
+                })
+            }),
+            _ => None,
+        }
+    }
+
+    /// The name that ends at `end`: all that is in quotes, or else a run of name characters. It
+    /// must have a letter.
+    fn name_ending_at(self, text: &[u8], end: usize) -> Option<Range<usize>> {
+        let earliest = end.saturating_sub(MAX_FOUND_NAME_BYTES);
+        let name = if let (Self::Auto, Some(quote @ (b'"' | b'\''))) = (self, text[..end].last()) {
+            let closing_quote = end - 1;
+            let opening_quote = earliest + memchr::memrchr(*quote, &text[earliest..closing_quote])?;
+            opening_quote + 1..closing_quote
+        } else {
+            // Most names have only letters, digits and `_`, and need no further look.
+            let mut start = end - count_trailing(&text[earliest..end], is_in_word);
+            if self.name_character_before(text, start).is_none() {
+                return text[start..end].iter().any(u8::is_ascii_alphabetic).then_some(start..end);
+            }
+            while start > earliest
+                && let Some(length) = self.name_character_before(text, start)
+            {
+                start -= length;
+            }
+            start..end
+        };
+        let word = str::from_utf8(&text[name.clone()]).ok()?;
+        (word.contains(char::is_alphabetic) && !word.contains(char::is_control)).then_some(name)
+    }
+}
+
+/// True if `text` ends with a value such as that of `epoch=0`. A slash after it parts two pairs.
+fn ends_with_count(text: &[u8]) -> bool {
+    let digits = count_trailing(text, u8::is_ascii_digit);
+    digits > 0 && text[..text.len() - digits].ends_with(b"=")
+}
+
+impl Layout for PairSyntax {
     fn read_line(&mut self, line: &TextLine, names: &WantedNames, finds: &mut LineFinds) {
         if !line.signs.has_pair_sign {
             return;
         }
         if names.has_list() {
-            return finds.add_pairs_of_given(|name| self.0.pair_at(line.bytes, name));
+            return finds.add_pairs_of_given(|name| self.pair_at(line.bytes, name));
         }
         let mut from = 0;
-        while let Some(pair) = self.0.next_pair(line.bytes, from, names) {
+        while let Some(pair) = self.next_pair(line.bytes, from, names) {
             from = pair.span.end;
             finds.add_pair(pair);
         }
     }
+}
+
+/// Words that stand before a colon in an address, as in `cuda:0`.
+const DEVICES_AND_HOSTS: [&str; 7] = ["cuda", "cpu", "gpu", "mps", "tpu", "xla", "localhost"];
+
+/// True for the text round `loss = 0.5` in `    loss = 0.5 * mse`. Python shows such lines of
+/// source in warnings and tracebacks.
+#[inline]
+fn is_source_code(before_name: &[u8], after_value: &[u8]) -> bool {
+    continues_as_formula(after_value) && ends_with_indentation(before_name)
+}
+
+fn continues_as_formula(after_value: &[u8]) -> bool {
+    let [b' ', b'*' | b'/' | b'+' | b'-', b' ', operand @ ..] = after_value else { return false };
+    let (letters, _) = split_letters(operand);
+    let after_word = &operand[count_leading(operand, is_in_word)..];
+    // In `loss = 1 - acc = 2`, the dash only parts two pairs.
+    let is_next_pair = matches!(skip_blanks(after_word), [b'=' | b':', ..]);
+    operand.starts_with(b"(") || (!letters.is_empty() && !is_next_pair)
+}
+
+/// True if the last line of `text` is two or more spaces and nothing else.
+fn ends_with_indentation(text: &[u8]) -> bool {
+    text.ends_with(b"  ") && text.iter().rfind(|byte| **byte != b' ').is_none_or(is_line_end)
+}
+
+/// True for `cuda:0`, `train.py:12`, `10.0.0.1:80` or `INFO:root:3 files`. These are metrics only
+/// if the user names them.
+fn is_address(text: &[u8], pair: &NameValuePair) -> bool {
+    let [b':', digits @ ..] = &text[pair.name.end..pair.span.end] else { return false };
+    if pair.value.is_err() || !number::is_only_digits(digits) {
+        return false;
+    }
+    let name = &text[pair.name.clone()];
+    text[..pair.name.start].ends_with(b":")
+        || name[0].is_ascii_digit()
+        || name.iter().any(|byte| b"./".contains(byte))
+        || is_among(&DEVICES_AND_HOSTS, name)
+}
+
+/// True for `pid=41`, `ETA: 0s` or `eta: 9 days`, which are about the process and not the model.
+/// These too are metrics only if the user names them. `eta=0.3` is a rate of learning.
+fn is_about_process(text: &[u8], pair: &NameValuePair) -> bool {
+    const TIME_UNITS: [&str; 9] = ["ms", "s", "sec", "m", "min", "h", "hours", "day", "days"];
+    let name = &text[pair.name.clone()];
+    let has_time_unit = || {
+        let (unit, _) = split_letters(skip_blanks(&text[pair.span.end..]));
+        TIME_UNITS.iter().any(|known| unit == known.as_bytes())
+    };
+    name.eq_ignore_ascii_case(b"pid") || (name.eq_ignore_ascii_case(b"eta") && has_time_unit())
 }

@@ -1,21 +1,19 @@
 //! The layouts of one format, and the search for the lines that are worth showing to them.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use trialtap_core::spec::{Format, Reading};
 
+use super::Layout;
 use super::boxed_pair::BoxedPairLayout;
 use super::filter_match::FilterMatchLayout;
-use super::header_and_rows::HeaderAndRowsLayout;
+use super::header_and_rows::{CellSplitter, HeaderAndRowsLayout, TableMemory};
 use super::json_object::JsonObjectLayout;
-use super::layout::Layout;
 use super::nested_object::NestedObjectLayout;
 use super::number_first::NumberFirstLayout;
-use super::parts::{LineFinds, PairSyntax, wrapped_number};
-use super::separated_pair::SeparatedPairLayout;
+use super::parts::{LineFinds, wrapped_number};
+use super::separated_pair::PairSyntax;
 use super::spaced_pair::SpacedPairLayout;
 use super::wrapped_pair::WrappedPairLayout;
 use crate::bytes::is_in_word;
@@ -26,86 +24,89 @@ use crate::observations::{NameFinder, WantedNames};
 
 /// The layouts that read one source.
 pub struct LayoutSet {
-    layouts: Vec<Box<dyn Layout>>,
+    format: Format,
+    /// The user's filters, which replace the format's layouts.
+    filters: Option<FilterMatchLayout>,
+    memory: LayoutMemory,
+    splitter: CellSplitter,
     /// Searches for the listed names and the layouts' cues. `None` if every line is read.
     finder: Option<NameFinder>,
-    has_filters: bool,
     /// Each listed name is one word, so none can begin inside another.
     has_only_words: bool,
     is_open: bool,
 }
 
-/// What the layouts remember, each under its own name.
+/// What the layouts remember between lines, and across a restart of the collector.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct SavedLayouts(BTreeMap<String, serde_json::Value>);
-
-impl SavedLayouts {
-    /// A layout with no saved state, or with one of another release, starts afresh.
-    fn of<T: DeserializeOwned + Default>(&self, name: &str) -> T {
-        self.0.get(name).and_then(|state| T::deserialize(state).ok()).unwrap_or_default()
-    }
-}
-
-/// Where two layouts find the same value, the later one in a list has the say.
-fn layouts_of(reading: &Reading, saved: &SavedLayouts) -> Vec<Box<dyn Layout>> {
-    if !reading.filters().is_empty() {
-        return vec![Box::new(FilterMatchLayout::new(reading.filters()))];
-    }
-    let tables = || saved.of(HeaderAndRowsLayout::NAME);
-    match reading.format() {
-        Format::Auto => vec![
-            Box::new(SeparatedPairLayout(PairSyntax::Auto)),
-            Box::new(saved.of::<WrappedPairLayout>(WrappedPairLayout::NAME)),
-            Box::new(SpacedPairLayout),
-            Box::new(NumberFirstLayout),
-            Box::new(saved.of::<NestedObjectLayout>(NestedObjectLayout::NAME)),
-            Box::new(HeaderAndRowsLayout::among_other_text(tables())),
-            Box::new(saved.of::<BoxedPairLayout>(BoxedPairLayout::NAME)),
-        ],
-        Format::Katib => vec![Box::new(SeparatedPairLayout(PairSyntax::Katib))],
-        Format::Json => vec![Box::new(JsonObjectLayout)],
-        Format::Csv => vec![Box::new(HeaderAndRowsLayout::only_csv(tables()))],
-        // These sources give no stream of text.
-        Format::Tensorboard | Format::Prometheus => Vec::new(),
-    }
+pub struct LayoutMemory {
+    wrapped: WrappedPairLayout,
+    objects: NestedObjectLayout,
+    tables: TableMemory,
+    boxes: BoxedPairLayout,
 }
 
 impl LayoutSet {
-    pub fn new(reading: &Reading, names: &WantedNames, saved: &SavedLayouts) -> Self {
-        let layouts = layouts_of(reading, saved);
+    pub fn new(reading: &Reading, names: &WantedNames, memory: LayoutMemory) -> Self {
+        let filters = reading.filters();
+        let mut set = Self {
+            format: reading.format(),
+            filters: (!filters.is_empty()).then(|| FilterMatchLayout::new(filters)),
+            memory,
+            splitter: CellSplitter::default(),
+            finder: None,
+            has_only_words: names.given().all(|name| name.as_bytes().iter().all(is_in_word)),
+            is_open: false,
+        };
+        let mut texts: Vec<_> = names.given().map(str::to_owned).collect();
+        set.for_each_layout(|layout| texts.extend(layout.cues(names)));
+        texts.sort_unstable();
+        texts.dedup();
         // These formats report a bad line even if it has no listed name.
-        let reads_every_line = matches!(reading.format(), Format::Json | Format::Csv);
-        let finder = (names.has_list() && !reads_every_line).then(|| {
-            let mut texts: Vec<_> = layouts.iter().flat_map(|layout| layout.cues(names)).collect();
-            texts.extend(names.given().map(str::to_owned));
-            texts.sort_unstable();
-            texts.dedup();
-            NameFinder::new(&texts)
-        });
-        let is_open = layouts.iter().any(|layout| layout.is_open());
-        let has_only_words = names.given().all(|name| name.as_bytes().iter().all(is_in_word));
-        Self {
-            layouts,
-            finder,
-            has_only_words,
-            has_filters: !reading.filters().is_empty(),
-            is_open,
+        let reads_every_line = matches!(set.format, Format::Json | Format::Csv);
+        set.finder = (names.has_list() && !reads_every_line).then(|| NameFinder::new(&texts));
+        set
+    }
+
+    /// Visits the format's layouts, and notes whether any of them is open afterwards. Where two
+    /// find the same value, the later one has the say.
+    #[inline]
+    fn for_each_layout(&mut self, mut visit: impl FnMut(&mut dyn Layout)) {
+        let LayoutMemory { wrapped, objects, tables, boxes } = &mut self.memory;
+        let is_only_csv = self.format == Format::Csv;
+        let tables =
+            &mut HeaderAndRowsLayout { is_only_csv, memory: tables, splitter: &mut self.splitter };
+        let layouts: &mut [&mut dyn Layout] = match (&mut self.filters, self.format) {
+            (Some(filters), _) => &mut [filters],
+            (None, Format::Auto) => &mut [
+                &mut PairSyntax::Auto,
+                wrapped,
+                &mut SpacedPairLayout,
+                &mut NumberFirstLayout,
+                objects,
+                tables,
+                boxes,
+            ],
+            (None, Format::Katib) => &mut [&mut PairSyntax::Katib],
+            (None, Format::Json) => &mut [&mut JsonObjectLayout],
+            (None, Format::Csv) => &mut [tables],
+            // These sources give no stream of text.
+            (None, Format::Tensorboard | Format::Prometheus) => &mut [],
+        };
+        self.is_open = false;
+        for layout in layouts {
+            visit(*layout);
+            self.is_open |= layout.is_open();
         }
     }
 
     /// Forgets all but the tables' headers of `saved`, which still hold for rows that are appended.
-    pub fn restart_with_headers(&mut self, reading: &Reading, mut saved: SavedLayouts) {
-        // Filters remember nothing, and are slow to compile.
-        if !self.has_filters {
-            saved.0.retain(|name, _| name == HeaderAndRowsLayout::NAME);
-            self.layouts = layouts_of(reading, &saved);
-            self.is_open = self.layouts.iter().any(|layout| layout.is_open());
-        }
+    pub fn restart_with_headers(&mut self, saved: LayoutMemory) {
+        self.memory = LayoutMemory { tables: saved.tables, ..LayoutMemory::default() };
+        self.for_each_layout(|_| {});
     }
 
-    pub fn state(&self) -> SavedLayouts {
-        let states = self.layouts.iter().filter_map(|layout| layout.state());
-        SavedLayouts(states.map(|(name, state)| (name.to_owned(), state)).collect())
+    pub fn state(&self) -> LayoutMemory {
+        self.memory.clone()
     }
 
     /// True if some layout needs the next line whatever it holds.
@@ -115,7 +116,7 @@ impl LayoutSet {
 
     /// True if lines must be valid UTF-8 when they are shown.
     pub fn needs_utf8(&self) -> bool {
-        self.has_filters
+        self.filters.is_some()
     }
 
     /// An offset within the next line to show. `from` is the start of a line of the block.
@@ -126,7 +127,7 @@ impl LayoutSet {
         };
         loop {
             let hit = finder.find(block, from)?;
-            if self.has_filters || !is_only_mention(block, &hit) {
+            if self.filters.is_some() || !is_only_mention(block, &hit) {
                 return Some(hit.start);
             }
             // Another name may begin inside this one, as `loss` does in `val loss`.
@@ -139,13 +140,11 @@ impl LayoutSet {
     pub fn read_line(&mut self, line: &TextLine, names: &WantedNames, finds: &mut LineFinds) {
         finds.given_names.extend(names.given_in(line.bytes));
         let mut layouts_with_finds = 0;
-        self.is_open = false;
-        for layout in &mut self.layouts {
+        self.for_each_layout(|layout| {
             let before = finds.all.len();
             layout.read_line(line, names, finds);
             layouts_with_finds += usize::from(finds.all.len() > before);
-            self.is_open |= layout.is_open();
-        }
+        });
         if layouts_with_finds > 1 {
             finds.merge();
         }

@@ -5,8 +5,9 @@
 
 use std::ops::Range;
 
-use super::layout::Layout;
-use super::parts::{LineFinds, NameValuePair, PairSyntax, wrapped_number};
+use super::Layout;
+use super::parts::{LineFinds, NameValuePair, wrapped_number};
+use super::separated_pair::PairSyntax;
 use crate::bytes::{
     count_leading, count_trailing, is_blank, range_within, skip_blanks, split_last_letters,
     trim_blanks_at_end,

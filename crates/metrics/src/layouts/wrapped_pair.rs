@@ -11,7 +11,7 @@
 use serde::{Deserialize, Serialize};
 use trialtap_core::spec::MetricNames;
 
-use super::layout::{Layout, LayoutState, state_of};
+use super::Layout;
 use super::parts::{FoundText, LineFinds};
 use crate::bytes::{count_leading, is_blank, skip_blanks};
 use crate::lines::TextLine;
@@ -22,14 +22,10 @@ use crate::observations::WantedNames;
 const MIN_INDENTATION: usize = 20;
 
 /// It must come after `separated_pair`, which finds the name that has no value.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct WrappedPairLayout {
     /// The name that the line before has ended with.
     name: Option<String>,
-}
-
-impl WrappedPairLayout {
-    pub const NAME: &str = "wrapped";
 }
 
 impl Layout for WrappedPairLayout {
@@ -60,9 +56,5 @@ impl Layout for WrappedPairLayout {
 
     fn is_open(&self) -> bool {
         self.name.is_some()
-    }
-
-    fn state(&self) -> Option<LayoutState> {
-        state_of(Self::NAME, self)
     }
 }

@@ -2,7 +2,7 @@
 
 use memchr::{memchr_iter, memmem};
 
-use super::text_line::{LineEnd, TextLine};
+use super::{LineEnd, TextLine};
 use crate::bytes::{
     count_digits, count_leading, count_trailing, is_blank, skip_blanks, trim_blanks_at_end,
 };

@@ -79,19 +79,15 @@ impl LineSplitter {
         if self.skipping {
             return;
         }
-        if self.unfinished.len() + bytes.len() <= MAX_LINE_BYTES {
-            self.unfinished.extend_from_slice(bytes);
-            return;
-        }
         self.unfinished.extend_from_slice(bytes);
-        take(SplitText::Overlong(&self.unfinished));
-        *self = Self { unfinished: Vec::new(), skipping: true };
+        if self.unfinished.len() > MAX_LINE_BYTES {
+            take(SplitText::Overlong(&self.unfinished));
+            *self = Self { unfinished: Vec::new(), skipping: true };
+        }
     }
 
     fn end_held_line(&mut self, line_end: u8, take: &mut impl FnMut(SplitText)) {
-        if self.skipping {
-            self.skipping = false;
-        }
+        self.skipping = false;
         self.unfinished.push(line_end);
         take(SplitText::Block(&self.unfinished));
         self.unfinished.clear();
@@ -109,23 +105,6 @@ pub fn line_around(block: &[u8], at: usize) -> Range<usize> {
     let start = if is_at_start { at } else { after_last_line_end(&block[..at]) };
     let end = memchr2(b'\n', b'\r', &block[at..]).map_or(block.len(), |distance| at + distance);
     start..end
-}
-
-/// The lines of `block` in which `find` has a hit. `find` is given the offset of a line's start,
-/// and returns the offset of the first hit from there on.
-pub fn lines_with(
-    block: &[u8],
-    mut find: impl FnMut(usize) -> Option<usize>,
-) -> impl Iterator<Item = Range<usize>> {
-    let mut from = 0;
-    std::iter::from_fn(move || {
-        if from >= block.len() {
-            return None;
-        }
-        let line = line_around(block, find(from)?);
-        from = line.end + 1;
-        Some(line)
-    })
 }
 
 /// Saves bytes as Base64, which is far shorter in JSON than a list of numbers.

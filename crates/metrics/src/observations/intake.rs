@@ -11,8 +11,8 @@ use trialtap_core::provenance::Secrets;
 use trialtap_core::spec::{Format, MetricNames, Reading};
 
 use super::name_places::NamePlaces;
-use super::observation::{Observation, TimeAndStep, Value};
 use super::wanted_names::WantedNames;
+use super::{Observation, TimeAndStep, Value};
 use crate::diagnosis::Diagnosis;
 use crate::number::NoValue;
 use crate::quote::quote_text;
@@ -47,13 +47,11 @@ impl SkipCounts {
 pub struct IntakeState {
     /// The time, in microseconds, for the next value that has none of its own.
     arrival: i64,
-    #[serde(flatten)]
     places: NamePlaces,
     skips: SkipCounts,
     /// The first two series that each name has stood for.
     series: BTreeMap<String, (String, Option<String>)>,
     /// The first series that no listed name stands for.
-    #[serde(default)]
     unlisted: IndexSet<String>,
     /// The objective has had a value. With no list, any name has.
     objective_seen: bool,
@@ -64,7 +62,7 @@ impl Intake {
     /// The metric of each rule is read as a listed one is, and has a place however late it comes.
     pub fn new(reading: &Reading, metrics_of_rules: &[String], mut state: IntakeState) -> Self {
         let wanted = WantedNames::new(reading.metrics(), metrics_of_rules);
-        state.places.reserve(wanted.of_rules());
+        state.places.reserve(metrics_of_rules);
         Self { reading: reading.clone(), wanted, state, secrets: Arc::default() }
     }
 
@@ -142,12 +140,8 @@ impl Intake {
     }
 
     /// Notes that a wanted name came with something that is no value. `quote` shows the place.
-    pub fn refuse(&mut self, name: &str, reason: NoValue, quote: impl Fn() -> String) {
-        self.refuse_after(false, name, reason, quote);
-    }
-
-    /// As `refuse`, for a caller who knows whether the name has had a value that may still wait.
-    pub fn refuse_after(
+    /// `has_had_value` also counts the values that the guard against interleaving still holds.
+    pub fn refuse(
         &mut self,
         has_had_value: bool,
         name: &str,
@@ -194,13 +188,6 @@ impl Intake {
     /// Counts a piece of input as skipped. `example` is called only for the first of each reason.
     pub fn skip(&mut self, reason: SkipReason, example: impl FnOnce() -> String) {
         self.state.skips.add(reason, example);
-    }
-
-    /// Notes a frame that has values and is no report, which may be why the objective has none.
-    pub fn note_unfinished_epoch(&mut self, quote: impl FnOnce() -> String) {
-        if let Some((diagnosis, _)) = self.open_diagnosis() {
-            diagnosis.note_unfinished_epoch(quote);
-        }
     }
 
     /// Keeps the line of a listed name's first value, so that advice can be tried on it.

@@ -2,12 +2,14 @@
 
 use std::io;
 
-use super::observation::Observation;
+use jiff::Timestamp;
+
+use super::Observation;
 
 /// The digits of the microseconds, which come last in a time but for its `Z`.
 const FRACTION_DIGITS: usize = 6;
 
-/// Gives the same JSON as serde does. It is faster, since a flood has many rows in each second.
+/// Is faster than serde, since a flood has many rows in each second, which is printed only once.
 #[derive(Default)]
 pub struct JsonRowWriter {
     /// The second of the last row, and its text up to the point.
@@ -23,7 +25,7 @@ impl JsonRowWriter {
         out.extend_from_slice(br#","value":"#);
         write_string(observation.value.as_str(), out)?;
         out.extend_from_slice(br#","time":""#);
-        self.write_time(observation, out)?;
+        self.write_time(&observation.time, out)?;
         out.push(b'"');
         if let Some(step) = observation.step {
             out.extend_from_slice(br#","step":"#);
@@ -33,11 +35,7 @@ impl JsonRowWriter {
         Ok(())
     }
 
-    fn write_time(
-        &mut self,
-        Observation { time, .. }: &Observation,
-        out: &mut Vec<u8>,
-    ) -> io::Result<()> {
+    fn write_time(&mut self, time: &Timestamp, out: &mut Vec<u8>) -> io::Result<()> {
         // Before 1970 the fraction counts backwards.
         let Ok(mut microseconds) =
             u32::try_from(time.subsec_nanosecond()).map(|nanos| nanos / 1000)
@@ -77,12 +75,10 @@ fn write_string(text: &str, out: &mut Vec<u8>) -> io::Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use jiff::Timestamp;
-
     use super::*;
 
     #[test]
-    fn rows_are_those_of_serde_as_the_second_changes_and_comes_back() {
+    fn rows_have_their_own_time_as_the_second_changes_and_comes_back() {
         let mut writer = JsonRowWriter::default();
         for nanoseconds in
             [1_999_999_999, 1_000_001_000, 2_000_000_000, 1_500_000_000, 0, -1000, -1_000_000_000]
@@ -96,7 +92,8 @@ mod tests {
             };
             let mut written = Vec::new();
             writer.write(&row, &mut written).unwrap();
-            assert_eq!(written, serde_json::to_vec(&row).unwrap(), "{time}");
+            let expected = format!(r#"{{"name":"a\"\\é","value":"1\n","time":"{time:.6}"}}"#);
+            assert_eq!(String::from_utf8(written).unwrap(), expected);
         }
     }
 }

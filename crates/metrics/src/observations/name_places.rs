@@ -6,9 +6,7 @@
 use serde::{Deserialize, Serialize};
 use trialtap_core::spec::MetricNames;
 
-use super::held::HeldObservation;
-use super::names::{NameMap, NameSet};
-use super::observation::Observation;
+use super::{HeldObservation, NameMap, NameSet, Observation};
 
 /// So many places go to whichever names come first.
 const OPEN_PLACES: usize = 192;
@@ -21,16 +19,14 @@ pub struct NamePlaces {
     /// The names that have a place.
     discovered: NameSet,
     /// The only value of each name that has no place yet, the oldest first.
-    #[serde(default, skip_serializing_if = "NameMap::is_empty")]
     waiting: NameMap<HeldObservation>,
     /// A waiting name has come again, so the settings are over.
-    #[serde(default)]
     has_series_begun: bool,
 }
 
 impl NamePlaces {
-    pub fn reserve<'a>(&mut self, names: impl IntoIterator<Item = &'a String>) {
-        self.discovered.extend(names.into_iter().cloned());
+    pub fn reserve(&mut self, names: &[String]) {
+        self.discovered.extend(names.iter().cloned());
     }
 
     pub fn has(&self, name: &str) -> bool {

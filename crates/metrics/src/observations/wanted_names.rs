@@ -5,7 +5,7 @@ use std::ops::Range;
 use aho_corasick::{AhoCorasick, AhoCorasickKind, Input, MatchKind, packed};
 use trialtap_core::spec::MetricNames;
 
-use super::names::NameSet;
+use super::NameSet;
 
 /// A DFA is the fastest automaton, but takes a table row for each byte of each name. So it is used
 /// only for lists up to this size.
@@ -15,7 +15,7 @@ const MAX_DFA_LIST_BYTES: usize = 4096;
 #[derive(Default)]
 pub struct WantedNames {
     listed: NameSet,
-    /// The metrics of the rules. If there is a list, it holds them too.
+    /// The metrics of the rules.
     of_rules: NameSet,
     /// The search for the [`given`](Self::given) names.
     finder: Option<NameFinder>,
@@ -37,18 +37,9 @@ impl WantedNames {
         !self.listed.is_empty()
     }
 
-    pub fn is_listed(&self, name: &str) -> bool {
-        self.listed.contains(name)
-    }
-
     /// True if values of this name are collected.
     pub fn contains(&self, name: &str) -> bool {
-        !self.has_list() || self.is_listed(name)
-    }
-
-    /// The metrics of the rules.
-    pub fn of_rules(&self) -> &NameSet {
-        &self.of_rules
+        !self.has_list() || self.listed.contains(name)
     }
 
     /// The names that the user wrote: those of the list, or with no list those of the rules.

@@ -1,12 +1,12 @@
 //! What holds for all the values of one line: its time, its step, and how far it can be trusted.
 
 use super::carried_step::CarriedStep;
-use super::cut_values::TrustedPart;
+use crate::layouts::json_object::JsonObjectLine;
 use crate::layouts::parts::steps::{NamedStep, unnamed_step};
 use crate::layouts::parts::times::leading_time;
-use crate::layouts::parts::{Find, FoundText, JsonObjectLine, LineFinds};
-use crate::lines::TextLine;
+use crate::layouts::parts::{Find, FoundText, LineFinds};
 use crate::lines::progress_bars::{TqdmFrame, is_full_rich_bar};
+use crate::lines::{TextLine, TrustedPart};
 use crate::number::NoValue;
 use crate::observations::{Step, TimeAndStep};
 

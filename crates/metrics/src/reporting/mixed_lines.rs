@@ -70,7 +70,7 @@ struct SeenMarker {
 }
 
 impl LineMarkers {
-    /// As `find`, for a line with this checksum of its words. Lines alike have no marker alike.
+    /// As `find`, but skips the search if the last line had this shape and no marker.
     #[inline]
     pub fn find_in_shape(&mut self, line: &[u8], shape: Option<u32>) {
         if shape.is_none() || shape != self.shape_with_none {

@@ -29,8 +29,4 @@ impl RichBarWatch {
             Self::NoneSeen | Self::AtClosingFrame(_) | Self::Ongoing => {}
         }
     }
-
-    pub fn is_at_closing_frame(self) -> bool {
-        matches!(self, Self::AtClosingFrame(_))
-    }
 }

@@ -12,7 +12,7 @@ use trialtap_core::duration;
 use trialtap_core::finding::{Finding, FindingCode};
 use trialtap_core::spec::{Source, Spec};
 
-use super::tally::Tally;
+use super::Tally;
 use crate::quote::quote_text;
 
 /// A run is stalled once it has been silent for this long, and for `STALL_FACTOR` times its longest
@@ -77,7 +77,7 @@ impl SilenceWatch {
             }
         };
         self.last_output_at = look.output_at.or(self.last_output_at);
-        if tally.report_count() != self.whole_run.reports {
+        if tally.report_count != self.whole_run.reports {
             // A value that is read late was still printed no later than the last output.
             let printed_by = self.last_output_at.filter(|_| *source == Source::Stdout);
             self.last_value_at = printed_by.or(Some(look.now));
@@ -85,7 +85,7 @@ impl SilenceWatch {
 
         let length_before = self.whole_run.length;
         let is_broken = look.output_at.is_some() || look.may_have_missed_values;
-        self.whole_run.advance(span, tally.report_count(), is_broken);
+        self.whole_run.advance(span, tally.report_count, is_broken);
         if self.whole_run.length.is_zero() {
             self.longest_pause = self.longest_pause.max(length_before);
         }

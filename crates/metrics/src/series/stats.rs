@@ -1,29 +1,30 @@
-//! What is kept of all the values of one metric, in a fixed amount of memory.
+//! What is kept of all the reports of one metric, in a fixed amount of memory.
 
 use serde::{Deserialize, Serialize};
-use trialtap_core::spec::Goal;
-use trialtap_core::summary::{MAX_HEIGHT, MetricSummary};
+use trialtap_core::goal::Goal;
+use trialtap_core::summary::{MetricSummary, NonFinite, NotFiniteStreak, encode_curve};
 
 use crate::number;
+use crate::observations::Step;
 
 /// The curve has at most this many points, and the latest value.
 const MAX_SAMPLES: usize = 48;
 /// The height of a curve whose values are all the same.
-const FLAT_HEIGHT: f64 = 3.0;
+const FLAT_HEIGHT: u32 = 3;
 
 /// The count, the extremes, the latest value and an even sample of one metric's values.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct SeriesStats {
     /// How many values there were, texts included.
-    count: u64,
+    pub count: u64,
     latest: String,
-    min: Option<Extreme>,
-    max: Option<Extreme>,
+    /// The minimum and the maximum, once a value has been a number.
+    extremes: Option<[Extreme; 2]>,
     /// One number in every `2^halvings`, from the first on.
     samples: Vec<f64>,
     halvings: u32,
     /// How many of the values were numbers.
-    numbers: u64,
+    pub numbers: u64,
 }
 
 /// A minimum or a maximum, with the text that it was printed as.
@@ -39,13 +40,15 @@ impl SeriesStats {
     pub fn add(&mut self, value: &str) -> Option<f64> {
         self.count += 1;
         value.clone_into(&mut self.latest);
-        let number = number::parse_text(value)?;
+        let number = number::parse(value)?;
+        let first = || Extreme { number, text: value.to_owned() };
         // A tie keeps the earlier text, as in Katib.
-        if self.min.as_ref().is_none_or(|min| number < min.number) {
-            Extreme::set(&mut self.min, number, value);
-        }
-        if self.max.as_ref().is_none_or(|max| number > max.number) {
-            Extreme::set(&mut self.max, number, value);
+        let [min, max] = self.extremes.get_or_insert_with(|| [first(), first()]);
+        if number < min.number || number > max.number {
+            let beaten = if number < min.number { min } else { max };
+            beaten.number = number;
+            // The text's memory is reused, since a falling loss sets a new minimum with every value.
+            value.clone_into(&mut beaten.text);
         }
         if self.is_sampled(self.numbers) {
             self.add_sample(number);
@@ -54,29 +57,18 @@ impl SeriesStats {
         Some(number)
     }
 
-    pub fn count(&self) -> u64 {
-        self.count
-    }
-
     pub fn has_value(&self) -> bool {
         self.count > 0
     }
 
-    pub fn has_number(&self) -> bool {
-        self.numbers > 0
-    }
-
     /// True if the numbers have not all been the same.
     pub fn has_changed(&self) -> bool {
-        matches!((&self.min, &self.max), (Some(min), Some(max)) if min.number < max.number)
+        self.extremes.as_ref().is_some_and(|[min, max]| min.number < max.number)
     }
 
     /// True if the extremes were printed with nothing but digits.
     pub fn has_only_counts(&self) -> bool {
-        self.min
-            .iter()
-            .chain(&self.max)
-            .all(|extreme| number::is_only_digits(extreme.text.as_bytes()))
+        self.extremes.iter().flatten().all(|it| number::is_only_digits(it.text.as_bytes()))
     }
 
     pub fn latest(&self) -> Option<&str> {
@@ -85,17 +77,14 @@ impl SeriesStats {
 
     /// The best number so far.
     pub fn best(&self, goal: Goal) -> Option<f64> {
-        let extreme = match goal {
-            Goal::Minimize => &self.min,
-            Goal::Maximize => &self.max,
-        };
-        extreme.as_ref().map(|extreme| extreme.number)
+        let [min, max] = self.extremes.as_ref()?;
+        Some(if goal == Goal::Minimize { min.number } else { max.number })
     }
 
     pub fn summary(&self) -> MetricSummary {
         MetricSummary {
-            min: self.min.as_ref().map(|min| min.text.clone()),
-            max: self.max.as_ref().map(|max| max.text.clone()),
+            min: self.extremes.as_ref().map(|[min, _]| min.text.clone()),
+            max: self.extremes.as_ref().map(|[_, max]| max.text.clone()),
             latest: self.latest.clone(),
             count: self.count,
             curve: self.curve(),
@@ -120,33 +109,43 @@ impl SeriesStats {
     /// The heights of the sample and of the latest value, one digit each. Empty if there are fewer
     /// than two numbers.
     fn curve(&self) -> String {
-        let (Some(min), Some(max), 2..) = (&self.min, &self.max, self.numbers) else {
+        let (Some([min, max]), 2..) = (&self.extremes, self.numbers) else {
             return String::new();
         };
-        let mut points = self.samples.clone();
-        if !self.is_sampled(self.numbers - 1) {
-            points.extend(number::parse_text(&self.latest));
-        }
-        // Both are halved, so that the difference of two huge numbers stays finite.
-        let above_min = |number: f64| number / 2.0 - min.number / 2.0;
-        let span = above_min(max.number);
-        let digit = |number: f64| {
-            let height = if span > 0.0 {
-                above_min(number) / span * f64::from(MAX_HEIGHT)
-            } else {
-                FLAT_HEIGHT
-            };
-            char::from(b'0' + height.round() as u8)
-        };
-        points.into_iter().map(digit).collect()
+        let latest = number::parse(&self.latest).filter(|_| !self.is_sampled(self.numbers - 1));
+        encode_curve(
+            self.samples.iter().copied().chain(latest),
+            min.number,
+            max.number,
+            FLAT_HEIGHT,
+        )
     }
 }
 
-impl Extreme {
-    /// Reuses the text's memory, since a falling loss sets a new minimum with every value.
-    fn set(slot: &mut Option<Self>, number: f64, text: &str) {
-        let extreme = slot.get_or_insert(Self { number, text: String::new() });
-        extreme.number = number;
-        text.clone_into(&mut extreme.text);
+/// The reports of one metric that were `nan` or `inf`.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct NotFiniteReports {
+    pub total: u64,
+    /// Those since the metric's last value. None if its last report was a value.
+    pub streak: Option<NotFiniteStreak>,
+}
+
+impl NotFiniteReports {
+    pub fn add(&mut self, kind: NonFinite, step: Option<Step>) {
+        self.total += 1;
+        let streak = self.streak.get_or_insert_with(|| NotFiniteStreak {
+            latest: kind,
+            reports: 0,
+            since_step: step.and_then(Step::to_json),
+        });
+        streak.reports += 1;
+        streak.latest = kind;
     }
+}
+
+/// True for one report that the next may well show to be harmless. Loss scaling makes a loss `inf`
+/// now and then, and a gradient's norm `inf` or `nan`.
+pub fn may_be_loss_scaling(name: &str, is_objective: bool, streak: &NotFiniteStreak) -> bool {
+    let is_result = is_objective || Goal::implied_by(name).is_some();
+    streak.reports == 1 && !(is_result && streak.latest == NonFinite::Nan)
 }

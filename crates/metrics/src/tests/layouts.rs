@@ -127,12 +127,7 @@ fn a_json_line_gives_its_time_and_step_in_both_formats() {
         r#"{"name":"loss","value":"2","time":"2026-03-04T09:15:02.000000Z","step":0.5}"#,
     ];
     for format in ["json", "auto"] {
-        assert_eq!(
-            read(&reading(format, "loss", &[]), input, false, |row| serde_json::to_string(row)
-                .unwrap())
-            .0,
-            expected
-        );
+        assert_eq!(read(&reading(format, "loss", &[]), input, false, json).0, expected);
     }
 }
 

@@ -14,7 +14,9 @@ mod tally;
 use trialtap_core::finding::Finding;
 use trialtap_core::spec::{Reading, Source, Spec};
 
-use super::{Adviser, LastLine, Observation, Tally, TextReader, TextReaderState, Value};
+use super::{
+    Adviser, JsonRowWriter, LastLine, Observation, Tally, TextReader, TextReaderState, Value,
+};
 use crate::number::{self, NoValue};
 
 fn reading(format: &str, metrics: &str, filters: &[&str]) -> Reading {
@@ -68,6 +70,17 @@ fn value(text: &str) -> Value<&str> {
 
 fn last_line(cut_short: bool) -> LastLine<'static> {
     if cut_short { LastLine::Cut } else { LastLine::Whole }
+}
+
+/// The row as it is printed. Serde must read the same fields back.
+fn json(row: &Observation) -> String {
+    let mut written = Vec::new();
+    JsonRowWriter::default().write(row, &mut written).unwrap();
+    let fields: serde_json::Value = serde_json::from_slice(&written).unwrap();
+    assert_eq!([&fields["name"], &fields["value"]], [row.name, row.value.as_str()]);
+    assert_eq!(fields["time"], format!("{:.6}", row.time));
+    assert_eq!(fields.get("step").is_some(), row.step.is_some());
+    String::from_utf8(written).unwrap()
 }
 
 fn pair(row: &Observation) -> String {

@@ -94,13 +94,6 @@ fn log() -> impl Strategy<Value = Vec<u8>> {
     prop::collection::vec(piece, 0..60).prop_map(|pieces| pieces.concat())
 }
 
-fn json(row: &Observation) -> String {
-    let mut written = Vec::new();
-    crate::JsonRowWriter::default().write(row, &mut written).unwrap();
-    assert_eq!(written, serde_json::to_vec(row).unwrap());
-    String::from_utf8(written).unwrap()
-}
-
 /// Reads up to each of the offsets in turn. Where that has `true`, it goes on from the saved state.
 fn read_in_pieces(
     spec: &Spec,

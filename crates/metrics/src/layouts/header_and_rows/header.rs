@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::separator::{CellSeparator, CellSplitter, DELIMITERS};
 use crate::bytes::{count_leading, is_blank};
-use crate::layouts::layout::last_parts_of_paths;
+use crate::layouts::last_parts_of_paths;
 use crate::layouts::parts::cells::without_frame;
 use crate::layouts::parts::steps::StepUnit;
 use crate::layouts::parts::times::log_prefix_length;

@@ -9,7 +9,7 @@ use super::separator::{CellSeparator, CellSplitter};
 use crate::bytes::range_within;
 use crate::layouts::parts::cells::{self, CellKind};
 use crate::layouts::parts::steps::leading_count;
-use crate::layouts::parts::{FoundText, LineFinds, NamePath, NameValuePair, UnlistedName};
+use crate::layouts::parts::{FoundText, LineFinds, NameValuePair, PathNaming};
 use crate::number::NoValue;
 use crate::observations::WantedNames;
 use crate::vocabulary;
@@ -190,19 +190,16 @@ impl OpenTable {
                 (label, group) => {
                     let parts: Vec<_> =
                         label.into_iter().chain(group).chain([&*column.name]).collect();
-                    let path = if is_part {
-                        NamePath {
-                            min_parts: parts.len(),
-                            ..NamePath::new(&parts, "/", UnlistedName::None)
-                        }
-                    } else if group.is_none()
-                        && (is_total || (finds.row_step.is_some() && !is_split))
-                    {
-                        NamePath::new(&parts, "/", UnlistedName::LastPart)
+                    let is_main_row = is_total || (finds.row_step.is_some() && !is_split);
+                    let naming = if is_part {
+                        PathNaming::OnlyIfGivenWhole
+                    } else if group.is_none() && is_main_row {
+                        PathNaming::LastPart
                     } else {
-                        NamePath::new(&parts, "/", UnlistedName::WholePath)
+                        PathNaming::WholePath
                     };
-                    finds.add_nested(path, NameValuePair { name: cell, value, span }, names);
+                    let pair = NameValuePair { name: cell, value, span };
+                    finds.add_nested(&parts, "/", naming, pair, names);
                 }
             }
         }

@@ -1,6 +1,7 @@
 //! TensorFlow's protobuf messages, with only the fields that lead to a scalar. The decoder skips
 //! all other fields.
 
+use half::{bf16, f16};
 use prost::Message;
 
 // The values of TensorFlow's `DataType` that are read.
@@ -128,9 +129,12 @@ impl Tensor {
             DOUBLE => format!("{:?}", self.only_element(&self.doubles, f64::from_le_bytes)?),
             INT32 => self.only_element(&self.ints, i32::from_le_bytes)?.to_string(),
             INT64 => self.only_element(&self.longs, i64::from_le_bytes)?.to_string(),
-            // A bfloat16 is the upper half of a float.
-            BFLOAT16 => format!("{:?}", f32::from_bits(self.only_half_bits()? << 16)),
-            HALF => format!("{:?}", float_from_half(self.only_half_bits()?)),
+            BFLOAT16 => format!("{:?}", bf16::from_bits(self.only_half_bits()?).to_f32()),
+            HALF => {
+                let number = f16::from_bits(self.only_half_bits()?).to_f32();
+                // An infinity of this type is reported as `nan`.
+                format!("{:?}", if number.is_finite() { number } else { f32::NAN })
+            }
             _ => return None,
         })
     }
@@ -147,23 +151,8 @@ impl Tensor {
         }
     }
 
-    fn only_half_bits(&self) -> Option<u32> {
+    fn only_half_bits(&self) -> Option<u16> {
         let bits = self.only_element(&self.halves, |bytes| u16::from_le_bytes(bytes).into())?;
-        Some(bits.cast_unsigned())
+        Some(bits as u16)
     }
-}
-
-/// Widens an IEEE 754 half-precision number. An infinity becomes NaN, since neither is a value.
-fn float_from_half(bits: u32) -> f32 {
-    const SIGN: u32 = 0x8000;
-    const EXPONENT: u32 = 0x7c00;
-    const EXPONENT_AND_FRACTION: u32 = 0x7fff;
-    let magnitude = if bits & EXPONENT == EXPONENT {
-        f32::NAN
-    } else {
-        // The shift moves both to their places in a float, and the factor corrects the exponent's
-        // bias from 15 to 127.
-        f32::from_bits((bits & EXPONENT_AND_FRACTION) << 13) * 2f32.powi(112)
-    };
-    if bits & SIGN == 0 { magnitude } else { -magnitude }
 }

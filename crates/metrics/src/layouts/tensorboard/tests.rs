@@ -9,7 +9,6 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::{Config, TestRunner};
 use trialtap_core::spec::{Format, Reading, Source};
 
-use super::framing::masked_checksum;
 use super::*;
 
 fn varint(mut number: u64) -> Vec<u8> {

@@ -6,9 +6,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::checksums::ValueChecksums;
-use crate::observations::held::HeldObservation;
-use crate::observations::observation::Observation;
+use super::ValueChecksums;
+use crate::observations::{HeldObservation, Observation};
 
 /// If this many values have come and the question is still open, the file has started afresh.
 const MAX_HELD: usize = 4096;
@@ -29,7 +28,7 @@ pub struct ChangedSeries {
 
 impl ChangedSeries {
     /// The first `same_values` values were the same in both versions.
-    pub fn new(earlier: &ValueChecksums, same_values: usize) -> Self {
+    pub(super) fn new(earlier: &ValueChecksums, same_values: usize) -> Self {
         let mut rest = earlier.remembered[same_values..].to_vec();
         rest.sort_unstable();
         let half = earlier.remembered.len().div_ceil(2).min(MAX_HELD / 2);
@@ -76,16 +75,12 @@ impl ChangedSeries {
         self.is_same_history() && self.is_partial
     }
 
-    /// The version has ended with too few repeats, so the values that are still held are new.
-    pub fn end(mut self, emit: &mut impl FnMut(&Observation)) {
-        self.emit_held(emit);
-    }
-
     fn is_same_history(&self) -> bool {
         self.repeats_needed == 0
     }
 
-    fn emit_held(&mut self, emit: &mut impl FnMut(&Observation)) {
+    /// Emits the held values as new ones, as they are if the version ends with too few repeats.
+    pub fn emit_held(&mut self, emit: &mut impl FnMut(&Observation)) {
         for (held, _) in self.held.drain(..) {
             emit(&held.as_observation());
         }

@@ -1,19 +1,32 @@
-//! Keeps the clues to why the objective has no value, and puts them into words.
+//! Keeps the clues to why a metric has no value.
+//!
+//! While the objective has none, the intake and the [`NearMissSearch`] add each [`Clue`] that they
+//! come across to the [`Diagnosis`], which keeps the strongest and puts it into words. The search
+//! also keeps [`SampleLines`] for each listed name, on which `advice` then tries its settings.
+
+pub mod likeness;
+mod near_miss;
+pub mod nearby_number;
+mod samples;
 
 use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
 use trialtap_core::spec::{Filter, Format, MetricNames, Reading};
 use trialtap_core::text::{clip, printable};
 
-use super::likeness::likeness;
-use super::samples::SampleLines;
 use crate::number::NoValue;
+use likeness::likeness;
+pub use near_miss::NearMissSearch;
+pub use samples::SampleLines;
 
 // How much the explanation shows.
 const MAX_NAMES: usize = 12;
 const MAX_NAME_BYTES: usize = 60;
 const MAX_FILTERS: usize = 3;
 const MAX_FILTER_BYTES: usize = 200;
+
+const NO_OUTPUT: &str =
+    ", so there was no output at all; Python's logging.info prints nothing until a level is set";
 
 /// What has been seen while the objective had no value.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -22,14 +35,12 @@ pub struct Diagnosis {
     pub seen: u64,
     /// How much text has been searched for near misses.
     pub examined_bytes: usize,
-    #[serde(rename = "binary")]
     pub has_nul_bytes: bool,
     /// The first other names that had a number. One more than are shown is kept, as a sign that
     /// there are more.
     names: IndexSet<String>,
     /// The strongest clue, with its sentence.
     best: Option<(Clue, String)>,
-    #[serde(default)]
     pub samples: SampleLines,
 }
 
@@ -42,9 +53,7 @@ pub enum Clue {
     TextValue,
     /// A number under another name, with that name's likeness in per cent.
     Name(u8),
-    /// Values came, but only in the frames of an epoch that never ended. Earlier releases saved
-    /// their advice under these other names.
-    #[serde(alias = "Separator", alias = "Format")]
+    /// Values came, but only in the frames of an epoch that never ended.
     UnfinishedEpoch,
     /// The objective, with a number that can't be taken.
     BadNumber,
@@ -114,15 +123,28 @@ impl Diagnosis {
         source_reason: Option<String>,
         advice: Option<String>,
     ) -> String {
-        let wording = FormatWording::of(reading.format());
+        let (unit, names, if_nothing_seen) = match reading.format() {
+            Format::Auto | Format::Katib | Format::Json | Format::Csv => {
+                ("line", "names", NO_OUTPUT)
+            }
+            Format::Tensorboard => ("scalar", "tags", ""),
+            Format::Prometheus => ("sample", "names", ""),
+        };
         let subject = match reading.metrics().objective() {
             Some(objective) => format!("the objective `{}` has no value", printable(objective)),
             None => "no metric was found".to_owned(),
         };
         let plural = if self.seen == 1 { "" } else { "s" };
-        let cause = self.cause(&wording, source_reason, advice.is_some());
-        let mut sentences =
-            vec![format!("{subject}: {} {}{plural} seen{cause}", self.seen, wording.unit)];
+        let cause = match (self.seen, source_reason, &self.best) {
+            (0, Some(reason), _) => format!(", since {reason}"),
+            (0, None, _) => if_nothing_seen.to_owned(),
+            (_, _, Some((Clue::BadNumber, sentence))) => format!(", and {sentence}"),
+            _ if advice.is_some() => ", none matched".to_owned(),
+            (_, _, Some((Clue::TextValue, sentence))) => format!(", and {sentence}"),
+            (_, _, Some((_, sentence))) => format!(", none matched; {sentence}"),
+            (_, _, None) => ", none matched".to_owned(),
+        };
+        let mut sentences = vec![format!("{subject}: {} {unit}{plural} seen{cause}", self.seen)];
 
         if self.has_nul_bytes && self.best.is_none() {
             let advice = "if it is compressed, UTF-16 or UTF-32, write it as UTF-8";
@@ -131,32 +153,10 @@ impl Diagnosis {
         sentences.extend(reading.filters().iter().take(MAX_FILTERS).map(filter_as_received));
         let has_strong_clue = self.best.as_ref().is_some_and(|(clue, _)| *clue == Clue::BadNumber);
         if !self.names.is_empty() && !has_strong_clue && advice.is_none() {
-            sentences.push(format!("{} found: {}", wording.names, self.names_found()));
+            sentences.push(format!("{names} found: {}", self.names_found()));
         }
         sentences.extend(advice);
         sentences.join("; ")
-    }
-
-    /// What follows "N lines seen".
-    fn cause(
-        &self,
-        wording: &FormatWording,
-        source_reason: Option<String>,
-        has_advice: bool,
-    ) -> String {
-        if self.seen == 0 {
-            return match source_reason {
-                Some(reason) => format!(", since {reason}"),
-                None => wording.if_nothing_seen.to_owned(),
-            };
-        }
-        match &self.best {
-            Some((Clue::BadNumber, sentence)) => format!(", and {sentence}"),
-            _ if has_advice => ", none matched".to_owned(),
-            Some((Clue::TextValue, sentence)) => format!(", and {sentence}"),
-            Some((_, sentence)) => format!(", none matched; {sentence}"),
-            None => ", none matched".to_owned(),
-        }
     }
 
     fn names_found(&self) -> String {
@@ -172,28 +172,4 @@ fn filter_as_received(filter: &Filter) -> String {
     let written = filter.to_string();
     let warning = filter.warning().map(|warning| format!(" ({warning})")).unwrap_or_default();
     format!("filter as received: `{}`{warning}", printable(&clip(&written, MAX_FILTER_BYTES)))
-}
-
-/// The words of an explanation that depend on the format.
-struct FormatWording {
-    /// What the input is counted in.
-    unit: &'static str,
-    /// What the format calls its names.
-    names: &'static str,
-    if_nothing_seen: &'static str,
-}
-
-impl FormatWording {
-    fn of(format: Format) -> Self {
-        match format {
-            Format::Auto | Format::Katib | Format::Json | Format::Csv => Self {
-                unit: "line",
-                names: "names",
-                if_nothing_seen: ", so there was no output at all; \
-                                  Python's logging.info prints nothing until a level is set",
-            },
-            Format::Tensorboard => Self { unit: "scalar", names: "tags", if_nothing_seen: "" },
-            Format::Prometheus => Self { unit: "sample", names: "names", if_nothing_seen: "" },
-        }
-    }
 }

@@ -6,17 +6,14 @@
 //! decides.
 
 mod changed_series;
-mod checksums;
 
 use std::collections::BTreeMap;
 
-use crc32c::crc32c;
-use serde::{Deserialize, Serialize};
+use crc32c::{crc32c, crc32c_append};
+use serde::{Deserialize, Serialize, Serializer};
 
-use super::held::HeldObservation;
-use super::observation::Observation;
+use super::{HeldObservation, Observation, Step};
 use changed_series::ChangedSeries;
-use checksums::ValueChecksums;
 
 /// So many values of a version are remembered one by one. Later ones are compared only as a whole.
 const REMEMBERED_VALUES: usize = 1 << 16;
@@ -27,7 +24,6 @@ pub struct RewriteFilter {
     /// The earlier version's values, for each name that has so far only repeated some of them.
     earlier: BTreeMap<String, ValueChecksums>,
     /// The names whose values have left the order of the earlier version.
-    #[serde(rename = "departed")]
     changed: BTreeMap<String, ChangedSeries>,
     /// The values of the version that is being read.
     current: BTreeMap<String, ValueChecksums>,
@@ -103,8 +99,8 @@ impl RewriteFilter {
     /// All that the file holds for now has been read. Whatever is appended to a changed series
     /// after this is new.
     pub fn reach_end(&mut self, emit: &mut impl FnMut(&Observation)) {
-        for changed in std::mem::take(&mut self.changed).into_values() {
-            changed.end(emit);
+        for mut changed in std::mem::take(&mut self.changed).into_values() {
+            changed.emit_held(emit);
         }
     }
 
@@ -128,4 +124,37 @@ impl RewriteFilter {
         self.current_values = 0;
         self.unchanged.clear();
     }
+}
+
+/// So many of each name's first values are always remembered, even across a restart.
+const SAVED_VALUES: usize = 32;
+
+/// The values of one name, as checksums.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+struct ValueChecksums {
+    /// How many values the name has had.
+    count: usize,
+    /// The checksum of each of the first values.
+    #[serde(serialize_with = "only_saved_values")]
+    remembered: Vec<u32>,
+    /// Covers the values beyond the remembered ones too.
+    checksum_of_all: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    last_step: Option<Step>,
+}
+
+impl ValueChecksums {
+    /// `has_room` tells whether the file as a whole is within its limit of remembered values.
+    fn add(&mut self, checksum: u32, has_room: bool) {
+        let has_no_gap = self.remembered.len() == self.count;
+        if has_no_gap && (has_room || self.count < SAVED_VALUES) {
+            self.remembered.push(checksum);
+        }
+        self.count += 1;
+        self.checksum_of_all = crc32c_append(self.checksum_of_all, &checksum.to_le_bytes());
+    }
+}
+
+fn only_saved_values<S: Serializer>(checksums: &[u32], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(checksums.iter().take(SAVED_VALUES))
 }

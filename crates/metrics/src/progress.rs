@@ -1,13 +1,19 @@
-//! Follows the counters in a run's output, and picks the one that spans the whole run.
+//! How far a run has come, and when it will end, from the counters in its output.
+//!
+//! `counters` finds each `ShownCounter` in a line, such as `Epoch 3/10` or a bar. The
+//! [`ProgressTracker`] follows them, and tells the one that spans the whole run from those that
+//! count within an epoch.
+
+mod counters;
 
 use jiff::{SignedDuration, Timestamp};
 use memchr::memmem;
 use serde::{Deserialize, Serialize};
 use trialtap_core::summary::{Outcome, Progress};
 
-use super::counters::{ShownCounter, Sighting, may_have_sighting, sightings};
 use crate::bytes::is_line_end;
 use crate::lines::{line_around, strip_escapes};
+use counters::{ShownCounter, Sighting, may_have_sighting, sightings};
 
 const MAX_COUNTERS: usize = 16;
 /// More output than this at once is a flood. Only its end and its last epoch are then looked at.

@@ -1,69 +1,54 @@
-//! Puts a tried change into words, for the place where the user's settings are.
+//! The last stage: puts what went wrong into findings, with advice that has been tried.
+//!
+//! Advice is a result too. So each setting that a finding suggests has first been run, by the real
+//! reader, on the user's own lines, and the finding shows the value that it read. The [`Adviser`]
+//! knows where the user's settings are, and so whether to name a flag or an annotation.
+
+mod dry_run;
+mod filter_writer;
+mod missing_metrics;
+mod mixed_input;
+mod proposals;
 
 use trialtap_core::spec::names::PREFIX;
 use trialtap_core::spec::settings::{FILTERS, FORMAT, Form, LINES, METRICS, Setting};
 use trialtap_core::spec::{Format, Host, Spec};
 use trialtap_core::text::{clip, printable};
 
-use super::filter_writer::FilterTarget;
-use super::proposals::{Proposal, SettingChange, TriedFilter, try_filter};
-use super::trial_run::TriedSettings;
 use crate::quote::{quote, quote_text};
 use crate::text_reader::TextReader;
+use dry_run::TriedSettings;
+use filter_writer::FilterTarget;
+use proposals::{Proposal, SettingChange, TriedFilter, try_filter};
 
 const MAX_SHOWN_BYTES: usize = 60;
 
 /// Makes the findings about what a reader has read.
 pub struct Adviser {
-    place: SettingsPlace,
-    pub(super) has_split_writers: bool,
-    pub(super) metrics_of_fail_rules: Vec<String>,
-    pub(super) current: TriedSettings,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum SettingsPlace {
-    Flags,
-    Annotations,
-    /// Annotations too, but for the names and the filters, which the Experiment has.
-    Trial,
+    spec: Spec,
+    current: TriedSettings,
 }
 
 impl Adviser {
     pub fn new(spec: &Spec) -> Self {
-        let place = match spec.trial {
-            Some(_) => SettingsPlace::Trial,
-            None if spec.host == Host::Local => SettingsPlace::Flags,
-            None => SettingsPlace::Annotations,
-        };
-        Self {
-            place,
-            has_split_writers: spec.split_writers,
-            metrics_of_fail_rules: spec.fail.metrics().map(str::to_owned).collect(),
-            current: TriedSettings::of(&spec.reading),
-        }
+        Self { spec: spec.clone(), current: TriedSettings::of(&spec.reading) }
     }
 
     /// What the user has to write for this setting: a flag, an annotation or an Experiment's field.
-    pub(super) fn name_of(&self, setting: &Setting) -> String {
-        match (self.place, setting.form) {
-            (SettingsPlace::Flags, Form::List { item, .. }) => format!("--{item}"),
-            (SettingsPlace::Flags, _) => format!("--{}", setting.name),
-            (SettingsPlace::Trial, _) if setting.name == FILTERS.name => {
-                "the Experiment's metricsFormat".to_owned()
-            }
-            (SettingsPlace::Trial, _) if setting.name == METRICS.name => {
-                "the Experiment's objective".to_owned()
-            }
-            (SettingsPlace::Annotations | SettingsPlace::Trial, _) => {
-                format!("the annotation {PREFIX}{}", setting.name)
-            }
+    fn name_of(&self, setting: &Setting) -> String {
+        let name = setting.name;
+        match (&self.spec.trial, self.spec.host, setting.form) {
+            (None, Host::Local, Form::List { item, .. }) => format!("--{item}"),
+            (None, Host::Local, _) => format!("--{name}"),
+            (Some(_), ..) if name == FILTERS.name => "the Experiment's metricsFormat".to_owned(),
+            (Some(_), ..) if name == METRICS.name => "the Experiment's objective".to_owned(),
+            _ => format!("the annotation {PREFIX}{name}"),
         }
     }
 
     /// The advice for the name `listed`. A filter in it also covers as many of `others` as it can.
     /// Gives the names that it covers, too.
-    pub(super) fn describe(
+    fn describe(
         &self,
         listed: &str,
         proposal: &Proposal,
@@ -78,7 +63,7 @@ impl Adviser {
             let name = printable(&proposal.name);
             format!("the nearest is {quoted}: list the metric as `{name}`")
         } else {
-            self.obstacle(&proposal.change, &quoted)
+            self.why_unread(&proposal.change, &quoted)
         };
         let joiner = if is_renamed { ", and" } else { ":" };
         let target = match &proposal.change {
@@ -112,7 +97,7 @@ impl Adviser {
     }
 
     /// The filter is the last thing in backticks, so that it is easy to copy.
-    pub(super) fn describe_filter(&self, tried: &TriedFilter) -> String {
+    fn describe_filter(&self, tried: &TriedFilter) -> String {
         let pairs: Vec<_> =
             tried.reads.iter().map(|target| shown_pair(&target.name, &target.value)).collect();
         let verb = if self.current.filters.is_empty() { "with" } else { "added to" };
@@ -134,7 +119,7 @@ impl Adviser {
     }
 
     /// Why the present settings don't read the quoted line.
-    fn obstacle(&self, change: &SettingChange, quoted: &str) -> String {
+    fn why_unread(&self, change: &SettingChange, quoted: &str) -> String {
         match (change, self.current.format) {
             (SettingChange::Lines, _) => format!("{quoted} is not among the chosen lines"),
             _ if !self.current.filters.is_empty() => format!("no filter reads {quoted}"),

@@ -13,16 +13,17 @@ mod table;
 use memchr::memmem;
 use serde::{Deserialize, Serialize};
 
-use super::layout::{Layout, LayoutState, last_parts_of_paths, state_of};
 use super::parts::LineFinds;
 use super::parts::cells::{self, CellKind};
 use super::parts::times::log_prefix_length;
+use super::{Layout, last_parts_of_paths};
 use crate::lines::TextLine;
 use crate::lines::progress_bars::bar_label;
 use crate::observations::{SkipReason, WantedNames};
 use census::{LineCensus, has_step_word, is_prose};
 use header::TableHeader;
-use separator::{CellSeparator, CellSplitter};
+use separator::CellSeparator;
+pub use separator::CellSplitter;
 use table::{OpenTable, TableRow};
 
 /// A program may print tables in turns, as one for training and one for validation.
@@ -30,14 +31,14 @@ const MAX_TABLES: usize = 4;
 /// A table is forgotten after so many other lines, unless it has had a row with a wanted metric.
 const MAX_LINES_BETWEEN: u32 = 20;
 
-pub struct HeaderAndRowsLayout {
+pub struct HeaderAndRowsLayout<'a> {
     /// The input is known to be CSV, so nothing in it is other text.
-    is_only_csv: bool,
-    memory: TableMemory,
-    splitter: CellSplitter,
+    pub is_only_csv: bool,
+    pub memory: &'a mut TableMemory,
+    pub splitter: &'a mut CellSplitter,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct TableMemory {
     /// The one with the latest header or row comes first.
     tables: Vec<OpenTable>,
@@ -45,17 +46,7 @@ pub struct TableMemory {
     last_words: String,
 }
 
-impl HeaderAndRowsLayout {
-    pub const NAME: &str = "tables";
-
-    pub fn among_other_text(memory: TableMemory) -> Self {
-        Self { is_only_csv: false, memory, splitter: CellSplitter::default() }
-    }
-
-    pub fn only_csv(memory: TableMemory) -> Self {
-        Self { is_only_csv: true, ..Self::among_other_text(memory) }
-    }
-
+impl HeaderAndRowsLayout<'_> {
     /// If `line` is a row, moves its table to the front, and gives the row.
     fn match_row(
         &mut self,
@@ -150,7 +141,7 @@ impl HeaderAndRowsLayout {
         names: &WantedNames,
         finds: &LineFinds,
     ) {
-        let TableMemory { tables, last_words } = &mut self.memory;
+        let TableMemory { tables, last_words } = &mut *self.memory;
         tables.retain_mut(|table| {
             table.lines_since = table.lines_since.saturating_add(1);
             (table.is_wanted && table.has_rows()) || table.lines_since < MAX_LINES_BETWEEN
@@ -171,7 +162,7 @@ impl HeaderAndRowsLayout {
             return;
         }
         let first_reading =
-            TableHeader::readings_of(line, self.is_only_csv, &mut self.splitter).into_iter().next();
+            TableHeader::readings_of(line, self.is_only_csv, self.splitter).into_iter().next();
         let is_telling = |header: &TableHeader| {
             header.separator != CellSeparator::Blank
                 && (header.step_column.is_some() || header.has_given_name(names))
@@ -184,7 +175,7 @@ impl HeaderAndRowsLayout {
     }
 }
 
-impl Layout for HeaderAndRowsLayout {
+impl Layout for HeaderAndRowsLayout<'_> {
     fn read_line(&mut self, line: &TextLine, names: &WantedNames, finds: &mut LineFinds) {
         // A line of pairs is neither a header nor a row, and most lines that get here are such.
         let has_pairs = finds.has_value();
@@ -223,9 +214,5 @@ impl Layout for HeaderAndRowsLayout {
 
     fn is_open(&self) -> bool {
         !self.memory.tables.is_empty() || !self.memory.last_words.is_empty()
-    }
-
-    fn state(&self) -> Option<LayoutState> {
-        state_of(Self::NAME, &self.memory)
     }
 }

@@ -4,10 +4,14 @@
 //! `0` that begins another line make a loss that nobody printed. A pipe names no writer, so the
 //! text is all there is to go by, and the proof of a mix often comes only in a later line.
 //!
-//! So a line that could be a mix is a *suspect*, and it waits, with all the values after it. If no
-//! proof comes, they pass. If it does, they are *doubtful*, as are the lines that follow. A
-//! doubtful value passes only if its line and both neighbours are sound, and it looks as its name's
-//! values usually do. [`sketch`] has the proofs, and [`habits`] knows what is sound and usual.
+//! So a line that could be a mix is a *suspect*: one that begins with a bare number, as a table's
+//! row does, or has its first word twice. The first suspect of each form waits, with all the values
+//! after it, for half a second or 512 lines. No rule sees those values until then.
+//!
+//! If no proof comes, they pass. If it does, they are *doubtful*, as are the lines that follow. A
+//! doubtful value passes only if its line and both neighbours are sound, and it has the digits that
+//! its name's values usually have. [`sketch`] has the proofs, and [`habits`] knows what is sound and
+//! usual.
 
 mod facts;
 mod habits;
@@ -214,13 +218,9 @@ impl InterleavingGuard {
         });
     }
 
-    /// As `release_by_count`, by the time. The input that has come by `now` must have been read.
-    pub fn release_by_time(
-        &mut self,
-        now: i64,
-        intake: &mut Intake,
-        emit: &mut dyn FnMut(&Observation),
-    ) {
+    /// As `release_by_count`, by the intake's time. All input up to then must have been read.
+    pub fn release_by_time(&mut self, intake: &mut Intake, emit: &mut dyn FnMut(&Observation)) {
+        let now = intake.now();
         self.release(intake, emit, |_, line| now - line.arrival >= WAIT_MICROSECONDS);
     }
 

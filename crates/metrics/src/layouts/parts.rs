@@ -1,10 +1,24 @@
-//! What the layouts have found in one line.
+//! What the layouts share: the [`LineFinds`] that they fill, and readers for pieces of a line.
+
+pub mod cells;
+pub mod filter_set;
+pub mod steps;
+pub mod times;
+pub mod wrapped_number;
 
 use std::ops::Range;
 
-use super::pair::NameValuePair;
 use crate::number::NoValue;
 use crate::observations::{SkipReason, Step, TimeAndStep, WantedNames};
+
+/// Where a name and its value are. The ranges are offsets into the text that was searched.
+#[derive(Debug, Clone, PartialEq)]
+pub struct NameValuePair {
+    pub name: Range<usize>,
+    pub value: Result<Range<usize>, NoValue>,
+    /// All that was matched. If there is no value, it may end where one was expected.
+    pub span: Range<usize>,
+}
 
 /// Where a name or a value is.
 #[derive(Debug, Clone)]
@@ -67,12 +81,16 @@ impl LineFinds {
     /// Adds a name that stands in the line.
     #[inline]
     pub fn add_pair(&mut self, pair: NameValuePair) {
-        let value = pair.value.map(FoundText::InLine);
+        self.add(FoundText::InLine(pair.name.clone()), pair, None);
+    }
+
+    #[inline]
+    fn add(&mut self, name: FoundText, pair: NameValuePair, series: Option<FoundText>) {
         self.all.push(Find {
-            name: FoundText::InLine(pair.name),
-            value,
+            name,
+            value: pair.value.map(FoundText::InLine),
             span: pair.span,
-            series: None,
+            series,
         });
     }
 
@@ -100,28 +118,31 @@ impl LineFinds {
 
     /// Adds a value whose name lies within others, such as a key within an object's key.
     ///
-    /// The longest end of the path that the user has given, with `.` or `/` between its parts, is
-    /// the name. If there is no such end and no list, `unlisted_name` is.
-    pub fn add_nested(&mut self, path: NamePath, pair: NameValuePair, names: &WantedNames) {
-        let NamePath { parts, separator, min_parts, unlisted_name } = path;
+    /// `parts` is its path, the outermost first, and `separator` joins them when it is shown. The
+    /// longest end of the path that the user has given, with `.` or `/` between its parts, is the
+    /// name. If there is no such end and no list, `naming` decides.
+    pub fn add_nested(
+        &mut self,
+        parts: &[&str],
+        separator: &str,
+        naming: PathNaming,
+        pair: NameValuePair,
+        names: &WantedNames,
+    ) {
+        let min_parts = if naming == PathNaming::OnlyIfGivenWhole { parts.len() } else { 1 };
         let ends = (min_parts..=parts.len()).rev().map(|count| &parts[parts.len() - count..]);
         let given =
             ends.flat_map(|end| [end.join("."), end.join("/")]).find(|end| names.is_given(end));
-        let unlisted = || match unlisted_name {
+        let unlisted = || match naming {
             _ if names.has_list() => None,
-            UnlistedName::WholePath => Some(parts.join(separator)),
-            UnlistedName::LastPart => parts.last().map(|last| (*last).to_owned()),
-            UnlistedName::None => None,
+            PathNaming::WholePath => Some(parts.join(separator)),
+            PathNaming::LastPart => parts.last().map(|last| (*last).to_owned()),
+            PathNaming::OnlyIfGivenWhole => None,
         };
         let Some(name) = given.or_else(unlisted) else { return };
         let name = self.copy(&name);
         let series = Some(self.copy(&parts.join(separator)));
-        self.all.push(Find {
-            name,
-            value: pair.value.map(FoundText::InLine),
-            span: pair.span,
-            series,
-        });
+        self.add(name, pair, series);
     }
 
     pub fn copy(&mut self, text: &str) -> FoundText {
@@ -147,28 +168,11 @@ impl LineFinds {
     }
 }
 
-/// A name with those that it lies within, the outermost first.
-pub struct NamePath<'a> {
-    pub parts: &'a [&'a str],
-    /// What stands between the parts when the path is shown.
-    pub separator: &'static str,
-    /// A given name must have so many of the parts.
-    pub min_parts: usize,
-    pub unlisted_name: UnlistedName,
-}
-
-/// What a nested value is called when there is no list.
-#[derive(Clone, Copy)]
-pub enum UnlistedName {
+/// What a nested value is called if the user has given no name for it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum PathNaming {
     WholePath,
     LastPart,
-    /// The value is not collected.
-    None,
-}
-
-impl<'a> NamePath<'a> {
-    /// A path of which the user may give any end.
-    pub fn new(parts: &'a [&'a str], separator: &'static str, unlisted_name: UnlistedName) -> Self {
-        Self { parts, separator, min_parts: 1, unlisted_name }
-    }
+    /// The value is not collected, and a shorter end of its path doesn't stand for it.
+    OnlyIfGivenWhole,
 }

@@ -1,4 +1,21 @@
-//! Takes the finds of each line to the intake.
+//! The third stage: decides which of a line's finds are reports, and at which step.
+//!
+//! The [`LineReporter`] takes what the layouts found in a line. It leaves out what is no report: a
+//! number that was cut off, a frame of an unfinished epoch, a value that a bar only shows again. It
+//! gives the rest a time and a step, notices when one name stands for several series, and hands
+//! them to the intake by way of the guard against [`interleaving`].
+//!
+//! Series are told apart by the word before the name ([`qualified_names`]), by a rank or a phase
+//! ([`mixed_lines`]), or by the path that a layout gives: an outer key, a section or a row's label.
+
+mod carried_step;
+mod interleaving;
+mod line_context;
+mod mixed_lines;
+mod name_history;
+mod qualified_names;
+mod rich_bar;
+mod second_value;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -7,20 +24,23 @@ use regex_automata::meta::Regex;
 use serde::{Deserialize, Serialize};
 use trialtap_core::spec::{MetricNames, Reading};
 
-use super::carried_step::CarriedSteps;
-use super::interleaving::{Interleaving, InterleavingGuard, ValueFacts};
-use super::line_context::LineContext;
-use super::mixed_lines::{LineMarkers, MarkedValue, MixKind, MixedLines};
-use super::name_history::NameHistory;
-use super::qualified_names::NamesInLine;
-use super::rich_bar::RichBarWatch;
-use super::second_value::{SecondValue, has_second_value};
 use crate::layouts::parts::{Find, FoundText, LineFinds};
 use crate::lines::TextLine;
 use crate::lines::progress_bars::{TqdmFrame, is_unfinished_epoch};
 use crate::number::{self, NoValue};
 use crate::observations::{Intake, NameMap, Observation, TimeAndStep, Value};
 use crate::quote::{excerpt, quote};
+use carried_step::CarriedSteps;
+pub use interleaving::Interleaving;
+use interleaving::{InterleavingGuard, ValueFacts};
+use line_context::LineContext;
+use mixed_lines::{LineMarkers, MarkedValue};
+pub use mixed_lines::{MixKind, MixedLines};
+use name_history::NameHistory;
+use qualified_names::NamesInLine;
+use rich_bar::RichBarWatch;
+pub use second_value::SecondValue;
+use second_value::has_second_value;
 
 /// A history is kept for so many names. With no list, settings may take up many before the metrics.
 const MAX_HISTORIES: usize = 4 * MetricNames::MAX_COUNT;
@@ -37,7 +57,6 @@ pub struct LineReporter {
 
 /// What a [`LineReporter`] must remember across a restart of the collector.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct ReporterState {
     steps: CarriedSteps,
     histories: NameMap<NameHistory>,
@@ -62,7 +81,7 @@ impl ReporterState {
     }
 
     pub fn is_at_closing_frame(&self) -> bool {
-        self.rich_bar.is_at_closing_frame()
+        matches!(self.rich_bar, RichBarWatch::AtClosingFrame(_))
     }
 }
 
@@ -101,13 +120,9 @@ impl LineReporter {
         self.state.steps.end_block(block, |line| gives_step(self.chosen_lines.as_ref(), line));
     }
 
-    /// Passes on the values that have waited long enough for proof of a mix.
-    pub fn release_by_time(&mut self, intake: &mut Intake, emit: &mut dyn FnMut(&Observation)) {
-        self.state.guard.release_by_time(intake.now(), intake, emit);
-    }
-
-    pub fn release_all(&mut self, intake: &mut Intake, emit: &mut dyn FnMut(&Observation)) {
-        self.state.guard.release_all(intake, emit);
+    /// The guard, which holds the values that wait for proof of a mix.
+    pub fn guard(&mut self) -> &mut InterleavingGuard {
+        &mut self.state.guard
     }
 
     /// `line` lies at `range` in `block`.
@@ -135,7 +150,9 @@ impl LineReporter {
             self.refuse_all(line, finds, is_chosen, intake);
         } else if is_unfinished_epoch(line) {
             self.state.guard.begin_safe_line(intake.now());
-            intake.note_unfinished_epoch(|| quote(line.bytes, 0));
+            if let Some((diagnosis, _)) = intake.open_diagnosis() {
+                diagnosis.note_unfinished_epoch(|| quote(line.bytes, 0));
+            }
         } else {
             let frame = line.signs.has_structure.then(|| TqdmFrame::find(line.bytes)).flatten();
             let mut shape = None;
@@ -163,7 +180,7 @@ impl LineReporter {
 
     fn refuse(&self, name: &str, reason: NoValue, line: &[u8], find: &Find, intake: &mut Intake) {
         let has_had_value = self.state.histories.contains_key(name);
-        intake.refuse_after(has_had_value, name, reason, || quote(line, find.span.start));
+        intake.refuse(has_had_value, name, reason, || quote(line, find.span.start));
     }
 
     /// Reports the finds of the line at `range` in `block`.
@@ -234,7 +251,7 @@ impl LineReporter {
         }
         let time_and_step = TimeAndStep { step, ..context.own };
         if let Value::NotFinite(kind) = value {
-            intake.refuse(name, NoValue::NotFinite(kind), || quote(line, find.span.start));
+            intake.refuse(false, name, NoValue::NotFinite(kind), || quote(line, find.span.start));
             return guard.take(name, value, time_and_step, intake, emit);
         }
         // A count that nobody asked for is most likely a setting, such as `Trainable params: 10`.

@@ -1,19 +1,18 @@
-//! The layout of TensorBoard's event files: records with checksums, each holding one event.
+//! The layout of TensorBoard's event files: TFRecord records, each holding one event.
+//!
+//! A record is the data's length, a checksum of that length, the data, and a checksum of the data.
 
-mod framing;
 mod messages;
 #[cfg(test)]
 mod tests;
 
 use prost::Message;
 
-pub use framing::{CHECKSUM_BYTES, HEADER_BYTES, checked, data_length};
-use messages::TensorboardEvent;
-
 use super::parts::times::unix_time;
 use crate::number::{self, NoValue};
 use crate::observations::{Intake, Observation, Step, TimeAndStep, Value};
 use crate::quote::quote_text;
+use messages::TensorboardEvent;
 
 /// What TensorBoard calls a run: the directory that an event file is in.
 pub struct TensorboardRun<'a> {
@@ -37,7 +36,7 @@ pub fn read_event(
         let quoted = || quote_text(&format!("{series}={number}"));
         for name in intake.names_for(&series, |given| run.matches(tag, given), quoted) {
             if let Err(NoValue::NotFinite(kind)) = number::read(number.as_bytes()) {
-                intake.refuse(&name, NoValue::NotFinite(kind), quoted);
+                intake.refuse(false, &name, NoValue::NotFinite(kind), quoted);
                 intake.accept(&name, Value::NotFinite(kind), time_and_step, emit);
             } else {
                 intake.accept(&name, Value::Printed(&number), time_and_step, emit);
@@ -68,4 +67,25 @@ impl TensorboardRun<'_> {
         let above = self.path.strip_suffix(directories);
         above.is_some_and(|above| above.is_empty() || above.ends_with('/'))
     }
+}
+
+/// The length and its checksum.
+pub const HEADER_BYTES: usize = 12;
+pub const CHECKSUM_BYTES: usize = 4;
+
+/// The length of the data that follows `header`, if the header's checksum holds.
+pub fn data_length(header: &[u8; HEADER_BYTES]) -> Option<u64> {
+    let length = checked(header)?.try_into().ok()?;
+    Some(u64::from_le_bytes(length))
+}
+
+/// The bytes before a trailing checksum, if that checksum holds.
+pub fn checked(bytes: &[u8]) -> Option<&[u8]> {
+    let (data, stored) = bytes.split_last_chunk::<CHECKSUM_BYTES>()?;
+    (masked_checksum(data) == u32::from_le_bytes(*stored)).then_some(data)
+}
+
+/// CRC-32C, scrambled as the format prescribes.
+fn masked_checksum(data: &[u8]) -> u32 {
+    crc32c::crc32c(data).rotate_right(15).wrapping_add(0xa282_ead8)
 }

@@ -1,19 +1,26 @@
-//! What the observations of an attempt add up to.
+//! The fifth stage: observations add up to series, and series meet rules.
+//!
+//! The [`Tally`] holds a `SeriesStats` for each name, the `NotFiniteReports` that tell a
+//! divergence, and the `RuleVerdict`, which has a `PendingRule` for each rule that has not been met
+//! yet. The [`SilenceWatch`] stands beside it, and judges the time in which nothing came.
+
+mod rules;
+mod silence;
+mod stats;
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use trialtap_core::finding::{Finding, FindingCode};
-use trialtap_core::spec::{Goal, Spec};
+use trialtap_core::spec::{FailRules, Goal, Spec};
 use trialtap_core::summary::{MetricSummary, NotFiniteStreak};
 use trialtap_core::text::listed;
 
-use super::not_finite::{NotFiniteReports, may_be_loss_scaling};
-use super::rule::NumberReport;
-use super::stats::SeriesStats;
-use super::verdict::RuleVerdict;
 use crate::observations::{NameMap, Observation, Value};
 use crate::quote::quote_text;
 use crate::vocabulary;
+use rules::{NumberReport, RuleVerdict};
+pub use silence::{InputLook, SilenceWatch};
+use stats::{NotFiniteReports, SeriesStats, may_be_loss_scaling};
 
 /// The statistics of each metric, and the state of the rules. Its size is bounded by the number of
 /// names, which the intake limits.
@@ -21,14 +28,10 @@ use crate::vocabulary;
 pub struct Tally {
     /// The listed metrics in their order, or with no list all in the order they were found.
     series: NameMap<SeriesStats>,
-    #[serde(default)]
     not_finite: NameMap<NotFiniteReports>,
     /// How many reports all metrics have had together.
-    #[serde(default)]
     report_count: u64,
-    #[serde(default)]
     has_no_list: bool,
-    #[serde(flatten)]
     pub verdict: RuleVerdict,
 }
 
@@ -78,23 +81,13 @@ impl Tally {
         };
         let Some(number) = number else { return };
         let series = self.series.get(observation.name);
-        let report = NumberReport {
-            observation,
-            number,
-            min_before: series.and_then(|series| series.best(Goal::Minimize)),
-            max_before: series.and_then(|series| series.best(Goal::Maximize)),
-            position: self.reports_of(observation.name) + 1,
-        };
-        self.verdict.test(&report, series.map_or(0, SeriesStats::count) + 1);
-    }
-
-    pub(super) fn report_count(&self) -> u64 {
-        self.report_count
+        let position = self.reports_of(observation.name) + 1;
+        self.verdict.test(&NumberReport { observation, number, series, position });
     }
 
     /// How many reports a metric has had, finite or not.
     pub fn reports_of(&self, name: &str) -> u64 {
-        let values = self.series.get(name).map_or(0, SeriesStats::count);
+        let values = self.series.get(name).map_or(0, |series| series.count);
         values + self.not_finite.get(name).map_or(0, |reports| reports.total)
     }
 
@@ -148,7 +141,7 @@ impl Tally {
     }
 
     fn has_number(&self, name: &str) -> bool {
-        self.series.get(name).is_some_and(SeriesStats::has_number)
+        self.series.get(name).is_some_and(|series| series.numbers > 0)
     }
 
     /// True if the first listed metric has a value, or with no list if any metric has.
@@ -164,7 +157,7 @@ impl Tally {
         if self.has_no_list {
             with_value.sort_by_key(|(name, series)| {
                 let is_counter = vocabulary::is_bookkeeping(name) || series.has_only_counts();
-                (series.count() == 1, !series.has_changed(), is_counter)
+                (series.count == 1, !series.has_changed(), is_counter)
             });
         }
         let summary = |(name, series): (&String, &SeriesStats)| {
@@ -192,11 +185,10 @@ impl Tally {
     /// The metrics whose rules have had nothing to test, each with the kind of its rule.
     pub fn rules_without_number<'a>(
         &'a self,
-        metrics_of_fail_rules: &'a [String],
+        fail: &'a FailRules,
     ) -> IndexMap<&'a str, &'static str> {
         let of_stop = self.verdict.metrics_of_unmet().filter(|name| !self.has_number(name));
-        let of_fail = metrics_of_fail_rules.iter().filter(|name| self.reports_of(name) == 0);
-        let of_fail = of_fail.map(|name| (name.as_str(), "fail"));
-        of_stop.map(|name| (name, "stop")).chain(of_fail).collect()
+        let of_fail = fail.metrics().filter(|name| self.reports_of(name) == 0);
+        of_stop.map(|name| (name, "stop")).chain(of_fail.map(|name| (name, "fail"))).collect()
     }
 }

@@ -1,10 +1,27 @@
-//! One line of a block, with how it begins and ends.
+//! The first stage: bytes become blocks of whole lines.
+//!
+//! The [`LineSplitter`] makes the blocks, and [`strip_escapes`] cleans them. A block is not cut
+//! into single lines, since most lines hold no value: the next stage searches the whole block, and
+//! takes only the [`TextLine`] round each hit. [`TracebackContext`] tells which lines only quote
+//! code, [`progress_bars`] which are frames of a bar, and [`LastLine`] whether a line with no line
+//! end may have been cut.
+
+mod cut_values;
+mod escapes;
+pub mod progress_bars;
+mod quoted_code;
+mod splitter;
 
 use std::ops::Range;
 
-use super::escapes::BACKSPACE;
-use super::last_line::LastLine;
 use crate::byte_window::ByteWindow;
+pub use cut_values::{LastLine, TrustedPart};
+use escapes::BACKSPACE;
+pub use escapes::strip_escapes;
+pub use quoted_code::TracebackContext;
+#[cfg(test)]
+pub use splitter::MAX_LINE_BYTES;
+pub use splitter::{LineSplitter, SplitText, line_around};
 
 /// What stands between two lines.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -53,36 +70,27 @@ impl LineSigns {
     }
 }
 
-/// Whole lines without escapes, and what is needed to make sense of the first and the last.
-#[derive(Clone, Copy)]
-pub struct TextBlock<'a> {
-    pub bytes: &'a [u8],
-    /// The block before this one ended with a carriage return.
-    pub follows_return: bool,
-    /// Applies if the last line has no line end.
-    pub last_line: LastLine<'a>,
-}
-
-impl<'a> TextBlock<'a> {
-    /// `range` is a line of the block, without its line end.
+impl<'a> TextLine<'a> {
+    /// The line at `range` of `block`. `follows_return` tells whether the block before ended with a
+    /// carriage return, and `last_line` applies if this line has no line end.
     #[inline]
-    pub fn line(&self, range: Range<usize>) -> TextLine<'a> {
-        let is_redraw = match self.bytes[..range.start].last() {
-            Some(previous) => *previous == b'\r',
-            None => self.follows_return,
-        };
-        let line_end = self.bytes.get(range.end);
-        let (bytes, end) = match (&self.bytes[range], line_end) {
+    pub fn new(
+        block: &'a [u8],
+        range: Range<usize>,
+        follows_return: bool,
+        last_line: LastLine<'a>,
+    ) -> Self {
+        let is_redraw = block[..range.start].last().map_or(follows_return, |last| *last == b'\r');
+        let line_end = block.get(range.end);
+        let (bytes, end) = match (&block[range], line_end) {
             ([text @ .., BACKSPACE], _) => (text, LineEnd::Erased),
             (text, Some(b'\r')) => (text, LineEnd::Return),
             (text, _) => (text, LineEnd::Newline),
         };
-        let ending = if line_end.is_some() { LastLine::Whole } else { self.last_line };
-        TextLine { bytes, is_redraw, end, ending, signs: LineSigns::of(bytes) }
+        let ending = if line_end.is_some() { LastLine::Whole } else { last_line };
+        Self { bytes, is_redraw, end, ending, signs: LineSigns::of(bytes) }
     }
-}
 
-impl TextLine<'_> {
     /// True for an empty line that a program printed. The gap within `\r\n` is none, and neither is
     /// the one before a bar's first frame.
     pub fn is_printed_blank(&self) -> bool {

@@ -1,23 +1,42 @@
-//! One value of one metric.
+//! The fourth stage: what the layouts found becomes observations.
+//!
+//! Every layout hands its finds to the [`Intake`]. The intake knows the [`WantedNames`], emits an
+//! [`Observation`] for each value that it accepts, and counts the rest by [`SkipReason`]. For a
+//! file that is written anew, a [`RewriteFilter`] then drops the observations that came before.
+
+mod intake;
+mod json_row;
+mod name_places;
+mod rewrites;
+mod wanted_names;
 
 use std::fmt;
 
+use foldhash::fast::RandomState;
+use indexmap::{IndexMap, IndexSet};
 use jiff::Timestamp;
 use jiff::fmt::temporal::DateTimePrinter;
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
+pub use trialtap_core::finding::SkipReason;
 use trialtap_core::summary::NonFinite;
 
 use crate::number;
+pub use intake::{Intake, IntakeState};
+pub use json_row::JsonRowWriter;
+pub use rewrites::RewriteFilter;
+pub use wanted_names::{NameFinder, WantedNames};
 
-/// A value that the program reported. It serialises as a row of `scan -o jsonl` and of the
-/// sidecar's log.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+/// A map by metric name, in the order in which the names came. Every value is looked up several
+/// times, so the hash is a fast one. The limit on names bounds what collisions can cost.
+pub type NameMap<V> = IndexMap<String, V, RandomState>;
+type NameSet = IndexSet<String, RandomState>;
+
+/// A value that the program reported.
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Observation<'a> {
     pub name: &'a str,
     pub value: Value<&'a str>,
-    #[serde(serialize_with = "with_microseconds")]
     pub time: Timestamp,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub step: Option<Step>,
 }
 
@@ -73,7 +92,7 @@ impl<'a> Value<&'a str> {
     /// The number, if the value is a finite one.
     #[inline]
     pub fn finite(self) -> Option<f64> {
-        number::parse_text(self.printed()?)
+        number::parse(self.printed()?)
     }
 
     pub(crate) fn into_owned(self) -> Value<String> {
@@ -105,7 +124,7 @@ impl Step {
         let text = str::from_utf8(number).ok()?;
         match text.strip_suffix(".0").unwrap_or(text).parse() {
             Ok(whole) => Some(Self::Whole(whole)),
-            Err(_) => number::parse_text(text).map(Self::Fraction),
+            Err(_) => number::parse(text).map(Self::Fraction),
         }
     }
 
@@ -125,9 +144,33 @@ impl Step {
     }
 }
 
-/// Writes a time at a fixed width, so that times also sort as text.
-fn with_microseconds<S: Serializer>(time: &Timestamp, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_str(&format_args!("{time:.6}"))
+/// An observation that owns its text.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct HeldObservation {
+    name: String,
+    value: Value<String>,
+    time: Timestamp,
+    step: Option<Step>,
+}
+
+impl HeldObservation {
+    pub fn of(observation: &Observation) -> Self {
+        Self {
+            name: observation.name.to_owned(),
+            value: observation.value.into_owned(),
+            time: observation.time,
+            step: observation.step,
+        }
+    }
+
+    pub fn as_observation(&self) -> Observation<'_> {
+        Observation {
+            name: &self.name,
+            value: self.value.as_deref(),
+            time: self.time,
+            step: self.step,
+        }
+    }
 }
 
 #[cfg(test)]
