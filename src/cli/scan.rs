@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
-use trialtap_collector::source::{Feed, FeedState, Supply};
+use trialtap_collector::source::{SourceReader, SourceState, Supply};
 use trialtap_core::finding::{Finding, FindingCode};
 use trialtap_core::provenance::Secrets;
 use trialtap_core::spec::{Format, Source, Spec};
@@ -58,7 +58,7 @@ pub fn run(args: ScanArgs) -> anyhow::Result<ExitCode> {
         let pattern = SourcePattern::exact(path.as_ref(), holds_events);
         Supply::Own(Box::new(FileWatch::new(Ok(pattern), Neighbours::Nobody)))
     });
-    let mut feed = Feed::new(&spec, FeedState::default(), supply);
+    let mut feed = SourceReader::new(&spec, SourceState::default(), supply);
     let mut printer = ScanPrinter::new(&spec, args.output);
 
     if *spec.reading.source() == Source::Stdout {
@@ -114,7 +114,7 @@ fn cannot_open(path: &Path, error: &io::Error) -> Usage {
 fn read_stream(
     path: &Path,
     spec: &Spec,
-    feed: &mut Feed,
+    feed: &mut SourceReader,
     printer: &mut ScanPrinter,
 ) -> anyhow::Result<()> {
     let opened = if path == "-" {
@@ -147,7 +147,7 @@ fn read_stream(
 }
 
 /// Reads all that a directory or an endpoint has.
-fn drain_source(feed: &mut Feed, printer: &mut ScanPrinter) -> io::Result<()> {
+fn drain_source(feed: &mut SourceReader, printer: &mut ScanPrinter) -> io::Result<()> {
     let mut progress = ScanProgress::new(None, printer.output);
     while feed.drain_step(&mut |observation| printer.take(observation)) {
         printer.flush()?;

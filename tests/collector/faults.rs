@@ -4,10 +4,10 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::rig::{Rig, finding};
-use crate::support::{Background, LAUNCHER, run, trialtap};
+use crate::support::{Background, LAUNCHER, eventually, run, trialtap};
 
 #[test]
 fn the_result_does_not_depend_on_where_the_collector_is_killed() {
@@ -26,6 +26,7 @@ fn the_result_does_not_depend_on_where_the_collector_is_killed() {
         let mut launcher = Background::start(rig.shell(&script).stdout(Stdio::null()));
         rig.await_file("run/1/state");
         for _ in 0..12 {
+            // This only picks the moment of the kill, and any moment must do.
             std::thread::sleep(Duration::from_millis(random.u64(0..150)));
             drop(collector);
             collector = rig.start_collector();
@@ -52,6 +53,11 @@ fn a_collector_restarted_between_values_logs_each_once_and_keeps_the_summary() {
     let script = "echo loss=1; until [ -e go ]; do sleep 0.02; done; echo loss=2";
     let mut launcher = Background::start(rig.shell(script).stdout(Stdio::null()));
     rig.await_message(|summary| summary["metrics"]["loss"].is_object());
+    // A kill between a line of the log and its cursor would rightly repeat that line.
+    eventually("the log's cursor", 60, || {
+        let cursor: Value = rig.read("run/1/cursor.log").parse().ok()?;
+        (cursor["position"] == 1).then_some(())
+    });
     drop(collector);
     let collector = rig.start_collector();
     rig.write("go", "");
@@ -65,7 +71,9 @@ fn a_collector_restarted_between_values_logs_each_once_and_keeps_the_summary() {
 #[test]
 fn a_frozen_collector_costs_ten_seconds_and_a_gap_that_is_reported() {
     let rig = Rig::new(json!({"metrics": ["loss"]}));
-    let script = "echo loss=1; yes $(printf %0999d 0) | head -n 300000; echo loss=2; : >written
+    // More follows `loss=2` than a pipe holds, so the launcher has dropped it before `written`.
+    let script = "chatter() { yes $(printf %0999d 0) | head -n $1; }
+        echo loss=1; chatter 300000; echo loss=2; chatter 4000; : >written
         until [ ! -e run/1/spool.5 ]; do sleep 0.1; done; echo loss=3; exit 4";
     let mut launcher = Background::start(rig.shell(script).stdout(Stdio::null()));
     rig.await_file("written");
@@ -73,8 +81,6 @@ fn a_frozen_collector_costs_ten_seconds_and_a_gap_that_is_reported() {
     let spooled: u64 = files.map(|file| file.unwrap().metadata().unwrap().len()).sum();
     assert!((250 << 20..262 << 20).contains(&spooled), "{spooled}");
     assert!(rig.path("run/1/filled").exists(), "the collector is not asked to hurry");
-    // Long enough for the launcher to have taken the last line from its pipe.
-    std::thread::sleep(Duration::from_millis(500));
     let collector = rig.start_collector();
     assert_eq!(launcher.wait(90), 4);
     let summary = rig.end(collector);
@@ -105,13 +111,23 @@ fn a_spool_that_cannot_be_written_neither_stops_the_output_nor_cuts_a_number() {
     );
 }
 
+fn rests_of(process: &Background) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", process.0.id())).unwrap();
+    let count = status.lines().find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"));
+    count.unwrap().trim().parse().unwrap()
+}
+
 #[test]
 fn a_newer_spec_is_refused_without_ending_the_sidecar() {
     let rig = Rig::new(json!({"version": 3}));
     let mut collector = rig.start_collector();
     let summary = rig.await_message(|summary| summary.is_object());
     assert!(finding(&summary, "CollectorFailed").unwrap().contains("version 3"));
-    std::thread::sleep(Duration::from_millis(300));
+    // Each rest of its main thread is a context switch, so these show a collector that stays.
+    let before = rests_of(&collector);
+    eventually("the collector to rest on", 60, || {
+        (rests_of(&collector) > before + 5).then_some(())
+    });
     assert_eq!(collector.0.try_wait().unwrap(), None);
     collector.signal(Signal::SIGTERM);
     assert_eq!(collector.wait(20), 2);

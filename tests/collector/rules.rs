@@ -157,8 +157,8 @@ fn a_stall_is_shown_from_the_saved_silence_and_goes_when_output_comes() {
     rig.end(collector);
     // This stands in for five minutes of waiting.
     let mut state: Value = rig.read("run/1/state").parse().unwrap();
-    state["silence"]["whole_run"]["length"]["secs"] = 299.into();
-    state["silence"]["longest_pause"]["secs"] = 0.into();
+    state["reader"]["silence"]["whole_run"]["length"]["secs"] = 299.into();
+    state["reader"]["silence"]["longest_pause"]["secs"] = 0.into();
     rig.write("run/1/state", &state.to_string());
 
     let _collector = rig.start_collector();

@@ -1,5 +1,7 @@
 //! The reading thread's loop: over the attempts of a run directory, and over the input of each.
 
+mod delivery;
+
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -15,13 +17,13 @@ use trialtap_rundir::{Attempt, Entry, Exit, RunDir};
 
 use super::attempt::AttemptReader;
 use super::cpu_share::CpuShare;
+use super::earlier_attempts;
 use super::launcher_watch::LauncherWatch;
 use super::log::Log;
 use super::poll_backoff::{PollBackoff, Traffic};
 use super::publisher::{SummaryPublisher, TerminationMessage};
 use super::sink::{SINKS, SinkKind, SinkSet, SinkSetup};
 use super::source::Supply;
-use super::{delivery, earlier_attempts, own_end};
 use crate::record::Retention;
 
 /// An unwrapped container starts beside the collector, and may have written its first lines.
@@ -66,14 +68,11 @@ impl Collector {
         limit: usize,
     ) -> Self {
         Self {
-            sink_kinds: SINKS,
             retention: Retention::IN_POD,
             log: Log::in_pod(log),
             publisher: SummaryPublisher::new(Some(TerminationMessage { path, limit })),
-            backoff,
             cpu_share: Some(CpuShare::new("/proc/uptime")),
-            sinks: SinkSet::default(),
-            ends_with_launcher: false,
+            ..Self::local(io::sink(), backoff)
         }
     }
 
@@ -105,7 +104,8 @@ impl Collector {
                     self.backoff.wake_at_exit(&attempt);
                     let summary = self.follow(reader, &mut launcher);
                     if self.ends_with_launcher
-                        && own_end::await_container_end(&summary, &mut launcher, &mut self.backoff)
+                        && !summary.has_finding(FindingCode::DeliveryFailed)
+                        && launcher.await_container_end(&mut self.backoff)
                     {
                         return;
                     }
@@ -166,10 +166,9 @@ impl Collector {
         previous: Option<&Attempt>,
         supply: Supply,
     ) -> AttemptReader<'a> {
-        let mut reader = AttemptReader::resume(spec, attempt, self.retention, previous, supply);
+        let reader = AttemptReader::resume(spec, attempt, self.retention, previous, supply);
         let setup = SinkSetup { spec, attempt, summary: &reader.summary(), log: &self.log };
         self.sinks = SinkSet::start(self.sink_kinds, &setup, reader.saved_end());
-        reader.records_output = self.sinks.wants_output();
         self.publisher.reset();
         reader
     }
@@ -190,18 +189,16 @@ impl Collector {
             } else if self.read_on(&mut reader, is_ending) != Traffic::Backlog && is_ending {
                 // Training goes on, so only the sidecar restarts. The next collector takes over.
                 reader.save();
-                self.share_progress(&mut reader);
-                return delivery::flush_sinks(&reader, &self.sinks, &mut self.publisher);
+                return self.flush_sinks(&mut reader);
             }
         }
         self.share_progress(&mut reader);
-
-        let Self { sinks, publisher, backoff, .. } = self;
-        delivery::deliver_to_required_sinks(&mut reader, sinks, publisher, launcher, backoff);
-        let summary = delivery::flush_sinks(&reader, sinks, publisher);
+        self.deliver_to_required_sinks(&mut reader, launcher);
+        let summary = self.flush_sinks(&mut reader);
         if let Err(error) = attempt.create(Entry::Done) {
-            publisher.note(format!("the launcher can't be told that all is collected: {error}"));
-            publisher.publish(attempt, sinks, summary.clone());
+            self.publisher
+                .note(format!("the launcher can't be told that all is collected: {error}"));
+            self.publisher.publish(attempt, &self.sinks, summary.clone());
         }
         summary
     }
@@ -228,8 +225,7 @@ impl Collector {
         drop(server);
         self.drain(&mut reader, None);
         reader.conclude_unwrapped();
-        self.share_progress(&mut reader);
-        delivery::flush_sinks(&reader, &self.sinks, &mut self.publisher);
+        self.flush_sinks(&mut reader);
     }
 
     /// One pass over the input, and the rest after it unless the collector is about to end.
@@ -265,8 +261,8 @@ impl Collector {
 
     fn share_progress(&mut self, reader: &mut AttemptReader) {
         self.sinks.tell_record_end(reader.saved_end());
-        if let Some(trouble) = reader.spool_trouble.take() {
-            self.publisher.note(trouble);
+        if let Some(error) = reader.spool_error.take() {
+            self.publisher.note(error);
         }
     }
 

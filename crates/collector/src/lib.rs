@@ -15,22 +15,19 @@
 mod attempt;
 mod collector;
 mod cpu_share;
-mod delivery;
 mod earlier_attempts;
 mod launcher_watch;
 mod log;
-mod log_allowance;
 pub mod mlflow;
 mod outbound;
-mod own_end;
 mod poll_backoff;
 mod publisher;
+mod rate_limit;
 pub mod record;
 mod sink;
 pub mod source;
 #[cfg(test)]
 mod tests;
-mod write_pacer;
 
 pub use collector::Collector;
 pub use poll_backoff::{PollBackoff, WakeUp};

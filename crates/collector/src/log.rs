@@ -6,10 +6,11 @@ use std::io::{self, BufWriter, Write};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
+use trialtap_core::spec::Spec;
 use trialtap_core::storage_budget::{LOG_BURST_MIB, LOG_BYTES_PER_SECOND};
 use trialtap_core::summary::{Heartbeat, Summary, json_bytes};
 
-use super::log_allowance::Allowance;
+use super::rate_limit::TokenBucket;
 
 /// The container runtime puts the time, the stream and a tag before each line that it stores.
 const LINE_PREFIX_BYTES: usize = 40;
@@ -28,7 +29,7 @@ pub struct LogWriter {
     /// The copied output ends in a carriage return, as a progress bar's does.
     is_in_mid_line: bool,
     /// Only in a pod: how much more may be logged now.
-    pub allowance: Option<Allowance>,
+    pub rate_limit: Option<TokenBucket>,
     /// What has been logged so far takes this much of the node's disk.
     pub stored_bytes: u64,
     /// Why a write has failed, until someone takes the cause to report it.
@@ -43,16 +44,17 @@ impl Log {
 
     /// A container's log, which counts toward the pod's storage and which the kubelet rotates.
     pub fn in_pod(out: impl Write + Send + 'static) -> Self {
-        let allowance = Allowance::full(LOG_BURST_MIB << 20, LOG_BYTES_PER_SECOND, Instant::now());
-        Self::new(Box::new(out), Some(allowance))
+        let rate_limit =
+            TokenBucket::full(LOG_BURST_MIB << 20, LOG_BYTES_PER_SECOND, Instant::now());
+        Self::new(Box::new(out), Some(rate_limit))
     }
 
-    fn new(out: Box<dyn Write + Send>, allowance: Option<Allowance>) -> Self {
+    fn new(out: Box<dyn Write + Send>, rate_limit: Option<TokenBucket>) -> Self {
         let writer = LogWriter {
             out,
             buffer: Vec::new(),
             is_in_mid_line: false,
-            allowance,
+            rate_limit,
             stored_bytes: 0,
             error: None,
         };
@@ -111,8 +113,8 @@ impl LogWriter {
 
     fn count(&mut self, stored_bytes: u64) {
         self.stored_bytes += stored_bytes;
-        if let Some(allowance) = &mut self.allowance {
-            allowance.spend(stored_bytes);
+        if let Some(rate_limit) = &mut self.rate_limit {
+            rate_limit.spend(stored_bytes);
         }
     }
 
@@ -125,4 +127,10 @@ impl LogWriter {
 pub fn stored_size(lines: &[u8]) -> u64 {
     let line_count = memchr::memchr_iter(b'\n', lines).count();
     (lines.len() + line_count * LINE_PREFIX_BYTES) as u64
+}
+
+/// Whether the log gets the command's output in place of its values. Katib's UI and SDKs show a
+/// Trial's output from the sidecar's log.
+pub fn copies_output(spec: &Spec) -> bool {
+    spec.trial.is_some()
 }

@@ -12,8 +12,8 @@ use trialtap_core::summary::Summary;
 use trialtap_rundir::{Attempt, Entry};
 
 use super::log::Log;
+use super::rate_limit::WritePacer;
 use super::sink::{SinkSet, Update};
-use super::write_pacer::WritePacer;
 
 const REFRESH_INTERVAL: Duration = Duration::from_millis(250);
 const MAX_NOTES: usize = 16;
@@ -26,6 +26,7 @@ pub struct TerminationMessage {
     pub limit: usize,
 }
 
+#[derive(Default)]
 pub struct SummaryPublisher {
     termination_message: Option<TerminationMessage>,
     /// Shared with the sinks, since a summary of long texts takes megabytes.
@@ -37,13 +38,7 @@ pub struct SummaryPublisher {
 
 impl SummaryPublisher {
     pub fn new(termination_message: Option<TerminationMessage>) -> Self {
-        Self {
-            termination_message,
-            latest: None,
-            notes: Vec::new(),
-            has_new_notes: false,
-            pacer: WritePacer::default(),
-        }
+        Self { termination_message, ..Self::default() }
     }
 
     /// Forgets the previous attempt.
@@ -86,7 +81,7 @@ impl SummaryPublisher {
         log.write_summary(summary);
     }
 
-    /// Tells of a trouble of the collector's own, with the next summary. One that lasts is told
+    /// Tells of an error of the collector's own, with the next summary. One that lasts is told
     /// once.
     pub fn note(&mut self, text: String) {
         if self.notes.len() < MAX_NOTES && !self.notes.contains(&text) {
@@ -107,11 +102,8 @@ impl SummaryPublisher {
         self.pacer.note_write(stored_bytes.unwrap_or(0));
         self.write_termination_message(&summary);
 
-        sinks.tell_update(&Update {
-            summary: summary.clone(),
-            notes: self.notes.clone(),
-            is_urgent,
-        });
+        let notes = self.notes.clone();
+        sinks.tell_update(&Update { summary: summary.clone(), notes, is_urgent });
         self.latest = Some(summary);
         self.has_new_notes = false;
     }

@@ -1,5 +1,5 @@
-//! The collector with sinks that hang, panic or fail, on a busy node, and with attempts of an
-//! earlier release. The test plays the launcher.
+//! The collector with sinks that hang, panic or fail, and on a busy node. The test plays
+//! the launcher.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -20,8 +20,8 @@ use trialtap_rundir::{Claim, Entry, Exit, RunDir, TimeMark};
 
 use super::attempt::AttemptReader;
 use super::cpu_share::CpuShare;
-use super::sink::fake_katib::{self, CallFate, FakeKatib};
-use super::sink::{AttemptEnd, Batch, Delivery, Obstacle, SINKS, Sink, SinkKind};
+use super::sink::katib::fake::{self as fake_katib, CallFate, FakeKatib};
+use super::sink::{AttemptEnd, Batch, Checkpoint, Delivery, RetryableError, SINKS, Sink, SinkKind};
 use super::source::Supply;
 use super::*;
 use crate::record::Retention;
@@ -102,7 +102,7 @@ fn spec(patch: Value) -> Value {
 struct HangingSink;
 
 impl Sink for HangingSink {
-    fn write(&mut self, _: &Batch) -> Result<(), Obstacle> {
+    fn write(&mut self, _: &Batch) -> Result<(), RetryableError> {
         loop {
             std::thread::park();
         }
@@ -112,7 +112,7 @@ impl Sink for HangingSink {
 struct PanickingSink;
 
 impl Sink for PanickingSink {
-    fn write(&mut self, _: &Batch) -> Result<(), Obstacle> {
+    fn write(&mut self, _: &Batch) -> Result<(), RetryableError> {
         panic!("a bug in a sink")
     }
 }
@@ -120,16 +120,8 @@ impl Sink for PanickingSink {
 #[test]
 fn sinks_that_hang_or_panic_delay_no_stop_rule_and_no_other_sink() {
     let sinks = [
-        SinkKind {
-            name: "hangs",
-            destination: Destination::Mlflow,
-            open: |_, _| Some(Box::new(HangingSink)),
-        },
-        SinkKind {
-            name: "panics",
-            destination: Destination::TrainJob,
-            open: |_, _| Some(Box::new(PanickingSink)),
-        },
+        SinkKind::new("hangs", Destination::Mlflow, |_, _| Some(Box::new(HangingSink))),
+        SinkKind::new("panics", Destination::TrainJob, |_, _| Some(Box::new(PanickingSink))),
         SINKS[0],
         fake_katib::KIND,
     ];
@@ -165,11 +157,7 @@ fn sinks_that_hang_or_panic_delay_no_stop_rule_and_no_other_sink() {
 struct EndlessSink;
 
 impl Sink for EndlessSink {
-    fn write(&mut self, _: &Batch) -> Result<(), Obstacle> {
-        Ok(())
-    }
-
-    fn finish(&mut self, _: &AttemptEnd) -> Result<Delivery, Obstacle> {
+    fn finish(&mut self, _: &AttemptEnd) -> Result<Delivery, RetryableError> {
         std::thread::sleep(Duration::from_millis(10));
         Ok(Delivery::Unfinished)
     }
@@ -177,11 +165,7 @@ impl Sink for EndlessSink {
 
 #[test]
 fn a_sink_that_is_slow_with_one_attempt_does_not_keep_the_next_from_being_read() {
-    let sinks = [SinkKind {
-        name: "slow",
-        destination: Destination::Mlflow,
-        open: |_, _| Some(Box::new(EndlessSink)),
-    }];
+    let sinks = [SinkKind::new("slow", Destination::Mlflow, |_, _| Some(Box::new(EndlessSink)))];
     let rule = json!({"name": "loss", "comparison": "less", "threshold": 0.5, "after": 1});
     let folder = TempDir::new().unwrap();
     let _collector = RunningCollector::start(folder.path(), &spec(json!({"stop": [rule]})), &sinks);
@@ -198,11 +182,7 @@ fn a_sink_that_is_slow_with_one_attempt_does_not_keep_the_next_from_being_read()
 
 #[test]
 fn a_long_wait_for_a_sink_shows_in_the_summary_and_is_not_put_down_to_katib() {
-    let snail = SinkKind {
-        name: "slow",
-        destination: Destination::Mlflow,
-        open: |_, _| Some(Box::new(EndlessSink)),
-    };
+    let snail = SinkKind::new("slow", Destination::Mlflow, |_, _| Some(Box::new(EndlessSink)));
     let trial = json!({"name": "snail", "goal": "minimize", "db_manager": ""});
     let folder = TempDir::new().unwrap();
     let sinks = [fake_katib::KIND, snail];
@@ -230,10 +210,13 @@ struct FlakySink {
 }
 
 impl Sink for FlakySink {
-    fn write(&mut self, batch: &Batch) -> Result<(), Obstacle> {
+    fn write(&mut self, batch: &Batch) -> Result<(), RetryableError> {
         self.refuses_next = !self.refuses_next;
         if !self.refuses_next {
-            return Err(Obstacle { cause: "busy".into(), retry_after: Duration::from_millis(10) });
+            return Err(RetryableError {
+                cause: "busy".into(),
+                retry_after: Duration::from_millis(10),
+            });
         }
         for row in batch.block.rows() {
             TAKEN.lock().unwrap().push(row.observation.value.to_string());
@@ -242,25 +225,21 @@ impl Sink for FlakySink {
         Ok(())
     }
 
-    fn finish(&mut self, end: &AttemptEnd) -> Result<Delivery, Obstacle> {
+    fn finish(&mut self, end: &AttemptEnd) -> Result<Delivery, RetryableError> {
         TAKEN.lock().unwrap().push(format!("{:?} after {}", end.summary.outcome, self.count));
         Ok(Delivery::Complete)
     }
 
-    fn saved_state(&self) -> Value {
-        self.count.into()
+    fn checkpoint(&self) -> Checkpoint {
+        Checkpoint { held_from: None, state: self.count.into() }
     }
 }
 
 #[test]
-fn a_sink_gets_each_value_in_order_across_obstacles_and_restarts_and_then_the_outcome() {
-    let sinks = [SinkKind {
-        name: "flaky",
-        destination: Destination::SavedCopy,
-        open: |_, saved| {
-            Some(Box::new(FlakySink { refuses_next: true, count: saved.as_u64().unwrap_or(0) }))
-        },
-    }];
+fn a_sink_gets_each_value_in_order_across_errors_and_restarts_and_then_the_outcome() {
+    let sinks = [SinkKind::new("flaky", Destination::SavedCopy, |_, saved| {
+        Some(Box::new(FlakySink { refuses_next: true, count: saved.as_u64().unwrap_or(0) }))
+    })];
     let folder = TempDir::new().unwrap();
     let mut launcher = PlayedLauncher::start(folder.path());
     for value in 1..=3 {
@@ -362,40 +341,5 @@ fn a_metric_is_not_silent_while_output_is_dropped() {
             reader.pass();
         }
         assert_eq!(attempt.has(Entry::Fail), expected);
-    }
-}
-
-/// Lets this collector finish a Trial that the released one was killed in. Its launcher waits.
-fn finish_released_trial(fixture: &str, trial: &str) -> Summary {
-    let fixture =
-        Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures/released").join(fixture);
-    let folder = TempDir::new().unwrap();
-    let attempt = RunDir::at(folder.path().join("run")).attempt(1);
-    fs::create_dir_all(attempt.directory()).unwrap();
-    for file in fs::read_dir(fixture.join("run/1")).unwrap().map(Result::unwrap) {
-        fs::copy(file.path(), attempt.directory().join(file.file_name())).unwrap();
-    }
-    let launcher_lock = attempt.open(Entry::Started).unwrap();
-    launcher_lock.lock().unwrap();
-
-    let spec = fs::read(fixture.join("spec.json")).unwrap();
-    let mut spec: Value = serde_json::from_slice(&spec).unwrap();
-    spec["trial"]["name"] = trial.into();
-    let collector = RunningCollector::start(folder.path(), &spec, &[fake_katib::KIND]);
-    eventually(|| attempt.has(Entry::Done));
-    collector.end();
-    attempt.read_json(Entry::Summary).unwrap().unwrap()
-}
-
-#[test]
-fn a_trial_that_the_released_collector_began_is_reported_whole_and_once() {
-    // The second "delivering" finds the batch that its state leaves in doubt already stored.
-    for (fixture, trial) in [("trial", "reading"), ("delivering", "doubt"), ("delivering", "doubt")]
-    {
-        let summary = finish_released_trial(fixture, trial);
-        assert_eq!((summary.outcome, &summary.findings[..]), (Outcome::Succeeded, &[][..]));
-        let katib = FakeKatib::of_trial(trial);
-        assert_eq!(katib.values("loss"), ["0.9", "0.2", "0.5"], "{fixture}");
-        assert_eq!(katib.values("accuracy"), ["0.1", "0.7"], "{fixture}");
     }
 }

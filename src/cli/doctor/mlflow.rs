@@ -137,7 +137,7 @@ async fn call_from_here(url: &MlflowUrl, has_secret: bool) -> Check {
             Check::warning(SUBJECT, CODE, format!("runs go to {url}, which asks for credentials"))
                 .fix("set TRIALTAP_MLFLOW_SECRET, or give each pod trialtap.dev/mlflow-secret")
         }
-        _ if error.is_passing() => mlflow.unchecked(&format!("from this machine, {error}")),
+        _ if error.is_transient() => mlflow.unchecked(&format!("from this machine, {error}")),
         _ => Check::error(SUBJECT, CODE, error),
     }
 }

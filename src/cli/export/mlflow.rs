@@ -5,9 +5,10 @@ use std::io::{self, Write};
 use anyhow::{Result, anyhow, bail};
 use indexmap::IndexMap;
 use trialtap_collector::mlflow::{
-    ErrorClass, MlflowClient, MlflowError, MlflowVariables, NumberedValue, RunUpload, ServerAccess,
+    ErrorClass, MlflowClient, MlflowError, MlflowVariables, RunUpload, ServerAccess,
     UploadCheckpoint, UploadExtent,
 };
+use trialtap_collector::record::Row;
 use trialtap_core::finding::FindingCode;
 use trialtap_core::spec::{Host, MlflowChoice, MlflowTarget};
 use trialtap_core::summary::{Outcome, Summary};
@@ -42,7 +43,7 @@ impl MlflowExporter {
         let name = printable(&attempt.origin.name);
         let (upload, gaps) = match self.upload(attempt) {
             Ok(finished) => finished,
-            Err(error) if error.is_passing() => {
+            Err(error) if error.is_transient() => {
                 bail!("the export has stopped at the run `{name}`: {error}")
             }
             Err(error) => {
@@ -78,7 +79,7 @@ impl MlflowExporter {
             let count = entry.or_default();
             let index = index.unwrap_or(*count);
             *count += 1;
-            upload.push(NumberedValue { position: 0, series, index, observation: *observation });
+            upload.push(Row { position: 0, series, index, observation: *observation });
             if upload.has_full_batch() {
                 self.send_all(&mut upload, UploadExtent::FullBatches).map_err(io::Error::other)?;
             }
@@ -109,7 +110,7 @@ fn lacks_ending(summary: &Summary) -> bool {
 fn retried<T>(mut call: impl FnMut() -> Result<T, MlflowError>) -> Result<T, MlflowError> {
     for _ in 1..MAX_TRIES {
         match call() {
-            Err(error) if error.is_passing() => {
+            Err(error) if error.is_transient() => {
                 warn(&format!("trying again, since {error}"));
                 std::thread::sleep(error.pause());
             }

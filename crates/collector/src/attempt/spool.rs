@@ -20,7 +20,6 @@ pub struct SpoolPosition {
     /// The bytes read in all segments, to compare with what the launcher wrote.
     pub bytes: u64,
     /// The stream that the next lines are of.
-    #[serde(default)]
     stream: OutputStream,
 }
 
@@ -75,15 +74,7 @@ impl<'a> SpoolReader<'a> {
         Ok(next.is_some())
     }
 
-    pub fn delete_finished_segments(&self) {
-        self.delete_below(self.position.segment);
-    }
-
-    pub fn delete_all_segments(&self) {
-        self.delete_below(u64::MAX);
-    }
-
-    fn delete_below(&self, limit: u64) {
+    pub fn delete_segments_below(&self, limit: u64) {
         let segments = self.attempt.spool_segments().into_iter().flatten();
         for segment in segments.filter(|&segment| segment < limit) {
             // If this fails, the launcher sees no progress, drops output and says so.

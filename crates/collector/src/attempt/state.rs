@@ -10,60 +10,52 @@ use trialtap_core::summary::{Outcome, RunOrigin};
 use trialtap_metrics::{ProgressTracker, SilenceWatch, Tally};
 use trialtap_rundir::{Attempt, Entry};
 
-use super::input_signs::InputSigns;
 use super::last_output::LastOutput;
 use super::spool::SpoolPosition;
-use crate::record::{RecordState, SeriesTable};
-use crate::source::FeedState;
+use crate::record::RecordState;
+use crate::source::{SourceReader, SourceState};
 
-/// Version 1 had no record. `state_v1` brings it up to date.
-pub const VERSION: u32 = 2;
+/// A collector resumes only from a state of its own version.
+const VERSION: u32 = 3;
 
 /// It is saved in one piece, so the place in the input, the tally and the record always agree.
 #[derive(Serialize, Deserialize)]
+struct StateFile<Reader, Record> {
+    version: u32,
+    reader: Reader,
+    record: Record,
+}
+
+#[derive(Serialize, Deserialize)]
 pub struct SavedState {
-    pub version: u32,
     pub position: SpoolPosition,
-    pub feed: FeedState,
+    pub source: SourceState,
     pub tally: Tally,
-    /// Only for loading. The record's writer then takes it over, and `save` is given it back.
-    #[serde(default, skip_serializing)]
-    pub record: RecordState,
     pub last_output: LastOutput,
     /// The last output when a fail rule ended the command. What follows is only its answer to TERM.
-    #[serde(default)]
     pub output_before_failure: Option<Vec<String>>,
     pub outcome: Outcome,
     pub exit_code: Option<u8>,
-    /// The findings about the attempt as a whole. The feed, the record and the sinks have others.
+    /// The findings about the attempt as a whole. The source, the record and the sinks have others.
     pub findings: Vec<Finding>,
     /// The next attempt had begun to write to the source when this one was closed.
     pub overlaps_next: bool,
     /// The command ended well, and the attempt failed only because its result was not delivered.
-    #[serde(default)]
     pub is_undelivered: bool,
-    #[serde(default)]
     pub started: Option<Timestamp>,
-    #[serde(default)]
     pub ended: Option<Timestamp>,
-    #[serde(default)]
     pub silence: SilenceWatch,
-    #[serde(default)]
     pub input_signs: InputSigns,
-    #[serde(default)]
     pub progress: ProgressTracker,
-    #[serde(default)]
     pub origin: Option<RunOrigin>,
 }
 
 impl SavedState {
     pub fn new(spec: &Spec) -> Self {
         Self {
-            version: VERSION,
             position: SpoolPosition::default(),
-            feed: FeedState::default(),
+            source: SourceState::default(),
             tally: Tally::new(spec),
-            record: RecordState::new(SeriesTable::new(spec.reading.metrics().as_slice())),
             last_output: LastOutput::default(),
             output_before_failure: None,
             outcome: Outcome::Running,
@@ -82,18 +74,55 @@ impl SavedState {
 
     /// Gives the size of the file.
     pub fn save(&self, attempt: &Attempt, record: &RecordState) -> io::Result<u64> {
-        #[derive(Serialize)]
-        struct WithRecord<'a> {
-            #[serde(flatten)]
-            state: &'a SavedState,
-            record: &'a RecordState,
-        }
-        attempt.replace_json(Entry::State, &WithRecord { state: self, record })
+        attempt.replace_json(Entry::State, &StateFile { version: VERSION, reader: self, record })
     }
 
     /// Gives none for an attempt that has no state yet, or one that this release can't read.
-    pub fn load(attempt: &Attempt) -> Option<Self> {
-        let state: Self = attempt.read_json(Entry::State).ok()??;
-        (state.version <= VERSION).then_some(state)
+    pub fn load(attempt: &Attempt) -> Option<(Self, RecordState)> {
+        let StateFile { version, reader, record } = attempt.read_json(Entry::State).ok()??;
+        (version == VERSION).then_some((reader, record))
+    }
+}
+
+/// The signs that a command has printed, or that its values were lost on the way to the tally.
+/// A change in any of these is such a sign. They are saved, so that a restarted collector notices
+/// what has happened in its absence.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct InputSigns {
+    spool_bytes_read: u64,
+    printed_at: Option<Timestamp>,
+    dropped_at: Option<Timestamp>,
+    doubtful_values: u64,
+}
+
+impl InputSigns {
+    /// The signs as they are now.
+    pub fn of(
+        spec: &Spec,
+        attempt: &Attempt,
+        source: &SourceReader,
+        spool_bytes_read: u64,
+    ) -> Self {
+        // Only a rule on one metric needs this mark, so other runs save the call.
+        let needs_drops = spec.fail.on_silence().iter().any(|rule| rule.metric.is_some());
+        Self {
+            spool_bytes_read,
+            printed_at: attempt.marked_at(Entry::Printed),
+            dropped_at: needs_drops.then(|| attempt.marked_at(Entry::Dropped)).flatten(),
+            doubtful_values: source.doubtful_values(),
+        }
+    }
+
+    /// When the command last printed, if it has printed since the signs were `earlier`.
+    pub fn output_since(self, earlier: Self, now: Timestamp) -> Option<Timestamp> {
+        let has_printed = self.printed_at != earlier.printed_at
+            || self.spool_bytes_read != earlier.spool_bytes_read;
+        // On a full disk the launcher may have no mark to set.
+        has_printed.then(|| self.printed_at.unwrap_or(now))
+    }
+
+    /// Whether values may have been lost since the signs were `earlier`.
+    pub fn shows_loss_since(self, earlier: Self) -> bool {
+        self.dropped_at != earlier.dropped_at || self.doubtful_values != earlier.doubtful_values
     }
 }

@@ -1,5 +1,7 @@
 //! All that MLflow is told of an attempt beside its values: parameters, tags and the status.
 
+use std::ptr;
+
 use indexmap::{IndexMap, IndexSet};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -89,7 +91,9 @@ fn tags_of_summary(summary: &Summary, status: RunStatus) -> TextEntries {
     let findings: Vec<_> = summary.findings.iter().filter(is_about_training).collect();
     let codes: IndexSet<&str> = findings.iter().map(|finding| finding.code.as_ref()).collect();
     let codes = if codes.is_empty() { "none".to_owned() } else { Vec::from_iter(codes).join(", ") };
-    let cause = cause_of(summary, status);
+    let (cause, told_by) = cause_of(summary, status).unzip();
+    let others =
+        findings.iter().filter(|it| told_by.flatten().is_none_or(|cause| !ptr::eq(cause, **it)));
     let last_output = end_of_output(&summary.last_output);
     let has_ended = status != RunStatus::Running;
     known_tags([
@@ -99,7 +103,7 @@ fn tags_of_summary(summary: &Summary, status: RunStatus) -> TextEntries {
         ("trialtap.outcome", Some(summary.outcome.as_ref().to_owned())),
         ("trialtap.exit_code", summary.exit_code.map(|code| code.to_string())),
         ("trialtap.findings", Some(codes)),
-        (NOTE_TAG, has_ended.then(|| note(cause.as_deref(), &findings, &last_output))),
+        (NOTE_TAG, has_ended.then(|| note(cause.as_deref(), others.copied(), &last_output))),
         ("trialtap.cause", cause),
         ("trialtap.last_output", Some(last_output)),
     ])
@@ -132,37 +136,33 @@ fn status_of(summary: &Summary) -> RunStatus {
     }
 }
 
-/// Why the command did not run to its end.
-fn cause_of(summary: &Summary, status: RunStatus) -> Option<String> {
-    use FindingCode::{DeliveryFailed, FailRuleMet, LauncherLost, SavedCopyStale};
-    if summary.outcome == Outcome::Unknown {
-        return Some(Finding::outcome_unknown().message);
-    }
-    if matches!(status, RunStatus::Running | RunStatus::Finished) {
-        return summary
-            .stopped_by
-            .as_ref()
-            .map(|rules| format!("the stop rules were met: {rules}"));
-    }
-    if status == RunStatus::Killed {
-        return Some(Finding::interrupted(false).message);
-    }
+/// Why the command did not run to its end, with the finding that says so if there is one.
+fn cause_of(summary: &Summary, status: RunStatus) -> Option<(String, Option<&Finding>)> {
+    use FindingCode::{DeliveryFailed, FailRuleMet, LauncherLost, OutcomeUnknown, SavedCopyStale};
     let with_code = |code: FindingCode| {
         summary.findings.iter().find(|it| it.code == code && it.destination().is_none())
     };
-    let causes = [FailRuleMet, LauncherLost, SavedCopyStale, DeliveryFailed];
-    match causes.into_iter().find_map(with_code) {
-        Some(finding) => Some(finding.message.clone()),
-        None => summary.exit_code.map(i32::from).map(|code| {
-            // Only the pod's status tells this for sure, and the sidecar does not see that.
-            let hint = if code == ENDED_BY_KILL {
-                ", which as a rule means that it ran out of memory"
-            } else {
-                ""
-            };
-            format!("the command {}{hint}", exited_with(code))
-        }),
+    if summary.outcome == Outcome::Unknown {
+        return Some((Finding::outcome_unknown().message, with_code(OutcomeUnknown)));
     }
+    if matches!(status, RunStatus::Running | RunStatus::Finished) {
+        return Some((format!("the stop rules were met: {}", summary.stopped_by.as_ref()?), None));
+    }
+    if status == RunStatus::Killed {
+        return Some((Finding::interrupted(false).message, None));
+    }
+    let causes = [FailRuleMet, LauncherLost, SavedCopyStale, DeliveryFailed];
+    if let Some(finding) = causes.into_iter().find_map(with_code) {
+        return Some((finding.message.clone(), Some(finding)));
+    }
+    let code = i32::from(summary.exit_code?);
+    // Only the pod's status tells this for sure, and the sidecar does not see that.
+    let hint = if code == ENDED_BY_KILL {
+        ", which as a rule means that it ran out of memory"
+    } else {
+        ""
+    };
+    Some((format!("the command {}{hint}", exited_with(code)), None))
 }
 
 /// The last lines that fit in half a tag. A program says last why it has failed.
@@ -174,10 +174,12 @@ fn end_of_output(lines: &[String]) -> String {
 }
 
 /// Markdown in which all that comes from the program is an indented block, and so stays text.
-fn note(cause: Option<&str>, findings: &[&Finding], last_output: &str) -> String {
-    let others = findings
-        .iter()
-        .filter(|it| Some(&*it.message) != cause && it.code != FindingCode::Interrupted);
+fn note<'a>(
+    cause: Option<&str>,
+    findings: impl Iterator<Item = &'a Finding>,
+    last_output: &str,
+) -> String {
+    let others = findings.filter(|it| it.code != FindingCode::Interrupted);
     // That a crashed program printed no metric is only an effect of the crash.
     let others = others.filter(|it| last_output.is_empty() || !it.awaits_value());
     let others: Vec<_> =
@@ -237,6 +239,14 @@ mod tests {
             "Cause:\n\n    the command exited with code 139, as after SIGSEGV\n\n\
              Last output:\n\n    ```\n    ![x](http://a/b)\\r# no\n\n"
         );
+    }
+
+    #[test]
+    fn the_finding_that_is_the_cause_is_told_once_and_another_with_its_words_stays() {
+        let findings =
+            [FindingCode::Diverged, FindingCode::FailRuleMet].map(|code| Finding::new(code, "nan"));
+        let tags = describe(Outcome::Failed, findings.into(), &[]).tags;
+        assert_eq!(tags[NOTE_TAG], "Cause:\n\n    nan\n\nFindings:\n\n    Diverged: nan\n\n");
     }
 
     #[test]

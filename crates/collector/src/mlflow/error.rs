@@ -15,6 +15,8 @@ const SHORT_PAUSE: Duration = Duration::from_secs(1);
 const LONG_PAUSE: Duration = Duration::from_secs(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
+pub type Result<T, E = MlflowError> = std::result::Result<T, E>;
+
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct MlflowError {
@@ -56,13 +58,13 @@ impl MlflowError {
     }
 
     /// Whether the same call may succeed with no change by anyone.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         matches!(self.class, ErrorClass::Unreachable | ErrorClass::Unavailable)
     }
 
     /// How long to wait before the next try.
     pub fn pause(&self) -> Duration {
-        let usual = if self.is_passing() { SHORT_PAUSE } else { LONG_PAUSE };
+        let usual = if self.is_transient() { SHORT_PAUSE } else { LONG_PAUSE };
         self.asked_pause.map_or(usual, |asked| asked.clamp(SHORT_PAUSE, LONGEST_PAUSE))
     }
 

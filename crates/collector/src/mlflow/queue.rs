@@ -1,31 +1,19 @@
-//! The values that wait for their batch.
+//! The values that wait for their batch, and those that need none since the server has them.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 
-use trialtap_metrics::Observation;
-
-use super::api::MetricEntry;
+use super::api::{MetricEntry, RemoteRun, Server};
 use super::description::TextEntries;
+use super::error::Result;
 use super::names::{MAX_NAME_CHARACTERS, stored_name};
 use super::timeline::{FRACTION_FACTOR, SeriesTimeline, StepAndMillis};
+use crate::record::Row;
 
 /// MLflow takes 1,000,000 bytes in a call. An entry takes at most 100 beside its name.
 const MAX_BATCH_BYTES: usize = 900_000;
 const ENTRY_BYTES: usize = 100;
 /// After this many refusals in a row, the fault is taken to be the name's. Each costs many calls.
 const MAX_REFUSALS: u8 = 3;
-
-/// A value of an attempt, with its place among the others.
-#[derive(Clone, Copy)]
-pub struct NumberedValue<'a> {
-    /// Where a restarted sink reads on, if this value is the first that was not sent.
-    pub position: u64,
-    /// The number of the metric, from 0.
-    pub series: usize,
-    /// Counts the values of this metric, from 0.
-    pub index: u64,
-    pub observation: Observation<'a>,
-}
 
 pub struct ValueQueue {
     series: Vec<QueuedSeries>,
@@ -68,12 +56,8 @@ impl ValueQueue {
 
     /// Queues a value, unless `is_stored` says that the server has it. False if it is no number,
     /// which MLflow would store as 0.
-    pub fn push(
-        &mut self,
-        value: NumberedValue,
-        is_stored: impl FnOnce(&MetricEntry) -> bool,
-    ) -> bool {
-        let NumberedValue { position, series: series_number, index, observation } = value;
+    pub fn push(&mut self, value: Row, is_stored: impl FnOnce(&MetricEntry) -> bool) -> bool {
+        let Row { position, series: series_number, index, observation } = value;
         let Some(number) = observation.value.finite() else { return false };
         if self.series.len() <= series_number {
             self.series.resize_with(series_number + 1, QueuedSeries::default);
@@ -161,4 +145,40 @@ impl ValueQueue {
             step,
         }
     }
+}
+
+/// How often each metric has each value at each step on the server, so that `export` sends only the
+/// rest. Times are not compared, since a Trial's log gives its values other times than the collector
+/// did.
+#[derive(Default)]
+pub struct StoredValues(HashMap<String, HashMap<(i64, u64), u32>>);
+
+impl StoredValues {
+    pub fn read(server: Server, run: &RemoteRun) -> Result<Self> {
+        let mut stored = Self::default();
+        for metric in &run.data.metrics {
+            let counts = stored.0.entry(metric.key.clone()).or_default();
+            for (step, value) in server.history(&run.info.run_id, &metric.key)? {
+                *counts.entry((step, bits_of(value))).or_default() += 1;
+            }
+        }
+        Ok(stored)
+    }
+
+    /// Whether the server has such a value that no earlier one has been matched with.
+    pub fn take(&mut self, entry: &MetricEntry) -> bool {
+        let counts = self.0.get_mut(entry.key);
+        match counts.and_then(|counts| counts.get_mut(&(entry.step, bits_of(entry.value)))) {
+            Some(count @ 1..) => {
+                *count -= 1;
+                true
+            }
+            _ => false,
+        }
+    }
+}
+
+/// A database may give -0.0 back as 0.0.
+fn bits_of(value: f64) -> u64 {
+    if value == 0.0 { 0 } else { value.to_bits() }
 }

@@ -1,7 +1,7 @@
 //! What the record knows of each series, and the rule by which a long series is thinned.
 //!
-//! A thinned series keeps its *head* (its first rows), its *landmarks* (the minimum, the maximum
-//! and the latest), and of the rest one row in every *stride*.
+//! A thinned series keeps its *head* (its first rows), its minimum, its maximum and its latest
+//! value, and of the rest one row in every *stride*.
 
 use serde::{Deserialize, Serialize};
 use trialtap_metrics::{NameMap, Observation};
@@ -9,8 +9,8 @@ use trialtap_metrics::{NameMap, Observation};
 /// The head is never thinned, since Katib's median stopping averages a Trial's first rows.
 const OBJECTIVE_HEAD_BYTES: u64 = 64 << 10;
 const OTHER_HEAD_BYTES: u64 = 4 << 10;
-/// The room that is set aside for the landmarks of each series.
-const LANDMARK_BYTES: u64 = 1024;
+/// The room that is set aside for the extremes and the latest value of each series.
+const EXTREMES_BYTES: u64 = 1024;
 /// What Katib's wire format adds to a row's name and value. The record's own rows are smaller, so
 /// this one measure of size is safe for both.
 const ROW_OVERHEAD_BYTES: usize = 39;
@@ -22,14 +22,13 @@ pub struct SeriesTable(NameMap<Series>);
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Series {
     /// The size of all its rows, were none thinned.
-    pub bytes: u64,
+    bytes: u64,
     head_rows: u64,
     min: Option<(f64, Point)>,
     max: Option<(f64, Point)>,
     latest: Option<Point>,
     /// The record's older rows of this series have a stride of 2 to this power.
-    #[serde(default)]
-    pub halvings: u32,
+    halvings: u32,
 }
 
 /// A value of a series, without the series' name.
@@ -45,7 +44,7 @@ pub struct Point {
 impl SeriesTable {
     /// Gives each listed name its number, whenever its first value comes.
     pub fn new(listed: &[String]) -> Self {
-        listed.iter().map(|name| (name.clone(), Series::default())).collect()
+        Self(listed.iter().map(|name| (name.clone(), Series::default())).collect())
     }
 
     /// Counts an observation. Gives the number of its series, and its index in that series.
@@ -62,8 +61,8 @@ impl SeriesTable {
         self.0.iter().map(|(name, series)| (name.as_str(), series))
     }
 
-    pub fn get(&self, number: usize) -> Option<(&str, &Series)> {
-        self.0.get_index(number).map(|(name, series)| (name.as_str(), series))
+    pub fn get(&self, number: usize) -> Option<&Series> {
+        self.0.get_index(number).map(|(_, series)| series)
     }
 
     /// For each series, the stride at which all of them together fit into `budget` bytes.
@@ -87,17 +86,11 @@ impl SeriesTable {
         let sizes: Vec<u64> = self.0.values().map(|series| series.bytes).collect();
         let mut never_thinned = 0;
         for (number, &size) in sizes.iter().enumerate() {
-            never_thinned += size.min(head_bytes(number) + LANDMARK_BYTES);
+            never_thinned += size.min(head_bytes(number) + EXTREMES_BYTES);
         }
         let shares = fair_shares(&sizes, budget.saturating_sub(never_thinned));
         let strides = sizes.iter().zip(shares).map(|(size, share)| size.div_ceil(share.max(1)));
         strides.map(|stride| stride.max(1)).collect()
-    }
-}
-
-impl FromIterator<(String, Series)> for SeriesTable {
-    fn from_iter<I: IntoIterator<Item = (String, Series)>>(series: I) -> Self {
-        Self(series.into_iter().collect())
     }
 }
 
@@ -142,19 +135,21 @@ impl Series {
         index < self.head_rows
     }
 
-    pub fn is_landmark(&self, index: u64) -> bool {
-        self.landmarks().any(|point| point.index == index)
+    pub fn is_extreme_or_latest(&self, index: u64) -> bool {
+        self.extremes_and_latest().any(|point| point.index == index)
     }
 
     /// The minimum, the maximum and the latest. One value may be several of these.
-    pub fn landmarks(&self) -> impl Iterator<Item = &Point> {
+    pub fn extremes_and_latest(&self) -> impl Iterator<Item = &Point> {
         let extremes = [&self.min, &self.max].into_iter().flatten();
         extremes.map(|(_, point)| point).chain(&self.latest)
     }
 
     /// Whether the row with this index stays when the record is thinned.
     pub(super) fn keeps(&self, index: u64) -> bool {
-        index.trailing_zeros() >= self.halvings || self.is_in_head(index) || self.is_landmark(index)
+        index.trailing_zeros() >= self.halvings
+            || self.is_in_head(index)
+            || self.is_extreme_or_latest(index)
     }
 }
 

@@ -347,7 +347,7 @@ proptest! {
         }
         seen.extend(read_on(&mut RecordReader::new(attempt.clone(), cursor), &writer.end()));
 
-        let stride = writer.series().get(0).map_or(1, |(_, series)| series.stride());
+        let stride = writer.series().get(0).map_or(1, |series| series.stride());
         for values in [seen, read_all(&attempt, &writer.end())] {
             let values: Vec<u64> = values.iter().map(|pair| pair[5..].parse().unwrap()).collect();
             prop_assert!(values.windows(2).all(|pair| pair[0] < pair[1]));

@@ -98,11 +98,6 @@ impl RecordWriter {
     /// `number` is the observation's value, if that is a finite number.
     pub fn push(&mut self, observation: &Observation, number: Option<f64>) {
         let (series, index) = self.state.series.add(observation, number);
-        self.push_counted(series, index, observation);
-    }
-
-    /// Adds a row that the series table has counted already.
-    pub fn push_counted(&mut self, series: usize, index: u64, observation: &Observation) {
         let position = self.take_position();
         self.builder.push_row(&Row { position, series, index, observation: *observation });
         if self.builder.bytes() >= BLOCK_BYTES {
@@ -307,7 +302,7 @@ fn write_thinned(
     let mut bytes = HEADER.to_vec();
     while let Some(block) = reader.next_block(end)? {
         for row in block.rows() {
-            if table.get(row.series).is_some_and(|(_, series)| series.keeps(row.index)) {
+            if table.get(row.series).is_some_and(|series| series.keeps(row.index)) {
                 builder.push_row(&row);
             }
         }

@@ -6,27 +6,26 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use trialtap_core::finding::{Destination, Finding};
 use trialtap_core::spec::{Host, MlflowTarget};
 use trialtap_core::summary::{Outcome, Summary};
 
-use super::contract::{AttemptEnd, Batch, Obstacle, Sink, SinkKind, SinkSetup, Update};
+use super::{Batch, Checkpoint, RetryableError, Sink, SinkKind, SinkSetup, Update};
 use crate::mlflow::{
-    ErrorClass, MlflowClient, MlflowError, MlflowVariables, NumberedValue, RunUpload, ServerAccess,
-    UploadCheckpoint, UploadExtent,
+    ErrorClass, MlflowClient, MlflowError, MlflowVariables, RunUpload, ServerAccess, UploadExtent,
 };
 
 pub const KIND: SinkKind = SinkKind {
-    name: "mlflow",
-    destination: Destination::Mlflow,
-    open: |setup, saved| Some(Box::new(MlflowSink::open(setup, saved)?)),
+    // A server that many pods write to can take several seconds for a batch.
+    timeout: Duration::from_secs(10),
+    remedy: Some(REMEDY),
+    ..SinkKind::new("mlflow", Destination::Mlflow, |setup, saved| {
+        Some(Box::new(MlflowSink::open(setup, saved)?))
+    })
 };
 
 const ROUND_INTERVAL: Duration = Duration::from_secs(1);
-/// A server that many pods write to can take several seconds for a batch.
-const PATIENCE: Duration = Duration::from_secs(10);
 /// With a backlog, the outcome is sent this long after the end, ahead of the values that are left.
 const OUTCOME_DELAY: Duration = Duration::from_secs(2);
 const REMEDY: &str = "`trialtap export --mlflow` sends the rest from the run directory, which \
@@ -34,7 +33,6 @@ const REMEDY: &str = "`trialtap export --mlflow` sends the rest from the run dir
 
 struct MlflowSink {
     target: MlflowTarget,
-    variables: MlflowVariables,
     host: Host,
     client: Option<MlflowClient>,
     upload: RunUpload,
@@ -46,35 +44,20 @@ struct MlflowSink {
     /// The record in the pod was thinned before this sink had read it.
     fell_behind: bool,
     /// Why the latest call failed, if it did.
-    trouble: Option<String>,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-struct SavedUpload {
-    upload: UploadCheckpoint,
-    fell_behind: bool,
+    last_error: Option<String>,
 }
 
 impl Sink for MlflowSink {
-    fn patience(&self) -> Duration {
-        PATIENCE
-    }
-
-    fn remedy(&self) -> Option<&'static str> {
-        Some(REMEDY)
-    }
-
-    fn write(&mut self, batch: &Batch) -> Result<(), Obstacle> {
+    fn write(&mut self, batch: &Batch) -> Result<(), RetryableError> {
         self.fell_behind |= batch.has_gaps;
         for row in batch.block.rows() {
-            let (position, series, index) = (row.position, row.series, row.index);
-            self.upload.push(NumberedValue {
-                position,
-                series,
-                index,
-                observation: row.observation,
-            });
+            self.upload.push(row);
             self.round_at.get_or_insert_with(|| Instant::now() + ROUND_INTERVAL);
+        }
+        if let Some(summary) = &batch.early_outcome
+            && self.ended_at.get_or_insert_with(Instant::now).elapsed() >= OUTCOME_DELAY
+        {
+            self.summary = Some(summary.clone());
         }
         Ok(())
     }
@@ -94,13 +77,7 @@ impl Sink for MlflowSink {
         self.round_at.map(|due| due.saturating_duration_since(Instant::now()))
     }
 
-    fn foresee(&mut self, ending: &AttemptEnd) {
-        if self.ended_at.get_or_insert_with(Instant::now).elapsed() >= OUTCOME_DELAY {
-            self.summary = Some(ending.summary.clone());
-        }
-    }
-
-    fn send_due(&mut self) -> Result<bool, Obstacle> {
+    fn send_due(&mut self) -> Result<bool, RetryableError> {
         let is_round_due = self.round_at.is_some_and(|due| due <= Instant::now());
         if !is_round_due && !self.upload.has_full_batch() {
             return Ok(false);
@@ -112,31 +89,24 @@ impl Sink for MlflowSink {
         }
         let advanced = self
             .advance(extent)
-            .map_err(|error| Obstacle { retry_after: error.pause(), cause: error.message });
-        self.trouble = advanced.as_ref().err().map(|obstacle| obstacle.cause.clone());
+            .map_err(|error| RetryableError { retry_after: error.pause(), cause: error.message });
+        self.last_error = advanced.as_ref().err().map(|error| error.cause.clone());
         if is_round_due && matches!(advanced, Ok(false)) {
             self.round_at = None;
         }
         advanced
     }
 
-    fn held_from(&self) -> Option<u64> {
-        self.upload.held_from()
-    }
-
-    fn saved_state(&self) -> Value {
-        json!(SavedUpload { upload: self.upload.state(), fell_behind: self.fell_behind })
-    }
-
-    fn take_has_sent(&mut self) -> bool {
-        false
+    fn checkpoint(&self) -> Checkpoint {
+        let state = json!((self.upload.checkpoint(), self.fell_behind));
+        Checkpoint { held_from: self.upload.held_from(), state }
     }
 
     fn findings(&self) -> Vec<Finding> {
         let thinned = || {
             format!("it was away or slow for so long that the pod no longer had them all. {REMEDY}")
         };
-        let causes = self.trouble.iter().cloned().chain(self.fell_behind.then(thinned));
+        let causes = self.last_error.iter().cloned().chain(self.fell_behind.then(thinned));
         let causes = causes.chain(self.upload.shortfalls());
         causes.map(|cause| Finding::undelivered(Destination::Mlflow, &cause)).collect()
     }
@@ -146,11 +116,10 @@ impl MlflowSink {
     fn open(setup: &SinkSetup, saved: Value) -> Option<Self> {
         let target = setup.spec.mlflow.clone()?;
         let origin = setup.summary.origin.clone()?;
-        let SavedUpload { upload, fell_behind } = serde_json::from_value(saved).unwrap_or_default();
+        let (upload, fell_behind) = serde_json::from_value(saved).unwrap_or_default();
         // After a restart the attempt may have ended, but its values have to be sent before that.
         let so_far = Summary { outcome: Outcome::Running, ..setup.summary.clone() };
         Some(Self {
-            variables: MlflowVariables::of(&target),
             target,
             host: setup.spec.host,
             client: None,
@@ -159,14 +128,15 @@ impl MlflowSink {
             ended_at: None,
             round_at: Some(Instant::now()),
             fell_behind,
-            trouble: None,
+            last_error: None,
         })
     }
 
     /// The credentials are read for each step, since a token is replaced while a pod runs.
     fn advance(&mut self, extent: UploadExtent) -> Result<bool, MlflowError> {
         let misconfigured = |cause| MlflowError::new(ErrorClass::Misconfigured, cause);
-        let access = ServerAccess::read(&self.target, &self.variables, self.host);
+        let access =
+            ServerAccess::read(&self.target, &MlflowVariables::of(&self.target), self.host);
         let access = access.map_err(misconfigured)?;
         let client = match self.client.take().filter(|client| client.access == access) {
             Some(client) => client,

@@ -9,33 +9,30 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use serde_json::Value;
 use trialtap_core::finding::{Destination, Finding, FindingCode};
 use trialtap_core::spec::names::{JOB_INDEX_VARIABLE, JOB_UID_VARIABLE, POD_NAME_VARIABLE};
 use trialtap_core::summary::{Outcome, SavedFrom, Summary};
 use trialtap_rundir::access::request_save_folder;
 use trialtap_rundir::{Attempt, Entry, RunDir};
 
-use super::contract::{AttemptEnd, Batch, Delivery, Obstacle, Sink, SinkKind, Update};
+use super::{
+    AttemptEnd, Batch, Checkpoint, Delivery, RetryableError, Sink, SinkKind, SinkSetup, Update,
+};
 use crate::attempt::pod_variable;
 use crate::record::RecordCopy;
 
 pub const KIND: SinkKind = SinkKind {
-    name: "save",
-    destination: Destination::SavedCopy,
-    open: |setup, saved| {
-        let directory = Path::new(setup.spec.save.as_ref()?);
-        let sink = SaveSink::new(directory, setup.attempt.clone(), saved == true);
-        Some(Box::new(SaveSink { has_launcher: setup.spec.wrapped, ..sink }))
-    },
+    // A write to a bucket or a busy share can take several seconds.
+    timeout: Duration::from_secs(10),
+    ..SinkKind::new("save", Destination::SavedCopy, |setup, saved| {
+        Some(Box::new(SaveSink::open(setup, saved == true)?))
+    })
 };
 
 /// New values wait this long at most. Each write is flushed to the disk, which is slow on a share.
 const WRITE_INTERVAL: Duration = Duration::from_secs(2);
 const MAX_HELD_BYTES: usize = 1 << 20;
 const RETRY_AFTER: Duration = Duration::from_millis(500);
-/// A write to a bucket or a busy share can take several seconds.
-const PATIENCE: Duration = Duration::from_secs(10);
 
 struct SaveSink {
     /// The attempt in the pod.
@@ -53,15 +50,11 @@ struct SaveSink {
     /// The record in the pod was thinned before this sink had read it.
     fell_behind: bool,
     /// Why the latest write failed, if it did.
-    trouble: Option<String>,
+    last_error: Option<String>,
 }
 
 impl Sink for SaveSink {
-    fn patience(&self) -> Duration {
-        PATIENCE
-    }
-
-    fn write(&mut self, batch: &Batch) -> Result<(), Obstacle> {
+    fn write(&mut self, batch: &Batch) -> Result<(), RetryableError> {
         if self.record.held_bytes() >= MAX_HELD_BYTES {
             self.save()?;
         }
@@ -74,28 +67,24 @@ impl Sink for SaveSink {
         self.take_summary(&update.summary);
         let is_urgent = update.is_urgent && self.has_new_summary;
         if is_urgent || self.time_to_next_write() == Some(Duration::ZERO) {
-            // A failure is kept in `trouble`, and the write is tried again.
+            // A failure is kept in `last_error`, and the write is tried again.
             let _ = self.save();
         }
         self.time_to_next_write()
     }
 
-    fn finish(&mut self, ending: &AttemptEnd) -> Result<Delivery, Obstacle> {
+    fn finish(&mut self, ending: &AttemptEnd) -> Result<Delivery, RetryableError> {
         self.take_summary(&ending.summary);
         self.save().map(|()| Delivery::Complete)
     }
 
-    fn held_from(&self) -> Option<u64> {
-        self.record.held_from()
-    }
-
-    fn saved_state(&self) -> Value {
-        self.fell_behind.into()
+    fn checkpoint(&self) -> Checkpoint {
+        Checkpoint { held_from: self.record.held_from(), state: self.fell_behind.into() }
     }
 
     fn findings(&self) -> Vec<Finding> {
-        let cause = match &self.trouble {
-            Some(trouble) => trouble,
+        let cause = match &self.last_error {
+            Some(error) => error,
             None if self.fell_behind => "its volume was full or too slow for too long",
             None => return Vec::new(),
         };
@@ -104,13 +93,14 @@ impl Sink for SaveSink {
 }
 
 impl SaveSink {
-    fn new(directory: &Path, source: Attempt, fell_behind: bool) -> Self {
+    fn open(setup: &SinkSetup, fell_behind: bool) -> Option<Self> {
+        let directory = Path::new(setup.spec.save.as_ref()?);
         // Outside a pod, as when `collect` is run by hand, there is no pod's name.
         let pod = pod_variable(POD_NAME_VARIABLE).unwrap_or_else(|| "run".to_owned());
-        Self {
-            source,
+        Some(Self {
+            source: setup.attempt.clone(),
             run_dir: RunDir::at(directory.join(&pod)),
-            has_launcher: false,
+            has_launcher: setup.spec.wrapped,
             copy: None,
             record: RecordCopy::default(),
             pod,
@@ -118,8 +108,8 @@ impl SaveSink {
             has_new_summary: false,
             last_try: None,
             fell_behind,
-            trouble: None,
-        }
+            last_error: None,
+        })
     }
 
     /// An update from before the end may come after `finish`, and must not undo it.
@@ -138,7 +128,7 @@ impl SaveSink {
     /// None once the copy is complete.
     fn time_to_next_write(&self) -> Option<Duration> {
         let has_news = self.has_new_summary || self.record.held_from().is_some();
-        let interval = match has_news || self.trouble.is_some() {
+        let interval = match has_news || self.last_error.is_some() {
             true => WRITE_INTERVAL,
             false if self.has_ended() => return None,
             false => SavedFrom::HEARTBEAT,
@@ -146,12 +136,12 @@ impl SaveSink {
         Some(self.last_try.map_or(Duration::ZERO, |at| interval.saturating_sub(at.elapsed())))
     }
 
-    fn save(&mut self) -> Result<(), Obstacle> {
+    fn save(&mut self) -> Result<(), RetryableError> {
         let written = self.write_copy();
         self.last_try = Some(Instant::now());
-        self.trouble = written.err().map(|error| self.explain(&error));
-        match &self.trouble {
-            Some(cause) => Err(Obstacle { cause: cause.clone(), retry_after: RETRY_AFTER }),
+        self.last_error = written.err().map(|error| self.explain(&error));
+        match &self.last_error {
+            Some(cause) => Err(RetryableError { cause: cause.clone(), retry_after: RETRY_AFTER }),
             None => Ok(()),
         }
     }

@@ -6,16 +6,15 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use serde_json::value::{RawValue, to_raw_value};
+use trialtap_metrics::TextReader;
 use trialtap_metrics::tensorboard::TensorboardRun;
-use trialtap_metrics::{Intake, Observation};
 use trialtap_rundir::access::OfferedFile;
 
 use super::event_file::{EventFile, EventFilePosition};
+use super::{Emit, PolledSource};
 
 const PAUSE: Duration = Duration::from_secs(1);
-
-/// How far each file has been read, by its path.
-pub type EventFilePositions = BTreeMap<String, EventFilePosition>;
 
 pub struct EventFiles {
     /// By path, each with its directory below the source's.
@@ -24,18 +23,14 @@ pub struct EventFiles {
     grown: Vec<(String, u64)>,
     next_look: Instant,
     is_draining: bool,
-    pub positions: EventFilePositions,
+    /// How far each file has been read, by its path.
+    positions: BTreeMap<String, EventFilePosition>,
     /// Why a file could not be read at the latest look.
-    pub problem: Option<String>,
+    problem: Option<String>,
 }
 
-impl EventFiles {
-    pub fn new(positions: EventFilePositions) -> Self {
-        let (files, grown, next_look) = (BTreeMap::new(), Vec::new(), Instant::now());
-        Self { files, grown, next_look, is_draining: false, positions, problem: None }
-    }
-
-    pub fn offer(&mut self, offered: OfferedFile) {
+impl PolledSource for EventFiles {
+    fn offer(&mut self, offered: OfferedFile, _: &mut TextReader) {
         let Some(file) = offered.file else { return };
         let offset = offered.earlier.map_or(0, |earlier| earlier.content.length);
         let start = EventFilePosition { offset, searching: false };
@@ -44,31 +39,43 @@ impl EventFiles {
         self.next_look = Instant::now();
     }
 
-    pub fn withdraw(&mut self, path: &str) {
+    fn withdraw(&mut self, path: &str) {
         self.files.remove(path);
     }
 
-    pub fn poll(&mut self, intake: &mut Intake, emit: &mut impl FnMut(&Observation)) -> bool {
+    fn poll(&mut self, reader: &mut TextReader, emit: Emit) -> bool {
         if self.grown.is_empty() && Instant::now() >= self.next_look {
             self.find_grown();
         }
-        self.read_next(false, intake, emit)
+        self.read_next(false, reader, emit)
     }
 
-    /// Polls once the writer has ended. True if there is more of what the files held at the first
-    /// such step.
-    pub fn drain_step(&mut self, intake: &mut Intake, emit: &mut impl FnMut(&Observation)) -> bool {
+    fn drain_step(&mut self, reader: &mut TextReader, emit: Emit) -> bool {
         if !self.is_draining {
             self.find_grown();
         }
-        self.is_draining = self.read_next(true, intake, emit);
+        self.is_draining = self.read_next(true, reader, emit);
         self.is_draining
     }
 
-    /// The likely cause and fix, for when the files have given no value.
-    pub fn why_nothing(&self) -> Option<String> {
+    fn position(&self) -> serde_json::Result<Box<RawValue>> {
+        to_raw_value(&self.positions)
+    }
+
+    fn problem(&self) -> Option<&String> {
+        self.problem.as_ref()
+    }
+
+    fn why_nothing(&self) -> Option<String> {
         let path = self.positions.keys().next()?;
         Some(format!("the event files, such as {path}, hold none: flush or close the writer"))
+    }
+}
+
+impl EventFiles {
+    pub fn new(positions: BTreeMap<String, EventFilePosition>) -> Self {
+        let (files, grown, next_look) = (BTreeMap::new(), Vec::new(), Instant::now());
+        Self { files, grown, next_look, is_draining: false, positions, problem: None }
     }
 
     /// Lists the files that are longer than what has been read of them.
@@ -95,12 +102,7 @@ impl EventFiles {
     }
 
     /// Reads on in the next file that has grown. True if more is ready.
-    fn read_next(
-        &mut self,
-        writer_has_ended: bool,
-        intake: &mut Intake,
-        emit: &mut impl FnMut(&Observation),
-    ) -> bool {
+    fn read_next(&mut self, writer_has_ended: bool, reader: &mut TextReader, emit: Emit) -> bool {
         let Some((path, length)) = self.grown.pop() else { return false };
         if let (Some((file, name)), Some(position)) =
             (self.files.get(&path), self.positions.get_mut(&path))
@@ -108,7 +110,7 @@ impl EventFiles {
             let directory = path.rsplit_once('/').map_or("", |(directory, _)| directory);
             let run = TensorboardRun { path: directory, name };
             let mut file = EventFile { file, path: &path, length, writer_has_ended, run, position };
-            match file.read(intake, emit) {
+            match file.read(reader.intake_mut(), emit) {
                 Ok(true) => self.grown.push((path, length)),
                 Ok(false) => {}
                 Err(error) => self.problem = Some(format!("{path} can't be read: {error}")),

@@ -6,9 +6,12 @@ use std::time::{Duration, Instant};
 use reqwest::header::{ACCEPT, CONTENT_ENCODING, TRANSFER_ENCODING};
 use reqwest::{Client, StatusCode, redirect};
 use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
 use tokio::runtime::Runtime;
 use trialtap_metrics::prometheus::Samples;
-use trialtap_metrics::{Intake, Observation, quote};
+use trialtap_metrics::{Intake, TextReader, quote};
+
+use super::{Emit, PolledSource};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// The limit on a whole scrape, from connecting to the end of the body.
@@ -20,11 +23,11 @@ pub struct Scraper {
     port: u16,
     path: String,
     /// Made at the first scrape, so that a failure to make it is reported as any other problem is.
-    http: Option<HttpClient>,
+    /// The runtime has no threads, and so costs nothing between scrapes.
+    http: Option<(Runtime, Client)>,
     next_scrape: Instant,
-    pub scraped: Scraped,
-    /// Why the endpoint can't be read at present.
-    pub problem: Option<String>,
+    scraped: Scraped,
+    problem: Option<String>,
 }
 
 /// What the scrapes so far have shown. It is saved, so that a restart repeats no value.
@@ -33,12 +36,6 @@ pub struct Scraped {
     samples: Samples,
     /// True once a scrape has succeeded.
     answered: bool,
-}
-
-/// An HTTP client, with a runtime that has no threads and so costs nothing between scrapes.
-struct HttpClient {
-    runtime: Runtime,
-    client: Client,
 }
 
 /// Why a scrape failed.
@@ -53,34 +50,61 @@ enum ScrapeError {
 
 impl From<reqwest::Error> for ScrapeError {
     fn from(error: reqwest::Error) -> Self {
-        let cause = anyhow::Chain::new(&error).last().map(ToString::to_string).unwrap_or_default();
+        let cause = |error| anyhow::Error::from(error).root_cause().to_string();
         if error.is_connect() {
             Self::NobodyListens
         } else if error.is_timeout() {
             Self::Unusable(format!("its answer takes over {} s", TIMEOUT.as_secs()))
         } else if error.is_redirect() || error.is_builder() {
-            Self::Unusable(cause)
+            Self::Unusable(cause(error))
         } else {
-            Self::Broken(cause)
+            Self::Broken(cause(error))
         }
     }
 }
 
+impl PolledSource for Scraper {
+    fn poll(&mut self, reader: &mut TextReader, emit: Emit) -> bool {
+        if Instant::now() >= self.next_scrape {
+            self.scrape(reader.intake_mut(), emit);
+        }
+        false
+    }
+
+    fn drain_step(&mut self, reader: &mut TextReader, emit: Emit) -> bool {
+        self.scrape(reader.intake_mut(), emit);
+        false
+    }
+
+    fn position(&self) -> serde_json::Result<Box<RawValue>> {
+        to_raw_value(&self.scraped)
+    }
+
+    fn problem(&self) -> Option<&String> {
+        self.problem.as_ref()
+    }
+
+    fn why_nothing(&self) -> Option<String> {
+        let url = self.url();
+        Some(match self.scraped.answered {
+            true => format!(
+                "{url} served none of the program's own: check the path, and that it is in text \
+                 format"
+            ),
+            false => format!(
+                "nothing ever answered at {url}: check the port that the program listens on"
+            ),
+        })
+    }
+}
+
 impl Scraper {
-    pub fn new(port: u16, path: String) -> Self {
-        let scraped = Scraped::default();
+    pub fn new(port: u16, path: String, scraped: Scraped) -> Self {
         Self { port, path, http: None, next_scrape: Instant::now(), scraped, problem: None }
     }
 
-    /// Scrapes if it is time to.
-    pub fn poll(&mut self, intake: &mut Intake, emit: &mut impl FnMut(&Observation)) {
-        if Instant::now() >= self.next_scrape {
-            self.scrape(intake, emit);
-        }
-    }
-
     /// Scrapes now, and emits the values that have changed.
-    pub fn scrape(&mut self, intake: &mut Intake, emit: &mut impl FnMut(&Observation)) {
+    fn scrape(&mut self, intake: &mut Intake, emit: Emit) {
         let start = Instant::now();
         match self.try_scrape(intake, emit) {
             Ok(()) => {
@@ -98,45 +122,21 @@ impl Scraper {
         self.next_scrape = Instant::now() + INTERVAL.max(start.elapsed() * 4);
     }
 
-    fn try_scrape(
-        &mut self,
-        intake: &mut Intake,
-        emit: &mut impl FnMut(&Observation),
-    ) -> Result<(), ScrapeError> {
+    fn try_scrape(&mut self, intake: &mut Intake, emit: Emit) -> Result<(), ScrapeError> {
         let url = self.url();
-        let http = match &self.http {
+        let (runtime, client) = match &self.http {
             Some(http) => http,
-            None => self.http.insert(HttpClient::new(self.port)?),
+            None => {
+                let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+                let runtime = runtime.map_err(|error| ScrapeError::Unusable(error.to_string()))?;
+                self.http.insert((runtime, loopback_client(self.port)?))
+            }
         };
-        http.runtime.block_on(fetch(&http.client, &url, &mut self.scraped.samples, intake, emit))
-    }
-
-    /// The likely cause and fix, for when the endpoint has given no value.
-    pub fn why_nothing(&self) -> String {
-        if self.scraped.answered {
-            format!(
-                "{} served none of the program's own: \
-                 check the path, and that it is in text format",
-                self.url()
-            )
-        } else {
-            format!(
-                "nothing ever answered at {}: check the port that the program listens on",
-                self.url()
-            )
-        }
+        runtime.block_on(fetch(client, &url, &mut self.scraped.samples, intake, emit))
     }
 
     fn url(&self) -> String {
         format!("http://localhost:{}{}", self.port, self.path)
-    }
-}
-
-impl HttpClient {
-    fn new(port: u16) -> Result<Self, ScrapeError> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        let runtime = runtime.map_err(|error| ScrapeError::Unusable(error.to_string()))?;
-        Ok(Self { runtime, client: loopback_client(port)? })
     }
 }
 
@@ -177,7 +177,7 @@ async fn fetch(
     url: &str,
     samples: &mut Samples,
     intake: &mut Intake,
-    emit: &mut impl FnMut(&Observation),
+    mut emit: Emit<'_>,
 ) -> Result<(), ScrapeError> {
     let mut response = client.get(url).header(ACCEPT, "text/plain;version=0.0.4").send().await?;
     if response.status() != StatusCode::OK {
@@ -198,12 +198,12 @@ async fn fetch(
         response.content_length().is_some() || response.headers().contains_key(TRANSFER_ENCODING);
     samples.begin_scrape();
     while let Some(chunk) = response.chunk().await? {
-        samples.push(&chunk, intake, emit);
+        samples.push(&chunk, intake, &mut emit);
     }
     // A last line with no line break counts only if the body is known to be whole. One that just
     // ends with its connection may have been cut off in mid-number.
     if has_marked_end {
-        samples.push(b"\n", intake, emit);
+        samples.push(b"\n", intake, &mut emit);
     }
     Ok(())
 }

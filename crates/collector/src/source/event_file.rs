@@ -5,7 +5,9 @@ use std::io::{self, BufReader, Read, Seek, SeekFrom};
 
 use serde::{Deserialize, Serialize};
 use trialtap_metrics::tensorboard::{self, CHECKSUM_BYTES, HEADER_BYTES, TensorboardRun};
-use trialtap_metrics::{Intake, Observation, SkipReason, quote};
+use trialtap_metrics::{Intake, SkipReason, quote};
+
+use super::Emit;
 
 /// Larger records hold images, audio or graphs.
 const MAX_RECORD_BYTES: u64 = 4 << 20;
@@ -16,7 +18,6 @@ const BYTES_PER_POLL: u64 = 1 << 20;
 pub struct EventFilePosition {
     pub offset: u64,
     /// The last record was damaged, and the next is being looked for.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub searching: bool,
 }
 
@@ -33,11 +34,7 @@ pub struct EventFile<'a> {
 
 impl EventFile<'_> {
     /// Reads on from the position. True if it stopped only to keep the poll short.
-    pub fn read(
-        &mut self,
-        intake: &mut Intake,
-        emit: &mut impl FnMut(&Observation),
-    ) -> io::Result<bool> {
+    pub fn read(&mut self, intake: &mut Intake, mut emit: Emit) -> io::Result<bool> {
         let mut file = BufReader::new(self.file);
         let pause_at = file.seek(SeekFrom::Start(self.position.offset))? + BYTES_PER_POLL;
         let mut header = [0; HEADER_BYTES];
@@ -64,7 +61,7 @@ impl EventFile<'_> {
                 }
                 Some(size) => {
                     file.by_ref().take(size).read_to_end(&mut data)?;
-                    let read = |event| tensorboard::read_event(event, &self.run, intake, emit);
+                    let read = |event| tensorboard::read_event(event, &self.run, intake, &mut emit);
                     tensorboard::checked(&data).is_some_and(read).then_some(size)
                 }
                 None => None,

@@ -3,6 +3,21 @@
 
 use prost::Message;
 
+/// Katib's DB manager and early-stopping service, for one Trial.
+///
+/// An error names the service and the cause. A call that fails may still have taken effect.
+pub trait KatibServices: Send + 'static {
+    /// The rows that all of the Trial's pods have stored: those of one metric, or else of all.
+    fn stored_rows(&mut self, metric: Option<&str>) -> Result<ObservationLog, String>;
+
+    /// Stores all of the rows or none. Rows that Katib has already are stored a second time.
+    fn store_rows(&mut self, rows: ObservationLog) -> Result<(), String>;
+
+    fn delete_rows(&mut self) -> Result<(), String>;
+
+    fn mark_early_stopped(&mut self) -> Result<(), String>;
+}
+
 /// [`ReportRequest`] to nothing.
 pub const REPORT_ROWS: &str = "/api.v1.beta1.DBManager/ReportObservationLog";
 /// [`RowsRequest`] to [`RowsReply`].

@@ -1,23 +1,19 @@
 //! A Katib in memory, which can be told to fail. Like the real one, it stores a repeated row twice.
 
-use trialtap_core::finding::Destination;
-
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use super::api;
-use super::services::KatibServices;
-use super::uploader::KatibUploader;
-use crate::sink::contract::SinkKind;
+use super::KatibUploader;
+use super::api::{self, KatibServices};
+use crate::sink::SinkKind;
 
 /// The Katib sink, with the fake of its Trial's name in place of gRPC.
 pub const KIND: SinkKind = SinkKind {
-    name: "katib",
-    destination: Destination::Katib,
     open: |setup, saved| {
         let katib = FakeKatib::of_trial(&setup.spec.trial.as_ref()?.name);
         Some(Box::new(KatibUploader::open(setup, saved, katib)?))
     },
+    ..super::KIND
 };
 
 #[derive(Debug, Clone, Copy, PartialEq)]

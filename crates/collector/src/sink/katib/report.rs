@@ -1,9 +1,11 @@
 //! The rows for Katib, in batches that its database takes and a total that its readers take.
 
+use std::io;
+
 use jiff::Timestamp;
 
 use super::api;
-use crate::record::{Point, Row, SeriesTable};
+use crate::record::{Point, RecordEnd, RecordReader, SeriesTable};
 
 /// Katib's UI and SDK read all of a Trial's rows in one reply of at most 4 MiB. The rest of that is
 /// room for other primary pods that report at the same moment.
@@ -28,50 +30,27 @@ pub struct TrialReport {
     pub value_count: u64,
 }
 
-/// Picks the rows of a report from the rows of the record.
-pub struct RowPicker<'a> {
-    table: &'a SeriesTable,
-    strides: Vec<u64>,
-    /// For each series, its points so far.
-    picked: Vec<Vec<Point>>,
-}
-
-impl<'a> RowPicker<'a> {
-    pub fn new(table: &'a SeriesTable) -> Self {
-        // The landmarks come from the table, so that they are exact even if the record lost rows.
-        let picked = table.iter().map(|(_, series)| series.landmarks().cloned().collect());
-        let strides = table.strides_within(REPLY_BUDGET_BYTES as u64);
-        Self { table, strides, picked: picked.collect() }
-    }
-
-    pub fn offer(&mut self, row: &Row) {
-        let Some((_, series)) = self.table.get(row.series) else { return };
-        if series.is_in_head(row.index) || row.index.is_multiple_of(self.strides[row.series]) {
-            let micros = row.observation.time.as_microsecond();
-            let value = row.observation.value.to_string();
-            self.picked[row.series].push(Point { index: row.index, micros, value });
-        }
-    }
-
-    pub fn into_report(self) -> TrialReport {
-        let mut essential = Vec::new();
-        let mut others = Vec::new();
-        for (number, ((_, series), mut points)) in self.table.iter().zip(self.picked).enumerate() {
-            points.sort_by_key(|point| point.index);
-            points.dedup_by_key(|point| point.index);
-            make_times_rise(&mut points);
-            for point in points {
-                if series.is_in_head(point.index) || series.is_landmark(point.index) {
-                    essential.push((number, point));
-                } else {
-                    others.push((number, point));
-                }
+/// For each series, the points that fit Katib's budget, in no order and perhaps with repeats.
+fn pick_points(
+    mut reader: RecordReader,
+    end: &RecordEnd,
+    table: &SeriesTable,
+) -> io::Result<Vec<Vec<Point>>> {
+    // These points come from the table, so they are exact even if the record lost rows.
+    let exact = table.iter().map(|(_, series)| series.extremes_and_latest().cloned().collect());
+    let mut picked: Vec<Vec<Point>> = exact.collect();
+    let strides = table.strides_within(REPLY_BUDGET_BYTES as u64);
+    while let Some(block) = reader.next_block(end)? {
+        for row in block.rows() {
+            let Some(series) = table.get(row.series) else { continue };
+            if series.is_in_head(row.index) || row.index.is_multiple_of(strides[row.series]) {
+                let micros = row.observation.time.as_microsecond();
+                let value = row.observation.value.to_string();
+                picked[row.series].push(Point { index: row.index, micros, value });
             }
         }
-        let names = self.table.iter().map(|(name, _)| name.to_owned()).collect();
-        let value_count = self.table.iter().map(|(_, series)| series.count()).sum();
-        TrialReport::new(names, essential, others, value_count)
     }
+    Ok(picked)
 }
 
 /// Katib orders rows by time alone, so an equal or earlier time would change which is the latest.
@@ -84,6 +63,26 @@ fn make_times_rise(points: &mut [Point]) {
 }
 
 impl TrialReport {
+    pub fn read(reader: RecordReader, end: &RecordEnd, table: &SeriesTable) -> io::Result<Self> {
+        let picked = pick_points(reader, end, table)?;
+        let (mut essential, mut others) = (Vec::new(), Vec::new());
+        for (number, ((_, series), mut points)) in table.iter().zip(picked).enumerate() {
+            points.sort_by_key(|point| point.index);
+            points.dedup_by_key(|point| point.index);
+            make_times_rise(&mut points);
+            for point in points {
+                if series.is_in_head(point.index) || series.is_extreme_or_latest(point.index) {
+                    essential.push((number, point));
+                } else {
+                    others.push((number, point));
+                }
+            }
+        }
+        let names = table.iter().map(|(name, _)| name.to_owned()).collect();
+        let value_count = table.iter().map(|(_, series)| series.count()).sum();
+        Ok(Self::new(names, essential, others, value_count))
+    }
+
     /// What Katib expects of a Trial that has no value for its objective.
     pub fn unavailable(objective: Option<&str>) -> Self {
         let Some(objective) = objective else {

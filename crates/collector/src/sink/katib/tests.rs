@@ -12,12 +12,12 @@ use trialtap_core::summary::{Outcome, Summary};
 use trialtap_metrics::{Observation, Tally};
 use trialtap_rundir::{Attempt, RunDir};
 
+use super::KatibUploader;
 use super::api;
 use super::fake::{CallFate, FakeKatib};
-use super::uploader::KatibUploader;
 use crate::log::Log;
 use crate::record::{RecordState, RecordWriter, Retention, SeriesTable};
-use crate::sink::contract::{AttemptEnd, Delivery, Sink, SinkSetup};
+use crate::sink::{AttemptEnd, Delivery, Sink, SinkSetup};
 
 /// A pod whose attempt has ended, with its record on disk.
 struct EndedPod {
@@ -94,7 +94,7 @@ impl EndedPod {
                 sink = self.open(saved.clone(), katib);
                 continue;
             }
-            saved = sink.saved_state();
+            saved = sink.checkpoint().state;
             if matches!(delivery, Ok(Delivery::Complete)) {
                 return sink.findings();
             }
@@ -180,7 +180,7 @@ fn no_objective_or_a_gap_is_one_row_of_unavailable_which_leaves_earlier_rows_alo
 }
 
 #[test]
-fn a_long_series_is_thinned_to_fit_a_reply_and_keeps_its_landmarks() {
+fn a_long_series_is_thinned_to_fit_a_reply_and_keeps_its_extremes_and_latest() {
     let loss = (0..90_001).map(|index| ("loss", if index == 20_011 { -7 } else { index }));
     let pod = EndedPod::new(1000, loss.chain((0..50).map(|index| ("accuracy", index))));
     let katib = FakeKatib::default();
@@ -218,7 +218,7 @@ fn an_early_stop_is_marked_after_the_rows_and_an_absent_service_costs_only_a_fin
     let katib = FakeKatib::default();
     katib.lock().fates = [CallFate::Succeeds, CallFate::Refused].into();
     let mut sink = pod.open(Value::Null, &katib);
-    sink.early_stopping_patience = Duration::ZERO;
+    sink.early_stopping_timeout = Duration::ZERO;
     let deliveries: Vec<_> = (0..4).map(|_| sink.finish(&pod.end).unwrap()).collect();
     assert_eq!(deliveries[2..], [Delivery::Stored, Delivery::Complete]);
     assert!(sink.findings()[0].message.ends_with("not marked EarlyStopped: the fake: refused"));

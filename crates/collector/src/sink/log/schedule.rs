@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use trialtap_core::finding::FindingCode;
 use trialtap_core::summary::{Heartbeat, Summary};
 
-use crate::log_allowance::Allowance;
+use crate::rate_limit::TokenBucket;
 
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(3);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(600);
@@ -39,7 +39,7 @@ pub enum Change {
 }
 
 pub struct SummarySchedule {
-    budget: Allowance,
+    budget: TokenBucket,
     logged: Option<(Arc<Summary>, Instant)>,
     /// What the latest summary or heartbeat told, and when.
     heartbeat: Option<(Heartbeat, Instant)>,
@@ -52,7 +52,7 @@ pub struct SummarySchedule {
 impl SummarySchedule {
     pub fn new(now: Instant) -> Self {
         Self {
-            budget: Allowance::full(BURST_BYTES, BYTES_PER_SECOND, now),
+            budget: TokenBucket::full(BURST_BYTES, BYTES_PER_SECOND, now),
             logged: None,
             heartbeat: None,
             logged_codes: HashSet::new(),

@@ -53,7 +53,7 @@ impl LoggingPod {
         self.now += Duration::from_millis(milliseconds);
         self.record.flush();
         while let Some(block) = self.reader.next_block(&self.record.end()).unwrap() {
-            self.sink.write_at(&Batch { block, has_gaps: false }, self.now);
+            self.sink.write_at(&Batch { block, has_gaps: false, early_outcome: None }, self.now);
         }
     }
 
@@ -178,17 +178,17 @@ fn a_block_that_is_left_out_whole_is_counted_and_calls_for_no_save() {
     let mut pod = LoggingPod::new(false);
     (0..100_000).for_each(|_| pod.observe("loss", "1"));
     pod.advance(0);
-    assert!(pod.sink.take_has_sent());
+    assert!(pod.sink.needs_checkpoint());
 
     let left_out = pod.sink.left_out;
     (0..10).for_each(|_| pod.observe("loss", "1"));
     pod.advance(0);
-    assert_eq!((pod.sink.take_has_sent(), pod.sink.left_out), (false, left_out + 10));
+    assert_eq!((pod.sink.needs_checkpoint(), pod.sink.left_out), (false, left_out + 10));
 
     pod.observe("loss", "1");
     pod.observe("rare", "1");
     pod.advance(0);
-    assert_eq!((pod.sink.take_has_sent(), pod.sink.left_out), (true, left_out + 11));
+    assert_eq!((pod.sink.needs_checkpoint(), pod.sink.left_out), (true, left_out + 11));
 }
 
 /// A running summary of about so many bytes, with one metric.

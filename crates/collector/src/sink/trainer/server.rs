@@ -27,12 +27,12 @@ pub struct StatusServer {
 pub struct PostError {
     pub cause: String,
     /// Whether the same post may succeed with no change by anyone.
-    pub is_passing: bool,
+    pub is_transient: bool,
 }
 
 impl From<String> for PostError {
     fn from(cause: String) -> Self {
-        Self { cause, is_passing: false }
+        Self { cause, is_transient: false }
     }
 }
 
@@ -59,7 +59,7 @@ impl StatusServer {
             Err(error) => {
                 let cause = outbound::root_cause(error);
                 let cause = format!("Trainer's status server can't be reached: {cause}");
-                Err(PostError { cause, is_passing: true })
+                Err(PostError { cause, is_transient: true })
             }
         }
     }
@@ -74,7 +74,7 @@ fn confirmation(response: Response) -> Result<(), PostError> {
         return Ok(());
     }
     let cause = format!("the server at {TRAINER_URL_VARIABLE} did not answer as Trainer does");
-    Err(PostError { cause, is_passing: !is_whole })
+    Err(PostError { cause, is_transient: !is_whole })
 }
 
 /// Trainer words an error as a Kubernetes Status.
@@ -88,7 +88,7 @@ fn refusal(response: Response) -> PostError {
         status.as_u16(),
         clip(message, MAX_QUOTED_BYTES)
     );
-    PostError { cause, is_passing: status.is_server_error() || status.as_u16() == 429 }
+    PostError { cause, is_transient: status.is_server_error() || status.as_u16() == 429 }
 }
 
 fn variable(name: &str) -> Result<String, String> {

@@ -18,21 +18,16 @@ const LONGEST_BYTE_ORDER_MARK: usize = 3;
 pub struct FilePosition {
     /// `None` until the file has appeared.
     pub(super) inode: Option<u64>,
-    #[serde(flatten)]
     pub(super) read: ReadPrefix,
     /// The file's time of modification at the last read, in seconds and nanoseconds.
     modified: (i64, i64),
     /// All that was read is an earlier run's, and nothing has been added since.
     pub(super) inherited: bool,
     /// What had been read of the version before the last rewrite.
-    #[serde(default)]
     pub(super) previous: ReadPrefix,
-    #[serde(default)]
     pub(super) rewrites: RewriteFilter,
-    #[serde(default)]
     pub(super) holes: HoleTracker,
     /// Where the text begins: after the byte-order mark, if there is one.
-    #[serde(default)]
     text_start: u64,
 }
 

@@ -97,7 +97,7 @@ fn only_an_event_file_past_the_limit_is_warned_of() {
     driven.finish();
     assert!(
         driven
-            .feed
+            .source
             .findings(&driven.tally)
             .iter()
             .all(|it| it.code == FindingCode::ObjectiveMissing)
@@ -120,6 +120,6 @@ proptest! {
         }
         prop_assert_eq!(read.join(" ").split_whitespace().collect::<Vec<_>>().join(" "), LOSSES);
         prop_assert_eq!(driven.finish(), "");
-        prop_assert!(driven.feed.findings(&driven.tally).iter().all(|it| !it.message.contains("damaged")));
+        prop_assert!(driven.source.findings(&driven.tally).iter().all(|it| !it.message.contains("damaged")));
     }
 }

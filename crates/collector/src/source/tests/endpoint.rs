@@ -138,6 +138,10 @@ fn too_many_series_of_one_name_are_told_the_limit_on_series() {
     );
     driven.assert_finding(FindingCode::InputSkipped, "1,024 series");
     assert!(
-        driven.feed.findings(&driven.tally).iter().all(|finding| !finding.message.contains("256"))
+        driven
+            .source
+            .findings(&driven.tally)
+            .iter()
+            .all(|finding| !finding.message.contains("256"))
     );
 }

@@ -120,7 +120,7 @@ fn what_an_earlier_run_wrote_counts_only_if_it_is_written_again() {
 fn a_collector_that_starts_late_reads_from_the_beginning() {
     let (mut driven, path, _directory) = follow();
     append(&path, "a=1\n".repeat(100_000));
-    driven.feed = Driven::feed(&driven.spec, Timestamp::now() - Duration::from_secs(10));
+    driven.source = Driven::source(&driven.spec, Timestamp::now() - Duration::from_secs(10));
     driven.finish();
     assert_eq!(driven.tally.summaries()["a"].count, 100_000);
 }

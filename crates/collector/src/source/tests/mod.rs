@@ -14,10 +14,10 @@ use trialtap_rundir::access::{FileWatch, Neighbours, SourcePattern};
 
 use super::*;
 
-/// A feed with its tally, driven as the collector drives it.
+/// A source reader with its tally, driven as the collector drives it.
 struct Driven {
     spec: Spec,
-    feed: Feed,
+    source: SourceReader,
     tally: Tally,
 }
 
@@ -26,34 +26,39 @@ impl Driven {
         let spec = Spec::new(
             Reading::new(metrics.parse().unwrap(), source, Format::Auto, Vec::new()).unwrap(),
         );
-        Self { feed: Self::feed(&spec, Timestamp::MIN), tally: Tally::new(&spec), spec }
+        Self { source: Self::source(&spec, Timestamp::MIN), tally: Tally::new(&spec), spec }
     }
 
-    fn feed(spec: &Spec, start: Timestamp) -> Feed {
+    fn source(spec: &Spec, start: Timestamp) -> SourceReader {
         let supply = spec.reading.source().path().map_or(Supply::None, |(path, holds_events)| {
             let mut watch =
                 FileWatch::new(SourcePattern::new(path, holds_events), Neighbours::Nobody);
             watch.note_earlier_files(start);
             Supply::Own(Box::new(watch))
         });
-        Feed::new(spec, FeedState::default(), supply)
+        SourceReader::new(spec, SourceState::default(), supply)
     }
 
     /// Begins another attempt, for which all that is on the disk is an earlier run's.
     fn start_anew(&mut self) {
-        (self.feed, self.tally) = (Self::feed(&self.spec, Timestamp::MAX), Tally::new(&self.spec));
+        (self.source, self.tally) =
+            (Self::source(&self.spec, Timestamp::MAX), Tally::new(&self.spec));
     }
 
     fn with_rules(mut self, rules: &str) -> Self {
         self.spec.stop = rules.parse().unwrap();
-        (self.feed, self.tally) = (Self::feed(&self.spec, Timestamp::MIN), Tally::new(&self.spec));
+        (self.source, self.tally) =
+            (Self::source(&self.spec, Timestamp::MIN), Tally::new(&self.spec));
         self
     }
 
-    /// Does some work on the feed, and returns the `name=value` pairs that it emitted.
-    fn read(&mut self, work: impl FnOnce(&mut Feed, &mut dyn FnMut(&Observation))) -> String {
+    /// Does some work on the source, and returns the `name=value` pairs that it emitted.
+    fn read(
+        &mut self,
+        work: impl FnOnce(&mut SourceReader, &mut dyn FnMut(&Observation)),
+    ) -> String {
         let mut pairs = Vec::new();
-        work(&mut self.feed, &mut |row| {
+        work(&mut self.source, &mut |row| {
             self.tally.record(row);
             if row.value.printed().is_some() {
                 pairs.push(format!("{}={}", row.name, row.value));
@@ -63,31 +68,31 @@ impl Driven {
     }
 
     fn poll(&mut self) -> String {
-        self.read(|feed, mut emit| while feed.poll(&mut emit) {})
+        self.read(|source, mut emit| while source.poll(&mut emit) {})
     }
 
     fn finish(&mut self) -> String {
-        self.read(|feed, mut emit| {
-            while feed.drain_step(&mut emit) {}
-            feed.finish(LastLine::Whole, &mut emit);
+        self.read(|source, mut emit| {
+            while source.drain_step(&mut emit) {}
+            source.finish(LastLine::Whole, &mut emit);
         })
     }
 
     /// Goes on from the saved state, as a restarted collector does. The next poll waits for no
     /// interval.
     fn restart(&mut self) -> &mut Self {
-        let saved = serde_json::to_string(&self.feed.state()).unwrap();
-        let mut supply = std::mem::replace(&mut self.feed.supply, Supply::None);
+        let saved = serde_json::to_string(&self.source.state()).unwrap();
+        let mut supply = std::mem::replace(&mut self.source.supply, Supply::None);
         if let Supply::Own(watch) = &mut supply {
             watch.start_over();
         }
-        self.feed = Feed::new(&self.spec, serde_json::from_str(&saved).unwrap(), supply);
+        self.source = SourceReader::new(&self.spec, serde_json::from_str(&saved).unwrap(), supply);
         self
     }
 
     #[track_caller]
     fn assert_finding(&self, code: FindingCode, part: &str) {
-        let findings = self.feed.findings(&self.tally);
+        let findings = self.source.findings(&self.tally);
         assert!(
             findings.iter().any(|finding| finding.code == code && finding.message.contains(part)),
             "{findings:?}"
@@ -96,7 +101,7 @@ impl Driven {
 
     #[track_caller]
     fn assert_no_finding(&self) {
-        assert_eq!(self.feed.findings(&self.tally), []);
+        assert_eq!(self.source.findings(&self.tally), []);
     }
 }
 
@@ -109,7 +114,7 @@ fn append(path: &Path, bytes: impl AsRef<[u8]>) {
 fn a_rules_metric_has_a_place_among_the_names_found() {
     let mut driven = Driven::new(Source::Stdout, "").with_rules("loss<1");
     let input = (0..300).map(|index| format!("m{index}=1\n")).collect::<String>() + "loss=0\n";
-    let pairs = driven.read(|feed, mut emit| feed.push_output(input.as_bytes(), &mut emit));
+    let pairs = driven.read(|source, mut emit| source.push_output(input.as_bytes(), &mut emit));
     assert!(pairs.ends_with(" loss=0"), "{pairs}");
     assert_eq!(pairs.split(' ').count() + driven.finish().split(' ').count(), 256);
 }
@@ -142,9 +147,9 @@ fn with_no_list_a_rules_name_is_read_from_text_as_a_listed_one_is() {
         driven.spec.reading =
             Reading::new(Default::default(), Source::Stdout, format, Vec::new()).unwrap();
         let mut driven = driven.with_rules(rules);
-        let read = |feed: &mut Feed, mut emit: &mut dyn FnMut(&Observation)| {
-            feed.push_output(input.as_bytes(), &mut emit);
-            feed.finish(LastLine::Whole, &mut emit);
+        let read = |source: &mut SourceReader, mut emit: &mut dyn FnMut(&Observation)| {
+            source.push_output(input.as_bytes(), &mut emit);
+            source.finish(LastLine::Whole, &mut emit);
         };
         assert_eq!(driven.read(read), expected);
     }
@@ -159,7 +164,7 @@ fn a_name_that_is_too_long_is_reported() {
     ] {
         let mut driven = Driven::new(Source::Stdout, "");
         assert_eq!(
-            driven.read(|feed, mut emit| feed.push_output(line.as_bytes(), &mut emit)),
+            driven.read(|source, mut emit| source.push_output(line.as_bytes(), &mut emit)),
             format!("{longest}=1")
         );
         driven.assert_finding(FindingCode::InputSkipped, "a name over 255 bytes");

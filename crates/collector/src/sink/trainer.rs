@@ -11,19 +11,19 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use trialtap_core::finding::{Destination, Finding};
 
-use super::contract::{AttemptEnd, Batch, Delivery, Interest, Obstacle, Sink, SinkKind, Update};
+use super::{AttemptEnd, Delivery, RetryableError, Sink, SinkKind, Update};
 use crate::attempt::pod_variable;
 use server::{POST_TIMEOUT, PostError, StatusServer};
 use status::TrainerStatus;
 
 pub const KIND: SinkKind = SinkKind {
-    name: "trainer",
-    destination: Destination::TrainJob,
-    open: |setup, _| {
+    takes_batches: false,
+    timeout: POST_TIMEOUT.saturating_add(Duration::from_secs(1)),
+    ..SinkKind::new("trainer", Destination::TrainJob, |setup, _| {
         // The webhook asks only one pod to post. `trialtap run` may be the command of every pod.
         let is_first_pod = pod_variable("JOB_COMPLETION_INDEX").is_none_or(|index| index == "0");
         (setup.spec.trainer_status && is_first_pod).then(|| Box::new(TrainerSink::default()) as _)
-    },
+    })
 };
 
 /// Trainer asks for this pause, since all jobs of a cluster share a few writes a second.
@@ -37,22 +37,10 @@ struct TrainerSink {
     posted: TrainerStatus,
     /// What the latest post held, and when it ended.
     last_try: Option<(TrainerStatus, Instant)>,
-    trouble: Option<PostError>,
+    last_error: Option<PostError>,
 }
 
 impl Sink for TrainerSink {
-    fn interest(&self) -> Interest {
-        Interest::OnlyTheEnd
-    }
-
-    fn patience(&self) -> Duration {
-        POST_TIMEOUT + Duration::from_secs(1)
-    }
-
-    fn write(&mut self, _batch: &Batch) -> Result<(), Obstacle> {
-        Ok(())
-    }
-
     fn show(&mut self, update: &Update) -> Option<Duration> {
         let status = TrainerStatus::of(&update.summary);
         if status == self.posted {
@@ -66,33 +54,34 @@ impl Sink for TrainerSink {
             return Some(pause);
         }
         self.post(status);
-        self.trouble.as_ref().map(|_| POST_INTERVAL)
+        self.last_error.as_ref().map(|_| POST_INTERVAL)
     }
 
-    /// The last values are the ones that a search reads, so a passing failure gets another try.
-    fn finish(&mut self, ending: &AttemptEnd) -> Result<Delivery, Obstacle> {
+    /// The last values are the ones that a search reads, so a transient failure gets another try.
+    fn finish(&mut self, ending: &AttemptEnd) -> Result<Delivery, RetryableError> {
         let status = TrainerStatus::of(&ending.summary);
         if status != self.posted {
             self.post(status);
         }
-        match &self.trouble {
-            Some(PostError { cause, is_passing: true }) => {
-                Err(Obstacle { cause: cause.clone(), retry_after: LAST_POST_RETRY })
+        match &self.last_error {
+            Some(PostError { cause, is_transient: true }) => {
+                Err(RetryableError { cause: cause.clone(), retry_after: LAST_POST_RETRY })
             }
             _ => Ok(Delivery::Complete),
         }
     }
 
     fn findings(&self) -> Vec<Finding> {
-        let causes = self.trouble.iter().map(|it| it.cause.clone()).chain(self.posted.shortfall());
+        let causes =
+            self.last_error.iter().map(|it| it.cause.clone()).chain(self.posted.shortfall());
         causes.map(|cause| Finding::undelivered(Destination::TrainJob, &cause)).collect()
     }
 }
 
 impl TrainerSink {
     fn post(&mut self, status: TrainerStatus) {
-        self.trouble = self.server.post(status.to_json(Timestamp::now())).err();
-        if self.trouble.is_none() {
+        self.last_error = self.server.post(status.to_json(Timestamp::now())).err();
+        if self.last_error.is_none() {
             self.posted = status.clone();
         }
         self.last_try = Some((status, Instant::now()));

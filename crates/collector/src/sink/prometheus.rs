@@ -15,24 +15,20 @@ use jiff::Timestamp;
 use trialtap_core::finding::{Destination, Finding, FindingCode};
 use trialtap_core::spec::Host;
 
-use super::contract::{Batch, Obstacle, Sink, SinkKind, Update};
 use super::mailbox::lock;
+use super::{Batch, Checkpoint, RetryableError, Sink, SinkKind, Update};
 use endpoint::ScrapeEndpoint;
 use gauges::LatestValues;
 
-pub const KIND: SinkKind = SinkKind {
-    name: "prometheus",
-    destination: Destination::Prometheus,
-    open: |setup, _| {
-        Some(Box::new(PrometheusSink {
-            port: setup.spec.export_port?,
-            host: setup.spec.host,
-            latest: Arc::new(Mutex::new(LatestValues::new(Arc::new(setup.summary.clone())))),
-            endpoint: None,
-            trouble: None,
-        }))
-    },
-};
+pub const KIND: SinkKind = SinkKind::new("prometheus", Destination::Prometheus, |setup, _| {
+    Some(Box::new(PrometheusSink {
+        port: setup.spec.export_port?,
+        host: setup.spec.host,
+        latest: Arc::new(Mutex::new(LatestValues::new(Arc::new(setup.summary.clone())))),
+        endpoint: None,
+        last_error: None,
+    }))
+});
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 /// The sink of the previous attempt lets go of the port a moment after this one has begun.
@@ -45,11 +41,11 @@ struct PrometheusSink {
     latest: Arc<Mutex<LatestValues>>,
     endpoint: Option<ScrapeEndpoint>,
     /// Why the port could not be opened at the latest try.
-    trouble: Option<io::Error>,
+    last_error: Option<io::Error>,
 }
 
 impl Sink for PrometheusSink {
-    fn write(&mut self, batch: &Batch) -> Result<(), Obstacle> {
+    fn write(&mut self, batch: &Batch) -> Result<(), RetryableError> {
         let mut latest = lock(&self.latest);
         batch.block.rows().for_each(|row| latest.note(&row));
         Ok(())
@@ -60,20 +56,16 @@ impl Sink for PrometheusSink {
         if self.endpoint.is_none() {
             self.open_port();
         }
-        self.trouble.as_ref().map(|_| RETRY_INTERVAL)
+        self.last_error.as_ref().map(|_| RETRY_INTERVAL)
     }
 
     /// The latest values are only in memory, so a restarted sink reads the whole record again.
-    fn held_from(&self) -> Option<u64> {
-        Some(0)
-    }
-
-    fn take_has_sent(&mut self) -> bool {
-        false
+    fn checkpoint(&self) -> Checkpoint {
+        Checkpoint { held_from: Some(0), ..Checkpoint::default() }
     }
 
     fn findings(&self) -> Vec<Finding> {
-        let Some(error) = &self.trouble else { return Vec::new() };
+        let Some(error) = &self.last_error else { return Vec::new() };
         let cause = match error.kind() {
             ErrorKind::AddrInUse => "another program has it".to_owned(),
             _ => error.to_string(),
@@ -90,16 +82,13 @@ impl PrometheusSink {
     fn open_port(&mut self) {
         let mut opened = self.listen();
         for _ in 1..FIRST_TRIES {
-            if opened.is_ok() || self.trouble.is_some() {
+            if opened.is_ok() || self.last_error.is_some() {
                 break;
             }
             std::thread::sleep(FIRST_TRIES_PAUSE);
             opened = self.listen();
         }
-        (self.endpoint, self.trouble) = match opened {
-            Ok(endpoint) => (Some(endpoint), None),
-            Err(error) => (None, Some(error)),
-        };
+        self.last_error = opened.map(|endpoint| self.endpoint = Some(endpoint)).err();
     }
 
     /// On a person's own machine, the values are shown only to that machine.

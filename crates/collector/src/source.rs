@@ -1,27 +1,94 @@
-//! One interface over all kinds of source.
+//! Sources: where a run's values are read from.
+//!
+//! A [`SourceReader`] turns any of them into observations. The command's output is pushed to it.
+//! Each other source is a [`PolledSource`]: `text_files`, a TensorBoard `directory` or a Prometheus
+//! `endpoint`. The [`SourceState`] is saved, so that a restarted collector neither loses nor repeats
+//! a value. No source opens a file itself: files come from the [`Supply`], and are polled, which
+//! works on every kind of volume.
+
+mod directory;
+mod endpoint;
+mod event_file;
+mod file;
+#[cfg(test)]
+mod tests;
+mod text_files;
 
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use trialtap_core::finding::{Finding, FindingCode};
 use trialtap_core::provenance::Secrets;
 use trialtap_core::spec::{Source, Spec};
 use trialtap_core::text::printable;
 use trialtap_metrics::{Adviser, LastLine, Observation, Tally, TextReader, TextReaderState};
 use trialtap_rundir::OutputStream;
-use trialtap_rundir::access::{Connection, FileWatch, Message, SourceStatus};
+use trialtap_rundir::access::{Connection, FileWatch, Message, OfferedFile, SourceStatus};
 
-use super::directory::{EventFilePositions, EventFiles};
-use super::endpoint::{Scraped, Scraper};
-use super::text_files::{TextFilePositions, TextFiles};
+use directory::EventFiles;
+use endpoint::Scraper;
+use text_files::TextFiles;
+
+/// Where a source hands its observations.
+type Emit<'a> = &'a mut dyn FnMut(&Observation);
+
+/// A source that the collector has to ask for what is new. It passes text through the `reader`,
+/// which masks secrets, and values that it has decoded itself through that reader's intake.
+trait PolledSource {
+    /// Takes the file that is now at one of the source's paths.
+    fn offer(&mut self, _file: OfferedFile, _reader: &mut TextReader) {}
+
+    /// Lets go of the file at this path.
+    fn withdraw(&mut self, _path: &str) {}
+
+    /// Does a bounded piece of work. True if more is ready now.
+    fn poll(&mut self, reader: &mut TextReader, emit: Emit) -> bool;
+
+    /// As `poll`, once the writer has ended. True if there is more of what the source held at the
+    /// first such step: a background process that writes on is not chased.
+    fn drain_step(&mut self, reader: &mut TextReader, emit: Emit) -> bool;
+
+    /// After the last `drain_step`, reads a last line that has no end.
+    fn finish(&mut self, last_line: LastLine, reader: &mut TextReader, mut emit: Emit) {
+        reader.finish(last_line, &mut emit);
+    }
+
+    /// All that `open` needs after a restart.
+    fn position(&self) -> serde_json::Result<Box<RawValue>>;
+
+    /// Why the source can't be read at present.
+    fn problem(&self) -> Option<&String>;
+
+    /// The likely cause and fix, for when the source has given no value.
+    fn why_nothing(&self) -> Option<String>;
+}
+
+/// Goes on from the saved position, if there is one. None for the command's output.
+fn open(source: &Source, position: Option<&RawValue>) -> Option<Box<dyn PolledSource>> {
+    fn parsed<T: DeserializeOwned + Default>(position: Option<&RawValue>) -> T {
+        position.and_then(|json| serde_json::from_str(json.get()).ok()).unwrap_or_default()
+    }
+    Some(match source {
+        Source::Stdout => return None,
+        Source::File(_) => Box::new(parsed::<TextFiles>(position)),
+        Source::Directory(_) => Box::new(EventFiles::new(parsed(position))),
+        Source::Http { port, path } => {
+            Box::new(Scraper::new(*port, path.clone(), parsed(position)))
+        }
+    })
+}
 
 /// A source, and the reader that finds observations in what it gives.
-pub struct Feed {
+pub struct SourceReader {
     reader: TextReader,
-    origin: Origin,
+    /// None for the command's output.
+    polled: Option<Box<dyn PolledSource>>,
+    has_files: bool,
     adviser: Adviser,
-    pub(super) supply: Supply,
+    supply: Supply,
     status: SourceStatus,
     /// The supply has told the secrets, or has failed to.
     is_informed: bool,
@@ -37,82 +104,31 @@ pub enum Supply {
     Own(Box<FileWatch>),
 }
 
-/// The open form of a [`Source`].
-enum Origin {
-    /// The command's output is pushed to the feed, so there is nothing to open.
-    Output,
-    Files(TextFiles),
-    Directory(EventFiles),
-    Endpoint(Scraper),
-}
-
-/// What a feed needs to go on after a restart.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct FeedState {
+/// What a source needs to go on after a restart.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct SourceState {
     reader: TextReaderState,
     /// None for the command's output, where the spool has the position.
-    origin: Option<OriginState>,
+    position: Option<Box<RawValue>>,
     status: SourceStatus,
 }
 
-/// How far a source has been read.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum OriginState {
-    Files(TextFilePositions),
-    Directory(EventFilePositions),
-    Endpoint(Scraped),
-}
-
-impl Origin {
-    fn open(source: &Source, saved: Option<OriginState>) -> Self {
-        match (source, saved) {
-            (Source::Stdout, _) => Self::Output,
-            (Source::File(_), Some(OriginState::Files(saved))) => {
-                Self::Files(TextFiles::new(saved))
-            }
-            (Source::File(_), _) => Self::Files(TextFiles::new(TextFilePositions::default())),
-            (Source::Directory(_), Some(OriginState::Directory(saved))) => {
-                Self::Directory(EventFiles::new(saved))
-            }
-            (Source::Directory(_), _) => Self::Directory(EventFiles::new(Default::default())),
-            (Source::Http { port, path }, saved) => {
-                let mut scraper = Scraper::new(*port, path.clone());
-                if let Some(OriginState::Endpoint(scraped)) = saved {
-                    scraper.scraped = scraped;
-                }
-                Self::Endpoint(scraper)
-            }
-        }
-    }
-
-    fn state(&self) -> Option<OriginState> {
-        match self {
-            Self::Output => None,
-            Self::Files(files) => Some(OriginState::Files(files.positions())),
-            Self::Directory(files) => Some(OriginState::Directory(files.positions.clone())),
-            Self::Endpoint(scraper) => Some(OriginState::Endpoint(scraper.scraped.clone())),
-        }
-    }
-}
-
-impl Feed {
+impl SourceReader {
     /// Goes on from the saved state, or else reads the source from its beginning.
-    pub fn new(spec: &Spec, saved: FeedState, supply: Supply) -> Self {
-        let origin = Origin::open(spec.reading.source(), saved.origin);
+    pub fn new(spec: &Spec, saved: SourceState, supply: Supply) -> Self {
+        let polled = open(spec.reading.source(), saved.position.as_deref());
         let mut reader = TextReader::new(spec, saved.reader);
-        if !matches!(origin, Origin::Output) {
+        if polled.is_some() {
             reader.intake_mut().set_secrets(Arc::new(Secrets::from_values(Vec::new())));
         }
-        let is_informed = matches!(supply, Supply::None);
         Self {
             reader,
-            origin,
+            polled,
+            has_files: spec.reading.source().path().is_some(),
             adviser: Adviser::new(spec),
+            is_informed: matches!(supply, Supply::None),
             supply,
             status: saved.status,
-            is_informed,
             is_draining: false,
         }
     }
@@ -130,18 +146,16 @@ impl Feed {
                 let secrets = Secrets::from_values(std::mem::take(&mut secrets));
                 self.reader.intake_mut().set_secrets(Arc::new(secrets));
             }
-            match (message, &mut self.origin) {
+            match (message, &mut self.polled) {
                 (Message::Secret(value), _) => secrets.push(value),
                 (Message::Status(status), _) => (self.status, self.is_informed) = (status, true),
-                (Message::File(file), Origin::Files(files)) => files.offer(file, &mut self.reader),
-                (Message::File(file), Origin::Directory(files)) => files.offer(file),
-                (Message::Withdrawn(path), Origin::Files(files)) => files.withdraw(&path),
-                (Message::Withdrawn(path), Origin::Directory(files)) => files.withdraw(&path),
-                (_, Origin::Output | Origin::Endpoint(_)) => {}
+                (Message::File(file), Some(source)) => source.offer(file, &mut self.reader),
+                (Message::Withdrawn(path), Some(source)) => source.withdraw(&path),
+                (_, None) => {}
             }
         }
-        if let Err(error) = result {
-            self.is_informed = true;
+        self.is_informed |= result.is_err();
+        if let Some(error) = result.err().filter(|_| self.has_files) {
             self.status.problem = Some(format!(
                 "the launcher, which opens the source's files, doesn't answer ({error}). It has \
                  ended while the sidecar was away, or its volume hangs, so values may be missing"
@@ -151,7 +165,7 @@ impl Feed {
 
     /// Says which stream the command's next output is of.
     pub fn switch_stream(&mut self, stream: OutputStream) {
-        if let Origin::Output = self.origin {
+        if self.polled.is_none() {
             self.reader.switch_stream(stream == OutputStream::Stderr);
         }
     }
@@ -163,7 +177,7 @@ impl Feed {
 
     /// Takes the command's output, which matters only when it is the source.
     pub fn push_output(&mut self, bytes: &[u8], emit: &mut impl FnMut(&Observation)) {
-        if let Origin::Output = self.origin {
+        if self.polled.is_none() {
             self.reader.intake_mut().set_time(Timestamp::now());
             self.reader.push(bytes, emit);
         }
@@ -171,7 +185,7 @@ impl Feed {
 
     /// Emits the values of the command's output that still wait for proof of a mix.
     pub fn release_waiting(&mut self, emit: &mut impl FnMut(&Observation)) {
-        if let Origin::Output = self.origin {
+        if self.polled.is_none() {
             self.reader.release_all(emit);
         }
     }
@@ -183,7 +197,7 @@ impl Feed {
         last_line: LastLine,
         emit: &mut impl FnMut(&Observation),
     ) {
-        if let Origin::Output = self.origin {
+        if self.polled.is_none() {
             self.push_output(line, emit);
             self.reader.finish(last_line, emit);
         }
@@ -194,19 +208,11 @@ impl Feed {
     pub fn poll(&mut self, emit: &mut impl FnMut(&Observation)) -> bool {
         self.take_news(false);
         self.reader.intake_mut().set_time(Timestamp::now());
-        match &mut self.origin {
-            Origin::Endpoint(_) if !self.is_informed => false,
-            Origin::Output => {
-                self.reader.release_by_time(emit);
-                false
-            }
-            Origin::Files(files) => files.poll(&mut self.reader, emit),
-            Origin::Directory(files) => files.poll(self.reader.intake_mut(), emit),
-            Origin::Endpoint(scraper) => {
-                scraper.poll(self.reader.intake_mut(), emit);
-                false
-            }
-        }
+        let Some(source) = &mut self.polled else {
+            self.reader.release_by_time(emit);
+            return false;
+        };
+        self.is_informed && source.poll(&mut self.reader, emit)
     }
 
     /// Reads a bounded piece of what is left once the writer has ended, but for a last line that
@@ -216,33 +222,24 @@ impl Feed {
             self.take_news(true);
         }
         self.reader.intake_mut().set_time(Timestamp::now());
-        self.is_draining = match &mut self.origin {
-            Origin::Output => false,
-            Origin::Files(files) => files.drain_step(&mut self.reader, emit),
-            Origin::Directory(files) => files.drain_step(self.reader.intake_mut(), emit),
-            Origin::Endpoint(scraper) => {
-                scraper.scrape(self.reader.intake_mut(), emit);
-                false
-            }
-        };
+        self.is_draining =
+            self.polled.as_mut().is_some_and(|source| source.drain_step(&mut self.reader, emit));
         self.is_draining
     }
 
     /// After the last `drain_step`, reads a last line that has no end.
     pub fn finish(&mut self, last_line: LastLine, emit: &mut impl FnMut(&Observation)) {
-        match &mut self.origin {
-            Origin::Files(files) => files.finish(last_line, &mut self.reader, emit),
-            Origin::Output | Origin::Directory(_) | Origin::Endpoint(_) => {
-                self.reader.finish(last_line, emit)
-            }
+        match &mut self.polled {
+            Some(source) => source.finish(last_line, &mut self.reader, emit),
+            None => self.reader.finish(last_line, emit),
         }
         self.reader.intake_mut().finish(emit);
     }
 
-    pub fn state(&self) -> FeedState {
-        FeedState {
+    pub fn state(&self) -> SourceState {
+        SourceState {
             reader: self.reader.state(),
-            origin: self.origin.state(),
+            position: self.polled.as_ref().and_then(|source| source.position().ok()),
             status: self.status.clone(),
         }
     }
@@ -254,12 +251,8 @@ impl Feed {
 
     /// These take time, since their advice is tried, and they matter only once reading has ended.
     pub fn findings_about_missing_values(&self, tally: &Tally) -> Vec<Finding> {
-        let why_nothing = self.problem().cloned().or_else(|| match &self.origin {
-            Origin::Output => None,
-            Origin::Files(files) => self.status.absence.clone().or_else(|| files.why_nothing()),
-            Origin::Directory(files) => self.status.absence.clone().or_else(|| files.why_nothing()),
-            Origin::Endpoint(scraper) => Some(scraper.why_nothing()),
-        });
+        let known = self.problem().or(self.status.absence.as_ref()).cloned();
+        let why_nothing = known.or_else(|| self.polled.as_ref()?.why_nothing());
         let why_nothing = why_nothing.map(|reason| printable(&reason).into_owned());
         self.adviser.missing_values(&self.reader, tally, why_nothing)
     }
@@ -284,23 +277,13 @@ impl Feed {
         self.reader.intake().diagnosis().seen == 0
     }
 
-    /// True while the source can't be read.
-    pub fn is_unreadable(&self) -> bool {
-        self.problem().is_some()
-    }
-
     /// How many values were left out that may have been true reports.
     pub fn doubtful_values(&self) -> u64 {
         self.reader.noticed().doubtful_values()
     }
 
     /// Why the source can't be read at present.
-    fn problem(&self) -> Option<&String> {
-        match &self.origin {
-            Origin::Output => None,
-            Origin::Files(files) => self.status.problem.as_ref().or(files.problem()),
-            Origin::Directory(files) => self.status.problem.as_ref().or(files.problem.as_ref()),
-            Origin::Endpoint(scraper) => scraper.problem.as_ref(),
-        }
+    pub fn problem(&self) -> Option<&String> {
+        self.status.problem.as_ref().or_else(|| self.polled.as_ref()?.problem())
     }
 }

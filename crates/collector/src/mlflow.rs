@@ -1,19 +1,42 @@
-//! Brings one MLflow run in line with one attempt, a step at a time.
+//! Sends runs to an MLflow tracking server, for the MLflow sink and for `export --mlflow`.
+//!
+//! A [`RunUpload`] brings one MLflow run in line with one attempt, a call at a time. Any of its
+//! calls may be repeated, which is how each value is stored once across outages and restarts. It
+//! writes to no run but the attempt's own, and there is no call that deletes.
+//!
+//! The upload does no I/O: it makes its calls through the trait `TrackingServer` in `api`. The
+//! [`MlflowClient`] implements that over HTTP, with the address and credentials that `access` reads
+//! from [`MlflowVariables`]. `names` maps the names that MLflow refuses, `timeline` gives each value
+//! a step and a time, and `description` turns a summary into parameters, tags and a status.
+
+mod access;
+mod api;
+mod client;
+mod description;
+mod error;
+mod losses;
+mod names;
+mod queue;
+#[cfg(test)]
+mod tests;
+mod timeline;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use trialtap_core::summary::{RunOrigin, Summary};
 
-use super::api::{KeyValue, LogEntries, RemoteRun};
-use super::batches::{BatchAnswer, BatchLimit};
-use super::client::MlflowClient;
-use super::description::{DELIVERY_TAG, NOTE_TAG, RunDescription, RunStatus, TextEntries};
-use super::error::{ErrorClass, MlflowError};
-use super::losses::UploadLosses;
-use super::queue::{NumberedValue, ValueQueue};
-use super::run;
-use super::stored::StoredValues;
-use super::timeline::SeriesTimeline;
+use crate::record::Row;
+pub use access::{MlflowVariables, ServerAccess};
+use api::{KeyValue, LogEntries, RemoteRun, Server};
+pub use client::MlflowClient;
+use description::{
+    DELIVERY_TAG, ID_TAG, NOTE_TAG, RunDescription, RunStatus, TextEntries, tags_of_place,
+};
+use error::Result;
+pub use error::{ErrorClass, MlflowError};
+use losses::{BatchAnswer, BatchLimit, UploadLosses};
+use queue::{StoredValues, ValueQueue};
+use timeline::SeriesTimeline;
 
 /// MLflow's limits on one call.
 const MAX_BATCH_VALUES: usize = 1000;
@@ -73,7 +96,7 @@ impl RunUpload {
         self.wanted = RunDescription::of(&self.origin, summary);
     }
 
-    pub fn push(&mut self, value: NumberedValue) {
+    pub fn push(&mut self, value: Row) {
         if !self.queue.push(value, |entry| self.stored.take(entry)) {
             self.state.losses.note_text_value(value.observation.name);
         }
@@ -88,20 +111,16 @@ impl RunUpload {
         self.queue.len() >= MAX_BATCH_VALUES
     }
 
-    /// It fits the values before `held_from`.
-    pub fn state(&self) -> UploadCheckpoint {
+    /// This checkpoint covers only the values already sent, which are those before `held_from`.
+    pub fn checkpoint(&self) -> UploadCheckpoint {
         UploadCheckpoint { timelines: self.queue.sent_timelines(), ..self.state.clone() }
     }
 
     /// Opens the run and reads its values, so that none of them is sent again. If
     /// `defers_to_ending`, a run that has ended on the server keeps its status and tags.
-    pub fn compare_with_server(
-        &mut self,
-        client: &MlflowClient,
-        defers_to_ending: bool,
-    ) -> Result<(), MlflowError> {
-        let run = self.open(client)?;
-        self.stored = StoredValues::read(client, &run)?;
+    pub fn compare_with_server(&mut self, server: Server, defers_to_ending: bool) -> Result<()> {
+        let run = self.open(server)?;
+        self.stored = StoredValues::read(server, &run)?;
         if defers_to_ending && run.info.status != RunStatus::Running {
             self.wanted.status = run.info.status;
             self.wanted.ended = None;
@@ -113,16 +132,12 @@ impl RunUpload {
 
     /// Takes the next step, which is one call or a few. False if none is left. After an error, the
     /// same step may be taken again.
-    pub fn advance(
-        &mut self,
-        client: &MlflowClient,
-        extent: UploadExtent,
-    ) -> Result<bool, MlflowError> {
+    pub fn advance(&mut self, server: Server, extent: UploadExtent) -> Result<bool> {
         let Some(mut run) = self.run.take() else {
-            self.run = Some(self.open(client)?);
+            self.run = Some(self.open(server)?);
             return Ok(true);
         };
-        let advanced = self.advance_in(&mut run, client, extent);
+        let advanced = self.advance_in(&mut run, server, extent);
         // A run that the server can't find is looked for again, and if need be made anew.
         let is_gone = advanced.as_ref().is_err_and(|error| error.class == ErrorClass::NotFound);
         self.run = (!is_gone).then_some(run);
@@ -143,50 +158,66 @@ impl RunUpload {
         self.state.losses.sentences()
     }
 
-    fn open(&mut self, client: &MlflowClient) -> Result<RemoteRun, MlflowError> {
-        if let Some(run_id) = &self.state.run_id
-            && let Some(run) = run::reopen(client, &self.origin, run_id)?
-        {
-            return Ok(run);
+    fn open(&mut self, server: Server) -> Result<RemoteRun> {
+        if let Some(run_id) = &self.state.run_id {
+            match server.get_run(run_id) {
+                // A server that was set up anew may have given the id to another run.
+                Ok(run) if run.tag(ID_TAG) == Some(&self.origin.id) => return Ok(run),
+                Err(error) if error.class != ErrorClass::NotFound => return Err(error),
+                _ => {}
+            }
         }
-        // Runs of the first release have no times.
-        let start_millis = self.wanted.started.unwrap_or_else(Timestamp::now).as_millisecond();
-        let run = run::find_or_create(client, &self.origin, start_millis)?;
+        let run = self.find_or_create(server)?;
         self.state.losses.has_lost_run |=
             self.state.run_id.replace(run.info.run_id.clone()).is_some();
         Ok(run)
+    }
+
+    /// A run is searched for before one is made, since the answer to an earlier call may have been
+    /// lost. Of two runs that were made at the same moment, one that has been written to is taken.
+    fn find_or_create(&self, server: Server) -> Result<RemoteRun> {
+        let origin = &self.origin;
+        let experiment =
+            origin.experiment.clone().unwrap_or_else(|| origin.place.default_experiment());
+        let experiment_id = server.open_experiment(&experiment)?;
+        let found = server.runs_with_tag(&experiment_id, ID_TAG, &origin.id)?;
+        if let Some(run) = found.into_iter().min_by_key(RemoteRun::is_empty) {
+            return Ok(run);
+        }
+        let place = tags_of_place(&origin.place);
+        let mut tags: Vec<_> = place.iter().map(|(key, value)| KeyValue::new(key, value)).collect();
+        tags.extend([KeyValue::new(ID_TAG, &origin.id), KeyValue::new(DELIVERY_TAG, "partial")]);
+        // Runs of the first release have no times.
+        let start_millis = self.wanted.started.unwrap_or_else(Timestamp::now).as_millisecond();
+        server.create_run(&experiment_id, &origin.name, start_millis, &tags)
     }
 
     /// A final status comes after the values that have been pushed, for whoever waits on it.
     fn advance_in(
         &mut self,
         run: &mut RemoteRun,
-        client: &MlflowClient,
+        server: Server,
         extent: UploadExtent,
-    ) -> Result<bool, MlflowError> {
-        if self.send_parameters(run, client)? || self.send_tags(run, client)? {
+    ) -> Result<bool> {
+        if self.send_parameters(run, server)? || self.send_tags(run, server)? {
             return Ok(true);
         }
         let is_running = self.wanted.status == RunStatus::Running;
-        if is_running && self.send_status(run, client)? {
+        if is_running && self.send_status(run, server)? {
             return Ok(true);
         }
         self.state.losses.refused_entries += self.queue.remove_hopeless() as u64;
         match extent {
-            _ if self.has_full_batch() => self.send_values(run, client),
+            _ if self.has_full_batch() => self.send_values(run, server),
             UploadExtent::FullBatches => Ok(false),
             UploadExtent::Everything => {
-                Ok(self.send_values(run, client)? || self.send_status(run, client)?)
+                Ok(self.send_values(run, server)? || self.send_status(run, server)?)
             }
         }
     }
 
     /// MLflow refuses a change to a parameter, so one that the run has is left as it is.
-    fn send_parameters(
-        &mut self,
-        run: &mut RemoteRun,
-        client: &MlflowClient,
-    ) -> Result<bool, MlflowError> {
+    fn send_parameters(&mut self, run: &mut RemoteRun, server: Server) -> Result<bool> {
         let is_new =
             |(key, _): &(&String, _)| run.data.params.iter().all(|known| known.key != **key);
         let new = self.wanted.parameters.iter().filter(is_new).take(self.text_limit.get());
@@ -194,18 +225,13 @@ impl RunUpload {
         if batch.is_empty() {
             return Ok(false);
         }
-        let answer = self.text_limit.offer(client, &run.info.run_id, LogEntries::Params(&batch))?;
-        if self.is_settled(answer) {
+        if self.offer_texts(run, server, LogEntries::Params(&batch))? != BatchAnswer::Narrowed {
             run.data.params.extend(batch);
         }
         Ok(true)
     }
 
-    fn send_tags(
-        &mut self,
-        run: &mut RemoteRun,
-        client: &MlflowClient,
-    ) -> Result<bool, MlflowError> {
+    fn send_tags(&mut self, run: &mut RemoteRun, server: Server) -> Result<bool> {
         let is_new = |(key, value): &(&String, &String)| {
             run.tag(key).is_none_or(|known| known != *value && *key != NOTE_TAG)
         };
@@ -218,7 +244,7 @@ impl RunUpload {
         let mut batch: Vec<_> = new.map(|(key, value)| KeyValue::new(key, value)).collect();
         if batch.iter().any(|tag| tag.key == NOTE_TAG) {
             // Someone may have written a description while the run went on.
-            let latest = client.get_run(&run.info.run_id)?;
+            let latest = server.get_run(&run.info.run_id)?;
             if let Some(note) = latest.tag(NOTE_TAG) {
                 run.data.tags.push(KeyValue::new(NOTE_TAG, note));
                 return Ok(true);
@@ -228,55 +254,49 @@ impl RunUpload {
         if batch.is_empty() {
             return Ok(false);
         }
-        let answer = self.text_limit.offer(client, &run.info.run_id, LogEntries::Tags(&batch))?;
-        if self.is_settled(answer) {
+        if self.offer_texts(run, server, LogEntries::Tags(&batch))? != BatchAnswer::Narrowed {
             run.data.tags.retain(|known| batch.iter().all(|tag| tag.key != known.key));
             run.data.tags.extend(batch);
         }
         Ok(true)
     }
 
-    fn send_values(&mut self, run: &RemoteRun, client: &MlflowClient) -> Result<bool, MlflowError> {
+    fn offer_texts(
+        &mut self,
+        run: &RemoteRun,
+        server: Server,
+        texts: LogEntries,
+    ) -> Result<BatchAnswer> {
+        self.text_limit.offer(server, &run.info.run_id, texts, &mut self.state.losses)
+    }
+
+    fn send_values(&mut self, run: &RemoteRun, server: Server) -> Result<bool> {
         let entries = self.queue.first_entries(self.value_limit.get());
         let count = entries.len();
         if count == 0 {
             return Ok(false);
         }
-        match self.value_limit.offer(client, &run.info.run_id, LogEntries::Metrics(&entries))? {
+        let entries = LogEntries::Metrics(&entries);
+        match self.value_limit.offer(server, &run.info.run_id, entries, &mut self.state.losses)? {
             BatchAnswer::Stored => {
                 self.queue.remove_stored(count);
                 self.sent_values += count as u64;
             }
             BatchAnswer::Narrowed => {}
-            BatchAnswer::Refused(cause) => {
-                self.queue.remove_refused();
-                self.state.losses.note_refusal(cause);
-            }
+            BatchAnswer::Refused => self.queue.remove_refused(),
         }
         Ok(true)
     }
 
-    fn send_status(&self, run: &mut RemoteRun, client: &MlflowClient) -> Result<bool, MlflowError> {
+    fn send_status(&self, run: &mut RemoteRun, server: Server) -> Result<bool> {
         let RunDescription { status, ended, .. } = self.wanted;
         let end_millis = ended.map(Timestamp::as_millisecond);
         if run.info.status == status && (end_millis.is_none() || end_millis == run.info.end_time) {
             return Ok(false);
         }
-        client.set_status(&run.info.run_id, status, end_millis)?;
+        server.set_status(&run.info.run_id, status, end_millis)?;
         run.info.status = status;
         run.info.end_time = end_millis;
         Ok(true)
-    }
-
-    /// Whether a batch of parameters or tags needs no further try.
-    fn is_settled(&mut self, answer: BatchAnswer) -> bool {
-        match answer {
-            BatchAnswer::Stored => true,
-            BatchAnswer::Narrowed => false,
-            BatchAnswer::Refused(cause) => {
-                self.state.losses.note_refusal(cause);
-                true
-            }
-        }
     }
 }

@@ -1,4 +1,18 @@
-//! The [`Sink`] trait, and what passes between a sink and the collector.
+//! Sinks: the places that an attempt's values go to.
+//!
+//! Each implements [`Sink`], and has a [`SinkKind`] in [`SINKS`]. A [`SinkSet`] opens them for one
+//! attempt, and is all that the collector sees of them. It gives each a `worker` thread, which reads
+//! the record from that sink's cursor and hears from the collector through a `mailbox`.
+
+pub mod katib;
+mod log;
+mod mailbox;
+mod mlflow;
+mod prometheus;
+mod save;
+mod set;
+mod trainer;
+mod worker;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,6 +26,12 @@ use trialtap_rundir::Attempt;
 
 use crate::log::Log;
 use crate::record::{Block, RecordEnd, SeriesTable};
+pub use set::{RunningSink, SinkSet};
+
+/// Every sink. At the end of an attempt they are waited for in this order, so the one that may take
+/// longest is last.
+pub const SINKS: &[SinkKind] =
+    &[log::KIND, katib::KIND, save::KIND, prometheus::KIND, trainer::KIND, mlflow::KIND];
 
 /// A destination for the values of one attempt.
 ///
@@ -19,11 +39,11 @@ use crate::record::{Block, RecordEnd, SeriesTable};
 ///
 /// - It has a thread of its own, and may block for as long as it likes. Reading, stop rules and
 ///   other sinks go on. It should still put a timeout on its calls, to be able to name the cause.
-/// - It gets the record in order. After an [`Obstacle`], the same call is made again.
-/// - Its position and its [`saved_state`](Sink::saved_state) are saved together, and a restarted
-///   collector opens it from there. So it gets each value *at least once*, always with the same
-///   time and step: what it took just before a kill may come again. A sink that must not store a
-///   value twice has to make a repeat harmless, or ask its destination what it has.
+/// - It gets the record in order. After a [`RetryableError`], the same call is made again.
+/// - Its position and its [`Checkpoint`] are saved together, and a restarted collector opens it
+///   from there. So it gets each value *at least once*, always with the same time and step: what it
+///   took just before a kill may come again. A sink that must not store a value twice has to make a
+///   repeat harmless, or ask its destination what it has.
 /// - In a pod, a sink that is over 6 MiB of record behind may get the thinned rows in place of
 ///   all. [`Batch::has_gaps`] tells it so.
 ///
@@ -33,28 +53,12 @@ use crate::record::{Block, RecordEnd, SeriesTable};
 /// launcher stops waiting is a failure. It is told the outcome first. The others are told after
 /// that, and are waited for only while they advance. One is given up on, with a finding, when no
 /// call of its has succeeded for 2 s, or when it keeps the next attempt waiting for that long. A
-/// call that is under way may take as long as the sink's [`patience`](Sink::patience).
+/// call that is under way may take as long as the sink's [`timeout`](SinkKind::timeout).
 pub trait Sink: Send {
-    fn is_required(&self) -> bool {
-        false
-    }
-
-    fn interest(&self) -> Interest {
-        Interest::Values
-    }
-
-    /// How long one call may take before the destination counts as hanging.
-    fn patience(&self) -> Duration {
-        Duration::from_secs(2)
-    }
-
-    /// A sentence on what a user can do about values that this sink was not able to deliver.
-    fn remedy(&self) -> Option<&'static str> {
-        None
-    }
-
     /// Takes the next part of the record.
-    fn write(&mut self, batch: &Batch) -> Result<(), Obstacle>;
+    fn write(&mut self, _batch: &Batch) -> Result<(), RetryableError> {
+        Ok(())
+    }
 
     /// Takes the latest summary. It may be the same as last time. A sink that returns a duration is
     /// called again after that long, even if nothing changes. Zero says that `send_due` has work.
@@ -65,35 +69,24 @@ pub trait Sink: Send {
     /// For a sink that only gathers in `write` and `show`: makes its next call that is due, and
     /// gives true if there was one. It is asked before each batch, until it gives false. Each call
     /// then counts as progress, and the sink's state is saved after it.
-    fn send_due(&mut self) -> Result<bool, Obstacle> {
+    fn send_due(&mut self) -> Result<bool, RetryableError> {
         Ok(false)
     }
-
-    /// Is told the outcome after each batch, once that is known while the sink is still behind. In
-    /// a pod, a sink that is far behind may be killed before it gets to `finish`.
-    fn foresee(&mut self, _ending: &AttemptEnd) {}
 
     /// Is told the outcome, after the last batch. It is called until it returns
     /// [`Delivery::Complete`], and its state is saved after every call. So a sink can note what it
     /// is about to send in one call, and send it in the next.
-    fn finish(&mut self, _ending: &AttemptEnd) -> Result<Delivery, Obstacle> {
+    fn finish(&mut self, _ending: &AttemptEnd) -> Result<Delivery, RetryableError> {
         Ok(Delivery::Complete)
     }
 
-    /// The position of the first entry that the sink has taken and still holds in memory, to send
-    /// with later ones. After a restart it gets the record from there.
-    fn held_from(&self) -> Option<u64> {
-        None
-    }
-
-    /// What the sink needs, beside its position, to go on after a restart.
-    fn saved_state(&self) -> Value {
-        Value::Null
+    fn checkpoint(&self) -> Checkpoint {
+        Checkpoint::default()
     }
 
     /// Whether anything has gone to the destination since this was last asked. While nothing has,
     /// a restart would repeat nothing, so the position need not be saved after each batch.
-    fn take_has_sent(&mut self) -> bool {
+    fn needs_checkpoint(&mut self) -> bool {
         true
     }
 
@@ -103,15 +96,39 @@ pub trait Sink: Send {
     }
 }
 
-/// A line in the list of sinks.
+/// What is constant about a sink.
 #[derive(Clone, Copy)]
 pub struct SinkKind {
-    /// Names the cursor's file, so it never changes.
+    /// Names the cursor's file.
     pub name: &'static str,
     pub destination: Destination,
-    /// Makes the sink from its saved state, which is null at first. Gives none if the settings
-    /// don't ask for it. This runs on the reading thread, so it must not block.
-    pub open: fn(&SinkSetup, Value) -> Option<Box<dyn Sink>>,
+    pub open: OpenSink,
+    pub is_required: bool,
+    /// If not, `write` is never called. The sink needs only summaries, or reads the record itself.
+    pub takes_batches: bool,
+    /// How long one call may take before the destination counts as hanging.
+    pub timeout: Duration,
+    /// A sentence on what a user can do about values that the sink was not able to deliver.
+    pub remedy: Option<&'static str>,
+}
+
+/// Makes a sink from the state of its checkpoint, which is null at first. Gives none if the settings
+/// don't ask for it. This runs on the reading thread, so it must not block.
+type OpenSink = fn(&SinkSetup, Value) -> Option<Box<dyn Sink>>;
+
+impl SinkKind {
+    pub const fn new(name: &'static str, destination: Destination, open: OpenSink) -> Self {
+        let timeout = Duration::from_secs(2);
+        Self {
+            name,
+            destination,
+            open,
+            is_required: false,
+            takes_batches: true,
+            timeout,
+            remedy: None,
+        }
+    }
 }
 
 /// What a sink is made from.
@@ -123,14 +140,13 @@ pub struct SinkSetup<'a> {
     pub log: &'a Log,
 }
 
-/// Which part of the record a sink's `write` is for.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Interest {
-    Values,
-    /// The record then holds the command's output too.
-    Output,
-    /// `write` is never called. The sink reads the record by itself, once it knows the outcome.
-    OnlyTheEnd,
+/// What a sink needs to go on after a restart.
+#[derive(Default)]
+pub struct Checkpoint {
+    /// The position of the first entry that the sink has taken and still holds in memory, to send
+    /// with later ones. After a restart it gets the record from there.
+    pub held_from: Option<u64>,
+    pub state: Value,
 }
 
 /// A part of the record.
@@ -138,13 +154,16 @@ pub struct Batch {
     pub block: Block,
     /// Entries before or within the block are missing, since the sink fell too far behind.
     pub has_gaps: bool,
+    /// The last summary, if the attempt has ended already. In a pod, a sink that is far behind may
+    /// be killed before it gets to `finish`.
+    pub early_outcome: Option<Arc<Summary>>,
 }
 
 /// How the attempt stands.
 #[derive(Clone)]
 pub struct Update {
     pub summary: Arc<Summary>,
-    /// The collector's own troubles so far. The list only grows.
+    /// The collector's own errors so far. The list only grows.
     pub notes: Vec<String>,
     /// It marks an ending, so it should be passed on at once. It comes after all values before it.
     pub is_urgent: bool,
@@ -160,7 +179,6 @@ pub struct AttemptEnd {
 
 /// How far a sink has come with the end of an attempt.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
 pub enum Delivery {
     #[default]
     Unfinished,
@@ -171,7 +189,7 @@ pub enum Delivery {
 
 /// Why a call failed.
 #[derive(Debug)]
-pub struct Obstacle {
+pub struct RetryableError {
     /// Names the destination and the cause, as in "Katib's DB manager at …: Connection refused".
     pub cause: String,
     pub retry_after: Duration,

@@ -5,7 +5,6 @@
 //! changed, a new version has begun: it is read from its start, and the position's rewrite filter
 //! drops the values that the version before had.
 
-mod earlier_header;
 mod holes;
 mod position;
 
@@ -16,30 +15,44 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::Arc;
 
 use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use trialtap_core::spec::Spec;
 use trialtap_core::text::printable;
-use trialtap_metrics::{LastLine, Observation, RewriteFilter, SkipReason, TextReader};
+use trialtap_metrics::{
+    LastLine, Observation, RewriteFilter, SkipReason, TextReader, TextReaderState,
+};
 use trialtap_rundir::access::EarlierFile;
 use trialtap_rundir::buffer::ReadBuffer;
 
 use holes::ReadAction;
-pub use position::FilePosition;
+use position::FilePosition;
 
 const BUFFER_BYTES: usize = 128 << 10;
 /// A drain allows for so many polls that read nothing, since they start over or change files.
 const SPARE_POLLS: u64 = 8;
 
 /// Passes what is new in a file to a [`TextReader`].
+#[derive(Serialize, Deserialize)]
 pub struct FileFollower {
     path: String,
+    position: FilePosition,
     /// The file that is being read, and then those that have taken its path since.
+    #[serde(skip)]
     files: VecDeque<Arc<File>>,
     /// The file was replaced by rename, and has not been compared with what was read yet.
+    #[serde(skip)]
     is_replaced: bool,
+    #[serde(skip, default = "new_buffer")]
     buffer: ReadBuffer,
+    #[serde(skip)]
     drain: Option<Drain>,
-    pub position: FilePosition,
     /// Why the file can't be read at present.
+    #[serde(skip)]
     pub problem: Option<String>,
+}
+
+fn new_buffer() -> ReadBuffer {
+    ReadBuffer::new(BUFFER_BYTES)
 }
 
 /// The last read of a file, after its writer has ended.
@@ -47,12 +60,12 @@ struct Drain {
     /// The length of the file, and of the one that replaces it, when the drain began.
     bytes: u64,
     /// How many more bytes may be read.
-    allowance: u64,
+    bytes_left: u64,
 }
 
 impl FileFollower {
-    pub fn new(path: String, position: FilePosition) -> Self {
-        let (files, buffer) = (VecDeque::new(), ReadBuffer::new(BUFFER_BYTES));
+    pub fn new(path: String) -> Self {
+        let (position, files, buffer) = (FilePosition::default(), VecDeque::new(), new_buffer());
         Self { path, files, is_replaced: false, buffer, drain: None, position, problem: None }
     }
 
@@ -65,7 +78,7 @@ impl FileFollower {
     ) {
         if let Some(earlier) = earlier.filter(|_| self.position.inode.is_none()) {
             self.position = FilePosition::after(earlier);
-            earlier_header::learn(&file, earlier.content.length, reader);
+            learn_header(&file, earlier.content.length, reader);
         }
         // A restarted collector is offered the file before its own too.
         if file.metadata().is_ok_and(|metadata| Some(metadata.ino()) == self.position.inode) {
@@ -99,11 +112,11 @@ impl FileFollower {
         reader: &mut TextReader,
         emit: &mut impl FnMut(&Observation),
     ) -> bool {
-        let Some(Drain { bytes, allowance }) = self.drain.take() else {
+        let Some(Drain { bytes, bytes_left }) = self.drain.take() else {
             self.poll(reader, emit);
             // After a rotation, there are several files to read.
             let bytes = self.files.iter().flat_map(|file| file.metadata()).map(|it| it.len()).sum();
-            self.drain = Some(Drain { bytes, allowance: bytes + SPARE_POLLS });
+            self.drain = Some(Drain { bytes, bytes_left: bytes + SPARE_POLLS });
             return true;
         };
         let before = self.position.read.length;
@@ -111,10 +124,10 @@ impl FileFollower {
         let has_more = self.poll(reader, emit);
         // A poll that reads nothing counts as one byte, so that the drain always ends.
         let cost = self.position.read.length.saturating_sub(before).max(1);
-        if !has_more || cost > allowance {
+        if !has_more || cost > bytes_left {
             return false;
         }
-        self.drain = Some(Drain { bytes, allowance: allowance - cost });
+        self.drain = Some(Drain { bytes, bytes_left: bytes_left - cost });
         true
     }
 
@@ -285,4 +298,31 @@ fn is_whole_json(line: &[u8]) -> bool {
     let line = line.trim_ascii();
     matches!(line, [b'{', .., b'}'] | [b'[', .., b']'])
         && serde_json::from_slice::<IgnoredAny>(line).is_ok()
+}
+
+/// Gives `reader` the last header within the first `length` bytes of `file`, and none of its
+/// values: a resumed run only appends rows to the table that an earlier one began.
+///
+/// A file whose first piece has no table is a log, which may be huge, and is not read on.
+fn learn_header(file: &File, length: u64, reader: &mut TextReader) {
+    // Filters read no tables, and a second set of them would double their memory.
+    if !reader.intake().reading().filters().is_empty() {
+        return;
+    }
+    let spec = Spec::new(reader.intake().reading().clone());
+    let mut earlier = TextReader::new(&spec, TextReaderState::default());
+    earlier.intake_mut().set_secrets(reader.intake().secrets().clone());
+    let mut piece = vec![0; BUFFER_BYTES];
+    let mut offset = 0;
+    while offset < length
+        && let Ok(count @ 1..) = file.read_at(&mut piece, offset)
+    {
+        let count = count.min((length - offset).try_into().unwrap_or(count));
+        earlier.push(&piece[..count], &mut |_| {});
+        offset += count as u64;
+        if !earlier.is_within_table() {
+            return;
+        }
+    }
+    reader.continue_tables_of(&earlier);
 }

@@ -12,25 +12,20 @@ use trialtap_core::storage_budget::LOG_BYTES_PER_SECOND;
 use trialtap_core::summary::Heartbeat;
 use trialtap_metrics::JsonRowWriter;
 
-use super::contract::{Batch, Interest, Obstacle, Sink, SinkKind, Update};
-use crate::log::{Log, LogWriter, stored_size};
+use super::{Batch, Checkpoint, RetryableError, Sink, SinkKind, Update};
+use crate::log::{self, Log, LogWriter, stored_size};
 use crate::record::Block;
 use schedule::{Change, SummarySchedule};
 
-pub const KIND: SinkKind = SinkKind {
-    name: "log",
-    destination: Destination::Log,
-    open: |setup, saved| {
-        // Katib's UI and SDKs show a Trial's output from the sidecar's log.
-        let mut sink = LogSink::new(setup.log.clone(), setup.spec.trial.is_some());
-        (sink.left_out, sink.fell_behind) = serde_json::from_value(saved).unwrap_or_default();
-        Some(Box::new(sink))
-    },
-};
+pub const KIND: SinkKind = SinkKind::new("log", Destination::Log, |setup, saved| {
+    let mut sink = LogSink::new(setup.log.clone(), log::copies_output(setup.spec));
+    (sink.left_out, sink.fell_behind) = serde_json::from_value(saved).unwrap_or_default();
+    Some(Box::new(sink))
+});
 
 /// Past the rate, half of it is shared evenly among the metrics, so that a rare one still shows.
 const SHARED_BYTES_PER_SECOND: f64 = LOG_BYTES_PER_SECOND as f64 / 2.0;
-/// Once output has been left out, copying goes on only with this much allowance. Otherwise the log
+/// Once output has been left out, copying goes on only once this much may be logged. Otherwise the log
 /// would have a gap and a note every few lines.
 const RESUME_OUTPUT_BYTES: u64 = LOG_BYTES_PER_SECOND;
 /// A smaller log is taken to be safe from rotation, which by default comes at 10 MiB.
@@ -41,13 +36,13 @@ struct LogSink {
     copies_output: bool,
     line: Vec<u8>,
     json: JsonRowWriter,
-    /// For each series, when it may next be logged while the allowance is used up.
+    /// For each series, when it may next be logged while the log is past its rate.
     next_turns: Vec<Instant>,
     /// Values, or bytes of output, that no note has told of yet.
     left_out: u64,
     /// The record was thinned before the log had read it, and no note has told of that yet.
     fell_behind: bool,
-    /// The log's size when `take_has_sent` was last asked.
+    /// The log's size when `needs_checkpoint` was last asked.
     known_stored_bytes: u64,
     notes_logged: usize,
     schedule: SummarySchedule,
@@ -55,11 +50,7 @@ struct LogSink {
 }
 
 impl Sink for LogSink {
-    fn interest(&self) -> Interest {
-        if self.copies_output { Interest::Output } else { Interest::Values }
-    }
-
-    fn write(&mut self, batch: &Batch) -> Result<(), Obstacle> {
+    fn write(&mut self, batch: &Batch) -> Result<(), RetryableError> {
         self.write_at(batch, Instant::now());
         Ok(())
     }
@@ -69,11 +60,11 @@ impl Sink for LogSink {
     }
 
     /// What the next note has to tell, so that a restart doesn't hide a gap.
-    fn saved_state(&self) -> serde_json::Value {
-        serde_json::json!([self.left_out, self.fell_behind])
+    fn checkpoint(&self) -> Checkpoint {
+        Checkpoint { held_from: None, state: serde_json::json!([self.left_out, self.fell_behind]) }
     }
 
-    fn take_has_sent(&mut self) -> bool {
+    fn needs_checkpoint(&mut self) -> bool {
         let stored_bytes = self.log.lock().stored_bytes;
         std::mem::replace(&mut self.known_stored_bytes, stored_bytes) != stored_bytes
     }
@@ -105,8 +96,8 @@ impl LogSink {
     fn write_at(&mut self, batch: &Batch, now: Instant) {
         let log = self.log.clone();
         let mut log = log.lock();
-        if let Some(allowance) = &mut log.allowance {
-            allowance.refill(now);
+        if let Some(rate_limit) = &mut log.rate_limit {
+            rate_limit.refill(now);
         }
         self.fell_behind |= batch.has_gaps;
         let bytes_before = log.stored_bytes;
@@ -189,7 +180,7 @@ impl LogSink {
         self.notes_logged = update.notes.len();
 
         let summary = &update.summary;
-        let may_be_rotated = log.allowance.is_some() && log.stored_bytes >= MAY_BE_ROTATED_BYTES;
+        let may_be_rotated = log.rate_limit.is_some() && log.stored_bytes >= MAY_BE_ROTATED_BYTES;
         let mut change = self.schedule.change(summary);
         if change < Change::Values && (self.left_out > 0 || self.fell_behind) {
             change = Change::Values;
@@ -222,5 +213,5 @@ impl LogSink {
 }
 
 fn allowed_bytes(log: &LogWriter) -> u64 {
-    log.allowance.as_ref().map_or(u64::MAX, |allowance| allowance.bytes())
+    log.rate_limit.as_ref().map_or(u64::MAX, |rate_limit| rate_limit.bytes())
 }

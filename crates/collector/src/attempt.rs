@@ -1,7 +1,13 @@
-//! Takes one attempt's input, a bounded piece at a time, into the tally and the record.
-//! `ending` settles how the attempt has ended.
+//! Takes one attempt's input, a bounded piece at a time, into the tally and the record. The `state`
+//! is saved as it goes, so that a restart neither loses nor repeats a value. `ending` settles how
+//! the attempt has ended.
 
 mod ending;
+mod exceptions;
+mod last_output;
+mod provenance;
+mod spool;
+mod state;
 
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
@@ -14,16 +20,15 @@ use trialtap_core::summary::{Outcome, Summary};
 use trialtap_metrics::{InputLook, Observation, Tally};
 use trialtap_rundir::{Attempt, Entry, Exit};
 
-use super::input_signs::InputSigns;
-use super::spool::SpoolReader;
-use super::state::{self, SavedState};
-use super::state_v1;
-use super::what_ran::WhatRan;
-use super::{findings, origin, rule_requests};
+use crate::log;
 use crate::poll_backoff::Traffic;
-use crate::record::{RecordEnd, RecordWriter, Retention, SeriesTable};
-use crate::source::{Feed, Supply};
-use crate::write_pacer::WritePacer;
+use crate::rate_limit::WritePacer;
+use crate::record::{RecordEnd, RecordState, RecordWriter, Retention, SeriesTable};
+use crate::source::{SourceReader, Supply};
+use provenance::WhatRan;
+pub use provenance::pod_variable;
+use spool::SpoolReader;
+use state::{InputSigns, SavedState};
 
 /// With a backlog, a pass ends after this long, and the state is saved about as often. So stop
 /// rules act, the summary stays fresh, and the launcher sees that the collector advances.
@@ -33,15 +38,17 @@ const LONG_BACKLOG: Duration = Duration::from_secs(1);
 /// With no new values the state is still saved this often, so that a restart forgets little of a
 /// silence.
 const QUIET_SAVE_INTERVAL: Duration = Duration::from_secs(30);
+const CATCH_UP_SOONER: &str = "to shorten this, list the metrics that you want, or in a pod give \
+    the sidecar more CPU (serve --sidecar-cpu)";
 
 pub struct AttemptReader<'a> {
     spec: &'a Spec,
     pub attempt: &'a Attempt,
     spool: SpoolReader<'a>,
-    feed: Feed,
+    source: SourceReader,
     record: RecordWriter,
     what_ran: WhatRan,
-    /// Its `position` and `feed` are as of the last save.
+    /// Its `position` and `source` are as of the last save.
     state: SavedState,
     /// The record as of the last save, which is as far as sinks may read.
     saved_end: RecordEnd,
@@ -50,10 +57,8 @@ pub struct AttemptReader<'a> {
     backlog_since: Option<Instant>,
     /// When the latest pass began.
     pass_began: Instant,
-    /// Whether the command's output goes into the record too.
-    pub records_output: bool,
     /// Why the spool can't be read. Bytes that stay unread are reported as a gap at the end.
-    pub spool_trouble: Option<String>,
+    pub spool_error: Option<String>,
 }
 
 impl<'a> AttemptReader<'a> {
@@ -65,25 +70,22 @@ impl<'a> AttemptReader<'a> {
         previous: Option<&Attempt>,
         supply: Supply,
     ) -> Self {
-        let mut state = SavedState::load(attempt).unwrap_or_else(|| {
+        let (mut state, record_state) = SavedState::load(attempt).unwrap_or_else(|| {
             let mut state = SavedState::new(spec);
-            if previous.and_then(SavedState::load).is_some_and(|previous| previous.overlaps_next) {
-                state.findings.push(findings::overlap_with_previous_attempt());
+            if previous.and_then(SavedState::load).is_some_and(|(state, _)| state.overlaps_next) {
+                let message = "the collector was away when the command restarted, so what this \
+                    attempt wrote until its return may have been counted for the attempt before too";
+                state.findings.push(Finding::new(FindingCode::InputSkipped, message));
             }
-            state
+            (state, RecordState::new(SeriesTable::new(spec.reading.metrics().as_slice())))
         });
-        let feed = Feed::new(spec, state.feed.clone(), supply);
-        if state.version < state::VERSION {
-            state_v1::migrate(&mut state, spec, attempt);
-        }
         state.started.get_or_insert_with(|| time_or_now(attempt, Entry::Started));
-        state.origin = state.origin.or_else(|| origin::of_attempt(spec, attempt.number));
-        let record_state = std::mem::take(&mut state.record);
+        state.origin = state.origin.or_else(|| provenance::origin_of(spec, attempt.number));
         let mut reader = Self {
             spec,
             attempt,
             spool: SpoolReader::new(attempt, state.position),
-            feed,
+            source: SourceReader::new(spec, state.source.clone(), supply),
             record: RecordWriter::resume(attempt.clone(), retention, record_state),
             what_ran: WhatRan::of(spec, attempt),
             state,
@@ -91,8 +93,7 @@ impl<'a> AttemptReader<'a> {
             save_pacer: WritePacer::default(),
             backlog_since: None,
             pass_began: Instant::now(),
-            records_output: false,
-            spool_trouble: None,
+            spool_error: None,
         };
         reader.save();
         reader
@@ -117,7 +118,7 @@ impl<'a> AttemptReader<'a> {
         let previous_pass = std::mem::replace(&mut self.pass_began, Instant::now());
         let has_more_output = self.read_spool();
         let has_more_source =
-            self.feed.poll(&mut observer(&mut self.state.tally, &mut self.record));
+            self.source.poll(&mut observer(&mut self.state.tally, &mut self.record));
         let has_backlog = has_more_output || has_more_source;
         self.watch_silence(self.pass_began - previous_pass, has_backlog);
         self.act_on_rules();
@@ -146,7 +147,7 @@ impl<'a> AttemptReader<'a> {
     /// Reads a bounded part of what is left once the command has ended. True if there is more.
     pub fn drain_pass(&mut self) -> bool {
         let has_more = self.read_spool()
-            || self.feed.drain_step(&mut observer(&mut self.state.tally, &mut self.record));
+            || self.source.drain_step(&mut observer(&mut self.state.tally, &mut self.record));
         self.watch_silence(Duration::ZERO, has_more);
         self.note_backlog(has_more);
         if has_more {
@@ -157,14 +158,22 @@ impl<'a> AttemptReader<'a> {
 
     /// Tells of a long backlog while the command runs.
     pub fn backlog_finding(&self) -> Option<Finding> {
-        self.has_long_backlog().then(findings::behind_running_command)
+        self.long_backlog(
+            "the collector is behind the command, so these metrics are not the latest",
+        )
     }
 
     /// Tells of a long backlog after the command has ended, which is why the run is not over yet.
     pub fn drain_finding(&self, exit: Option<Exit>) -> Option<Finding> {
         let spooled_bytes = exit.map_or(0, |exit| exit.spooled_bytes);
         let unread_bytes = spooled_bytes.saturating_sub(self.spool.position.bytes);
-        self.has_long_backlog().then(|| findings::behind_ended_command(unread_bytes))
+        let what = match unread_bytes.div_ceil(1 << 20) {
+            0 => "its metrics".to_owned(),
+            mebibytes => format!("{mebibytes} MiB of its output"),
+        };
+        self.long_backlog(&format!(
+            "the command has ended, and the run ends when the collector has read {what}"
+        ))
     }
 
     pub fn summary(&self) -> Summary {
@@ -192,9 +201,9 @@ impl<'a> AttemptReader<'a> {
         if is_running {
             summary.findings.extend(state.silence.stall(self.spec));
         } else {
-            summary.findings.extend(self.feed.findings_about_missing_values(&state.tally));
+            summary.findings.extend(self.source.findings_about_missing_values(&state.tally));
         }
-        summary.findings.extend(self.feed.findings_about_input());
+        summary.findings.extend(self.source.findings_about_input());
         summary.findings.extend(self.record.finding());
         if matches!(state.outcome, Outcome::Failed | Outcome::Lost) && !state.is_undelivered {
             let by_rule = summary.has_finding(FindingCode::FailRuleMet);
@@ -210,13 +219,13 @@ impl<'a> AttemptReader<'a> {
         self.record.flush();
         let has_finished_segment = self.has_finished_segment();
         self.state.position = self.spool.position;
-        self.state.feed = self.feed.state();
+        self.state.source = self.source.state();
         // On a full disk collection goes on in memory. A restart would find a gap, and report it.
         let saved_bytes = self.state.save(self.attempt, self.record.state()).ok();
         self.save_pacer.note_write(saved_bytes.unwrap_or(0));
         self.saved_end = self.record.end();
         if has_finished_segment {
-            self.spool.delete_finished_segments();
+            self.spool.delete_segments_below(self.spool.position.segment);
         }
         if saved_bytes.is_some() {
             self.record.start_next_segment_if_due();
@@ -224,9 +233,10 @@ impl<'a> AttemptReader<'a> {
     }
 
     fn watch_silence(&mut self, since_previous: Duration, has_backlog: bool) {
-        let signs = InputSigns::of(self.spec, self.attempt, &self.feed, self.spool.position.bytes);
+        let signs =
+            InputSigns::of(self.spec, self.attempt, &self.source, self.spool.position.bytes);
         let earlier_signs = std::mem::replace(&mut self.state.input_signs, signs);
-        let is_blind = self.feed.is_unreadable() || self.spool_trouble.is_some();
+        let is_blind = self.source.problem().is_some() || self.spool_error.is_some();
         let now = now_in_millis();
         let look = InputLook {
             now,
@@ -243,7 +253,7 @@ impl<'a> AttemptReader<'a> {
         let silence = self.state.silence.met_rule(self.spec);
         let should_fail = verdict.failure().is_some() || silence.is_some();
         // A bar that shows only its last frame does so when training is over already.
-        let should_stop = verdict.calls_for_stop() && !self.feed.is_at_closing_frame();
+        let should_stop = verdict.calls_for_stop() && !self.source.is_at_closing_frame();
         // A command that has been told to end may well be silent while it saves.
         if !(should_fail || should_stop) || self.attempt.has(Entry::Stop) {
             return;
@@ -254,36 +264,33 @@ impl<'a> AttemptReader<'a> {
         self.state.output_before_failure = should_fail.then(|| self.state.last_output.lines());
         // A restarted collector could not find the cause of a silence again.
         self.save();
-        // On a full disk the request is tried again at the next pass.
-        let _ = match should_fail {
-            true => rule_requests::request_failure(self.attempt),
-            false => rule_requests::request_stop(self.attempt),
-        };
+        // `fail` comes first, since the launcher looks for it only when it sees `stop`. On a full
+        // disk the request is tried again at the next pass.
+        if !should_fail || self.attempt.create(Entry::Fail).is_ok() {
+            let _ = self.attempt.create(Entry::Stop);
+        }
     }
 
     fn note_backlog(&mut self, has_backlog: bool) {
         self.backlog_since = has_backlog.then(|| self.backlog_since.unwrap_or_else(Instant::now));
     }
 
-    fn has_long_backlog(&self) -> bool {
-        self.backlog_since.is_some_and(|since| since.elapsed() >= LONG_BACKLOG)
+    fn long_backlog(&self, effect: &str) -> Option<Finding> {
+        self.backlog_since.filter(|since| since.elapsed() >= LONG_BACKLOG)?;
+        Some(Finding::new(FindingCode::CatchingUp, format!("{effect}; {CATCH_UP_SOONER}")))
     }
 
     fn save_if_due(&mut self, has_backlog: bool) {
         let has_new_entries = self.record.next_position() != self.saved_end.position;
-        let is_due = if self.has_finished_segment() {
-            self.save_pacer.is_due(Duration::ZERO)
-        } else if has_backlog {
-            self.save_pacer.is_due(PASS_DURATION)
-        } else {
+        let least_pause = match has_backlog {
+            _ if self.has_finished_segment() => Duration::ZERO,
+            true => PASS_DURATION,
+            false if has_new_entries => Duration::ZERO,
             // Input that gave no entry can wait for its save, since reading it again is harmless.
-            self.save_pacer.is_due(if has_new_entries {
-                Duration::ZERO
-            } else {
-                QUIET_SAVE_INTERVAL
-            })
+            false => QUIET_SAVE_INTERVAL,
         };
-        if is_due || (has_new_entries && self.record.is_segment_full()) {
+        let needs_next_segment = has_new_entries && self.record.is_segment_full();
+        if needs_next_segment || self.save_pacer.is_due(least_pause) {
             self.save();
         }
     }
@@ -301,13 +308,13 @@ impl<'a> AttemptReader<'a> {
     fn read_spool(&mut self) -> bool {
         let start = Instant::now();
         let result = self.spool.read(|stream, lines| {
-            if self.records_output {
+            if log::copies_output(self.spec) {
                 self.record.push_output(lines);
             }
             self.state.last_output.push(lines);
             self.state.progress.read(lines, now_in_millis());
-            self.feed.switch_stream(stream);
-            self.feed.push_output(lines, &mut observer(&mut self.state.tally, &mut self.record));
+            self.source.switch_stream(stream);
+            self.source.push_output(lines, &mut observer(&mut self.state.tally, &mut self.record));
             if self.record.is_segment_full() || start.elapsed() >= PASS_DURATION {
                 return ControlFlow::Break(());
             }
@@ -315,7 +322,7 @@ impl<'a> AttemptReader<'a> {
         });
         result.unwrap_or_else(|error| {
             let directory = self.attempt.directory().display();
-            self.spool_trouble = Some(format!("the spool in {directory} can't be read: {error}"));
+            self.spool_error = Some(format!("the spool in {directory} can't be read: {error}"));
             false
         })
     }

@@ -1,5 +1,18 @@
-//! Sends a Trial's report so that each row is stored exactly once, across lost replies and restarts
-//! of the collector. It then tells Katib's early-stopping service, if a rule ended the run.
+//! The Katib sink: gives Katib one report of a Trial's result, in which every row is stored exactly
+//! once, across lost replies and restarts of the collector. It then tells Katib's early-stopping
+//! service, if a rule ended the run.
+//!
+//! Katib's rows can't be told apart by attempt, so nothing is sent until the attempt has ended
+//! well. [`KatibUploader`] then picks the rows from the record as a [`TrialReport`], and sends them
+//! through the trait [`KatibServices`]. `grpc` implements that for a real Katib.
+
+mod api;
+#[cfg(test)]
+pub mod fake;
+mod grpc;
+mod report;
+#[cfg(test)]
+mod tests;
 
 use std::collections::HashSet;
 use std::io;
@@ -9,16 +22,23 @@ use jiff::Timestamp;
 use prost::Message;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use trialtap_core::finding::{Finding, FindingCode};
+use trialtap_core::finding::{Destination, Finding, FindingCode};
 use trialtap_core::spec::Source;
 use trialtap_core::summary::Outcome;
 use trialtap_rundir::Attempt;
 
-use super::api;
-use super::report::{REPLY_BUDGET_BYTES, RowPicker, TrialReport};
-use super::services::KatibServices;
+use super::{AttemptEnd, Checkpoint, Delivery, RetryableError, Sink, SinkKind, SinkSetup};
 use crate::record::RecordReader;
-use crate::sink::contract::{AttemptEnd, Batch, Delivery, Interest, Obstacle, Sink, SinkSetup};
+use api::KatibServices;
+use report::{REPLY_BUDGET_BYTES, TrialReport};
+
+pub const KIND: SinkKind = SinkKind {
+    is_required: true,
+    takes_batches: false,
+    ..SinkKind::new("katib", Destination::Katib, |setup, saved| {
+        Some(Box::new(KatibUploader::open(setup, saved, setup.spec.trial.clone()?)?))
+    })
+};
 
 /// Also the time that a call which broke off gets to finish on the server, before its rows are
 /// looked for.
@@ -26,7 +46,7 @@ const FIRST_RETRY: Duration = Duration::from_secs(1);
 const SLOWEST_RETRY: Duration = Duration::from_secs(4);
 /// With its rows stored, a stopped Trial is better off Succeeded than Failed for want of the
 /// early-stopping service.
-const EARLY_STOPPING_PATIENCE: Duration = Duration::from_secs(30);
+const EARLY_STOPPING_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The next thing to do. Each stage is saved before its call is made.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -43,7 +63,6 @@ enum UploadStage {
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
 struct UploadState {
     stage: UploadStage,
     /// That Katib has fewer rows than the run had values.
@@ -52,7 +71,7 @@ struct UploadState {
     unmarked_because: Option<String>,
 }
 
-pub struct KatibUploader<S> {
+struct KatibUploader<S> {
     services: S,
     attempt: Attempt,
     /// Any rows that the Trial has already are an earlier pod's.
@@ -64,38 +83,21 @@ pub struct KatibUploader<S> {
     /// The current batch may have been stored by a call whose reply never came.
     is_in_doubt: bool,
     failures_in_a_row: u32,
-    pub(super) early_stopping_patience: Duration,
+    early_stopping_timeout: Duration,
     first_marking_at: Option<Instant>,
 }
 
 impl<S: KatibServices> Sink for KatibUploader<S> {
-    fn is_required(&self) -> bool {
-        true
-    }
-
-    fn interest(&self) -> Interest {
-        Interest::OnlyTheEnd
-    }
-
-    fn write(&mut self, _: &Batch) -> Result<(), Obstacle> {
-        Ok(())
-    }
-
-    fn finish(&mut self, ending: &AttemptEnd) -> Result<Delivery, Obstacle> {
+    fn finish(&mut self, ending: &AttemptEnd) -> Result<Delivery, RetryableError> {
         if !ending.summary.outcome.has_result() {
             return Ok(Delivery::Complete);
         }
-        match self.take_step(ending) {
-            Ok(stage) => {
-                self.state.stage = stage;
-                self.failures_in_a_row = 0;
-            }
-            Err(cause) => {
-                self.failures_in_a_row += 1;
-                let retry_after = SLOWEST_RETRY.min(FIRST_RETRY * self.failures_in_a_row);
-                return Err(Obstacle { cause, retry_after });
-            }
-        }
+        self.state.stage = self.take_step(ending).map_err(|cause| {
+            self.failures_in_a_row += 1;
+            let retry_after = SLOWEST_RETRY.min(FIRST_RETRY * self.failures_in_a_row);
+            RetryableError { cause, retry_after }
+        })?;
+        self.failures_in_a_row = 0;
         Ok(match self.state.stage {
             UploadStage::NotBegun | UploadStage::Clearing | UploadStage::Sending(_) => {
                 Delivery::Unfinished
@@ -105,8 +107,8 @@ impl<S: KatibServices> Sink for KatibUploader<S> {
         })
     }
 
-    fn saved_state(&self) -> Value {
-        serde_json::to_value(&self.state).unwrap_or_default()
+    fn checkpoint(&self) -> Checkpoint {
+        Checkpoint { held_from: None, state: serde_json::json!(self.state) }
     }
 
     fn findings(&self) -> Vec<Finding> {
@@ -122,7 +124,7 @@ impl<S: KatibServices> Sink for KatibUploader<S> {
 
 impl<S: KatibServices> KatibUploader<S> {
     /// Gives none unless the spec is a Trial's.
-    pub fn open(setup: &SinkSetup, saved: Value, services: S) -> Option<Self> {
+    fn open(setup: &SinkSetup, saved: Value, services: S) -> Option<Self> {
         let state: UploadState = serde_json::from_value(saved).unwrap_or_default();
         Some(Self {
             services,
@@ -133,7 +135,7 @@ impl<S: KatibServices> KatibUploader<S> {
             state,
             report: None,
             failures_in_a_row: 0,
-            early_stopping_patience: EARLY_STOPPING_PATIENCE,
+            early_stopping_timeout: EARLY_STOPPING_TIMEOUT,
             first_marking_at: None,
         })
     }
@@ -169,12 +171,8 @@ impl<S: KatibServices> KatibUploader<S> {
         if !has_objective || has_gap {
             return Ok(TrialReport::unavailable(objective));
         }
-        let mut picker = RowPicker::new(&ending.series);
-        let mut reader = RecordReader::new(self.attempt.clone(), 0);
-        while let Some(block) = reader.next_block(&ending.record_end)? {
-            block.rows().for_each(|row| picker.offer(&row));
-        }
-        Ok(picker.into_report())
+        let reader = RecordReader::new(self.attempt.clone(), 0);
+        TrialReport::read(reader, &ending.record_end, &ending.series)
     }
 
     /// Kubernetes runs a pod again that was suspended or lost just after it had reported. Its rows
@@ -239,7 +237,7 @@ impl<S: KatibServices> KatibUploader<S> {
         let first_try = *self.first_marking_at.get_or_insert_with(Instant::now);
         self.state.unmarked_because = self.services.mark_early_stopped().err();
         match &self.state.unmarked_because {
-            Some(cause) if first_try.elapsed() < self.early_stopping_patience => Err(cause.clone()),
+            Some(cause) if first_try.elapsed() < self.early_stopping_timeout => Err(cause.clone()),
             _ => Ok(UploadStage::Delivered),
         }
     }
