@@ -22,6 +22,7 @@ pub mod trial;
 use indexmap::IndexMap;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ObjectReference;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
@@ -85,20 +86,17 @@ macro_rules! impl_workload {
 
 impl_workload!(Job, Trial, Experiment);
 
-/// A job, a Trial or an Experiment.
+/// A Trial, or any other object above a pod, of which a job has all the fields that matter.
 #[derive(Debug)]
 pub enum AnyWorkload {
     Job(Box<Job>),
     Trial(Box<Trial>),
-    Experiment(Box<Experiment>),
 }
 
 impl AnyWorkload {
-    /// Reads an object leniently. Any kind that is not Katib's is taken for a job.
     pub fn read(object: &Value) -> Self {
         match object["kind"].as_str() {
             Some("Trial") => Self::Trial(read_leniently(object)),
-            Some("Experiment") => Self::Experiment(read_leniently(object)),
             _ => Self::Job(read_leniently(object)),
         }
     }
@@ -107,14 +105,13 @@ impl AnyWorkload {
         match self {
             Self::Job(job) => job.as_ref(),
             Self::Trial(trial) => trial.as_ref(),
-            Self::Experiment(experiment) => experiment.as_ref(),
         }
     }
 
     pub fn as_trial(&self) -> Option<&Trial> {
         match self {
             Self::Trial(trial) => Some(trial),
-            Self::Job(_) | Self::Experiment(_) => None,
+            Self::Job(_) => None,
         }
     }
 }
@@ -164,6 +161,25 @@ pub struct Owner {
 impl Owner {
     pub fn is_trial(&self) -> bool {
         self.kind == "Trial" && self.api_version == KATIB_API_VERSION
+    }
+
+    /// Names the owner as the subject of an Event.
+    pub fn into_reference(self, namespace: Option<String>) -> ObjectReference {
+        ObjectReference {
+            api_version: Some(self.api_version),
+            kind: Some(self.kind),
+            name: Some(self.name),
+            namespace,
+            uid: Some(self.uid),
+            ..ObjectReference::default()
+        }
+    }
+}
+
+impl From<&OwnerReference> for Owner {
+    fn from(reference: &OwnerReference) -> Self {
+        let OwnerReference { api_version, kind, name, uid, controller, .. } = reference.clone();
+        Self { api_version, kind, name, uid, controller }
     }
 }
 

@@ -21,7 +21,7 @@ use trialtap_launcher::{self as launch, LaunchOptions, Signals, WatchedSource};
 use trialtap_rundir::access::Neighbours;
 use trialtap_rundir::{Entry, RunDir};
 
-use super::reading_flags::RunSettingFlags;
+use super::setting_flags::SettingFlags;
 use super::{Usage, table};
 
 const BACKGROUND_WRITER: &str = "a background process of the command is still running, and can't \
@@ -40,7 +40,7 @@ pub struct RunArgs {
     #[arg(long)]
     dir: PathBuf,
     #[command(flatten)]
-    settings: RunSettingFlags,
+    settings: SettingFlags<false>,
     /// The time between TERM and KILL when a rule ends the command [default: 30s]
     #[arg(long, value_name = "DURATION", value_parser = duration::positive)]
     stop_grace: Option<Duration>,
@@ -143,7 +143,7 @@ fn print_result(summary: &Summary) -> io::Result<()> {
     let mut stderr = io::stderr();
     if stderr.is_terminal() && !summary.metrics.is_empty() {
         let width = console::Term::stderr().size().1.into();
-        write!(stderr, "\n{}", table::metrics_on_terminal(&summary.metrics, width))?;
+        write!(stderr, "\n{}", table::metrics(&summary.metrics, width, true))?;
     }
     if summary.outcome == Outcome::Stopped {
         let cause = summary.stopped_by.as_deref().map(printable).unwrap_or_default();
@@ -154,7 +154,7 @@ fn print_result(summary: &Summary) -> io::Result<()> {
     }
     // That a command which failed printed no metric is no news, unless one was asked for by name.
     let is_news = |finding: &&Finding| {
-        !finding.awaits_value() || summary.outcome.has_result() || summary.objective.is_some()
+        !finding.code.awaits_value() || summary.outcome.has_result() || summary.objective.is_some()
     };
     summary
         .findings

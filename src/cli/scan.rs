@@ -20,7 +20,7 @@ use trialtap_rundir::buffer::ReadBuffer;
 
 use super::Usage;
 use super::own_files::{self, OwnLogCheck};
-use super::reading_flags::ReadingFlags;
+use super::setting_flags::SettingFlags;
 use super::table;
 
 /// Small enough to stay in the processor's cache while it is searched.
@@ -36,7 +36,7 @@ pub struct ScanArgs {
     /// A log, a TensorBoard directory, http://localhost:PORT/PATH, or - for standard input
     path: PathBuf,
     #[command(flatten)]
-    reading: ReadingFlags,
+    settings: SettingFlags<true>,
     #[arg(short, long, value_enum, default_value_t, ignore_case = true, help = "What to print")]
     output: ScanOutput,
 }
@@ -51,9 +51,10 @@ enum ScanOutput {
     Jsonl,
 }
 
-pub fn run(args: ScanArgs) -> anyhow::Result<ExitCode> {
-    let source = source_of(&args.path, args.reading.format)?;
-    let spec = args.reading.spec(source)?;
+pub fn run(mut args: ScanArgs) -> anyhow::Result<ExitCode> {
+    let settings = &mut args.settings.0;
+    settings.source = Some(source_of(&args.path, settings.format.unwrap_or_default())?);
+    let spec = args.settings.spec()?;
     let supply = spec.reading.source().path().map_or(Supply::None, |(path, holds_events)| {
         let pattern = SourcePattern::exact(path.as_ref(), holds_events);
         Supply::Own(Box::new(FileWatch::new(Ok(pattern), Neighbours::Nobody)))
@@ -215,12 +216,10 @@ impl ScanPrinter {
     /// Prints the table, if that is the output, and all that is still buffered.
     fn finish(&mut self) -> io::Result<()> {
         if self.output == ScanOutput::Table {
-            let metrics = self.tally.summaries();
-            let size = console::Term::stdout().size_checked();
-            let table = match size.filter(|_| io::stdout().is_terminal()) {
-                Some((_, columns)) => table::metrics_on_terminal(&metrics, columns.into()),
-                None => table::metrics(&metrics, PIPED_TABLE_COLUMNS),
-            };
+            let size =
+                console::Term::stdout().size_checked().filter(|_| io::stdout().is_terminal());
+            let width = size.map_or(PIPED_TABLE_COLUMNS, |(_, columns)| columns.into());
+            let table = table::metrics(&self.tally.summaries(), width, size.is_some());
             self.stdout.write_all(table.as_bytes())?;
         }
         self.flush()

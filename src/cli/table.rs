@@ -109,17 +109,13 @@ impl Table {
 }
 
 /// A header and one row per metric, each ending in a newline; empty if there is no metric.
-/// Curves shrink or are left out to fit `width`. Names and values are never cut.
-pub fn metrics(metrics: &IndexMap<String, MetricSummary>, width: usize) -> String {
-    metric_table(metrics, width, false)
-}
-
-/// As [`metrics`], but names lose their middle where a row would otherwise wrap.
-pub fn metrics_on_terminal(metrics: &IndexMap<String, MetricSummary>, width: usize) -> String {
-    metric_table(metrics, width, true)
-}
-
-fn metric_table(metrics: &IndexMap<String, MetricSummary>, width: usize, may_cut: bool) -> String {
+/// Curves shrink or are left out to fit `width`. Values are never cut. On a terminal, names lose
+/// their middle where a row would otherwise wrap.
+pub fn metrics(
+    metrics: &IndexMap<String, MetricSummary>,
+    width: usize,
+    is_terminal: bool,
+) -> String {
     let column = |title: &str, alignment| Column {
         title: title.to_owned(),
         alignment,
@@ -134,7 +130,7 @@ fn metric_table(metrics: &IndexMap<String, MetricSummary>, width: usize, may_cut
         let cells: [&str; 5] = [name, &metric.count.to_string(), min, max, &metric.current()];
         table.add_row(cells.iter().map(|cell| printable(cell).into_owned()).collect());
     }
-    if may_cut {
+    if is_terminal {
         table.shorten_first_column(width);
     }
     let heights = metrics.values().map(|metric| metric.curve.as_str());
@@ -193,22 +189,24 @@ mod tests {
         let expected = "METRIC  COUNT  MIN    MAX  LATEST  CURVE\n\
                         损失        8  0.1  0.875     0.1  █▇▆▅▄▃▂▁\n\
                         cell        1    -      -  a\\u{7}\n";
-        assert_eq!(metrics(&sample(), 80), expected);
+        assert_eq!(metrics(&sample(), 80, false), expected);
     }
 
     #[test]
     fn only_a_terminal_gets_shorter_names() {
         let name = "validation/损失/a_very_long_name/top_5";
         let long = IndexMap::from([(name.to_owned(), sample()[0].clone())]);
-        let row = metrics_on_terminal(&long, 47).lines().nth(1).unwrap().to_owned();
+        let row = metrics(&long, 47, true).lines().nth(1).unwrap().to_owned();
         assert_eq!(row, "validatio…name/top_5      8  0.1  0.875     0.1");
-        assert!(metrics(&long, 47).contains(name) && metrics_on_terminal(&long, 80).contains(name));
+        assert!(
+            metrics(&long, 47, false).contains(name) && metrics(&long, 80, true).contains(name)
+        );
     }
 
     #[test]
     fn curves_shrink_and_then_go_to_fit_the_width() {
-        assert!(metrics(&sample(), 41).contains("0.1  █▇▆▄▃▁\n"));
-        assert!(!metrics(&sample(), 38).contains(['█', 'V']));
+        assert!(metrics(&sample(), 41, false).contains("0.1  █▇▆▄▃▁\n"));
+        assert!(!metrics(&sample(), 38, false).contains(['█', 'V']));
         assert_eq!(curve("7x9", 1), "█");
     }
 

@@ -65,45 +65,30 @@ impl WaitArgs {
             Some(WantedState::Failed) => state == RunState::Failed,
         }
     }
-}
 
-/// `--timeout` and `--poll-interval`, checked: both are above zero, and the interval is shorter.
-struct WaitTiming {
-    timeout: Option<Duration>,
-    interval: Option<Duration>,
-}
-
-impl WaitTiming {
-    fn new(
-        timeout: Option<SignedDuration>,
-        interval: Option<SignedDuration>,
-    ) -> Result<Self, Usage> {
-        let broken_rule = match (timeout, interval) {
+    /// Fails unless the timeout and the interval are above zero, and the interval is the shorter.
+    fn check_times(&self) -> Result<(), Usage> {
+        let broken_rule = match (self.timeout, self.poll_interval) {
             (Some(timeout), _) if !timeout.is_positive() => "--timeout must be above zero",
             (_, Some(interval)) if !interval.is_positive() => "--poll-interval must be above zero",
             (Some(timeout), Some(interval)) if interval >= timeout => {
                 "--poll-interval must be below --timeout"
             }
-            _ => {
-                return Ok(Self {
-                    timeout: timeout.map(SignedDuration::unsigned_abs),
-                    interval: interval.map(SignedDuration::unsigned_abs),
-                });
-            }
+            _ => return Ok(()),
         };
-        let timeout = timeout.map_or("not set".to_owned(), duration::format);
-        let interval = interval.map_or("not set".to_owned(), duration::format);
+        let timeout = self.timeout.map_or("not set".to_owned(), duration::format);
+        let interval = self.poll_interval.map_or("not set".to_owned(), duration::format);
         let given = format!("--timeout is {timeout} and --poll-interval is {interval}");
         Err(Usage(format!("{broken_rule}: {given}")))
     }
 
+    fn timeout(&self) -> Duration {
+        self.timeout.map_or(Duration::MAX, SignedDuration::unsigned_abs)
+    }
+
     /// The time between polls, where `default` is the usual one for the target.
     fn interval(&self, default: Duration) -> Duration {
-        match (self.interval, self.timeout) {
-            (Some(interval), _) => interval,
-            (None, Some(timeout)) => default.min(timeout / 2),
-            (None, None) => default,
-        }
+        self.poll_interval.map_or(default.min(self.timeout() / 2), SignedDuration::unsigned_abs)
     }
 }
 
@@ -116,13 +101,13 @@ struct LastPoll {
 }
 
 pub fn run(args: WaitArgs) -> anyhow::Result<ExitCode> {
-    let timing = WaitTiming::new(args.timeout, args.poll_interval)?;
+    args.check_times()?;
     let style = ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}")?;
     let spinner = ProgressBar::new_spinner().with_style(style);
     let mut last = LastPoll::default();
     let timed_out = super::block_on(async {
-        let polling = poll_until_done(&args, &timing, &spinner, &mut last);
-        match tokio::time::timeout(timing.timeout.unwrap_or(Duration::MAX), polling).await {
+        let polling = poll_until_done(&args, &spinner, &mut last);
+        match tokio::time::timeout(args.timeout(), polling).await {
             Ok(result) => result.map(|()| false),
             Err(_) => Ok(true),
         }
@@ -172,7 +157,6 @@ fn print_result(report: &Report, is_met: bool) {
 /// Returns when the wanted state is reached, or the run has ended in another.
 async fn poll_until_done(
     args: &WaitArgs,
-    timing: &WaitTiming,
     spinner: &ProgressBar,
     last: &mut LastPoll,
 ) -> anyhow::Result<()> {
@@ -214,7 +198,7 @@ async fn poll_until_done(
                 last.trouble = Some(why);
             }
         }
-        tokio::time::sleep(timing.interval(poller.default_interval())).await;
+        tokio::time::sleep(args.interval(poller.default_interval())).await;
     }
 }
 

@@ -8,9 +8,10 @@ mod issued;
 mod pair;
 mod rotator;
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 
@@ -30,10 +31,8 @@ pub enum CertSource {
 impl CertSource {
     fn current(&self) -> Option<CertPair> {
         match self {
-            Self::Files(directory) => {
-                Some(directory.lock().unwrap_or_else(PoisonError::into_inner).current())
-            }
-            Self::Secret(pair) => pair.lock().unwrap_or_else(PoisonError::into_inner).clone(),
+            Self::Files(directory) => Some(directory.lock().current()),
+            Self::Secret(pair) => pair.lock().clone(),
         }
     }
 

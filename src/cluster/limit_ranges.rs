@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 use std::pin::pin;
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::Arc;
 
 use futures_util::StreamExt;
 use k8s_openapi::api::core::v1::LimitRange;
 use kube::runtime::{WatchStreamExt, reflector, watcher};
 use kube::{Api, ResourceExt};
+use parking_lot::RwLock;
 
 use crate::inject::NamespaceLimits;
 
@@ -44,12 +45,12 @@ impl LimitRanges {
                     Arc::make_mut(limits).add(item);
                 }
             }
-            *self.0.write().unwrap_or_else(PoisonError::into_inner) = merged;
+            *self.0.write() = merged;
         }
     }
 
     /// `None` if the namespace has no LimitRange.
     pub fn of_namespace(&self, namespace: &str) -> Option<Arc<NamespaceLimits>> {
-        self.0.read().unwrap_or_else(PoisonError::into_inner).get(namespace).cloned()
+        self.0.read().get(namespace).cloned()
     }
 }

@@ -13,11 +13,12 @@ mod session;
 mod transport;
 
 use std::num::NonZeroUsize;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use lru::LruCache;
+use parking_lot::Mutex;
 use reqwest::StatusCode;
 use rustls::RootCertStore;
 use tokio::sync::Semaphore;
@@ -133,7 +134,7 @@ impl RegistryClient {
         may_reuse: bool,
     ) -> Result<ImageCommand, String> {
         let slot = {
-            let mut cache = self.cache.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut cache = self.cache.lock();
             cache.get_or_insert_ref(key, Arc::default).clone()
         };
         let mut slot = slot.lock().await;

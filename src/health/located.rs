@@ -68,7 +68,7 @@ impl LocatedFinding {
     /// are only its effect.
     pub(super) fn from_summary(summary: &Summary) -> impl Iterator<Item = Self> {
         let crashed = matches!(summary.outcome, Outcome::Failed | Outcome::Lost);
-        let causes = summary.findings.iter().filter(move |it| !(crashed && it.awaits_value()));
+        let causes = summary.findings.iter().filter(move |it| !(crashed && it.code.awaits_value()));
         causes.cloned().map(Self::from)
     }
 

@@ -4,7 +4,6 @@
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use k8s_openapi::api::core::v1::ObjectReference;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::Instant;
@@ -346,18 +345,8 @@ impl Admission {
     /// An object with no owner gets none: whoever sent it sees the reply.
     fn record_events(&self, events: &Recorder) {
         let Some(owner) = &self.event_subject else { return };
-        let warn = |reason, message| {
-            let Owner { api_version, kind, name, uid, .. } = owner.clone();
-            let subject = ObjectReference {
-                api_version: Some(api_version),
-                kind: Some(kind),
-                namespace: Some(self.namespace.clone()),
-                name: Some(name),
-                uid: Some(uid),
-                ..ObjectReference::default()
-            };
-            events.warn(subject, reason, message);
-        };
+        let subject = || owner.clone().into_reference(Some(self.namespace.clone()));
+        let warn = |reason, message| events.warn(subject(), reason, message);
         if let Verdict::Deny(message) = &self.decision.verdict {
             warn(FindingCode::InjectionDenied, message);
         }

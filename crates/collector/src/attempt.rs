@@ -10,6 +10,7 @@ mod spool;
 mod state;
 
 use std::ops::ControlFlow;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
@@ -23,7 +24,8 @@ use trialtap_rundir::{Attempt, Entry, Exit};
 use crate::log;
 use crate::poll_backoff::Traffic;
 use crate::rate_limit::WritePacer;
-use crate::record::{RecordEnd, RecordState, RecordWriter, Retention, SeriesTable};
+use crate::record::{RecordEnd, RecordState, RecordWriter, Retention};
+use crate::sink::AttemptEnd;
 use crate::source::{SourceReader, Supply};
 use provenance::WhatRan;
 pub use provenance::pod_variable;
@@ -77,7 +79,7 @@ impl<'a> AttemptReader<'a> {
                     attempt wrote until its return may have been counted for the attempt before too";
                 state.findings.push(Finding::new(FindingCode::InputSkipped, message));
             }
-            (state, RecordState::new(SeriesTable::new(spec.reading.metrics().as_slice())))
+            (state, RecordState::default())
         });
         state.started.get_or_insert_with(|| time_or_now(attempt, Entry::Started));
         state.origin = state.origin.or_else(|| provenance::origin_of(spec, attempt.number));
@@ -86,7 +88,7 @@ impl<'a> AttemptReader<'a> {
             attempt,
             spool: SpoolReader::new(attempt, state.position),
             source: SourceReader::new(spec, state.source.clone(), supply),
-            record: RecordWriter::resume(attempt.clone(), retention, record_state),
+            record: RecordWriter::resume(attempt.clone(), retention, record_state, &state.tally),
             what_ran: WhatRan::of(spec, attempt),
             state,
             saved_end: RecordEnd::default(),
@@ -107,8 +109,10 @@ impl<'a> AttemptReader<'a> {
         &self.saved_end
     }
 
-    pub fn series(&self) -> &SeriesTable {
-        self.record.series()
+    /// What the sinks are told once all input has been read.
+    pub fn end(&self, summary: Arc<Summary>) -> Arc<AttemptEnd> {
+        let (tally, thinning) = (self.state.tally.clone(), self.record.state().thinning.clone());
+        Arc::new(AttemptEnd { summary, record_end: self.saved_end.clone(), tally, thinning })
     }
 
     /// Reads a bounded amount while the command runs, and asks for its end if a rule is met.
@@ -228,7 +232,7 @@ impl<'a> AttemptReader<'a> {
             self.spool.delete_segments_below(self.spool.position.segment);
         }
         if saved_bytes.is_some() {
-            self.record.start_next_segment_if_due();
+            self.record.start_next_segment_if_due(&self.state.tally);
         }
     }
 
@@ -341,10 +345,5 @@ fn now_in_millis() -> Timestamp {
 
 /// Where every observation goes. The tally sees each one, however the record is thinned later.
 fn observer(tally: &mut Tally, record: &mut RecordWriter) -> impl FnMut(&Observation) {
-    |observation| {
-        let number = tally.record(observation);
-        if observation.value.printed().is_some() {
-            record.push(observation, number);
-        }
-    }
+    |observation| record.push(observation, tally)
 }

@@ -3,9 +3,10 @@
 //! It outlives each attempt, so it is here and not in the sink that writes most of it.
 
 use std::io::{self, BufWriter, Write};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Instant;
 
+use parking_lot::{Mutex, MutexGuard};
 use trialtap_core::spec::Spec;
 use trialtap_core::storage_budget::{LOG_BURST_MIB, LOG_BYTES_PER_SECOND};
 use trialtap_core::summary::{Heartbeat, Summary, json_bytes};
@@ -62,7 +63,7 @@ impl Log {
     }
 
     pub fn lock(&self) -> MutexGuard<'_, LogWriter> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 }
 

@@ -22,10 +22,11 @@ use serde_json::Value;
 use trialtap_core::finding::{Destination, Finding};
 use trialtap_core::spec::Spec;
 use trialtap_core::summary::Summary;
+use trialtap_metrics::Tally;
 use trialtap_rundir::Attempt;
 
 use crate::log::Log;
-use crate::record::{Block, RecordEnd, SeriesTable};
+use crate::record::{Block, RecordEnd, Thinning};
 pub use set::{RunningSink, SinkSet};
 
 /// Every sink. At the end of an attempt they are waited for in this order, so the one that may take
@@ -174,7 +175,8 @@ pub struct AttemptEnd {
     /// Its outcome is final, except that a required sink can still turn it into a failure.
     pub summary: Arc<Summary>,
     pub record_end: RecordEnd,
-    pub series: SeriesTable,
+    pub tally: Tally,
+    pub thinning: Thinning,
 }
 
 /// How far a sink has come with the end of an attempt.

@@ -294,11 +294,6 @@ impl Finding {
         Self { code, message: message.into(), subject: None }
     }
 
-    /// True if a later value could still resolve this finding.
-    pub fn awaits_value(&self) -> bool {
-        self.code.awaits_value()
-    }
-
     /// TERM or INT came from outside. What follows from that differs for a Trial.
     pub fn interrupted(is_trial: bool) -> Self {
         let effect = if is_trial {

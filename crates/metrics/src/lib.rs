@@ -51,5 +51,5 @@ pub use observations::{
 };
 pub use progress::ProgressTracker;
 pub use quote::quote;
-pub use series::{InputLook, SilenceWatch, Tally};
+pub use series::{InputLook, Point, SeriesStats, SilenceWatch, Tally};
 pub use text_reader::{TextPlace, TextReader, TextReaderState};

@@ -20,7 +20,8 @@ use crate::quote::quote_text;
 use crate::vocabulary;
 use rules::{NumberReport, RuleVerdict};
 pub use silence::{InputLook, SilenceWatch};
-use stats::{NotFiniteReports, SeriesStats, may_be_loss_scaling};
+use stats::{NotFiniteReports, may_be_loss_scaling};
+pub use stats::{Point, SeriesStats};
 
 /// The statistics of each metric, and the state of the rules. Its size is bounded by the number of
 /// names, which the intake limits.
@@ -47,9 +48,9 @@ impl Tally {
         }
     }
 
-    /// Tests the rules on an observation, and adds it to its series. Gives the value's number,
-    /// unless it is text or not finite.
-    pub fn record(&mut self, observation: &Observation) -> Option<f64> {
+    /// Tests the rules on an observation, and adds it to its series. Gives the number of that
+    /// series and the value's index in it, or none for `nan` and `inf`.
+    pub fn record(&mut self, observation: &Observation) -> Option<(usize, u64)> {
         let name = observation.name;
         if self.verdict.awaits_report_of(name) {
             self.test_rules(observation);
@@ -66,11 +67,16 @@ impl Tally {
             reports.streak = None;
         }
         // `entry` would copy the name for every value.
-        let series = match self.series.get_mut(name) {
-            Some(series) => series,
-            None => self.series.entry(name.to_owned()).or_default(),
+        let number = match self.series.get_index_of(name) {
+            Some(number) => number,
+            None => self.series.insert_full(name.to_owned(), SeriesStats::default()).0,
         };
-        series.add(text)
+        Some((number, self.series[number].add(text, observation.time)))
+    }
+
+    /// Each series by its name. Its place here is its number, and with a list 0 is the objective.
+    pub fn series(&self) -> &NameMap<SeriesStats> {
+        &self.series
     }
 
     /// This comes before the observation is counted.

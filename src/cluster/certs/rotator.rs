@@ -9,7 +9,7 @@
 //! No leader is needed, because each write names the version that it replaces.
 
 use std::pin::pin;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -25,6 +25,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::api::{ApiResource, DynamicObject, Patch, PatchParams, PostParams};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client};
+use parking_lot::Mutex;
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -198,7 +199,7 @@ impl CertRotator {
             Some((ca, since)) if *ca == issued.ca => *since,
             _ => Instant::now(),
         };
-        let mut serving = self.serving.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut serving = self.serving.lock();
         let serves_trusted_pair = self.serving_ca.as_ref().is_some_and(|ca| bundle.contains(ca))
             && serving.as_ref().is_some_and(|pair| Timestamp::now() < pair.validity.end);
         let wait = if serves_trusted_pair { PROPAGATION_WAIT } else { URGENT_PROPAGATION_WAIT };

@@ -4,10 +4,11 @@
 //! server reads the ends of the sidecars' logs in turn, at a fixed rate. With more pods a round
 //! takes longer, and costs no more.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use kube::api::LogParams;
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use trialtap_core::summary::Summary;
 
@@ -30,17 +31,13 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 pub struct LiveWarnings {
     client: kube::Client,
     recorder: Recorder,
-    pods: Arc<Mutex<RunningPods>>,
+    pub pods: Arc<Mutex<RunningPods>>,
     next_read: Arc<Mutex<Instant>>,
 }
 
 impl LiveWarnings {
     pub fn new(client: kube::Client, recorder: Recorder) -> Self {
         Self { client, recorder, pods: Arc::default(), next_read: Arc::new(Instant::now().into()) }
-    }
-
-    pub fn pods(&self) -> MutexGuard<'_, RunningPods> {
-        self.pods.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Begins the visits, which go on for as long as the server runs.
@@ -52,7 +49,7 @@ impl LiveWarnings {
 
     async fn visit_in_turn(self) {
         loop {
-            let due = self.pods().next_due(Instant::now());
+            let due = self.pods.lock().next_due(Instant::now());
             match due {
                 Some(pod) => self.visit(&pod).await,
                 None => sleep(Duration::from_secs(1)).await,
@@ -67,7 +64,7 @@ impl LiveWarnings {
             Ok(summary) => summary,
             Err(error) => return tracing::debug!(error, "a running pod's log can't be read"),
         };
-        let findings = self.pods().new_warnings(&pod.uid, summary.as_ref());
+        let findings = self.pods.lock().new_warnings(&pod.uid, summary.as_ref());
         if findings.is_empty() {
             return;
         }
@@ -105,7 +102,7 @@ impl LiveWarnings {
 
     /// The time at which the caller may read a log.
     fn reserve_read(&self) -> Instant {
-        let mut next_read = self.next_read.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut next_read = self.next_read.lock();
         let reserved = Instant::now().max(*next_read);
         *next_read = reserved + READ_INTERVAL;
         reserved

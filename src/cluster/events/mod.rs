@@ -80,7 +80,8 @@ impl ChangeFilter {
             Ok(watcher::Event::Apply(pod) | watcher::Event::InitApply(pod)) => {
                 let view = PodView::new(pod);
                 self.index.update(&view);
-                self.live_warnings.pods().update(&view, self.index.run_of(&view), Instant::now());
+                let run = self.index.run_of(&view);
+                self.live_warnings.pods.lock().update(&view, run, Instant::now());
                 // The next change brings the summary, which has the last lines of output.
                 if !view.awaits_summary() {
                     return self.if_newly_troubled(view);
@@ -89,16 +90,16 @@ impl ChangeFilter {
             Ok(watcher::Event::Delete(pod)) => {
                 let view = PodView::new(pod);
                 self.index.remove(&view);
-                self.live_warnings.pods().remove(&view);
+                self.live_warnings.pods.lock().remove(&view);
                 return self.if_newly_troubled(view);
             }
             Ok(watcher::Event::Init) => {
                 self.index.begin_listing();
-                self.live_warnings.pods().begin_listing();
+                self.live_warnings.pods.lock().begin_listing();
             }
             Ok(watcher::Event::InitDone) => {
                 self.index.end_listing();
-                self.live_warnings.pods().end_listing();
+                self.live_warnings.pods.lock().end_listing();
             }
             Err(error) => tracing::warn!(
                 %error,

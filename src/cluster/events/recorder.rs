@@ -1,10 +1,11 @@
 //! Writes Warning Events to the API server, and tries again where that fails.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::core::v1::{Event, ObjectReference};
 use kube::api::{Api, PostParams};
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use trialtap_core::finding::FindingCode;
 
@@ -40,7 +41,7 @@ impl Recorder {
 
     /// Whether any further Event on this object would be dropped for now.
     pub fn is_at_limit(&self, object: &ObjectReference) -> bool {
-        self.recent().is_at_limit(object_id(object), Instant::now())
+        self.recent.lock().is_at_limit(object_id(object), Instant::now())
     }
 
     /// Records a warning in the background, and drops it if too many others are under way.
@@ -59,7 +60,7 @@ impl Recorder {
     pub async fn record(&self, warning: Warning) {
         let object = object_id(&warning.involved);
         let id = warning.id();
-        if !self.recent().insert(object, id, Instant::now()) {
+        if !self.recent.lock().insert(object, id, Instant::now()) {
             return;
         }
         let event = warning.into_event(jiff::Timestamp::now());
@@ -72,7 +73,7 @@ impl Recorder {
             will_retry = permit.is_ok(),
             "an Event could not be recorded"
         );
-        let Ok(permit) = permit else { return self.recent().forget(object, id) };
+        let Ok(permit) = permit else { return self.recent.lock().forget(object, id) };
         let recorder = self.clone();
         tokio::spawn(async move {
             recorder.retry(&event).await;
@@ -108,9 +109,5 @@ impl Recorder {
             }
             Err(error) => Err(error.to_string()),
         }
-    }
-
-    fn recent(&self) -> MutexGuard<'_, RecentEvents> {
-        self.recent.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

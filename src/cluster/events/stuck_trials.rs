@@ -5,11 +5,12 @@
 //! after each of its pods succeeds.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use kube::api::{ListParams, ResourceExt};
+use parking_lot::Mutex;
 use trialtap_core::finding::FindingCode;
 
 use super::recorder::Recorder;
@@ -56,7 +57,7 @@ impl StuckTrials {
         }
         let namespace = view.pod.namespace().unwrap_or_default();
         let trial = NamespacedName { namespace, name: name.to_owned() };
-        let mut followed = self.followed();
+        let mut followed = self.followed.lock();
         if let Some(last_success) = followed.get_mut(&trial) {
             *last_success = Instant::now();
         } else if followed.len() < MAX_FOLLOWED {
@@ -80,7 +81,7 @@ impl StuckTrials {
                 break;
             }
         }
-        self.followed().remove(&trial);
+        self.followed.lock().remove(&trial);
     }
 
     /// Records the Event if the Trial is stuck. Returns true if no further poll is needed.
@@ -110,11 +111,7 @@ impl StuckTrials {
     }
 
     fn time_since_success(&self, trial: &NamespacedName) -> Option<Duration> {
-        self.followed().get(trial).map(Instant::elapsed)
-    }
-
-    fn followed(&self) -> MutexGuard<'_, HashMap<NamespacedName, Instant>> {
-        self.followed.lock().unwrap_or_else(PoisonError::into_inner)
+        self.followed.lock().get(trial).map(Instant::elapsed)
     }
 }
 

@@ -15,7 +15,7 @@ use trialtap_core::text::{clip, printable};
 use crate::cluster::lookup::{COMPONENT, Lookup, job_of};
 use crate::health::{LocatedFinding, PodView};
 use crate::inject::TRIAL_LABEL;
-use crate::workload::{Trial, Workload, WorkloadKind};
+use crate::workload::{Owner, Trial, Workload, WorkloadKind};
 
 /// The limits of a reason and a message in the events.k8s.io API.
 const MAX_REASON_BYTES: usize = 128;
@@ -114,14 +114,8 @@ pub struct PodPlace {
 
 impl PodPlace {
     pub fn of(view: &PodView) -> Self {
-        let job = job_of(&view.pod).map(|(_, job)| ObjectReference {
-            api_version: Some(job.api_version.clone()),
-            kind: Some(job.kind.clone()),
-            name: Some(job.name.clone()),
-            namespace: view.pod.namespace(),
-            uid: Some(job.uid.clone()),
-            ..Default::default()
-        });
+        let job =
+            job_of(&view.pod).map(|(_, job)| Owner::from(job).into_reference(view.pod.namespace()));
         Self {
             pod: ObjectReference { resource_version: None, ..view.pod.object_ref(&()) },
             job,

@@ -13,7 +13,9 @@ use kube::{Resource, Result};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::workload::{AnyWorkload, Job, StoredPod, Trial, Workload, WorkloadKind, read_leniently};
+use crate::workload::{
+    AnyWorkload, Job, Owner, StoredPod, Trial, Workload, WorkloadKind, read_leniently,
+};
 pub use history::{COMPONENT, EventHistory};
 
 /// The longest chain of owners above a pod: Job, JobSet, TrainJob and Trial.
@@ -87,19 +89,17 @@ impl Lookup {
         Ok(self.get_resource(&resource, trial.name()).await?.as_ref().map(read_leniently))
     }
 
-    /// The owner with this kind and name, then that object's owner, and so on. The chain ends at
-    /// an owner that is of an unknown kind or can't be read.
-    pub async fn owner_chain(&self, api_version: &str, kind: &str, name: &str) -> Vec<AnyWorkload> {
+    /// This owner, then that object's owner, and so on. The chain ends at an owner that is of an
+    /// unknown kind or can't be read.
+    pub async fn owner_chain(&self, mut next: Option<Owner>) -> Vec<AnyWorkload> {
         let mut chain = Vec::new();
-        let mut next = WorkloadKind::of(api_version, kind).map(|kind| (kind, name.to_owned()));
         while chain.len() < MAX_OWNERS
-            && let Some((kind, name)) = next
+            && let Some(Owner { api_version, kind, name, .. }) = next
+            && let Some(kind) = WorkloadKind::of(&api_version, &kind)
             && let Ok(Some(object)) = self.get_json(kind, &name).await
         {
             let owner = AnyWorkload::read(&object);
-            next = owner.as_workload().metadata().owner_references.first().and_then(|above| {
-                Some((WorkloadKind::of(&above.api_version, &above.kind)?, above.name.clone()))
-            });
+            next = owner.as_workload().metadata().owner_references.first().cloned();
             chain.push(owner);
         }
         chain

@@ -2,10 +2,11 @@
 
 use std::hash::Hash;
 use std::num::NonZeroUsize;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use lru::LruCache;
+use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
@@ -25,14 +26,10 @@ impl<K: Hash + Eq + Clone, V: Clone> Cache<K, V> {
         Self { entries: Mutex::new(LruCache::new(CAPACITY)), lifetime }
     }
 
-    fn lock(&self) -> MutexGuard<'_, CacheSlots<K, V>> {
-        self.entries.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// The cached value, or else the one from `read`, which also says whether to cache it.
     pub async fn get(&self, key: K, read: impl Future<Output = (V, bool)>) -> V {
         let cell = {
-            let mut entries = self.lock();
+            let mut entries = self.entries.lock();
             let now = Instant::now();
             let fresh = entries
                 .get(&key)
@@ -47,7 +44,7 @@ impl<K: Hash + Eq + Clone, V: Clone> Cache<K, V> {
         let read_once = || async {
             let (value, keep) = read.await;
             if !keep {
-                self.lock().pop(&key);
+                self.entries.lock().pop(&key);
             }
             value
         };

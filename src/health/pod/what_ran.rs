@@ -1,6 +1,5 @@
 //! What a pod's spec says of its command and its collector.
 
-use serde_json::json;
 use trialtap_core::provenance::CommandParameters;
 use trialtap_core::spec::Spec;
 use trialtap_core::spec::names::INDEX_LABEL;
@@ -20,13 +19,13 @@ impl PodView {
     /// Where the pod is, for one whose collector has not noted that.
     pub fn place(&self) -> RunPlace {
         let metadata = &self.pod.metadata;
-        let owners = serde_json::from_value::<Vec<Owner>>(json!(metadata.owner_references));
+        let owners = Vec::from_iter(metadata.owner_references.iter().flatten().map(Owner::from));
         RunPlace {
             namespace: metadata.namespace.clone(),
             pod: metadata.name.clone(),
             image: self.wrapped_container().and_then(|training| training.image.clone()),
             index: self.index().map(str::to_owned),
-            ..place_of_pod(|key| self.label(key), &owners.unwrap_or_default())
+            ..place_of_pod(|key| self.label(key), &owners)
         }
     }
 

@@ -10,10 +10,12 @@ use kube::core::Selector;
 
 use super::Cluster;
 use crate::cluster::lookup::{EventHistory, job_of, job_resource, resource};
-use crate::health::{self, Evidence, PodView, Subject};
+use crate::health::{self, Evidence, PodView, Report, Subject};
 use crate::inject::{EXPERIMENT_LABEL, JOB_NAME_LABEL, JOB_SET_LABEL, TRIAL_LABEL};
 use crate::runs::Run;
-use crate::workload::{Experiment, Job, KindFamily, StoredPod, Trial, Workload, WorkloadKind};
+use crate::workload::{
+    Experiment, Job, KindFamily, Owner, StoredPod, Trial, Workload, WorkloadKind,
+};
 
 const LOGS_AT_ONCE: usize = 8;
 
@@ -21,24 +23,30 @@ impl Cluster {
     pub(super) async fn pod_run(&self, name: &str) -> Result<Option<Run>> {
         let Some(pod) = self.lookup.api().get_opt(name).await? else { return Ok(None) };
         let view = self.beside_siblings(self.lookup.view(pod).await).await;
-        let subject = Subject::Pod(&view);
+        let owner = view.pod.owner_references().first().map(Owner::from);
+        let report = self.report_below(owner, Subject::Pod(&view)).await;
+        Ok(Some(self.run(report, vec![view])))
+    }
+
+    /// The report on a pod or a job, with its Events and the objects from `owner` up.
+    async fn report_below(&self, owner: Option<Owner>, subject: Subject<'_>) -> Report {
         let now = Timestamp::now();
         // A pod speaks for itself unless it is pending or has failed.
-        let history = if health::needs_kubernetes_events(subject, now) {
-            self.lookup.history(&[subject], now).await
-        } else {
-            EventHistory::default()
+        let history = match subject {
+            Subject::Pod(_) if !health::needs_kubernetes_events(subject, now) => {
+                EventHistory::default()
+            }
+            _ => self.lookup.history(&[subject], now).await,
         };
         // The owners serve only to explain why a pod has no collector.
-        let owners = match view.pod.owner_references().first() {
-            Some(owner) if !view.was_injected() => {
-                self.lookup.owner_chain(&owner.api_version, &owner.kind, &owner.name).await
-            }
-            _ => Vec::new(),
-        };
-        let events = history.events_of(subject);
-        let report = health::report(Evidence { subject, now, events, owners: &owners });
-        Ok(Some(self.run(report, vec![view])))
+        let was_injected = subject.training_pods().iter().all(PodView::was_injected);
+        let owners = self.lookup.owner_chain(owner.filter(|_| !was_injected)).await;
+        health::report(Evidence {
+            subject,
+            now,
+            events: history.events_of(subject),
+            owners: &owners,
+        })
     }
 
     /// The pod without a `Stalled` that another pod of its job excuses. The others are read only
@@ -57,17 +65,8 @@ impl Cluster {
 
     pub(super) async fn job_run(&self, job: &Job, pods: Vec<PodView>) -> Run {
         let subject = Subject::Job { job, pods: &pods, all_pods: None };
-        let now = Timestamp::now();
-        let history = self.lookup.history(&[subject], now).await;
-        // The owners serve only to explain why a pod has no collector.
-        let owners = match job.metadata.owner_references.first() {
-            Some(owner) if !pods.iter().all(PodView::was_injected) => {
-                self.lookup.owner_chain(&owner.api_version, &owner.kind, &owner.name).await
-            }
-            _ => Vec::new(),
-        };
-        let events = history.events_of(subject);
-        let report = health::report(Evidence { subject, now, events, owners: &owners });
+        let report =
+            self.report_below(job.metadata.owner_references.first().cloned(), subject).await;
         self.run(report, pods)
     }
 

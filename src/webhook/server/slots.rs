@@ -5,9 +5,10 @@
 //! that stalls or idles therefore can't shut the API server out.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 
@@ -79,7 +80,7 @@ impl SlotPool {
     }
 
     fn enqueue(self: &Arc<Self>) -> Slot {
-        let mut state = self.state();
+        let mut state = self.state.lock();
         state.last_id += 1;
         let id = state.last_id;
         state.waiting.insert(id);
@@ -100,7 +101,7 @@ impl SlotPool {
     }
 
     fn try_claim(&self, id: u64, connection: &Arc<ConnectionTimer>) -> Result<(), NoSlot> {
-        let mut state = self.state();
+        let mut state = self.state.lock();
         // The newest client goes first, since those before it may all have stalled.
         if state.waiting.last() != Some(&id) {
             return Err(NoSlot::RetryAfter(self.displace_after));
@@ -117,10 +118,6 @@ impl SlotPool {
         state.holders.push(holder);
         self.changed.notify_waiters();
         Ok(())
-    }
-
-    fn state(&self) -> MutexGuard<'_, PoolState> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -142,7 +139,7 @@ impl SlotHolder {
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        let mut state = self.pool.state();
+        let mut state = self.pool.state.lock();
         state.waiting.remove(&self.id);
         state.holders.retain(|holder| holder.id != self.id);
         self.pool.changed.notify_waiters();

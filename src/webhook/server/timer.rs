@@ -6,10 +6,10 @@
 
 use std::io;
 use std::pin::Pin;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
@@ -56,17 +56,13 @@ impl ConnectionTimer {
         }
     }
 
-    fn current(&self) -> MutexGuard<'_, (Phase, Instant)> {
-        self.current.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub fn enter(&self, phase: Phase) {
-        *self.current() = (phase, Instant::now());
+        *self.current.lock() = (phase, Instant::now());
     }
 
     /// Since when the server has waited for the client. `None` while the client awaits an answer.
     pub fn waiting_for_client_since(&self) -> Option<Instant> {
-        let (phase, since) = *self.current();
+        let (phase, since) = *self.current.lock();
         (phase != Phase::Answer).then_some(since)
     }
 
@@ -88,7 +84,7 @@ impl ConnectionTimer {
         let ConnectionLimits { header_timeout, idle_timeout, .. } = self.limits;
         let shortest = header_timeout.min(idle_timeout).min(REQUEST_TIMEOUT);
         loop {
-            let (phase, since) = *self.current();
+            let (phase, since) = *self.current.lock();
             let allowed = match phase {
                 Phase::Headers => header_timeout,
                 Phase::Body | Phase::Answer => REQUEST_TIMEOUT,
@@ -116,7 +112,7 @@ impl<S: AsyncRead + Unpin> AsyncRead for TimedStream<'_, S> {
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let polled = Pin::new(&mut *self.stream).poll_read(cx, buffer);
-        if polled.is_ready() && self.timer.current().0 == Phase::Idle {
+        if polled.is_ready() && self.timer.current.lock().0 == Phase::Idle {
             self.timer.enter(Phase::Headers);
         }
         polled

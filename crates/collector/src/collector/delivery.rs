@@ -9,7 +9,7 @@ use trialtap_rundir::{Attempt, Entry};
 use super::Collector;
 use crate::attempt::AttemptReader;
 use crate::launcher_watch::LauncherWatch;
-use crate::sink::{AttemptEnd, Delivery, RunningSink};
+use crate::sink::{Delivery, RunningSink};
 
 impl Collector {
     /// Gives a good result to the required sinks, for as long as the launcher waits for that.
@@ -39,7 +39,7 @@ impl Collector {
         let mut cause = earlier_cause(attempt);
         if launcher_waits() {
             publisher.publish(attempt, sinks, summary_while_waiting(reader, None));
-            let ending = ending(reader, Arc::new(reader.summary()));
+            let ending = reader.end(Arc::new(reader.summary()));
             required.iter().for_each(|sink| sink.tell_ending(&ending));
         }
         let mut published_error = None;
@@ -95,7 +95,7 @@ impl Collector {
         let mut summary = Arc::new(summary);
         // `Unknown` may only mean that the sidecar restarts, so it is not told as an ending.
         if !matches!(summary.outcome, Outcome::Running | Outcome::Unknown) {
-            let ending = ending(reader, summary.clone());
+            let ending = reader.end(summary.clone());
             sinks.iter().for_each(|sink| sink.tell_ending(&ending));
         }
         publisher.publish(reader.attempt, sinks, summary.clone());
@@ -124,11 +124,6 @@ impl Collector {
         }
         summary
     }
-}
-
-fn ending(reader: &AttemptReader, summary: Arc<Summary>) -> Arc<AttemptEnd> {
-    let record_end = reader.saved_end().clone();
-    Arc::new(AttemptEnd { summary, record_end, series: reader.series().clone() })
 }
 
 /// Why delivery had not succeeded when an earlier collector was killed.

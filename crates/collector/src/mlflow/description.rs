@@ -181,7 +181,7 @@ fn note<'a>(
 ) -> String {
     let others = findings.filter(|it| it.code != FindingCode::Interrupted);
     // That a crashed program printed no metric is only an effect of the crash.
-    let others = others.filter(|it| last_output.is_empty() || !it.awaits_value());
+    let others = others.filter(|it| last_output.is_empty() || !it.code.awaits_value());
     let others: Vec<_> =
         others.map(|it| format!("{}: {}", it.code, printable(&it.message))).collect();
     let sections = [

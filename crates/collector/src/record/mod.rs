@@ -8,7 +8,7 @@
 //!
 //! On disk, the record is a series of append-only *segments*: `record.N` holds the rows from
 //! position N on. `frames` has their format. Locally all segments stay. In a pod only the newest
-//! two do, and older ones are folded into the file `record.thinned`. The [`SeriesTable`] decides
+//! two do, and older ones are folded into the file `record.thinned`. [`Thinning`] decides
 //! which rows go there, and Katib's rows are chosen by the same rule. A [`RecordCopy`] writes
 //! the same format to a volume of the user's, where all segments stay.
 
@@ -16,13 +16,13 @@ mod block;
 mod copy;
 mod frames;
 mod reader;
-mod series;
 #[cfg(test)]
 mod tests;
+mod thinning;
 mod writer;
 
 pub use block::{Block, Row};
 pub use copy::RecordCopy;
 pub use reader::{AttemptFiles, RecordEnd, RecordReader};
-pub use series::{Point, Series, SeriesTable};
+pub use thinning::Thinning;
 pub use writer::{RecordState, RecordWriter, Retention};

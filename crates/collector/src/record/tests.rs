@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use proptest::prelude::*;
 use tempfile::TempDir;
 use trialtap_core::finding::FindingCode;
-use trialtap_metrics::{Observation, Step, Value};
+use trialtap_metrics::{Observation, Step, Tally, Value};
 use trialtap_rundir::{Attempt, RunDir};
 
 use super::*;
@@ -18,24 +18,44 @@ fn new_attempt() -> (Attempt, TempDir) {
     (attempt, folder)
 }
 
-fn start(attempt: &Attempt, retention: Retention) -> RecordWriter {
-    RecordWriter::resume(attempt.clone(), retention, RecordState::default())
+/// A record with the tally of its values, as the collector has them.
+struct Writer {
+    record: RecordWriter,
+    tally: Tally,
 }
 
-fn push(writer: &mut RecordWriter, name: &str, value: impl ToString) {
+impl Writer {
+    fn flush(&mut self) {
+        self.record.flush();
+    }
+
+    fn end(&self) -> RecordEnd {
+        self.record.end()
+    }
+}
+
+fn start(attempt: &Attempt, retention: Retention) -> Writer {
+    let tally = Tally::new(&Default::default());
+    let record = RecordWriter::resume(attempt.clone(), retention, RecordState::default(), &tally);
+    Writer { record, tally }
+}
+
+fn resume(attempt: &Attempt, retention: Retention, saved: &str) -> Writer {
+    let (state, tally) = serde_json::from_str(saved).unwrap();
+    Writer { record: RecordWriter::resume(attempt.clone(), retention, state, &tally), tally }
+}
+
+fn push(writer: &mut Writer, name: &str, value: impl ToString) {
     let time = Timestamp::from_second(1_800_000_000).unwrap();
-    let value = &value.to_string();
-    writer.push(
-        &Observation { name, value: Value::Printed(value), time, step: None },
-        value.parse().ok(),
-    );
+    let value = Value::Printed(&*value.to_string());
+    writer.record.push(&Observation { name, value, time, step: None }, &mut writer.tally);
 }
 
 /// As the collector does. Gives the saved state.
-fn save(writer: &mut RecordWriter) -> String {
+fn save(writer: &mut Writer) -> String {
     writer.flush();
-    let saved = serde_json::to_string(writer.state()).unwrap();
-    writer.start_next_segment_if_due();
+    let saved = serde_json::to_string(&(writer.record.state(), &writer.tally)).unwrap();
+    writer.record.start_next_segment_if_due(&writer.tally);
     saved
 }
 
@@ -88,8 +108,8 @@ fn version_1_is_written_and_read_as_the_fixtures_have_it() {
     let (attempt, _folder) = new_attempt();
     let path = attempt.directory().join("record.0");
     let mut writer = start(&attempt, Retention::WHOLE);
-    writer.push_output(b"not text: \xff\n");
-    varied().iter().for_each(|observation| writer.push(observation, None));
+    writer.record.push_output(b"not text: \xff\n");
+    varied().iter().for_each(|observation| writer.record.push(observation, &mut writer.tally));
     writer.flush();
     assert_eq!(fs::read(&path).unwrap(), short_columns);
 
@@ -233,13 +253,12 @@ fn a_writer_that_is_killed_at_any_byte_goes_on_with_each_value_once() {
     let written = fs::read(&path).unwrap();
     for at in saved_length..=written.len() {
         fs::write(&path, &written[..at]).unwrap();
-        let state = serde_json::from_str(&saved).unwrap();
-        let mut writer = RecordWriter::resume(attempt.clone(), Retention::WHOLE, state);
+        let mut writer = resume(&attempt, Retention::WHOLE, &saved);
         (1..3).for_each(|value| push(&mut writer, "loss", value));
         writer.flush();
         let beyond = RecordEnd { position: u64::MAX, ..RecordEnd::default() };
         assert_eq!(read_all(&attempt, &beyond), losses(0..3), "killed at {at}");
-        assert_eq!(writer.finding(), None);
+        assert_eq!(writer.record.finding(), None);
     }
 }
 
@@ -255,7 +274,7 @@ fn a_whole_record_keeps_every_segment() {
     }
     assert!(attempt.record_segments().unwrap().len() > 10);
     assert!(read_all(&attempt, &writer.end()) == losses(0..50_000));
-    assert_eq!(writer.finding(), None);
+    assert_eq!(writer.record.finding(), None);
 }
 
 #[test]
@@ -291,7 +310,7 @@ fn past_its_bound_the_record_is_thinned_evenly_and_a_reader_that_keeps_up_misses
     loss.retain(|value| (1500..95_000).contains(value));
     assert!(loss.windows(2).all(|pair| pair[1] - pair[0] == 64), "{loss:?}");
 
-    let finding = writer.finding().unwrap();
+    let finding = writer.record.finding().unwrap();
     assert_eq!(finding.code, FindingCode::RecordThinned);
     assert!(finding.message.contains("1 in 64"), "{}", finding.message);
 }
@@ -309,14 +328,14 @@ fn what_the_disk_refuses_reaches_readers_from_memory_and_is_written_later() {
         writer.flush();
         assert_eq!(read_on(&mut follower, &writer.end()), losses(value..value + 1));
     }
-    assert!(writer.finding().unwrap().message.contains("did not take (Is a directory"));
+    assert!(writer.record.finding().unwrap().message.contains("did not take (Is a directory"));
 
     fs::remove_dir(&path).unwrap();
     push(&mut writer, "loss", 3);
     writer.flush();
     assert_eq!(read_on(&mut follower, &writer.end()), losses(3..4));
     assert_eq!(read_all(&attempt, &writer.end()), losses(0..4));
-    assert_eq!(writer.finding(), None);
+    assert_eq!(writer.record.finding(), None);
 }
 
 proptest! {
@@ -334,8 +353,7 @@ proptest! {
             (count..count + values).for_each(|value| push(&mut writer, "loss", value));
             if is_killed {
                 writer.flush();
-                let state = serde_json::from_str(&saved).unwrap();
-                writer = RecordWriter::resume(attempt.clone(), SMALL, state);
+                writer = resume(&attempt, SMALL, &saved);
             } else {
                 saved = save(&mut writer);
                 count += values;
@@ -347,7 +365,7 @@ proptest! {
         }
         seen.extend(read_on(&mut RecordReader::new(attempt.clone(), cursor), &writer.end()));
 
-        let stride = writer.series().get(0).map_or(1, |series| series.stride());
+        let stride = writer.record.state().thinning.widest_stride().unwrap_or(1);
         for values in [seen, read_all(&attempt, &writer.end())] {
             let values: Vec<u64> = values.iter().map(|pair| pair[5..].parse().unwrap()).collect();
             prop_assert!(values.windows(2).all(|pair| pair[0] < pair[1]));

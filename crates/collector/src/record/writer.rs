@@ -10,13 +10,13 @@ use prost::Message;
 use serde::{Deserialize, Serialize};
 use trialtap_core::finding::{Finding, FindingCode};
 use trialtap_core::storage_budget::{RECORD_SEGMENT_MIB, THINNED_RECORD_MIB};
-use trialtap_metrics::Observation;
+use trialtap_metrics::{Observation, Tally};
 use trialtap_rundir::{Attempt, Entry};
 
 use super::block::{Block, BlockBuilder, Row};
 use super::frames::{HEADER, append_frame};
 use super::reader::{RecordEnd, RecordReader};
-use super::series::SeriesTable;
+use super::thinning::Thinning;
 
 const BLOCK_BYTES: usize = 64 << 10;
 /// On a full disk, so much is kept in memory until there is room again. Older blocks are lost.
@@ -52,13 +52,7 @@ pub struct RecordState {
     /// The position after the last entry on disk.
     written_up_to: u64,
     has_lost_entries: bool,
-    series: SeriesTable,
-}
-
-impl RecordState {
-    pub fn new(series: SeriesTable) -> Self {
-        Self { series, ..Self::default() }
-    }
+    pub thinning: Thinning,
 }
 
 pub struct RecordWriter {
@@ -78,7 +72,12 @@ pub struct RecordWriter {
 impl RecordWriter {
     /// Goes on from a saved state. What a killed writer added after that save is removed, since
     /// the collector reads the same input again.
-    pub fn resume(attempt: Attempt, retention: Retention, state: RecordState) -> Self {
+    pub fn resume(
+        attempt: Attempt,
+        retention: Retention,
+        state: RecordState,
+        tally: &Tally,
+    ) -> Self {
         let mut writer = Self {
             attempt,
             retention,
@@ -91,15 +90,16 @@ impl RecordWriter {
             write_error: None,
         };
         writer.remove_unsaved();
-        writer.start_next_segment_if_due();
+        writer.start_next_segment_if_due(tally);
         writer
     }
 
-    /// `number` is the observation's value, if that is a finite number.
-    pub fn push(&mut self, observation: &Observation, number: Option<f64>) {
-        let (series, index) = self.state.series.add(observation, number);
-        let position = self.take_position();
-        self.builder.push_row(&Row { position, series, index, observation: *observation });
+    /// Counts an observation in the tally, and appends it unless it is `nan` or `inf`.
+    pub fn push(&mut self, observation: &Observation, tally: &mut Tally) {
+        let Some((series, index)) = tally.record(observation) else { return };
+        let row = Row { position: self.take_position(), series, index, observation: *observation };
+        self.state.thinning.count(&row);
+        self.builder.push_row(&row);
         if self.builder.bytes() >= BLOCK_BYTES {
             self.flush();
         }
@@ -130,24 +130,20 @@ impl RecordWriter {
     }
 
     /// Call this only just after the state was saved: thinning can't be taken back at a restart.
-    pub fn start_next_segment_if_due(&mut self) {
+    pub fn start_next_segment_if_due(&mut self, tally: &Tally) {
         if !self.is_segment_full() {
             return;
         }
         if let Some(budget) = self.retention.thinned_bytes.filter(|_| self.state.segment_start > 0)
         {
             // On a full disk the old segments stay, and are thinned along with the next one.
-            let _ = self.thin_closed_segments(budget);
+            let _ = self.thin_closed_segments(budget, tally);
         }
         self.start_segment();
     }
 
     pub fn state(&self) -> &RecordState {
         &self.state
-    }
-
-    pub fn series(&self) -> &SeriesTable {
-        &self.state.series
     }
 
     /// The position that the next entry will get.
@@ -162,7 +158,7 @@ impl RecordWriter {
 
     /// Says so if the record does not have every value.
     pub fn finding(&self) -> Option<Finding> {
-        let widest_stride = self.series().iter().map(|(_, series)| series.stride()).max()?;
+        let widest_stride = self.state.thinning.widest_stride()?;
         let cause = if self.state.has_lost_entries || !self.unwritten.is_empty() {
             let error = self.write_error.as_deref().unwrap_or("a full disk, or a damaged file");
             format!("the record lacks values that the run directory did not take ({error})")
@@ -274,14 +270,15 @@ impl RecordWriter {
 
     /// Rewrites the thinned file with all rows before the open segment, and deletes their segments.
     /// A kill at any point leaves each row that should stay in one of the two.
-    fn thin_closed_segments(&mut self, budget: u64) -> io::Result<()> {
-        let mut series = self.state.series.clone();
-        series.thin_to(budget);
+    fn thin_closed_segments(&mut self, budget: u64, tally: &Tally) -> io::Result<()> {
+        let mut thinning = self.state.thinning.clone();
+        thinning.thin_to(budget);
         let closed = RecordEnd { position: self.state.segment_start, ..RecordEnd::default() };
         self.attempt.replace_with(Entry::ThinnedRecord, |file| {
-            write_thinned(RecordReader::new(self.attempt.clone(), 0), &closed, &series, file)
+            let reader = RecordReader::new(self.attempt.clone(), 0);
+            write_thinned(reader, &closed, |row| thinning.keeps(row, tally), file)
         })?;
-        self.state.series = series;
+        self.state.thinning = thinning;
         for start in self.attempt.record_segments()? {
             if start < closed.position {
                 self.attempt.remove(Entry::Record(start))?;
@@ -295,17 +292,13 @@ impl RecordWriter {
 fn write_thinned(
     mut reader: RecordReader,
     end: &RecordEnd,
-    table: &SeriesTable,
+    stays: impl Fn(&Row) -> bool,
     file: &mut File,
 ) -> io::Result<()> {
     let mut builder = BlockBuilder::default();
     let mut bytes = HEADER.to_vec();
     while let Some(block) = reader.next_block(end)? {
-        for row in block.rows() {
-            if table.get(row.series).is_some_and(|series| series.keeps(row.index)) {
-                builder.push_row(&row);
-            }
-        }
+        block.rows().filter(&stays).for_each(|row| builder.push_row(&row));
         if builder.bytes() >= BLOCK_BYTES {
             append_frame(&mut bytes, builder.finish());
             builder.clear();

@@ -172,7 +172,7 @@ impl<S: KatibServices> KatibUploader<S> {
             return Ok(TrialReport::unavailable(objective));
         }
         let reader = RecordReader::new(self.attempt.clone(), 0);
-        TrialReport::read(reader, &ending.record_end, &ending.series)
+        TrialReport::read(reader, ending)
     }
 
     /// Kubernetes runs a pod again that was suspended or lost just after it had reported. Its rows

@@ -3,9 +3,10 @@
 //! Each side only replaces what it last said, so nothing piles up when a sink hangs. Neither holds
 //! the lock during any I/O, so neither can hold the other up.
 
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::{Condvar, Mutex};
 use trialtap_core::finding::Finding;
 
 use super::{AttemptEnd, Delivery, Update};
@@ -53,7 +54,7 @@ pub struct Watched<T> {
 
 impl<T: Clone> Watched<T> {
     pub fn get(&self) -> T {
-        lock(&self.value).clone()
+        self.value.lock().clone()
     }
 
     pub fn change(&self, change: impl FnOnce(&mut T)) {
@@ -63,17 +64,11 @@ impl<T: Clone> Watched<T> {
 
     /// Wakes nobody.
     pub fn change_quietly(&self, change: impl FnOnce(&mut T)) {
-        change(&mut lock(&self.value));
+        change(&mut self.value.lock());
     }
 
     /// Returns when `holds` does, or after the timeout.
     pub fn wait_until(&self, timeout: Duration, holds: impl Fn(&T) -> bool) {
-        drop(self.has_changed.wait_timeout_while(lock(&self.value), timeout, |now| !holds(now)));
+        self.has_changed.wait_while_for(&mut self.value.lock(), |now| !holds(now), timeout);
     }
-}
-
-/// Locks a value that is valid after any part of a change, as the inbox and the progress are. A
-/// panic on another thread is then no reason to stop.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -8,14 +8,14 @@ mod gauges;
 
 use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use trialtap_core::finding::{Destination, Finding, FindingCode};
 use trialtap_core::spec::Host;
 
-use super::mailbox::lock;
 use super::{Batch, Checkpoint, RetryableError, Sink, SinkKind, Update};
 use endpoint::ScrapeEndpoint;
 use gauges::LatestValues;
@@ -46,13 +46,13 @@ struct PrometheusSink {
 
 impl Sink for PrometheusSink {
     fn write(&mut self, batch: &Batch) -> Result<(), RetryableError> {
-        let mut latest = lock(&self.latest);
+        let mut latest = self.latest.lock();
         batch.block.rows().for_each(|row| latest.note(&row));
         Ok(())
     }
 
     fn show(&mut self, update: &Update) -> Option<Duration> {
-        lock(&self.latest).summary = update.summary.clone();
+        self.latest.lock().summary = update.summary.clone();
         if self.endpoint.is_none() {
             self.open_port();
         }
@@ -102,6 +102,6 @@ impl PrometheusSink {
             Host::Local => &[(Ipv4Addr::LOCALHOST, self.port).into()],
         };
         let latest = self.latest.clone();
-        ScrapeEndpoint::serve(addresses, move || lock(&latest).to_page(Timestamp::now()))
+        ScrapeEndpoint::serve(addresses, move || latest.lock().to_page(Timestamp::now()))
     }
 }

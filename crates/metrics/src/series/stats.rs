@@ -1,5 +1,6 @@
 //! What is kept of all the reports of one metric, in a fixed amount of memory.
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use trialtap_core::goal::Goal;
 use trialtap_core::summary::{MetricSummary, NonFinite, NotFiniteStreak, encode_curve};
@@ -17,7 +18,7 @@ const FLAT_HEIGHT: u32 = 3;
 pub struct SeriesStats {
     /// How many values there were, texts included.
     pub count: u64,
-    latest: String,
+    latest: Point,
     /// The minimum and the maximum, once a value has been a number.
     extremes: Option<[Extreme; 2]>,
     /// One number in every `2^halvings`, from the first on.
@@ -27,34 +28,57 @@ pub struct SeriesStats {
     pub numbers: u64,
 }
 
-/// A minimum or a maximum, with the text that it was printed as.
+/// One value of a series, as it was printed.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Point {
+    /// Where it stands in its series, from 0.
+    pub index: u64,
+    pub time: Timestamp,
+    pub text: String,
+}
+
+/// A minimum or a maximum.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 struct Extreme {
     number: f64,
-    text: String,
+    point: Point,
+}
+
+impl Point {
+    /// Reuses the text's memory, since a falling loss sets a new minimum with every value.
+    fn set(&mut self, index: u64, time: Timestamp, text: &str) {
+        (self.index, self.time) = (index, time);
+        text.clone_into(&mut self.text);
+    }
 }
 
 impl SeriesStats {
-    /// Adds a value, and returns its number unless it is text.
+    /// Adds a value, and gives its index.
     #[inline]
-    pub fn add(&mut self, value: &str) -> Option<f64> {
+    pub(super) fn add(&mut self, text: &str, time: Timestamp) -> u64 {
+        let index = self.count;
         self.count += 1;
-        value.clone_into(&mut self.latest);
-        let number = number::parse(value)?;
-        let first = || Extreme { number, text: value.to_owned() };
+        self.latest.set(index, time, text);
+        let Some(number) = number::parse(text) else { return index };
+        let first = || Extreme { number, point: self.latest.clone() };
         // A tie keeps the earlier text, as in Katib.
         let [min, max] = self.extremes.get_or_insert_with(|| [first(), first()]);
         if number < min.number || number > max.number {
             let beaten = if number < min.number { min } else { max };
             beaten.number = number;
-            // The text's memory is reused, since a falling loss sets a new minimum with every value.
-            value.clone_into(&mut beaten.text);
+            beaten.point.set(index, time, text);
         }
         if self.is_sampled(self.numbers) {
             self.add_sample(number);
         }
         self.numbers += 1;
-        Some(number)
+        index
+    }
+
+    /// The minimum, the maximum and the latest. One value may be several of these.
+    pub fn extremes_and_latest(&self) -> impl Iterator<Item = &Point> {
+        let extremes = self.extremes.iter().flatten().map(|extreme| &extreme.point);
+        extremes.chain(self.has_value().then_some(&self.latest))
     }
 
     pub fn has_value(&self) -> bool {
@@ -68,11 +92,11 @@ impl SeriesStats {
 
     /// True if the extremes were printed with nothing but digits.
     pub fn has_only_counts(&self) -> bool {
-        self.extremes.iter().flatten().all(|it| number::is_only_digits(it.text.as_bytes()))
+        self.extremes.iter().flatten().all(|it| number::is_only_digits(it.point.text.as_bytes()))
     }
 
     pub fn latest(&self) -> Option<&str> {
-        self.has_value().then_some(&self.latest)
+        self.has_value().then_some(&self.latest.text)
     }
 
     /// The best number so far.
@@ -83,9 +107,9 @@ impl SeriesStats {
 
     pub fn summary(&self) -> MetricSummary {
         MetricSummary {
-            min: self.extremes.as_ref().map(|[min, _]| min.text.clone()),
-            max: self.extremes.as_ref().map(|[_, max]| max.text.clone()),
-            latest: self.latest.clone(),
+            min: self.extremes.as_ref().map(|[min, _]| min.point.text.clone()),
+            max: self.extremes.as_ref().map(|[_, max]| max.point.text.clone()),
+            latest: self.latest.text.clone(),
             count: self.count,
             curve: self.curve(),
             not_finite: None,
@@ -112,7 +136,8 @@ impl SeriesStats {
         let (Some([min, max]), 2..) = (&self.extremes, self.numbers) else {
             return String::new();
         };
-        let latest = number::parse(&self.latest).filter(|_| !self.is_sampled(self.numbers - 1));
+        let latest =
+            number::parse(&self.latest.text).filter(|_| !self.is_sampled(self.numbers - 1));
         encode_curve(
             self.samples.iter().copied().chain(latest),
             min.number,

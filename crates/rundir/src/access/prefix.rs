@@ -18,12 +18,9 @@ const TAIL_BYTES: u64 = 1024;
 /// them. Since both come from one read, no rewrite can come between the check and the new bytes.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct ReadPrefix {
-    #[serde(rename = "offset")]
     pub length: u64,
-    #[serde(rename = "checksum")]
     tail_checksum: u32,
     /// Unknown for a large file that was skipped without being read.
-    #[serde(default)]
     whole_checksum: Option<u32>,
 }
 

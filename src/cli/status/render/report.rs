@@ -55,11 +55,7 @@ fn counts(report: &Report) -> Option<String> {
 }
 
 fn metrics(page: &Page, report: &Report) -> String {
-    let mut text = if page.is_terminal {
-        table::metrics_on_terminal(&report.summary.metrics, page.width)
-    } else {
-        table::metrics(&report.summary.metrics, page.width)
-    };
+    let mut text = table::metrics(&report.summary.metrics, page.width, page.is_terminal);
     if report.summary.omitted_metrics > 0 {
         let omitted = count(report.summary.omitted_metrics, "more metric");
         text += &format!("and {omitted}, in the sidecar's log\n");

@@ -3,9 +3,11 @@
 use std::io;
 
 use jiff::Timestamp;
+use trialtap_metrics::Point;
 
 use super::api;
-use crate::record::{Point, RecordEnd, RecordReader, SeriesTable};
+use crate::record::{RecordReader, Row};
+use crate::sink::AttemptEnd;
 
 /// Katib's UI and SDK read all of a Trial's rows in one reply of at most 4 MiB. The rest of that is
 /// room for other primary pods that report at the same moment.
@@ -16,8 +18,8 @@ const BATCH_ROWS: usize = 4000;
 /// latest beside another pod's real values.
 const ZERO_TIME_MICROS: i64 = -62_135_596_800_000_000;
 
-/// A point, with the number of its series.
-type SeriesPoint = (usize, Point);
+/// The number of a series, and the time in microseconds since 1970 and the text of one value.
+type SeriesPoint = (usize, i64, String);
 
 /// The same record always gives the same batches, so a restarted collector can go on by number.
 pub struct TrialReport {
@@ -30,57 +32,40 @@ pub struct TrialReport {
     pub value_count: u64,
 }
 
-/// For each series, the points that fit Katib's budget, in no order and perhaps with repeats.
-fn pick_points(
-    mut reader: RecordReader,
-    end: &RecordEnd,
-    table: &SeriesTable,
-) -> io::Result<Vec<Vec<Point>>> {
-    // These points come from the table, so they are exact even if the record lost rows.
-    let exact = table.iter().map(|(_, series)| series.extremes_and_latest().cloned().collect());
-    let mut picked: Vec<Vec<Point>> = exact.collect();
-    let strides = table.strides_within(REPLY_BUDGET_BYTES as u64);
-    while let Some(block) = reader.next_block(end)? {
-        for row in block.rows() {
-            let Some(series) = table.get(row.series) else { continue };
-            if series.is_in_head(row.index) || row.index.is_multiple_of(strides[row.series]) {
-                let micros = row.observation.time.as_microsecond();
-                let value = row.observation.value.to_string();
-                picked[row.series].push(Point { index: row.index, micros, value });
-            }
-        }
-    }
-    Ok(picked)
-}
-
-/// Katib orders rows by time alone, so an equal or earlier time would change which is the latest.
-fn make_times_rise(points: &mut [Point]) {
-    let mut earliest = 0;
-    for point in points {
-        point.micros = point.micros.max(earliest);
-        earliest = point.micros + 1;
-    }
-}
-
 impl TrialReport {
-    pub fn read(reader: RecordReader, end: &RecordEnd, table: &SeriesTable) -> io::Result<Self> {
-        let picked = pick_points(reader, end, table)?;
-        let (mut essential, mut others) = (Vec::new(), Vec::new());
-        for (number, ((_, series), mut points)) in table.iter().zip(picked).enumerate() {
-            points.sort_by_key(|point| point.index);
-            points.dedup_by_key(|point| point.index);
-            make_times_rise(&mut points);
-            for point in points {
-                if series.is_in_head(point.index) || series.is_extreme_or_latest(point.index) {
-                    essential.push((number, point));
-                } else {
-                    others.push((number, point));
+    /// Picks the points that fit Katib's budget.
+    pub fn read(mut reader: RecordReader, end: &AttemptEnd) -> io::Result<Self> {
+        let AttemptEnd { tally, thinning, .. } = end;
+        // These points come from the tally, so they are exact even if the record lost rows.
+        let exact = tally.series().values().map(|it| it.extremes_and_latest().cloned().collect());
+        let mut picked: Vec<Vec<Point>> = exact.collect();
+        let strides = thinning.strides_within(REPLY_BUDGET_BYTES as u64);
+        while let Some(block) = reader.next_block(&end.record_end)? {
+            for Row { series, index, observation, .. } in block.rows() {
+                let is_picked = strides.get(series).is_some_and(|it| index.is_multiple_of(*it));
+                if is_picked || thinning.is_essential(series, index, tally) {
+                    let text = observation.value.to_string();
+                    picked[series].push(Point { index, time: observation.time, text });
                 }
             }
         }
-        let names = table.iter().map(|(name, _)| name.to_owned()).collect();
-        let value_count = table.iter().map(|(_, series)| series.count()).sum();
-        Ok(Self::new(names, essential, others, value_count))
+
+        let (mut essential, mut others) = (Vec::new(), Vec::new());
+        for (series, mut points) in picked.into_iter().enumerate() {
+            points.sort_by_key(|point| point.index);
+            points.dedup_by_key(|point| point.index);
+            let mut micros = -1;
+            for Point { index, time, text } in points {
+                // Katib orders rows by time alone, so an equal or earlier time would change which
+                // is the latest.
+                micros = time.as_microsecond().max(micros + 1);
+                let is_essential = thinning.is_essential(series, index, tally);
+                if is_essential { &mut essential } else { &mut others }
+                    .push((series, micros, text));
+            }
+        }
+        let value_count = tally.series().values().map(|series| series.count).sum();
+        Ok(Self::new(tally.series().keys().cloned().collect(), essential, others, value_count))
     }
 
     /// What Katib expects of a Trial that has no value for its objective.
@@ -88,8 +73,8 @@ impl TrialReport {
         let Some(objective) = objective else {
             return Self::new(Vec::new(), Vec::new(), Vec::new(), 0);
         };
-        let point = Point { index: 0, micros: ZERO_TIME_MICROS, value: "unavailable".to_owned() };
-        Self::new(vec![objective.to_owned()], vec![(0, point)], Vec::new(), 0)
+        let point = (0, ZERO_TIME_MICROS, "unavailable".to_owned());
+        Self::new(vec![objective.to_owned()], vec![point], Vec::new(), 0)
     }
 
     fn new(
@@ -98,7 +83,7 @@ impl TrialReport {
         others: Vec<SeriesPoint>,
         value_count: u64,
     ) -> Self {
-        essential.sort_by_key(|(_, point)| point.micros);
+        essential.sort_by_key(|(_, micros, _)| *micros);
         let mut batches: Vec<_> = essential.chunks(BATCH_ROWS).map(<[_]>::to_vec).collect();
         let essential_batches = batches.len();
         // The other points go to their batches in turn, so that any number of those batches covers
@@ -125,11 +110,11 @@ impl TrialReport {
     }
 
     pub fn batch(&self, batch: usize) -> Option<api::ObservationLog> {
-        let to_row = |(series, point): &SeriesPoint| api::MetricLog {
-            time: Timestamp::from_microsecond(point.micros).unwrap_or_default().to_string(),
+        let to_row = |(series, micros, text): &SeriesPoint| api::MetricLog {
+            time: Timestamp::from_microsecond(*micros).unwrap_or_default().to_string(),
             reading: Some(api::MetricReading {
                 name: self.names[*series].clone(),
-                value: point.value.clone(),
+                value: text.clone(),
             }),
         };
         Some(api::ObservationLog { rows: self.batches.get(batch)?.iter().map(to_row).collect() })

@@ -16,7 +16,7 @@ use super::KatibUploader;
 use super::api;
 use super::fake::{CallFate, FakeKatib};
 use crate::log::Log;
-use crate::record::{RecordState, RecordWriter, Retention, SeriesTable};
+use crate::record::{RecordState, RecordWriter, Retention};
 use crate::sink::{AttemptEnd, Delivery, Sink, SinkSetup};
 
 /// A pod whose attempt has ended, with its record on disk.
@@ -38,9 +38,13 @@ impl EndedPod {
         let spec = Spec::from_json(&spec.to_string()).unwrap();
         let folder = TempDir::new().unwrap();
         let attempt = RunDir::at(folder.path()).claim(Vec::new()).unwrap().attempt;
-        let state = RecordState::new(SeriesTable::new(spec.reading.metrics().as_slice()));
-        let mut record = RecordWriter::resume(attempt.clone(), Retention::IN_POD, state);
         let mut tally = Tally::new(&spec);
+        let mut record = RecordWriter::resume(
+            attempt.clone(),
+            Retention::IN_POD,
+            RecordState::default(),
+            &tally,
+        );
         for (name, value) in values {
             let time = Timestamp::from_second(second).unwrap();
             let observation = Observation {
@@ -49,7 +53,7 @@ impl EndedPod {
                 time,
                 step: None,
             };
-            record.push(&observation, tally.record(&observation));
+            record.push(&observation, &mut tally);
         }
         record.flush();
         let mut summary = Summary::new(1, Outcome::Succeeded);
@@ -58,7 +62,8 @@ impl EndedPod {
         let end = AttemptEnd {
             summary: Arc::new(summary),
             record_end: record.end(),
-            series: record.series().clone(),
+            thinning: record.state().thinning.clone(),
+            tally,
         };
         Self { spec, attempt, end, _folder: folder }
     }

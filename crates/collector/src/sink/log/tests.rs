@@ -16,6 +16,7 @@ struct LoggingPod {
     sink: LogSink,
     file: NamedTempFile,
     record: RecordWriter,
+    tally: trialtap_metrics::Tally,
     reader: RecordReader,
     now: Instant,
     _folder: TempDir,
@@ -26,10 +27,17 @@ impl LoggingPod {
         let file = NamedTempFile::new().unwrap();
         let folder = TempDir::new().unwrap();
         let attempt = RunDir::at(folder.path()).claim(Vec::new()).unwrap().attempt;
+        let tally = trialtap_metrics::Tally::new(&Default::default());
         Self {
             sink: LogSink::new(Log::in_pod(file.reopen().unwrap()), copies_output),
             file,
-            record: RecordWriter::resume(attempt.clone(), Retention::WHOLE, RecordState::default()),
+            record: RecordWriter::resume(
+                attempt.clone(),
+                Retention::WHOLE,
+                RecordState::default(),
+                &tally,
+            ),
+            tally,
             reader: RecordReader::new(attempt, 0),
             now: Instant::now(),
             _folder: folder,
@@ -44,7 +52,7 @@ impl LoggingPod {
                 time: Timestamp::UNIX_EPOCH,
                 step: None,
             },
-            None,
+            &mut self.tally,
         );
     }
 
