@@ -65,10 +65,19 @@ impl Admitter {
         deadline: Instant,
     ) -> Result<Admission, NotAReview> {
         let text = review::text(body)?;
-        // The review and its object are parsed in one pass. Only if that fails are they told apart.
-        let admission = match self.admit_typed(route, text, deadline).await {
-            Err(NotAReview::Json(_)) => Box::pin(self.admit_untyped(route, text, deadline)).await?,
-            admission => admission?,
+        // A pod is parsed in one pass with its review. Only if that fails are the two told apart.
+        let admission = match (route == Route::Pod).then(|| AdmissionRequest::<Pod>::parse(text)) {
+            None | Some(Err(NotAReview::Json(_))) => {
+                Box::pin(self.admit_untyped(route, text, deadline)).await?
+            }
+            Some(request) => {
+                let request = request?;
+                let mut admission = Admission::of_request(&request, deadline);
+                if let Some(pod) = request.created("Pod")? {
+                    self.decide_pod(pod, &mut admission).await;
+                }
+                admission
+            }
         };
         if let Some(events) = &self.events
             && !admission.dry_run
@@ -91,32 +100,6 @@ impl Admitter {
         let mut admission = Admission { given_job: job, ..Admission::new(namespace, deadline) };
         self.decide_untyped(route, object, &mut admission).await;
         admission.decision
-    }
-
-    async fn admit_typed(
-        &self,
-        route: Route,
-        text: &str,
-        deadline: Instant,
-    ) -> Result<Admission, NotAReview> {
-        match route {
-            Route::Pod => {
-                let request = AdmissionRequest::<Pod>::parse(text)?;
-                let mut admission = Admission::of_request(&request, deadline);
-                if let Some(pod) = request.created("Pod")? {
-                    self.decide_pod(pod, &mut admission).await;
-                }
-                Ok(admission)
-            }
-            Route::Job => {
-                let request = AdmissionRequest::<Job>::parse(text)?;
-                let mut admission = Admission::of_request(&request, deadline);
-                if let Some(job) = request.created("Job")? {
-                    self.decide_job(job, &mut admission).await;
-                }
-                Ok(admission)
-            }
-        }
     }
 
     async fn admit_untyped(

@@ -141,5 +141,7 @@ fn a_volume_that_hangs_is_a_finding_and_holds_up_no_stop_rule() {
     let summary = rig.end(collector);
     assert_eq!([&summary["outcome"], &summary["metrics"]["loss"]["latest"]], ["stopped", "3"]);
     let cause = "some values did not reach the saved copy: it has not answered for 10s";
-    assert_eq!(summary["findings"], json!([{"code": "DeliveryFailed", "message": cause}]));
+    let subject = json!({"undelivered": "saved_copy"});
+    let expected = json!([{"code": "DeliveryFailed", "message": cause, "subject": subject}]);
+    assert_eq!(summary["findings"], expected);
 }

@@ -46,10 +46,9 @@ pub use advice::Adviser;
 pub use layouts::{prometheus, tensorboard};
 pub use lines::LastLine;
 pub use observations::{
-    HeldObservation, Intake, JsonRowWriter, NameMap, Observation, RewriteFilter, SkipReason, Step,
-    Value,
+    HeldObservation, Intake, JsonRowWriter, Observation, RewriteFilter, SkipReason, Step, Value,
 };
 pub use progress::ProgressTracker;
 pub use quote::quote;
-pub use series::{InputLook, Point, SeriesStats, SilenceWatch, Tally};
+pub use series::{InputLook, Point, SilenceWatch, Tally};
 pub use text_reader::{TextPlace, TextReader, TextReaderState};

@@ -20,8 +20,8 @@ use crate::quote::quote_text;
 use crate::vocabulary;
 use rules::{NumberReport, RuleVerdict};
 pub use silence::{InputLook, SilenceWatch};
-use stats::{NotFiniteReports, may_be_loss_scaling};
-pub use stats::{Point, SeriesStats};
+pub use stats::Point;
+use stats::{NotFiniteReports, SeriesStats, may_be_loss_scaling};
 
 /// The statistics of each metric, and the state of the rules. Its size is bounded by the number of
 /// names, which the intake limits.

@@ -21,7 +21,7 @@
 //! | `rows` | the first release's collector | a Trial's values, in place of a record; now only read |
 //! | `state` | collector | the place in the input, the tally and the record's length, for a restart |
 //! | `cursor.SINK` | that sink | how far the sink has come |
-//! | `summary` | collector | the latest [`Summary`] |
+//! | `summary` | collector | the latest summary |
 //! | `log.jsonl` | the log sink | under `trialtap run`, what the sidecar would log |
 //! | `stop` | collector | nothing: the request to stop early |
 //! | `fail` | collector | nothing: a fail rule was met; it comes before `stop` and `done` |
@@ -59,7 +59,6 @@ pub use attempt::{Attempt, Claim, Exit};
 pub use output::{MAX_LINE_BYTES, OutputStream, TimeMark, whole_lines};
 
 use nix::fcntl::{AT_FDCWD, OFlag};
-use trialtap_core::summary::{Outcome, Summary};
 
 const WORLD_WRITABLE: u32 = 0o002;
 const STICKY: u32 = 0o1000;
@@ -200,15 +199,6 @@ impl RunDir {
     /// Whether an attempt has started here. False too if the directory can't be read.
     pub fn has_run(&self) -> bool {
         self.attempts().is_ok_and(|attempts| !attempts.is_empty())
-    }
-
-    /// How the latest attempt stands, also when its processes are gone. With no attempt yet it is
-    /// pending.
-    pub fn latest_summary(&self) -> io::Result<Summary> {
-        match self.attempts()?.last() {
-            Some(attempt) => attempt.current_summary(),
-            None => Ok(Summary::new(0, Outcome::Pending)),
-        }
     }
 
     /// The run directory that the user may have meant, when this path has no attempts: the one
