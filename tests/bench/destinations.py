@@ -49,7 +49,8 @@ def measure(work: Path, url: str) -> None:
                 await_true("the end of the upload", (directory / "1/done").exists, 600)
             taken = time.perf_counter() - start
             memory.append(resident_peak_mebibytes(collector))
-            run_id = sink_state(directory)["state"]["upload"]["run_id"]
+            upload, _ = sink_state(directory)["state"]
+            run_id = upload["run_id"]
         if len(call(url, f"metrics/get-history?run_id={run_id}&metric_key=loss")["metrics"]) != count:
             raise AssertionError("MLflow lacks values")
         return count / taken
