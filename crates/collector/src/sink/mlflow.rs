@@ -102,6 +102,11 @@ impl Sink for MlflowSink {
         Checkpoint { held_from: self.upload.held_from(), state }
     }
 
+    /// `write` only queues values. They go out in `send_due`, after which a checkpoint is saved.
+    fn needs_checkpoint(&mut self) -> bool {
+        false
+    }
+
     fn findings(&self) -> Vec<Finding> {
         let thinned = || {
             format!("it was away or slow for so long that the pod no longer had them all. {REMEDY}")

@@ -64,6 +64,10 @@ impl Sink for PrometheusSink {
         Checkpoint { held_from: Some(0), ..Checkpoint::default() }
     }
 
+    fn needs_checkpoint(&mut self) -> bool {
+        false
+    }
+
     fn findings(&self) -> Vec<Finding> {
         let Some(error) = &self.last_error else { return Vec::new() };
         let cause = match error.kind() {
