@@ -83,3 +83,31 @@ impl<const IS_SCAN: bool> clap::FromArgMatches for SettingFlags<IS_SCAN> {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::{Args, FromArgMatches};
+
+    use super::*;
+
+    type RunFlags = SettingFlags<false>;
+
+    fn parse(words: &[&str]) -> RunFlags {
+        let matches = RunFlags::augment_args(Command::new("run")).get_matches_from(words);
+        RunFlags::from_arg_matches(&matches).unwrap()
+    }
+
+    #[test]
+    fn a_switch_becomes_a_flag_with_no_value() {
+        assert_eq!(parse(&["run", "--split-writers"]).0.split_writers, Some(true));
+        assert_eq!(parse(&["run"]).0.split_writers, None);
+    }
+
+    #[test]
+    fn the_default_in_the_help_is_what_holds_without_the_setting() {
+        let defaults = parse(&["run"]);
+        assert!(defaults.0.format.is_some());
+        let without: RunFlags = SettingFlags(SettingValues::default());
+        assert_eq!(defaults.spec().unwrap(), without.spec().unwrap());
+    }
+}
