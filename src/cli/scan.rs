@@ -59,22 +59,22 @@ pub fn run(mut args: ScanArgs) -> anyhow::Result<ExitCode> {
         let pattern = SourcePattern::exact(path.as_ref(), holds_events);
         Supply::Own(Box::new(FileWatch::new(Ok(pattern), Neighbours::Nobody)))
     });
-    let mut feed = SourceReader::new(&spec, SourceState::default(), supply);
+    let mut source = SourceReader::new(&spec, SourceState::default(), supply);
     let mut printer = ScanPrinter::new(&spec, args.output);
 
     if *spec.reading.source() == Source::Stdout {
-        read_stream(&args.path, &spec, &mut feed, &mut printer)?;
+        read_stream(&args.path, &spec, &mut source, &mut printer)?;
     } else {
-        drain_source(&mut feed, &mut printer)?;
+        drain_source(&mut source, &mut printer)?;
     }
-    feed.finish(LastLine::Whole, &mut |observation| printer.take(observation));
+    source.finish(LastLine::Whole, &mut |observation| printer.take(observation));
     printer.finish()?;
 
     if !printer.tally.has_objective() {
         own_files::refuse_runs(&args.path)?;
     }
-    let mut findings = feed.findings(&printer.tally);
-    if feed.has_seen_nothing() && !printer.tally.has_objective() {
+    let mut findings = source.findings(&printer.tally);
+    if source.has_seen_nothing() && !printer.tally.has_objective() {
         // `ObjectiveMissing` then says why the source can't be read.
         findings.retain(|finding| finding.code != FindingCode::SourceUnreadable);
     }
@@ -115,7 +115,7 @@ fn cannot_open(path: &Path, error: &io::Error) -> Usage {
 fn read_stream(
     path: &Path,
     spec: &Spec,
-    feed: &mut SourceReader,
+    source: &mut SourceReader,
     printer: &mut ScanPrinter,
 ) -> anyhow::Result<()> {
     let opened = if path == "-" {
@@ -141,16 +141,16 @@ fn read_stream(
         }
         last_length = length;
         own_log.refuse_by_start(&buffer[..length])?;
-        feed.push_output(&buffer[..length], &mut |observation| printer.take(observation));
+        source.push_output(&buffer[..length], &mut |observation| printer.take(observation));
         printer.flush()?;
         progress.update();
     }
 }
 
 /// Reads all that a directory or an endpoint has.
-fn drain_source(feed: &mut SourceReader, printer: &mut ScanPrinter) -> io::Result<()> {
+fn drain_source(source: &mut SourceReader, printer: &mut ScanPrinter) -> io::Result<()> {
     let mut progress = ScanProgress::new(None, printer.output);
-    while feed.drain_step(&mut |observation| printer.take(observation)) {
+    while source.drain_step(&mut |observation| printer.take(observation)) {
         printer.flush()?;
         progress.update();
     }

@@ -12,6 +12,7 @@ use trialtap_metrics::prometheus::Samples;
 use trialtap_metrics::{Intake, TextReader, quote};
 
 use super::{Emit, PolledSource};
+use crate::outbound;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// The limit on a whole scrape, from connecting to the end of the body.
@@ -50,15 +51,14 @@ enum ScrapeError {
 
 impl From<reqwest::Error> for ScrapeError {
     fn from(error: reqwest::Error) -> Self {
-        let cause = |error| anyhow::Error::from(error).root_cause().to_string();
         if error.is_connect() {
             Self::NobodyListens
         } else if error.is_timeout() {
             Self::Unusable(format!("its answer takes over {} s", TIMEOUT.as_secs()))
         } else if error.is_redirect() || error.is_builder() {
-            Self::Unusable(cause(error))
+            Self::Unusable(outbound::root_cause(error))
         } else {
-            Self::Broken(cause(error))
+            Self::Broken(outbound::root_cause(error))
         }
     }
 }
