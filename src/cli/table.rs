@@ -171,7 +171,7 @@ mod tests {
             latest: "0.1".into(),
             count: 8,
             curve: "76543210".into(),
-            not_finite: None,
+            ..MetricSummary::default()
         };
         let cell = MetricSummary {
             min: None,

@@ -21,6 +21,17 @@ impl ResumedRun {
     pub fn of(earlier: &[Summary], latest: &Summary) -> Option<Self> {
         let mut parts: IndexMap<&String, Vec<&MetricSummary>> = IndexMap::new();
         for (name, metric) in earlier.iter().chain([latest]).flat_map(|summary| &summary.metrics) {
+            // Whichever series comes first keeps the bare name, so an attempt may name one otherwise.
+            let has_place = |own: &MetricSummary| own.place.is_some() && own.place == metric.place;
+            let name = match latest.metrics.iter().find(|(_, own)| has_place(own)) {
+                Some((own_name, _)) => own_name,
+                None if metric.place.is_some()
+                    && latest.metrics.get(name).is_some_and(|it| it.place.is_some()) =>
+                {
+                    continue;
+                }
+                None => name,
+            };
             parts.entry(name).or_default().push(metric);
         }
         let durations = earlier.iter().filter_map(|it| Some(it.ended?.duration_since(it.started?)));

@@ -179,7 +179,7 @@ fn observed(metric: &ObservedMetric) -> Option<(String, MetricSummary)> {
         latest: available(&metric.latest)?,
         count: 0,
         curve: String::new(),
-        not_finite: None,
+        ..MetricSummary::default()
     };
     Some((metric.name.clone(), summary))
 }

@@ -4,7 +4,7 @@
 use indexmap::IndexSet;
 use trialtap_core::finding::{FindingCode, SkipReason};
 use trialtap_core::goal::Goal;
-use trialtap_core::summary::has_objective;
+use trialtap_core::summary::{has_objective, series_meant};
 
 use super::located::LocatedFinding;
 use super::report::{Report, RunState};
@@ -60,6 +60,7 @@ pub enum Doubt {
 
 impl<'a> Verdict<'a> {
     pub fn of(report: &'a Report, objective: Option<&str>, goal: Option<Goal>) -> Self {
+        let objective = objective.map(|name| series_meant(name, report.whole_metrics()));
         let best_value =
             objective.zip(goal).and_then(|(name, goal)| best_value(report, name, goal));
         let sign = if goal == Some(Goal::Maximize) { -1.0 } else { 1.0 };
@@ -95,8 +96,9 @@ pub fn best<'a>(verdicts: impl IntoIterator<Item = &'a Verdict<'a>>) -> Option<u
 
 /// The minimum or the maximum. A Trial may have a strategy that chooses another of its values.
 fn best_value<'a>(report: &'a Report, objective: &str, goal: Goal) -> Option<&'a str> {
-    let is_own_criterion =
-        report.summary.objective.as_deref() == Some(objective) && report.summary.goal == Some(goal);
+    let own =
+        report.summary.objective.as_deref().map(|name| series_meant(name, report.whole_metrics()));
+    let is_own_criterion = own == Some(objective) && report.summary.goal == Some(goal);
     if is_own_criterion && report.objective_value.is_some() {
         return report.objective_value.as_deref();
     }
@@ -117,8 +119,11 @@ fn flaw(report: &Report, objective: Option<&str>) -> Option<Flaw> {
     let own_findings = || report.findings.iter().filter(|it| is_shown(it.pod.as_deref()));
     let mut shown_pod = report.pods.iter().filter(|row| is_shown(Some(&row.name)));
     // A model whose loss has diverged still has an accuracy.
-    let is_decisive =
-        |name: &String| objective == Some(name) || Goal::implied_by(name) == Some(Goal::Minimize);
+    let is_decisive = |name: &String| {
+        let place = report.whole_metrics().get(name).and_then(|it| it.place.as_ref());
+        objective == Some(name)
+            || Goal::implied_by(place.map_or(name, |it| &it.metric)) == Some(Goal::Minimize)
+    };
     // A summary with no times is of a release that did not note where a `nan` came.
     let has_unplaced_nan = report.summary.started.is_none()
         && own_findings().any(|it| it.has_skipped(SkipReason::NotFinite));

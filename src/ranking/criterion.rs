@@ -3,6 +3,8 @@
 use indexmap::IndexMap;
 use serde::Serialize;
 use trialtap_core::goal::Goal;
+use trialtap_core::series::Phase;
+use trialtap_core::summary::series_meant;
 use trialtap_metrics::vocabulary;
 
 use crate::health::Report;
@@ -40,15 +42,18 @@ pub enum GoalSource {
 impl Criterion {
     /// None if no run has a metric or an objective.
     pub fn of(reports: &[&Report], choices: &RankingChoices) -> Option<Self> {
-        let own_objectives =
-            reports.iter().filter_map(|report| report.summary.objective.as_deref());
+        let own_objective = |report: &&Report| {
+            Some(bare_name(report, report.summary.objective.as_deref()?).to_owned())
+        };
+        let own_objectives: Vec<_> = reports.iter().filter_map(own_objective).collect();
+        let own_objectives = own_objectives.iter().map(String::as_str);
         let named = choices.metrics.first().map(String::as_str).or(most_common(own_objectives));
         let wanted_goal = choices.goal.or(reports.iter().find_map(|report| report.summary.goal));
         let objective = named.or_else(|| pick_objective(reports, wanted_goal))?;
 
         // A run's goal is for its own objective, which need not be the one that was asked for.
         let is_for_it = |report: &&&Report| match &report.summary.objective {
-            Some(own) => own == objective,
+            Some(own) => own == objective || bare_name(report, own) == objective,
             None => named.is_none() || Goal::implied_by(objective).is_none(),
         };
         let own_goals: Vec<_> =
@@ -59,13 +64,24 @@ impl Criterion {
                 (Some(*first), GoalSource::Runs)
             }
             (None, Some(_)) => (None, GoalSource::Conflict),
-            (None, None) => match Goal::implied_by(objective) {
+            (None, None) => match Goal::implied_by(objective).or_else(|| {
+                reports.iter().find_map(|it| {
+                    Goal::implied_by(&it.whole_metrics().get(objective)?.place.as_ref()?.metric)
+                })
+            }) {
                 Some(goal) => (Some(goal), GoalSource::Name),
                 None => (None, GoalSource::Unknown),
             },
         };
+        // Each run is judged by the series that the name means in it. If all agree, that is named.
+        let all = || reports.iter().map(|it| it.whole_metrics());
+        let mut meant =
+            all().filter_map(|it| Some(it.get_key_value(series_meant(objective, it))?.0));
+        let is_shared = |first: &&String| all().all(|it| series_meant(first, it) == *first);
+        let shared =
+            meant.next().filter(|first| meant.all(|other| other == *first)).filter(is_shared);
         Some(Self {
-            objective: objective.to_owned(),
+            objective: shared.map_or(objective, String::as_str).to_owned(),
             is_picked: named.is_none(),
             goal,
             goal_source,
@@ -97,6 +113,13 @@ impl Criterion {
     }
 }
 
+/// The bare name that means this series in a run, or else the series' own.
+fn bare_name<'a>(report: &'a Report, series: &'a str) -> &'a str {
+    let metrics = report.whole_metrics();
+    let metric = metrics.get(series).and_then(|it| Some(it.place.as_ref()?.metric.as_str()));
+    metric.filter(|metric| series_meant(metric, metrics) == series).unwrap_or(series)
+}
+
 /// Of those that are most common, the first.
 fn most_common<'a>(names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let mut counts: IndexMap<&str, usize> = IndexMap::new();
@@ -110,18 +133,21 @@ fn most_common<'a>(names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
 /// validation if there is one, and else the first.
 fn pick_objective<'a>(reports: &[&'a Report], wanted_goal: Option<Goal>) -> Option<&'a str> {
     let choice_of = |report: &&'a Report| {
-        report.whole_metrics().keys().map(String::as_str).min_by_key(|name| {
+        let metrics = report.whole_metrics();
+        let bare =
+            metrics.iter().map(|(name, it)| it.place.as_ref().map_or(name, |place| &place.metric));
+        bare.map(String::as_str).min_by_key(|name| {
             let implied = Goal::implied_by(name);
             let is_opposite = implied.zip(wanted_goal).is_some_and(|(own, wanted)| own != wanted);
-            let mut words = name.split(|c: char| !c.is_alphabetic());
-            let split = words.find_map(|word| vocabulary::data_split(word.as_bytes()));
+            let place = metrics.get(series_meant(name, metrics)).and_then(|it| it.place.as_ref());
+            let phase = vocabulary::phase_in(name).or(place.and_then(|place| place.phase));
             let is_bookkeeping = vocabulary::is_bookkeeping(name);
             (
                 is_bookkeeping,
                 is_opposite,
                 implied.is_none(),
-                split != Some("val"),
-                split != Some("test"),
+                phase != Some(Phase::Val),
+                phase != Some(Phase::Test),
             )
         })
     };

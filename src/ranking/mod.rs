@@ -14,6 +14,7 @@ use std::collections::HashSet;
 
 use indexmap::IndexSet;
 use trialtap_core::goal::Goal;
+use trialtap_core::summary::{MetricSummary, series_meant};
 use trialtap_core::text;
 
 use crate::health::{self, Report, RunState, Verdict};
@@ -92,10 +93,9 @@ impl<'a> Ranking<'a> {
         let objective = &criterion.objective;
         let names: IndexSet<_> =
             self.runs.iter().flat_map(|run| run.report.whole_metrics().keys()).collect();
-        let mut sentences =
-            Vec::from_iter(names.contains(objective).then(|| criterion.explanation()));
-        let absent =
-            [objective].into_iter().chain(self.other_metrics).filter(|it| !names.contains(it));
+        let is_found = |name: &String| self.runs.iter().any(|run| run.metric(name).is_some());
+        let mut sentences = Vec::from_iter(is_found(objective).then(|| criterion.explanation()));
+        let absent = [objective].into_iter().chain(self.other_metrics).filter(|it| !is_found(it));
         if let Some(absent) = listed(absent.map(String::as_str)) {
             sentences.push(format!("No run has a value for {absent}."));
             sentences.extend(
@@ -128,21 +128,30 @@ impl<'a> Ranking<'a> {
 }
 
 impl RankedRun<'_> {
+    /// The series that a name means in this run.
+    pub fn series<'n>(&'n self, name: &'n str) -> &'n str {
+        series_meant(name, self.report.whole_metrics())
+    }
+
+    pub fn metric(&self, name: &str) -> Option<&MetricSummary> {
+        self.report.whole_metrics().get(self.series(name))
+    }
+
     /// A metric's latest value, or what stands for a last report that was no number.
     pub fn latest(&self, name: &str) -> Option<&str> {
         if self.ended_not_finite(name) {
             return Some("nan/inf");
         }
-        Some(&self.report.whole_metrics().get(name)?.latest)
+        Some(&self.metric(name)?.latest)
     }
 
     /// A metric's curve, as a summary spells it. Empty if it has none.
     pub fn curve(&self, name: &str) -> &str {
-        self.report.whole_metrics().get(name).map_or("", |metric| &metric.curve)
+        self.metric(name).map_or("", |metric| &metric.curve)
     }
 
     pub fn ended_not_finite(&self, name: &str) -> bool {
-        self.report.summary.not_finite.iter().any(|other| other == name)
+        self.report.summary.not_finite.iter().any(|other| other == self.series(name))
     }
 }
 

@@ -123,12 +123,12 @@ fn thinned(values: &[f64], max_points: usize, step: impl Fn(usize) -> i64) -> Th
         let (value, step) = (&value.to_string(), Some(Step::Whole(step(at))));
         series.add(
             1,
-            &Observation {
-                name: "loss",
-                value: trialtap_metrics::Value::Printed(value),
-                time: Timestamp::UNIX_EPOCH,
+            &Observation::new(
+                "loss",
+                trialtap_metrics::Value::Printed(value),
+                Timestamp::UNIX_EPOCH,
                 step,
-            },
+            ),
         );
     }
     series

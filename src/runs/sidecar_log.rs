@@ -147,6 +147,7 @@ impl<'a> SidecarLog<'a> {
         match &mut self.output {
             _ if text.starts_with(NOTE_MARK) || Heartbeat::from_log_line(text).is_some() => Ok(()),
             Some((_, reader)) => {
+                reader.intake_mut().is_live = true;
                 reader.intake_mut().set_time(time.unwrap_or(Timestamp::UNIX_EPOCH));
                 self.tally.emit_all(attempt, emit, |mut take| reader.push(text, &mut take))
             }
@@ -226,7 +227,7 @@ impl<'a> SidecarLog<'a> {
             return Ok(());
         };
         let value = Value::Printed(&*value);
-        self.tally.emit(attempt, &Observation { name: &name, value, time, step }, emit)
+        self.tally.emit(attempt, &Observation::new(&name, value, time, step), emit)
     }
 }
 

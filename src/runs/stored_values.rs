@@ -191,7 +191,7 @@ fn read_rows(files: &dyn AttemptFiles, rows: File, emit: Emit) -> io::Result<Opt
         let Ok((series, _index, micros, value)) = row else { return Ok(()) };
         match (tally.series.get_index(series), Timestamp::from_microsecond(micros)) {
             (Some((name, _)), Ok(time)) => {
-                emit(0, &Observation { name, value: Value::Printed(&value), time, step: None })
+                emit(0, &Observation::new(name, Value::Printed(&value), time, None))
             }
             _ => Ok(()),
         }

@@ -9,13 +9,28 @@ mod faults;
 mod memory;
 mod messages;
 mod scan;
+mod series;
 mod trainers;
 
-use serde_json::Value;
-use support::{Ran, run_with_input, trialtap};
+use std::path::Path;
+
+use serde_json::{Value, json};
+use support::{Ran, run, run_with_input, trialtap};
 
 fn scan(args: &[&str], input: impl AsRef<[u8]>) -> Ran {
     run_with_input(trialtap(&["scan", "-o", "jsonl"]).args(args), input.as_ref())
+}
+
+/// Runs a command that prints `output`, and keeps the run in `directory`.
+fn print_in_run(directory: &Path, flags: &[&str], output: &str) {
+    let mut command = trialtap(&["run", "--dir"]);
+    run(command.arg(directory).args(flags).args(["--", "printf", "%s", output])).success();
+}
+
+fn status_of(flags: &[&str], output: &str) -> Value {
+    let directory = tempfile::tempdir().unwrap();
+    print_in_run(directory.path(), flags, output);
+    run(trialtap(&["status", "-o", "json"]).arg(directory.path())).json()
 }
 
 fn rows(ran: &Ran) -> Vec<Value> {
@@ -37,9 +52,14 @@ struct Case {
     #[serde(default)]
     filters: Vec<String>,
     input: String,
-    expect: Vec<[String; 2]>,
-    steps: Option<Vec<Value>>,
+    expect: Option<Vec<[String; 2]>>,
+    /// A list, or `"rising"`.
+    steps: Option<Value>,
     hint: Option<String>,
+    /// The values that must each make one series, and which of those is the objective.
+    #[serde(default)]
+    series: Vec<Vec<String>>,
+    objective: Option<usize>,
 }
 
 fn assert_cases_hold(json: &str) {
@@ -48,15 +68,39 @@ fn assert_cases_hold(json: &str) {
         let mut args = vec!["-", "--format", &case.format, "--metrics", &metrics];
         args.extend(case.filters.iter().flat_map(|filter| ["--filter", filter]));
         let ran = scan(&args, &case.input);
-        let expected: Vec<_> = case.expect.iter().map(|pair| pair.join("=")).collect();
-        assert_eq!(pairs(&ran), expected, "{}", case.id);
-        if let Some(expected) = case.steps {
-            let steps: Vec<_> = rows(&ran).iter().map(|row| row["step"].clone()).collect();
-            assert_eq!(steps, expected, "{}", case.id);
+        let mut rows = rows(&ran);
+        let values_of = |name: &Value| -> Vec<_> {
+            rows.iter().filter(|row| row["name"] == *name).map(|row| row["value"].clone()).collect()
+        };
+        for values in &case.series {
+            let is_there = rows.iter().any(|row| values_of(&row["name"]) == *values);
+            assert!(is_there && ran.stderr.is_empty(), "{}: {values:?} in {ran:?}", case.id);
         }
-        assert_eq!(ran.code, i32::from(case.expect.is_empty()), "{}: {ran:?}", case.id);
+        if let Some(objective) = case.objective {
+            let status = status_of(&["--metrics", &metrics], &case.input);
+            assert_eq!(values_of(&status["objective"]), case.series[objective], "{}", case.id);
+        }
+
+        let Some(expected) = case.expect else { continue };
+        rows.retain(|row| !row["name"].as_str().unwrap().starts_with("avg/"));
+        let found: Vec<_> = rows.iter().map(|row| json!([row["name"], row["value"]])).collect();
+        assert_eq!(json!(found), json!(expected), "{}", case.id);
+        let steps: Vec<_> = rows.iter().map(|row| row["step"].clone()).collect();
+        match case.steps {
+            Some(Value::Array(expected)) => assert_eq!(steps, expected, "{}", case.id),
+            Some(_) => {
+                assert!(steps.iter().map(|it| it.as_f64().unwrap()).is_sorted_by(|a, b| a < b))
+            }
+            None => {}
+        }
+        assert_eq!(ran.code, i32::from(expected.is_empty()), "{}: {ran:?}", case.id);
         assert!(ran.stderr.contains(&case.hint.unwrap_or_default()), "{}: {ran:?}", case.id);
     }
+}
+
+#[test]
+fn every_sample_of_several_series_gives_each_apart() {
+    assert_cases_hold(include_str!("../fixtures/series.json"));
 }
 
 #[test]

@@ -87,7 +87,7 @@ impl<'a> AttemptReader<'a> {
             spec,
             attempt,
             spool: SpoolReader::new(attempt, state.position),
-            source: SourceReader::new(spec, state.source.clone(), supply),
+            source: SourceReader::new(spec, state.source.clone(), supply).live(),
             record: RecordWriter::resume(attempt.clone(), retention, record_state, &state.tally),
             what_ran: WhatRan::of(spec, attempt),
             state,
@@ -184,7 +184,8 @@ impl<'a> AttemptReader<'a> {
         let state = &self.state;
         let mut summary = Summary::new(self.attempt.number, state.outcome);
         summary.exit_code = state.exit_code;
-        summary.objective = self.spec.reading.metrics().objective().map(str::to_owned);
+        let objective = self.spec.reading.metrics().objective();
+        summary.objective = objective.map(|name| state.tally.meant_by(name).to_owned());
         summary.goal = self.spec.trial.as_ref().map(|trial| trial.goal).or(self.spec.goal);
         summary.started = state.started;
         summary.ended = state.ended;

@@ -163,6 +163,12 @@ impl SourceReader {
         }
     }
 
+    /// Says that the source is read as it is written, so that arrival tells a value's time best.
+    pub fn live(mut self) -> Self {
+        self.reader.intake_mut().is_live = true;
+        self
+    }
+
     /// Says which stream the command's next output is of.
     pub fn switch_stream(&mut self, stream: OutputStream) {
         if self.polled.is_none() {
@@ -180,13 +186,6 @@ impl SourceReader {
         if self.polled.is_none() {
             self.reader.intake_mut().set_time(Timestamp::now());
             self.reader.push(bytes, emit);
-        }
-    }
-
-    /// Emits the values of the command's output that still wait for proof of a mix.
-    pub fn release_waiting(&mut self, emit: &mut impl FnMut(&Observation)) {
-        if self.polled.is_none() {
-            self.reader.release_all(emit);
         }
     }
 
@@ -279,7 +278,7 @@ impl SourceReader {
 
     /// How many values were left out that may have been true reports.
     pub fn doubtful_values(&self) -> u64 {
-        self.reader.noticed().doubtful_values()
+        self.reader.doubtful_values()
     }
 
     /// Why the source can't be read at present.

@@ -83,6 +83,10 @@ pub enum SkipReason {
     BadRow,
     #[strum(serialize = "numbers with a decimal comma or groups of digits (write them as 1234.5)")]
     Comma,
+    #[strum(serialize = "headers over 64 KiB, each with its rows")]
+    LongHeader,
+    #[strum(serialize = "values of higher ranks, past the limit of 768 series for ranks")]
+    ExtraRank,
 }
 
 /// What kind of thing went wrong. docs/failures.md has a row for each, and a test checks that.
@@ -97,11 +101,11 @@ pub enum FindingCode {
     ObjectiveMissing,
     /// Another listed metric never got a value.
     MetricMissing,
-    /// A listed name stands for several series, such as a tag's training and validation runs.
+    /// A name has the values of several series, and nothing in their lines tells them apart.
     SeriesMixed,
     /// Several processes wrote at once and mixed their lines, so doubtful values were left out.
     LinesInterleaved,
-    /// A rule or a Trial's result is about a number that has a second one in brackets after it.
+    /// Only in stored runs: a running average beside the objective was not read.
     SecondValueIgnored,
     /// The source can't be read, such as a file with the wrong mode.
     SourceUnreadable,
@@ -377,6 +381,7 @@ impl Finding {
     pub fn is_harmless_skip(&self, was_stopped: bool) -> bool {
         self.has_skipped(SkipReason::NotFinite)
             || self.has_skipped(SkipReason::Null)
+            || self.has_skipped(SkipReason::ExtraRank)
             || (was_stopped && self.has_skipped(SkipReason::Cut))
     }
 

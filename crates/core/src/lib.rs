@@ -14,6 +14,7 @@ pub mod duration;
 pub mod finding;
 pub mod goal;
 pub mod provenance;
+pub mod series;
 pub mod spec;
 pub mod storage_budget;
 pub mod summary;

@@ -7,19 +7,20 @@
 mod dry_run;
 mod filter_writer;
 mod missing_metrics;
-mod mixed_input;
 mod proposals;
 
+use trialtap_core::finding::{Finding, FindingCode};
 use trialtap_core::spec::names::PREFIX;
-use trialtap_core::spec::settings::{FILTERS, FORMAT, Form, LINES, METRICS, Setting};
+use trialtap_core::spec::settings::{
+    FILTERS, FORMAT, Form, LINES, METRICS, SPLIT_WRITERS, Setting,
+};
 use trialtap_core::spec::{Format, Host, Spec};
 use trialtap_core::text::{clip, printable};
 
 use crate::quote::{quote, quote_text};
 use crate::text_reader::TextReader;
 use dry_run::TriedSettings;
-use filter_writer::FilterTarget;
-use proposals::{Proposal, SettingChange, TriedFilter, try_filter};
+use proposals::{Proposal, SettingChange};
 
 const MAX_SHOWN_BYTES: usize = 60;
 
@@ -46,76 +47,61 @@ impl Adviser {
         }
     }
 
-    /// The advice for the name `listed`. A filter in it also covers as many of `others` as it can.
-    /// Gives the names that it covers, too.
-    fn describe(
-        &self,
-        listed: &str,
-        proposal: &Proposal,
-        others: &[FilterTarget],
-        reader: &TextReader,
-    ) -> (String, Vec<String>) {
+    /// What the user should know about the values that there are, the gravest first.
+    pub fn mixed_input(&self, reader: &TextReader) -> Vec<Finding> {
+        let Some(shuffle) = reader.noticed().shuffle() else {
+            return reader.intake().mixed().collect();
+        };
+        let setting = self.name_of(&SPLIT_WRITERS);
+        let advice = match self.spec.split_writers {
+            true => format!("{setting} can't part threads, or processes behind a pipe"),
+            false => format!("or set {setting}"),
+        };
+        let message = format!(
+            "several writers have shuffled the words of their lines, as in {}, so values are missing \
+             ({} doubtful ones were left out); print each line as one string; {advice}",
+            shuffle.quoted(),
+            shuffle.values_left_out
+        );
+        vec![Finding::new(FindingCode::LinesInterleaved, message)]
+    }
+
+    /// The advice for the name `listed`. A filter is the last thing in backticks, so that it is easy
+    /// to copy.
+    fn describe(&self, listed: &str, proposal: &Proposal) -> String {
         let at = proposal.line.find(&proposal.name).unwrap_or(0);
         let quoted = quote(proposal.line.as_bytes(), at);
         let pair = shown_pair(&proposal.name, &proposal.value);
         let is_renamed = !listed.is_empty() && proposal.name != listed;
-        let mut text = if is_renamed {
+        let text = if is_renamed {
             let name = printable(&proposal.name);
             format!("the nearest is {quoted}: list the metric as `{name}`")
         } else {
             self.why_unread(&proposal.change, &quoted)
         };
         let joiner = if is_renamed { ", and" } else { ":" };
-        let target = match &proposal.change {
-            SettingChange::None => {
-                text += &format!(" in {}, which reads {pair}", self.name_of(&METRICS));
-                None
-            }
-            SettingChange::Lines => {
-                text += &format!("{joiner} change {} to read {pair}", self.name_of(&LINES));
-                None
-            }
-            SettingChange::Format(format, target) => {
-                text += &format!("{joiner} {}, which reads {pair}", self.change_of_format(*format));
-                target.as_ref().map(|target| ("; or", target))
-            }
-            SettingChange::Filter(target) => Some((joiner, target)),
+        let with_filter = |filter| {
+            let verb = if self.current.filters.is_empty() { "with" } else { "added to" };
+            let replaces = self.current.filters.is_empty() && self.current.names.len() > 1;
+            let effect = if replaces { ", and the other names only as plain pairs" } else { "" };
+            format!("{verb} {}, the filter `{filter}` reads {pair}{effect}", self.name_of(&FILTERS))
         };
-
-        let samples = &reader.intake().diagnosis().samples;
-        let mut covered = Vec::new();
-        if let Some((joiner, target)) = target {
-            let all: Vec<_> = [target].into_iter().chain(others).cloned().collect();
-            let tried = try_filter(&all, samples, &self.current)
-                .or_else(|| try_filter(&all[..1], samples, &self.current));
-            if let Some(tried) = tried {
-                text += &format!("{joiner} {}", self.describe_filter(&tried));
-                covered.extend(tried.reads.into_iter().map(|target| target.name));
+        text + &match &proposal.change {
+            SettingChange::None => format!(" in {}, which reads {pair}", self.name_of(&METRICS)),
+            SettingChange::Lines => {
+                format!("{joiner} change {} to read {pair}", self.name_of(&LINES))
             }
+            SettingChange::Format(format, filter) => {
+                let or_filter =
+                    filter.as_ref().map(|filter| format!("; or {}", with_filter(filter)));
+                format!(
+                    "{joiner} {}, which reads {pair}{}",
+                    self.change_of_format(*format),
+                    or_filter.unwrap_or_default()
+                )
+            }
+            SettingChange::Filter(filter) => format!("{joiner} {}", with_filter(filter)),
         }
-        (text, covered)
-    }
-
-    /// The filter is the last thing in backticks, so that it is easy to copy.
-    fn describe_filter(&self, tried: &TriedFilter) -> String {
-        let pairs: Vec<_> =
-            tried.reads.iter().map(|target| shown_pair(&target.name, &target.value)).collect();
-        let verb = if self.current.filters.is_empty() { "with" } else { "added to" };
-        let mut text = format!(
-            "{verb} {}, the filter `{}` reads {}",
-            self.name_of(&FILTERS),
-            tried.filter,
-            pairs.join(" and ")
-        );
-        let changes = tried.changes.iter().map(|(name, value)| match value {
-            Some(value) => format!("now {}", shown_pair(name, value)),
-            None => format!("no longer {}", printable(&clip(name, MAX_SHOWN_BYTES))),
-        });
-        let changes: Vec<_> = changes.collect();
-        if !changes.is_empty() {
-            text += &format!(", but {}", changes.join(" and "));
-        }
-        text
     }
 
     /// Why the present settings don't read the quoted line.

@@ -65,3 +65,14 @@ pub fn positions(mask: u64) -> impl Iterator<Item = usize> {
     let masks = std::iter::successors(Some(mask), |mask| Some(mask & mask.wrapping_sub(1)));
     masks.take_while(|mask| *mask != 0).map(|mask| mask.trailing_zeros() as usize)
 }
+
+/// Where each run of digits in `text` begins.
+#[inline]
+pub fn digit_runs(text: &[u8]) -> impl Iterator<Item = usize> {
+    (0..text.len()).step_by(ByteWindow::BYTES).flat_map(|start| {
+        let digits = ByteWindow::at_start_of(&text[start..]).within(b'0'..=b'9');
+        let follows_digit =
+            digits << 1 | u64::from(text[..start].last().is_some_and(u8::is_ascii_digit));
+        positions(digits & !follows_digit).map(move |at| start + at)
+    })
+}

@@ -68,6 +68,22 @@ pub fn split_last_letters(text: &[u8]) -> (&[u8], &[u8]) {
     text.split_at(text.len() - count_trailing(text, u8::is_ascii_alphabetic))
 }
 
+/// The bytes of `text` that one `print` always writes the same: no blank and no part of a number.
+#[inline]
+pub fn wording(text: &[u8]) -> impl Iterator<Item = u8> {
+    let is_in_number = |at: usize| match text[at] {
+        b'e' => text[..at].last().is_some_and(u8::is_ascii_digit),
+        byte => matches!(byte, b'0'..=b'9' | b' ' | b'-' | b'+' | b'.'),
+    };
+    (0..text.len()).filter(move |at| !is_in_number(*at)).map(|at| text[at])
+}
+
+/// One step of a quick checksum, FNV-1a.
+#[inline]
+pub fn mix(sum: u32, part: impl Into<u32>) -> u32 {
+    (sum ^ part.into()).wrapping_mul(0x0100_0193)
+}
+
 /// Where `part`, which is a slice of `text`, lies within it.
 #[inline]
 pub fn range_within(text: &[u8], part: &[u8]) -> Range<usize> {

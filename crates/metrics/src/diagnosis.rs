@@ -11,6 +11,7 @@ mod samples;
 
 use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
+use trialtap_core::finding::SkipReason;
 use trialtap_core::spec::{Filter, Format, MetricNames, Reading};
 use trialtap_core::text::{clip, printable};
 
@@ -55,7 +56,7 @@ pub enum Clue {
     Name(u8),
     /// Values came, but only in the frames of an epoch that never ended.
     UnfinishedEpoch,
-    /// The objective, with a number that can't be taken.
+    /// The objective, with a number that can't be taken, or input that was too long to read.
     BadNumber,
 }
 
@@ -85,6 +86,10 @@ impl Diagnosis {
         self.note(Clue::UnfinishedEpoch, || {
             format!("a frame such as {} is no report, since its epoch had not ended", quote())
         });
+    }
+
+    pub fn note_too_long(&mut self, reason: SkipReason) {
+        self.note(Clue::BadNumber, || format!("{reason} were skipped"));
     }
 
     /// Notes another name that has a number. False if it is among those noted already.

@@ -4,10 +4,10 @@
 //!
 //! 1. [`lines`] cuts bytes into blocks of whole lines, and takes out terminal escapes.
 //! 2. [`layouts`] finds names and values. A layout is one way of printing a name with a value.
-//! 3. [`reporting`] decides which of those are reports, and at which step. It leaves out what a bar
-//!    only shows again, and what several writers may have mixed.
-//! 4. [`observations`] has the [`Intake`], which applies the limits, counts what was skipped, and
-//!    emits each value as an [`Observation`].
+//! 3. [`reporting`] makes a report of each value, with what the text round it says: its place, its
+//!    counts, and whether it seems to be a setting. It leaves out what writers may have shuffled.
+//! 4. [`observations`] has the [`Intake`], which finds each report's series and step, applies the
+//!    limits, counts what was skipped, and emits each value as an [`Observation`].
 //! 5. [`series`] has the [`Tally`], which adds observations up to a summary of each metric and
 //!    tests the rules, and the [`SilenceWatch`], which judges the time in which nothing came.
 //! 6. [`advice`] has the [`Adviser`], which makes findings of the clues that [`diagnosis`] kept.
@@ -46,7 +46,8 @@ pub use advice::Adviser;
 pub use layouts::{prometheus, tensorboard};
 pub use lines::LastLine;
 pub use observations::{
-    HeldObservation, Intake, JsonRowWriter, Observation, RewriteFilter, SkipReason, Step, Value,
+    HeldObservation, Intake, JsonRowWriter, Observation, Pass, RewriteFilter, SkipReason, Step,
+    Value,
 };
 pub use progress::ProgressTracker;
 pub use quote::quote;

@@ -4,10 +4,11 @@
 //! into single lines, since most lines hold no value: the next stage searches the whole block, and
 //! takes only the [`TextLine`] round each hit. [`TracebackContext`] tells which lines only quote
 //! code, [`progress_bars`] which are frames of a bar, and [`LastLine`] whether a line with no line
-//! end may have been cut.
+//! end may have been cut. [`find_seam`] parts the lines that several writers have glued together.
 
 mod cut_values;
 mod escapes;
+mod glued;
 pub mod progress_bars;
 mod quoted_code;
 mod splitter;
@@ -15,9 +16,10 @@ mod splitter;
 use std::ops::Range;
 
 use crate::byte_window::ByteWindow;
-pub use cut_values::{LastLine, TrustedPart};
+pub use cut_values::{LastLine, TrustedPart, is_shorter};
 use escapes::BACKSPACE;
 pub use escapes::strip_escapes;
+pub use glued::find_seam;
 pub use quoted_code::TracebackContext;
 #[cfg(test)]
 pub use splitter::MAX_LINE_BYTES;
@@ -41,7 +43,7 @@ pub struct TextLine<'a> {
     pub is_redraw: bool,
     pub end: LineEnd,
     /// `Whole` for any line that has a line end.
-    pub ending: LastLine<'a>,
+    pub ending: LastLine,
     pub signs: LineSigns,
 }
 
@@ -78,7 +80,7 @@ impl<'a> TextLine<'a> {
         block: &'a [u8],
         range: Range<usize>,
         follows_return: bool,
-        last_line: LastLine<'a>,
+        last_line: LastLine,
     ) -> Self {
         let is_redraw = block[..range.start].last().map_or(follows_return, |last| *last == b'\r');
         let line_end = block.get(range.end);

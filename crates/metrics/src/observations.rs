@@ -1,12 +1,17 @@
 //! The fourth stage: what the layouts found becomes observations.
 //!
-//! Every layout hands its finds to the [`Intake`]. The intake knows the [`WantedNames`], emits an
-//! [`Observation`] for each value that it accepts, and counts the rest by [`SkipReason`]. For a
-//! file that is written anew, a [`RewriteFilter`] then drops the observations that came before.
+//! Each value comes to the [`Intake`] as a [`Report`]. The intake knows the [`WantedNames`], has
+//! [`newcomers`] tell a metric from a setting, and finds the value's place among the
+//! [`known_series`], whose [`course`] gives it a step. It emits an [`Observation`] for each value that
+//! it accepts, and counts the rest by [`SkipReason`]. For a file that is written anew, a
+//! [`RewriteFilter`] then drops the observations that came before.
 
+mod course;
 mod intake;
 mod json_row;
-mod name_places;
+mod known_series;
+mod newcomers;
+mod report;
 mod rewrites;
 mod wanted_names;
 
@@ -18,11 +23,13 @@ use jiff::Timestamp;
 use jiff::fmt::temporal::DateTimePrinter;
 use serde::{Deserialize, Serialize};
 pub use trialtap_core::finding::SkipReason;
+use trialtap_core::series::{Axis, Place};
 use trialtap_core::summary::NonFinite;
 
 use crate::number;
 pub use intake::{Intake, IntakeState};
 pub use json_row::JsonRowWriter;
+pub use report::{CountedBy, Drawing, Report, Role};
 pub use rewrites::RewriteFilter;
 pub use wanted_names::{NameFinder, WantedNames};
 
@@ -38,6 +45,20 @@ pub struct Observation<'a> {
     pub value: Value<&'a str>,
     pub time: Timestamp,
     pub step: Option<Step>,
+    /// The place of its series. The tally needs this and the next two, and the record keeps none.
+    pub place: Option<&'a Place>,
+    pub axis: Axis,
+    pub pass: Pass,
+}
+
+/// Where a running average stands in a pass through the data. Only the one that ends a pass is a
+/// result: the others are of its first few batches.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Pass {
+    /// The value before was of the same pass.
+    pub goes_on: bool,
+    /// Further batches seem to follow.
+    pub is_open: bool,
 }
 
 /// What a program reported for a name. In JSON, both variants are strings.
@@ -59,16 +80,14 @@ pub enum Step {
     Fraction(f64),
 }
 
-/// The time and the step that the program printed with a value, if it did.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub struct TimeAndStep {
-    pub time: Option<Timestamp>,
-    pub step: Option<Step>,
-}
-
-impl Observation<'_> {
+impl<'a> Observation<'a> {
     /// Prints a time at a fixed width, so that times also sort as text.
     pub const TIME: DateTimePrinter = DateTimePrinter::new().precision(Some(6));
+
+    /// A value as the record keeps it.
+    pub fn new(name: &'a str, value: Value<&'a str>, time: Timestamp, step: Option<Step>) -> Self {
+        Self { name, value, time, step, place: None, axis: Axis::Step, pass: Pass::default() }
+    }
 }
 
 impl<'a> Value<&'a str> {
@@ -151,25 +170,21 @@ pub struct HeldObservation {
     value: Value<String>,
     time: Timestamp,
     step: Option<Step>,
+    place: Option<Place>,
+    axis: Axis,
+    pass: Pass,
 }
 
 impl HeldObservation {
     pub fn of(observation: &Observation) -> Self {
-        Self {
-            name: observation.name.to_owned(),
-            value: observation.value.into_owned(),
-            time: observation.time,
-            step: observation.step,
-        }
+        let Observation { name, value, time, step, place, axis, pass } = *observation;
+        let (name, value, place) = (name.to_owned(), value.into_owned(), place.cloned());
+        Self { name, value, time, step, place, axis, pass }
     }
 
     pub fn as_observation(&self) -> Observation<'_> {
-        Observation {
-            name: &self.name,
-            value: self.value.as_deref(),
-            time: self.time,
-            step: self.step,
-        }
+        let Self { ref name, ref value, time, step, ref place, axis, pass } = *self;
+        Observation { name, value: value.as_deref(), time, step, place: place.as_ref(), axis, pass }
     }
 }
 

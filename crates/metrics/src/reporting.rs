@@ -1,83 +1,77 @@
-//! The third stage: decides which of a line's finds are reports, and at which step.
+//! The third stage: makes a [`Report`] of each value that the layouts found in a line.
 //!
-//! The [`LineReporter`] takes what the layouts found in a line. It leaves out what is no report: a
-//! number that was cut off, a frame of an unfinished epoch, a value that a bar only shows again. It
-//! gives the rest a time and a step, notices when one name stands for several series, and hands
-//! them to the intake by way of the guard against [`interleaving`].
-//!
-//! Series are told apart by the word before the name ([`qualified_names`]), by a rank or a phase
-//! ([`mixed_lines`]), or by the path that a layout gives: an outer key, a section or a row's label.
+//! The [`LineReporter`] adds what the text round a value says about it. Its place comes from the
+//! line's [`markers`], its step from its own line or from [`earlier_lines`], and its role as a metric
+//! or a setting from [`roles`] and the [`outline`] of the lines above. The report then goes to the
+//! intake, by way of the guard against [`shuffles`].
 
-mod carried_step;
-mod interleaving;
+mod bars;
+mod earlier_lines;
 mod line_context;
-mod mixed_lines;
-mod name_history;
-mod qualified_names;
-mod rich_bar;
-mod second_value;
+mod markers;
+mod outline;
+mod roles;
+mod shuffles;
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
+use memchr::memmem;
 use regex_automata::meta::Regex;
 use serde::{Deserialize, Serialize};
-use trialtap_core::spec::{MetricNames, Reading};
+use trialtap_core::series::{Aggregate, Cadence, Phase, Place};
+use trialtap_core::spec::{Format, Reading};
 
+use crate::byte_window::digit_runs;
+use crate::bytes::{
+    count_digits, count_leading, is_blank, mix, skip_blanks, split_last_letters, split_letters,
+    wording,
+};
+use crate::layouts::parts::names::{is_counter, whole_name_start};
+use crate::layouts::parts::steps::{Counters, StepUnit};
+use crate::layouts::parts::times::log_prefix_length;
 use crate::layouts::parts::{Find, FoundText, LineFinds};
-use crate::lines::TextLine;
-use crate::lines::progress_bars::{TqdmFrame, is_unfinished_epoch};
+use crate::lines::progress_bars::{KerasFrame, TqdmFrame, is_full_rich_bar};
+use crate::lines::{LastLine, LineEnd, TextLine};
 use crate::number::{self, NoValue};
-use crate::observations::{Intake, NameMap, Observation, TimeAndStep, Value};
-use crate::quote::{excerpt, quote};
-use carried_step::CarriedSteps;
-pub use interleaving::Interleaving;
-use interleaving::{InterleavingGuard, ValueFacts};
+use crate::observations::{CountedBy, Drawing, Intake, Observation, Report, Role, Value};
+use crate::quote::quote;
+use crate::vocabulary::{self, Sense, Word};
+use bars::{KerasWatch, RichBarWatch};
+use earlier_lines::EarlierLines;
 use line_context::LineContext;
-use mixed_lines::{LineMarkers, MarkedValue};
-pub use mixed_lines::{MixKind, MixedLines};
-use name_history::NameHistory;
-use qualified_names::NamesInLine;
-use rich_bar::RichBarWatch;
-pub use second_value::SecondValue;
-use second_value::has_second_value;
+use markers::Markers;
+use outline::Surroundings;
+use roles::Company;
+pub use shuffles::Shuffle;
+use shuffles::ShuffleGuard;
 
-/// A history is kept for so many names. With no list, settings may take up many before the metrics.
-const MAX_HISTORIES: usize = 4 * MetricNames::MAX_COUNT;
+/// A line with no count and so many signs of settings is a dump of them.
+const SIGNS_OF_DUMP: usize = 3;
+/// With so many signs, so is one that has a count.
+const SIGNS_OF_LONG_DUMP: usize = 12;
 
 pub struct LineReporter {
     /// The setting `lines`.
     chosen_lines: Option<Regex>,
-    /// The names on whose values a rule or a Trial's result depends.
-    decisive_names: Vec<String>,
-    markers: LineMarkers,
-    names_in_line: NamesInLine,
+    /// The format is `auto` and there is no filter, so any text may come.
+    reads_any_text: bool,
+    markers: Markers,
+    report: Report,
     state: ReporterState,
 }
 
 /// What a [`LineReporter`] must remember across a restart of the collector.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct ReporterState {
-    steps: CarriedSteps,
-    histories: NameMap<NameHistory>,
-    guard: InterleavingGuard,
+    earlier: EarlierLines,
+    guard: ShuffleGuard,
     rich_bar: RichBarWatch,
-    /// The first mix of each kind.
-    pub mixed_lines: BTreeMap<MixKind, MixedLines>,
-    pub second_value: Option<SecondValue>,
-    /// How often a bar has shown a rule's metric unchanged in a new epoch. That is no report, and
-    /// yet the program may have found the same value again.
-    repeats_at_new_step: u64,
+    keras: KerasWatch,
 }
 
 impl ReporterState {
-    pub fn interleaving(&self) -> Option<&Interleaving> {
+    pub fn shuffle(&self) -> Option<&Shuffle> {
         self.guard.found.as_ref()
-    }
-
-    /// How many values were left out that may have been true reports.
-    pub fn doubtful_values(&self) -> u64 {
-        self.interleaving().map_or(0, |mix| mix.values_left_out) + self.repeats_at_new_step
     }
 
     pub fn is_at_closing_frame(&self) -> bool {
@@ -85,14 +79,21 @@ impl ReporterState {
     }
 }
 
+/// What the lines above, and the line as a whole, say about each of its values.
+struct LineFacts {
+    around: Surroundings,
+    cadence: Option<Cadence>,
+    is_in_report: bool,
+    counts: Option<u32>,
+}
+
 impl LineReporter {
-    pub fn new(reading: &Reading, decisive_names: Vec<String>, state: ReporterState) -> Self {
-        let chosen_lines = reading.lines().map(|pattern| pattern.compile());
+    pub fn new(reading: &Reading, state: ReporterState) -> Self {
         Self {
-            chosen_lines,
-            decisive_names,
-            markers: LineMarkers::default(),
-            names_in_line: NamesInLine::default(),
+            chosen_lines: reading.lines().map(|pattern| pattern.compile()),
+            reads_any_text: reading.format() == Format::Auto && reading.filters().is_empty(),
+            markers: Markers::default(),
+            report: Report::default(),
             state,
         }
     }
@@ -107,25 +108,25 @@ impl LineReporter {
     }
 
     pub fn switch_stream(&mut self, is_stderr: bool) {
-        self.state.steps.is_on_stderr = is_stderr;
+        self.state.earlier.is_on_stderr = is_stderr;
     }
 
-    /// Forgets the steps and the bars, since a file is about to be read from its start again.
+    /// Forgets the earlier lines, since a file is about to be read from its start again.
     pub fn start_over(&mut self) {
-        self.state.steps = CarriedSteps::default();
-        self.state.histories.clear();
+        (self.state.earlier, self.state.keras) = Default::default();
     }
 
     pub fn end_block(&mut self, block: &[u8]) {
-        self.state.steps.end_block(block, |line| gives_step(self.chosen_lines.as_ref(), line));
+        self.state.earlier.end_block(block, &|line| gives_counts(self.chosen_lines.as_ref(), line));
     }
 
-    /// The guard, which holds the values that wait for proof of a mix.
-    pub fn guard(&mut self) -> &mut InterleavingGuard {
-        &mut self.state.guard
+    /// Emits the values that have waited long enough by the time `now`.
+    pub fn release(&mut self, intake: &mut Intake, emit: &mut dyn FnMut(&Observation), now: i64) {
+        self.state.guard.release(intake, emit, Some(now));
     }
 
     /// `line` lies at `range` in `block`.
+    #[inline]
     pub fn report(
         &mut self,
         block: &[u8],
@@ -135,171 +136,361 @@ impl LineReporter {
         intake: &mut Intake,
         emit: &mut dyn FnMut(&Observation),
     ) {
-        let has_news = !finds.all.is_empty() || finds.skip.is_some() || finds.row_step.is_some();
+        let has_news = !finds.all.is_empty() || finds.skip.is_some() || finds.row.is_some();
         let is_chosen =
             has_news && self.chosen_lines.as_ref().is_none_or(|lines| lines.is_match(line.bytes));
-        if let Some(reason) = finds.skip.filter(|_| is_chosen) {
-            intake.skip(reason, || quote(line.bytes, 0));
+        let frame =
+            (has_news && line.signs.has_structure).then(|| TqdmFrame::find(line.bytes)).flatten();
+        if !line.bytes.is_empty() || line.is_printed_blank() {
+            self.state.guard.begin_line(
+                line.bytes,
+                finds,
+                frame.is_some() || line.is_redraw,
+                intake.now(),
+            );
         }
-        if let Some(step) = finds.row_step.filter(|_| is_chosen) {
-            self.state.steps.set_from_row(step, range.end);
-        }
-        let facts = ValueFacts { line: line.bytes, finds };
-        if !facts.may_report() {
-            self.state.guard.see_other_line(line);
-            self.refuse_all(line, finds, is_chosen, intake);
-        } else if is_unfinished_epoch(line) {
-            self.state.guard.begin_safe_line(intake.now());
-            if let Some((diagnosis, _)) = intake.open_diagnosis() {
-                diagnosis.note_unfinished_epoch(|| quote(line.bytes, 0));
-            }
-        } else {
-            let frame = line.signs.has_structure.then(|| TqdmFrame::find(line.bytes)).flatten();
-            let mut shape = None;
-            if frame.is_some() || line.is_redraw {
-                self.state.guard.begin_safe_line(intake.now());
-            } else {
-                shape = Some(self.state.guard.begin_line(&facts, intake.now()));
-            }
-            if is_chosen && !finds.all.is_empty() {
-                self.markers.find_in_shape(line.bytes, shape);
-                self.report_finds(block, range, LineContext::new(line, finds, frame), intake, emit);
+        if is_chosen {
+            finds.skip.into_iter().for_each(|reason| intake.skip(reason, || quote(line.bytes, 0)));
+            let context = LineContext::new(line, finds, frame);
+            if let Some(facts) = self.read_line(block, range, &context, intake) {
+                let mut taken_to = 0;
+                for find in &finds.all {
+                    if find.span.start >= taken_to && find.span.start < context.trusted.command_from
+                    {
+                        taken_to = self.report_find(find, &context, &facts, intake, emit);
+                    }
+                }
             }
         }
-        self.state.guard.release_by_count(intake, emit);
+        self.state.guard.release(intake, emit, None);
     }
 
-    /// Takes the finds of a line in which none has a value.
-    fn refuse_all(&self, line: &TextLine, finds: &LineFinds, is_chosen: bool, intake: &mut Intake) {
-        for find in finds.all.iter().filter(|_| is_chosen) {
-            if let (Some(name), Err(reason)) = (finds.text(&find.name, line.bytes), &find.value) {
-                self.refuse(name, *reason, line.bytes, find, intake);
-            }
-        }
-    }
-
-    fn refuse(&self, name: &str, reason: NoValue, line: &[u8], find: &Find, intake: &mut Intake) {
-        let has_had_value = self.state.histories.contains_key(name);
-        intake.refuse(has_had_value, name, reason, || quote(line, find.span.start));
-    }
-
-    /// Reports the finds of the line at `range` in `block`.
-    fn report_finds(
+    /// Fills in what all reports of the line share. `None` if its values are no reports.
+    #[inline]
+    fn read_line(
         &mut self,
         block: &[u8],
         range: Range<usize>,
-        mut context: LineContext,
+        context: &LineContext,
         intake: &mut Intake,
-        emit: &mut dyn FnMut(&Observation),
-    ) {
-        if context.lacks_step() {
-            let counts = |line: &[u8]| gives_step(self.chosen_lines.as_ref(), line);
-            context.carried = self.state.steps.before(block, range.start, counts);
-            if context.was_searched() {
-                self.state.steps.pass_over(block, range);
+    ) -> Option<LineFacts> {
+        let Self { state, report, markers, .. } = self;
+        let (line, finds, own) = (context.line, context.finds, context.own);
+        let test = |line: &[u8]| gives_counts(self.chosen_lines.as_ref(), line);
+        let (carried, epoch) = state.earlier.counts_before(block, range.start, &test);
+        if finds.row.is_some() && own.finest.is_some() {
+            state.earlier.take_row(own, range.end);
+        } else if finds.row.is_none()
+            && context.trusted.text.len() == range.len()
+            && range.end < block.len()
+        {
+            state.earlier.take_line(block, range.clone(), context.named);
+        }
+        let carried =
+            carried.filter(|_| own.finest.is_none() && intake.reading().format() != Format::Json);
+        report.counted_by = carried.map_or(CountedBy::OwnLine, |carried| carried.counted_by);
+        report.counters = Counters { batch: own.batch, ..carried.map_or(own, |it| it.counters) };
+        match report.counters.finest {
+            Some(finest) if finest.unit > StepUnit::Epoch => {
+                report.counters.outer = report.counters.outer.or(epoch)
             }
+            Some(_) => {}
+            None => report.counted_by = CountedBy::EarlierLine,
         }
-        self.state.rich_bar.note_line(context.step(), context.is_in_full_rich_bar());
-        self.names_in_line.next_line();
-        for find in &context.finds.all {
-            self.report_find(find, &context, intake, emit);
+
+        let keras = KerasFrame::of(line);
+        let pass = keras.as_ref().map(|frame| state.keras.pass_of(frame, report.counters.finest));
+        if keras.is_some_and(|frame| !frame.is_finished) {
+            if let Some((diagnosis, _)) = intake.open_diagnosis() {
+                diagnosis.note_unfinished_epoch(|| quote(line.bytes, 0));
+            }
+            return None;
         }
+        if finds.all.is_empty() || (self.reads_any_text && roles::is_quotation(line.bytes)) {
+            return None;
+        }
+        let is_in_full_rich_bar = match carried {
+            // `rich` wraps a bar's values into indented lines below it.
+            Some(carried) if line.bytes.starts_with(b"    ") => carried.is_in_full_rich_bar,
+            _ => line.signs.has_structure && is_full_rich_bar(line.bytes),
+        };
+        state.rich_bar.note_line(report.counters.finest.and_then(|it| it.at), is_in_full_rich_bar);
+
+        // What a bar shows is no part of a line that was printed right after it.
+        let after_bar = context
+            .frame
+            .as_ref()
+            .map(|frame| frame.end)
+            .filter(|end| finds.all[0].span.start > *end);
+        let start = if finds.row.is_some() { line.bytes.len() } else { after_bar.unwrap_or(0) };
+        markers.read(line.bytes, start, &context.named.0);
+        let cadence = match (pass, &context.frame) {
+            (Some((cadence, _)), _) => Some(cadence),
+            (_, Some(_)) if after_bar.is_some() => Counters { batch: None, ..own }.cadence(),
+            (_, Some(_)) if finds.row.is_none() => Some(Cadence::Step),
+            _ => own.cadence(),
+        };
+        let is_counted =
+            own.finest.is_some_and(|it| it.unit != StepUnit::Batch || it.total.is_some());
+        let counts = context.named.1.map(|first| whole_numbers(&line.bytes[first..]));
+        let mut facts =
+            LineFacts { around: Surroundings::default(), cadence, is_in_report: true, counts };
+        // A row with no count and one value may be of a table of settings.
+        let is_plain_row = finds.row.is_some() && (is_counted || finds.all.len() > 1);
+        if self.reads_any_text && !is_plain_row && context.frame.is_none() && pass.is_none() {
+            let pairs = || {
+                finds.all.iter().filter_map(|find| {
+                    Some((context.text(&find.name)?, context.text(find.value.as_ref().ok()?)?))
+                })
+            };
+            let is_only_count = !intake.wanted_names().has_list()
+                && pairs().all(|(name, _)| is_counter(name.as_bytes()));
+            facts.is_in_report =
+                pairs().any(|(name, value)| value.contains('.') || roles::is_result(name, value));
+            let mut signs = markers.signs_of_settings;
+            if (!is_counted && own.batch.is_none()) || is_only_count {
+                facts.around = state.earlier.surroundings(block, range);
+                facts.is_in_report = pairs().any(|(name, value)| {
+                    roles::is_result(name, value) || (value.contains('.') && intake.knows(name))
+                });
+                signs += pairs()
+                    .filter(|(name, _)| {
+                        !intake.knows(name) && Word::within(name.as_bytes()).is(Sense::Setting)
+                    })
+                    .count();
+            }
+            facts.around.is_among_settings |=
+                signs >= if is_counted { SIGNS_OF_LONG_DUMP } else { SIGNS_OF_DUMP };
+        }
+        facts.around.heading.phase =
+            facts.around.heading.phase.or(pass.and_then(|(_, phase)| phase));
+        Some(facts).filter(|facts| !facts.around.is_code)
     }
 
+    /// Gives the offset up to which the line has been taken.
     #[inline]
     fn report_find(
         &mut self,
         find: &Find,
         context: &LineContext,
+        facts: &LineFacts,
         intake: &mut Intake,
         emit: &mut dyn FnMut(&Observation),
-    ) {
-        let line = context.line.bytes;
-        let Some(name) = context.text(&find.name) else { return };
-        if find.span.start >= context.trusted.command_from {
-            return;
+    ) -> usize {
+        let (line, end) = (context.line.bytes, find.span.end);
+        let Some(name) = context.text(&find.name) else { return 0 };
+        let (report, wanted) = (&mut self.report, intake.wanted_names());
+        if !wanted.has_list() && name == "timestamp" && context.time.is_some() {
+            return 0;
         }
-        let value = match context.whole_value(name, find) {
-            Ok(text) => Value::Printed(text),
-            Err(NoValue::NotFinite(kind)) => Value::NotFinite(kind),
-            Err(reason) => return self.refuse(name, reason, line, find, intake),
+        let place = &mut report.place;
+        name.clone_into(&mut place.metric);
+        place.label.clear();
+        (place.rank, place.phase, place.aggregate, place.cadence) =
+            (None, None, None, facts.cadence);
+        let at =
+            if let FoundText::InLine(range) = &find.name { range.start } else { find.span.start };
+        let enclosure = self.markers.apply(line, at, place);
+        let words = match (&find.within, &find.name) {
+            (Some(within), _) => context.text(within),
+            (None, FoundText::InLine(_)) => {
+                str::from_utf8(&line[qualifiers_start(line, at)..at]).ok()
+            }
+            (None, FoundText::Copied(_)) => None,
         };
-
-        let ReporterState { histories, guard, mixed_lines, second_value, .. } = &mut self.state;
-        let mut unkept_history = NameHistory::default();
-        let has_room = histories.len() < MAX_HISTORIES && name.len() <= MetricNames::MAX_BYTES;
-        let history = match histories.get_mut(name) {
-            Some(history) => history,
-            None if has_room && value.printed().is_some() => {
-                intake.note_first_line(name, || excerpt(line, find.span.start));
-                let is_given = intake.wanted_names().is_given(name);
-                histories.entry(name.to_owned()).or_insert_with(|| NameHistory::new(is_given))
-            }
-            None => &mut unkept_history,
-        };
-        history.precedes_steps |= context.own.step.is_none() && context.carried.is_none();
-        let carried =
-            context.carried.filter(|carried| carried.is_heading || !history.precedes_steps);
-        let step = context.own.step.or(carried.map(|carried| carried.step));
-        let frame = context.frame.as_ref().filter(|frame| find.span.end <= frame.end);
-        let is_at_new_step = history.was_in_bar_before(step);
-        if history.is_redrawn(value.as_str(), step, context.line, frame) {
-            if is_at_new_step && self.decisive_names.iter().any(|decisive| decisive == name) {
-                self.state.repeats_at_new_step += 1;
-            }
-            return;
+        let heading = &facts.around.heading;
+        for text in
+            [&*heading.label, words.unwrap_or_default()].into_iter().filter(|text| !text.is_empty())
+        {
+            text.split([' ', '\n', '/', '.'])
+                .filter(|word| !word.is_empty())
+                .for_each(|word| vocabulary::qualify(place, word));
         }
-        let time_and_step = TimeAndStep { step, ..context.own };
-        if let Value::NotFinite(kind) = value {
-            intake.refuse(false, name, NoValue::NotFinite(kind), || quote(line, find.span.start));
-            return guard.take(name, value, time_and_step, intake, emit);
+        if heading.phase.is_some() && vocabulary::phase_in(name).is_none() {
+            place.phase = place.phase.or(heading.phase);
         }
-        // A count that nobody asked for is most likely a setting, such as `Trainable params: 10`.
-        let is_setting = number::is_only_digits(value.as_str().as_bytes()) && !history.is_given;
-        let are_words_sound = !guard.is_doubting() && !is_setting;
-        guard.take(name, value, time_and_step, intake, emit);
+        if is_counter(name.as_bytes()) {
+            *place = Place { metric: std::mem::take(&mut place.metric), ..Place::default() };
+        }
 
-        if let Some(series) = find.series.as_ref().and_then(|series| context.text(series)) {
-            intake.note_series(name, series);
-        } else if are_words_sound && let FoundText::InLine(at) = &find.name {
-            self.names_in_line.note(
-                line,
-                name,
-                at.clone(),
-                find.span.end,
-                &mut history.qualifiers,
-                intake,
-            );
-            let is_new = |kind| {
-                !mixed_lines.contains_key(&kind)
-                    && (kind == MixKind::Ranks || !intake.is_mixed(name))
-            };
-            let value_in_line =
-                MarkedValue { line, name, at: at.start, is_given: history.is_given };
-            if let Some((kind, mix)) =
-                self.markers.compare(value_in_line, &mut history.markers, is_new)
+        let is_among_settings = facts.around.is_among_settings;
+        let value = match find.value.as_ref().map(|found| context.text(found)) {
+            Ok(Some(text)) => Value::Printed(text),
+            Err(NoValue::NotFinite(kind)) => Value::NotFinite(*kind),
+            Err(NoValue::Text | NoValue::Null)
+                if self.reads_any_text && (is_among_settings || enclosure.is_some()) =>
             {
-                mixed_lines.insert(kind, mix);
+                intake.note_setting(name, &String::from_utf8_lossy(text_value(&line[end..])));
+                return 0;
             }
-            if second_value.is_none()
-                && has_second_value(&line[find.span.end..])
-                && self.decisive_names.iter().any(|decisive| decisive == name)
-            {
-                *second_value = Some(SecondValue {
-                    name: name.to_owned(),
-                    first: value.to_string(),
-                    line: excerpt(line, at.start),
+            other => {
+                intake.refuse(name, other.err().copied().unwrap_or(NoValue::Text), || {
+                    quote(line, find.span.start)
                 });
+                return 0;
             }
+        };
+        report.set_value(value);
+        let time = context.time.filter(|it| it.has_zone || !intake.is_live).map(|it| it.time);
+        report.time = time;
+        if wanted.parts_series() && report.text.contains(',') {
+            // A layout lets one comma through only as a decimal one, and several only between thousands.
+            report.text = report
+                .text
+                .replace(',', if report.text.matches(',').count() > 1 { "" } else { "." });
         }
+        let words_end = if let FoundText::InLine(name) = &find.name {
+            line.len().min(name.end + 1)
+        } else {
+            at
+        };
+        let has_series = intake.knows(name);
+        let is_known = has_series || wanted.is_given(name);
+        report.statement = if has_series { 0 } else { statement_of(&line[..words_end]) };
+        let company = Company {
+            enclosure,
+            is_among_settings,
+            is_in_report: facts.is_in_report,
+            is_spaced: find.is_spaced,
+            after: line.get(end..).unwrap_or_default(),
+        };
+        report.role = if self.reads_any_text {
+            roles::role_of(name, &report.text, is_known, company)
+        } else {
+            Role::Metric
+        };
+
+        // A cell is whole if another follows it, although the comma could pass for a decimal one.
+        let is_before_cell = context.finds.row.is_some() && line.get(end) == Some(&b',');
+        report.ending = match context.trusted.ending_at(end) {
+            _ if is_before_cell || report.not_finite.is_some() => LastLine::Whole,
+            LastLine::Whole if self.reads_any_text && context.trusted.is_overrun_at(end) => {
+                LastLine::Overrun
+            }
+            ending => ending,
+        };
+        report.drawing = Drawing {
+            in_bar: context
+                .frame
+                .as_ref()
+                .filter(|frame| end <= frame.end)
+                .map(|frame| frame.is_finished),
+            covers_last_line: context.line.is_redraw,
+            will_be_covered: context.line.end != LineEnd::Newline,
+        };
+        let is_at_step = facts.cadence == Some(Cadence::Step) && context.frame.is_none();
+        report.counts = facts.counts.filter(|_| is_at_step);
+        report.is_beside_training =
+            is_at_step && has_series && self.reads_any_text && is_beside_training(name, line, at);
+        let second = (self.reads_any_text && !name.ends_with(')'))
+            .then(|| second_value(line, end, report))
+            .flatten();
+        let refusal = match report.not_finite {
+            // `best_loss=inf` is where a program starts from.
+            Some(kind)
+                if report.role == Role::Metric
+                    && !Word::within(name.as_bytes()).is(Sense::Best) =>
+            {
+                Some(NoValue::NotFinite(kind))
+            }
+            _ => (report.ending == LastLine::Cut).then_some(NoValue::Cut),
+        };
+        refusal
+            .into_iter()
+            .for_each(|reason| intake.refuse(name, reason, || quote(line, find.span.start)));
+        if report.ending == LastLine::Cut {
+            return 0;
+        }
+        self.state.guard.take(report, intake, emit);
+
+        let Some((aggregate, range)) = second else { return 0 };
+        name.clone_into(&mut report.place.metric);
+        (report.place.aggregate, report.time) = (Some(aggregate), time);
+        report.set_value(Value::Printed(str::from_utf8(&line[range.clone()]).unwrap_or_default()));
+        // Whatever the first number has turned out to be, the second follows it.
+        report.role = if intake.knows(name) { Role::Metric } else { report.role };
+        if report.role == Role::Metric {
+            self.state.guard.take(report, intake, emit);
+        }
+        range.end
     }
 }
 
+/// A checksum of the numbers in `text` that have no fraction.
+#[inline]
+fn whole_numbers(text: &[u8]) -> u32 {
+    let numbers = digit_runs(text).map(|at| at..at + count_digits(&text[at..]));
+    let whole = numbers.filter(|at| {
+        !matches!(text[..at.start], [.., b'.' | b'-' | b'+']) && text.get(at.end) != Some(&b'.')
+    });
+    whole.flat_map(|at| &text[at]).fold(0, |sum, digit| mix(sum, *digit))
+}
+
+/// Where the words begin that qualify the name at `at`, as `val` does in `val loss` and `val/loss`.
+#[inline]
+fn qualifiers_start(line: &[u8], at: usize) -> usize {
+    match line[..at] {
+        [.., b'/' | b'.'] => at - 1 - split_last_letters(&line[..at - 1]).1.len(),
+        _ => whole_name_start(line, at),
+    }
+}
+
+/// A checksum of the words before a value, which stands for the `print` that wrote them.
+fn statement_of(text: &[u8]) -> u32 {
+    const MAX_READ_BYTES: usize = 200;
+    let text = &text[log_prefix_length(text)..];
+    wording(&text[..text.len().min(MAX_READ_BYTES)]).fold(0, mix)
+}
+
+/// The word, or the text in quotes, that `text` begins with.
+fn text_value(text: &[u8]) -> &[u8] {
+    match text {
+        [quote @ (b'"' | b'\''), rest @ ..] => &rest[..count_leading(rest, |byte| byte != quote)],
+        [b'[', ..] => &text[..text.len().min(count_leading(text, |byte| *byte != b']') + 1)],
+        _ => &text[..count_leading(text, |byte| !is_blank(byte) && !b",)}".contains(byte))],
+    }
+}
+
+/// True for a name of validation in a line of training, as NeMo's lines have the last `val_loss`.
+#[inline]
+fn is_beside_training(name: &str, line: &[u8], at: usize) -> bool {
+    let has = |word: &[u8]| {
+        [&line[..at], &line[(at + name.len()).min(line.len())..]]
+            .iter()
+            .any(|part| memmem::find(part, word).is_some())
+    };
+    matches!(name.as_bytes(), [b'v' | b'V' | b'e', ..])
+        && vocabulary::phase_in(name) == Some(Phase::Val)
+        && (has(b"rain") || has(b" loss"))
+}
+
+/// The average or the best in parentheses after a value that ends at `end`: `3.41 (3.52)`,
+/// `0.7 (best: 0.9)`. With no word, and outside a batch's line, a far smaller number is a spread.
+#[inline]
+fn second_value(line: &[u8], end: usize, report: &Report) -> Option<(Aggregate, Range<usize>)> {
+    let after = line.get(end..)?;
+    let inside = skip_blanks(after.strip_prefix(b"%").unwrap_or(after).strip_prefix(b" (")?);
+    let (word, rest) = split_letters(inside);
+    let rest = &rest[count_leading(rest, |byte| b" :=".contains(byte))..];
+    let number =
+        number::read(rest).ok().filter(|number| number.contains(&b'.') && number[0] != b'+')?;
+    let closes =
+        rest[number.len()..].starts_with(if after.starts_with(b"%") { b"%)" } else { b")" });
+    let (first, second) =
+        (number::parse(&report.text), number::parse(str::from_utf8(number).ok()?)?);
+    let is_like_first = first.is_some_and(|first| second.abs() * 4.0 >= first.abs());
+    let is_in_batches = matches!(report.place.cadence, Some(Cadence::Step | Cadence::Batch));
+    let unnamed = (word.is_empty() && (is_in_batches || is_like_first)).then_some(Aggregate::Avg);
+    let start = line.len() - rest.len();
+    Some((Word::of(word).aggregate().or(unnamed).filter(|_| closes)?, start..start + number.len()))
+}
+
 /// A heading such as `Epoch 3` counts even if `lines` leaves it out, unless it is another rank's.
-fn gives_step(chosen_lines: Option<&Regex>, line: &[u8]) -> bool {
+fn gives_counts(chosen_lines: Option<&Regex>, line: &[u8]) -> bool {
     chosen_lines.is_none_or(|chosen| {
-        let mut markers = LineMarkers::default();
-        markers.find(line);
-        !markers.has_rank() || chosen.is_match(line)
+        let (mut markers, mut place) = (Markers::default(), Place::default());
+        markers.read(line, 0, &Counters::default());
+        markers.apply(line, line.len(), &mut place);
+        place.rank.is_none() || chosen.is_match(line)
     })
 }

@@ -11,11 +11,12 @@ mod stats;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use trialtap_core::finding::{Finding, FindingCode};
+use trialtap_core::series::{Axis, Phase, Place};
 use trialtap_core::spec::{FailRules, Goal, Spec};
 use trialtap_core::summary::{MetricSummary, NotFiniteStreak};
 use trialtap_core::text::listed;
 
-use crate::observations::{NameMap, Observation, Value};
+use crate::observations::{NameMap, Observation, Step, Value};
 use crate::quote::quote_text;
 use crate::vocabulary;
 use rules::{NumberReport, RuleVerdict};
@@ -30,6 +31,10 @@ pub struct Tally {
     /// The listed metrics in their order, or with no list all in the order they were found.
     series: NameMap<SeriesStats>,
     not_finite: NameMap<NotFiniteReports>,
+    /// The place of each series that has one, with its first step.
+    places: NameMap<(Place, Option<Step>)>,
+    /// The series that a bare name means, where that is another than the one of that name.
+    leaders: NameMap<String>,
     /// How many reports all metrics have had together.
     report_count: u64,
     has_no_list: bool,
@@ -42,6 +47,8 @@ impl Tally {
         Self {
             series: listed.iter().map(|name| (name.clone(), SeriesStats::default())).collect(),
             not_finite: NameMap::default(),
+            places: NameMap::default(),
+            leaders: NameMap::default(),
             report_count: 0,
             has_no_list: listed.is_empty(),
             verdict: RuleVerdict::new(spec),
@@ -52,14 +59,20 @@ impl Tally {
     /// series and the value's index in it, or none for `nan` and `inf`.
     pub fn record(&mut self, observation: &Observation) -> Option<(usize, u64)> {
         let name = observation.name;
-        if self.verdict.awaits_report_of(name) {
+        let known = self.series.get_index_of(name);
+        if let Some(place) =
+            observation.place.filter(|_| known.is_none_or(|at| self.series[at].count < 2))
+        {
+            self.note_place(observation, place);
+        }
+        if self.verdict.is_open() {
             self.test_rules(observation);
         }
         self.report_count += 1;
         let text = match observation.value {
             Value::Printed(text) => text,
             Value::NotFinite(kind) => {
-                self.not_finite.entry(name.to_owned()).or_default().add(kind, observation.step);
+                self.not_finite.entry(name.to_owned()).or_default().add(kind, observation);
                 return None;
             }
         };
@@ -67,14 +80,37 @@ impl Tally {
             reports.streak = None;
         }
         // `entry` would copy the name for every value.
-        let number = match self.series.get_index_of(name) {
+        let number = match known {
             Some(number) => number,
             None => self.series.insert_full(name.to_owned(), SeriesStats::default()).0,
         };
-        Some((number, self.series[number].add(text, observation.time)))
+        Some((number, self.series[number].add(text, observation)))
     }
 
-    /// Each series by its name. Its place here is its number, and with a list 0 is the objective.
+    /// Which series leads can change only with the first two reports of each.
+    fn note_place(&mut self, observation: &Observation, place: &Place) {
+        let entry = self.places.entry(observation.name.to_owned());
+        entry.or_insert((Place::default(), observation.step)).0.clone_from(place);
+        let reports = |name: &str| self.own_reports(name) + u64::from(name == observation.name);
+        let all = self.places.iter().filter(|(_, (other, _))| other.metric == place.metric);
+        let leader = all.min_by_key(|(name, (place, _))| place.precedence(reports(name)));
+        match leader.map(|(name, _)| name.clone()).filter(|name| *name != place.metric) {
+            Some(leader) => self.leaders.insert(place.metric.clone(), leader),
+            None => self.leaders.shift_remove(&place.metric),
+        };
+    }
+
+    /// The series that a name means as the objective.
+    pub fn meant_by<'a>(&'a self, name: &'a str) -> &'a str {
+        self.leaders.get(name).map_or(name, String::as_str)
+    }
+
+    /// The bare name of a series.
+    pub fn metric_of<'a>(&'a self, series: &'a str) -> &'a str {
+        self.places.get(series).map_or(series, |(place, _)| &place.metric)
+    }
+
+    /// Each series by its name. Its place here is its number.
     pub fn series(&self) -> &NameMap<SeriesStats> {
         &self.series
     }
@@ -87,14 +123,30 @@ impl Tally {
         };
         let Some(number) = number else { return };
         let series = self.series.get(observation.name);
-        let position = self.reports_of(observation.name) + 1;
-        self.verdict.test(&NumberReport { observation, number, series, position });
+        let position = self.own_reports(observation.name) + 1;
+        let metric = observation.place.map_or(observation.name, |place| &place.metric);
+        // Validation, or rank 0, may be yet to print. It has had its turn by the next epoch.
+        let may_be_outranked =
+            self.places.get(observation.name).is_some_and(|(place, first_step)| {
+                let is_in_first_epoch =
+                    observation.axis == Axis::Epoch && observation.step == *first_step;
+                (place.phase == Some(Phase::Train) || place.rank > Some(0))
+                    && (position == 1 || is_in_first_epoch)
+            });
+        let leads = self.meant_by(metric) == observation.name && !may_be_outranked;
+        self.verdict.test(&NumberReport { observation, number, series, position, metric, leads });
     }
 
-    /// How many reports a metric has had, finite or not.
+    fn own_reports(&self, series: &str) -> u64 {
+        let values = self.series.get(series).map_or(0, |series| series.count);
+        values + self.not_finite.get(series).map_or(0, |reports| reports.total)
+    }
+
+    /// How many reports a name has had in all its series, finite or not.
     pub fn reports_of(&self, name: &str) -> u64 {
-        let values = self.series.get(name).map_or(0, |series| series.count);
-        values + self.not_finite.get(name).map_or(0, |reports| reports.total)
+        let further =
+            self.places.iter().filter(|(own, (place, _))| place.metric == name && *own != name);
+        self.own_reports(name) + further.map(|(own, _)| self.own_reports(own)).sum::<u64>()
     }
 
     /// The metrics whose last report was `nan` or `inf`, the objective first. A name that is not
@@ -125,6 +177,7 @@ impl Tally {
         diverged.sort_by_key(|(name, _)| Goal::implied_by(name).is_none());
         let ((name, streak), others) = diverged.split_first()?;
 
+        let streak = streak.describe(self.not_finite[*name].axis);
         let mut message = format!("training has diverged: {} is {streak}", quote_text(name));
         message += &match self.latest(name) {
             Some(value) => format!(", and its last number was {value}"),
@@ -143,32 +196,57 @@ impl Tally {
     }
 
     fn is_objective(&self, name: &str) -> bool {
-        !self.has_no_list && self.series.first().is_some_and(|(first, _)| first == name)
+        !self.has_no_list
+            && self
+                .series
+                .first()
+                .is_some_and(|(first, _)| first == name || first == self.metric_of(name))
     }
 
     fn has_number(&self, name: &str) -> bool {
-        self.series.get(name).is_some_and(|series| series.numbers > 0)
+        [name, self.meant_by(name)]
+            .iter()
+            .any(|name| self.series.get(*name).is_some_and(|series| series.numbers > 0))
     }
 
     /// True if the first listed metric has a value, or with no list if any metric has.
     pub fn has_objective(&self) -> bool {
-        self.series.first().is_some_and(|(_, series)| series.has_value())
+        self.series.first().is_some_and(|(name, _)| self.latest(self.meant_by(name)).is_some())
     }
 
-    /// The summary of each metric that has a value. With no list, the series come first, then the
-    /// counters, and last what had only one value, which is as a rule a setting.
+    /// The summary of each series that has a value. With no list, those that change come first, then
+    /// the counters, and then what had one value. Last of all come the ranks that don't lead.
     pub fn summaries(&self) -> IndexMap<String, MetricSummary> {
+        let mut siblings: NameMap<usize> = NameMap::default();
+        self.places
+            .values()
+            .for_each(|(place, _)| *siblings.entry(place.metric.clone()).or_default() += 1);
         let mut with_value: Vec<_> =
             self.series.iter().filter(|(_, series)| series.has_value()).collect();
-        if self.has_no_list {
-            with_value.sort_by_key(|(name, series)| {
-                let is_counter = vocabulary::is_bookkeeping(name) || series.has_only_counts();
-                (series.count == 1, !series.has_changed(), is_counter)
-            });
-        }
+        with_value.sort_by_cached_key(|(name, series)| {
+            let (metric, place) =
+                (self.metric_of(name), self.places.get(*name).map(|(place, _)| place));
+            let leader = self.meant_by(metric);
+            let rank_of_leader = self.places.get(leader).and_then(|(place, _)| place.rank);
+            let other_rank =
+                place.and_then(|it| it.rank).filter(|rank| Some(*rank) != rank_of_leader);
+            let is_counter = vocabulary::is_bookkeeping(name) || series.has_only_counts();
+            match self.has_no_list {
+                true => (other_rank, series.count == 1, !series.has_changed(), is_counter, 0),
+                false => (
+                    other_rank,
+                    leader != *name,
+                    false,
+                    false,
+                    self.series.get_index_of(metric).unwrap_or(0),
+                ),
+            }
+        });
         let summary = |(name, series): (&String, &SeriesStats)| {
             let not_finite = self.not_finite.get(name).and_then(|reports| reports.streak.clone());
-            (name.clone(), MetricSummary { not_finite, ..series.summary() })
+            let place = self.places.get(name).map(|(place, _)| place);
+            let place = place.filter(|it| siblings[&it.metric] > 1 || it.metric != *name).cloned();
+            (name.clone(), MetricSummary { not_finite, place, ..series.summary() })
         };
         with_value.into_iter().map(summary).collect()
     }
@@ -180,7 +258,10 @@ impl Tally {
 
     /// The names of the listed metrics that have no value.
     pub fn missing(&self) -> impl Iterator<Item = &str> {
-        self.series.iter().filter(|(_, series)| !series.has_value()).map(|(name, _)| name.as_str())
+        self.series
+            .keys()
+            .map(String::as_str)
+            .filter(|name| self.latest(self.meant_by(name)).is_none())
     }
 
     /// The names of the metrics that have a value.

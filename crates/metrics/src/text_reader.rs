@@ -1,5 +1,7 @@
 //! Takes a stream of text through the stages that turn it into observations.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 use trialtap_core::spec::Spec;
 
@@ -7,7 +9,8 @@ use super::diagnosis::NearMissSearch;
 use super::layouts::parts::LineFinds;
 use super::layouts::{LayoutMemory, LayoutSet};
 use super::lines::{
-    LastLine, LineSplitter, SplitText, TextLine, TracebackContext, line_around, strip_escapes,
+    LastLine, LineSplitter, SplitText, TextLine, TracebackContext, find_seam, line_around,
+    strip_escapes,
 };
 use super::observations::{Intake, IntakeState, Observation, SkipReason};
 use super::quote::quote;
@@ -54,16 +57,13 @@ struct BlockReader {
 
 impl TextReader {
     pub fn new(spec: &Spec, state: TextReaderState) -> Self {
-        let mut decisive_names = spec.metrics_of_rules();
-        let intake = Intake::new(&spec.reading, &decisive_names, state.intake);
-        let trials_objective = spec.trial.as_ref().and(spec.reading.metrics().objective());
-        decisive_names.extend(trials_objective.map(str::to_owned));
+        let intake = Intake::new(&spec.reading, &spec.metrics_of_rules(), state.intake);
         let blocks = BlockReader {
             traceback: state.traceback,
             follows_return: state.follows_return,
             layouts: LayoutSet::new(&spec.reading, intake.wanted_names(), state.layouts),
             finds: LineFinds::default(),
-            reporter: LineReporter::new(&spec.reading, decisive_names, state.reporter),
+            reporter: LineReporter::new(&spec.reading, state.reporter),
             intake,
             near_misses: NearMissSearch::default(),
         };
@@ -76,7 +76,7 @@ impl TextReader {
     }
 
     /// Reads the lines that `bytes` complete. Their values are emitted now, unless they have to
-    /// wait for proof that their lines were not mixed.
+    /// wait: for proof that their lines were not shuffled, or for their name to come again.
     pub fn push(&mut self, bytes: &[u8], emit: &mut impl FnMut(&Observation)) {
         let secrets = self.blocks.intake.secrets().clone();
         self.splitter.push(bytes, &secrets, |text| match text {
@@ -89,12 +89,13 @@ impl TextReader {
 
     /// Emits the values that have waited long enough, by the time that the intake was given.
     pub fn release_by_time(&mut self, emit: &mut impl FnMut(&Observation)) {
-        self.blocks.reporter.guard().release_by_time(&mut self.blocks.intake, emit);
+        let now = self.blocks.intake.now();
+        self.blocks.reporter.release(&mut self.blocks.intake, emit, now);
     }
 
     /// Emits all the values that wait for later lines.
     pub fn release_all(&mut self, emit: &mut impl FnMut(&Observation)) {
-        self.blocks.reporter.guard().release_all(&mut self.blocks.intake, emit);
+        self.blocks.reporter.release(&mut self.blocks.intake, emit, i64::MAX);
     }
 
     /// Reads a last line that has no line end, and emits all the values that wait.
@@ -114,6 +115,7 @@ impl TextReader {
     /// Forgets what earlier lines said, since a file is about to be read from its start again.
     pub fn start_over(&mut self) {
         self.blocks.reporter.start_over();
+        self.blocks.intake.start_over();
         self.blocks.layouts.restart_with_headers(self.blocks.layouts.state());
     }
 
@@ -124,6 +126,7 @@ impl TextReader {
         self.splitter = place.splitter;
         self.blocks.traceback = TracebackContext::None;
         self.blocks.reporter.start_over();
+        self.blocks.intake.start_over();
         self.blocks.layouts.restart_with_headers(place.layouts);
         left
     }
@@ -154,6 +157,12 @@ impl TextReader {
         self.blocks.reporter.state()
     }
 
+    /// How many values were left out that may have been true reports.
+    pub fn doubtful_values(&self) -> u64 {
+        let shuffled = self.noticed().shuffle().map_or(0, |shuffle| shuffle.values_left_out);
+        shuffled + self.intake().state().repeats_at_new_step
+    }
+
     pub fn intake(&self) -> &Intake {
         &self.blocks.intake
     }
@@ -169,25 +178,42 @@ impl BlockReader {
         while from < bytes.len()
             && let Some(hit) = self.find(bytes, from)
         {
-            let range = line_around(bytes, hit);
-            from = range.end + 1;
-            let mut line = TextLine::new(bytes, range.clone(), self.follows_return, last_line);
-            // Go, too, matches a byte that isn't UTF-8 as U+FFFD.
-            let valid_text = self.layouts.needs_utf8().then(|| String::from_utf8_lossy(line.bytes));
-            if let Some(text) = &valid_text {
-                line = TextLine { bytes: text.as_bytes(), ..line };
+            let Range { mut start, end } = line_around(bytes, hit);
+            from = end + 1;
+            let is_code = start < end && self.traceback.is_quoted_code(bytes, start);
+            while let Some(seam) = find_seam(&bytes[start..end]) {
+                self.read_line(bytes, start..start + seam, is_code, last_line, emit);
+                start += seam;
             }
-            self.finds.clear();
-            if !line.bytes.is_empty() && !self.traceback.is_quoted_code(bytes, range.start) {
-                self.layouts.read_line(&line, self.intake.wanted_names(), &mut self.finds);
-            }
-            self.reporter.report(bytes, range, &line, &self.finds, &mut self.intake, emit);
+            self.read_line(bytes, start..end, is_code, last_line, emit);
         }
         self.reporter.end_block(bytes);
         let (diagnosis, reading, has_objective) = self.intake.diagnosis_mut();
         self.near_misses.examine(bytes, self.traceback, reading, has_objective, diagnosis);
         self.traceback = self.traceback.after(bytes);
         self.follows_return = bytes.last().map_or(self.follows_return, |last| *last == b'\r');
+    }
+
+    #[inline]
+    fn read_line(
+        &mut self,
+        block: &[u8],
+        range: Range<usize>,
+        is_code: bool,
+        last_line: LastLine,
+        emit: &mut dyn FnMut(&Observation),
+    ) {
+        let mut line = TextLine::new(block, range.clone(), self.follows_return, last_line);
+        // Go, too, matches a byte that isn't UTF-8 as U+FFFD.
+        let valid_text = self.layouts.needs_utf8().then(|| String::from_utf8_lossy(line.bytes));
+        if let Some(text) = &valid_text {
+            line = TextLine { bytes: text.as_bytes(), ..line };
+        }
+        self.finds.clear();
+        if !line.bytes.is_empty() && !is_code {
+            self.layouts.read_line(&line, self.intake.wanted_names(), &mut self.finds);
+        }
+        self.reporter.report(block, range, &line, &self.finds, &mut self.intake, emit);
     }
 
     /// An offset within the next line to read.
@@ -198,6 +224,7 @@ impl BlockReader {
 
     fn skip_overlong(&mut self, start: &[u8]) {
         self.traceback = TracebackContext::None;
+        self.intake.diagnosis_mut().0.seen += 1;
         self.intake.skip(SkipReason::LongLine, || format!("a line from {}", quote(start, 0)));
     }
 }

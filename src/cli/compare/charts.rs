@@ -4,12 +4,13 @@ use std::io;
 
 use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
+use trialtap_core::series::Axis;
 use trialtap_core::text::printable;
 use trialtap_metrics::Observation;
 use trialtap_metrics::vocabulary::is_bookkeeping;
 
 use crate::cli::warn;
-use crate::ranking::{CurvePoint, Ranking, RankingChoices, ThinnedSeries};
+use crate::ranking::{CurvePoint, RankedRun, Ranking, RankingChoices, ThinnedSeries};
 use crate::runs::{AttemptScope, Position, Run};
 
 /// All lines share so many points. A point takes at most about 45 bytes of the page.
@@ -32,6 +33,7 @@ pub struct Chart {
     name: String,
     /// If not, a line's `x` counts its values.
     has_steps: bool,
+    axis: Axis,
     is_thinned: bool,
     lines: Vec<ChartLine>,
 }
@@ -73,8 +75,14 @@ pub async fn read(
     let mut all_series = Vec::new();
     for run in &ranking.runs {
         let mut own = RunSeries { series: IndexMap::new(), first_micros: i64::MAX };
+        // The objective's chart has, of each run, the series that it is judged by.
+        let judged = ranking.objective().map(|objective| (objective, run.series(objective)));
         let mut add = |_: &str, attempt, observation: &Observation| {
-            if let Some(name) = names.get(observation.name) {
+            let objective =
+                judged.filter(|(_, series)| *series == observation.name).map(|(name, _)| name);
+            let own_name =
+                names.get(observation.name).copied().filter(|it| Some(*it) != ranking.objective());
+            for name in objective.into_iter().chain(own_name) {
                 own.first_micros = own.first_micros.min(observation.time.as_microsecond());
                 let series =
                     own.series.entry(name).or_insert_with(|| ThinnedSeries::new(line_points));
@@ -89,17 +97,24 @@ pub async fn read(
         all_series.push(own);
     }
     charts.gaps.iter().for_each(|gap| warn(gap));
-    charts.charts = names.iter().filter_map(|name| chart(name, &all_series)).collect();
+    charts.charts = names.iter().filter_map(|name| chart(name, &all_series, ranking)).collect();
     Ok(charts)
 }
 
 /// None if no run has a number for this metric.
-fn chart(name: &str, runs: &[RunSeries]) -> Option<Chart> {
+fn chart(name: &str, runs: &[RunSeries], ranking: &Ranking) -> Option<Chart> {
     let with_numbers = || {
         let all = runs.iter().enumerate().filter_map(|(at, run)| Some((at, run.series.get(name)?)));
         all.filter(|(_, series)| series.count() > 0)
     };
-    let has_steps = with_numbers().all(|(_, series)| series.follows_steps());
+    let axis_of = |run: &RankedRun| match ranking.objective() == Some(name) {
+        true => Some(run.metric(name)?.axis),
+        false => Some(run.report.whole_metrics().get(name)?.axis),
+    };
+    let mut axes = ranking.runs.iter().filter_map(axis_of);
+    let axis = axes.next().unwrap_or_default();
+    let has_steps =
+        axes.all(|other| other == axis) && with_numbers().all(|(_, series)| series.follows_steps());
     let mut is_thinned = false;
     let mut lines = Vec::new();
     for (run, series) in with_numbers() {
@@ -122,7 +137,7 @@ fn chart(name: &str, runs: &[RunSeries]) -> Option<Chart> {
         }));
     }
     let name = printable(name).into_owned();
-    (!lines.is_empty()).then_some(Chart { name, has_steps, is_thinned, lines })
+    (!lines.is_empty()).then_some(Chart { name, has_steps, axis, is_thinned, lines })
 }
 
 /// A whole step is written without its `.0`.

@@ -19,13 +19,11 @@ impl AttemptReader<'_> {
         let has_succeeded = exit.is_some_and(|exit| exit.outcome == Outcome::Succeeded);
         let ended_well = has_succeeded && !is_interrupted;
         let writer_goes_on = self.reads_output() && exit.is_some_and(|exit| exit.output_left_open);
-        if ended_well && !writer_goes_on {
-            self.source.release_waiting(&mut observer(&mut self.state.tally, &mut self.record));
-            let earlier_values = self.state.tally.clone();
-            self.read_last_lines(LastLine::Unsure(&earlier_values));
+        self.read_last_lines(if ended_well && !writer_goes_on {
+            LastLine::Unsure
         } else {
-            self.read_last_lines(LastLine::Cut);
-        }
+            LastLine::Cut
+        });
 
         let exit = exit.map(|exit| self.apply_fail_rules(exit, launcher_waits));
         if is_interrupted {

@@ -176,19 +176,14 @@ fn upload(outcome: Outcome, checkpoint: UploadCheckpoint) -> RunUpload {
 fn push_losses(upload: &mut RunUpload, positions: std::ops::Range<u64>) {
     for position in positions {
         let (value, step) = (&position.to_string(), Some(Step::Whole(position as i64 / 3)));
-        let observation = Observation {
-            name: "loss",
-            value: Value::Printed(value),
-            time: Timestamp::UNIX_EPOCH,
-            step,
-        };
+        let observation =
+            Observation::new("loss", Value::Printed(value), Timestamp::UNIX_EPOCH, step);
         upload.push(Row { position, series: 0, index: position, observation });
     }
 }
 
 fn push_other(upload: &mut RunUpload, name: &str, index: u64, value: &str) {
-    let observation =
-        Observation { name, value: Value::Printed(value), time: Timestamp::UNIX_EPOCH, step: None };
+    let observation = Observation::new(name, Value::Printed(value), Timestamp::UNIX_EPOCH, None);
     upload.push(Row { position: 0, series: 1, index, observation });
 }
 

@@ -6,7 +6,8 @@
 use serde::{Deserialize, Serialize};
 use trialtap_metrics::{Observation, Step};
 
-/// MLflow's steps are whole numbers, so a series with fractional steps has them multiplied by this.
+/// MLflow's steps are whole numbers, so a series that begins with a fraction has them multiplied by
+/// this. In any other series, a fraction is rounded.
 pub const FRACTION_FACTOR: i64 = 1000;
 
 /// Where MLflow puts a value in its series.
@@ -49,7 +50,9 @@ impl SeriesTimeline {
     /// Places the next value. `index` counts the series' values from 0, and is the step for as long
     /// as the program prints none.
     pub fn place(&mut self, index: u64, observation: &Observation) -> StepAndMillis {
-        self.has_fractions |= matches!(observation.step, Some(Step::Fraction(_)));
+        // The first step above 0 fixes the scale, so that it is the same for all of the series.
+        let is_first = self.printed_step.is_none_or(|step| step == 0);
+        self.has_fractions |= is_first && matches!(observation.step, Some(Step::Fraction(_)));
         let factor = if self.has_fractions { FRACTION_FACTOR } else { 1 };
         let printed = observation.step.map(|step| match step {
             Step::Whole(whole) => whole.saturating_mul(factor),
@@ -84,12 +87,7 @@ mod tests {
             let step = Step::parse(step.as_bytes());
             let place = timeline.place(
                 index,
-                &Observation {
-                    name: "m",
-                    value: trialtap_metrics::Value::Printed("1"),
-                    time,
-                    step,
-                },
+                &Observation::new("m", trialtap_metrics::Value::Printed("1"), time, step),
             );
             (place.step, place.millis)
         };
@@ -104,6 +102,13 @@ mod tests {
     #[test]
     fn equal_values_at_one_step_stay_apart_and_in_order() {
         assert_eq!(placed(&["1", "1", "2", "1"]), [(1, 7), (1, 8), (2, 7), (1, 9)]);
+    }
+
+    #[test]
+    fn a_series_has_one_scale_whenever_its_first_fraction_comes() {
+        let steps = |printed| Vec::from_iter(placed(printed).into_iter().map(|(step, _)| step));
+        assert_eq!(steps(&["1", "2", "2.99", "4"]), [1, 2, 3, 4]);
+        assert_eq!(steps(&["0.0", "0.01", "1.0"]), [0, 10, 1000]);
     }
 
     #[test]

@@ -110,12 +110,12 @@ impl Block {
             let (value, rest) = values.split_at_checked(*self.value_lengths.get(row)? as usize)?;
             values = rest;
             micros = micros.checked_add(*self.time_changes.get(row)?)?;
-            let observation = Observation {
-                name: names.get(series)?,
-                value: Value::Printed(value),
-                time: Timestamp::from_microsecond(micros).ok()?,
-                step: self.step_of(row),
-            };
+            let observation = Observation::new(
+                names.get(series)?,
+                Value::Printed(value),
+                Timestamp::from_microsecond(micros).ok()?,
+                self.step_of(row),
+            );
             Some(Row { position: self.start.checked_add(offset)?, series, index, observation })
         })
     }
@@ -175,7 +175,7 @@ impl BlockBuilder {
     }
 
     pub fn push_row(&mut self, row: &Row) {
-        let Observation { name, value, time, step } = row.observation;
+        let Observation { name, value, time, step, .. } = row.observation;
         let value = value.as_str();
         let block = &mut self.block;
         if block.is_empty() {

@@ -48,7 +48,7 @@ fn resume(attempt: &Attempt, retention: Retention, saved: &str) -> Writer {
 fn push(writer: &mut Writer, name: &str, value: impl ToString) {
     let time = Timestamp::from_second(1_800_000_000).unwrap();
     let value = Value::Printed(&*value.to_string());
-    writer.record.push(&Observation { name, value, time, step: None }, &mut writer.tally);
+    writer.record.push(&Observation::new(name, value, time, None), &mut writer.tally);
 }
 
 /// As the collector does. Gives the saved state.
@@ -85,19 +85,14 @@ fn bytes_on_disk(attempt: &Attempt) -> u64 {
 fn varied() -> [Observation<'static>; 3] {
     let time = |micros| Timestamp::from_microsecond(micros).unwrap();
     [
-        Observation {
-            name: "loss",
-            value: Value::Printed("0.90"),
-            time: time(5),
-            step: Some(Step::Whole(-3)),
-        },
-        Observation { name: "é\n", value: Value::Printed("a \"b\""), time: time(-7), step: None },
-        Observation {
-            name: "loss",
-            value: Value::Printed("1e-05"),
-            time: time(1_800_000_000_000_001),
-            step: Some(Step::Fraction(0.25)),
-        },
+        Observation::new("loss", Value::Printed("0.90"), time(5), Some(Step::Whole(-3))),
+        Observation::new("é\n", Value::Printed("a \"b\""), time(-7), None),
+        Observation::new(
+            "loss",
+            Value::Printed("1e-05"),
+            time(1_800_000_000_000_001),
+            Some(Step::Fraction(0.25)),
+        ),
     ]
 }
 
@@ -159,7 +154,7 @@ proptest! {
                 position += 1 + position_gap.unwrap_or(0);
                 indexes[series] += 1 + index_gap.unwrap_or(0);
                 let (name, step) = (["a", "b", "c"][series], step.map(Step::Whole));
-                let observation = Observation { name, value: Value::Printed("1"), time: Timestamp::UNIX_EPOCH, step };
+                let observation = Observation::new(name, Value::Printed("1"), Timestamp::UNIX_EPOCH, step);
                 rows.push(Row { position, series, index: indexes[series], observation });
             }
             rows.iter().for_each(|row| builder.push_row(row));

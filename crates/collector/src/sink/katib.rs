@@ -169,7 +169,9 @@ impl<S: KatibServices> KatibUploader<S> {
         let has_objective = objective.is_some_and(|name| summary.metrics.contains_key(name));
         let has_gap = self.reads_output && summary.has_finding(FindingCode::OutputDropped);
         if !has_objective || has_gap {
-            return Ok(TrialReport::unavailable(objective));
+            return Ok(TrialReport::unavailable(
+                objective.map(|name| ending.tally.metric_of(name)),
+            ));
         }
         let reader = RecordReader::new(self.attempt.clone(), 0);
         TrialReport::read(reader, ending)

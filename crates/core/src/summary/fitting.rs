@@ -112,7 +112,7 @@ mod tests {
                     latest,
                     count: 9,
                     curve: "0357".into(),
-                    not_finite: None,
+                    ..MetricSummary::default()
                 },
             );
         }

@@ -1,13 +1,16 @@
 //! One metric in a summary, and the digits that its curve is stored as.
 
+use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
+
+use crate::series::{Axis, Place};
 
 /// The points of a curve have heights from 0 to this.
 pub const MAX_HEIGHT: u32 = 7;
 
 /// What one metric's values add up to. They are the text that the program printed. A metric that a
 /// filter captured as text has no minimum or maximum.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct MetricSummary {
     pub min: Option<String>,
     pub max: Option<String>,
@@ -20,6 +23,20 @@ pub struct MetricSummary {
     /// The reports since `latest`, if there are any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub not_finite: Option<NotFiniteStreak>,
+    #[serde(default, skip_serializing_if = "Axis::is_step")]
+    pub axis: Axis,
+    /// Only where the name alone doesn't tell: for one of a metric's several series.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub place: Option<Place>,
+}
+
+/// The name of the series that `name` means among these. A bare name means its metric's leading
+/// series, and `train/loss` may mean the one that has kept the bare name.
+pub fn series_meant<'a>(name: &'a str, metrics: &'a IndexMap<String, MetricSummary>) -> &'a str {
+    let placed = metrics.iter().filter_map(|(own, it)| Some((own, it.place.as_ref()?, it.count)));
+    let is_known = metrics.contains_key(name);
+    let meant = placed.filter(|(_, it, _)| it.metric == name || (!is_known && it.is_called(name)));
+    meant.min_by_key(|(_, place, count)| place.precedence(*count)).map_or(name, |(own, ..)| own)
 }
 
 /// A report that is no finite number. The record leaves it out, but rules and findings need it.
@@ -52,7 +69,7 @@ impl NonFinite {
     }
 }
 
-/// The last reports of a metric, when none of them was finite. It prints as `nan since step 7`.
+/// The last reports of a metric, when none of them was finite.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct NotFiniteStreak {
     pub latest: NonFinite,
@@ -62,17 +79,18 @@ pub struct NotFiniteStreak {
     pub since_step: Option<serde_json::Number>,
 }
 
-impl std::fmt::Display for NotFiniteStreak {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        formatter.write_str(self.latest.as_str())?;
-        self.since_step.iter().try_for_each(|step| write!(formatter, " since step {step}"))
+impl NotFiniteStreak {
+    /// Such as `nan since step 7`.
+    pub fn describe(&self, axis: Axis) -> String {
+        let since = self.since_step.as_ref().map(|step| format!(" since {axis} {step}"));
+        format!("{}{}", self.latest.as_str(), since.unwrap_or_default())
     }
 }
 
 impl MetricSummary {
     /// What the metric is now, for people: its latest value, unless `nan` or `inf` has come since.
     pub fn current(&self) -> String {
-        self.not_finite.as_ref().map_or_else(|| self.latest.clone(), ToString::to_string)
+        self.not_finite.as_ref().map_or_else(|| self.latest.clone(), |it| it.describe(self.axis))
     }
 
     /// What a metric adds up to over several attempts, the oldest first.
@@ -85,10 +103,9 @@ impl MetricSummary {
         Self {
             min: min.cloned(),
             max: max.cloned(),
-            latest: parts.last().map(|part| part.latest.clone()).unwrap_or_default(),
             count: parts.iter().map(|part| part.count).fold(0, u64::saturating_add),
             curve: encode_curve(numbers, number(min), number(max), FLAT_HEIGHT),
-            not_finite: parts.last().and_then(|part| part.not_finite.clone()),
+            ..parts.last().copied().cloned().unwrap_or_default()
         }
     }
 
@@ -116,7 +133,7 @@ pub fn encode_curve(
     let span = above_min(max);
     let scaled = |number| (above_min(number) / span * f64::from(MAX_HEIGHT)).round() as u32;
     let heights = numbers.map(|number| if span > 0.0 { scaled(number) } else { flat_height });
-    heights.filter_map(|height| char::from_digit(height, MAX_HEIGHT + 1)).collect()
+    heights.filter_map(|height| char::from_digit(height.min(MAX_HEIGHT), MAX_HEIGHT + 1)).collect()
 }
 
 /// The heights that the digits of a [`MetricSummary::curve`] stand for.
@@ -139,7 +156,7 @@ mod tests {
             latest: min.into(),
             count: curve.len().max(1) as u64,
             curve: curve.into(),
-            not_finite: None,
+            ..MetricSummary::default()
         }
     }
 

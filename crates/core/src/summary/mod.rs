@@ -19,6 +19,7 @@ use serde::{Deserialize, Serialize};
 pub use heartbeat::Heartbeat;
 pub use metric::{
     MAX_HEIGHT, MetricSummary, NonFinite, NotFiniteStreak, curve_heights, encode_curve,
+    series_meant,
 };
 pub use origin::{JobIdentity, RunOrigin, RunPlace};
 
@@ -197,7 +198,7 @@ pub fn seconds_until(end: Option<Timestamp>, now: Timestamp) -> Option<i64> {
 
 /// Whether the objective is among these metrics. With no objective, any metric will do.
 pub fn has_objective(objective: Option<&str>, metrics: &IndexMap<String, MetricSummary>) -> bool {
-    objective.map_or(!metrics.is_empty(), |name| metrics.contains_key(name))
+    objective.map_or(!metrics.is_empty(), |name| metrics.contains_key(series_meant(name, metrics)))
 }
 
 /// The length of a value's JSON, found without keeping it.

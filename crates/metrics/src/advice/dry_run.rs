@@ -42,12 +42,8 @@ impl TriedSettings {
         };
         reader.push(text.as_bytes(), &mut emit);
         reader.finish(LastLine::Whole, &mut emit);
+        reader.intake_mut().finish(&mut emit);
         pairs
-    }
-
-    /// The first value of `name` that the settings read from `text`.
-    pub fn first_value(&self, name: &str, text: &str) -> Option<String> {
-        self.read(text).into_iter().find(|(found, _)| found == name).map(|(_, value)| value)
     }
 
     fn reading(&self) -> Result<Reading, String> {

@@ -4,8 +4,7 @@ use trialtap_core::finding::{Finding, FindingCode};
 use trialtap_core::text::clip;
 
 use super::Adviser;
-use super::filter_writer::FilterTarget;
-use super::proposals::{Proposal, SettingChange, propose};
+use super::proposals::propose;
 use crate::diagnosis::likeness::likeness;
 use crate::observations::Intake;
 use crate::quote::quote_text;
@@ -16,15 +15,6 @@ use crate::text_reader::TextReader;
 /// name, and room in the termination message.
 const MAX_EXPLAINED: usize = 3;
 const MAX_NAME_LIST_BYTES: usize = 200;
-
-/// The tried changes for the missing names, each with the name as it is listed.
-struct Proposals<'a> {
-    adviser: &'a Adviser,
-    reader: &'a TextReader,
-    open: Vec<(&'a str, Proposal)>,
-    /// The names that a filter in an earlier finding reads.
-    covered: Vec<String>,
-}
 
 impl Adviser {
     /// Why metrics have no value. A source that knows why it gave nothing at all passes that as
@@ -38,27 +28,22 @@ impl Adviser {
         let intake = reader.intake();
         let samples = &intake.diagnosis().samples;
         let objective = intake.reading().metrics().objective();
-        let names =
-            tally.missing().chain((objective.is_none() && !tally.has_objective()).then_some(""));
-        let open =
-            names.filter_map(|name| Some((name, propose(name, samples, &self.current)?))).collect();
-        let mut proposals = Proposals { adviser: self, reader, open, covered: Vec::new() };
+        let advice_for =
+            |name: &str| Some(self.describe(name, &propose(name, samples, &self.current)?));
 
         let mut findings = Vec::new();
         if !tally.has_objective() {
-            let is_left_out =
-                reader.noticed().interleaving().is_some_and(|mix| mix.values_left_out > 0);
+            let is_left_out = reader.noticed().shuffle().is_some_and(|mix| mix.values_left_out > 0);
             let left_out =
-                is_left_out.then(|| "values were left out, since lines were mixed".to_owned());
-            let advice = proposals.advice_for(objective.unwrap_or("")).or(left_out);
+                is_left_out.then(|| "values were left out, since lines were shuffled".to_owned());
+            let advice = advice_for(objective.unwrap_or("")).or(left_out);
             let message = intake.diagnosis().explain(intake.reading(), source_reason, advice);
             findings.push(Finding::new(FindingCode::ObjectiveMissing, message));
         }
         let without_number = tally.rules_without_number(&self.spec.fail);
         let mut messages = Vec::new();
         for (name, kind) in without_number.iter().take(MAX_EXPLAINED) {
-            let advice =
-                proposals.advice_for(name).map(|advice| format!("it had no value; {advice}"));
+            let advice = advice_for(name).map(|advice| format!("it had no value; {advice}"));
             let why = advice.unwrap_or_else(|| why_no_number(name, tally, intake));
             messages
                 .push(format!("the {kind} rule on {} could never be met: {why}", quote_text(name)));
@@ -71,7 +56,7 @@ impl Adviser {
             let names = clip(&names.join(", "), MAX_NAME_LIST_BYTES).into_owned();
             messages.push(format!("no value for {names}: it was only ever `nan` or `inf`"));
         }
-        messages.extend(proposals.explain(unseen.into_iter(), tally.has_objective()));
+        messages.extend(explain(&unseen, intake, tally.has_objective(), advice_for));
         findings.extend(
             messages.into_iter().map(|message| Finding::new(FindingCode::MetricMissing, message)),
         );
@@ -79,59 +64,32 @@ impl Adviser {
     }
 }
 
-impl Proposals<'_> {
-    /// Gives the advice for a name once.
-    fn advice_for(&mut self, name: &str) -> Option<String> {
-        let index = self.open.iter().position(|(listed, _)| *listed == name)?;
-        let (_, proposal) = self.open.remove(index);
-        let others: Vec<FilterTarget> =
-            self.open.iter().filter_map(filter_target_as_listed).collect();
-        let (advice, covered) = self.adviser.describe(name, &proposal, &others, self.reader);
-        self.open.retain(|(listed, _)| !covered.iter().any(|name| name == listed));
-        self.covered.extend(covered);
-        Some(advice)
-    }
-
-    /// One message for each of the first names that has a near miss, and one for all the others.
-    fn explain<'n>(
-        &mut self,
-        names: impl Iterator<Item = &'n str>,
-        has_objective: bool,
-    ) -> Vec<String> {
-        let mut messages = Vec::new();
-        let mut unexplained = Vec::new();
-        for (index, name) in names.enumerate() {
-            if self.covered.iter().any(|covered| covered == name) {
-                continue;
-            }
-            let nearest = || nearest_name(name, self.reader.intake().unlisted_series());
-            let nearest = (has_objective && index < MAX_EXPLAINED).then(nearest).flatten();
-            let advice = (messages.len() < MAX_EXPLAINED).then(|| self.advice_for(name)).flatten();
-            match advice.or(nearest) {
-                Some(hint) => messages.push(format!("no value for {}: {hint}", quote_text(name))),
-                None => unexplained.push(quote_text(name)),
-            }
+/// One message for each of the first names that has a near miss, and one for all the others.
+fn explain(
+    names: &[&str],
+    intake: &Intake,
+    has_objective: bool,
+    advice_for: impl Fn(&str) -> Option<String>,
+) -> Vec<String> {
+    let (mut messages, mut unexplained) = (Vec::new(), Vec::new());
+    for (index, name) in names.iter().enumerate() {
+        let nearest = || nearest_name(name, intake.unlisted_series());
+        let nearest = (has_objective && index < MAX_EXPLAINED).then(nearest).flatten();
+        let advice = (messages.len() < MAX_EXPLAINED).then(|| advice_for(name)).flatten();
+        match advice.or(nearest) {
+            Some(hint) => messages.push(format!("no value for {}: {hint}", quote_text(name))),
+            None => unexplained.push(quote_text(name)),
         }
-        // If the objective is missing too, its reason is most likely the reason for these.
-        if has_objective && !unexplained.is_empty() {
-            messages.push(format!(
-                "no value for {}: to see why, run `trialtap scan` on the saved output with that name \
-                 alone in --metrics",
-                clip(&unexplained.join(", "), MAX_NAME_LIST_BYTES)
-            ));
-        }
-        messages
     }
-}
-
-/// What a filter must read for a name that needs no other spelling.
-fn filter_target_as_listed((listed, proposal): &(&str, Proposal)) -> Option<FilterTarget> {
-    match &proposal.change {
-        SettingChange::Format(_, target) => target.clone(),
-        SettingChange::Filter(target) => Some(target.clone()),
-        SettingChange::None | SettingChange::Lines => None,
+    // If the objective is missing too, its reason is most likely the reason for these.
+    if has_objective && !unexplained.is_empty() {
+        messages.push(format!(
+            "no value for {}: to see why, run `trialtap scan` on the saved output with that name \
+             alone in --metrics",
+            clip(&unexplained.join(", "), MAX_NAME_LIST_BYTES)
+        ));
     }
-    .filter(|target| target.name == *listed)
+    messages
 }
 
 fn why_no_number(name: &str, tally: &Tally, intake: &Intake) -> String {

@@ -3,7 +3,7 @@
 use trialtap_core::spec::{Filter, Format};
 
 use super::dry_run::TriedSettings;
-use super::filter_writer::{FilterTarget, write_filter};
+use super::filter_writer::write_filter;
 use crate::bytes::{split_last_letters, trim_blanks_at_end};
 use crate::diagnosis::SampleLines;
 use crate::diagnosis::likeness::{likeness, mentions, normalize, words_of};
@@ -29,16 +29,8 @@ pub enum SettingChange {
     /// The setting `lines` leaves the line out.
     Lines,
     /// Another format, and no filters. A filter may be a second way.
-    Format(Format, Option<FilterTarget>),
-    Filter(FilterTarget),
-}
-
-/// A filter, with what it was seen to read and to miss.
-pub struct TriedFilter {
-    pub filter: Filter,
-    pub reads: Vec<FilterTarget>,
-    /// Names that have a value now, and would have none or this other one.
-    pub changes: Vec<(String, Option<String>)>,
+    Format(Format, Option<Filter>),
+    Filter(Filter),
 }
 
 /// The smallest change that gives `name` a value, from the sample that comes closest.
@@ -85,13 +77,13 @@ fn try_name(name: &str, sample: &str, settings: &TriedSettings) -> Option<Propos
     let mut formats = [Format::Auto, Format::Csv].into_iter();
     let by_format = formats.find_map(|format| Some((read(&settings.with_format(format))?, format)));
     let name = by_format.as_ref().map_or(name, |((found, _), _)| found);
-    let target = FilterTarget::find(name, line).filter(|target| {
-        try_filter(std::slice::from_ref(target), &SampleLines::default(), settings).is_some()
-    });
-    match (by_format, target) {
-        (Some((found, format)), target) => proposal(found, SettingChange::Format(format, target)),
-        (None, Some(target)) => {
-            proposal((target.name.clone(), target.value.clone()), SettingChange::Filter(target))
+    match (by_format.clone(), try_filter(name, line, settings)) {
+        (Some((found, format)), tried) => {
+            let filter = tried.filter(|(_, value)| *value == found.1).map(|(filter, _)| filter);
+            proposal(found, SettingChange::Format(format, filter))
+        }
+        (None, Some((filter, value))) => {
+            proposal((name.to_owned(), value), SettingChange::Filter(filter))
         }
         (None, None) => None,
     }
@@ -125,44 +117,13 @@ fn other_names(name: &str, sample: &str, current: &TriedSettings) -> Vec<String>
     distinct.into_iter().take(MAX_OTHER_NAMES).map(str::to_owned).collect()
 }
 
-/// One filter for all of `targets`, and for the names that have values. `None` unless it reads each
-/// target's own value.
-pub fn try_filter(
-    targets: &[FilterTarget],
-    samples: &SampleLines,
-    current: &TriedSettings,
-) -> Option<TriedFilter> {
-    let is_beside_filters = !current.filters.is_empty();
-    let is_target = |name: &str| targets.iter().any(|target| target.name == name);
-    let others: Vec<_> =
-        current.names.iter().map(String::as_str).filter(|name| !is_target(name)).collect();
-    // The names that are read already, each with its line and its value there.
-    let kept = samples.with_value.iter().filter(|(name, _)| !is_target(name));
-    let kept: Vec<_> =
-        kept.map(|(name, line)| (name, line, current.first_value(name, line))).collect();
-
-    let mut all = targets.to_vec();
-    if !is_beside_filters {
-        let as_it_is_read = |(name, line, value): &(&String, &String, Option<String>)| {
-            FilterTarget::find(name, line).filter(|target| Some(&target.value) == value.as_ref())
-        };
-        all.extend(kept.iter().filter_map(as_it_is_read));
-    }
-    let filter = write_filter(&all, &others, is_beside_filters)?;
+/// A filter for `name`, with the value that it was seen to read from `line`.
+fn try_filter(name: &str, line: &str, current: &TriedSettings) -> Option<(Filter, String)> {
+    let others = current.names.iter().map(String::as_str).filter(|other| *other != name);
+    let others: Vec<_> = others.filter(|_| current.filters.is_empty()).collect();
+    let (filter, value) = write_filter(name, line, &others)?;
     let mut tried = current.clone();
     tried.filters.push(filter.clone());
-    if !tried.names.is_empty() {
-        tried.names.extend(targets.iter().map(|target| target.name.clone()));
-    }
-    let is_read = |target: &FilterTarget| {
-        tried.first_value(&target.name, &target.line).as_ref() == Some(&target.value)
-    };
-    if !targets.iter().all(is_read) {
-        return None;
-    }
-    let changed = kept.into_iter().filter_map(|(name, line, before)| {
-        let after = tried.first_value(name, line);
-        (after.is_none() || after != before).then(|| (name.clone(), after))
-    });
-    Some(TriedFilter { filter, reads: targets.to_vec(), changes: changed.collect() })
+    let mut read = tried.read(line).into_iter().filter(|(found, _)| found == name);
+    (read.next()?.1 == value).then_some((filter, value))
 }

@@ -1,6 +1,6 @@
 //! A few of the user's own lines for each listed name, to try advice on.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use trialtap_core::spec::Reading;
@@ -14,8 +14,7 @@ const LINES_AFTER_HEADER: u8 = 3;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct SampleLines {
-    /// For each name with a value, the line of its first.
-    pub with_value: BTreeMap<String, String>,
+    with_value: BTreeSet<String>,
     /// For each name with none, the lines that come closest, the closest first. With no list, the
     /// only name is empty.
     near_misses: BTreeMap<String, Vec<NearMiss>>,
@@ -32,17 +31,13 @@ impl SampleLines {
     /// The names that lines are kept for, and that have no value yet.
     pub fn missing<'a>(&self, reading: &'a Reading) -> impl Iterator<Item = &'a str> {
         let first_names = reading.metrics().as_slice().iter().take(MAX_NAMES);
-        first_names.map(String::as_str).filter(|name| !self.with_value.contains_key(*name))
+        first_names.map(String::as_str).filter(|name| !self.with_value.contains(*name))
     }
 
-    pub fn note_value_line(
-        &mut self,
-        reading: &Reading,
-        name: &str,
-        line: impl FnOnce() -> String,
-    ) {
-        if self.missing(reading).any(|missing| missing == name) {
-            self.with_value.insert(name.to_owned(), line());
+    /// Notes that a series has a value. `is_own` tells whether a name stands for it.
+    pub fn note_value(&mut self, reading: &Reading, is_own: impl Fn(&str) -> bool) {
+        for name in Vec::from_iter(self.missing(reading).filter(|name| is_own(name))) {
+            self.with_value.insert(name.to_owned());
             self.near_misses.remove(name);
         }
     }

@@ -10,18 +10,20 @@ mod header;
 mod separator;
 mod table;
 
+use std::ops::Range;
+
 use memchr::memmem;
 use serde::{Deserialize, Serialize};
 
+use super::Layout;
 use super::parts::LineFinds;
 use super::parts::cells::{self, CellKind};
 use super::parts::times::log_prefix_length;
-use super::{Layout, last_parts_of_paths};
 use crate::lines::TextLine;
 use crate::lines::progress_bars::bar_label;
 use crate::observations::{SkipReason, WantedNames};
 use census::{LineCensus, has_step_word, is_prose};
-use header::TableHeader;
+use header::{MAX_HEADER_BYTES, TableHeader, spellings};
 use separator::CellSeparator;
 pub use separator::CellSplitter;
 use table::{OpenTable, TableRow};
@@ -74,7 +76,8 @@ impl HeaderAndRowsLayout<'_> {
         let is_under_header = matches!(found, Some((index, _)) if tables[index].lines_since == 0);
         let mut headers = Vec::new();
         if is_rich && !is_under_header && !last_words.is_empty() {
-            headers = TableHeader::readings_of(last_words.as_bytes(), *is_only_csv, splitter);
+            headers =
+                TableHeader::readings_of(last_words.as_bytes(), *is_only_csv, names, splitter);
         }
         for header in headers {
             // Words with single blanks are a sentence, unless their names show otherwise.
@@ -139,7 +142,7 @@ impl HeaderAndRowsLayout<'_> {
         line: &[u8],
         census: &LineCensus,
         names: &WantedNames,
-        finds: &LineFinds,
+        finds: &mut LineFinds,
     ) {
         let TableMemory { tables, last_words } = &mut *self.memory;
         tables.retain_mut(|table| {
@@ -147,12 +150,19 @@ impl HeaderAndRowsLayout<'_> {
             (table.is_wanted && table.has_rows()) || table.lines_since < MAX_LINES_BETWEEN
         });
         last_words.clear();
+        // What follows a line of several names is under that header, whether we can read it or not.
+        if !tables.is_empty() && has_names_in_columns(line) {
+            tables.retain(|table| table.header.step_column.is_some());
+        }
         if !census.could_be_header(self.is_only_csv) {
-            return;
+            let is_header = !census.has_number() && !census.has_pair && census.has_separator;
+            return finds.skip = is_header
+                .then_some(SkipReason::LongHeader)
+                .filter(|_| line.len() > MAX_HEADER_BYTES);
         }
         // `line` may be only the label of a bar, and so end before some of the names.
         let has_name = finds.given_names.iter().any(|name| name.end <= line.len())
-            || last_parts_of_paths(names).any(|part| memmem::find(line, part.as_bytes()).is_some());
+            || spellings(names).any(|name| memmem::find(line, name.as_bytes()).is_some());
         // A header with no wanted name matters too, if its rows could pass for another table's.
         if has_name || !names.has_list() || !tables.is_empty() {
             last_words.push_str(&String::from_utf8_lossy(line));
@@ -161,8 +171,9 @@ impl HeaderAndRowsLayout<'_> {
         if !has_cells || !(has_name || has_step_word(&line[log_prefix_length(line)..])) {
             return;
         }
-        let first_reading =
-            TableHeader::readings_of(line, self.is_only_csv, self.splitter).into_iter().next();
+        let first_reading = TableHeader::readings_of(line, self.is_only_csv, names, self.splitter)
+            .into_iter()
+            .next();
         let is_telling = |header: &TableHeader| {
             header.separator != CellSeparator::Blank
                 && (header.step_column.is_some() || header.has_given_name(names))
@@ -175,10 +186,20 @@ impl HeaderAndRowsLayout<'_> {
     }
 }
 
+/// True if `line` begins with three words that wide gaps part.
+fn has_names_in_columns(line: &[u8]) -> bool {
+    let cells = cells::split_at_blanks(line, &line[..line.len().min(200)], 2);
+    let is_name = |cell: &Range<usize>| {
+        line[cell.clone()].first().is_some_and(u8::is_ascii_alphabetic)
+            && !line[cell.clone()].contains(&b':')
+    };
+    cells.get(..3).is_some_and(|first| first.iter().all(is_name))
+}
+
 impl Layout for HeaderAndRowsLayout<'_> {
     fn read_line(&mut self, line: &TextLine, names: &WantedNames, finds: &mut LineFinds) {
         // A line of pairs is neither a header nor a row, and most lines that get here are such.
-        let has_pairs = finds.has_value();
+        let has_pairs = finds.all.iter().any(|find| find.value.is_ok() && !find.is_spaced);
         if has_pairs && !self.is_open() {
             return;
         }
@@ -209,7 +230,7 @@ impl Layout for HeaderAndRowsLayout<'_> {
 
     /// A table with none of the listed names may still give the step for the next one.
     fn cues(&self, names: &WantedNames) -> Vec<String> {
-        ["poch  "].into_iter().chain(last_parts_of_paths(names)).map(str::to_owned).collect()
+        spellings(names).chain(["poch  ".to_owned()]).collect()
     }
 
     fn is_open(&self) -> bool {

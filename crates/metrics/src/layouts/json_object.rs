@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 use std::sync::LazyLock;
 
-use jiff::Timestamp;
 use regex::{Captures, Regex};
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
@@ -11,11 +10,10 @@ use serde_json::value::RawValue;
 
 use super::Layout;
 use super::parts::LineFinds;
-use super::parts::steps::StepUnit;
-use super::parts::times::{leading_time, unix_time};
+use super::parts::times::{PrintedTime, leading_time, unix_time};
 use crate::lines::TextLine;
 use crate::number::{self, NoValue};
-use crate::observations::{SkipReason, Step, TimeAndStep, WantedNames};
+use crate::observations::{SkipReason, WantedNames};
 
 /// Skips a line that is no object, and reports one that only begins as an object.
 pub struct JsonObjectLayout;
@@ -27,7 +25,7 @@ impl Layout for JsonObjectLayout {
             Some(Err(_)) => return finds.skip = Some(SkipReason::BadJson),
             None => return,
         };
-        finds.time_and_step = Some(object.time_and_step);
+        finds.time = object.time;
         // This can't fail, since `parse` has been through the same text.
         let _ = visit_members(&object.object, |name, value| {
             if name.is_empty() || !names.contains(name) {
@@ -49,7 +47,7 @@ impl Layout for JsonObjectLayout {
 /// A line that holds one valid object. Its numbers keep the text that they were printed with.
 pub struct JsonObjectLine<'a> {
     object: Cow<'a, str>,
-    pub time_and_step: TimeAndStep,
+    pub time: Option<PrintedTime>,
 }
 
 impl<'a> JsonObjectLine<'a> {
@@ -65,43 +63,30 @@ impl<'a> JsonObjectLine<'a> {
 
     fn parse_object(
         mut object: Cow<'a, str>,
-        line_time: Option<Timestamp>,
+        line_time: Option<PrintedTime>,
     ) -> Result<Self, serde_json::Error> {
-        let mut time_and_step = match time_and_step_of(&object) {
+        let time = match time_of(&object) {
             Ok(found) => found,
             Err(_) => {
                 object = Cow::Owned(quote_non_finite(&object));
-                time_and_step_of(&object)?
+                time_of(&object)?
             }
         };
-        time_and_step.time = time_and_step.time.or(line_time);
-        Ok(Self { object, time_and_step })
+        Ok(Self { object, time: time.or(line_time) })
     }
 }
 
-fn time_and_step_of(object: &str) -> Result<TimeAndStep, serde_json::Error> {
-    let step_in = |value: &str| Step::parse(number_in(value).ok()?.as_bytes());
+/// The member `timestamp`: written out in a string, or as seconds since 1970.
+fn time_of(object: &str) -> Result<Option<PrintedTime>, serde_json::Error> {
+    let in_seconds = |value: &str| unix_time(number::parse(number_in(value).ok()?)?);
     let mut time = None;
-    let mut finest: Option<(StepUnit, Step)> = None;
     visit_members(object, |name, value| {
         if name == "timestamp" {
-            time = time_in(value);
-        } else if let Some(unit) = StepUnit::named(name.as_bytes())
-            && finest.is_none_or(|(finest_unit, _)| unit >= finest_unit)
-            && let Some(step) = step_in(value)
-        {
-            finest = Some((unit, step));
+            let written = leading_time(value.trim_matches('"').as_bytes()).map(|(time, _)| time);
+            time = written.or(in_seconds(value).map(|time| PrintedTime { time, has_zone: true }));
         }
     })?;
-    Ok(TimeAndStep { time, step: finest.map(|(_, step)| step) })
-}
-
-/// The time in a JSON value: written out in a string, or as seconds since 1970.
-fn time_in(value: &str) -> Option<Timestamp> {
-    if let Some((time, _)) = leading_time(value.trim_matches('"').as_bytes()) {
-        return Some(time);
-    }
-    unix_time(number::parse(number_in(value).ok()?)?)
+    Ok(time)
 }
 
 /// The number in a JSON value, bare or in a string.

@@ -20,7 +20,7 @@ use crate::bytes::{count_leading, is_in_word, range_within, skip_blanks};
 use crate::lines::TextLine;
 use crate::number::NoValue;
 use crate::observations::WantedNames;
-use crate::vocabulary;
+use crate::vocabulary::Word;
 
 /// A line that is nested deeper is not followed any further.
 const MAX_DEPTH: usize = 16;
@@ -186,7 +186,7 @@ fn add_paths(members: &[Member], names: &WantedNames, finds: &mut LineFinds) {
         *has_others |= *first != member.parents;
     }
     for Member { parents, key, pair } in members {
-        let is_split = |parent: &String| vocabulary::data_split(parent.as_bytes()).is_some();
+        let is_split = |parent: &String| Word::of(parent.as_bytes()).phase().is_some();
         let needs_path = first_parents[key].1 || parents.iter().any(is_split);
         let naming = if needs_path { PathNaming::WholePath } else { PathNaming::LastPart };
         let parts: Vec<&str> = parents.iter().map(String::as_str).chain([*key]).collect();

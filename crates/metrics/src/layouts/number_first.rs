@@ -11,7 +11,7 @@ use crate::bytes::{count_trailing, is_blank, skip_blanks, split_last_letters, tr
 use crate::lines::TextLine;
 use crate::number::{self, NoValue};
 use crate::observations::WantedNames;
-use crate::vocabulary;
+use crate::vocabulary::Word;
 
 pub struct NumberFirstLayout;
 
@@ -30,7 +30,7 @@ fn pair_at(line: &[u8], name: Range<usize>) -> Option<NameValuePair> {
     }
     let mut before = line[..name.start].strip_suffix(b" ")?;
     if let (before_word, word) = split_last_letters(before)
-        && vocabulary::is_qualifier(word)
+        && Word::of(word).is_qualifier()
     {
         before = before_word.strip_suffix(b" ")?;
     }

@@ -2,6 +2,7 @@
 
 pub mod cells;
 pub mod filter_set;
+pub mod names;
 pub mod steps;
 pub mod times;
 pub mod wrapped_number;
@@ -9,7 +10,9 @@ pub mod wrapped_number;
 use std::ops::Range;
 
 use crate::number::NoValue;
-use crate::observations::{SkipReason, Step, TimeAndStep, WantedNames};
+use crate::observations::{SkipReason, WantedNames};
+use steps::Counters;
+use times::PrintedTime;
 
 /// Where a name and its value are. The ranges are offsets into the text that was searched.
 #[derive(Debug, Clone, PartialEq)]
@@ -35,8 +38,10 @@ pub struct Find {
     pub value: Result<FoundText, NoValue>,
     /// The part of the line that was matched. It ends with the value, if there is one.
     pub span: Range<usize>,
-    /// The name in full, where other series may have the same short name.
-    pub series: Option<FoundText>,
+    /// The keys, the section or the row's label that it lies within, with line ends between.
+    pub within: Option<FoundText>,
+    /// Only blanks stand between a name that nobody gave and its number, as they do in prose.
+    pub is_spaced: bool,
 }
 
 /// The finds of one line. Its memory is used again for the next.
@@ -45,12 +50,10 @@ pub struct LineFinds {
     /// Where the names that the user gave are in the line. They are searched for once.
     pub given_names: Vec<Range<usize>>,
     pub all: Vec<Find>,
-    /// The line is a row of a table.
-    pub is_row: bool,
-    /// The step in that row.
-    pub row_step: Option<Step>,
-    /// Set by a layout that knows the time and the step better than the text shows them.
-    pub time_and_step: Option<TimeAndStep>,
+    /// The counts of a table's row, if the line is one.
+    pub row: Option<Counters>,
+    /// Set by a layout that knows the time better than the line's start shows it.
+    pub time: Option<PrintedTime>,
     /// Why the line, or a part of it, can't be read.
     pub skip: Option<SkipReason>,
     copies: String,
@@ -61,21 +64,16 @@ impl LineFinds {
         self.given_names.clear();
         self.all.clear();
         self.copies.clear();
-        self.is_row = false;
-        self.row_step = None;
-        self.time_and_step = None;
+        self.row = None;
+        self.time = None;
         self.skip = None;
     }
 
+    /// True if the line has a number for a name, or would have had one but for a shuffle.
     #[inline]
-    pub fn has_value(&self) -> bool {
-        self.all.iter().any(|find| find.value.is_ok())
-    }
-
-    /// True if a find has a value, or `nan` or `inf` in its place.
-    #[inline]
-    pub fn has_report(&self) -> bool {
-        self.all.iter().any(|find| matches!(find.value, Ok(_) | Err(NoValue::NotFinite(_))))
+    pub fn may_have_report(&self) -> bool {
+        !self.given_names.is_empty()
+            || self.all.iter().any(|find| !matches!(find.value, Err(NoValue::Text)))
     }
 
     /// Adds a name that stands in the line.
@@ -84,13 +82,20 @@ impl LineFinds {
         self.add(FoundText::InLine(pair.name.clone()), pair, None);
     }
 
+    /// As `add_pair`, for a name that nobody gave and that only blanks part from its value.
+    pub fn add_spaced(&mut self, pair: NameValuePair) {
+        let (name, value) = (FoundText::InLine(pair.name), pair.value.map(FoundText::InLine));
+        self.all.push(Find { name, value, span: pair.span, within: None, is_spaced: true });
+    }
+
     #[inline]
-    fn add(&mut self, name: FoundText, pair: NameValuePair, series: Option<FoundText>) {
+    fn add(&mut self, name: FoundText, pair: NameValuePair, within: Option<FoundText>) {
         self.all.push(Find {
             name,
             value: pair.value.map(FoundText::InLine),
             span: pair.span,
-            series,
+            within,
+            is_spaced: false,
         });
     }
 
@@ -113,7 +118,7 @@ impl LineFinds {
     /// Adds a name that doesn't stand before its value.
     pub fn add_named(&mut self, name: &str, value: Result<FoundText, NoValue>, span: Range<usize>) {
         let name = self.copy(name);
-        self.all.push(Find { name, value, span, series: None });
+        self.all.push(Find { name, value, span, within: None, is_spaced: false });
     }
 
     /// Adds a value whose name lies within others, such as a key within an object's key.
@@ -131,18 +136,18 @@ impl LineFinds {
     ) {
         let min_parts = if naming == PathNaming::OnlyIfGivenWhole { parts.len() } else { 1 };
         let ends = (min_parts..=parts.len()).rev().map(|count| &parts[parts.len() - count..]);
-        let given =
-            ends.flat_map(|end| [end.join("."), end.join("/")]).find(|end| names.is_given(end));
+        let spellings = |end: &[&str]| [".", "/"].map(|mark| (end.join(mark), end.len()));
+        let given = ends.flat_map(spellings).find(|(end, _)| names.is_given(end));
         let unlisted = || match naming {
             _ if names.has_list() => None,
-            PathNaming::WholePath => Some(parts.join(separator)),
-            PathNaming::LastPart => parts.last().map(|last| (*last).to_owned()),
+            PathNaming::WholePath => Some((parts.join(separator), parts.len())),
+            PathNaming::LastPart => parts.last().map(|last| ((*last).to_owned(), 1)),
             PathNaming::OnlyIfGivenWhole => None,
         };
-        let Some(name) = given.or_else(unlisted) else { return };
+        let Some((name, named_parts)) = given.or_else(unlisted) else { return };
         let name = self.copy(&name);
-        let series = Some(self.copy(&parts.join(separator)));
-        self.add(name, pair, series);
+        let within = Some(self.copy(&parts[..parts.len() - named_parts].join("\n")));
+        self.add(name, pair, within);
     }
 
     pub fn copy(&mut self, text: &str) -> FoundText {

@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 use crate::bytes::is_line_end;
 use crate::diagnosis::Clue;
 use crate::lines::{LineSplitter, SplitText};
-use crate::number::{self, NoValue};
-use crate::observations::{Intake, Observation, SkipReason, TimeAndStep, Value};
+use crate::number;
+use crate::observations::{Intake, Observation, SkipReason};
 use crate::quote::{quote, quote_text};
+use crate::vocabulary::Word;
 
 /// Series have a limit of their own, since one listed name may stand for many.
 const MAX_SERIES: usize = 1024;
@@ -103,8 +104,15 @@ impl<'a> Sample<'a> {
         if is_unchanged || (self.is_automatic() && !is_given()) {
             return;
         }
-        let names = intake.names_for(self.series, |given| self.matches(given), || self.quoted());
-        if names.is_empty() {
+        let word = |(name, value): (&str, &str)| match Word::of(value.as_bytes()).is_qualifier() {
+            true => value.to_owned(),
+            false if name.ends_with("rank") => format!("rank{value}"),
+            false => format!("{name}={value}"),
+        };
+        let words = || labels(&self.series[self.name.len()..]).map(word);
+        let qualifiers = |given: &str| self.matches(given).then(|| words().collect());
+        let places = intake.places_for(self.series, qualifiers, || self.quoted());
+        if places.is_empty() {
             return;
         }
         let value =
@@ -117,17 +125,7 @@ impl<'a> Sample<'a> {
             return intake.skip(SkipReason::ExtraSeries, || self.quoted());
         }
         last.insert(self.series.to_owned(), self.value.to_owned());
-        for name in names {
-            if let Err(reason) = value {
-                intake.refuse(false, &name, reason, || self.quoted());
-            }
-            let reported = match value {
-                Ok(number) => Value::Printed(number),
-                Err(NoValue::NotFinite(kind)) => Value::NotFinite(kind),
-                Err(_) => continue,
-            };
-            intake.accept(&name, reported, TimeAndStep::default(), emit);
-        }
+        intake.accept(places, value, (None, None), || self.quoted(), emit);
     }
 
     /// A gauge shows 0 until it is set. Taken as a value, that would be the best loss of the run,

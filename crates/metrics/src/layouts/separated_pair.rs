@@ -3,6 +3,8 @@
 use std::ops::Range;
 
 use super::Layout;
+use super::parts::names::{is_counter, whole_name_start};
+use super::parts::times::log_prefix_length;
 use super::parts::{LineFinds, NameValuePair, wrapped_number};
 use crate::bytes::{
     count_leading, count_trailing, first_char, is_blank, is_in_word, is_line_end, range_within,
@@ -12,7 +14,7 @@ use crate::lines::TextLine;
 use crate::lines::progress_bars::is_bar_after_label;
 use crate::number::{self, NoValue};
 use crate::observations::WantedNames;
-use crate::vocabulary::is_among;
+use crate::vocabulary::{Sense, Word, is_among};
 
 /// A name up to this length is found, so that the intake can report it as too long. A longer run of
 /// name characters is data, such as Base64.
@@ -38,8 +40,14 @@ impl PairSyntax {
                 return Some(pair);
             }
             let name = self.name_ending_at(text, name_end).filter(|name| name.start >= from)?;
-            self.pair_at(text, name)
-                .filter(|pair| !is_address(text, pair) && !is_about_process(text, pair))
+            let is_metric = |pair: &_| {
+                !is_address(text, pair) && (self == Self::Katib || !is_no_name(text, pair))
+            };
+            let mut pair = self.pair_at(text, name).filter(is_metric)?;
+            if self == Self::Auto {
+                pair.name = whole_name(text, pair.name, separator);
+            }
+            Some(pair)
         })
     }
 
@@ -69,6 +77,9 @@ impl PairSyntax {
                 return None;
             }
             after_name = after_quote;
+        } else if self == Self::Auto && before.ends_with(b"(") {
+            // A short name after a long one, as in `mean average precision (mAP) = 0.7`.
+            after_name = after_name.strip_prefix(b")").unwrap_or(after_name);
         }
         let (separator, value_text) = match (skip_blanks(after_name), self) {
             ([b'=', rest @ ..], _) => (b'=', skip_blanks(rest)),
@@ -81,12 +92,18 @@ impl PairSyntax {
         }
 
         let number = match self {
-            Self::Auto => wrapped_number::read(value_text),
+            // In JSON, a list of one is a history that will grow.
+            Self::Auto if before.ends_with(b"\"") => wrapped_number::read(value_text),
+            Self::Auto => wrapped_number::read(value_text)
+                .or_else(|reason| wrapped_number::in_array(value_text).ok_or(reason)),
             Self::Katib => number::read(value_text),
         };
         let mut value = number.map(|number| range_within(text, number));
         let end = value.as_ref().map_or(text.len() - value_text.len(), |value| value.end);
-        if separator == b'=' && is_source_code(before, &text[end..]) {
+        // As in Python's `{loss:.4f}`.
+        let is_format = matches!(after_name, [b':', b'.' | b'0'..=b'9', ..])
+            && matches!(&text[end..], [b'f' | b'd' | b'g' | b'%', b'}', ..]);
+        if is_format || (separator == b'=' && is_source_code(before, &text[end..])) {
             value = Err(NoValue::Text);
         }
         Some(NameValuePair { span: name.start..end, name, value })
@@ -117,6 +134,10 @@ impl PairSyntax {
             let closing_quote = end - 1;
             let opening_quote = earliest + memchr::memrchr(*quote, &text[earliest..closing_quote])?;
             opening_quote + 1..closing_quote
+        } else if self == Self::Auto && text[..end].ends_with(b")") {
+            let opening = earliest + memchr::memrchr(b'(', &text[earliest..end])?;
+            Some(opening + 1..end - 1)
+                .filter(|name| text[name.clone()].iter().all(is_in_short_name))?
         } else {
             // Most names have only letters, digits and `_`, and need no further look.
             let mut start = end - count_trailing(&text[earliest..end], is_in_word);
@@ -133,6 +154,32 @@ impl PairSyntax {
         let word = str::from_utf8(&text[name.clone()]).ok()?;
         (word.contains(char::is_alphabetic) && !word.contains(char::is_control)).then_some(name)
     }
+}
+
+fn is_in_short_name(byte: &u8) -> bool {
+    is_in_word(byte) || b"./@-".contains(byte)
+}
+
+/// A name with the words before it that belong to it. `separator` is where `=` or `:` stands.
+#[inline]
+fn whole_name(text: &[u8], last: Range<usize>, separator: usize) -> Range<usize> {
+    if text[last.end] == b')' {
+        let opening = last.start - 1 - usize::from(text[..last.start].ends_with(b" ("));
+        let word = PairSyntax::Auto.name_ending_at(text, opening);
+        return word.map_or(last.clone(), |word| whole_name_start(text, word.start)..last.end + 1);
+    }
+    let start = whole_name_start(text, last.start);
+    // In `INFO trainer loss=0.5`, the words before the first tight pair are as a rule a message.
+    let is_message = || {
+        let is_tight = text[separator] == b'=' && separator == last.end;
+        let mut words = text[start..last.start - 1].split(is_blank);
+        let before = &text[log_prefix_length(text).min(start)..start];
+        let follows_field =
+            matches!(before.trim_ascii_end(), [.., b',' | b'|' | b';' | b'0'..=b'9']);
+        is_tight && !follows_field && !words.all(|word| Word::of(word).is_qualifier())
+    };
+    let is_count = || is_counter(&text[last.clone()]) && !text[..last.start].ends_with(b"per ");
+    if start == last.start || is_count() || is_message() { last } else { start..last.end }
 }
 
 /// True if `text` ends with a value such as that of `epoch=0`. A slash after it parts two pairs.
@@ -195,14 +242,16 @@ fn is_address(text: &[u8], pair: &NameValuePair) -> bool {
         || is_among(&DEVICES_AND_HOSTS, name)
 }
 
-/// True for `pid=41`, `ETA: 0s` or `eta: 9 days`, which are about the process and not the model.
+/// True for what only looks like a pair: `ETA: 0s`, `Train: 4 [100/390]`, `110.08s : 8158`, `set to: 3`.
 /// These too are metrics only if the user names them. `eta=0.3` is a rate of learning.
-fn is_about_process(text: &[u8], pair: &NameValuePair) -> bool {
-    const TIME_UNITS: [&str; 9] = ["ms", "s", "sec", "m", "min", "h", "hours", "day", "days"];
-    let name = &text[pair.name.clone()];
-    let has_time_unit = || {
-        let (unit, _) = split_letters(skip_blanks(&text[pair.span.end..]));
-        TIME_UNITS.iter().any(|known| unit == known.as_bytes())
-    };
-    name.eq_ignore_ascii_case(b"pid") || (name.eq_ignore_ascii_case(b"eta") && has_time_unit())
+#[inline]
+fn is_no_name(text: &[u8], pair: &NameValuePair) -> bool {
+    let (name, after) = (&text[pair.name.clone()], &text[pair.span.end..]);
+    let is_unit = |text| Word::of(split_letters(text).0).is(Sense::Unit);
+    (name.eq_ignore_ascii_case(b"eta") && is_unit(skip_blanks(after)))
+        || (after.starts_with(b" [") && Word::of(name).phase().is_some())
+        || (name[0].is_ascii_digit() && is_unit(&name[number::length(name)..]))
+        || (name.len() == 2
+            && text[..pair.name.start].ends_with(b" ")
+            && Word::of(name).is(Sense::Joiner))
 }

@@ -12,7 +12,7 @@ use super::header_and_rows::{CellSplitter, HeaderAndRowsLayout, TableMemory};
 use super::json_object::JsonObjectLayout;
 use super::nested_object::NestedObjectLayout;
 use super::number_first::NumberFirstLayout;
-use super::parts::{LineFinds, wrapped_number};
+use super::parts::{FoundText, LineFinds, wrapped_number};
 use super::separated_pair::PairSyntax;
 use super::spaced_pair::SpacedPairLayout;
 use super::wrapped_pair::WrappedPairLayout;
@@ -147,6 +147,14 @@ impl LayoutSet {
         });
         if layouts_with_finds > 1 {
             finds.merge();
+            // In a table, `top 1` is the name of a row.
+            if finds
+                .all
+                .iter()
+                .any(|find| find.value.is_ok() && matches!(find.name, FoundText::Copied(_)))
+            {
+                finds.all.retain(|find| !find.is_spaced);
+            }
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A name that the user gave, blanks and a number: `val loss 1.88,` or `* Acc@1 68.4 Acc@5 88.2`.
+//! A name, blanks and a number: `val loss 1.88,` or `* Acc@1 68.4 Acc@5 88.2`.
 //!
 //! Prose has that shape too, as in `the loss 3 epochs ago`. So the three must make up a field of
 //! the line: no word of a sentence may come before them or after them.
@@ -6,16 +6,18 @@
 use std::ops::Range;
 
 use super::Layout;
+use super::parts::names::{is_counter, is_in_name, whole_name_start};
 use super::parts::{LineFinds, NameValuePair, wrapped_number};
 use super::separated_pair::PairSyntax;
+use crate::byte_window::{ByteWindow, positions};
 use crate::bytes::{
-    count_leading, count_trailing, is_blank, range_within, skip_blanks, split_last_letters,
-    trim_blanks_at_end,
+    count_digits, count_leading, count_trailing, is_blank, range_within, skip_blanks,
+    split_last_letters, trim_blanks_at_end,
 };
 use crate::lines::TextLine;
 use crate::number::{self, NoValue};
 use crate::observations::WantedNames;
-use crate::vocabulary;
+use crate::vocabulary::{self, Sense, Word};
 
 /// The name of a field has at most so many words.
 const MAX_NAME_WORDS: usize = 3;
@@ -25,9 +27,65 @@ const MAX_UNIT_BYTES: usize = 3;
 pub struct SpacedPairLayout;
 
 impl Layout for SpacedPairLayout {
-    fn read_line(&mut self, line: &TextLine, _names: &WantedNames, finds: &mut LineFinds) {
+    fn read_line(&mut self, line: &TextLine, names: &WantedNames, finds: &mut LineFinds) {
         finds.add_pairs_of_given(|name| pair_at(line.bytes, name));
+        if names.has_list() {
+            return;
+        }
+        let line = line.bytes;
+        let mut has_measure = false;
+        for value_start in number_starts(line) {
+            let Some(name) = name_before(line, value_start) else { continue };
+            let is_given = |given: &Range<usize>| given.end == name.end;
+            let (word, value) = (&line[name.clone()], &line[value_start..]);
+            let senses = Word::of(word);
+            // Prose is full of counts.
+            let is_count = matches!(number::length(value), 1.. if number::length(value) == count_digits(value));
+            let is_no_name = senses.is_neutral() || senses.is(Sense::LogLevel) && word[0] < b'a';
+            if (is_count && !has_measure && !senses.is(Sense::Measure))
+                || is_no_name
+                || is_counter(word)
+            {
+                continue;
+            }
+            let whole = whole_name_start(line, name.start)..name.end;
+            if !finds.given_names.iter().any(is_given)
+                && let Some(pair) = pair_at(line, whole)
+            {
+                has_measure |= vocabulary::is_measure(&line[pair.name.clone()]);
+                finds.add_spaced(pair);
+            }
+        }
     }
+}
+
+/// Where a word begins with a digit, `nan` or `inf`, perhaps after a minus.
+#[inline]
+fn number_starts(line: &[u8]) -> impl Iterator<Item = usize> {
+    let starts = (1..line.len()).step_by(ByteWindow::BYTES).flat_map(|start| {
+        let (before, own) =
+            (ByteWindow::at_start_of(&line[start - 1..]), ByteWindow::at_start_of(&line[start..]));
+        let firsts = own.within(b'0'..=b'9') | own.any_of(b"nNi");
+        positions(firsts & before.any_of(b" -")).map(move |at| start + at)
+    });
+    starts.filter(|at| {
+        matches!(
+            &line[*at..],
+            [b'0'..=b'9', ..] | [b'n' | b'N', b'a', b'n' | b'N', ..] | [b'i', b'n', b'f', ..]
+        )
+    })
+}
+
+/// The word that blanks part from the number at `value_start`, if it can end a metric's name.
+#[inline]
+fn name_before(line: &[u8], value_start: usize) -> Option<Range<usize>> {
+    let before = &line[..value_start];
+    let before = before.strip_suffix(b"-").unwrap_or(before).strip_suffix(b" ")?;
+    let end = trim_blanks_at_end(before).len();
+    let word = &line[end - count_trailing(&line[..end], is_in_name)..end];
+    let is_word =
+        word.first()?.is_ascii_alphabetic() && word[word.len() - 1].is_ascii_alphanumeric();
+    is_word.then_some(end - word.len()..end)
 }
 
 fn pair_at(line: &[u8], name: Range<usize>) -> Option<NameValuePair> {
@@ -73,10 +131,10 @@ fn is_start_of_field(line: &[u8], at: usize, qualifiers: usize) -> bool {
         Some(b'-' | b'>' | b'%' | b'0'..=b'9') => true,
         Some(_) if is_wide(gap) || number::length(last_word) > 0 => true,
         Some(0x80..) => !String::from_utf8_lossy(last_word).ends_with(char::is_alphabetic),
-        Some(_) if vocabulary::is_log_level(letters) => letters[0].is_ascii_uppercase(),
+        Some(_) if Word::of(letters).is(Sense::LogLevel) => letters[0].is_ascii_uppercase(),
         Some(_) => {
             let qualifies =
-                vocabulary::is_qualifier(letters) || letters.eq_ignore_ascii_case(b"final");
+                Word::of(letters).is_qualifier() || letters.eq_ignore_ascii_case(b"final");
             qualifies
                 && qualifiers > 0
                 && is_start_of_field(line, before_letters.len(), qualifiers - 1)

@@ -9,8 +9,8 @@ mod tests;
 use prost::Message;
 
 use super::parts::times::unix_time;
-use crate::number::{self, NoValue};
-use crate::observations::{Intake, Observation, Step, TimeAndStep, Value};
+use crate::number;
+use crate::observations::{Intake, Observation, Step};
 use crate::quote::quote_text;
 use messages::TensorboardEvent;
 
@@ -29,19 +29,17 @@ pub fn read_event(
     emit: &mut impl FnMut(&Observation),
 ) -> bool {
     let Ok(event) = TensorboardEvent::decode(data) else { return false };
-    let time_and_step =
-        TimeAndStep { time: unix_time(event.wall_time), step: Some(Step::Whole(event.step)) };
+    let time_and_step = (unix_time(event.wall_time), Some(Step::Whole(event.step)));
     for (tag, number) in event.scalars() {
         let series = intake.secrets().masked_text(&run.series_name(tag));
         let quoted = || quote_text(&format!("{series}={number}"));
-        for name in intake.names_for(&series, |given| run.matches(tag, given), quoted) {
-            if let Err(NoValue::NotFinite(kind)) = number::read(number.as_bytes()) {
-                intake.refuse(false, &name, NoValue::NotFinite(kind), quoted);
-                intake.accept(&name, Value::NotFinite(kind), time_and_step, emit);
-            } else {
-                intake.accept(&name, Value::Printed(&number), time_and_step, emit);
-            }
-        }
+        let folders = intake.secrets().masked_text(run.name);
+        let qualifiers = |given: &str| {
+            run.matches(tag, given).then(|| folders.split('/').map(str::to_owned).collect())
+        };
+        let places = intake.places_for(&series, qualifiers, quoted);
+        let value = number::read(number.as_bytes()).map(|_| number.as_str());
+        intake.accept(places, value, time_and_step, quoted, emit);
     }
     true
 }

@@ -1,30 +1,36 @@
 //! Tells which numbers of a line may have lost their last digits: those at the end of a line that
 //! has no line end, of a clipped bar, or before a shell's notice that the command has died.
 
+use serde::{Deserialize, Serialize};
+
 use super::TextLine;
 use super::progress_bars::TqdmFrame;
 use super::quoted_code::find_death_notice;
-use crate::bytes::count_trailing;
-use crate::series::Tally;
+use crate::bytes::{count_trailing, split_letters};
+use crate::vocabulary::{Sense, Word};
 
 /// Two values are compared up to this many characters from their decimal point. Beyond that, floats
 /// that are printed in full vary in length anyway.
 const MAX_COMPARED_BYTES: usize = 10;
 
 /// What is known about the writer of a last line that has no line end.
-#[derive(Clone, Copy)]
-pub enum LastLine<'a> {
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub enum LastLine {
     /// The writer had finished the line, as in a saved log.
+    #[default]
     Whole,
     /// The command ended well, but a pipeline or a script may have hidden the writer's death. The
-    /// earlier values in the tally show what a whole value looks like.
-    Unsure(&'a Tally),
+    /// series' last value shows what a whole value looks like.
+    Unsure,
+    /// Other text has run into the number, as when a script goes on after its writer's death. With
+    /// no earlier value to compare, it is taken for cut.
+    Overrun,
     /// The writer failed or was killed.
     Cut,
 }
 
 /// True if `value` lacks decimals, digits or an exponent that `earlier` had.
-fn is_shorter(value: &str, earlier: &str) -> bool {
+pub fn is_shorter(value: &str, earlier: &str) -> bool {
     let has_exponent = |number: &str| number.contains(['e', 'E']);
     let after_whole_part =
         |number: &str| number.find(['.', 'e', 'E']).map_or(0, |point| number.len() - point);
@@ -46,7 +52,7 @@ pub struct TrustedPart<'a> {
     pub text: &'a [u8],
     /// A value that ends here or later may have lost digits, and `ending` decides whether it did.
     doubtful_from: usize,
-    ending: LastLine<'a>,
+    ending: LastLine,
     /// From here on, the line only quotes a command.
     pub command_from: usize,
 }
@@ -69,21 +75,26 @@ impl<'a> TrustedPart<'a> {
             || text.len() - count_trailing(text, |byte| b"0123456789.,:eE+-_/".contains(byte));
         let (text, doubtful_from) = match ending {
             LastLine::Whole => (text, NOWHERE),
-            LastLine::Unsure(_) => (text, last_number_start()),
+            LastLine::Unsure | LastLine::Overrun => (text, last_number_start()),
             LastLine::Cut => (&text[..last_number_start()], last_number_start()),
         };
         Self { text, doubtful_from, ending, command_from: NOWHERE }
     }
 
-    /// True if a value that ends at `end` may have lost digits.
+    /// What is known of the writer of a value that ends at `end`.
     #[inline]
-    pub fn may_have_cut(&self, name: &str, value: &str, end: usize) -> bool {
-        match self.ending {
-            _ if end < self.doubtful_from => false,
-            LastLine::Whole => false,
-            LastLine::Unsure(tally) => tally.latest(name).is_some_and(|it| is_shorter(value, it)),
-            LastLine::Cut => true,
-        }
+    pub fn ending_at(&self, end: usize) -> LastLine {
+        if end < self.doubtful_from { LastLine::Whole } else { self.ending }
+    }
+
+    /// True if a word that is no unit follows a value at once, as in `loss=1finished`.
+    #[inline]
+    pub fn is_overrun_at(&self, end: usize) -> bool {
+        const MAX_UNKNOWN_UNIT_BYTES: usize = 3;
+        let (letters, rest) = split_letters(self.text.get(end..).unwrap_or_default());
+        letters.len() > MAX_UNKNOWN_UNIT_BYTES
+            && !rest.starts_with(b"/")
+            && !Word::of(letters).is(Sense::Unit)
     }
 }
 

@@ -30,7 +30,7 @@ impl TqdmFrame {
         let closing = memchr::memchr(b']', &line[bracket..]);
         Some(Self {
             end: closing.map_or(line.len(), |distance| bracket + distance),
-            is_finished: memmem::find(&line[..bracket], b"100%|").is_some(),
+            is_finished: memmem::find(&line[..bracket], b"100%").is_some(),
             is_clipped: closing.is_none(),
         })
     }
@@ -48,7 +48,11 @@ pub fn is_bar_after_label(after_colon: &[u8]) -> bool {
     match &after_colon[count_digits(after_colon)..] {
         // In `acc: 91%|loss: 2`, the bar only parts two fields.
         [b'%', b'|', bar @ ..] => !bar.first().is_some_and(u8::is_ascii_alphabetic),
-        [b'%', b' ', bar @ ..] => begins_with_line_bar(bar),
+        // With `ncols=0`, tqdm draws no bar between the share and the count.
+        [b'%', b' ', bar @ ..] => {
+            begins_with_line_bar(bar)
+                || matches!(&bar[count_digits(bar)..], [b'/', b'0'..=b'9', ..])
+        }
         rest => rest.starts_with(b"it ["),
     }
 }
@@ -69,29 +73,40 @@ fn begins_with_line_bar(text: &[u8]) -> bool {
     [HEAVY_LINE, LIGHT_LINE].iter().chain(&halves).any(|piece| text.starts_with(piece))
 }
 
-/// True for a frame that Keras draws in the course of an epoch, with the average of its batches so
-/// far: `31/60 ━━━━ 0s 2ms/step - loss: 0.24`.
-#[inline]
-pub fn is_unfinished_epoch(line: &TextLine) -> bool {
-    // A launcher of several ranks may put a label such as `[rank0]:` first.
-    let text = match line.bytes {
-        [b'[', rest @ ..] => rest.splitn(2, |byte| *byte == b']').nth(1).unwrap_or(rest),
-        text => text,
-    };
-    let text = skip_blanks(text.strip_prefix(b":").unwrap_or(text));
-    let (done, rest) = text.split_at(count_digits(text));
-    let ([_, ..], [b'/', rest @ ..]) = (done, rest) else { return false };
-    if rest.starts_with(b"Unknown ") {
-        return true;
+/// A frame as Keras draws it: `31/60 ━━━━ 0s 2ms/step - loss: 0.24`.
+pub struct KerasFrame {
+    /// How many batches the pass has.
+    pub total: Option<u64>,
+    /// If not, its values are the averages of the batches so far.
+    pub is_finished: bool,
+}
+
+impl KerasFrame {
+    #[inline]
+    pub fn of(line: &TextLine) -> Option<Self> {
+        // A launcher of several ranks may put a label such as `[rank0]:` first.
+        let text = match line.bytes {
+            [b'[', rest @ ..] => rest.splitn(2, |byte| *byte == b']').nth(1).unwrap_or(rest),
+            text => text,
+        };
+        let text = skip_blanks(text.strip_prefix(b":").unwrap_or(text));
+        let (done, rest) = text.split_at(count_digits(text));
+        let ([_, ..], [b'/', rest @ ..]) = (done, rest) else { return None };
+        if rest.starts_with(b"Unknown ") {
+            return Some(Self { total: None, is_finished: false });
+        }
+        let (total, rest) = rest.split_at(count_digits(rest));
+        let has = |part: &[u8]| memmem::find(rest, part).is_some();
+        let bar = skip_blanks(rest);
+        let has_bar = bar.starts_with(HEAVY_LINE) || matches!(bar, [b'[', b'=' | b'>' | b'.', ..]);
+        let has_eta = has_bar && has(b" - ETA: ");
+        // The frame of the last batch is rubbed out when validation has ended.
+        let is_final = done == total && line.end != LineEnd::Erased;
+        (has_eta || has(b"s/step")).then(|| Self {
+            total: str::from_utf8(total).ok().and_then(|total| total.parse().ok()),
+            is_finished: !has_eta && (is_final || !has_bar),
+        })
     }
-    let (total, rest) = rest.split_at(count_digits(rest));
-    let has = |part: &[u8]| memmem::find(rest, part).is_some();
-    let bar = skip_blanks(rest);
-    let has_bar = bar.starts_with(HEAVY_LINE) || matches!(bar, [b'[', b'=' | b'>' | b'.', ..]);
-    let has_eta = has_bar && has(b" - ETA: ");
-    // The frame of the last batch is rubbed out when validation has ended.
-    let is_final = done == total && line.end != LineEnd::Erased;
-    has_eta || (has_bar && has(b"s/step") && !is_final)
 }
 
 /// True for a full bar as `rich` draws it: `Epoch 3/3  ━━━━━━ 30/30 0:00:00`. With no terminal it

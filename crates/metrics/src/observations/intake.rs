@@ -1,28 +1,39 @@
 //! Where the values of every layout come together and become observations.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
+use foldhash::fast::FixedState;
 use indexmap::IndexSet;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use trialtap_core::finding::{Finding, FindingCode, SkipReason};
-use trialtap_core::provenance::Secrets;
+use trialtap_core::provenance::{Parameters, Secrets};
+use trialtap_core::series::{Phase, Place};
 use trialtap_core::spec::{Format, MetricNames, Reading};
 
-use super::name_places::NamePlaces;
+use super::known_series::{KnownSeries, is_beside};
+use super::newcomers::{MAX_KEPT_BYTES, Newcomers, OPEN_PLACES};
+use super::report::{CountedBy, Report, Role};
 use super::wanted_names::WantedNames;
-use super::{Observation, TimeAndStep, Value};
+use super::{Observation, Step, Value};
 use crate::diagnosis::Diagnosis;
+use crate::layouts::parts::steps::{Count, StepUnit};
 use crate::number::NoValue;
 use crate::quote::quote_text;
+use crate::vocabulary;
 
 /// Room for the longest texts that Katib's examples capture, many times over.
 const MAX_VALUE_BYTES: usize = 8192;
 /// So many series that no listed name stands for are kept, to suggest one for a missing metric.
 const MAX_UNLISTED_SERIES: usize = 64;
+/// A value is compared with so many before it, since one rank may lag behind another.
+const REMEMBERED_REPORTS: usize = 256;
+/// So many names are said to be mixed.
+const MAX_MIXED: usize = 3;
 
-/// Takes what layouts find. It gives each value a time, limits the names, and keeps what the
+/// Takes what layouts find. It gives each value a series, a step and a time, and keeps what the
 /// findings about the input are made of: what was skipped, and what came close.
 pub struct Intake {
     reading: Reading,
@@ -30,16 +41,8 @@ pub struct Intake {
     state: IntakeState,
     /// What is masked in the input before any layout sees it.
     secrets: Arc<Secrets>,
-}
-
-/// How often input was skipped for each reason, and the first example.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-struct SkipCounts(BTreeMap<SkipReason, (u64, String)>);
-
-impl SkipCounts {
-    fn add(&mut self, reason: SkipReason, example: impl FnOnce() -> String) {
-        self.0.entry(reason).or_insert_with(|| (0, example())).0 += 1;
-    }
+    /// The input arrives as it is written.
+    pub is_live: bool,
 }
 
 /// What an [`Intake`] must remember across a restart of the collector.
@@ -47,10 +50,19 @@ impl SkipCounts {
 pub struct IntakeState {
     /// The time, in microseconds, for the next value that has none of its own.
     arrival: i64,
-    places: NamePlaces,
-    skips: SkipCounts,
-    /// The first two series that each name has stood for.
-    series: BTreeMap<String, (String, Option<String>)>,
+    newcomers: Newcomers,
+    series: KnownSeries,
+    /// Checksums of the latest values that had a count, each with its series and that count.
+    recent: VecDeque<u32>,
+    /// How often input was skipped for each reason, and the first example.
+    skips: BTreeMap<SkipReason, (u64, String)>,
+    /// The names whose series can't be told apart, each with what shows that.
+    mixed: BTreeMap<String, String>,
+    /// How often a rule's metric was shown unchanged at a new step. That is no report, and yet the
+    /// program may have found the same value again.
+    pub repeats_at_new_step: u64,
+    /// The names whose first values the guard against shuffles has held back.
+    held_back: IndexSet<String>,
     /// The first series that no listed name stands for.
     unlisted: IndexSet<String>,
     /// The objective has had a value. With no list, any name has.
@@ -60,10 +72,9 @@ pub struct IntakeState {
 
 impl Intake {
     /// The metric of each rule is read as a listed one is, and has a place however late it comes.
-    pub fn new(reading: &Reading, metrics_of_rules: &[String], mut state: IntakeState) -> Self {
-        let wanted = WantedNames::new(reading.metrics(), metrics_of_rules);
-        state.places.reserve(metrics_of_rules);
-        Self { reading: reading.clone(), wanted, state, secrets: Arc::default() }
+    pub fn new(reading: &Reading, metrics_of_rules: &[String], state: IntakeState) -> Self {
+        let wanted = WantedNames::new(reading, metrics_of_rules);
+        Self { reading: reading.clone(), wanted, state, secrets: Arc::default(), is_live: false }
     }
 
     pub fn reading(&self) -> &Reading {
@@ -86,6 +97,15 @@ impl Intake {
         self.secrets = secrets;
     }
 
+    /// The pairs that were taken for settings, with secrets masked.
+    pub fn settings(&self) -> &Parameters {
+        &self.state.newcomers.settings
+    }
+
+    pub(crate) fn note_setting(&mut self, name: &str, value: &str) {
+        self.state.newcomers.note_setting(name, value);
+    }
+
     /// The arrival time of the current input, in microseconds.
     pub fn now(&self) -> i64 {
         self.state.arrival
@@ -96,69 +116,205 @@ impl Intake {
         self.state.arrival = self.state.arrival.max(now.as_microsecond());
     }
 
-    /// Takes a value of a wanted name, and emits it unless it is over a limit.
-    #[inline]
-    pub fn accept(
-        &mut self,
-        name: &str,
-        value: Value<&str>,
-        printed: TimeAndStep,
-        emit: &mut dyn FnMut(&Observation),
-    ) {
-        if name.len() > MetricNames::MAX_BYTES || value.as_str().len() > MAX_VALUE_BYTES {
-            return self.skip(SkipReason::LongValue, || quote_text(name));
-        }
-        if !self.wanted.has_list() && name == "timestamp" && printed.time.is_some() {
-            return;
-        }
-        if !self.state.objective_seen && value.printed().is_some() {
-            let objective = self.reading.metrics().objective();
-            self.state.objective_seen = objective.is_none_or(|objective| objective == name);
-        }
-        let time = printed.time.unwrap_or_else(|| self.next_arrival_time());
-        let observation = Observation { name, value, time, step: printed.step };
-        if self.wanted.has_list() {
-            return emit(&observation);
-        }
-        let IntakeState { places, skips, .. } = &mut self.state;
-        places.admit(&observation, emit, |name| {
-            skips.add(SkipReason::ExtraName, || quote_text(name))
-        });
-    }
-
-    /// The input has ended, so no name will come again.
-    pub fn finish(&mut self, emit: &mut dyn FnMut(&Observation)) {
-        let IntakeState { places, skips, .. } = &mut self.state;
-        places.settle(emit, |name| skips.add(SkipReason::ExtraName, || quote_text(name)));
-    }
-
     /// Each value gets a later time than the one before, so that their order survives sorting.
-    pub fn next_arrival_time(&mut self) -> Timestamp {
+    fn next_arrival_time(&mut self) -> Timestamp {
         let time = Timestamp::from_microsecond(self.state.arrival).unwrap_or(Timestamp::MAX);
         self.state.arrival += 1;
         time
     }
 
-    /// Notes that a wanted name came with something that is no value. `quote` shows the place.
-    /// `has_had_value` also counts the values that the guard against interleaving still holds.
-    pub fn refuse(
+    /// True if this name has a series.
+    #[inline]
+    pub(crate) fn knows(&self, name: &str) -> bool {
+        self.state.series.index_of(name).is_some()
+    }
+
+    /// Gives a report that has to wait its time, and notes that its name has had a value.
+    pub(crate) fn hold_back(&mut self, report: &mut Report) {
+        report.time = Some(report.time.unwrap_or_else(|| self.next_arrival_time()));
+        let name = &report.place.metric;
+        let fits =
+            self.state.held_back.len() < MetricNames::MAX_COUNT && name.len() <= MAX_KEPT_BYTES;
+        if fits && !self.knows(name) {
+            self.state.held_back.insert(name.clone());
+        }
+    }
+
+    /// Forgets the steps, since a file is about to be read from its start again.
+    pub(crate) fn start_over(&mut self) {
+        self.state.series.all_mut().for_each(|series| series.course.start_over());
+        self.state.recent.clear();
+    }
+
+    /// Takes a report of a wanted name. It is emitted now, later or never.
+    #[inline]
+    pub(crate) fn take(&mut self, report: &mut Report, emit: &mut dyn FnMut(&Observation)) {
+        let name = &report.place.metric;
+        if name.len() > MetricNames::MAX_BYTES || report.text.len() > MAX_VALUE_BYTES {
+            return self.skip(SkipReason::LongValue, || quote_text(name));
+        }
+        if !self.wanted.give_listed_name(&mut report.place) {
+            return;
+        }
+        let metric = self.state.series.index_of(&report.place.metric);
+        if metric.is_some() && report.role != Role::Setting {
+            return self.add_to_series(metric, report, emit);
+        }
+        // Where settings can't be told by their lines, the last places are for names that come twice.
+        let is_crowded = !self.wanted.has_list() && self.state.series.metric_count() >= OPEN_PLACES;
+        let can_wait =
+            report.text.len() <= MAX_KEPT_BYTES && !self.wanted.is_given(&report.place.metric);
+        let is_unsure = is_crowded && can_wait && report.counters.finest.is_none();
+        let role = if is_unsure && report.role == Role::Metric { Role::Lone } else { report.role };
+        report.time = Some(report.time.unwrap_or_else(|| self.next_arrival_time()));
+        for report in self.state.newcomers.admit(report, role) {
+            self.add_to_series(self.state.series.index_of(&report.place.metric), &report, emit);
+        }
+    }
+
+    /// The input has ended, so no name will come again.
+    pub fn finish(&mut self, emit: &mut dyn FnMut(&Observation)) {
+        let (results, crowded_out) = self.state.newcomers.settle();
+        if let Some((count, first)) = crowded_out {
+            self.state.skips.entry(SkipReason::ExtraName).or_insert((0, quote_text(&first))).0 +=
+                count;
+        }
+        for report in results {
+            self.add_to_series(self.state.series.index_of(&report.place.metric), &report, emit);
+        }
+    }
+
+    #[inline]
+    fn add_to_series(
         &mut self,
-        has_had_value: bool,
-        name: &str,
-        reason: NoValue,
-        quote: impl Fn() -> String,
+        metric: Option<usize>,
+        report: &Report,
+        emit: &mut dyn FnMut(&Observation),
     ) {
-        let expects_number = has_had_value || self.expects_number(name);
-        match reason {
-            NoValue::NotFinite(_) => self.skip(SkipReason::NotFinite, &quote),
-            NoValue::Cut => self.skip(SkipReason::Cut, &quote),
-            NoValue::Comma => self.skip(SkipReason::Comma, &quote),
-            // With no list, every clock and address would count if the name didn't matter.
-            NoValue::NotWhole if self.wanted.has_list() || expects_number => {
-                self.skip(SkipReason::NotWhole, &quote)
+        let shown = || quote_text(&format!("{}={}", report.place.metric, report.text));
+        let time = report.time.unwrap_or_else(|| self.next_arrival_time());
+        let IntakeState { series, recent, mixed, newcomers, objective_seen, diagnosis, .. } =
+            &mut self.state;
+        let series = match series.series_at(metric, &report.place, &self.wanted) {
+            Ok(series) if series.course.may_be_cut(report) => {
+                return self.refuse(&report.place.metric, NoValue::Cut, shown);
             }
-            NoValue::Null if expects_number => self.skip(SkipReason::Null, &quote),
-            NoValue::NotWhole | NoValue::Null | NoValue::Text => {}
+            Ok(series) => series,
+            Err(reason) => return self.skip(reason, || quote_text(&report.place.metric)),
+        };
+        let (is_first, is_counted) =
+            (series.course.latest.is_empty(), report.counted_by == CountedBy::OwnLine);
+        if is_counted && report.drawing.in_bar.is_none() && self.wanted.parts_series() {
+            let counts = [report.counters.finest, report.counters.outer]
+                .map(|it| Some(it?.at?.to_f64().to_bits()));
+            let key = FixedState::default().hash_one((
+                &series.name,
+                &report.text,
+                counts,
+                report.counters.batch,
+            )) as u32;
+            let (older, newer) = recent.as_slices();
+            if !series.course.is_past(report) && (newer.contains(&key) || older.contains(&key)) {
+                return;
+            }
+            recent.truncate(REMEMBERED_REPORTS - 1);
+            recent.push_front(key);
+        }
+        let is_evaluation = matches!(series.place.phase, Some(Phase::Val | Phase::Test));
+        let step = series.course.step_of(report, is_evaluation);
+        if let Some(is_at_new_step) = series.course.repeats(report, step) {
+            let is_decisive = is_at_new_step && self.wanted.is_decisive(&series.place.metric);
+            self.state.repeats_at_new_step += u64::from(is_decisive);
+            return;
+        }
+        let is_result = || {
+            self.wanted.is_given(&series.place.metric)
+                || vocabulary::is_measure(series.name.as_bytes())
+        };
+        let is_mixed =
+            (series.course.clashes > 1 && !mixed.contains_key(&series.name) && is_result())
+                || !is_beside(&series.place, &report.place);
+        if is_mixed && mixed.len() < MAX_MIXED && !mixed.contains_key(&series.name) {
+            mixed.extend(
+                why_mixed(&series.place, &report.place, self.wanted.parts_series())
+                    .map(|why| (series.name.clone(), why)),
+            );
+        }
+        if !newcomers.has_training_begun {
+            newcomers.has_training_begun =
+                (step.is_some() || !is_first) && report.text.contains('.');
+        }
+        let (axis, pass) = (series.course.axis(), series.course.pass_of(report, &series.place));
+        let place = self.wanted.parts_series().then_some(&series.place);
+        emit(&Observation {
+            name: &series.name,
+            value: report.value(),
+            time,
+            step,
+            place,
+            axis,
+            pass,
+        });
+
+        if report.not_finite.is_none() && (is_first || !*objective_seen) {
+            let is_own = |name: &str| name == series.place.metric || name == series.name;
+            *objective_seen |= self.reading.metrics().objective().is_none_or(is_own);
+            diagnosis.samples.note_value(&self.reading, is_own);
+        }
+    }
+
+    /// Takes a value from a source that names its series, for the places of [`Self::places_for`].
+    pub fn accept(
+        &mut self,
+        places: Vec<Place>,
+        value: Result<&str, NoValue>,
+        (time, step): (Option<Timestamp>, Option<Step>),
+        quote: impl Fn() -> String,
+        emit: &mut dyn FnMut(&Observation),
+    ) {
+        for place in places {
+            let mut report = Report { place, time, ..Report::default() };
+            report.counters.finest =
+                step.map(|at| Count { unit: StepUnit::Step, at: Some(at), total: None });
+            if let Err(reason) = value {
+                self.refuse(&report.place.metric, reason, &quote);
+            }
+            match value {
+                Ok(text) => report.set_value(Value::Printed(text)),
+                Err(NoValue::NotFinite(kind)) => report.set_value(Value::NotFinite(kind)),
+                Err(_) => continue,
+            }
+            self.take(&mut report, emit);
+        }
+    }
+
+    /// Notes that a wanted name came with something that is no value. `quote` shows the place.
+    pub fn refuse(&mut self, name: &str, reason: NoValue, quote: impl Fn() -> String) {
+        // With no list, every clock and address would count if the name didn't matter.
+        let matters = || {
+            self.wanted.is_written(name)
+                || (!self.wanted.has_list() && vocabulary::is_measure(name.as_bytes()))
+        };
+        // A dump of arguments, which is full of `None`, comes before the first value.
+        let has_begun = match (self.wanted.has_list(), self.reading.format()) {
+            (true, Format::Json | Format::Csv) => true,
+            (true, _) => self.state.objective_seen,
+            (false, _) => self.knows(name) || self.state.held_back.contains(name),
+        };
+        let skip = match reason {
+            NoValue::NotFinite(_) => Some(SkipReason::NotFinite),
+            NoValue::Cut => {
+                (has_begun || self.wanted.has_list() || matters()).then_some(SkipReason::Cut)
+            }
+            NoValue::Comma => matters().then_some(SkipReason::Comma),
+            NoValue::NotWhole => {
+                ((has_begun || self.wanted.has_list()) && matters()).then_some(SkipReason::NotWhole)
+            }
+            NoValue::Null => (has_begun && matters()).then_some(SkipReason::Null),
+            NoValue::Text => None,
+        };
+        if let Some(skip) = skip {
+            self.skip(skip, &quote);
         }
         if let Some((diagnosis, reading)) = self.open_diagnosis() {
             let is_clue = match reading.metrics().objective() {
@@ -171,89 +327,50 @@ impl Intake {
         }
     }
 
-    /// True if anything but a number under this name is worth a finding. In a log that holds only
-    /// once values have begun: a dump of arguments, which is full of `None`, comes before them.
-    fn expects_number(&self, name: &str) -> bool {
-        if !self.wanted.has_list() {
-            return self.state.objective_seen && self.state.places.has(name);
-        }
-        match self.reading.format() {
-            Format::Json | Format::Csv => true,
-            Format::Auto | Format::Katib | Format::Tensorboard | Format::Prometheus => {
-                self.state.objective_seen
-            }
-        }
-    }
-
     /// Counts a piece of input as skipped. `example` is called only for the first of each reason.
     pub fn skip(&mut self, reason: SkipReason, example: impl FnOnce() -> String) {
-        self.state.skips.add(reason, example);
+        self.state.skips.entry(reason).or_insert_with(|| (0, example())).0 += 1;
+        if let SkipReason::LongLine | SkipReason::LongHeader = reason {
+            self.state.diagnosis.note_too_long(reason);
+        }
     }
 
-    /// Keeps the line of a listed name's first value, so that advice can be tried on it.
-    pub fn note_first_line(&mut self, name: &str, line: impl FnOnce() -> String) {
-        self.state.diagnosis.samples.note_value_line(&self.reading, name, line);
-    }
-
-    /// The names under which a value of `series` is collected, for layouts in which one name can
-    /// stand for several series. `matches` tells whether a name of the user's stands for this one.
-    pub fn names_for(
+    /// The places under which a value of `series` is collected, for sources in which one name can
+    /// stand for several series. For a name of the user's that stands for this one, `qualifiers`
+    /// gives the words that the name leaves open.
+    pub fn places_for(
         &mut self,
         series: &str,
-        matches: impl Fn(&str) -> bool,
+        qualifiers: impl Fn(&str) -> Option<Vec<String>>,
         quote: impl FnOnce() -> String,
-    ) -> Vec<String> {
-        let matching = self.wanted.given().filter(|given| matches(given));
-        let mut names: Vec<_> = matching.map(str::to_owned).collect();
-        for name in &names {
-            self.note_series(name, series);
+    ) -> Vec<Place> {
+        let place_of = |name: &str, words: Vec<String>| {
+            let mut place = Place { metric: name.to_owned(), ..Place::default() };
+            words.iter().for_each(|word| vocabulary::label(&mut place, word));
+            place
+        };
+        let given = self.wanted.given().filter_map(|name| Some(place_of(name, qualifiers(name)?)));
+        let mut places: Vec<_> = given.collect();
+        if !self.wanted.has_list() && !places.iter().any(|place| place.metric == series) {
+            places.push(place_of(series, Vec::new()));
         }
-        if !self.wanted.has_list() && !names.iter().any(|name| name == series) {
-            names.push(series.to_owned());
-        }
-        if names.is_empty() {
-            self.note_unlisted(series);
+        let unlisted = &mut self.state.unlisted;
+        let fits = unlisted.len() < MAX_UNLISTED_SERIES && series.len() <= MetricNames::MAX_BYTES;
+        if places.is_empty() && fits && !unlisted.contains(series) {
+            unlisted.insert(series.to_owned());
         }
         if let Some((diagnosis, reading)) = self.open_diagnosis() {
             diagnosis.seen += 1;
-            if names.is_empty() {
+            if places.is_empty() {
                 diagnosis.note_other_name(reading, series, quote);
             }
         }
-        names
-    }
-
-    fn note_unlisted(&mut self, series: &str) {
-        let unlisted = &mut self.state.unlisted;
-        let fits = unlisted.len() < MAX_UNLISTED_SERIES && series.len() <= MetricNames::MAX_BYTES;
-        if fits && !unlisted.contains(series) {
-            unlisted.insert(series.to_owned());
-        }
+        places
     }
 
     /// The first series that no listed name stands for.
     pub fn unlisted_series(&self) -> impl Iterator<Item = &str> {
         self.state.unlisted.iter().map(String::as_str)
-    }
-
-    /// Notes that `name` stands for `series`, perhaps among others.
-    pub fn note_series(&mut self, name: &str, series: &str) {
-        match self.state.series.get_mut(name) {
-            Some((first, second @ None)) if first != series => *second = Some(series.to_owned()),
-            Some(_) => {}
-            None => {
-                let has_room = self.state.series.len() < MetricNames::MAX_COUNT;
-                if self.wanted.is_given(name) || (has_room && name.len() <= MetricNames::MAX_BYTES)
-                {
-                    self.state.series.insert(name.to_owned(), (series.to_owned(), None));
-                }
-            }
-        }
-    }
-
-    /// True if `name` is known to stand for several series.
-    pub fn is_mixed(&self, name: &str) -> bool {
-        matches!(self.state.series.get(name), Some((_, Some(_))))
     }
 
     pub fn diagnosis(&self) -> &Diagnosis {
@@ -270,26 +387,41 @@ impl Intake {
         (!self.state.objective_seen).then_some((&mut self.state.diagnosis, &self.reading))
     }
 
-    /// A finding for each name whose values come from several series, such as those of training
-    /// and of validation.
+    /// A finding for each name that has the values of several series.
     pub fn mixed(&self) -> impl Iterator<Item = Finding> {
-        self.state.series.iter().filter_map(|(name, (first, second))| {
-            let second = second.as_ref()?;
-            let advice = match (first == name, second == name) {
-                (true, _) => format!("list {} too, or in its place", quote_text(second)),
-                (_, true) => format!("list {} too, or in its place", quote_text(first)),
-                _ => "list one in full".to_owned(),
-            };
-            let [name, first, second] = [name, first, second].map(|text| quote_text(text));
-            let message =
-                format!("{name} mixes several series, such as {first} and {second}: {advice}");
-            Some(Finding::new(FindingCode::SeriesMixed, message))
+        self.state.mixed.iter().map(|(name, why)| {
+            Finding::new(
+                FindingCode::SeriesMixed,
+                format!("{} mixes several series: {why}", quote_text(name)),
+            )
         })
     }
 
     /// A finding for each reason for which input was skipped.
     pub fn skipped(&self) -> impl Iterator<Item = Finding> {
-        let skips = self.state.skips.0.iter();
+        let skips = self.state.skips.iter();
         skips.map(|(reason, (count, example))| Finding::skipped(*reason, *count, example))
     }
+}
+
+/// The cause and the fix, for a value at `other` that has gone to the series at `own`.
+fn why_mixed(own: &Place, other: &Place, parts_series: bool) -> Option<String> {
+    let marks = |it: &Place| (it.rank, it.phase.unwrap_or(Phase::Train), it.aggregate);
+    Some(
+        match (is_beside(own, other), parts_series) {
+            (true, _) => {
+                "lines that are alike give it several values at one step, as those of several \
+            ranks do; print the rank in each, as `[rank 0]`, or have only one rank print"
+            }
+            (false, true) => {
+                "its lines have too many different labels; set `lines` to read only some"
+            }
+            (false, false) if marks(own) == marks(other) => return None,
+            (false, false) => {
+                "it comes in several phases or ranks, which only the format `auto` with no \
+            filter keeps apart; use that, list a longer name, or set `lines` to read only some"
+            }
+        }
+        .to_owned(),
+    )
 }

@@ -84,12 +84,7 @@ mod tests {
             [1_999_999_999, 1_000_001_000, 2_000_000_000, 1_500_000_000, 0, -1000, -1_000_000_000]
         {
             let time = Timestamp::from_nanosecond(nanoseconds).unwrap();
-            let row = Observation {
-                name: "a\"\\é",
-                value: crate::Value::Printed("1\n"),
-                time,
-                step: None,
-            };
+            let row = Observation::new("a\"\\é", crate::Value::Printed("1\n"), time, None);
             let mut written = Vec::new();
             writer.write(&row, &mut written).unwrap();
             let expected = format!(r#"{{"name":"a\"\\é","value":"1\n","time":"{time:.6}"}}"#);

@@ -6,7 +6,7 @@ use trialtap_core::spec::{Goal, MetricRule, RuleCondition, Spec};
 use trialtap_core::text::clip;
 
 use super::stats::SeriesStats;
-use crate::observations::{Observation, Step};
+use crate::observations::{NameMap, Observation, Step};
 
 /// The state of the stop rules and the fail rules.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -57,11 +57,10 @@ impl RuleVerdict {
         self.failure.get_or_insert(cause);
     }
 
-    /// False if no report of this metric can change the verdict.
+    /// False if no report can change the verdict.
     #[inline]
-    pub(super) fn awaits_report_of(&self, metric: &str) -> bool {
-        let mut pending = self.unmet.iter().chain(&self.fail_rules);
-        self.failure.is_none() && pending.any(|pending| pending.rule.name == metric)
+    pub(super) fn is_open(&self) -> bool {
+        self.failure.is_none() && !(self.unmet.is_empty() && self.fail_rules.is_empty())
     }
 
     /// The metrics of the stop rules that are yet to be met.
@@ -71,7 +70,8 @@ impl RuleVerdict {
 
     pub(super) fn test(&mut self, report: &NumberReport) {
         for rule in &mut self.fail_rules {
-            if rule.is_met_by(report) {
+            let is_watched = [report.observation.name, report.metric].contains(&&*rule.rule.name);
+            if is_watched && rule.is_met_by(report) {
                 self.failure = Some(rule.describe_met(report));
                 return;
             }
@@ -82,6 +82,7 @@ impl RuleVerdict {
         let met_before = self.met.len();
         self.unmet.retain_mut(|pending| {
             let is_met = match pending.rule.condition.threshold() {
+                _ if !report.is_meant_by_stop_rule_on(&pending.rule.name) => false,
                 Some(_) => report.number.is_finite() && pending.is_met_by(&among_values),
                 None => pending.is_met_by(report),
             };
@@ -106,10 +107,9 @@ struct PendingRule {
     rule: MetricRule,
     /// Set for a stop rule on a Trial's objective. Its best value so far is compared, as in Katib.
     goal: Option<Goal>,
-    /// For `not falling` and `not rising`: the best report since the rule's `after`, and how many
-    /// have come since.
-    best: Option<BestReport>,
-    reports_since_best: u64,
+    /// For `not falling` and `not rising`, by series: the best report since the rule's `after`, and
+    /// how many have come since.
+    plateaus: NameMap<(Option<BestReport>, u64)>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -126,16 +126,26 @@ pub(super) struct NumberReport<'a> {
     pub series: Option<&'a SeriesStats>,
     /// Which report of its metric this is, counting from 1.
     pub position: u64,
+    /// The bare name of its series, and whether a stop rule on that name means this series.
+    pub metric: &'a str,
+    pub leads: bool,
+}
+
+impl NumberReport<'_> {
+    fn is_meant_by_stop_rule_on(&self, name: &str) -> bool {
+        let is_meant = if name == self.metric { self.leads } else { name == self.observation.name };
+        is_meant && !self.observation.pass.is_open
+    }
 }
 
 impl PendingRule {
     fn new(rule: &MetricRule, goal: Option<Goal>) -> Self {
-        Self { rule: rule.clone(), goal, best: None, reports_since_best: 0 }
+        Self { rule: rule.clone(), goal, plateaus: NameMap::default() }
     }
 
-    /// Takes the next report of any metric, and tells whether it meets the rule.
+    /// Takes the next report that it watches, and tells whether it meets the rule.
     fn is_met_by(&mut self, report: &NumberReport) -> bool {
-        if report.observation.name != self.rule.name || report.position < self.rule.after {
+        if report.position < self.rule.after {
             return false;
         }
         let compared = self.compared_number(report);
@@ -156,14 +166,16 @@ impl PendingRule {
     /// Names the rule, and the report that has met it.
     fn describe_met(&self, report: &NumberReport) -> String {
         const MAX_VALUE_BYTES: usize = 40;
+        let Observation { name, value, step, axis, .. } = *report.observation;
         let at = |step: Option<Step>| {
-            step.and_then(Step::to_json).map(|step| format!(" at step {step}")).unwrap_or_default()
+            step.and_then(Step::to_json)
+                .map(|step| format!(" at {axis} {step}"))
+                .unwrap_or_default()
         };
-        let Observation { name, value, step, .. } = *report.observation;
         let value = clip(value.as_str(), MAX_VALUE_BYTES);
         let mut text = format!("`{}` was met by {name}={value}{}", self.rule, at(step));
         let compared = self.compared_number(report);
-        if let Some(BestReport { number, step }) = self.best {
+        if let Some(&(Some(BestReport { number, step }), _)) = self.plateaus.get(name) {
             text += &format!(" (the best was {number:?}{})", at(step));
         } else if self.goal.is_some() && compared != report.number {
             text += &format!(" (the best was {compared:?})");
@@ -181,12 +193,14 @@ impl PendingRule {
     }
 
     fn count_since_best(&mut self, report: &NumberReport, beats: impl Fn(f64) -> bool) -> u64 {
-        if report.number.is_finite() && self.best.is_none_or(|best| beats(best.number)) {
-            self.best = Some(BestReport { number: report.number, step: report.observation.step });
-            self.reports_since_best = 0;
+        let (best, since_best) =
+            self.plateaus.entry(report.observation.name.to_owned()).or_default();
+        if report.number.is_finite() && best.is_none_or(|best| beats(best.number)) {
+            *best = Some(BestReport { number: report.number, step: report.observation.step });
+            *since_best = 0;
         } else {
-            self.reports_since_best += 1;
+            *since_best += 1;
         }
-        self.reports_since_best
+        *since_best
     }
 }

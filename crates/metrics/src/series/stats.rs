@@ -3,10 +3,11 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use trialtap_core::goal::Goal;
+use trialtap_core::series::{Aggregate, Axis};
 use trialtap_core::summary::{MetricSummary, NonFinite, NotFiniteStreak, encode_curve};
 
 use crate::number;
-use crate::observations::Step;
+use crate::observations::{Observation, Step};
 
 /// The curve has at most this many points, and the latest value.
 const MAX_SAMPLES: usize = 48;
@@ -21,6 +22,9 @@ pub struct SeriesStats {
     latest: Point,
     /// The minimum and the maximum, once a value has been a number.
     extremes: Option<[Extreme; 2]>,
+    /// For a running average, those of the passes before its last. Only a pass's last value counts.
+    extremes_of_earlier_passes: Option<[Extreme; 2]>,
+    pub axis: Axis,
     /// One number in every `2^halvings`, from the first on.
     samples: Vec<f64>,
     halvings: u32,
@@ -55,8 +59,14 @@ impl Point {
 impl SeriesStats {
     /// Adds a value, and gives its index.
     #[inline]
-    pub(super) fn add(&mut self, text: &str, time: Timestamp) -> u64 {
-        let index = self.count;
+    pub(super) fn add(&mut self, text: &str, observation: &Observation) -> u64 {
+        let (index, time) = (self.count, observation.time);
+        self.axis = observation.axis;
+        if observation.pass.goes_on {
+            self.extremes.clone_from(&self.extremes_of_earlier_passes);
+        } else if observation.place.is_some_and(|it| it.aggregate == Some(Aggregate::Avg)) {
+            self.extremes_of_earlier_passes.clone_from(&self.extremes);
+        }
         self.count += 1;
         self.latest.set(index, time, text);
         let Some(number) = number::parse(text) else { return index };
@@ -79,6 +89,12 @@ impl SeriesStats {
     pub fn extremes_and_latest(&self) -> impl Iterator<Item = &Point> {
         let extremes = self.extremes.iter().flatten().map(|extreme| &extreme.point);
         extremes.chain(self.has_value().then_some(&self.latest))
+    }
+
+    /// True for a text, and for a number from the minimum to the maximum.
+    pub fn is_within_extremes(&self, text: &str) -> bool {
+        let bounds = number::parse(text).zip(self.extremes.as_ref());
+        bounds.is_none_or(|(number, [min, max])| (min.number..=max.number).contains(&number))
     }
 
     pub fn has_value(&self) -> bool {
@@ -112,7 +128,8 @@ impl SeriesStats {
             latest: self.latest.text.clone(),
             count: self.count,
             curve: self.curve(),
-            not_finite: None,
+            axis: self.axis,
+            ..MetricSummary::default()
         }
     }
 
@@ -153,10 +170,12 @@ pub struct NotFiniteReports {
     pub total: u64,
     /// Those since the metric's last value. None if its last report was a value.
     pub streak: Option<NotFiniteStreak>,
+    pub axis: Axis,
 }
 
 impl NotFiniteReports {
-    pub fn add(&mut self, kind: NonFinite, step: Option<Step>) {
+    pub fn add(&mut self, kind: NonFinite, &Observation { step, axis, .. }: &Observation) {
+        self.axis = axis;
         self.total += 1;
         let streak = self.streak.get_or_insert_with(|| NotFiniteStreak {
             latest: kind,

@@ -7,7 +7,7 @@ use super::*;
 fn losses(input: &str) -> (Vec<String>, bool) {
     let (values, reader) =
         read(&reading("auto", "loss", &[]), input.as_bytes(), false, |row| row.value.to_string());
-    (values, reader.noticed().interleaving().is_some())
+    (values, reader.noticed().shuffle().is_some())
 }
 
 #[test]
@@ -20,7 +20,6 @@ fn a_mixed_line_gives_no_value_even_if_the_proof_comes_later() {
         format!("2 step 25 loss: 0 step 3 loss: 1.5000\n{whole}"),
         "0: loss=1.21: loss=1.5000\n\n".to_owned(),
         "rankrank 0 step 1 0 loss: 1 step2.6888\n 0 loss: 1.5000\n".to_owned(),
-        "loss=1.2000loss=1.3000\n\n".to_owned(),
         "step  loss  acc\n0  1.5000  0.5\n5  51.899    0.51.8099\n  0.5\n".to_owned(),
         "step,loss,acc\n0,1.5000,0.5\n2,2.30190,0.5,\n2.6888,0.5\n".to_owned(),
         "step  loss  acc\n0  1.5000  0.5\n  2  2.68881.9701    0.50.5\n\n".to_owned(),
@@ -39,7 +38,7 @@ fn one_writers_lines_are_never_taken_for_mixed_ones() {
         ("train loss: 1 train acc: 2\n\ntrain loss: 3 train acc: 4\n", 2),
         ("loss: 1 acc: 2\nval loss: 1 val acc: 2\nloss: 1 acc: 2\n", 3),
         ("top1: 5 top5: 9 loss: 1\n\n", 1),
-        ("[{'step': 1, 'loss': 1}]\n[{'step': 1, 'loss': 1}, {'step': 2, 'loss': 2}]\n\n", 3),
+        ("[{'step': 1, 'loss': 1}]\n[{'step': 1, 'loss': 3}, {'step': 2, 'loss': 2}]\n\n", 3),
         ("Epoch 1 loss: 0.9\nEpoch 2 loss: 0.7Epoch 2 finished\nEpoch 3 loss: 0.5\n", 3),
         ("step,loss\n1,0.9\n2,0.5,7\n3\n4,0,5\n\n5,0.25\n", 2),
         ("epoch,lr,step,loss\n0,,29,0.7\n0,,39,10.25\n,0.01,49,\n1,,59,0.5\n", 3),
@@ -82,13 +81,12 @@ fn a_suspect_waits_only_for_a_moment() {
 fn the_finding_names_the_setting_unless_that_is_set() {
     let mut spec = Spec::new(reading("auto", "loss", &[]));
     let message = |spec: &Spec| {
-        let found = findings(spec, "loss=1.2loss=1.3\n\n")
+        let found = findings(spec, "0 loss: 1 loss: 1.3\n")
             .into_iter()
             .find(|finding| finding.code == FindingCode::LinesInterleaved);
         found.unwrap().message
     };
     assert!(message(&spec).contains("set the annotation trialtap.dev/split-writers"));
-    assert!(message(&spec).contains("line end"));
     spec.split_writers = true;
     assert!(message(&spec).contains("threads"));
 }

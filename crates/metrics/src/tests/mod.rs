@@ -68,7 +68,7 @@ fn value(text: &str) -> Value<&str> {
     }
 }
 
-fn last_line(cut_short: bool) -> LastLine<'static> {
+fn last_line(cut_short: bool) -> LastLine {
     if cut_short { LastLine::Cut } else { LastLine::Whole }
 }
 

@@ -96,7 +96,7 @@ fn a_cause_names_each_rule_of_its_group_with_the_report_as_printed() {
                     `b not falling 1` was met by b=0.8 at step 3 (the best was 0.7 at step 2)";
     assert_eq!(cause, expected);
     let (_, cause) = first(&tallies("a", "", "a>1e3", "Epoch 7/9|a: Inf"), failure).unwrap();
-    assert_eq!(cause, "`a>1000` was met by a=inf at step 7");
+    assert_eq!(cause, "`a>1000` was met by a=inf at epoch 7");
 }
 
 #[test]
@@ -127,11 +127,11 @@ fn a_divergence_tells_where_it_began_and_no_nan_is_counted_as_a_value() {
     let log = "epoch 1 norm=1 loss=0.9|epoch 2 norm=1 loss=inf|epoch 3 norm=2 loss=0.5|\
                epoch 4 norm=nan loss=inf|epoch 5 norm=nan loss=nan";
     let last = tallies("", "", "", log).pop().unwrap();
-    let expected = "training has diverged: `loss` is nan since step 4, and its last number was 0.5. \
+    let expected = "training has diverged: `loss` is nan since epoch 4, and its last number was 0.5. \
                     Also not finite: norm";
     assert_eq!(last.divergence(true).unwrap().message, expected);
     let loss = &last.summaries()["loss"];
-    assert_eq!((loss.count, &*loss.latest, &*loss.current()), (2, "0.5", "nan since step 4"));
+    assert_eq!((loss.count, &*loss.latest, &*loss.current()), (2, "0.5", "nan since epoch 4"));
 }
 
 #[test]
@@ -152,7 +152,7 @@ fn a_value_that_a_bar_repeats_in_a_new_epoch_is_in_doubt_for_a_rule_on_it() {
     spec.fail = "a silent 1m".parse().unwrap();
     let mut reader = TextReader::new(&spec, TextReaderState::default());
     reader.push(format!("{log}\n").as_bytes(), &mut |_| {});
-    assert_eq!(reader.noticed().doubtful_values(), 2);
+    assert_eq!(reader.doubtful_values(), 2);
 }
 
 #[test]

@@ -46,12 +46,7 @@ impl WatchedRun {
 
     /// A report that comes with no output, as from a file.
     fn reports(&mut self, name: &str, value: &str) -> &mut Self {
-        self.tally.record(&Observation {
-            name,
-            value: super::value(value),
-            time: self.now,
-            step: None,
-        });
+        self.tally.record(&Observation::new(name, super::value(value), self.now, None));
         self.look(HALF_SECOND, InputLook::default())
     }
 

@@ -10,7 +10,7 @@ fn a_value_takes_the_step_of_its_line_or_else_of_an_earlier_one() {
         ),
         (
             "Epoch 1/2\nloss=1\nloss=2\nstep 5 loss=3\nEpoch 2/2\n\nloss=4",
-            "loss=1@1 loss=2@1 loss=3@5 loss=4@2",
+            "loss=1@1 loss=2@1 loss=3@1 loss=4@2",
         ),
         ("[3/4] 1 tree, loss: 1", "loss=1@3"),
         ("epoch: 3\nloss: 1", "loss=1@3"),

@@ -10,6 +10,7 @@ fn csv_is_read_as_people_and_programs_write_it() {
         "\u{feff}\"epoch\",\"note\",\"loss\"\n\"1\",\"a, \"\"b\"\"\",\"0.9\"\n2,,0.4\n",
         " epoch , note,   loss,\n  1, \"a, b\", 0.9 ,\n,,\n  2 ,x,0.4,\n",
         "Results of run 7\n\n,epoch,loss\n0,1,0.9\n1,2,0.4\n",
+        "epoch;loss\n1;0,9\n2;0,4\n",
         "# epoch,loss\n1,0.9\n2,0.4\n",
         "epoch,loss\n1,0.9\nepoch,loss\n2,0.4\n",
         "epoch,loss\n1,0.9\nacc,loss,epoch\n0.7,0.4,2\n",
@@ -82,7 +83,7 @@ fn a_bad_row_costs_only_itself_and_is_reported() {
             "don't fit their table's header: 1, in `0,1`",
         ),
         ("step  loss  lr\n1  0.9  1\n2  0.\n3  0.4  1\n", false, "header: 1, in `2  0.`"),
-        ("step;loss\n1;0.9\n2;0,5\n3;0.4\n", false, "a decimal comma"),
+        ("step\tloss\n1\t0.9\n2\t0,5\n3\t0.4\n", false, "a decimal comma"),
         ("step,loss\n1,0.9\n2,#DIV/0!\n3,0.4\n", false, "not one plain number"),
         ("step,loss\n1,0.9\n2,nan\n3,0.4\n", false, "not finite"),
         ("step,loss,lr\n1,0.9,1\n3,0.4,1\n4,0.", true, "header: 1, in `4,0.`"),
@@ -118,9 +119,8 @@ fn a_cut_row_keeps_the_cells_that_another_one_follows() {
 fn labelled_rows_are_series_of_their_own() {
     let splits = "epoch,split,loss\n1,train,0.9\n1,val,1.2\n";
     check(&reading("auto", "val/loss", &[]), &[(splits, "val/loss=1.2")]);
-    check(&reading("auto", "", &[]), &[(splits, "epoch=1 train/loss=0.9 epoch=1 val/loss=1.2")]);
-    let mixed = findings(&Spec::new(reading("auto", "loss", &[])), splits);
-    assert!(mixed[0].message.contains("`train/loss` and `val/loss`"), "{mixed:?}");
+    check(&reading("auto", "", &[]), &[(splits, "epoch=1 train/loss=0.9 val/loss=1.2")]);
+    check(&reading("auto", "loss", &[]), &[(splits, "loss=0.9 val/loss=1.2")]);
 
     let classes = "  Class   Images   Box(P   mAP50)   Mask(P   mAP50)\n    all   9   0.1   0.2   0.3   0.4\n\
                    traffic light   4   0.5   0.6   0.7   0.8\n";
@@ -145,8 +145,7 @@ fn a_section_of_a_box_is_a_prefix() {
                  | fps        | 90  |\n------\n";
     check(&reading("auto", "train/loss,fps", &[]), &[(input, "train/loss=0.5 fps=90")]);
     check(&reading("auto", "", &[]), &[(input, "eval/loss=1.5 train/loss=0.5 fps=90")]);
-    let mixed = findings(&Spec::new(reading("auto", "loss", &[])), input);
-    assert!(mixed[0].message.contains("`eval/loss` and `train/loss`"), "{mixed:?}");
+    check(&reading("auto", "loss", &[]), &[(input, "loss=1.5 train/loss=0.5")]);
 }
 
 #[test]

@@ -16,12 +16,12 @@ fn tally(rules: &str, goal: Option<Goal>, values: &str) -> (Tally, Option<usize>
     });
     let (mut tally, mut met) = (Tally::new(&spec), Vec::new());
     for (name, value) in values.split(' ').filter_map(|pair| pair.split_once('=')) {
-        tally.record(&Observation {
+        tally.record(&Observation::new(
             name,
-            value: super::value(value),
-            time: jiff::Timestamp::UNIX_EPOCH,
-            step: None,
-        });
+            super::value(value),
+            jiff::Timestamp::UNIX_EPOCH,
+            None,
+        ));
         tally = restored(&tally);
         met.push(tally.verdict.calls_for_stop());
     }

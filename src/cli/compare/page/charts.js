@@ -5,7 +5,7 @@
  * @typedef {{ label: string, distinction: string, colour: string, isBest: boolean,
  *   flaw: string | null }} Run
  * @typedef {{ run: number, attempt: number, x: number[], seconds: number[], values: string[] }} Line
- * @typedef {{ name: string, hasSteps: boolean, isThinned: boolean, lines: Line[] }} Metric
+ * @typedef {{ name: string, hasSteps: boolean, axis: string, isThinned: boolean, lines: Line[] }} Metric
  * @typedef {{ place: (value: number) => number, ticks: number[] }} Axis
  * @typedef {{ line: Line, at: number, x: number, y: number }} Point
  */
@@ -141,7 +141,7 @@ class Chart {
   /** The title of the horizontal axis, and where a line's points are on it. */
   horizontal() {
     if (axisChoice.value === "step") {
-      const title = this.metric.hasSteps ? "step" : "number of the value";
+      const title = this.metric.hasSteps ? this.metric.axis : "number of the value";
       const isWhole = this.metric.lines.every((line) => line.x.every(Number.isInteger));
       return { title, leastStep: Number(isWhole), of: (/** @type {Line} */ line) => line.x };
     }
@@ -247,7 +247,7 @@ class Chart {
     }
     const { line, at, x, y } = this.points.reduce((a, b) => (distance(b) <= distance(a) ? b : a));
     const run = data.runs[line.run];
-    const place = `${this.metric.hasSteps ? "step" : "value"} ${line.x[at]}`;
+    const place = `${this.metric.hasSteps ? this.metric.axis : "value"} ${line.x[at]}`;
     const attempt = line.attempt > 1 ? `, attempt ${line.attempt}` : "";
     const rows = [run.distinction, `${place}, after ${line.seconds[at]} s${attempt}`, run.flaw];
     const value = element("strong", {}, `${this.metric.name} = ${line.values[at]}`);

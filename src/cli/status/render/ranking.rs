@@ -125,7 +125,7 @@ impl TableFit {
 
         for (run, label) in ranking.runs.iter().zip(self.labels(ranking)) {
             let report = run.report;
-            let metric = report.whole_metrics().get(objective);
+            let metric = run.metric(objective);
             let mut values: Vec<_> =
                 parameters.iter().map(|it| report.summary.parameters.get(it)).collect();
             match ranking.goal() {

@@ -51,7 +51,19 @@ impl TrialReport {
         }
 
         let (mut essential, mut others) = (Vec::new(), Vec::new());
-        for (series, mut points) in picked.into_iter().enumerate() {
+        // Katib knows a metric by its bare name alone, so it gets the series that this name means.
+        let names: Vec<_> =
+            tally.series().keys().map(|name| tally.metric_of(name).to_owned()).collect();
+        let mut value_count = 0;
+        for (series, (mut points, (name, stats))) in
+            picked.into_iter().zip(tally.series()).enumerate()
+        {
+            if tally.meant_by(&names[series]) != name {
+                continue;
+            }
+            value_count += stats.count;
+            // The average of a pass's first batches may lie beyond the extremes, and is no result.
+            points.retain(|point| stats.is_within_extremes(&point.text));
             points.sort_by_key(|point| point.index);
             points.dedup_by_key(|point| point.index);
             let mut micros = -1;
@@ -64,8 +76,7 @@ impl TrialReport {
                     .push((series, micros, text));
             }
         }
-        let value_count = tally.series().values().map(|series| series.count).sum();
-        Ok(Self::new(tally.series().keys().cloned().collect(), essential, others, value_count))
+        Ok(Self::new(names, essential, others, value_count))
     }
 
     /// What Katib expects of a Trial that has no value for its objective.

@@ -47,12 +47,12 @@ impl EndedPod {
         );
         for (name, value) in values {
             let time = Timestamp::from_second(second).unwrap();
-            let observation = Observation {
+            let observation = Observation::new(
                 name,
-                value: trialtap_metrics::Value::Printed(&value.to_string()),
+                trialtap_metrics::Value::Printed(&value.to_string()),
                 time,
-                step: None,
-            };
+                None,
+            );
             record.push(&observation, &mut tally);
         }
         record.flush();

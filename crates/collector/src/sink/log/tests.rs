@@ -46,12 +46,7 @@ impl LoggingPod {
 
     fn observe(&mut self, name: &str, value: &str) {
         self.record.push(
-            &Observation {
-                name,
-                value: Value::Printed(value),
-                time: Timestamp::UNIX_EPOCH,
-                step: None,
-            },
+            &Observation::new(name, Value::Printed(value), Timestamp::UNIX_EPOCH, None),
             &mut self.tally,
         );
     }

@@ -157,12 +157,8 @@ mod tests {
         for (series, (name, value)) in
             [("a\"} 1\nb\\", "2"), ("phase", "warm")].into_iter().enumerate()
         {
-            let observation = Observation {
-                name,
-                value: Value::Printed(value),
-                time: Timestamp::UNIX_EPOCH,
-                step: None,
-            };
+            let observation =
+                Observation::new(name, Value::Printed(value), Timestamp::UNIX_EPOCH, None);
             latest.note(&Row { position: 0, series, index: 0, observation });
         }
         let page = latest.to_page(Timestamp::UNIX_EPOCH);

@@ -12,6 +12,7 @@ use crate::layouts::parts::steps::StepUnit;
 use crate::layouts::parts::times::log_prefix_length;
 use crate::number;
 use crate::observations::WantedNames;
+use crate::vocabulary::is_among;
 
 /// A longer line is no header. It is part of the saved state.
 pub const MAX_HEADER_BYTES: usize = 64 << 10;
@@ -22,6 +23,8 @@ pub const MAX_NAME_WORDS: usize = 5;
 pub struct TableHeader {
     pub separator: CellSeparator,
     pub columns: Vec<TableColumn>,
+    /// The columns that count, each with its unit.
+    pub counters: Vec<(usize, StepUnit)>,
     /// The column that counts in the finest unit.
     pub step_column: Option<usize>,
     /// How many blanks come before the first name.
@@ -41,12 +44,18 @@ pub struct TableColumn {
 
 impl TableHeader {
     /// The ways in which `line` can be read as a header, the likeliest first.
-    pub fn readings_of(line: &[u8], is_only_csv: bool, splitter: &mut CellSplitter) -> Vec<Self> {
+    pub fn readings_of(
+        line: &[u8],
+        is_only_csv: bool,
+        names: &WantedNames,
+        splitter: &mut CellSplitter,
+    ) -> Vec<Self> {
         let text = &line[log_prefix_length(line)..];
         let has_log_prefix = text.len() < line.len();
         let text = without_frame(text);
         let mut parse = |separator| {
-            Some(Self { has_log_prefix, ..Self::parse(text, separator, is_only_csv, splitter)? })
+            let header = Self::parse(text, separator, is_only_csv, splitter)?;
+            Some(Self { has_log_prefix, ..header.with_spelling_of(names) })
         };
         let used = DELIMITERS.into_iter().filter(|delimiter| text.contains(delimiter));
         let delimited = used.filter_map(|delimiter| parse(CellSeparator::Delimiter(delimiter)));
@@ -66,7 +75,36 @@ impl TableHeader {
         if !has_commas {
             readings.extend(parse(CellSeparator::Blank));
         }
+        // A `#` may be a column of steps, or only the sign of a comment.
+        if let Some(uncommented) = line.strip_prefix(b"#").filter(|rest| !rest.starts_with(b"#")) {
+            readings.extend(Self::readings_of(uncommented, is_only_csv, names, splitter));
+        }
         readings
+    }
+
+    /// A spreadsheet may change the case of a CSV file's names.
+    fn with_spelling_of(mut self, names: &WantedNames) -> Self {
+        for given in names.given().filter(|_| matches!(self.separator, CellSeparator::Delimiter(_)))
+        {
+            let columns = &mut self.columns;
+            if !columns.iter().any(|column| column.name == given)
+                && let Some(column) =
+                    columns.iter_mut().find(|it| it.name.eq_ignore_ascii_case(given))
+            {
+                given.clone_into(&mut column.name);
+            }
+        }
+        self
+    }
+
+    /// The first column that has one of these names.
+    pub fn column_among(&self, names: &[&str]) -> Option<usize> {
+        self.columns.iter().position(|column| is_among(names, column.name.as_bytes()))
+    }
+
+    /// The columns of a table that has a metric's name in one and its value in another.
+    pub fn name_and_value_columns(&self) -> Option<(usize, usize)> {
+        self.column_among(&["metric", "tag", "key"]).zip(self.column_among(&["value"]))
     }
 
     fn parse(
@@ -97,14 +135,14 @@ impl TableHeader {
         {
             return None;
         }
-        let units = names
-            .iter()
-            .enumerate()
-            .filter_map(|(index, name)| Some((StepUnit::of_column(name.as_bytes())?, index)));
-        let step_column = units.rev().max_by_key(|(unit, _)| *unit).map(|(_, index)| index);
+        let unit_of =
+            |(index, name): (_, &String)| Some((index, StepUnit::of_column(name.as_bytes())?));
+        let counters: Vec<_> = names.iter().enumerate().filter_map(unit_of).collect();
+        let step_column = counters.iter().rev().max_by_key(|(_, unit)| *unit).map(|(at, _)| *at);
         Some(Self {
             separator,
             columns: columns_named(names),
+            counters,
             step_column,
             indentation: count_leading(text, is_blank),
             has_log_prefix: false,
@@ -120,7 +158,18 @@ impl TableHeader {
     pub fn has_given_name(&self, names: &WantedNames) -> bool {
         let is_column = |name: &str| self.columns.iter().any(|column| column.name == name);
         names.given().chain(last_parts_of_paths(names)).any(is_column)
+            || self.name_and_value_columns().is_some()
     }
+}
+
+/// The other texts by which a header can show that it has a given name.
+pub fn spellings(names: &WantedNames) -> impl Iterator<Item = String> {
+    let cases = |name: &str| {
+        let (first, rest) = name.split_at(name.ceil_char_boundary(1));
+        [name.to_uppercase(), name.to_lowercase(), first.to_uppercase() + rest]
+    };
+    let others = last_parts_of_paths(names).chain(["Metric", "metric,"]).map(str::to_owned);
+    names.given().flat_map(cases).chain(others)
 }
 
 /// True for a cell such as `0.5`, `3/50`, `12ms` or `10:15:02`, but not for `95th_percentile`.

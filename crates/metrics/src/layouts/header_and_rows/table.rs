@@ -8,11 +8,11 @@ use super::header::TableHeader;
 use super::separator::{CellSeparator, CellSplitter};
 use crate::bytes::range_within;
 use crate::layouts::parts::cells::{self, CellKind};
-use crate::layouts::parts::steps::leading_count;
+use crate::layouts::parts::steps::{Count, Counters};
 use crate::layouts::parts::{FoundText, LineFinds, NameValuePair, PathNaming};
-use crate::number::NoValue;
-use crate::observations::WantedNames;
-use crate::vocabulary;
+use crate::number::{self, NoValue};
+use crate::observations::{SkipReason, WantedNames};
+use crate::vocabulary::{self, Sense, Word};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct OpenTable {
@@ -25,6 +25,8 @@ pub struct OpenTable {
     pub lines_since: u32,
     /// A row has summed up the table, so the rows after it are only its parts.
     has_total: bool,
+    /// The last label, which a table with a column of metrics' names prints only once.
+    label: String,
 }
 
 /// A line that has been split to match a header.
@@ -52,7 +54,14 @@ impl OpenTable {
         let is_csv = matches!(header.separator, CellSeparator::Delimiter(_));
         let is_wanted = header.has_given_name(names)
             || (!names.has_list() && (header.step_column.is_some() || is_csv));
-        Self { header, is_wanted, text_cells: None, lines_since: 0, has_total: false }
+        Self {
+            header,
+            is_wanted,
+            text_cells: None,
+            lines_since: 0,
+            has_total: false,
+            label: String::new(),
+        }
     }
 
     pub fn has_rows(&self) -> bool {
@@ -88,7 +97,14 @@ impl OpenTable {
             }
             CellSeparator::WideGap | CellSeparator::Blank => {}
         }
-        if cells.len() != columns {
+        // Two numbers in one cell show that the columns are not where the header has them.
+        let is_two = |cell: &Range<usize>| {
+            let (first, rest) = line[cell.clone()].split_at(number::length(&line[cell.clone()]));
+            !first.is_empty() && matches!(rest, [b' ', b'0'..=b'9', ..])
+        };
+        if cells.len() != columns
+            || (self.header.separator == CellSeparator::WideGap && cells.iter().any(is_two))
+        {
             return None;
         }
         let kinds = cells.iter().map(|cell| CellKind::of(&line[cell.clone()])).collect();
@@ -110,6 +126,12 @@ impl OpenTable {
         if self.text_cells == Some(row.text_cells()) && (is_next_line || numbers > texts) {
             return true;
         }
+        // A word in the column of steps shows a row of another table.
+        let is_aligned =
+            matches!(self.header.separator, CellSeparator::WideGap | CellSeparator::Blank);
+        if is_aligned && self.header.step_column.is_some_and(|at| row.kinds[at] == CellKind::Text) {
+            return false;
+        }
         match self.header.separator {
             CellSeparator::Blank => is_next_line && texts == 0,
             _ if !is_next_line => !self.has_rows() && texts <= 1 && numbers > texts,
@@ -121,6 +143,13 @@ impl OpenTable {
                     || self.header.has_given_name(names)
             }
         }
+    }
+
+    /// Between semicolons, the one comma of `0,81` can only mark decimals.
+    fn has_decimal_comma(&self, cell: &[u8]) -> bool {
+        self.header.separator == CellSeparator::Delimiter(b';')
+            && !cell.contains(&b'.')
+            && number::parse(&String::from_utf8_lossy(cell).replacen(',', ".", 1)).is_some()
     }
 
     /// Notes that `row` is the table's latest.
@@ -137,19 +166,44 @@ impl OpenTable {
         names: &WantedNames,
         finds: &mut LineFinds,
     ) {
-        finds.is_row = true;
-        finds.row_step =
-            self.header.step_column.and_then(|at| leading_count(&line[row.cells[at].clone()]));
-        let mut label = label_of(line, row);
-        let is_total = label.is_some_and(|label| vocabulary::is_total(label.as_bytes()));
-        let is_split =
-            label.is_some_and(|label| vocabulary::data_split(label.as_bytes()).is_some());
+        let cell_at = |at: usize| &line[row.cells[at].clone()];
+        let text_at = |at: usize| {
+            str::from_utf8(cell_at(at)).ok().filter(|it| !it.contains(char::is_control))
+        };
+        let mut counters = Counters::default();
+        for &(at, unit) in &self.header.counters {
+            let count = Count::read(unit, cell_at(at));
+            count.into_iter().for_each(|count| counters.add(count));
+            if count.is_none() && row.kinds[at] == CellKind::Numeric && !cell_at(at).is_ascii() {
+                finds.skip = Some(SkipReason::NotWhole);
+            }
+        }
+        finds.row = Some(counters);
+        let has_step = counters.finest.is_some();
+        let rank = self.header.column_among(&["rank", "local_rank", "global_rank"]);
+        let rank = rank.filter(|_| has_step).and_then(text_at).map(|rank| format!("rank{rank}"));
+        // The classes in a report of scikit-learn's may be numbers.
+        let class = row.index.clone().filter(|_| self.header.column_among(&["support"]).is_some());
+        let class = class.and_then(|cell| str::from_utf8(&line[cell]).ok());
+        let mut label = label_of(line, row).or(class).or(rank.as_deref());
+        if let Some((name_at, value_at)) = self.header.name_and_value_columns() {
+            if let Some(label) = label.filter(|label| Some(*label) != text_at(name_at)) {
+                label.clone_into(&mut self.label);
+            }
+            let cell = row.cells[value_at].clone();
+            let value = cells::value_in(line, cell.clone());
+            let pair = NameValuePair { name: cell.clone(), value, span: cell };
+            let parts = [&self.label, text_at(name_at).unwrap_or_default()];
+            return finds.add_nested(&parts, "/", PathNaming::LastPart, pair, names);
+        }
+        let senses = label.map(|label| Word::of(label.as_bytes())).unwrap_or_default();
+        let (is_total, is_split) = (senses.is(Sense::Total), senses.phase().is_some());
         let is_part = self.has_total && label.is_some() && !is_total;
         self.has_total |= is_total;
 
         for (index, column) in self.header.columns.iter().enumerate() {
             let cell = row.cells[index].clone();
-            let is_counter = finds.row_step.is_some() && self.header.step_column == Some(index);
+            let is_counter = has_step && self.header.counters.iter().any(|(at, _)| *at == index);
             // A table that is folded repeats its columns, and so has a label for each repeat.
             if index > 0
                 && column.name == self.header.columns[0].name
@@ -159,7 +213,7 @@ impl OpenTable {
                     .ok()
                     .filter(|label| !label.contains(char::is_control));
             }
-            let is_label = label.is_some_and(|label| range_within(line, label.as_bytes()) == cell);
+            let is_label = label.is_some_and(|label| label.as_ptr() == cell_at(index).as_ptr());
             if is_label
                 || row.kinds[index] == CellKind::Empty
                 || !column.name.contains(char::is_alphabetic)
@@ -169,6 +223,7 @@ impl OpenTable {
             // Text in place of a number is worth a finding here, as it isn't after `loss=`.
             let value = match row.kinds[index] {
                 CellKind::Text => Err(NoValue::NotWhole),
+                _ if self.has_decimal_comma(cell_at(index)) => Ok(cell.clone()),
                 CellKind::Numeric | CellKind::Empty => cells::value_in(line, cell.clone()),
             };
             let span = cell.start..value.as_ref().map_or(cell.end, |value| value.end);
@@ -190,7 +245,7 @@ impl OpenTable {
                 (label, group) => {
                     let parts: Vec<_> =
                         label.into_iter().chain(group).chain([&*column.name]).collect();
-                    let is_main_row = is_total || (finds.row_step.is_some() && !is_split);
+                    let is_main_row = is_total || (has_step && !is_split);
                     let naming = if is_part {
                         PathNaming::OnlyIfGivenWhole
                     } else if group.is_none() && is_main_row {
@@ -212,7 +267,7 @@ fn label_of<'a>(line: &'a [u8], row: &TableRow) -> Option<&'a str> {
     let text_of = |cell: &Range<usize>| &line[cell.clone()];
     let mut cells = row.index.iter().chain(&row.cells).map(text_of);
     let first = cells.clone().next().filter(|cell| CellKind::of(cell) == CellKind::Text);
-    let label = cells.find(|cell| vocabulary::data_split(cell).is_some()).or(first)?;
+    let label = cells.find(|cell| Word::of(cell).phase().is_some()).or(first)?;
     let is_label = |label: &&str| {
         !label.contains(char::is_control) && !vocabulary::is_log_level(label.as_bytes())
     };

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::wrapped_number;
-use crate::bytes::{count_leading, is_blank, range_within};
+use crate::bytes::{count_leading, first_char, is_blank, range_within};
 use crate::number::{self, NoValue};
 
 /// All characters for drawing boxes begin with one of these pairs of bytes.
@@ -25,6 +25,10 @@ impl CellKind {
         if cell.iter().all(|byte| *byte == b'-') {
             return Self::Empty;
         }
+        // Digits of another script are no label, and no number that can be read.
+        if !cell[0].is_ascii() && first_char(cell).is_some_and(char::is_numeric) {
+            return Self::Numeric;
+        }
         let is_one_word = !cell.iter().any(|byte| b" _".contains(byte));
         match wrapped_number::read(cell) {
             Ok(_) | Err(NoValue::NotWhole | NoValue::Comma | NoValue::Cut) => Self::Numeric,
@@ -37,10 +41,11 @@ impl CellKind {
 /// Where the number is that a cell of `line` holds, with at most a unit, a mark or a spread.
 pub fn value_in(line: &[u8], cell: Range<usize>) -> Result<Range<usize>, NoValue> {
     let text = &line[cell];
-    if number::has_comma(text) {
-        return Err(NoValue::Comma);
-    }
-    let number = wrapped_number::read(text)?;
+    let number = wrapped_number::read(text).map_err(|reason| match reason {
+        _ if number::has_comma(text) => NoValue::Comma,
+        NoValue::Text if CellKind::of(text) == CellKind::Numeric => NoValue::NotWhole,
+        other => other,
+    })?;
     let rest = text[range_within(text, number).end..].trim_ascii_start();
     let has_spread = ["±", "+/-", "("].iter().any(|sign| rest.starts_with(sign.as_bytes()));
     let is_wrapped = number::length(text) == 0;

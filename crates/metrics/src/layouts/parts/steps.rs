@@ -1,209 +1,254 @@
-//! Finds the step that a line names.
+//! Finds the counts by which a line says where training is.
 
-use std::ops::Range;
-use std::sync::LazyLock;
+use serde::{Deserialize, Serialize};
+use trialtap_core::series::Cadence;
 
-use memchr::memchr2_iter;
-
+use crate::byte_window::digit_runs;
 use crate::bytes::{
-    count_digits, count_leading, count_trailing, is_blank, split_last_letters, split_letters,
+    count_digits, count_leading, count_trailing, is_blank, skip_blanks, split_last_letters,
+    split_letters,
 };
 use crate::number;
-use crate::observations::{NameFinder, Step};
-use crate::vocabulary::is_among;
+use crate::observations::Step;
+use crate::vocabulary::{Sense, Word, is_among};
 
-/// What a program counts its progress in, from the coarsest to the finest. The finest one wins.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+/// What a program counts its progress in, from the coarsest to the finest.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum StepUnit {
     Round,
     Epoch,
+    Batch,
     Iteration,
     Step,
+    /// Where `step` begins again in each epoch, `global_step` goes on.
+    GlobalStep,
 }
 
-/// [`STEMS`] must find each of these too.
-const UNITS: [(&str, StepUnit); 7] = [
+const UNITS: [(&str, StepUnit); 11] = [
     ("step", StepUnit::Step),
     ("epoch", StepUnit::Epoch),
     ("iter", StepUnit::Iteration),
+    ("iters", StepUnit::Iteration),
     ("iteration", StepUnit::Iteration),
     ("itr", StepUnit::Iteration),
+    ("update", StepUnit::Iteration),
+    ("batch", StepUnit::Batch),
+    ("minibatch", StepUnit::Batch),
     ("round", StepUnit::Round),
     ("episode", StepUnit::Round),
 ];
-const UNIT_PREFIXES: [&str; 6] =
-    ["train/", "trainer/", "global_", "train_", "training_", "current_"];
-/// After one of these words, a unit's number is a rate or a limit.
-const RATE_WORDS: [&str; 5] = ["per", "every", "each", "max", "total"];
-
+/// A text that has none of these has no word for a unit.
+pub const UNIT_STEMS: &str =
+    "step Step STEP poch POCH iter Iter ITER itr Itr pdate atch ATCH round Round ROUND isode ISODE";
+/// After one of these, a unit may also be in the plural.
+const UNIT_PREFIXES: [&str; 7] =
+    ["train/", "trainer/", "global_", "train_", "training_", "current_", "cur_"];
+const UNIT_SUFFIXES: [&str; 3] = ["_num", "_idx", "_id"];
+/// After one of these words, a unit's number is a rate, a limit or a place in the past.
+const OTHER_NUMBER_WORDS: [&str; 6] = ["per", "every", "each", "max", "total", "best"];
 /// What may stand between the word for a unit and its count.
 const COUNT_PUNCTUATION: &[u8] = b" \t=:'\"[#";
-
-/// Finds the words for a step's unit, in lower case, with a capital, and in upper case.
-static STEMS: LazyLock<NameFinder> = LazyLock::new(|| {
-    let stems = "step Step STEP poch POCH iter Iter ITER itr Itr round Round ROUND isode ISODE";
-    NameFinder::new(&Vec::from_iter(stems.split(' ').map(str::to_owned)))
-});
 
 impl StepUnit {
     /// The unit that a name such as `Epoch` or `global_step` stands for.
     #[inline]
-    pub fn named(mut name: &[u8]) -> Option<Self> {
+    pub fn named(name: &[u8]) -> Option<Self> {
         // Most words are ruled out by their last two letters.
-        let last_two = name.last_chunk::<2>()?.map(|letter| letter.to_ascii_lowercase());
-        if !matches!(&last_two, b"ep" | b"ch" | b"er" | b"on" | b"tr" | b"nd" | b"de") {
+        let last_two = name.last_chunk::<2>()?.map(|letter| letter | 0x20);
+        if !matches!(&last_two, b"ep" | b"ch" | b"er" | b"on" | b"tr" | b"nd" | b"de" | b"te")
+            && !matches!(&last_two, b"ps" | b"rs" | b"um" | b"dx" | b"id")
+        {
             return None;
         }
+        let mut word = name;
         for prefix in UNIT_PREFIXES {
-            if let Some((start, rest)) = name.split_at_checked(prefix.len())
+            if let Some((start, rest)) = word.split_at_checked(prefix.len())
                 && start.eq_ignore_ascii_case(prefix.as_bytes())
             {
-                name = rest;
+                word = rest.strip_suffix(b"s").unwrap_or(rest);
             }
         }
-        let is_named = |(word, _): &&(&str, Self)| name.eq_ignore_ascii_case(word.as_bytes());
-        UNITS.iter().find(is_named).map(|(_, unit)| *unit)
+        let word =
+            UNIT_SUFFIXES.iter().find_map(|it| word.strip_suffix(it.as_bytes())).unwrap_or(word);
+        let is_named = |(known, _): &&(&str, Self)| word.eq_ignore_ascii_case(known.as_bytes());
+        let is_global = name[0] | 0x20 == b'g';
+        UNITS.iter().find(is_named).map(|(_, unit)| {
+            if is_global && *unit == Self::Step { Self::GlobalStep } else { *unit }
+        })
     }
 
-    /// As [`Self::named`], with the further names that only a table's column has.
+    /// As [`Self::named`], with the further names that only a table's column or a bar has.
     pub fn of_column(name: &[u8]) -> Option<Self> {
         match name {
             b"#" | b"total_timesteps" | b"time/total_timesteps" => Some(Self::Step),
             _ => Self::named(name.strip_suffix(b"s").unwrap_or(name)),
         }
     }
-
-    /// A step with a fraction is the time that a step took. Only epochs come in fractions.
-    pub fn allows(self, step: Step) -> bool {
-        self == Self::Epoch || matches!(step, Step::Whole(_))
-    }
 }
 
-/// A step with the word for its unit before it.
-pub struct NamedStep {
-    pub step: Step,
-    unit: StepUnit,
-    /// Where that word begins and ends.
-    start: usize,
-    end: usize,
+/// One count, such as `Step [3/100]`.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Count {
+    pub unit: StepUnit,
+    /// `None` if it can't be read.
+    pub at: Option<Step>,
+    pub total: Option<i64>,
 }
 
-impl NamedStep {
-    /// The first count in the finest unit that `line` names, in any case and with any usual
-    /// punctuation: `step=3`, `'epoch': 0.5`, `Epoch [3/10]`, `Iter(train) [50/100]`.
-    pub fn find(line: &[u8]) -> Option<Self> {
-        let mut finest: Option<Self> = None;
-        // The word for each unit holds a `p` or an `r`, and these are rare enough to search for.
-        let hits = memchr2_iter(b'p', b'P', line).chain(memchr2_iter(b'r', b'R', line));
-        for hit in hits.filter(|hit| is_in_unit(line, *hit)) {
-            let Some(found) = Self::around(line, hit) else { continue };
-            if found.unit == StepUnit::Step {
-                return Some(found);
-            }
-            if finest.as_ref().is_none_or(|finest| found.unit > finest.unit) {
-                finest = Some(found);
+/// The counts of a line.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Counters {
+    /// The first in the finest unit.
+    pub finest: Option<Count>,
+    /// The epoch, or else the round, that the finest lies within.
+    pub outer: Option<Count>,
+    /// A count with a total and no name, as the batch in `Test: [10/196]`.
+    pub batch: Option<(i64, i64)>,
+}
+
+impl Counters {
+    /// Takes counts in any case and with any usual punctuation: `step=3`, `'epoch': 0.5`,
+    /// `Epoch [3/10]`, `Iter(train) [50/100]`, `3epoch`. Also gives where the first of them is.
+    pub fn of(line: &[u8]) -> (Self, Option<usize>) {
+        let (mut counters, mut first) = (Self::default(), None);
+        for at in digit_runs(line) {
+            let (before, text) = line.split_at(at);
+            if let Some(count) = named_count(before, text) {
+                first = first.or(Some(at));
+                counters.add(count);
+            } else if counters.batch.is_none()
+                && matches!(before, [] | [.., b' ' | b'['])
+                && text.get(count_digits(text)) == Some(&b'/')
+            {
+                counters.batch = unnamed_batch(before, text);
             }
         }
-        finest
+        (counters, first)
     }
 
-    /// The step whose word holds the byte at `at`.
-    fn around(line: &[u8], at: usize) -> Option<Self> {
-        /// Longer than any word for a unit. It bounds the time that a long word takes.
-        const MAX_WORD_BYTES: usize = 32;
-        let is_in_name = |byte: &u8| byte.is_ascii_alphabetic() || matches!(byte, b'_' | b'/');
-        let mut start =
-            at - count_trailing(&line[at.saturating_sub(MAX_WORD_BYTES)..at], is_in_name);
-        start += count_leading(&line[start..], |byte| !byte.is_ascii_alphabetic());
-        let end = at + count_leading(&line[at..line.len().min(at + MAX_WORD_BYTES)], is_in_name);
-        let unit = StepUnit::named(&line[start..end]).filter(|_| begins_counter(&line[..start]))?;
-        let step = leading_count(&line[end..]).filter(|step| unit.allows(*step))?;
-        Some(Self { step, unit, start, end })
+    pub fn add(&mut self, count: Count) {
+        let coarser = match self.finest {
+            Some(finest) if finest.unit == count.unit => return,
+            Some(finest) if finest.unit > count.unit => Some(count),
+            _ => self.finest.replace(count),
+        };
+        let is_outer = |it: &Count| {
+            it.unit <= StepUnit::Epoch && self.outer.is_none_or(|outer| outer.unit < it.unit)
+        };
+        self.outer = coarser.filter(is_outer).or(self.outer);
     }
 
-    /// True if the line announces what follows, as `Epoch 3/9` does. `step=3` and `Epoch 3 done`
-    /// may just as well close what came before.
-    pub fn is_heading(&self, line: &[u8]) -> bool {
-        let rest = &line[self.end..];
-        matches!(rest, [b' ', b'0'..=b'9' | b'[' | b'#', ..])
-            && !rest.iter().any(u8::is_ascii_alphabetic)
+    pub fn epoch(&self) -> Option<Count> {
+        self.finest.into_iter().chain(self.outer).find(|count| count.unit == StepUnit::Epoch)
     }
 
-    /// True if the count doesn't say where training is now. It is a setting within a call such as
-    /// `Namespace(lr=0.1, epoch=100)`, and it looks back in `best epoch: 2`.
-    pub fn is_elsewhere(&self, line: &[u8]) -> bool {
-        let before = &line[..self.start];
-        if before.windows(4).any(|word| word.eq_ignore_ascii_case(b"best")) {
-            return true;
+    pub fn cadence(&self) -> Option<Cadence> {
+        match (self.finest.map(|count| count.unit), self.batch) {
+            (Some(StepUnit::Iteration | StepUnit::Step | StepUnit::GlobalStep), _) => {
+                Some(Cadence::Step)
+            }
+            (Some(StepUnit::Batch), _) | (_, Some(_)) => Some(Cadence::Batch),
+            (Some(StepUnit::Round | StepUnit::Epoch), None) => Some(Cadence::Epoch),
+            (None, None) => None,
         }
-        let bracket = memchr::memrchr2(b'(', b')', before);
-        bracket.is_some_and(|at| matches!(&line[..=at], [.., b'A'..=b'Z' | b'a'..=b'z', b'(']))
     }
 }
 
-/// A quick test of many lines. It is true if any of them has a [`NamedStep`], and seldom otherwise.
-pub fn may_name_step(text: &[u8]) -> bool {
-    let is_before_digit = |stem: Range<usize>| {
-        let (_, rest) = split_letters(&text[stem.end..]);
-        matches!(
-            rest.iter().find(|byte| !COUNT_PUNCTUATION.contains(byte)),
-            Some(b'0'..=b'9' | b'(')
-        )
-    };
-    let mut stems = std::iter::successors(STEMS.find(text, 0), |stem| STEMS.find(text, stem.end));
-    stems.any(is_before_digit)
-}
-
-/// True if the `p` or `r` at `at` stands between the letters that it has in the word for a unit.
+/// The count that `text` begins with, if a word for its unit stands next to it.
 #[inline]
-fn is_in_unit(line: &[u8], at: usize) -> bool {
-    let letter = |at: Option<usize>| at.and_then(|at| line.get(at)).map(u8::to_ascii_lowercase);
-    matches!(letter(at.checked_sub(1)), Some(b'e' | b't')) || letter(Some(at + 1)) == Some(b'o')
-}
-
-/// True if a counter's name can follow `before`.
-fn begins_counter(before: &[u8]) -> bool {
-    match before {
+fn named_count(before: &[u8], text: &[u8]) -> Option<Count> {
+    /// Longer than any word for a unit. It bounds the time that a long word takes.
+    const MAX_WORD_BYTES: usize = 32;
+    if before.ends_with(b" ") && text[count_digits(text)..].starts_with(b"epoch ") {
+        return Count::read(StepUnit::Epoch, &text[..count_digits(text)]);
+    }
+    let mut before =
+        &before[..before.len() - count_trailing(before, |it| COUNT_PUNCTUATION.contains(it))];
+    if let Some(([earlier @ .., b'('], [_, _, _, ..])) =
+        before.strip_suffix(b")").map(split_last_letters)
+    {
+        before = earlier;
+    }
+    let is_in_name = |byte: &u8| byte.is_ascii_alphabetic() || matches!(byte, b'_' | b'/');
+    let word_bytes =
+        count_trailing(&before[before.len().saturating_sub(MAX_WORD_BYTES)..], is_in_name);
+    let (before, word) = match before.split_at(before.len() - word_bytes) {
         // Counters that are joined by slashes, as in `epoch=0/global_step=40`.
-        [.., b'0'..=b'9', b'/'] => true,
-        [.., b'0'..=b'9' | b'_' | b'-' | b'/'] => false,
-        [text @ .., b' '] => !is_among(&RATE_WORDS, split_last_letters(text).1),
-        _ => true,
+        ([.., b'0'..=b'9'], [b'/', word @ ..]) => (&[][..], word),
+        ([.., b'0'..=b'9' | b'-'], _) => return None,
+        parts => parts,
+    };
+    if let [b'%', bar @ ..] = &text[count_digits(text)..] {
+        // A bar that is named for a unit has the count after it: `steps: 25%|██ | 10/40`.
+        let unit = StepUnit::of_column(word)?;
+        return Count::read(unit, skip_blanks(bar.splitn(3, |byte| *byte == b'|').nth(2)?));
+    }
+    // The epoch of `Train: 4 [100/390]` or `Train: [4/9][100/390]` has no word of its own.
+    let after_count = &text[count_leading(text, |byte| byte.is_ascii_digit() || *byte == b'/')..];
+    let is_epoch =
+        matches!(after_count, [b' ' | b']', b'[', ..]) && Word::of(word).phase().is_some();
+    let unit = if is_epoch { StepUnit::Epoch } else { StepUnit::named(word)? };
+    let earlier_word = before.strip_suffix(b" ").map(|it| split_last_letters(it).1);
+    // With no value after it, `iters: 200` is how many there will be.
+    let is_other = earlier_word.is_some_and(|word| is_among(&OTHER_NUMBER_WORDS, word))
+        || (word == b"iters" && !text.contains(&b'.'));
+    Count::read(unit, text).filter(|_| !is_other)
+}
+
+/// Reads `10/196`, unless it is a date, or a result such as `Accuracy: 98/100`.
+fn unnamed_batch(before: &[u8], text: &[u8]) -> Option<(i64, i64)> {
+    let (Some(Step::Whole(done)), Some(total)) = count_and_total(text)? else { return None };
+    let is_date = matches!(text, [_, _, _, _, _, b' ', _, _, b':', ..])
+        || text.iter().take(8).filter(|byte| **byte == b'/').count() > 1;
+    let name = split_last_letters(before.strip_suffix(b": ").unwrap_or_default()).1;
+    (!is_date && !Word::of(name).is(Sense::Measure)).then_some((done, total))
+}
+
+impl Count {
+    /// `None` if what `text` begins with is plainly no count, as a duration is. A step with a
+    /// fraction is a duration too: only epochs come in fractions.
+    pub fn read(unit: StepUnit, text: &[u8]) -> Option<Self> {
+        let (at, total) = count_and_total(text)?;
+        let is_count = unit == StepUnit::Epoch || !matches!(at, Some(Step::Fraction(_)));
+        is_count.then_some(Self { unit, at, total })
+    }
+
+    /// The step of a line that begins with `[7]`, `[7/50]` or `7:`, as those of boosting libraries do.
+    pub fn unnamed(line: &[u8]) -> Option<Self> {
+        let text = line.trim_ascii_start();
+        let (closing, text) = text.strip_prefix(b"[").map_or((b':', text), |rest| (b']', rest));
+        let digits = count_digits(text);
+        let mut rest = &text[digits..];
+        if let (b']', [b'/', total @ ..]) = (closing, rest) {
+            rest = &total[count_digits(total)..];
+        }
+        let is_step = matches!(rest, [first, next, ..] if *first == closing && is_blank(next));
+        Self::read(StepUnit::Iteration, &text[..digits]).filter(|_| is_step)
     }
 }
 
-/// The count that `text` begins with, after any punctuation and a phase in parentheses. `3/10` is
-/// the third step, but `12s` and `1,000` are no counts.
-pub fn leading_count(mut text: &[u8]) -> Option<Step> {
-    if let [b'(', inside @ ..] = text {
-        let ([_, _, _, ..], [b')', rest @ ..]) = split_letters(inside) else { return None };
-        text = rest;
+/// Reads `3`, `3/10`, `1,000` or `2K`. `None` for a duration, a share, or no number at all.
+fn count_and_total(text: &[u8]) -> Option<(Option<Step>, Option<i64>)> {
+    let length = number::grouped_length(text).unwrap_or_else(|| number::length(text));
+    let (digits, rest) = text.split_at(length);
+    let at = match digits.contains(&b',') {
+        true => Step::parse(&Vec::from_iter(digits.iter().copied().filter(|byte| *byte != b','))),
+        false => Step::parse(digits),
+    }?;
+    let times =
+        |factor: f64| Some((Some(Step::Whole((at.to_f64() * factor).round() as i64)), None));
+    if let [b'/', total @ ..] = skip_blanks(rest) {
+        let total = skip_blanks(total);
+        let total = str::from_utf8(&total[..count_digits(total)]).ok()?;
+        return Some((Some(at), total.parse().ok()));
     }
-    let text = &text[count_leading(text, |byte| COUNT_PUNCTUATION.contains(byte))..];
-    let (digits, rest) = text.split_at(number::length(text));
-    let has_total = matches!(rest, [b'/', b'0'..=b'9' | b' ', ..] | [b' ', b'/', ..]);
-    let has_unit = matches!(rest, [b'a'..=b'z' | b'%', ..]);
-    let is_count = has_total || (number::read(text).is_ok() && !has_unit);
-    if is_count && digits.first().is_some_and(u8::is_ascii_digit) {
-        Step::parse(digits)
-    } else {
-        None
-    }
-}
-
-/// The step of a line that begins with `[7]`, `[7/50]` or `7:`, as those of boosting libraries do.
-pub fn unnamed_step(line: &[u8]) -> Option<Step> {
-    let text = line.trim_ascii_start();
-    let (is_in_brackets, text) = text.strip_prefix(b"[").map_or((false, text), |rest| (true, rest));
-    let (digits, mut rest) = text.split_at(count_digits(text));
-    if let (true, [b'/', total @ ..]) = (is_in_brackets, rest) {
-        rest = &total[count_digits(total)..];
-    }
-    let closing = if is_in_brackets { b']' } else { b':' };
-    if matches!(rest, [first, next, ..] if *first == closing && is_blank(next)) {
-        Step::parse(digits)
-    } else {
-        None
+    match split_letters(rest) {
+        (b"k" | b"K", _) => times(1e3),
+        (b"M", _) => times(1e6),
+        (b"", [b'%', ..] | [b':', b'0'..=b'9', ..]) => None,
+        (b"", [b'.' | b'_' | b'-', b'0'..=b'9', ..]) => Some((None, None)),
+        (b"", _) => Some((Some(at), None)),
+        (unit, _) => (!Word::of(unit).is(Sense::Unit)).then_some((None, None)),
     }
 }
 
@@ -214,7 +259,6 @@ mod tests {
     #[test]
     fn the_finest_unit_wins_and_a_duration_or_a_limit_is_no_step() {
         for (line, expected) in [
-            ("epoch 1 accuracy=0.8", Some(Step::Whole(1))),
             ("Epoch [1/5], Step [100/600], Loss: 0.3", Some(Step::Whole(100))),
             ("Epoch 3:  50%|", Some(Step::Whole(3))),
             ("round 9, epoch 1, iter: 15", Some(Step::Whole(15))),
@@ -223,15 +267,14 @@ mod tests {
             ("loss=1 global_step=9007199254740993", Some(Step::Whole(9_007_199_254_740_993))),
             ("{'loss': 0.6, 'epoch': 0.5}", Some(Step::Fraction(0.5))),
             ("{'loss': '0.6', 'epoch': '1.0'}", Some(Step::Whole(1))),
+            ("step=1,000 loss=1", Some(Step::Whole(1000))),
+            ("step:1.5K loss=1", Some(Step::Whole(1500))),
             ("58ms/step - 3 left", None),
             ("time per step: 5, epoch: 12s, step(ms): 7, max iter 9", None),
-            ("steps=3 max_step=9 epochs=4 epoch_time=2 step=1,000 writer 3", None),
+            ("steps=3 max_step=9 epochs=4 epoch_time=2 writer 3 batch size: 6", None),
         ] {
-            assert_eq!(
-                NamedStep::find(line.as_bytes()).map(|found| found.step),
-                expected,
-                "{line}"
-            );
+            let finest = Counters::of(line.as_bytes()).0.finest;
+            assert_eq!(finest.map(|count| count.at), expected.map(Some), "{line}");
         }
     }
 }

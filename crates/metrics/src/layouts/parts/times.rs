@@ -5,16 +5,25 @@ use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::bytes::{count_digits, count_leading, is_blank, skip_blanks};
-use crate::{number, vocabulary};
+use crate::number;
+use crate::vocabulary::{Sense, Word};
 
 /// The length of `2026-03-04T10:15:02`.
 const DATE_AND_TIME_BYTES: usize = 19;
 /// A point and nanoseconds. The parser refuses further digits.
 const MAX_FRACTION_BYTES: usize = 10;
 
+/// A time that a line gives.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct PrintedTime {
+    pub time: Timestamp,
+    /// If not, `time` takes it for UTC, though it may well be local.
+    pub has_zone: bool,
+}
+
 /// The time that `line` begins with, and the text after it. The time is in RFC 3339 or as Python's
-/// logging writes it, perhaps in brackets. A time with no zone is in UTC.
-pub fn leading_time(line: &[u8]) -> Option<(Timestamp, &[u8])> {
+/// logging writes it, perhaps in brackets.
+pub fn leading_time(line: &[u8]) -> Option<(PrintedTime, &[u8])> {
     let line = skip_blanks(line.strip_prefix(b"[").unwrap_or(line));
     let [_, _, _, _, b'-', _, _, b'-', _, _, _, _, _, b':', _, _, b':', _, _, rest @ ..] = line
     else {
@@ -28,10 +37,12 @@ pub fn leading_time(line: &[u8]) -> Option<(Timestamp, &[u8])> {
     let civil = DateTimeParser::new().parse_datetime(&line[..civil_bytes]).ok()?;
 
     let rest = &rest[fraction_bytes..];
-    let (seconds_east, rest) = leading_zone(rest).unwrap_or((0, rest));
+    let zone = leading_zone(rest);
+    let (seconds_east, rest) = zone.unwrap_or((0, rest));
     let time = Offset::from_seconds(seconds_east).ok()?.to_timestamp(civil).ok()?;
     let rest = rest.strip_prefix(b"]").unwrap_or(rest);
-    (time >= Timestamp::UNIX_EPOCH).then_some((time, rest))
+    (time >= Timestamp::UNIX_EPOCH)
+        .then_some((PrintedTime { time, has_zone: zone.is_some() }, rest))
 }
 
 /// The seconds east of UTC that `Z`, `+01:30` or `-0800` stands for, and the text after it.
@@ -66,7 +77,7 @@ pub fn log_prefix_length(line: &[u8]) -> usize {
     loop {
         let text = skip_blanks(rest);
         let (word, after_word) = text.split_at(count_leading(text, |byte| !is_blank(byte)));
-        let is_level = vocabulary::is_log_level(word.strip_suffix(b":").unwrap_or(word));
+        let is_level = Word::of(word.strip_suffix(b":").unwrap_or(word)).is(Sense::LogLevel);
         if !is_level && !matches!(word, b"-" | [b'[', .., b']'] | [b'[', .., b']', b':']) {
             return line.len() - rest.len();
         }
@@ -91,7 +102,7 @@ mod tests {
             ("due 2026-03-04T10:15:02Z", None),
         ] {
             assert_eq!(
-                leading_time(line.as_bytes()).map(|(time, _)| time),
+                leading_time(line.as_bytes()).map(|(printed, _)| printed.time),
                 expected.map(|time| time.parse().unwrap()),
                 "{line}"
             );

@@ -1,6 +1,6 @@
 //! Reads a number as Python prints it: bare, in quotes, or in a wrapper such as `tensor(0.5)`.
 
-use crate::bytes::{count_leading, count_trailing, is_in_word};
+use crate::bytes::count_leading;
 use crate::number::{self, NoValue};
 
 /// How PyTorch, MONAI, TensorFlow, JAX and NumPy print a scalar.
@@ -22,14 +22,26 @@ pub fn read(text: &[u8]) -> Result<&[u8], NoValue> {
     }
     match wrapper_arguments(text) {
         Some(arguments) => only_number(arguments),
-        None => number::read(text),
+        None => number::read(text).or_else(|reason| grouped(text).ok_or(reason)),
     }
 }
 
-/// `text` without the wrapper that it ends with, as `: tensor(` does.
-pub fn without_last_wrapper(text: &[u8]) -> &[u8] {
-    let start = text.len() - count_trailing(text, |byte| is_in_word(byte) || b".(".contains(byte));
-    if wrapper_arguments(&text[start..]) == Some(b"") { &text[..start] } else { text }
+/// A number such as `2,359,296`, with its commas. One comma alone could mark decimals.
+fn grouped(text: &[u8]) -> Option<&[u8]> {
+    let (number, rest) = text.split_at(number::grouped_length(text)?);
+    let has_two_commas = number.iter().filter(|byte| **byte == b',').count() > 1;
+    (has_two_commas && !matches!(rest, [b',', b'0'..=b'9', ..])).then_some(number)
+}
+
+/// The number in `[17.5]` or `[17.]`, as NumPy prints an array of one. `[3]` is as a rule an index.
+pub fn in_array(text: &[u8]) -> Option<&[u8]> {
+    let inside = text.strip_prefix(b"[")?.trim_ascii_start();
+    let number = number::read(inside).ok()?;
+    let (has_point, rest) = match &inside[number.len()..] {
+        [b'.', rest @ ..] => (true, rest),
+        rest => (!number::is_only_digits(number), rest),
+    };
+    (has_point && rest.starts_with(b"]")).then_some(number)
 }
 
 /// The text before the next `quote`, if that is in the same line.

@@ -130,11 +130,7 @@ impl Tensor {
             INT32 => self.only_element(&self.ints, i32::from_le_bytes)?.to_string(),
             INT64 => self.only_element(&self.longs, i64::from_le_bytes)?.to_string(),
             BFLOAT16 => format!("{:?}", bf16::from_bits(self.only_half_bits()?).to_f32()),
-            HALF => {
-                let number = f16::from_bits(self.only_half_bits()?).to_f32();
-                // An infinity of this type is reported as `nan`.
-                format!("{:?}", if number.is_finite() { number } else { f32::NAN })
-            }
+            HALF => format!("{:?}", f16::from_bits(self.only_half_bits()?).to_f32()),
             _ => return None,
         })
     }

@@ -10,6 +10,7 @@ use proptest::test_runner::{Config, TestRunner};
 use trialtap_core::spec::{Format, Reading, Source};
 
 use super::*;
+use crate::Value;
 
 fn varint(mut number: u64) -> Vec<u8> {
     let mut bytes = Vec::new();

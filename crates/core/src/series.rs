@@ -1,0 +1,98 @@
+//! A series is one metric in one [`Place`]. Of a metric's several series, one leads: it is the one
+//! that the bare name means as an objective or in a stop rule.
+
+use serde::{Deserialize, Serialize};
+
+/// The part of the data that a value was taken on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Phase {
+    Train,
+    Val,
+    Test,
+}
+
+/// What a value sums up.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Aggregate {
+    Avg,
+    Best,
+}
+
+/// How often a line is printed, by the counts that it has.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Cadence {
+    Epoch,
+    Step,
+    /// For some of the batches of a pass through the data, as `[10/196]` shows.
+    Batch,
+}
+
+/// What the steps of a series count.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Axis {
+    #[default]
+    Step,
+    Epoch,
+}
+
+impl Axis {
+    pub fn is_step(&self) -> bool {
+        *self == Self::Step
+    }
+}
+
+/// A metric, and what tells one of its series from the others.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Place {
+    /// The bare name.
+    pub metric: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rank: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub phase: Option<Phase>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub aggregate: Option<Aggregate>,
+    /// The words that name a data set or a group, with a blank between each two.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub label: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cadence: Option<Cadence>,
+}
+
+impl Place {
+    /// The lowest leads: validation before training, an average before a batch, the lowest rank. A
+    /// best value so far, and a remark that was printed once, lead only if there is nothing else.
+    pub fn precedence(&self, reports: u64) -> impl Ord + use<> {
+        let phase = match self.phase {
+            Some(Phase::Val) => 0,
+            Some(Phase::Test) => 1,
+            None => 2,
+            Some(Phase::Train) => 3,
+        };
+        let detail = match (self.cadence, self.aggregate) {
+            (None | Some(Cadence::Epoch), None) => 1,
+            (None | Some(Cadence::Epoch), Some(_)) => 0,
+            (Some(Cadence::Step | Cadence::Batch), Some(_)) => 2,
+            (Some(Cadence::Step | Cadence::Batch), None) => 3,
+        };
+        let is_labelled = !self.label.is_empty();
+        let is_best = self.aggregate == Some(Aggregate::Best);
+        (is_best, phase, is_labelled && reports == 1, detail, is_labelled, self.rank)
+    }
+
+    /// True if `name` is the metric with its phase or rank, as `train/loss` or `rank0/loss` is.
+    pub fn is_called(&self, name: &str) -> bool {
+        let qualifier = name.strip_suffix(&self.metric).and_then(|it| it.strip_suffix('/'));
+        let own = [self.phase.map(|it| it.to_string()), self.rank.map(|it| format!("rank{it}"))];
+        qualifier.is_some() && own.iter().any(|own| own.as_deref() == qualifier)
+    }
+}

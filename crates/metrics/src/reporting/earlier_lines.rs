@@ -1,0 +1,204 @@
+//! What earlier lines say about a value: its step, the heading that it stands under, and whether it
+//! lies within settings or source code.
+//!
+//! Lines with no wanted name are never read one by one. So they are searched backwards, and only
+//! when that is needed: at a value, and at the end of a block.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use memchr::{memchr_iter, memmem, memrchr2};
+use serde::{Deserialize, Serialize};
+use trialtap_core::series::Phase;
+
+use super::outline::{Outline, Surroundings};
+use crate::bytes::{is_blank, is_line_end, skip_blanks};
+use crate::layouts::parts::steps::{Count, Counters, StepUnit, UNIT_STEMS};
+use crate::lines::line_around;
+use crate::lines::progress_bars::is_full_rich_bar;
+use crate::observations::{CountedBy, NameFinder};
+use crate::vocabulary::Word;
+
+/// So many bytes are searched for a count at a time.
+const WINDOW_BYTES: usize = 4096;
+/// A heading counts for so many lines.
+const MAX_OUTLINES: usize = 48;
+
+/// The counts of a line, for the values of later lines that have none.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct CarriedCounters {
+    pub counters: Counters,
+    pub counted_by: CountedBy,
+    pub is_in_full_rich_bar: bool,
+}
+
+/// The command's two streams are apart, because a buffered one can lag far behind the other.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct EarlierLines {
+    streams: [Stream; 2],
+    pub is_on_stderr: bool,
+    /// The offsets in the current block up to which the counts and the outlines are known.
+    #[serde(skip)]
+    counted_to: usize,
+    #[serde(skip)]
+    outlined_to: usize,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+struct Stream {
+    carried: Option<CarriedCounters>,
+    epoch: Option<Count>,
+    /// The newest first.
+    outlines: VecDeque<Outline>,
+}
+
+/// Tells whether a line's counts are to be taken.
+pub type LineTest<'a> = &'a dyn Fn(&[u8]) -> bool;
+
+impl EarlierLines {
+    /// The last counts and the last epoch before the line of `block` that begins at `end`.
+    #[inline]
+    pub fn counts_before(
+        &mut self,
+        block: &[u8],
+        end: usize,
+        test: LineTest,
+    ) -> (Option<CarriedCounters>, Option<Count>) {
+        static EPOCH: LazyLock<memmem::Finder> = LazyLock::new(|| memmem::Finder::new("poch"));
+        let text = block.get(self.counted_to..end).unwrap_or_default();
+        self.counted_to = self.counted_to.max(end);
+        let stream = &mut self.streams[usize::from(self.is_on_stderr)];
+        if text.len() > 1 {
+            // What follows the last line end has no end, and so its count may have been cut.
+            let text = &text[..memrchr2(b'\n', b'\r', text).unwrap_or(0)];
+            let change_in =
+                |line: &[u8]| change_in(line, Counters::of(line)).filter(|_| test(line));
+            stream.carried = last_change(text, change_in).unwrap_or(stream.carried);
+            let hits: Vec<_> = EPOCH.find_iter(text).map(|at| line_around(text, at)).collect();
+            let mut epochs =
+                hits.into_iter().rev().filter_map(|line| change_in(&text[line])??.counters.epoch());
+            stream.epoch = epochs.next().or(stream.epoch);
+        }
+        (stream.carried, stream.epoch)
+    }
+
+    /// Saves a second search of the whole line at `range`, whose counts are known.
+    #[inline]
+    pub fn take_line(
+        &mut self,
+        block: &[u8],
+        range: Range<usize>,
+        counts: (Counters, Option<usize>),
+    ) {
+        let (line, stream) =
+            (&block[range.clone()], &mut self.streams[usize::from(self.is_on_stderr)]);
+        if let Some(change) = change_in(line, counts) {
+            stream.carried = change;
+            stream.epoch = change.and_then(|it| it.counters.epoch()).or(stream.epoch);
+        }
+        self.counted_to = range.end;
+    }
+
+    /// Takes the counts of a table's row that ends at `end`. They hold for both streams, since a
+    /// table that is drawn with progress bars is spread over both.
+    pub fn take_row(&mut self, counters: Counters, end: usize) {
+        let carried = CarriedCounters {
+            counters,
+            counted_by: CountedBy::EarlierLine,
+            is_in_full_rich_bar: false,
+        };
+        self.streams.iter_mut().for_each(|stream| stream.carried = Some(carried));
+        self.counted_to = end;
+    }
+
+    /// What the lines above say about the one at `range`.
+    pub fn surroundings(&mut self, block: &[u8], range: Range<usize>) -> Surroundings {
+        self.outline_up_to(block, range.start);
+        let outlines = &mut self.streams[usize::from(self.is_on_stderr)].outlines;
+        let own = Outline::of(&block[range.clone()]);
+        let surroundings = own.surroundings(outlines.iter());
+        outlines.truncate(MAX_OUTLINES - 1);
+        outlines.push_front(own);
+        self.outlined_to = range.end;
+        surroundings
+    }
+
+    pub fn end_block(&mut self, block: &[u8], test: LineTest) {
+        self.counts_before(block, block.len(), test);
+        self.outline_up_to(block, block.len());
+        (self.counted_to, self.outlined_to) = (0, 0);
+    }
+
+    fn outline_up_to(&mut self, block: &[u8], end: usize) {
+        let text = block.get(self.outlined_to..end).unwrap_or_default();
+        let lines = text.rsplit(is_line_end).filter(|line| !skip_blanks(line).is_empty());
+        let outlines = &mut self.streams[usize::from(self.is_on_stderr)].outlines;
+        for (index, line) in lines.take(MAX_OUTLINES).enumerate() {
+            outlines.insert(index, Outline::of(line));
+        }
+        outlines.truncate(MAX_OUTLINES);
+    }
+}
+
+/// What the last line of `text` that changes the counts makes of them.
+fn last_change<T>(mut text: &[u8], change_in: impl Fn(&[u8]) -> Option<T>) -> Option<T> {
+    static STEMS: LazyLock<NameFinder> = LazyLock::new(|| {
+        NameFinder::new(&Vec::from_iter(UNIT_STEMS.split(' ').map(str::to_owned)))
+    });
+    let may_change = |text: &[u8]| {
+        STEMS.find(text, 0).is_some()
+            || memchr_iter(b'{', text).any(|at| text.get(at + 1).is_none_or(is_line_end))
+    };
+    while !text.is_empty() {
+        let before_window = &text[..text.len().saturating_sub(WINDOW_BYTES)];
+        let (earlier, window) = text.split_at(memrchr2(b'\n', b'\r', before_window).unwrap_or(0));
+        text = earlier;
+        if may_change(window)
+            && let Some(change) =
+                window.rsplit(is_line_end).filter(|line| may_change(line)).find_map(&change_in)
+        {
+            return Some(change);
+        }
+    }
+    None
+}
+
+/// `None` if the line leaves the counts as they are. `first` is where its first count begins.
+#[inline]
+fn change_in(
+    line: &[u8],
+    (counters, first): (Counters, Option<usize>),
+) -> Option<Option<CarriedCounters>> {
+    // A new object begins, whose own step may come after its values.
+    if line.ends_with(b"{") {
+        return Some(None);
+    }
+    let (finest, (before, rest)) = (counters.finest?, line.split_at(first?));
+    let has_sign = matches!(before.trim_ascii_end(), [.., b'=' | b':']);
+    // The count is a setting in `Namespace(epoch=100)` or `batch: 32`, and looks back in `best epoch: 2`.
+    // In `Test iter [20/420]`, it counts the batches of an evaluation.
+    let is_of_evaluation = || {
+        let word = before
+            .trim_ascii_end()
+            .rsplit(is_blank)
+            .filter(|it| it.iter().any(u8::is_ascii_alphabetic))
+            .nth(1);
+        matches!(Word::of(word.unwrap_or_default()).phase(), Some(Phase::Val | Phase::Test))
+    };
+    let bracket = memchr::memrchr2(b'(', b')', before);
+    if bracket.is_some_and(|at| matches!(&line[..=at], [.., b'A'..=b'Z' | b'a'..=b'z', b'(']))
+        || before.windows(4).any(|word| word.eq_ignore_ascii_case(b"best"))
+        || (finest.unit > StepUnit::Epoch && finest.total.is_some() && is_of_evaluation())
+        || (finest.unit == StepUnit::Batch && finest.total.is_none() && has_sign)
+    {
+        return None;
+    }
+    let is_heading = !has_sign && !rest.iter().any(u8::is_ascii_alphabetic);
+    let is_lone = !is_heading && finest.total.is_none() && !rest.contains(&b'.');
+    Some(Some(CarriedCounters {
+        counters,
+        counted_by: if is_lone { CountedBy::LoneCount } else { CountedBy::EarlierLine },
+        is_in_full_rich_bar: !line.is_ascii() && is_full_rich_bar(line),
+    }))
+}
