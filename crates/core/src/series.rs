@@ -23,7 +23,9 @@ pub enum Aggregate {
 }
 
 /// How often a line is printed, by the counts that it has.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Hash, Serialize, Deserialize, strum::Display,
+)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Cadence {
@@ -87,6 +89,16 @@ impl Place {
         let is_labelled = !self.label.is_empty();
         let is_best = self.aggregate == Some(Aggregate::Best);
         (is_best, phase, is_labelled && reports == 1, detail, is_labelled, self.rank)
+    }
+
+    /// True for a place that differs at most in its metric and in how often it is printed.
+    #[inline]
+    pub fn is_beside(&self, other: &Self) -> bool {
+        // `memcmp` is slow on an empty string, which points at no memory.
+        let is_same_label = self.label.len() == other.label.len()
+            && (self.label.is_empty() || self.label == other.label);
+        is_same_label
+            && (self.rank, self.phase, self.aggregate) == (other.rank, other.phase, other.aggregate)
     }
 
     /// True if `name` is the metric with its phase or rank, as `train/loss` or `rank0/loss` is.

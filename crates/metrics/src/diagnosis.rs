@@ -7,7 +7,6 @@
 pub mod likeness;
 mod near_miss;
 pub mod nearby_number;
-mod samples;
 
 use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
@@ -17,8 +16,7 @@ use trialtap_core::text::{clip, printable};
 
 use crate::number::NoValue;
 use likeness::likeness;
-pub use near_miss::NearMissSearch;
-pub use samples::SampleLines;
+pub use near_miss::{NearMissSearch, SampleLines};
 
 // How much the explanation shows.
 const MAX_NAMES: usize = 12;
@@ -34,8 +32,6 @@ const NO_OUTPUT: &str =
 pub struct Diagnosis {
     /// How many lines that aren't empty there were, or for other sources scalars or samples.
     pub seen: u64,
-    /// How much text has been searched for near misses.
-    pub examined_bytes: usize,
     pub has_nul_bytes: bool,
     /// The first other names that had a number. One more than are shown is kept, as a sign that
     /// there are more.

@@ -41,8 +41,7 @@ pub use set::{LayoutMemory, LayoutSet};
 ///
 /// With a list of names, most lines are never looked at. A layout is shown each line that has a
 /// listed name or one of its [`cues`](Self::cues), and every line while it
-/// [`is_open`](Self::is_open). It may be shown other lines too, but never an empty one, or one that
-/// only quotes code.
+/// [`is_open`](Self::is_open). It may be shown other lines too, but never an empty one.
 pub trait Layout {
     /// Adds the line's wanted names and their values to `finds`, in printed order.
     fn read_line(&mut self, line: &TextLine, names: &WantedNames, finds: &mut LineFinds);

@@ -2,15 +2,14 @@
 //!
 //! The [`LineSplitter`] makes the blocks, and [`strip_escapes`] cleans them. A block is not cut
 //! into single lines, since most lines hold no value: the next stage searches the whole block, and
-//! takes only the [`TextLine`] round each hit. [`TracebackContext`] tells which lines only quote
-//! code, [`progress_bars`] which are frames of a bar, and [`LastLine`] whether a line with no line
-//! end may have been cut. [`find_seam`] parts the lines that several writers have glued together.
+//! takes only the [`TextLine`] round each hit. [`progress_bars`] tells which lines are frames of
+//! a bar, [`find_seam`] where writers have glued two together, and [`LastLine`] whether one with no
+//! line end may have been cut.
 
 mod cut_values;
 mod escapes;
 mod glued;
 pub mod progress_bars;
-mod quoted_code;
 mod splitter;
 
 use std::ops::Range;
@@ -20,7 +19,6 @@ pub use cut_values::{LastLine, TrustedPart, is_shorter};
 use escapes::BACKSPACE;
 pub use escapes::strip_escapes;
 pub use glued::find_seam;
-pub use quoted_code::TracebackContext;
 #[cfg(test)]
 pub use splitter::MAX_LINE_BYTES;
 pub use splitter::{LineSplitter, SplitText, line_around};

@@ -38,6 +38,9 @@ pub use wanted_names::{NameFinder, WantedNames};
 pub type NameMap<V> = IndexMap<String, V, RandomState>;
 type NameSet = IndexSet<String, RandomState>;
 
+/// Where observations are handed on.
+pub type Emit<'a> = &'a mut dyn FnMut(&Observation);
+
 /// A value that the program reported.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Observation<'a> {

@@ -9,10 +9,9 @@ use super::diagnosis::NearMissSearch;
 use super::layouts::parts::LineFinds;
 use super::layouts::{LayoutMemory, LayoutSet};
 use super::lines::{
-    LastLine, LineSplitter, SplitText, TextLine, TracebackContext, find_seam, line_around,
-    strip_escapes,
+    LastLine, LineSplitter, SplitText, TextLine, find_seam, line_around, strip_escapes,
 };
-use super::observations::{Intake, IntakeState, Observation, SkipReason};
+use super::observations::{Emit, Intake, IntakeState, Observation, SkipReason};
 use super::quote::quote;
 use super::reporting::{LineReporter, ReporterState};
 
@@ -29,7 +28,6 @@ pub struct TextReader {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct TextReaderState {
     splitter: LineSplitter,
-    traceback: TracebackContext,
     follows_return: bool,
     layouts: LayoutMemory,
     reporter: ReporterState,
@@ -45,8 +43,6 @@ pub struct TextPlace {
 
 /// The part of a [`TextReader`] that comes after the splitter.
 struct BlockReader {
-    /// The context before the next block.
-    traceback: TracebackContext,
     follows_return: bool,
     layouts: LayoutSet,
     finds: LineFinds,
@@ -59,7 +55,6 @@ impl TextReader {
     pub fn new(spec: &Spec, state: TextReaderState) -> Self {
         let intake = Intake::new(&spec.reading, &spec.metrics_of_rules(), state.intake);
         let blocks = BlockReader {
-            traceback: state.traceback,
             follows_return: state.follows_return,
             layouts: LayoutSet::new(&spec.reading, intake.wanted_names(), state.layouts),
             finds: LineFinds::default(),
@@ -103,7 +98,6 @@ impl TextReader {
         let line = self.splitter.finish();
         let line = self.blocks.intake.secrets().masked_cut(&line);
         self.blocks.read(strip_escapes(&line, &mut self.scratch), last_line, emit);
-        self.blocks.traceback = TracebackContext::None;
         self.release_all(emit);
     }
 
@@ -124,7 +118,6 @@ impl TextReader {
         let splitter = self.splitter.masked(self.blocks.intake.secrets());
         let left = TextPlace { splitter, layouts: self.blocks.layouts.state() };
         self.splitter = place.splitter;
-        self.blocks.traceback = TracebackContext::None;
         self.blocks.reporter.start_over();
         self.blocks.intake.start_over();
         self.blocks.layouts.restart_with_headers(place.layouts);
@@ -144,7 +137,6 @@ impl TextReader {
     pub fn state(&self) -> TextReaderState {
         TextReaderState {
             splitter: self.splitter.masked(self.blocks.intake.secrets()),
-            traceback: self.blocks.traceback,
             follows_return: self.blocks.follows_return,
             layouts: self.blocks.layouts.state(),
             reporter: self.blocks.reporter.state().clone(),
@@ -173,36 +165,27 @@ impl TextReader {
 }
 
 impl BlockReader {
-    fn read(&mut self, bytes: &[u8], last_line: LastLine, emit: &mut dyn FnMut(&Observation)) {
+    fn read(&mut self, bytes: &[u8], last_line: LastLine, emit: Emit) {
         let mut from = 0;
         while from < bytes.len()
             && let Some(hit) = self.find(bytes, from)
         {
             let Range { mut start, end } = line_around(bytes, hit);
             from = end + 1;
-            let is_code = start < end && self.traceback.is_quoted_code(bytes, start);
             while let Some(seam) = find_seam(&bytes[start..end]) {
-                self.read_line(bytes, start..start + seam, is_code, last_line, emit);
+                self.read_line(bytes, start..start + seam, last_line, emit);
                 start += seam;
             }
-            self.read_line(bytes, start..end, is_code, last_line, emit);
+            self.read_line(bytes, start..end, last_line, emit);
         }
         self.reporter.end_block(bytes);
         let (diagnosis, reading, has_objective) = self.intake.diagnosis_mut();
-        self.near_misses.examine(bytes, self.traceback, reading, has_objective, diagnosis);
-        self.traceback = self.traceback.after(bytes);
+        self.near_misses.examine(bytes, reading, has_objective, diagnosis);
         self.follows_return = bytes.last().map_or(self.follows_return, |last| *last == b'\r');
     }
 
     #[inline]
-    fn read_line(
-        &mut self,
-        block: &[u8],
-        range: Range<usize>,
-        is_code: bool,
-        last_line: LastLine,
-        emit: &mut dyn FnMut(&Observation),
-    ) {
+    fn read_line(&mut self, block: &[u8], range: Range<usize>, last_line: LastLine, emit: Emit) {
         let mut line = TextLine::new(block, range.clone(), self.follows_return, last_line);
         // Go, too, matches a byte that isn't UTF-8 as U+FFFD.
         let valid_text = self.layouts.needs_utf8().then(|| String::from_utf8_lossy(line.bytes));
@@ -210,7 +193,7 @@ impl BlockReader {
             line = TextLine { bytes: text.as_bytes(), ..line };
         }
         self.finds.clear();
-        if !line.bytes.is_empty() && !is_code {
+        if !line.bytes.is_empty() {
             self.layouts.read_line(&line, self.intake.wanted_names(), &mut self.finds);
         }
         self.reporter.report(block, range, &line, &self.finds, &mut self.intake, emit);
@@ -223,7 +206,6 @@ impl BlockReader {
     }
 
     fn skip_overlong(&mut self, start: &[u8]) {
-        self.traceback = TracebackContext::None;
         self.intake.diagnosis_mut().0.seen += 1;
         self.intake.skip(SkipReason::LongLine, || format!("a line from {}", quote(start, 0)));
     }

@@ -94,9 +94,6 @@ const WORDS: [(Sense, &str); 20] = [
     (Sense::Outcome, "result results output metrics stats summary scores epoch"),
 ];
 
-/// A longer word is none of those above.
-const MAX_WORD_BYTES: usize = 16;
-
 /// The senses of one word.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Word(u32);
@@ -104,7 +101,7 @@ pub(crate) struct Word(u32);
 impl Word {
     #[inline]
     pub fn of(text: &[u8]) -> Self {
-        static KNOWN: LazyLock<HashMap<u128, u32, RandomState>> = LazyLock::new(|| {
+        static KNOWN: LazyLock<HashMap<u64, u32, RandomState>> = LazyLock::new(|| {
             let mut known = HashMap::default();
             for (sense, words) in WORDS {
                 for word in words.split(' ') {
@@ -113,22 +110,28 @@ impl Word {
             }
             known
         });
-        fn key_of(text: &[u8]) -> u128 {
-            text.iter().fold(0, |key, byte| key << 8 | u128::from(byte | 0x20))
+        // A word is known by its length, its first four letters and its last four.
+        fn key_of(text: &[u8]) -> u64 {
+            let ends = text.first_chunk().zip(text.last_chunk());
+            let letters =
+                match ends.map(|(first, last)| [first, last].map(|it| u32::from_le_bytes(*it))) {
+                    Some([first, last]) => u64::from(first) << 32 | u64::from(last),
+                    None => text.iter().fold(0, |key, byte| key << 8 | u64::from(*byte)),
+                };
+            (letters | 0x2020_2020_2020_2020).wrapping_mul(2 * text.len() as u64 + 1)
         }
-        let is_short = text.len() <= MAX_WORD_BYTES;
-        Self(is_short.then(|| KNOWN.get(&key_of(text)).copied()).flatten().unwrap_or(0))
+        Self(KNOWN.get(&key_of(text)).copied().unwrap_or(0))
     }
 
     /// The senses of all the words of a name such as `val/top1_acc` or `trainLoss`.
     pub fn within(name: &[u8]) -> Self {
-        let is_one_word = |last: &u8, next: &u8| {
-            last.is_ascii_alphabetic()
-                && (next.is_ascii_lowercase() || (next.is_ascii_uppercase() && *last < b'a'))
+        let is_one_word = |last: &u8, next: &u8| *last < b'a' || *next >= b'a';
+        let runs = name.split(|byte| !byte.is_ascii_alphabetic()).filter(|run| !run.is_empty());
+        let senses_of = |run: &[u8]| {
+            let parts = run.chunk_by(is_one_word).filter(|part| part.len() < run.len());
+            parts.fold(Self::of(run).0, |senses, part| senses | Self::of(part).0)
         };
-        let whole = name.split(|byte| !byte.is_ascii_alphabetic());
-        let words = name.chunk_by(is_one_word).chain(whole);
-        Self(words.fold(0, |senses, word| senses | Self::of(word).0))
+        Self(runs.fold(0, |senses, run| senses | senses_of(run)))
     }
 
     #[inline]
@@ -164,15 +167,17 @@ pub(crate) fn is_log_level(word: &[u8]) -> bool {
 }
 
 /// True for a name such as `val_loss` or `Acc@1`, but not for `loss_scale`.
-pub(crate) fn is_measure(name: &[u8]) -> bool {
-    let words = Word::within(name);
-    (words.is(Sense::Measure) || name.ends_with(b"loss")) && !words.is(Sense::Setting)
+pub(crate) fn is_measure(name: &str) -> bool {
+    let words = Word::within(name.as_bytes());
+    (words.is(Sense::Measure) || name.ends_with("loss")) && !words.is(Sense::Setting)
 }
 
-/// Adds to a place what a word of its line says of it.
-pub(crate) fn qualify(place: &mut Place, word: &str) {
-    if !Word::of(word.as_bytes()).is_neutral() {
-        label(place, word);
+/// Adds to a place what some words of its line say of it.
+#[inline]
+pub(crate) fn qualify(place: &mut Place, words: &str) {
+    if !words.is_empty() {
+        let words = words.split([' ', '\n', '/', '.']);
+        words.filter(|it| !Word::of(it.as_bytes()).is_neutral()).for_each(|it| label(place, it));
     }
 }
 

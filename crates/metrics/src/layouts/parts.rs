@@ -44,6 +44,17 @@ pub struct Find {
     pub is_spaced: bool,
 }
 
+impl Find {
+    /// Where the name is in the line, or would be.
+    #[inline]
+    pub fn name_range(&self) -> Range<usize> {
+        match &self.name {
+            FoundText::InLine(range) => range.clone(),
+            FoundText::Copied(_) => self.span.start..self.span.start,
+        }
+    }
+}
+
 /// The finds of one line. Its memory is used again for the next.
 #[derive(Default)]
 pub struct LineFinds {

@@ -17,7 +17,7 @@ use crate::bytes::{
 use crate::lines::TextLine;
 use crate::number::{self, NoValue};
 use crate::observations::WantedNames;
-use crate::vocabulary::{self, Sense, Word};
+use crate::vocabulary::{Sense, Word};
 
 /// The name of a field has at most so many words.
 const MAX_NAME_WORDS: usize = 3;
@@ -52,7 +52,7 @@ impl Layout for SpacedPairLayout {
             if !finds.given_names.iter().any(is_given)
                 && let Some(pair) = pair_at(line, whole)
             {
-                has_measure |= vocabulary::is_measure(&line[pair.name.clone()]);
+                has_measure |= Word::within(&line[pair.name.clone()]).is(Sense::Measure);
                 finds.add_spaced(pair);
             }
         }

@@ -1,11 +1,15 @@
 //! Tells which numbers of a line may have lost their last digits: those at the end of a line that
 //! has no line end, of a clipped bar, or before a shell's notice that the command has died.
 
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use memchr::memmem;
+use regex::bytes::Regex;
 use serde::{Deserialize, Serialize};
 
 use super::TextLine;
 use super::progress_bars::TqdmFrame;
-use super::quoted_code::find_death_notice;
 use crate::bytes::{count_trailing, split_letters};
 use crate::vocabulary::{Sense, Word};
 
@@ -81,21 +85,43 @@ impl<'a> TrustedPart<'a> {
         Self { text, doubtful_from, ending, command_from: NOWHERE }
     }
 
-    /// What is known of the writer of a value that ends at `end`.
+    /// What is known of the writer of a value that ends at `end`. With `may_be_overrun`, that
+    /// includes whether a word that is no unit follows at once, as in `loss=1finished`.
     #[inline]
-    pub fn ending_at(&self, end: usize) -> LastLine {
-        if end < self.doubtful_from { LastLine::Whole } else { self.ending }
-    }
-
-    /// True if a word that is no unit follows a value at once, as in `loss=1finished`.
-    #[inline]
-    pub fn is_overrun_at(&self, end: usize) -> bool {
+    pub fn ending_at(&self, end: usize, may_be_overrun: bool) -> LastLine {
         const MAX_UNKNOWN_UNIT_BYTES: usize = 3;
-        let (letters, rest) = split_letters(self.text.get(end..).unwrap_or_default());
-        letters.len() > MAX_UNKNOWN_UNIT_BYTES
-            && !rest.starts_with(b"/")
-            && !Word::of(letters).is(Sense::Unit)
+        let (word, rest) = split_letters(self.text.get(end..).unwrap_or_default());
+        let is_unit = word.len() <= MAX_UNKNOWN_UNIT_BYTES
+            || rest.starts_with(b"/")
+            || Word::of(word).is(Sense::Unit);
+        match end < self.doubtful_from {
+            true if may_be_overrun && !is_unit => LastLine::Overrun,
+            true => LastLine::Whole,
+            false => self.ending,
+        }
     }
+}
+
+/// Where bash reports a command's death in a line: `bash: line 1: 42 Killed      train lr=0.1`.
+///
+/// The quoted command follows the range. The range takes in the whole word before the first colon,
+/// since the report may be stuck to half a number that the command printed.
+#[inline]
+fn find_death_notice(line: &[u8]) -> Option<Range<usize>> {
+    const SHORTEST_NOTICE_BYTES: usize = 28;
+    /// bash pads the cause with spaces. Few other lines have such a gap, so most need no regex.
+    static PADDING: LazyLock<memmem::Finder> = LazyLock::new(|| memmem::Finder::new("    "));
+    static NOTICE: LazyLock<Regex> = LazyLock::new(|| {
+        let causes = "Killed|Terminated|Aborted|Segmentation fault|Bus error|\
+                      Illegal instruction|Broken pipe|Hangup";
+        let pattern =
+            format!(r"(?-u)(?:^|\S*: (?:line \d+:)?) *\d+ (?:{causes}|Done|Exit \d+) {{4}}");
+        Regex::new(&pattern).expect("the pattern is valid")
+    });
+    if line.len() < SHORTEST_NOTICE_BYTES || PADDING.find(line).is_none() {
+        return None;
+    }
+    NOTICE.find(line).map(|notice| notice.range())
 }
 
 #[cfg(test)]

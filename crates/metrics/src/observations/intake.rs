@@ -13,11 +13,11 @@ use trialtap_core::provenance::{Parameters, Secrets};
 use trialtap_core::series::{Phase, Place};
 use trialtap_core::spec::{Format, MetricNames, Reading};
 
-use super::known_series::{KnownSeries, is_beside};
+use super::known_series::KnownSeries;
 use super::newcomers::{MAX_KEPT_BYTES, Newcomers, OPEN_PLACES};
 use super::report::{CountedBy, Report, Role};
 use super::wanted_names::WantedNames;
-use super::{Observation, Step, Value};
+use super::{Emit, Observation, Step, Value};
 use crate::diagnosis::Diagnosis;
 use crate::layouts::parts::steps::{Count, StepUnit};
 use crate::number::NoValue;
@@ -148,7 +148,7 @@ impl Intake {
 
     /// Takes a report of a wanted name. It is emitted now, later or never.
     #[inline]
-    pub(crate) fn take(&mut self, report: &mut Report, emit: &mut dyn FnMut(&Observation)) {
+    pub(crate) fn take(&mut self, report: &mut Report, emit: Emit) {
         let name = &report.place.metric;
         if name.len() > MetricNames::MAX_BYTES || report.text.len() > MAX_VALUE_BYTES {
             return self.skip(SkipReason::LongValue, || quote_text(name));
@@ -173,7 +173,7 @@ impl Intake {
     }
 
     /// The input has ended, so no name will come again.
-    pub fn finish(&mut self, emit: &mut dyn FnMut(&Observation)) {
+    pub fn finish(&mut self, emit: Emit) {
         let (results, crowded_out) = self.state.newcomers.settle();
         if let Some((count, first)) = crowded_out {
             self.state.skips.entry(SkipReason::ExtraName).or_insert((0, quote_text(&first))).0 +=
@@ -185,12 +185,7 @@ impl Intake {
     }
 
     #[inline]
-    fn add_to_series(
-        &mut self,
-        metric: Option<usize>,
-        report: &Report,
-        emit: &mut dyn FnMut(&Observation),
-    ) {
+    fn add_to_series(&mut self, metric: Option<usize>, report: &Report, emit: Emit) {
         let shown = || quote_text(&format!("{}={}", report.place.metric, report.text));
         let time = report.time.unwrap_or_else(|| self.next_arrival_time());
         let IntakeState { series, recent, mixed, newcomers, objective_seen, diagnosis, .. } =
@@ -227,14 +222,16 @@ impl Intake {
             self.state.repeats_at_new_step += u64::from(is_decisive);
             return;
         }
-        let is_result = || {
-            self.wanted.is_given(&series.place.metric)
-                || vocabulary::is_measure(series.name.as_bytes())
-        };
+        let is_result =
+            || self.wanted.is_given(&series.place.metric) || vocabulary::is_measure(&series.name);
         let is_mixed =
             (series.course.clashes > 1 && !mixed.contains_key(&series.name) && is_result())
-                || !is_beside(&series.place, &report.place);
-        if is_mixed && mixed.len() < MAX_MIXED && !mixed.contains_key(&series.name) {
+                || !series.place.is_beside(&report.place);
+        if is_mixed
+            && !series.is_counter
+            && mixed.len() < MAX_MIXED
+            && !mixed.contains_key(&series.name)
+        {
             mixed.extend(
                 why_mixed(&series.place, &report.place, self.wanted.parts_series())
                     .map(|why| (series.name.clone(), why)),
@@ -245,7 +242,7 @@ impl Intake {
                 (step.is_some() || !is_first) && report.text.contains('.');
         }
         let (axis, pass) = (series.course.axis(), series.course.pass_of(report, &series.place));
-        let place = self.wanted.parts_series().then_some(&series.place);
+        let place = (self.wanted.parts_series() && !series.is_counter).then_some(&series.place);
         emit(&Observation {
             name: &series.name,
             value: report.value(),
@@ -270,7 +267,7 @@ impl Intake {
         value: Result<&str, NoValue>,
         (time, step): (Option<Timestamp>, Option<Step>),
         quote: impl Fn() -> String,
-        emit: &mut dyn FnMut(&Observation),
+        emit: Emit,
     ) {
         for place in places {
             let mut report = Report { place, time, ..Report::default() };
@@ -293,7 +290,7 @@ impl Intake {
         // With no list, every clock and address would count if the name didn't matter.
         let matters = || {
             self.wanted.is_written(name)
-                || (!self.wanted.has_list() && vocabulary::is_measure(name.as_bytes()))
+                || (!self.wanted.has_list() && vocabulary::is_measure(name))
         };
         // A dump of arguments, which is full of `None`, comes before the first value.
         let has_begun = match (self.wanted.has_list(), self.reading.format()) {
@@ -382,6 +379,12 @@ impl Intake {
         (&mut self.state.diagnosis, &self.reading, self.state.objective_seen)
     }
 
+    pub(crate) fn note_unfinished_epoch(&mut self, quote: impl FnOnce() -> String) {
+        if let Some((diagnosis, _)) = self.open_diagnosis() {
+            diagnosis.note_unfinished_epoch(quote);
+        }
+    }
+
     /// The diagnosis to add clues to, for as long as the objective has no value.
     pub fn open_diagnosis(&mut self) -> Option<(&mut Diagnosis, &Reading)> {
         (!self.state.objective_seen).then_some((&mut self.state.diagnosis, &self.reading))
@@ -408,7 +411,7 @@ impl Intake {
 fn why_mixed(own: &Place, other: &Place, parts_series: bool) -> Option<String> {
     let marks = |it: &Place| (it.rank, it.phase.unwrap_or(Phase::Train), it.aggregate);
     Some(
-        match (is_beside(own, other), parts_series) {
+        match (own.is_beside(other), parts_series) {
             (true, _) => {
                 "lines that are alike give it several values at one step, as those of several \
             ranks do; print the rank in each, as `[rank 0]`, or have only one rank print"

@@ -9,6 +9,7 @@ use trialtap_core::spec::MetricNames;
 
 use super::course::Course;
 use super::{NameMap, SkipReason, WantedNames};
+use crate::layouts::parts::names::is_counter;
 
 /// Further series have limits of their own, so that they never take the place of another metric.
 const MAX_OF_RANKS: usize = 768;
@@ -27,6 +28,8 @@ pub struct Series {
     pub name: String,
     pub place: Place,
     pub course: Course,
+    /// It is a count such as `epoch`, which is the same in every place.
+    pub is_counter: bool,
 }
 
 impl KnownSeries {
@@ -64,10 +67,10 @@ impl KnownSeries {
         let all = &self.by_metric[metric];
         let own = all
             .iter()
-            .position(|it| it.place.cadence == place.cadence && is_beside(&it.place, place));
+            .position(|it| it.place.cadence == place.cadence && it.place.is_beside(place));
         let labelled = || all.iter().filter(|it| it.place.rank == place.rank);
         let found = match own {
-            _ if !wanted.parts_series() => Some(0),
+            _ if !wanted.parts_series() || all[0].is_counter => Some(0),
             Some(_) => own,
             None if labelled().count() >= MAX_LABELS => {
                 all.iter().rposition(|it| it.place.rank == place.rank)
@@ -117,20 +120,15 @@ impl KnownSeries {
             name,
             place: place.clone(),
             course: Course::default(),
+            is_counter: is_counter(place.metric.as_bytes()),
         })
     }
-}
-
-/// True for two places that differ at most in how often they are printed.
-#[inline]
-pub fn is_beside(a: &Place, b: &Place) -> bool {
-    (a.rank, a.phase, a.aggregate) == (b.rank, b.phase, b.aggregate) && a.label == b.label
 }
 
 /// A line with no count goes on with a series that has counts, unless those are of batches: then it
 /// sums them up. An epoch's value is never a step's.
 fn is_in_series(series: &Place, place: &Place) -> bool {
-    is_beside(series, place)
+    series.is_beside(place)
         && matches!(
             (series.cadence, place.cadence),
             (None, Some(Cadence::Epoch | Cadence::Step))

@@ -64,8 +64,7 @@ impl Newcomers {
         let mut admitted = Vec::new();
         if let Some(first) = self.waiting.shift_remove(name) {
             // A result's name waits only if it stands among settings.
-            let is_replaced =
-                report.counted_by == CountedBy::OwnLine || is_measure(name.as_bytes());
+            let is_replaced = report.counted_by == CountedBy::OwnLine || is_measure(name);
             match is_same_statement || self.is_result(&first, is_replaced) {
                 true => admitted.extend(first.into_reports()),
                 false => self.give_up(&first),

@@ -22,7 +22,7 @@ impl KerasWatch {
         &mut self,
         frame: &KerasFrame,
         heading: Option<Count>,
-    ) -> (Cadence, Option<Phase>) {
+    ) -> (Option<Cadence>, Option<Phase>) {
         let total = match self.first_bar {
             Some((last, total)) if last == heading => total.or(frame.total),
             _ => {
@@ -34,7 +34,7 @@ impl KerasWatch {
         let is_training = frame.total == total && !(self.has_ended && heading.is_some());
         self.has_ended |= is_training && frame.is_finished;
         let cadence = if heading.is_some() { Cadence::Epoch } else { Cadence::Batch };
-        (cadence, (!is_training).then_some(Phase::Test))
+        (Some(cadence), (!is_training).then_some(Phase::Test))
     }
 }
 

@@ -12,6 +12,7 @@ use memchr::{memchr_iter, memmem, memrchr2};
 use serde::{Deserialize, Serialize};
 use trialtap_core::series::Phase;
 
+use super::line_context::LineContext;
 use super::outline::{Outline, Surroundings};
 use crate::bytes::{is_blank, is_line_end, skip_blanks};
 use crate::layouts::parts::steps::{Count, Counters, StepUnit, UNIT_STEMS};
@@ -23,7 +24,7 @@ use crate::vocabulary::Word;
 /// So many bytes are searched for a count at a time.
 const WINDOW_BYTES: usize = 4096;
 /// A heading counts for so many lines.
-const MAX_OUTLINES: usize = 48;
+const MAX_OUTLINES: usize = 32;
 
 /// The counts of a line, for the values of later lines that have none.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -31,6 +32,16 @@ pub struct CarriedCounters {
     pub counters: Counters,
     pub counted_by: CountedBy,
     pub is_in_full_rich_bar: bool,
+}
+
+impl CarriedCounters {
+    fn of(counters: Counters, counted_by: CountedBy, line: &[u8]) -> Self {
+        Self {
+            counters,
+            counted_by,
+            is_in_full_rich_bar: !line.is_ascii() && is_full_rich_bar(line),
+        }
+    }
 }
 
 /// The command's two streams are apart, because a buffered one can lag far behind the other.
@@ -57,59 +68,66 @@ struct Stream {
 pub type LineTest<'a> = &'a dyn Fn(&[u8]) -> bool;
 
 impl EarlierLines {
-    /// The last counts and the last epoch before the line of `block` that begins at `end`.
+    /// The counts for the line at `range` if it has none itself, and the last epoch before it.
     #[inline]
     pub fn counts_before(
         &mut self,
         block: &[u8],
-        end: usize,
+        range: Range<usize>,
+        line: &LineContext,
         test: LineTest,
     ) -> (Option<CarriedCounters>, Option<Count>) {
+        let is_whole = line.trusted.text.len() == range.len() && range.end < block.len();
+        let is_row = line.finds.row.is_some();
+        let change = match line.own.finest {
+            Some(_) if is_row => {
+                Some(Some(CarriedCounters::of(line.own, CountedBy::EarlierLine, &[])))
+            }
+            _ => change_in(&block[range.clone()], line.named).filter(|_| is_whole),
+        };
+        let epoch = change.flatten().and_then(|it| it.counters.epoch());
+        let has_count = change.flatten().is_some();
+        let stream = self.search(block, range.start, [!has_count, epoch.is_none()], test);
+        let before = (stream.carried.filter(|_| line.own.finest.is_none()), stream.epoch);
+        (stream.carried, stream.epoch) = (change.unwrap_or(stream.carried), epoch.or(stream.epoch));
+        if is_row && has_count {
+            // A table that is drawn with progress bars is spread over both streams.
+            self.streams[usize::from(!self.is_on_stderr)].carried = change.flatten();
+        }
+        if is_whole || is_row {
+            self.counted_to = range.end;
+        }
+        before
+    }
+
+    /// Searches the lines before `end` for the last counts and the last epoch, if each is wanted.
+    #[inline]
+    fn search(
+        &mut self,
+        block: &[u8],
+        end: usize,
+        wanted: [bool; 2],
+        test: LineTest,
+    ) -> &mut Stream {
         static EPOCH: LazyLock<memmem::Finder> = LazyLock::new(|| memmem::Finder::new("poch"));
         let text = block.get(self.counted_to..end).unwrap_or_default();
         self.counted_to = self.counted_to.max(end);
         let stream = &mut self.streams[usize::from(self.is_on_stderr)];
-        if text.len() > 1 {
-            // What follows the last line end has no end, and so its count may have been cut.
-            let text = &text[..memrchr2(b'\n', b'\r', text).unwrap_or(0)];
-            let change_in =
-                |line: &[u8]| change_in(line, Counters::of(line)).filter(|_| test(line));
+        // What follows the last line end has no end, and so its count may have been cut.
+        let text = &text[..text.iter().rposition(is_line_end).unwrap_or(0)];
+        let change_in = |line: &[u8]| change_in(line, Counters::of(line)).filter(|_| test(line));
+        if wanted[0] {
             stream.carried = last_change(text, change_in).unwrap_or(stream.carried);
-            let hits: Vec<_> = EPOCH.find_iter(text).map(|at| line_around(text, at)).collect();
-            let mut epochs =
-                hits.into_iter().rev().filter_map(|line| change_in(&text[line])??.counters.epoch());
+        }
+        if wanted[1] && !text.is_empty() {
+            let lines = Vec::from_iter(EPOCH.find_iter(text))
+                .into_iter()
+                .rev()
+                .map(|at| line_around(text, at));
+            let mut epochs = lines.filter_map(|line| change_in(&text[line])??.counters.epoch());
             stream.epoch = epochs.next().or(stream.epoch);
         }
-        (stream.carried, stream.epoch)
-    }
-
-    /// Saves a second search of the whole line at `range`, whose counts are known.
-    #[inline]
-    pub fn take_line(
-        &mut self,
-        block: &[u8],
-        range: Range<usize>,
-        counts: (Counters, Option<usize>),
-    ) {
-        let (line, stream) =
-            (&block[range.clone()], &mut self.streams[usize::from(self.is_on_stderr)]);
-        if let Some(change) = change_in(line, counts) {
-            stream.carried = change;
-            stream.epoch = change.and_then(|it| it.counters.epoch()).or(stream.epoch);
-        }
-        self.counted_to = range.end;
-    }
-
-    /// Takes the counts of a table's row that ends at `end`. They hold for both streams, since a
-    /// table that is drawn with progress bars is spread over both.
-    pub fn take_row(&mut self, counters: Counters, end: usize) {
-        let carried = CarriedCounters {
-            counters,
-            counted_by: CountedBy::EarlierLine,
-            is_in_full_rich_bar: false,
-        };
-        self.streams.iter_mut().for_each(|stream| stream.carried = Some(carried));
-        self.counted_to = end;
+        stream
     }
 
     /// What the lines above say about the one at `range`.
@@ -125,7 +143,7 @@ impl EarlierLines {
     }
 
     pub fn end_block(&mut self, block: &[u8], test: LineTest) {
-        self.counts_before(block, block.len(), test);
+        self.search(block, block.len(), [true; 2], test);
         self.outline_up_to(block, block.len());
         (self.counted_to, self.outlined_to) = (0, 0);
     }
@@ -150,13 +168,13 @@ fn last_change<T>(mut text: &[u8], change_in: impl Fn(&[u8]) -> Option<T>) -> Op
         STEMS.find(text, 0).is_some()
             || memchr_iter(b'{', text).any(|at| text.get(at + 1).is_none_or(is_line_end))
     };
+    let is_short = text.len() < WINDOW_BYTES;
     while !text.is_empty() {
         let before_window = &text[..text.len().saturating_sub(WINDOW_BYTES)];
         let (earlier, window) = text.split_at(memrchr2(b'\n', b'\r', before_window).unwrap_or(0));
         text = earlier;
-        if may_change(window)
-            && let Some(change) =
-                window.rsplit(is_line_end).filter(|line| may_change(line)).find_map(&change_in)
+        if (is_short || may_change(window))
+            && let Some(change) = window.rsplit(is_line_end).find_map(&change_in)
         {
             return Some(change);
         }
@@ -196,9 +214,6 @@ fn change_in(
     }
     let is_heading = !has_sign && !rest.iter().any(u8::is_ascii_alphabetic);
     let is_lone = !is_heading && finest.total.is_none() && !rest.contains(&b'.');
-    Some(Some(CarriedCounters {
-        counters,
-        counted_by: if is_lone { CountedBy::LoneCount } else { CountedBy::EarlierLine },
-        is_in_full_rich_bar: !line.is_ascii() && is_full_rich_bar(line),
-    }))
+    let counted_by = if is_lone { CountedBy::LoneCount } else { CountedBy::EarlierLine };
+    Some(Some(CarriedCounters::of(counters, counted_by, line)))
 }

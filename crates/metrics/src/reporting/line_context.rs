@@ -1,13 +1,25 @@
-//! What holds for all the values of one line: its time, its counts, and how far it can be trusted.
+//! What holds for all the values of one line, and what that makes of each of them.
+
+use std::ops::Range;
 
 use memchr::memmem;
+use trialtap_core::series::{Aggregate, Cadence, Phase, Place};
 
+use super::markers::{Enclosure, Markers};
+use super::outline::Surroundings;
+use crate::byte_window::digit_runs;
+use crate::bytes::{
+    count_digits, count_leading, mix, skip_blanks, split_last_letters, split_letters,
+};
 use crate::layouts::json_object::JsonObjectLine;
+use crate::layouts::parts::names::whole_name_start;
 use crate::layouts::parts::steps::{Count, Counters};
 use crate::layouts::parts::times::{PrintedTime, leading_time};
-use crate::layouts::parts::{FoundText, LineFinds};
+use crate::layouts::parts::{Find, FoundText, LineFinds};
 use crate::lines::progress_bars::TqdmFrame;
 use crate::lines::{TextLine, TrustedPart};
+use crate::number;
+use crate::vocabulary::{self, Word};
 
 pub struct LineContext<'a> {
     pub line: &'a TextLine<'a>,
@@ -21,20 +33,35 @@ pub struct LineContext<'a> {
     pub named: (Counters, Option<usize>),
     /// Those, or else the counts of a row or of a line that begins with its step.
     pub own: Counters,
+    pub cadence: Option<Cadence>,
+    pub around: Surroundings,
+    /// The line has a count and a fraction, or a name that is plainly a metric's.
+    pub is_report: bool,
 }
 
 impl<'a> LineContext<'a> {
     #[inline]
     pub fn new(line: &'a TextLine<'a>, finds: &'a LineFinds, frame: Option<TqdmFrame>) -> Self {
         let trusted = TrustedPart::of(line, frame.as_ref());
-        let named =
-            if finds.row.is_some() { Default::default() } else { Counters::of(trusted.text) };
+        let text = if finds.row.is_some() { &[] } else { trusted.text };
+        let (named, time) = (Counters::of(text), finds.time.or_else(|| time_of(text)));
         let mut own = finds.row.unwrap_or(named.0);
-        own.finest =
-            own.finest.or_else(|| Count::unnamed(trusted.text).filter(|_| finds.row.is_none()));
-        let time = finds.time.or_else(|| time_of(trusted.text).filter(|_| finds.row.is_none()));
-        let valid_text = str::from_utf8(line.bytes).ok();
-        Self { line, valid_text, finds, frame, trusted, time, named, own }
+        own.finest = own.finest.or_else(|| Count::unnamed(text));
+        let (valid_text, cadence) = (str::from_utf8(line.bytes).ok(), own.cadence());
+        let (around, is_report) = (Surroundings::default(), true);
+        Self {
+            line,
+            valid_text,
+            finds,
+            frame,
+            trusted,
+            time,
+            named,
+            own,
+            cadence,
+            around,
+            is_report,
+        }
     }
 
     /// The text of a name or a value. `None` if it is not UTF-8.
@@ -45,9 +72,82 @@ impl<'a> LineContext<'a> {
             _ => self.finds.text(found, self.line.bytes),
         }
     }
+
+    /// Each name that has a value, with that value.
+    pub fn pairs(&self) -> impl Iterator<Item = (&'a str, &'a str)> {
+        let pair = |find: &Find| self.text(&find.name).zip(self.text(find.value.as_ref().ok()?));
+        self.finds.all.iter().filter_map(pair)
+    }
+
+    /// Fills in all of a find's place but its metric. Gives the bracket that it is in.
+    #[inline]
+    pub fn locate(&self, find: &Find, markers: &Markers, place: &mut Place) -> Option<Enclosure> {
+        let (line, at, heading) = (self.line.bytes, find.name_range().start, &self.around.heading);
+        place.label.clear();
+        (place.rank, place.phase, place.aggregate, place.cadence) =
+            (None, None, None, self.cadence);
+        let enclosure = markers.apply(line, at, place);
+        // The words before a given name qualify it, as `val` does in `val loss` and `val/loss`.
+        let start = match (&find.name, &line[..at]) {
+            (FoundText::Copied(_), _) => at,
+            (_, [before @ .., b'/' | b'.']) => split_last_letters(before).0.len(),
+            _ => whole_name_start(line, at),
+        };
+        let words = self.text(find.within.as_ref().unwrap_or(&FoundText::InLine(start..at)));
+        vocabulary::qualify(place, &heading.label);
+        vocabulary::qualify(place, words.unwrap_or_default());
+        if heading.phase.is_some() && vocabulary::phase_in(&place.metric).is_none() {
+            place.phase = place.phase.or(heading.phase);
+        }
+        enclosure
+    }
+
+    /// In a line with a step, a checksum of the numbers from there on that have no fraction.
+    #[inline]
+    pub fn whole_numbers(&self) -> Option<u32> {
+        let is_at_step = self.cadence == Some(Cadence::Step) && self.frame.is_none();
+        let text = &self.line.bytes[self.named.1.filter(|_| is_at_step)?..];
+        let numbers = digit_runs(text).map(|at| at..at + count_digits(&text[at..]));
+        let is_whole = |at: &Range<usize>| {
+            !matches!(text[..at.start], [.., b'.' | b'-' | b'+']) && text.get(at.end) != Some(&b'.')
+        };
+        Some(numbers.filter(is_whole).flat_map(|at| &text[at]).fold(0, |sum, it| mix(sum, *it)))
+    }
+
+    /// True for a name of validation in a line of training, as NeMo's lines have the last `val_loss`.
+    #[inline]
+    pub fn is_beside_training(&self, name: &str, at: Range<usize>) -> bool {
+        let others = [&self.line.bytes[..at.start], &self.line.bytes[at.end..]];
+        let has = |word: &[u8]| others.iter().any(|part| memmem::find(part, word).is_some());
+        matches!(name.as_bytes(), [b'v' | b'V' | b'e', b'a' | b'v', ..])
+            && vocabulary::phase_in(name) == Some(Phase::Val)
+            && (has(b"rain") || has(b" loss"))
+    }
+
+    /// The average or the best in parentheses after the value `first`, which ends at `end`:
+    /// `3.41 (3.52)`, `0.7 (best: 0.9)`. Outside a batch's line, a far smaller number is a spread.
+    #[inline]
+    pub fn second_value(&self, first: &str, end: usize) -> Option<(Aggregate, Range<usize>)> {
+        let after = self.line.bytes.get(end..)?;
+        let inside = skip_blanks(after.strip_prefix(b"%").unwrap_or(after).strip_prefix(b" (")?);
+        let (word, rest) = split_letters(inside);
+        let rest = &rest[count_leading(rest, |byte| b" :=".contains(byte))..];
+        let number = number::read(rest).ok().filter(|it| it.contains(&b'.') && it[0] != b'+')?;
+        let closing: &[u8] = if after.starts_with(b"%") { b"%)" } else { b")" };
+        let size = |number: &str| number::parse(number).map(f64::abs);
+        let is_alike =
+            || size(str::from_utf8(number).unwrap_or_default()).map(|it| it * 4.0) >= size(first);
+        let is_average = word.is_empty() && (self.cadence > Some(Cadence::Epoch) || is_alike());
+        let aggregate = Word::of(word).aggregate().or(is_average.then_some(Aggregate::Avg))?;
+        let start = self.line.bytes.len() - rest.len();
+        rest[number.len()..]
+            .starts_with(closing)
+            .then_some((aggregate, start..start + number.len()))
+    }
 }
 
 /// A line that is a JSON object has its time in a member, in any format.
+#[inline]
 fn time_of(line: &[u8]) -> Option<PrintedTime> {
     if line.trim_ascii_start().starts_with(b"{\"") && memmem::find(line, b"\"timestamp\"").is_some()
     {

@@ -9,7 +9,6 @@ use trialtap_core::series::{Aggregate, Phase, Place};
 
 use crate::bytes::{count_digits, count_leading, skip_blanks};
 use crate::layouts::parts::names::{has_text_value, is_counter, is_in_name};
-use crate::layouts::parts::steps::Counters;
 use crate::layouts::parts::wrapped_number;
 use crate::number::{self, NoValue};
 use crate::vocabulary::{self, Sense, Word};
@@ -67,14 +66,22 @@ struct LastWord {
 }
 
 impl Markers {
+    /// The place that a name would have after all of `line`.
+    pub fn place_at_end_of(line: &[u8]) -> Place {
+        let (mut markers, mut place) = (Self::default(), Place::default());
+        markers.read(line, 0, false);
+        markers.apply(line, line.len(), &mut place);
+        place
+    }
+
     /// Reads `line` from `start` on.
-    pub fn read(&mut self, line: &[u8], start: usize, counters: &Counters) {
+    pub fn read(&mut self, line: &[u8], start: usize, has_named_count: bool) {
         self.marks.clear();
         self.brackets.clear();
         self.signs_of_settings = 0;
         let line = &line[..line.len().min(MAX_READ_BYTES)];
         // `srun -l` puts the rank before each line.
-        if let (digits @ 1..=4, Some(_)) = (count_digits(line), counters.finest)
+        if let (digits @ 1..=4, true) = (count_digits(line), has_named_count)
             && line[digits..].starts_with(b": ")
         {
             self.add_rank(0, line);

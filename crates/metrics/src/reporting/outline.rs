@@ -1,29 +1,26 @@
-//! The outline of a line, and what the outlines above it say about a line that has no count.
+//! The outline of a line, and what the outlines above it say about the line: the heading that it
+//! stands under, and whether it lies within settings or source code.
 
+use memchr::{memchr_iter, memmem, memrchr2};
 use serde::{Deserialize, Serialize};
 use trialtap_core::series::{Phase, Place};
 
 use super::markers::Markers;
-use super::statement_of;
-use crate::bytes::{count_leading, is_blank, skip_blanks};
+use crate::bytes::{count_leading, count_trailing, is_blank, skip_blanks, split_letters};
+use crate::layouts::parts::names::{is_in_name, statement_of};
 use crate::layouts::parts::steps::Counters;
 use crate::layouts::parts::times::log_prefix_length;
-use crate::number;
+use crate::number::{self, NoValue};
 use crate::vocabulary::{self, Sense, Word};
 
 /// A longer line is no heading, and no single setting.
 const MAX_LINE_BYTES: usize = 240;
-const CODE_OPENINGS: [&str; 10] =
-    ["def ", "class ", "if ", "elif ", "else:", "for ", "while ", "with ", "try:", "except"];
+const BLOCK_KEYWORDS: [&str; 9] =
+    ["def", "class", "if", "elif", "else", "for", "while", "try", "except"];
 
+/// A line's indentation, its statement and its kind.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Outline(
-    /// The indentation.
-    u8,
-    /// The statement.
-    u32,
-    Kind,
-);
+pub struct Outline(u8, u32, Kind);
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 enum Kind {
@@ -35,13 +32,15 @@ enum Kind {
     Settings,
     /// A frame of a traceback, or a line of Python that has a block under it.
     Code,
+    /// `w.py:4: UserWarning: deprecated`, under which Python shows one line of source.
+    Warning,
     /// `val:` or `Results on svhn:`, for the lines that are indented under it.
     Section(Box<Place>),
-    /// `Validating` or `Test: [19/19]`, for the pairs right after it too.
+    /// `Validating`, for the pairs right after it.
     Evaluation(Phase),
-    /// `**** Test ****`, for the next results, whatever remarks come before them.
+    /// `**** Test ****` or `Test: [19/19]`, for the next results, whatever remarks come first.
     Banner(Phase),
-    /// A line with a count or a result.
+    /// A line with a count or with several results.
     Report,
     Remark,
 }
@@ -58,129 +57,120 @@ impl Outline {
         // torchrun puts `[rank0]: ` before each line of a traceback.
         let label = line.strip_prefix(b"[rank").and_then(|_| memchr::memchr(b':', line));
         let prefix = label.map_or_else(|| log_prefix_length(line), |colon| colon + 1);
-        let indentation =
-            count_leading(&line[prefix..], is_blank).saturating_sub(usize::from(prefix > 0));
-        let text = line[prefix..].trim_ascii();
-        let kind = if text.len() > MAX_LINE_BYTES { Kind::Report } else { Kind::of(text) };
-        let before_value = &text[..memchr::memrchr2(b'=', b':', text).unwrap_or(text.len())];
-        Self(indentation.min(u8::MAX.into()) as u8, statement_of(before_value), kind)
+        let blanks = count_leading(&line[prefix..], is_blank).saturating_sub((prefix > 0).into());
+        let (indentation, text) = (blanks.min(u8::MAX.into()) as u8, line[prefix..].trim_ascii());
+        let separator = memrchr2(b'=', b':', text);
+        let statement = statement_of(&text[..separator.unwrap_or(text.len().min(16))]);
+        Self(indentation, statement, Kind::of(text, separator))
     }
 
     /// `earlier` are the lines above, the nearest first.
     pub fn surroundings<'a>(&self, earlier: impl Iterator<Item = &'a Self>) -> Surroundings {
         let (mut found, mut indentation, mut texts) = (Surroundings::default(), self.0, 0);
         // A block is a run of single pairs, up to an earlier line of the same statement.
-        let (mut is_in_block, mut is_first_result) = (true, true);
-        for Self(own_indentation, statement, kind) in earlier {
+        let (mut is_in_block, mut is_first_result, mut phase) = (true, true, None);
+        for (distance, Self(own_indentation, statement, kind)) in earlier.enumerate() {
             let is_parent = *own_indentation < indentation;
             indentation = indentation.min(*own_indentation);
             is_first_result &= *statement != self.1 && *kind != Kind::Report;
             is_in_block &= is_first_result;
             match kind {
-                Kind::Code if is_parent => found.is_code = true,
-                Kind::Settings if is_parent || is_in_block => found.is_among_settings = true,
+                Kind::Code => found.is_code |= is_parent,
+                Kind::Warning => found.is_code |= distance == 0 && self.0 == 2,
+                Kind::Settings => found.is_among_settings |= is_parent || is_in_block,
                 Kind::Text if is_in_block => texts += 1,
                 Kind::Section(place) if is_parent => {
-                    found.heading.phase = found.heading.phase.or(place.phase);
-                    place
-                        .label
-                        .split(' ')
-                        .filter(|it| !it.is_empty())
-                        .for_each(|word| vocabulary::qualify(&mut found.heading, word));
+                    phase = phase.or(place.phase);
+                    vocabulary::qualify(&mut found.heading, &place.label);
                 }
-                Kind::Section(place) if is_in_block && place.phase != Some(Phase::Train) => {
-                    found.heading.phase = found.heading.phase.or(place.phase);
+                Kind::Section(it) if is_in_block => {
+                    phase = phase.or(it.phase.filter(|phase| *phase != Phase::Train));
                 }
-                Kind::Evaluation(phase) if is_parent || is_in_block => {
-                    found.heading.phase = found.heading.phase.or(Some(*phase))
-                }
-                Kind::Banner(phase) if is_first_result => {
-                    found.heading.phase = found.heading.phase.or(Some(*phase))
-                }
+                Kind::Evaluation(own) if is_parent || is_in_block => phase = phase.or(Some(*own)),
+                Kind::Banner(own) if is_first_result => phase = phase.or(Some(*own)),
                 _ => {}
             }
-            is_in_block &= matches!(kind, Kind::Number | Kind::Text)
-                || (is_parent && matches!(kind, Kind::Section(_)));
+            is_in_block &= matches!(kind, Kind::Number | Kind::Text) || is_parent;
             if !is_first_result && indentation == 0 {
                 break;
             }
         }
         found.is_among_settings |= texts > 1;
+        found.heading.phase = phase;
         found
     }
 }
 
 impl Kind {
-    fn of(text: &[u8]) -> Self {
-        let opens_block = matches!(text, [.., b':' | b'{' | b'(']);
-        if text.starts_with(b"File \"")
-            || (text.ends_with(b":")
-                && CODE_OPENINGS.iter().any(|it| text.starts_with(it.as_bytes())))
-        {
+    /// `separator` is where the last `=` or `:` is.
+    fn of(text: &[u8], separator: Option<usize>) -> Self {
+        let (first_word, opens_block) =
+            (split_letters(text).0, matches!(text, [.., b':' | b'{' | b'(']));
+        let has = |part: &[u8]| memmem::find(text, part).is_some();
+        let is_keyword = || BLOCK_KEYWORDS.iter().any(|keyword| keyword.as_bytes() == first_word);
+        if text.starts_with(b"File \"") || (text.ends_with(b":") && is_keyword()) {
             return Self::Code;
+        } else if separator.is_some() && text.contains(&b'W') && has(b"Warning: ") && has(b".py:") {
+            return Self::Warning;
+        } else if text.len() > MAX_LINE_BYTES {
+            return Self::Report;
         }
-        let separator = memchr::memrchr2(b'=', b':', text).filter(|_| !opens_block);
-        let value = separator.map(|at| skip_blanks(&text[at + 1..])).filter(|it| !it.is_empty());
-        if let Some(value) =
-            value.filter(|it| !it.contains(&b' ') || matches!(it[0], b'[' | b'"' | b'\''))
+        if let Some(kind) =
+            separator.filter(|_| !opens_block).and_then(|at| Self::of_pair(text, at))
         {
-            let is_number = !matches!(
-                number::read(value.strip_prefix(b"'").unwrap_or(value)),
-                Err(number::NoValue::Text | number::NoValue::Null)
-            );
-            if is_number || value[0] != b'[' || !value.contains(&b'/') {
-                // A name of a phase of its own, or a second value, ends the block above.
-                let name = Word::within(&text[..text.len() - value.len()]);
-                let is_single =
-                    text.iter().filter(|byte| **byte == b'=' || **byte == b',').count() < 3;
-                return match is_number {
-                    true if !is_single
-                        || (name.phase().is_some() && name.is(Sense::Measure))
-                        || name.is(Sense::Counter) =>
-                    {
-                        Self::Report
-                    }
-                    true => Self::Number,
-                    false if is_single => Self::Text,
-                    false => Self::Remark,
-                };
-            }
+            return kind;
         }
-        let senses = Word::within(text);
-        let has_number = text.iter().any(u8::is_ascii_digit);
-        if (senses.is(Sense::Dump) && (opens_block || !has_number))
-            || (text.ends_with(b"(") && !senses.is(Sense::Outcome))
-        {
+        // A logger's prefix has digits, and most headings have none.
+        let (counters, _) =
+            if text.contains(&b'/') { Counters::of(text) } else { Default::default() };
+        let is_whole = opens_block || counters.batch.is_some();
+        let words =
+            &text[text.len() - count_trailing(text, |it| is_whole || !it.is_ascii_digit())..];
+        let senses = Word::within(words);
+        if senses.is(Sense::Dump) || (text.ends_with(b"(") && !senses.is(Sense::Outcome)) {
             return Self::Settings;
         }
-        let other = if has_number && (senses.is(Sense::Measure) || senses.is(Sense::Counter)) {
-            Self::Report
-        } else {
-            Self::Remark
-        };
-        if !text.ends_with(b":") && senses.phase().is_none() {
-            return other;
+        let mut place = Place::default();
+        if text.ends_with(b":") || senses.phase().is_some() {
+            place = Markers::place_at_end_of(words);
         }
-        let (mut markers, mut place, (counters, _)) =
-            (Markers::default(), Place::default(), Counters::of(text));
-        markers.read(text, 0, &counters);
-        markers.apply(text, text.len(), &mut place);
-        // `test 2785` gives a size, and `Test: Total time: 0:00:55` ends a pass.
-        let has_size = text.last().is_some_and(u8::is_ascii_digit) && !text.contains(&b':');
-        let is_plain = counters.batch.is_some()
-            || (place.label.is_empty() && !senses.is(Sense::Measure) && !has_size);
-        let is_banner = matches!(
-            text,
-            [.., b'*', b'*'] | [.., b'=', b'='] | [.., b'-', b'-'] | [.., b'#', b'#']
-        );
-        match place.phase {
+        let is_banner = matches!(text, [.., b'*' | b'=' | b'-' | b'#']);
+        let has_value = |point: usize| {
+            let digits = count_trailing(&text[..point], u8::is_ascii_digit);
+            digits > 0 && matches!(text[..point - digits], [.., b' ' | b'='])
+        };
+        let is_plain = place.label.is_empty() && !senses.is(Sense::Measure);
+        match place.phase.filter(|phase| *phase != Phase::Train) {
             _ if text.ends_with(b":") => Self::Section(Box::new(place)),
-            Some(phase @ (Phase::Val | Phase::Test)) if is_plain && is_banner => {
+            Some(phase) if counters.batch.is_some() || (is_plain && is_banner) => {
                 Self::Banner(phase)
             }
-            Some(phase @ (Phase::Val | Phase::Test)) if is_plain => Self::Evaluation(phase),
-            Some(_) | None if is_banner => Self::Report,
-            Some(_) | None => other,
+            Some(phase) if is_plain => Self::Evaluation(phase),
+            _ if has(b"Total time") => Self::Remark,
+            _ if Word::of(first_word).is(Sense::Counter) || place.phase.is_some() => Self::Report,
+            _ if memchr_iter(b'.', text).any(has_value) => Self::Report,
+            _ => Self::Remark,
         }
+    }
+
+    /// `None` unless one word or one list follows the separator.
+    fn of_pair(text: &[u8], separator: usize) -> Option<Self> {
+        let (before, value) =
+            (text[..separator].trim_ascii_end(), skip_blanks(&text[separator + 1..]));
+        let is_list = value.starts_with(b"[") && !value.contains(&b'/');
+        if value.contains(&b' ') && !is_list && !matches!(value[0], b'"' | b'\'') {
+            return None;
+        }
+        let is_single = memchr::memchr2_iter(b'=', b',', before).nth(1).is_none();
+        let number = number::read(value.strip_prefix(b"'").unwrap_or(value));
+        // A name of a phase of its own, as `val_loss`, ends the block of the heading above.
+        let name = Word::within(&before[before.len() - count_trailing(before, is_in_name)..]);
+        let is_own = name.is(Sense::Counter) || (name.phase().is_some() && name.is(Sense::Measure));
+        Some(match number {
+            Err(NoValue::Text | NoValue::Null) if is_single => Self::Text,
+            Err(NoValue::Text | NoValue::Null) => Self::Remark,
+            _ if is_single && !is_own => Self::Number,
+            _ => Self::Report,
+        })
     }
 }

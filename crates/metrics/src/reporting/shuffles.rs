@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use crate::byte_window::digit_runs;
 use crate::bytes::{count_digits, count_trailing, mix};
 use crate::layouts::parts::LineFinds;
-use crate::observations::{Intake, Observation, Report, SkipReason};
+use crate::observations::{Emit, Intake, Report, SkipReason};
 use crate::quote::quote_text;
 
 /// A line waits for so many lines, or so long, or until so many values wait.
@@ -181,12 +181,7 @@ impl ShuffleGuard {
 
     /// Takes a value of the current line. It goes to the intake now, later or never.
     #[inline]
-    pub fn take(
-        &mut self,
-        report: &mut Report,
-        intake: &mut Intake,
-        emit: &mut dyn FnMut(&Observation),
-    ) {
+    pub fn take(&mut self, report: &mut Report, intake: &mut Intake, emit: Emit) {
         let Some(line) = self.waiting.back_mut() else { return intake.take(report, emit) };
         intake.hold_back(report);
         line.reports.push(report.clone());
@@ -199,12 +194,7 @@ impl ShuffleGuard {
 
     /// Passes on the lines that have waited for enough others, or for long enough by the time `now`.
     #[inline]
-    pub fn release(
-        &mut self,
-        intake: &mut Intake,
-        emit: &mut dyn FnMut(&Observation),
-        now: Option<i64>,
-    ) {
+    pub fn release(&mut self, intake: &mut Intake, emit: Emit, now: Option<i64>) {
         while let Some(first) = self.waiting.front()
             && (!(first.is_suspect || first.is_concerned)
                 || self.waiting.len() > WAIT_LINES

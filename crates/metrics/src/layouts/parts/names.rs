@@ -1,7 +1,8 @@
 //! Finds the words before a name that belong to it, as `learning` does in `learning rate: 3e-4`.
 
 use super::steps::StepUnit;
-use crate::bytes::{count_trailing, is_in_word, split_last_letters};
+use super::times::log_prefix_length;
+use crate::bytes::{count_trailing, is_in_word, mix, split_last_letters, wording};
 use crate::vocabulary::{self, Sense, Word};
 
 /// With more words before it than this, a name is the end of a sentence.
@@ -51,6 +52,13 @@ fn word_before(line: &[u8], at: usize) -> Option<usize> {
     };
     let is_word = !word.contains(&b'.') && !vocabulary::is_log_level(word);
     (is_word && !is_other_field).then_some(before.len())
+}
+
+/// A checksum of the words before a value, which stands for the `print` that wrote them.
+pub fn statement_of(text: &[u8]) -> u32 {
+    const MAX_READ_BYTES: usize = 200;
+    let text = &text[log_prefix_length(text)..];
+    wording(&text[..text.len().min(MAX_READ_BYTES)]).fold(0, mix)
 }
 
 /// True for a key such as `model` or `split`, whose value is a word.
