@@ -173,14 +173,7 @@ mod tests {
             curve: "76543210".into(),
             ..MetricSummary::default()
         };
-        let cell = MetricSummary {
-            min: None,
-            max: None,
-            latest: "a\x07".into(),
-            count: 1,
-            curve: String::new(),
-            not_finite: None,
-        };
+        let cell = MetricSummary { latest: "a\x07".into(), count: 1, ..MetricSummary::default() };
         IndexMap::from([("损失".into(), loss), ("cell".into(), cell)])
     }
 

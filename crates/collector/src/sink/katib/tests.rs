@@ -47,12 +47,9 @@ impl EndedPod {
         );
         for (name, value) in values {
             let time = Timestamp::from_second(second).unwrap();
-            let observation = Observation::new(
-                name,
-                trialtap_metrics::Value::Printed(&value.to_string()),
-                time,
-                None,
-            );
+            let value = value.to_string();
+            let observation =
+                Observation::new(name, trialtap_metrics::Value::Printed(&value), time, None);
             record.push(&observation, &mut tally);
         }
         record.flush();
