@@ -10,6 +10,7 @@ mod cut_values;
 mod escapes;
 mod glued;
 pub mod progress_bars;
+mod shapes;
 mod splitter;
 
 use std::ops::Range;
@@ -19,6 +20,7 @@ pub use cut_values::{LastLine, TrustedPart, is_shorter};
 use escapes::BACKSPACE;
 pub use escapes::strip_escapes;
 pub use glued::find_seam;
+pub use shapes::{ByShape, Shape};
 #[cfg(test)]
 pub use splitter::MAX_LINE_BYTES;
 pub use splitter::{LineSplitter, SplitText, line_around};
@@ -34,15 +36,18 @@ pub enum LineEnd {
 }
 
 /// A line without its line end.
-#[derive(Clone, Copy)]
 pub struct TextLine<'a> {
     pub bytes: &'a [u8],
+    /// The block that it is in, and where.
+    pub block: &'a [u8],
+    pub range: Range<usize>,
     /// The line is drawn over the one before it.
     pub is_redraw: bool,
     pub end: LineEnd,
     /// `Whole` for any line that has a line end.
     pub ending: LastLine,
     pub signs: LineSigns,
+    pub shape: Option<Shape>,
 }
 
 /// The telltale bytes that a line has. One pass finds them, and spares each layout a search.
@@ -82,13 +87,14 @@ impl<'a> TextLine<'a> {
     ) -> Self {
         let is_redraw = block[..range.start].last().map_or(follows_return, |last| *last == b'\r');
         let line_end = block.get(range.end);
-        let (bytes, end) = match (&block[range], line_end) {
+        let (bytes, end) = match (&block[range.clone()], line_end) {
             ([text @ .., BACKSPACE], _) => (text, LineEnd::Erased),
             (text, Some(b'\r')) => (text, LineEnd::Return),
             (text, _) => (text, LineEnd::Newline),
         };
         let ending = if line_end.is_some() { LastLine::Whole } else { last_line };
-        Self { bytes, is_redraw, end, ending, signs: LineSigns::of(bytes) }
+        let (signs, shape) = (LineSigns::of(bytes), Shape::of(bytes));
+        Self { bytes, block, range, is_redraw, end, ending, signs, shape }
     }
 
     /// True for an empty line that a program printed. The gap within `\r\n` is none, and neither is

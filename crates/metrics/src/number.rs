@@ -1,5 +1,8 @@
 //! Reads a number from text, whole or not at all.
 
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
 use trialtap_core::summary::NonFinite;
 
 use super::bytes::{
@@ -102,6 +105,14 @@ pub fn grouped_length(text: &[u8]) -> Option<usize> {
 pub fn parse(number: &str) -> Option<f64> {
     let value: f64 = number.parse().ok()?;
     value.is_finite().then_some(value)
+}
+
+/// True if other digits could make a number in `text` overflow, as `1e999` does, or break its groups.
+pub fn depends_on_digits(text: &[u8]) -> bool {
+    static PATTERN: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?-u)[\d.][eE]\+?\d{3}|,\d{3},\d|\d{200}").expect("the pattern is valid")
+    });
+    PATTERN.is_match(text)
 }
 
 fn why_no_digits(text: &[u8]) -> NoValue {

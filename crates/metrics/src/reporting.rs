@@ -13,11 +13,8 @@ mod outline;
 mod roles;
 mod shuffles;
 
-use std::ops::Range;
-
 use regex_automata::meta::Regex;
 use serde::{Deserialize, Serialize};
-use trialtap_core::series::Cadence;
 use trialtap_core::spec::{Format, Reading};
 
 use crate::bytes::{count_leading, is_blank};
@@ -25,7 +22,7 @@ use crate::layouts::parts::names::{is_counter, statement_of};
 use crate::layouts::parts::steps::{Counters, StepUnit};
 use crate::layouts::parts::{Find, LineFinds};
 use crate::lines::progress_bars::{KerasFrame, TqdmFrame, is_full_rich_bar};
-use crate::lines::{LastLine, LineEnd, TextLine};
+use crate::lines::{ByShape, LastLine, LineEnd, TextLine};
 use crate::number::NoValue;
 use crate::observations::{CountedBy, Drawing, Emit, Intake, Report, Role, Value};
 use crate::quote::quote;
@@ -33,7 +30,9 @@ use crate::vocabulary::{Sense, Word};
 use bars::{KerasWatch, RichBarWatch};
 use earlier_lines::EarlierLines;
 use line_context::LineContext;
+pub use line_context::Wording;
 use markers::{Enclosure, Markers};
+use outline::Outline;
 pub use shuffles::Shuffle;
 use shuffles::ShuffleGuard;
 
@@ -47,7 +46,7 @@ pub struct LineReporter {
     chosen_lines: Option<Regex>,
     /// The format is `auto` and there is no filter, so any text may come.
     reads_any_text: bool,
-    markers: Markers,
+    outlines: ByShape<Outline>,
     report: Report,
     state: ReporterState,
 }
@@ -76,7 +75,7 @@ impl LineReporter {
         Self {
             chosen_lines: reading.lines().map(|pattern| pattern.compile()),
             reads_any_text: reading.format() == Format::Auto && reading.filters().is_empty(),
-            markers: Markers::default(),
+            outlines: ByShape::default(),
             report: Report::default(),
             state,
         }
@@ -101,7 +100,8 @@ impl LineReporter {
     }
 
     pub fn end_block(&mut self, block: &[u8]) {
-        self.state.earlier.end_block(block, &|line| gives_counts(self.chosen_lines.as_ref(), line));
+        let test = |line: &[u8]| gives_counts(self.chosen_lines.as_ref(), line);
+        self.state.earlier.end_block(block, &test, &mut self.outlines);
     }
 
     /// Emits the values that have waited long enough by the time `now`.
@@ -109,14 +109,12 @@ impl LineReporter {
         self.state.guard.release(intake, emit, Some(now));
     }
 
-    /// `line` lies at `range` in `block`.
     #[inline]
     pub fn report(
         &mut self,
-        block: &[u8],
-        range: Range<usize>,
         line: &TextLine,
         finds: &LineFinds,
+        wordings: &mut ByShape<Wording>,
         intake: &mut Intake,
         emit: Emit,
     ) {
@@ -131,9 +129,9 @@ impl LineReporter {
         }
         if is_chosen {
             finds.skip.into_iter().for_each(|reason| intake.skip(reason, || quote(line.bytes, 0)));
-            let mut context = LineContext::new(line, finds, frame);
-            let is_report = self.count_line(block, range.clone(), &mut context, intake)
-                && self.judge_line(block, range, &mut context, intake);
+            let mut context = LineContext::new(line, finds, frame, wordings);
+            let is_report =
+                self.count_line(&mut context, intake) && self.judge_line(&mut context, intake);
             let mut taken_to = 0;
             for find in finds.all.iter().filter(|_| is_report) {
                 if (taken_to..context.trusted.command_from).contains(&find.span.start) {
@@ -146,16 +144,10 @@ impl LineReporter {
 
     /// Gives the reports of the line their counts. False if the line has no values that count.
     #[inline]
-    fn count_line(
-        &mut self,
-        block: &[u8],
-        range: Range<usize>,
-        context: &mut LineContext,
-        intake: &mut Intake,
-    ) -> bool {
+    fn count_line(&mut self, context: &mut LineContext, intake: &mut Intake) -> bool {
         let (state, report, line) = (&mut self.state, &mut self.report, context.line.bytes);
         let test = |line: &[u8]| gives_counts(self.chosen_lines.as_ref(), line);
-        let (carried, epoch) = state.earlier.counts_before(block, range, context, &test);
+        let (carried, epoch) = state.earlier.counts_before(context, &test);
         let carried = carried.filter(|_| intake.reading().format() != Format::Json);
         report.counters =
             Counters { batch: context.own.batch, ..carried.map_or(context.own, |it| it.counters) };
@@ -185,30 +177,19 @@ impl LineReporter {
 
     /// Reads what the line's words and the lines above say of its values. False if it only quotes.
     #[inline]
-    fn judge_line(
-        &mut self,
-        block: &[u8],
-        range: Range<usize>,
-        context: &mut LineContext,
-        intake: &Intake,
-    ) -> bool {
+    fn judge_line(&mut self, context: &mut LineContext, intake: &Intake) -> bool {
         let (line, finds, own) = (context.line.bytes, context.finds, context.own);
-        // What a bar shows is no part of a line that was printed right after it.
-        let bar_end = context.frame.as_ref().map(|frame| frame.end).filter(|_| finds.row.is_none());
-        let after_bar = bar_end.filter(|end| finds.all[0].span.start > *end);
-        let start = if finds.row.is_some() { line.len() } else { after_bar.unwrap_or(0) };
-        self.markers.read(line, start, context.named.1.is_some());
-        match (bar_end, after_bar) {
-            (_, Some(_)) => context.cadence = Counters { batch: None, ..own }.cadence(),
-            (Some(_), None) => context.cadence = Some(Cadence::Step),
-            (None, None) => {}
-        }
         self.report.counts = context.whole_numbers();
 
         let is_counted =
             own.finest.is_some_and(|it| it.unit != StepUnit::Batch || it.total.is_some());
         // A row with no count and one value may be of a table of settings.
-        if bar_end.is_some() || (finds.row.is_some() && (is_counted || finds.all.len() > 1)) {
+        let is_plain = if finds.row.is_some() {
+            is_counted || finds.all.len() > 1
+        } else {
+            context.frame.is_some()
+        };
+        if is_plain {
             return true;
         }
         let is_new = |name: &str| !intake.knows(name);
@@ -219,14 +200,14 @@ impl LineReporter {
         };
         let is_placed = (is_counted || own.batch.is_some()) && !(has_new_name && is_only_count());
         if !is_placed || line.starts_with(b"  ") {
-            let around = self.state.earlier.surroundings(block, range);
+            let around = self.state.earlier.surroundings(context.line, &mut self.outlines);
             if around.is_code {
                 return false;
             } else if self.reads_any_text && !is_placed {
                 context.around = around;
             }
         }
-        let mut signs = self.markers.signs_of_settings;
+        let mut signs = context.markers.signs_of_settings;
         if has_new_name {
             let is_result = |(name, value): (&str, &str)| {
                 roles::is_result(name, value)
@@ -234,9 +215,9 @@ impl LineReporter {
             };
             let is_chosen =
                 |name: &str| is_new(name) && Word::within(name.as_bytes()).is(Sense::Setting);
-            let is_report = context.pairs().any(is_result);
+            let has_result = context.pairs().any(is_result);
+            context.is_report = has_result;
             signs += context.pairs().filter(|(name, _)| !is_placed && is_chosen(name)).count();
-            context.is_report = is_report;
         }
         context.around.is_among_settings |=
             signs >= if is_counted { SIGNS_OF_LONG_DUMP } else { SIGNS_OF_DUMP };
@@ -259,7 +240,7 @@ impl LineReporter {
             return None;
         }
         name.clone_into(&mut report.place.metric);
-        let enclosure = context.locate(find, &self.markers, &mut report.place);
+        let enclosure = context.locate(find, &mut report.place);
         let is_among_settings =
             self.reads_any_text && (context.around.is_among_settings || enclosure.is_some());
         match &find.value {

@@ -9,11 +9,11 @@ use super::diagnosis::NearMissSearch;
 use super::layouts::parts::LineFinds;
 use super::layouts::{LayoutMemory, LayoutSet};
 use super::lines::{
-    LastLine, LineSplitter, SplitText, TextLine, find_seam, line_around, strip_escapes,
+    ByShape, LastLine, LineSplitter, SplitText, TextLine, find_seam, line_around, strip_escapes,
 };
 use super::observations::{Emit, Intake, IntakeState, Observation, SkipReason};
 use super::quote::quote;
-use super::reporting::{LineReporter, ReporterState};
+use super::reporting::{LineReporter, ReporterState, Wording};
 
 /// Turns text into observations. Its results depend neither on how the bytes are split between
 /// calls, nor on where its state is saved and restored.
@@ -46,6 +46,7 @@ struct BlockReader {
     follows_return: bool,
     layouts: LayoutSet,
     finds: LineFinds,
+    wordings: ByShape<Wording>,
     reporter: LineReporter,
     intake: Intake,
     near_misses: NearMissSearch,
@@ -58,6 +59,7 @@ impl TextReader {
             follows_return: state.follows_return,
             layouts: LayoutSet::new(&spec.reading, intake.wanted_names(), state.layouts),
             finds: LineFinds::default(),
+            wordings: ByShape::default(),
             reporter: LineReporter::new(&spec.reading, state.reporter),
             intake,
             near_misses: NearMissSearch::default(),
@@ -186,17 +188,17 @@ impl BlockReader {
 
     #[inline]
     fn read_line(&mut self, block: &[u8], range: Range<usize>, last_line: LastLine, emit: Emit) {
-        let mut line = TextLine::new(block, range.clone(), self.follows_return, last_line);
+        let mut line = TextLine::new(block, range, self.follows_return, last_line);
         // Go, too, matches a byte that isn't UTF-8 as U+FFFD.
         let valid_text = self.layouts.needs_utf8().then(|| String::from_utf8_lossy(line.bytes));
         if let Some(text) = &valid_text {
-            line = TextLine { bytes: text.as_bytes(), ..line };
+            line.bytes = text.as_bytes();
         }
         self.finds.clear();
         if !line.bytes.is_empty() {
             self.layouts.read_line(&line, self.intake.wanted_names(), &mut self.finds);
         }
-        self.reporter.report(block, range, &line, &self.finds, &mut self.intake, emit);
+        self.reporter.report(&line, &self.finds, &mut self.wordings, &mut self.intake, emit);
     }
 
     /// An offset within the next line to read.

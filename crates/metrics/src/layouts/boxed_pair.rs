@@ -23,7 +23,7 @@ pub struct BoxedPairLayout {
     /// The current section's name, and how far its row was indented.
     section: Option<(String, usize)>,
     /// Every line since the last border has had two cells.
-    is_under_border: bool,
+    pub is_under_border: bool,
 }
 
 impl BoxedPairLayout {

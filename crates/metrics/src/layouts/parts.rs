@@ -31,11 +31,13 @@ pub enum FoundText {
     Copied(Range<usize>),
 }
 
+pub type FoundValue = Result<FoundText, NoValue>;
+
 /// A wanted name, with its value or the reason why it has none.
 #[derive(Debug, Clone)]
 pub struct Find {
     pub name: FoundText,
-    pub value: Result<FoundText, NoValue>,
+    pub value: FoundValue,
     /// The part of the line that was matched. It ends with the value, if there is one.
     pub span: Range<usize>,
     /// The keys, the section or the row's label that it lies within, with line ends between.
@@ -56,7 +58,7 @@ impl Find {
 }
 
 /// The finds of one line. Its memory is used again for the next.
-#[derive(Default)]
+#[derive(Default, Clone)]
 pub struct LineFinds {
     /// Where the names that the user gave are in the line. They are searched for once.
     pub given_names: Vec<Range<usize>>,
@@ -87,27 +89,20 @@ impl LineFinds {
             || self.all.iter().any(|find| !matches!(find.value, Err(NoValue::Text)))
     }
 
+    /// False if the line has a name or a value that the finds keep as a copy.
+    pub fn are_all_in_line(&self) -> bool {
+        self.copies.is_empty() && self.skip.is_none() && self.row.is_none() && self.time.is_none()
+    }
+
     /// Adds a name that stands in the line.
     #[inline]
-    pub fn add_pair(&mut self, pair: NameValuePair) {
-        self.add(FoundText::InLine(pair.name.clone()), pair, None);
-    }
-
-    /// As `add_pair`, for a name that nobody gave and that only blanks part from its value.
-    pub fn add_spaced(&mut self, pair: NameValuePair) {
-        let (name, value) = (FoundText::InLine(pair.name), pair.value.map(FoundText::InLine));
-        self.all.push(Find { name, value, span: pair.span, within: None, is_spaced: true });
+    pub fn add_pair(&mut self, pair: NameValuePair) -> &mut Find {
+        self.add(FoundText::InLine(pair.name), pair.value.map(FoundText::InLine), pair.span)
     }
 
     #[inline]
-    fn add(&mut self, name: FoundText, pair: NameValuePair, within: Option<FoundText>) {
-        self.all.push(Find {
-            name,
-            value: pair.value.map(FoundText::InLine),
-            span: pair.span,
-            within,
-            is_spaced: false,
-        });
+    fn add(&mut self, name: FoundText, value: FoundValue, span: Range<usize>) -> &mut Find {
+        self.all.push_mut(Find { name, value, span, within: None, is_spaced: false })
     }
 
     /// Adds the pair that `pair_at` makes of each given name, unless the name is within the last
@@ -127,9 +122,9 @@ impl LineFinds {
     }
 
     /// Adds a name that doesn't stand before its value.
-    pub fn add_named(&mut self, name: &str, value: Result<FoundText, NoValue>, span: Range<usize>) {
+    pub fn add_named(&mut self, name: &str, value: FoundValue, span: Range<usize>) -> &mut Find {
         let name = self.copy(name);
-        self.all.push(Find { name, value, span, within: None, is_spaced: false });
+        self.add(name, value, span)
     }
 
     /// Adds a value whose name lies within others, such as a key within an object's key.
@@ -156,9 +151,8 @@ impl LineFinds {
             PathNaming::OnlyIfGivenWhole => None,
         };
         let Some((name, named_parts)) = given.or_else(unlisted) else { return };
-        let name = self.copy(&name);
         let within = Some(self.copy(&parts[..parts.len() - named_parts].join("\n")));
-        self.add(name, pair, within);
+        self.add_named(&name, pair.value.map(FoundText::InLine), pair.span).within = within;
     }
 
     pub fn copy(&mut self, text: &str) -> FoundText {

@@ -12,14 +12,14 @@ use super::header_and_rows::{CellSplitter, HeaderAndRowsLayout, TableMemory};
 use super::json_object::JsonObjectLayout;
 use super::nested_object::NestedObjectLayout;
 use super::number_first::NumberFirstLayout;
-use super::parts::{FoundText, LineFinds, wrapped_number};
+use super::parts::{Find, FoundText, LineFinds, wrapped_number};
 use super::separated_pair::PairSyntax;
 use super::spaced_pair::SpacedPairLayout;
 use super::wrapped_pair::WrappedPairLayout;
 use crate::bytes::is_in_word;
-use crate::lines::TextLine;
 use crate::lines::progress_bars::is_bar_after_label;
-use crate::number::NoValue;
+use crate::lines::{ByShape, TextLine};
+use crate::number::{self, NoValue};
 use crate::observations::{NameFinder, WantedNames};
 
 /// The layouts that read one source.
@@ -34,6 +34,8 @@ pub struct LayoutSet {
     /// Each listed name is one word, so none can begin inside another.
     has_only_words: bool,
     is_open: bool,
+    /// The finds of the shapes that leave nothing to remember.
+    known: ByShape<Option<LineFinds>>,
 }
 
 /// What the layouts remember between lines, and across a restart of the collector.
@@ -56,6 +58,7 @@ impl LayoutSet {
             finder: None,
             has_only_words: names.given().all(|name| name.as_bytes().iter().all(is_in_word)),
             is_open: false,
+            known: ByShape::default(),
         };
         let mut texts: Vec<_> = names.given().map(str::to_owned).collect();
         set.for_each_layout(|layout| texts.extend(layout.cues(names)));
@@ -139,6 +142,11 @@ impl LayoutSet {
     #[inline]
     pub fn read_line(&mut self, line: &TextLine, names: &WantedNames, finds: &mut LineFinds) {
         finds.given_names.extend(names.given_in(line.bytes));
+        let was_at_rest = self.is_at_rest();
+        let known = was_at_rest.then(|| self.known.get(line.shape, || None).as_ref()).flatten();
+        if let Some(known) = known.filter(|known| known.given_names == finds.given_names) {
+            return finds.all.clone_from(&known.all);
+        }
         let mut layouts_with_finds = 0;
         self.for_each_layout(|layout| {
             let before = finds.all.len();
@@ -148,14 +156,21 @@ impl LayoutSet {
         if layouts_with_finds > 1 {
             finds.merge();
             // In a table, `top 1` is the name of a row.
-            if finds
-                .all
-                .iter()
-                .any(|find| find.value.is_ok() && matches!(find.name, FoundText::Copied(_)))
-            {
-                finds.all.retain(|find| !find.is_spaced);
-            }
+            let is_cell = |it: &Find| it.value.is_ok() && matches!(it.name, FoundText::Copied(_));
+            let has_cells = finds.all.iter().any(is_cell);
+            finds.all.retain(|find| !(find.is_spaced && has_cells));
         }
+        if was_at_rest && self.is_at_rest() && line.shape.is_some() {
+            let is_typical = finds.are_all_in_line() && !number::depends_on_digits(line.bytes);
+            *self.known.get(line.shape, || None) = is_typical.then(|| finds.clone());
+        }
+    }
+
+    /// True while the format `auto` reads a line the same whatever came before it.
+    #[inline]
+    fn is_at_rest(&self) -> bool {
+        let is_auto = self.format == Format::Auto && self.filters.is_none();
+        is_auto && !self.is_open && !self.memory.boxes.is_under_border
     }
 }
 

@@ -53,7 +53,7 @@ impl Layout for SpacedPairLayout {
                 && let Some(pair) = pair_at(line, whole)
             {
                 has_measure |= Word::within(&line[pair.name.clone()]).is(Sense::Measure);
-                finds.add_spaced(pair);
+                finds.add_pair(pair).is_spaced = true;
             }
         }
     }

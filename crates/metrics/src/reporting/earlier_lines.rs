@@ -5,10 +5,10 @@
 //! when that is needed: at a value, and at the end of a block.
 
 use std::collections::VecDeque;
-use std::ops::Range;
+use std::mem::replace;
 use std::sync::LazyLock;
 
-use memchr::{memchr_iter, memmem, memrchr2};
+use memchr::{memchr_iter, memchr2_iter, memmem, memrchr2};
 use serde::{Deserialize, Serialize};
 use trialtap_core::series::Phase;
 
@@ -16,8 +16,8 @@ use super::line_context::LineContext;
 use super::outline::{Outline, Surroundings};
 use crate::bytes::{is_blank, is_line_end, skip_blanks};
 use crate::layouts::parts::steps::{Count, Counters, StepUnit, UNIT_STEMS};
-use crate::lines::line_around;
 use crate::lines::progress_bars::is_full_rich_bar;
+use crate::lines::{ByShape, Shape, TextLine, line_around};
 use crate::observations::{CountedBy, NameFinder};
 use crate::vocabulary::Word;
 
@@ -68,22 +68,23 @@ struct Stream {
 pub type LineTest<'a> = &'a dyn Fn(&[u8]) -> bool;
 
 impl EarlierLines {
-    /// The counts for the line at `range` if it has none itself, and the last epoch before it.
+    /// The counts for the line if it has none itself, and the last epoch before it.
     #[inline]
     pub fn counts_before(
         &mut self,
-        block: &[u8],
-        range: Range<usize>,
         line: &LineContext,
         test: LineTest,
     ) -> (Option<CarriedCounters>, Option<Count>) {
+        let TextLine { block, range, .. } = line.line;
         let is_whole = line.trusted.text.len() == range.len() && range.end < block.len();
         let is_row = line.finds.row.is_some();
         let change = match line.own.finest {
             Some(_) if is_row => {
                 Some(Some(CarriedCounters::of(line.own, CountedBy::EarlierLine, &[])))
             }
-            _ => change_in(&block[range.clone()], line.named).filter(|_| is_whole),
+            _ => {
+                change_in(&block[range.clone()], (line.own, line.first_count)).filter(|_| is_whole)
+            }
         };
         let epoch = change.flatten().and_then(|it| it.counters.epoch());
         let has_count = change.flatten().is_some();
@@ -130,33 +131,43 @@ impl EarlierLines {
         stream
     }
 
-    /// What the lines above say about the one at `range`.
-    pub fn surroundings(&mut self, block: &[u8], range: Range<usize>) -> Surroundings {
-        self.outline_up_to(block, range.start);
-        let outlines = &mut self.streams[usize::from(self.is_on_stderr)].outlines;
-        let own = Outline::of(&block[range.clone()]);
+    /// What the lines above say about `line`.
+    pub fn surroundings(&mut self, line: &TextLine, known: &mut ByShape<Outline>) -> Surroundings {
+        let outlines = self.outline_up_to(line.block, line.range.start, known);
+        let own = Outline::of(line.bytes, line.shape, known);
         let surroundings = own.surroundings(outlines.iter());
         outlines.truncate(MAX_OUTLINES - 1);
         outlines.push_front(own);
-        self.outlined_to = range.end;
+        self.outlined_to = line.range.end;
         surroundings
     }
 
-    pub fn end_block(&mut self, block: &[u8], test: LineTest) {
+    pub fn end_block(&mut self, block: &[u8], test: LineTest, known: &mut ByShape<Outline>) {
         self.search(block, block.len(), [true; 2], test);
-        self.outline_up_to(block, block.len());
+        self.outline_up_to(block, block.len(), known);
         (self.counted_to, self.outlined_to) = (0, 0);
     }
 
-    fn outline_up_to(&mut self, block: &[u8], end: usize) {
+    fn outline_up_to(
+        &mut self,
+        block: &[u8],
+        end: usize,
+        known: &mut ByShape<Outline>,
+    ) -> &mut VecDeque<Outline> {
         let text = block.get(self.outlined_to..end).unwrap_or_default();
-        let lines = text.rsplit(is_line_end).filter(|line| !skip_blanks(line).is_empty());
+        let lines = lines_backwards(text).filter(|line| !skip_blanks(line).is_empty());
         let outlines = &mut self.streams[usize::from(self.is_on_stderr)].outlines;
         for (index, line) in lines.take(MAX_OUTLINES).enumerate() {
-            outlines.insert(index, Outline::of(line));
+            outlines.insert(index, Outline::of(line, Shape::of(line), known));
         }
         outlines.truncate(MAX_OUTLINES);
+        outlines
     }
+}
+
+fn lines_backwards(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let starts = memchr2_iter(b'\n', b'\r', text).rev().map(|line_end| line_end + 1).chain([0]);
+    starts.scan(text.len() + 1, |next, start| Some(&text[start..replace(next, start) - 1]))
 }
 
 /// What the last line of `text` that changes the counts makes of them.
@@ -174,7 +185,7 @@ fn last_change<T>(mut text: &[u8], change_in: impl Fn(&[u8]) -> Option<T>) -> Op
         let (earlier, window) = text.split_at(memrchr2(b'\n', b'\r', before_window).unwrap_or(0));
         text = earlier;
         if (is_short || may_change(window))
-            && let Some(change) = window.rsplit(is_line_end).find_map(&change_in)
+            && let Some(change) = lines_backwards(window).find_map(&change_in)
         {
             return Some(change);
         }

@@ -13,13 +13,19 @@ use crate::bytes::{
 };
 use crate::layouts::json_object::JsonObjectLine;
 use crate::layouts::parts::names::whole_name_start;
-use crate::layouts::parts::steps::{Count, Counters};
+use crate::layouts::parts::steps::{Count, CountSite, Counters};
 use crate::layouts::parts::times::{PrintedTime, leading_time};
 use crate::layouts::parts::{Find, FoundText, LineFinds};
 use crate::lines::progress_bars::TqdmFrame;
-use crate::lines::{TextLine, TrustedPart};
+use crate::lines::{ByShape, TextLine, TrustedPart};
 use crate::number;
 use crate::vocabulary::{self, Word};
+
+/// What the words of a line say, which is the same for all lines of its shape.
+pub struct Wording {
+    count_sites: Vec<CountSite>,
+    markers: Markers,
+}
 
 pub struct LineContext<'a> {
     pub line: &'a TextLine<'a>,
@@ -29,10 +35,11 @@ pub struct LineContext<'a> {
     pub frame: Option<TqdmFrame>,
     pub trusted: TrustedPart<'a>,
     pub time: Option<PrintedTime>,
-    /// The counts that words name, and where the first of them is.
-    pub named: (Counters, Option<usize>),
-    /// Those, or else the counts of a row or of a line that begins with its step.
+    pub markers: &'a Markers,
+    /// The counts that words name, or else those of a row or of a line that begins with its step.
     pub own: Counters,
+    /// Where the first count is that a word names.
+    pub first_count: Option<usize>,
     pub cadence: Option<Cadence>,
     pub around: Surroundings,
     /// The line has a count and a fraction, or a name that is plainly a metric's.
@@ -41,26 +48,44 @@ pub struct LineContext<'a> {
 
 impl<'a> LineContext<'a> {
     #[inline]
-    pub fn new(line: &'a TextLine<'a>, finds: &'a LineFinds, frame: Option<TqdmFrame>) -> Self {
+    pub fn new(
+        line: &'a TextLine<'a>,
+        finds: &'a LineFinds,
+        frame: Option<TqdmFrame>,
+        wordings: &'a mut ByShape<Wording>,
+    ) -> Self {
         let trusted = TrustedPart::of(line, frame.as_ref());
         let text = if finds.row.is_some() { &[] } else { trusted.text };
-        let (named, time) = (Counters::of(text), finds.time.or_else(|| time_of(text)));
-        let mut own = finds.row.unwrap_or(named.0);
+        // What a bar shows is no part of a line that was printed right after it.
+        let bar_end = frame.as_ref().map(|frame| frame.end).filter(|_| finds.row.is_none());
+        let after_bar = bar_end.filter(|end| finds.all.iter().all(|it| it.span.start > *end));
+        let is_typical = text.len() == line.bytes.len() && after_bar.is_none();
+        let wording = wordings.get(line.shape.filter(|_| is_typical), || {
+            let count_sites = Vec::from_iter(CountSite::all_in(text));
+            let has_named_count = count_sites.iter().any(|site| site.unit.is_some());
+            let markers = Markers::of(text, after_bar.unwrap_or(0), has_named_count);
+            Wording { count_sites, markers }
+        });
+        let (named, first_count) = Counters::at(text, &wording.count_sites);
+        let mut own = finds.row.unwrap_or(named);
         own.finest = own.finest.or_else(|| Count::unnamed(text));
-        let (valid_text, cadence) = (str::from_utf8(line.bytes).ok(), own.cadence());
-        let (around, is_report) = (Surroundings::default(), true);
         Self {
             line,
-            valid_text,
+            valid_text: str::from_utf8(line.bytes).ok(),
             finds,
             frame,
             trusted,
-            time,
-            named,
+            time: finds.time.or_else(|| time_of(text)),
+            markers: &wording.markers,
             own,
-            cadence,
-            around,
-            is_report,
+            first_count,
+            cadence: match (bar_end, after_bar) {
+                (_, Some(_)) => Counters { batch: None, ..own }.cadence(),
+                (Some(_), None) => Some(Cadence::Step),
+                (None, None) => own.cadence(),
+            },
+            around: Surroundings::default(),
+            is_report: true,
         }
     }
 
@@ -81,12 +106,12 @@ impl<'a> LineContext<'a> {
 
     /// Fills in all of a find's place but its metric. Gives the bracket that it is in.
     #[inline]
-    pub fn locate(&self, find: &Find, markers: &Markers, place: &mut Place) -> Option<Enclosure> {
+    pub fn locate(&self, find: &Find, place: &mut Place) -> Option<Enclosure> {
         let (line, at, heading) = (self.line.bytes, find.name_range().start, &self.around.heading);
         place.label.clear();
         (place.rank, place.phase, place.aggregate, place.cadence) =
             (None, None, None, self.cadence);
-        let enclosure = markers.apply(line, at, place);
+        let enclosure = self.markers.apply(line, at, place);
         // The words before a given name qualify it, as `val` does in `val loss` and `val/loss`.
         let start = match (&find.name, &line[..at]) {
             (FoundText::Copied(_), _) => at,
@@ -106,7 +131,7 @@ impl<'a> LineContext<'a> {
     #[inline]
     pub fn whole_numbers(&self) -> Option<u32> {
         let is_at_step = self.cadence == Some(Cadence::Step) && self.frame.is_none();
-        let text = &self.line.bytes[self.named.1.filter(|_| is_at_step)?..];
+        let text = &self.line.bytes[self.first_count.filter(|_| is_at_step)?..];
         let numbers = digit_runs(text).map(|at| at..at + count_digits(&text[at..]));
         let is_whole = |at: &Range<usize>| {
             !matches!(text[..at.start], [.., b'.' | b'-' | b'+']) && text.get(at.end) != Some(&b'.')

@@ -17,7 +17,7 @@ use crate::vocabulary::{self, Sense, Word};
 const MAX_MARKS: usize = 64;
 const MAX_READ_BYTES: usize = 16 << 10;
 
-/// The markers of one line. Its memory is used again for the next.
+/// The markers of one line. They hold offsets only, so they fit any line of its shape.
 #[derive(Default)]
 pub struct Markers {
     marks: Vec<Mark>,
@@ -34,7 +34,8 @@ struct Mark {
 }
 
 enum Kind {
-    Rank(u32),
+    /// Its digits begin here.
+    Rank(usize),
     Phase(Phase),
     /// The `val` of `val loss: 1, acc: 2`, which counts for the later names too.
     PhaseOfName(Phase),
@@ -68,61 +69,51 @@ struct LastWord {
 impl Markers {
     /// The place that a name would have after all of `line`.
     pub fn place_at_end_of(line: &[u8]) -> Place {
-        let (mut markers, mut place) = (Self::default(), Place::default());
-        markers.read(line, 0, false);
-        markers.apply(line, line.len(), &mut place);
+        let mut place = Place::default();
+        Self::of(line, 0, false).apply(line, line.len(), &mut place);
         place
     }
 
     /// Reads `line` from `start` on.
-    pub fn read(&mut self, line: &[u8], start: usize, has_named_count: bool) {
-        self.marks.clear();
-        self.brackets.clear();
-        self.signs_of_settings = 0;
+    pub fn of(line: &[u8], start: usize, has_named_count: bool) -> Self {
+        let mut markers = Self::default();
         let line = &line[..line.len().min(MAX_READ_BYTES)];
         // `srun -l` puts the rank before each line.
-        if let (digits @ 1..=4, true) = (count_digits(line), has_named_count)
-            && line[digits..].starts_with(b": ")
-        {
-            self.add_rank(0, line);
+        if has_named_count && line[count_digits(line).min(4)..].starts_with(b": ") {
+            markers.add_rank(0, line, line);
         }
         // Before the first pair that is no count, words are the line's message. After it they are remarks.
         let (mut at, mut last, mut is_message) = (start, LastWord::default(), true);
-        while at < line.len() && self.marks.len() < MAX_MARKS {
+        while at < line.len() && markers.marks.len() < MAX_MARKS {
+            let mut word = at..at + 1;
             match line[at] {
-                b'(' | b'[' | b'{' => self.open_bracket(line, at, &last),
+                b'(' | b'[' | b'{' => markers.open_bracket(line, at, &last),
                 b')' | b']' | b'}' => {
-                    if let Some(mark) =
-                        self.brackets.pop().flatten().and_then(|it| self.marks.get_mut(it))
-                    {
-                        mark.scope.end = at;
-                    }
+                    let opened = markers.brackets.pop().flatten();
+                    let mark = opened.and_then(|it| markers.marks.get_mut(it));
+                    mark.into_iter().for_each(|mark| mark.scope.end = at);
                 }
                 first if first.is_ascii_alphanumeric() => {
                     let text = &line[at..at + count_leading(&line[at..], is_in_name)];
-                    let length =
-                        text.iter().rposition(u8::is_ascii_alphanumeric).map_or(1, |end| end + 1);
-                    let word = at..at + length;
-                    at = word.end;
-                    if first.is_ascii_digit() {
-                        last = LastWord { at: word, is_number: true, ..LastWord::default() };
-                    } else {
-                        last = self.read_word(line, word, &last, is_message);
-                        let only_places = || {
-                            is_counter(&text[..length])
-                                || (last.senses.is_neutral() && line[at] == b' ')
-                                || last.senses.is_qualifier()
-                                || last.senses.is(Sense::Process)
-                                || last.senses.is(Sense::LogLevel)
-                        };
-                        is_message &= !last.is_name || only_places();
-                    }
-                    continue;
+                    word.end += text.iter().rposition(u8::is_ascii_alphanumeric).unwrap_or(0);
+                    last = match first.is_ascii_digit() {
+                        true => {
+                            LastWord { at: word.clone(), is_number: true, ..Default::default() }
+                        }
+                        false => markers.read_word(line, word.clone(), &last, is_message),
+                    };
+                    is_message &= !last.is_name
+                        || is_counter(&line[word.clone()])
+                        || (last.senses.is_neutral() && line[word.end] == b' ')
+                        || last.senses.is_qualifier()
+                        || last.senses.is(Sense::Process)
+                        || last.senses.is(Sense::LogLevel);
                 }
                 _ => {}
             }
-            at += 1;
+            at = word.end;
         }
+        markers
     }
 
     fn read_word(
@@ -147,14 +138,14 @@ impl Markers {
         let stem = text.len() - text.iter().rev().take_while(|byte| byte.is_ascii_digit()).count();
         let of_stem = if stem < text.len() { Word::of(&text[..stem]) } else { senses };
         let may_be_rank = of_stem.is(Sense::Rank)
-            || (of_stem.is(Sense::Process) && is_message && self.is_at_start(line, at.start));
+            || (of_stem.is(Sense::Process) && is_message && is_at_start(&line[..at.start]));
 
         if matches!(text, b"True" | b"False" | b"None" | b"true" | b"false" | b"null") {
             self.signs_of_settings += 1;
         } else if is_keyed {
             match senses.phase() {
-                Some(phase) => self.add_for_line(Kind::Phase(phase)),
-                None if last.senses.is(Sense::DataKey) => self.add_for_line(Kind::Label(at)),
+                Some(phase) => self.add(0, Kind::Phase(phase)),
+                None if last.senses.is(Sense::DataKey) => self.add(0, Kind::Label(at)),
                 None => {}
             }
             return LastWord { is_number: true, is_name: false, ..word };
@@ -165,12 +156,8 @@ impl Markers {
             && (stem < text.len() || is_name)
         {
             let is_for_line = matches!(after, [b'=' | b'"' | b'\'', ..]);
-            let digits = if stem < text.len() {
-                &line[at.start + stem..]
-            } else {
-                value.unwrap_or_default()
-            };
-            self.add_rank(if is_for_line { 0 } else { at.end }, digits);
+            let digits = value.filter(|_| stem == text.len()).unwrap_or(&line[at.start + stem..]);
+            self.add_rank(if is_for_line { 0 } else { at.end }, line, digits);
         } else if is_name {
             if phrase < self.marks.len() && !is_counter(text) {
                 self.end_name(phrase);
@@ -186,14 +173,8 @@ impl Markers {
                 self.add(last.at.end, Kind::Group(last.at.clone()));
             }
             if let Some(phase) = senses.phase() {
-                self.add(
-                    at.end,
-                    if after.starts_with(b":") && is_message {
-                        Kind::Phase(phase)
-                    } else {
-                        Kind::PhaseOfName(phase)
-                    },
-                );
+                let is_heading = after.starts_with(b":") && is_message;
+                self.add(at.end, if is_heading { Kind::Phase } else { Kind::PhaseOfName }(phase));
             }
         } else if matches!(after, [b'"' | b'\'', b':', ..]) {
             // A key counts only for what is nested in it, and the layout gives that.
@@ -239,13 +220,6 @@ impl Markers {
             || (is_remark && !self.brackets.is_empty())
     }
 
-    /// True if nothing but marks and a bracket come before `at`, or a log's prefix and a bracket.
-    fn is_at_start(&self, line: &[u8], at: usize) -> bool {
-        matches!(line[..at], [] | [.., b'[' | b'('])
-            || line[..at].ends_with(b"INFO ")
-            || line[..at].ends_with(b"- ")
-    }
-
     /// The marks from `first` on have turned out to be the first words of a name.
     fn end_name(&mut self, first: usize) {
         let phase = self.marks.drain(first..).find_map(|mark| match mark.kind {
@@ -287,19 +261,15 @@ impl Markers {
         self.marks.push(Mark { scope: from..usize::MAX, kind });
     }
 
-    fn add_for_line(&mut self, kind: Kind) {
-        self.add(0, kind);
-    }
-
-    fn add_rank(&mut self, from: usize, text: &[u8]) {
+    /// `text` is the part of `line` that begins with the rank.
+    fn add_rank(&mut self, from: usize, line: &[u8], text: &[u8]) {
         let (digits, rest) = text.split_at(count_digits(text));
-        let is_count =
-            !matches!(rest, [b'.', b'0'..=b'9', ..] | [b'%' | b'A'..=b'Z' | b'a'..=b'z', ..]);
-        let rank = str::from_utf8(digits).ok().and_then(|digits| digits.parse().ok());
+        let is_count = (1..=9).contains(&digits.len())
+            && !matches!(rest, [b'.', b'0'..=b'9', ..] | [b'%' | b'A'..=b'Z' | b'a'..=b'z', ..]);
         // Of `rank=9 local_rank=1`, the first tells more.
         let is_first = !self.marks.iter().any(|mark| matches!(mark.kind, Kind::Rank(_)));
-        if let Some(rank) = rank.filter(|_| is_count && (is_first || from > 0)) {
-            self.add(from, Kind::Rank(rank));
+        if is_count && (is_first || from > 0) {
+            self.add(from, Kind::Rank(line.len() - text.len()));
         }
     }
 
@@ -312,7 +282,10 @@ impl Markers {
         };
         for mark in self.marks.iter().filter(|mark| mark.scope.contains(&at)) {
             match &mark.kind {
-                Kind::Rank(rank) => place.rank = Some(*rank),
+                Kind::Rank(at) => {
+                    let digits = line[*at..].iter().take_while(|byte| byte.is_ascii_digit());
+                    place.rank = Some(digits.fold(0, |sum, it| sum * 10 + u32::from(it - b'0')));
+                }
                 Kind::Phase(phase) => place.phase = Some(*phase),
                 Kind::PhaseOfName(_) if vocabulary::phase_in(&place.metric).is_some() => {}
                 Kind::PhaseOfName(phase) => place.phase = Some(*phase),
@@ -325,6 +298,11 @@ impl Markers {
         group.into_iter().for_each(|word| qualify(place, word));
         enclosure
     }
+}
+
+/// True if a word after `before` begins its line, a bracket or a log's message.
+fn is_at_start(before: &[u8]) -> bool {
+    matches!(before, [] | [.., b'[' | b'('] | [.., b'-', b' ']) || before.ends_with(b"INFO ")
 }
 
 /// The text of a value, if `text` is what follows the name of a number.

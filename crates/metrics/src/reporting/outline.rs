@@ -10,6 +10,7 @@ use crate::bytes::{count_leading, count_trailing, is_blank, skip_blanks, split_l
 use crate::layouts::parts::names::{is_in_name, statement_of};
 use crate::layouts::parts::steps::Counters;
 use crate::layouts::parts::times::log_prefix_length;
+use crate::lines::{ByShape, Shape};
 use crate::number::{self, NoValue};
 use crate::vocabulary::{self, Sense, Word};
 
@@ -53,7 +54,16 @@ pub struct Surroundings {
 }
 
 impl Outline {
-    pub fn of(line: &[u8]) -> Self {
+    #[inline]
+    pub fn of(line: &[u8], shape: Option<Shape>, known: &mut ByShape<Self>) -> Self {
+        match known.get(shape, || Self::read(line)) {
+            // A label may have digits, as `fold1` has.
+            Self(.., Kind::Section(_)) => Self::read(line),
+            outline => outline.clone(),
+        }
+    }
+
+    fn read(line: &[u8]) -> Self {
         // torchrun puts `[rank0]: ` before each line of a traceback.
         let label = line.strip_prefix(b"[rank").and_then(|_| memchr::memchr(b':', line));
         let prefix = label.map_or_else(|| log_prefix_length(line), |colon| colon + 1);

@@ -7,8 +7,8 @@
 //! 1. A line that could hide another writer's pieces waits, the first time that its form comes.
 //! 2. A shuffle is proven by a line that has all the words of another, and some of them again, or
 //!    by two numbers that have run together.
-//! 3. From then on, a line with those words counts only if it and both its neighbours have a form
-//!    that three lines in a row have had.
+//! 3. From then on, a line with those words counts only if no writer is in the middle of another,
+//!    and if it and both its neighbours have a form that three tidy lines in a row have had.
 
 use std::collections::VecDeque;
 
@@ -26,6 +26,9 @@ const WAIT_MICROSECONDS: i64 = 500_000;
 const MAX_WAITING_VALUES: usize = 1024;
 /// After a proof, so many lines wait for their next neighbour whatever their form.
 const LINES_IN_DOUBT: u32 = 256;
+/// A writer that seems to stay in the middle of a line for so long has died, or never began one.
+const STALL_LINES: u32 = 2048;
+const STALL_MICROSECONDS: i64 = 2_000_000;
 const CONVINCING_RUN: u8 = 3;
 const MAX_FORMS: usize = 64;
 /// A new line is compared with so many whole ones, and so many that wait.
@@ -38,7 +41,7 @@ const FULL_DECIMALS: usize = 10;
 pub struct ShuffleGuard {
     pub found: Option<Shuffle>,
     /// One whole line of each of the latest shapes.
-    whole_lines: VecDeque<(u32, String)>,
+    whole_lines: VecDeque<Line>,
     usual_forms: VecDeque<u32>,
     /// The form of the last lines, and how many in a row have had it.
     run: (u32, u8),
@@ -50,16 +53,24 @@ pub struct ShuffleGuard {
 }
 
 /// What is known of a stream whose lines were shuffled.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Shuffle {
     /// The line with the surplus, and the one that proves it.
     lines: [String; 2],
     pub values_left_out: u64,
+    /// The first word of the shuffled lines. It comes more often than their line ends while a
+    /// writer is in the middle of one.
+    opening: String,
+    unended: usize,
+    /// How many whole lines have come since a piece, and when last no line was unended.
+    stall: (u32, i64),
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 struct Line {
     text: String,
+    /// One bit for each letter that it has.
+    letters: u64,
     /// A checksum of the text without its digits. The form adds how many digits each value has.
     shape: u32,
     form: u32,
@@ -89,11 +100,9 @@ impl ShuffleGuard {
             return;
         }
         let text = if is_safe { b"~" } else { &line[..line.len().min(MAX_COMPARED_BYTES)] };
-        let shape = text
-            .iter()
-            .filter(|byte| !byte.is_ascii_digit() && **byte != b'-')
-            .fold(0, |sum, byte| mix(sum, *byte));
-        let is_known = self.whole_lines.iter().any(|(known, _)| *known == shape);
+        let marks = text.iter().filter(|byte| !byte.is_ascii_digit() && **byte != b'-');
+        let shape = marks.fold(0, |sum, byte| mix(sum, *byte));
+        let is_known = self.whole_lines.iter().any(|whole| whole.shape == shape);
         let is_counted = opens_with_count(text);
         if is_known && !is_counted && self.found.is_none() && self.waiting.is_empty() {
             return;
@@ -114,49 +123,36 @@ impl ShuffleGuard {
         if is_usual && !self.needs_every_line() {
             return;
         }
-        let is_suspect = !is_usual
-            && !is_safe
-            && (is_counted || is_misfit || (!is_known && repeats_first_word(text)));
-        let text = String::from_utf8_lossy(text).into_owned();
-        let line = Line {
-            text,
-            shape,
-            form,
-            is_misfit,
-            hides_digits,
-            is_suspect,
-            is_concerned: false,
-            arrival: now,
-            reports: Vec::new(),
-        };
-        self.add(line, finds.may_have_report() || is_misfit);
+        let is_odd = is_counted || is_misfit || (!is_known && repeats_first_word(text));
+        let mut line = Line { shape, form, is_misfit, hides_digits, ..Line::default() };
+        (line.text, line.letters) = (String::from_utf8_lossy(text).into_owned(), letters_of(text));
+        (line.is_suspect, line.arrival) = (is_odd && !is_usual && !is_safe, now);
+        self.add(line, finds.may_have_report() || is_misfit, is_known);
     }
 
-    fn add(&mut self, mut line: Line, has_name: bool) {
+    fn add(&mut self, mut line: Line, has_name: bool, is_known: bool) {
         self.lines_in_doubt = self.lines_in_doubt.saturating_sub(1);
         let suspects = self.waiting.iter().rev().filter(|it| it.is_suspect).take(MAX_COMPARED);
-        let mut proofs =
-            suspects.filter(|it| has_surplus(&it.text, &line.text, it.is_misfit || line.is_misfit));
-        let mut wholes = self
-            .whole_lines
-            .iter()
-            .filter(|(_, whole)| line.is_suspect && has_surplus(&line.text, whole, false));
-        let proof = (proofs.next().map(|it| [&it.text, &line.text]))
-            .or_else(|| wholes.next().map(|(_, whole)| [&line.text, whole]))
-            .or_else(|| (has_name && is_plainly_two(&line.text)).then_some([&line.text; 2]));
-        if let Some(lines) = proof.map(|lines| lines.map(String::clone)) {
-            let found = self.found.get_or_insert(Shuffle { lines, values_left_out: 0 });
+        let wholes = self.whole_lines.iter().filter(|_| line.is_suspect);
+        let mut pairs = suspects.map(|it| [it, &line]).chain(wholes.map(|whole| [&line, whole]));
+        let proof = (pairs.find(|[longer, other]| longer.has_surplus(other)))
+            .or_else(|| (has_name && is_plainly_two(&line.text)).then_some([&line; 2]));
+        if let Some(lines) = proof.map(|lines| lines.map(|it| it.text.clone())) {
+            let found = self.found.get_or_insert_with(|| Shuffle::of(lines, line.arrival));
             for waiting in self.waiting.iter_mut().rev().take_while(|it| !it.is_concerned) {
-                waiting.is_concerned = found.concerns(&waiting.text);
+                waiting.is_concerned = found.concerns(waiting);
             }
             self.lines_in_doubt = LINES_IN_DOUBT;
         }
-        line.is_concerned = self.found.as_ref().is_some_and(|found| found.concerns(&line.text));
+        line.is_concerned = self.found.as_ref().is_some_and(|found| found.concerns(&line));
         line.hides_digits &= self.lines_in_doubt > 0 || line.is_suspect;
         if line.is_concerned || self.found.is_none() {
-            self.run =
-                (line.form, if self.run.0 == line.form { self.run.1.saturating_add(1) } else { 1 });
-            if self.run.1 == CONVINCING_RUN && has_name && !line.is_misfit {
+            let earlier = if self.run.0 == line.form { self.run.1 } else { 0 };
+            self.run = (line.form, earlier.saturating_add(1));
+            // Ranks in lockstep repeat one shuffle, but not from the first line on.
+            let is_first = self.found.is_none() && self.waiting.len() < CONVINCING_RUN.into();
+            let is_whole = || is_known || is_first || is_tidy(&line.text);
+            if self.run.1 == CONVINCING_RUN && has_name && !line.is_misfit && is_whole() {
                 self.learn(&line);
             }
         }
@@ -169,9 +165,9 @@ impl ShuffleGuard {
     }
 
     fn learn(&mut self, line: &Line) {
-        if !self.whole_lines.iter().any(|(known, _)| *known == line.shape) {
+        if !self.whole_lines.iter().any(|whole| whole.shape == line.shape) {
             self.whole_lines.truncate(MAX_COMPARED - 1);
-            self.whole_lines.push_front((line.shape, line.text.clone()));
+            self.whole_lines.push_front(Line { reports: Vec::new(), ..line.clone() });
         }
         if !self.usual_forms.contains(&line.form) {
             self.usual_forms.truncate(MAX_FORMS - 1);
@@ -206,8 +202,11 @@ impl ShuffleGuard {
             let has_bad_neighbour =
                 self.follows_piece || self.waiting.front().is_some_and(is_piece);
             self.follows_piece = is_piece(&line);
-            let passes = !line.is_concerned
-                || !(self.follows_piece || has_bad_neighbour || line.hides_digits);
+            let passes = self.found.as_mut().filter(|_| line.is_concerned).is_none_or(|found| {
+                found.count(&line, self.follows_piece);
+                found.unended == 0
+                    && !(self.follows_piece || has_bad_neighbour || line.hides_digits)
+            });
             if passes && !line.is_misfit && !line.reports.is_empty() {
                 self.learn(&line);
             }
@@ -224,6 +223,27 @@ impl ShuffleGuard {
 }
 
 impl Shuffle {
+    fn of(lines: [String; 2], now: i64) -> Self {
+        let opening = undoubled(words(&lines[0]).next().unwrap_or_default()).to_owned();
+        Self { lines, opening, stall: (0, now), ..Self::default() }
+    }
+
+    /// Counts the lines that a line of the shuffled ones begins and ends.
+    fn count(&mut self, line: &Line, is_piece: bool) {
+        let openings = |text: &str| text.matches(&self.opening).count();
+        if is_piece && !self.opening.is_empty() {
+            let of_whole =
+                openings(&self.lines[1]).min(openings(&self.lines[0]).div_ceil(2)).max(1);
+            self.unended = (self.unended + openings(&line.text)).saturating_sub(of_whole);
+        }
+        self.stall.0 = if is_piece { 0 } else { self.stall.0 + 1 };
+        let is_over =
+            self.stall.0 > STALL_LINES || line.arrival - self.stall.1 > STALL_MICROSECONDS;
+        if self.unended == 0 || (is_over && !is_piece) {
+            (self.unended, self.stall) = (0, (0, line.arrival));
+        }
+    }
+
     pub fn quoted(&self) -> String {
         let [surplus, proof] = &self.lines;
         let proof = (proof != surplus).then(|| format!(" and {}", quote_text(proof)));
@@ -231,11 +251,32 @@ impl Shuffle {
     }
 
     /// True for a line with the shuffled lines' first word, or with nothing but their letters.
-    fn concerns(&self, line: &str) -> bool {
-        let is_theirs = |letter: char| self.lines.iter().any(|own| own.contains(letter));
-        words(&self.lines[1]).next().is_some_and(|first| line.contains(first))
-            || (line != "~" && words(line).flat_map(str::chars).all(is_theirs))
+    fn concerns(&self, line: &Line) -> bool {
+        let theirs = letters_of(self.lines[0].as_bytes());
+        (!self.opening.is_empty() && line.text.contains(&self.opening))
+            || (line.text != "~" && line.letters & !theirs == 0)
     }
+}
+
+/// The `e` of an exponent doesn't count.
+fn letters_of(text: &[u8]) -> u64 {
+    let letters = text.iter().filter(|byte| byte.is_ascii_alphabetic() && **byte != b'e');
+    letters.fold(0, |bits, letter| bits | 1 << (letter % 64))
+}
+
+/// The `rank` of `rankrankrank`.
+fn undoubled(word: &str) -> &str {
+    let mut starts = (3..word.len()).filter_map(|length| word.get(..length));
+    starts.find(|start| word.split(start).all(str::is_empty)).unwrap_or(word)
+}
+
+/// True if the gaps of a line are all alike, with none at its ends. A shuffle that has glued two of
+/// a `print`'s arguments together has left their separator elsewhere.
+fn is_tidy(text: &str) -> bool {
+    let is_gap = |c: char| " \t,;".contains(c);
+    let mut gaps = text.split(|c| !is_gap(c)).filter(|gap| !gap.is_empty());
+    let first = gaps.next();
+    text.trim_matches(is_gap) == text && gaps.all(|gap| Some(gap) == first)
 }
 
 fn words(text: &str) -> impl Iterator<Item = &str> {
@@ -256,7 +297,7 @@ fn repeats_first_word(text: &[u8]) -> bool {
     let text = String::from_utf8_lossy(text);
     let first = words(&text).next().unwrap_or_default();
     // The items of a list have the same words too.
-    !first.is_empty() && !text.contains("}, {") && text.matches(first).count() > 1
+    first.len() > 1 && !text.contains("}, {") && text.matches(undoubled(first)).count() > 1
 }
 
 /// True for a line with `1.23451.3456`, with `rankrank` at its start, or with a count and then all of
@@ -266,9 +307,8 @@ fn is_plainly_two(text: &str) -> bool {
         [first, middle, last] => !first.is_empty() && middle.len() > 2 && !last.is_empty(),
         _ => false,
     };
-    let first = words(text).next().unwrap_or_default().as_bytes();
-    let is_doubled =
-        first.len() > 7 && first[0] >= b'a' && first[..first.len() / 2] == first[first.len() / 2..];
+    let first = words(text).next().unwrap_or_default();
+    let is_doubled = first.len() > 7 && first >= "a" && undoubled(first) != first;
     let words = Vec::from_iter(words(text).filter(|_| opens_with_count(text.as_bytes())));
     let (first_half, second_half) = words.split_at(words.len() / 2);
     text.split(|c: char| !c.is_ascii_digit() && c != '.').any(is_two_numbers)
@@ -276,8 +316,16 @@ fn is_plainly_two(text: &str) -> bool {
         || (!words.is_empty() && first_half == second_half)
 }
 
-/// True if `line` is `other` with more of the same words, or with a number too many. `has_misfit`
-/// tells whether one of them is a row that doesn't fit its table.
+impl Line {
+    /// True if it is `other` with more of the same words, or with a number too many.
+    fn has_surplus(&self, other: &Self) -> bool {
+        self.letters == other.letters
+            && self.text.len() < MAX_COMPARED_BYTES
+            && has_surplus(&self.text, &other.text, self.is_misfit || other.is_misfit)
+    }
+}
+
+/// `has_misfit` tells whether one of the lines is a row that doesn't fit its table.
 fn has_surplus(line: &str, other: &str, has_misfit: bool) -> bool {
     let mut rest = words(line).collect::<String>();
     let mut own_words: Vec<_> = words(other).collect();
@@ -308,7 +356,7 @@ fn has_surplus(line: &str, other: &str, has_misfit: bool) -> bool {
         && line.len() - count > other.len()
         && without_digits(line) == without_digits(other);
     match surplus {
-        Some(0) if count == 0 => false,
+        Some(0) if !opens_with_count(line.as_bytes()) => false,
         Some(0) if own_words.is_empty() => {
             has_its_count
                 || (has_misfit

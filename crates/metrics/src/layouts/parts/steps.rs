@@ -1,12 +1,15 @@
 //! Finds the counts by which a line says where training is.
 
+use std::borrow::Borrow;
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 use trialtap_core::series::Cadence;
 
 use crate::byte_window::digit_runs;
 use crate::bytes::{
-    count_digits, count_leading, count_trailing, is_blank, skip_blanks, split_last_letters,
-    split_letters,
+    count_digits, count_leading, count_trailing, is_blank, range_within, skip_blanks,
+    split_last_letters, split_letters,
 };
 use crate::number;
 use crate::observations::Step;
@@ -106,21 +109,47 @@ pub struct Counters {
     pub batch: Option<(i64, i64)>,
 }
 
-impl Counters {
+/// Where a line has a count. That follows from its shape.
+pub struct CountSite {
+    /// `None` for a batch.
+    pub unit: Option<StepUnit>,
+    /// Where the number after the unit's word begins, and where the count is.
+    first: usize,
+    text: Range<usize>,
+}
+
+impl CountSite {
     /// Takes counts in any case and with any usual punctuation: `step=3`, `'epoch': 0.5`,
-    /// `Epoch [3/10]`, `Iter(train) [50/100]`, `3epoch`. Also gives where the first of them is.
+    /// `Epoch [3/10]`, `Iter(train) [50/100]`, `3epoch`.
+    pub fn all_in(line: &[u8]) -> impl Iterator<Item = Self> {
+        digit_runs(line).filter_map(|first| {
+            let (before, text) = line.split_at(first);
+            let named = named_count(before, text).map(|(unit, text)| (Some(unit), text));
+            let (unit, text) = named.or_else(|| is_batch(before, text).then_some((None, text)))?;
+            Some(Self { unit, first, text: range_within(line, text) })
+        })
+    }
+}
+
+impl Counters {
+    /// The counts of a line, and where the first of them is.
     pub fn of(line: &[u8]) -> (Self, Option<usize>) {
+        Self::at(line, CountSite::all_in(line))
+    }
+
+    #[inline]
+    pub fn at(
+        line: &[u8],
+        sites: impl IntoIterator<Item = impl Borrow<CountSite>>,
+    ) -> (Self, Option<usize>) {
         let (mut counters, mut first) = (Self::default(), None);
-        for at in digit_runs(line) {
-            let (before, text) = line.split_at(at);
-            if let Some(count) = named_count(before, text) {
-                first = first.or(Some(at));
+        for site in sites {
+            let (site, text) = (site.borrow(), &line[site.borrow().text.clone()]);
+            if let Some(count) = site.unit.and_then(|unit| Count::read(unit, text)) {
+                first = first.or(Some(site.first));
                 counters.add(count);
-            } else if counters.batch.is_none()
-                && matches!(before, [] | [.., b' ' | b'['])
-                && text.get(count_digits(text)) == Some(&b'/')
-            {
-                counters.batch = unnamed_batch(before, text);
+            } else if let Some((Some(Step::Whole(done)), Some(total))) = count_and_total(text) {
+                counters.batch.get_or_insert((done, total));
             }
         }
         (counters, first)
@@ -154,13 +183,16 @@ impl Counters {
     }
 }
 
-/// The count that `text` begins with, if a word for its unit stands next to it.
+/// The unit and the text of the count that `text` begins with, if a word for the unit is next to it.
 #[inline]
-fn named_count(before: &[u8], text: &[u8]) -> Option<Count> {
+fn named_count<'a>(before: &[u8], text: &'a [u8]) -> Option<(StepUnit, &'a [u8])> {
     /// Longer than any word for a unit. It bounds the time that a long word takes.
     const MAX_WORD_BYTES: usize = 32;
-    if before.ends_with(b" ") && text[count_digits(text)..].starts_with(b"epoch ") {
-        return Count::read(StepUnit::Epoch, &text[..count_digits(text)]);
+    let (digits, rest) = text.split_at(count_digits(text));
+    if (before.ends_with(b" ") && rest.starts_with(b"epoch "))
+        || (before.is_empty() && rest.starts_with(b" epoch,"))
+    {
+        return Some((StepUnit::Epoch, digits));
     }
     let mut before =
         &before[..before.len() - count_trailing(before, |it| COUNT_PUNCTUATION.contains(it))];
@@ -178,10 +210,10 @@ fn named_count(before: &[u8], text: &[u8]) -> Option<Count> {
         ([.., b'0'..=b'9' | b'-'], _) => return None,
         parts => parts,
     };
-    if let [b'%', bar @ ..] = &text[count_digits(text)..] {
+    if let [b'%', bar @ ..] = rest {
         // A bar that is named for a unit has the count after it: `steps: 25%|██ | 10/40`.
         let unit = StepUnit::of_column(word)?;
-        return Count::read(unit, skip_blanks(bar.splitn(3, |byte| *byte == b'|').nth(2)?));
+        return Some((unit, skip_blanks(bar.splitn(3, |byte| *byte == b'|').nth(2)?)));
     }
     // The epoch of `Train: 4 [100/390]` or `Train: [4/9][100/390]` has no word of its own.
     let after_count = &text[count_leading(text, |byte| byte.is_ascii_digit() || *byte == b'/')..];
@@ -192,16 +224,18 @@ fn named_count(before: &[u8], text: &[u8]) -> Option<Count> {
     // With no value after it, `iters: 200` is how many there will be.
     let is_other = earlier_word.is_some_and(|word| is_among(&OTHER_NUMBER_WORDS, word))
         || (word == b"iters" && !text.contains(&b'.'));
-    Count::read(unit, text).filter(|_| !is_other)
+    (!is_other).then_some((unit, text))
 }
 
-/// Reads `10/196`, unless it is a date, or a result such as `Accuracy: 98/100`.
-fn unnamed_batch(before: &[u8], text: &[u8]) -> Option<(i64, i64)> {
-    let (Some(Step::Whole(done)), Some(total)) = count_and_total(text)? else { return None };
-    let is_date = matches!(text, [_, _, _, _, _, b' ', _, _, b':', ..])
-        || text.iter().take(8).filter(|byte| **byte == b'/').count() > 1;
-    let name = split_last_letters(before.strip_suffix(b": ").unwrap_or_default()).1;
-    (!is_date && !Word::of(name).is(Sense::Measure)).then_some((done, total))
+/// True for `10/196`, unless it is a date, or a result such as `Accuracy: 98/100`.
+#[inline]
+fn is_batch(before: &[u8], text: &[u8]) -> bool {
+    let name = || split_last_letters(before.strip_suffix(b": ").unwrap_or_default()).1;
+    matches!(before, [] | [.., b' ' | b'['])
+        && text.get(count_digits(text)) == Some(&b'/')
+        && !matches!(text, [_, _, _, _, _, b' ', _, _, b':', ..])
+        && text.iter().take(8).filter(|byte| **byte == b'/').count() < 2
+        && !Word::of(name()).is(Sense::Measure)
 }
 
 impl Count {
