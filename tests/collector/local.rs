@@ -159,7 +159,7 @@ fn a_collector_that_is_behind_a_running_command_says_so_until_it_has_caught_up()
     let rig = Rig::new(json!({}));
     let script = "for burst in $(seq 100); do [ -e seen ] && break; \
                   yes 'a=1 b=2 c=3 d=4' | head -n 50000; sleep 0.1; done; \
-                  echo last=1; until [ -e go ]; do sleep 0.02; done";
+                  echo step 1 last=0.5; until [ -e go ]; do sleep 0.02; done";
     let mut running = Background::start(local(&rig, &[], script).stdout(Stdio::null()));
     rig.await_file("runs/one/1/started");
     let catching_up = |status: &Value| finding(status, "CatchingUp").is_some();

@@ -32,43 +32,14 @@ fn quoted_source_and_the_launchers_messages_give_no_value() {
 }
 
 #[test]
-fn a_name_that_one_line_holds_after_different_words_is_said_to_be_mixed() {
-    let (listed, both) = (["--metrics", "a"], "a=1 a=2");
-    check(&listed, "train a: 1, val a: 2", both, "`train a` and `val a`: list one in full");
-    check(
-        &[],
-        "[1]\ttraining's a: 0.1\tvalid_1's a: 0.2",
-        "a=0.1 a=0.2",
-        "`training's a` and `valid_1's a`",
-    );
-    check(&["--format", "katib"], "a=0.1 val/a=0.2", "a=0.1 a=0.2", "`a` and `val/a`");
-    for input in [
-        "a=1 a=2",
-        "INFO a=1ms a=2",
-        "val a=1 val a=2",
-        "Epoch 1 a=1 x=3 a=2",
-        "first a=1\nlast a=2",
-    ] {
-        check(&listed, input, both, "");
-    }
-}
-
-#[test]
-fn a_name_after_the_words_for_two_splits_is_said_to_be_mixed_across_lines() {
-    let (listed, both) = (["--metrics", "a"], "a=1 a=2");
-    check(&listed, "train a: 1\nval a: 2", both, "`train a` and `val a`: list one in full");
-    check(&[], "1 Training a: 0.1\r\n1 TEST a: 0.2", "a=0.1 a=0.2", "`Training a` and `TEST a`");
-    check(
-        &["--format", "katib"],
-        "train/a=0.1\neval/a=0.2",
-        "a=0.1 a=0.2",
-        "`train/a` and `eval/a`",
-    );
-    check(&listed, "train a: 1\ntrain a: 2, best a: 3", "a=1 a=2 a=3", "`train a` and `best a`");
-    for input in ["train a: 1\ntrain a: 2", "a: 1\ninterval a: 2"] {
-        check(&listed, input, both, "");
-    }
+fn phases_are_said_to_be_mixed_only_where_they_are_not_kept_apart() {
+    let (input, katib) = ("train/a=0.1\neval/a=0.2", ["--metrics", "a", "--format", "katib"]);
+    check(&katib, input, "a=0.1 a=0.2", "`a` mixes several series");
+    check(&["--metrics", "a"], "train a: 1\nval a: 2", "a=1 val/a=2", "");
     check(&["--metrics", "train a,val a"], "train a: 1\nval a: 2", "train a=1 val a=2", "");
+    for input in ["a=1 a=2", "INFO a=1ms a=2", "val a=1 val a=2", "first a=1\nlast a=2"] {
+        check(&["--metrics", "a"], input, "a=1 a=2", "");
+    }
 }
 
 #[test]

@@ -1,1 +1,197 @@
+//! Each phase, rank and average is a series of its own, and settings are none.
 
+use std::fmt::Write;
+
+use serde_json::{Value, json};
+
+use super::{pairs, print_in_run, rows, scan, status_of};
+use crate::support::{run, trialtap};
+
+/// `expected` has each value with its step, if it has one. There must be no finding.
+#[track_caller]
+fn check(metrics: &str, input: &str, expected: &str) {
+    let ran = scan(&["-", "--metrics", metrics], input);
+    let at = |row: &Value| row.get("step").map(|step| format!("@{step}")).unwrap_or_default();
+    let found = pairs(&ran).into_iter().zip(rows(&ran)).map(|(pair, row)| pair + &at(&row));
+    assert_eq!((&*Vec::from_iter(found).join(" "), &*ran.stderr), (expected, ""), "{input}");
+}
+
+fn is_stopped(rule: &str, output: &str) -> bool {
+    let status = status_of(&["--stop", rule], output);
+    status["state"] == "stopped" || status["findings"].to_string().contains("StopMissed")
+}
+
+#[test]
+fn a_heading_holds_for_all_the_results_under_it() {
+    let block = |split, acc| {
+        format!(
+            "2020-02-10 21:04:42,460 - train.log - INFO - evaluate:{split}\n\
+             acc: {acc}; f1: 0.1\n  PARK: acc: 0.2; f1: 0.3\n"
+        )
+    };
+    let input = block("dev", 0.5) + &block("test", 0.6);
+    check("acc", &input, "acc=0.5 PARK/acc=0.2 test/acc=0.6 test/PARK/acc=0.2");
+    let input = "[03.24.23|09:56:11] Training epoch: 0\n[03.24.23|09:56:12] \tloss: 2.5\n\
+                 [03.24.23|09:56:31] Time consumption:\n[03.24.23|09:57:51] Eval epoch: 4\n\
+                 [03.24.23|09:58:13] \tloss: 1.5\n";
+    check("loss", input, "loss=2.5@0 val/loss=1.5@4");
+}
+
+#[test]
+fn a_loggers_prefix_is_no_header() {
+    let input = "    [2022-09-27 19:29:07,197 INFO] Saving checkpoint model_step_30000.pt\n    \
+                 [2022-09-27 19:30:33,779 INFO] Step 30100/40000; acc:  58.71; ppl:  6.30;\n";
+    check("", input, "acc=58.71@30100 ppl=6.30@30100");
+}
+
+#[test]
+fn a_remark_makes_no_new_series() {
+    let input =
+        "epoch 1 val_loss=0.7\nepoch 2 val_loss=0.6 (saved)\nepoch 3 improved val_loss=0.5\n";
+    check("val_loss", input, "val_loss=0.7@1 val_loss=0.6@2 val_loss=0.5@3");
+}
+
+#[test]
+fn a_rule_on_a_bare_name_is_not_met_by_one_batch() {
+    let pass = "Test: [0/19] Acc@1: 93.75 (93.75)\nTest: [19/19] Acc@1: 50.0 (71.2)\n";
+    assert!(!is_stopped("Acc@1>90", pass) && is_stopped("Acc@1>70", pass));
+}
+
+#[test]
+fn the_best_run_is_that_of_the_best_average() {
+    let sweep = tempfile::tempdir().unwrap();
+    for (name, batch, average) in [("lucky", "95.0", "71.2"), ("good", "80.0", "84.1")] {
+        let output = format!(
+            "Test: [0/19] Acc@1: {batch} ({batch})\nTest: [19/19] Acc@1: {batch} ({average})\n"
+        );
+        print_in_run(&sweep.path().join(name), &["--metrics", "Acc@1"], &output);
+    }
+    let table = run(trialtap(&["compare"]).arg(sweep.path())).success().stdout;
+    let best = table.lines().find(|line| line.starts_with('*')).expect(&table);
+    assert!(best.contains("good") && best.contains("84.1"), "{table}");
+}
+
+#[test]
+fn a_validation_value_that_training_lines_repeat_is_no_plateau() {
+    let line =
+        |step: usize| format!("step {step} train_loss=1.{step} val_loss=0.{}\n", 9 - step / 10);
+    assert!(!is_stopped("val_loss not falling 5", &String::from_iter((0..40).map(line))));
+    let worse = String::from_iter((0..9).map(|step| format!("step {step} val_loss=0.{step}\n")));
+    assert!(is_stopped("val_loss not falling 5", &worse));
+}
+
+#[test]
+fn a_number_that_other_text_has_run_into_is_no_value() {
+    assert_eq!(
+        pairs(&scan(&["-", "--metrics", "loss"], "loss=12.5\nloss=1finished\n")),
+        ["loss=12.5"]
+    );
+}
+
+#[test]
+fn with_no_list_a_duration_troubles_nobody() {
+    let input =
+        "step 1 train_runtime=5.9 time=0.5\nTotal time: 0:00:55\ntrain_runtime = 0:00:05.94\n";
+    assert_eq!(status_of(&[], input)["findings"], json!([]));
+}
+
+#[test]
+fn what_tells_of_the_process_is_no_metric() {
+    let input = "Epoch 0: 100%|██| 3/3 [00:01<00:00, 3it/s, v_num=0, loss=0.5]`max_epochs=1` reached.\n\
+                 For debugging consider passing CUDA_LAUNCH_BLOCKING=1.\nsocket closed, err=-3\n\
+                 failed (exitcode: 1) local_rank: 0 (pid: 77) of binary: python\n\
+                 \x20 rank      : 0 (local_rank: 0)\n  exitcode  : 1 (pid: 77)\n";
+    check("", input, "loss=0.5@0");
+}
+
+#[test]
+fn with_no_list_names_are_whole_and_spaced_pairs_count() {
+    check("", "lm loss: 6.4 | learning rate: 3e-4\n", "lm loss=6.4 learning rate=3e-4");
+    let input = "step 1/200 | loss 10.9 | norm 1.3\nstep 2/200 | loss 10.1 | norm 1.2\n";
+    check("", input, "loss=10.9@1 norm=1.3@1 loss=10.1@2 norm=1.2@2");
+}
+
+#[test]
+fn a_value_that_never_changes_is_kept_however_often_it_comes() {
+    assert_eq!(pairs(&scan(&["-"], "skipped=0\n".repeat(3000))).len(), 3000);
+}
+
+#[test]
+fn a_listed_setting_is_said_to_be_one() {
+    let ran =
+        scan(&["-", "--metrics", "loss,lr"], "Namespace(lr=0.1, loss=0.0)\nepoch 1 loss=0.9\n");
+    assert_eq!(pairs(&ran), ["loss=0.9"]);
+    assert!(
+        ran.stderr.contains("only among settings") && !ran.stderr.contains("filter"),
+        "{ran:?}"
+    );
+}
+
+#[test]
+fn one_writers_lines_are_not_taken_for_shuffled_ones() {
+    let input = "Epoch 1/2\n60/60 - 0s - 3ms/step - loss: 0.84\nEpoch 2/2\n\
+                 60/60 - 0s - 3ms/step - loss: 0.74\n8/8 - 0s - 3ms/step - loss: 0.9\n";
+    check("loss", input, "loss=0.84@1 loss=0.74@2 test/loss=0.9@2");
+}
+
+#[test]
+fn ranks_in_lockstep_give_no_false_value() {
+    let whole = |step| format!("rank 0 step {step} loss: 1.{step}0\n");
+    let lockstep = |step| format!(" {step}rank  loss:2  1.{step}0step\n");
+    for lead in [0, 20] {
+        let input = String::from_iter((100..100 + lead).map(whole))
+            + "rank 0 step 225rank  loss:2  1.2250step\n"
+            + &String::from_iter((226..900).map(lockstep))
+            + " 900 loss: 1.9000\n"
+            + &String::from_iter((901..999).map(whole));
+        let ran = scan(&["-", "--metrics", "loss"], input);
+        assert!(pairs(&ran).iter().all(|pair| pair.starts_with("loss=1.")), "{ran:?}");
+        assert!(pairs(&ran).len() > 90 && ran.stderr.contains("shuffled"), "{ran:?}");
+    }
+}
+
+#[test]
+fn many_ranks_crowd_out_no_other_metric() {
+    let mut output = String::new();
+    for (step, rank) in (0..2).flat_map(|step| (0..300).map(move |rank| (step, rank))) {
+        writeln!(output, "[rank {rank}] step {step} loss=1.{step} acc=0.{step} lr=0.{step}1")
+            .unwrap();
+    }
+    let status = status_of(&[], &(output + "[rank 0] step 2 bleu=27.5\n"));
+    let first = Vec::from_iter(status["metrics"].as_object().unwrap().keys().take(4));
+    assert_eq!(first, ["loss", "acc", "lr", "bleu"]);
+}
+
+#[test]
+fn a_live_runs_times_are_those_of_arrival_unless_a_line_names_its_zone() {
+    let directory = tempfile::tempdir().unwrap();
+    print_in_run(
+        directory.path(),
+        &[],
+        "2020-03-04 10:15:02,491 loss=0.5\n2020-03-04T10:15:02Z acc=0.5\n",
+    );
+    let table = run(trialtap(&["export"]).arg(directory.path())).success().stdout;
+    let is_of_2020 =
+        |name| table.lines().any(|row| row.contains(name) && row.contains("2020-03-04"));
+    assert!(table.contains("loss") && !is_of_2020("loss") && is_of_2020("acc"), "{table}");
+}
+
+#[test]
+fn a_table_is_read_as_a_spreadsheet_or_numpy_saves_it() {
+    for input in ["STEP,LOSS\r\n1,0.5\r\n", "step;loss\n1;0,5\n", "# step  loss\n  1  0.5\n"] {
+        check("loss", input, "loss=0.5@1");
+    }
+    let ran = scan(&["-", "--metrics", "loss"], "step,loss\n１,0.5\n");
+    assert!(ran.stderr.contains("１,0.5"), "{ran:?}");
+}
+
+#[test]
+fn input_past_a_limit_is_told_the_limit() {
+    let header = format!("step,{}loss\n1,{}0.5\n", "name,".repeat(14_000), "1,".repeat(14_000));
+    for (input, limit) in
+        [(header, "64 KiB"), (format!("loss=1 {}\n", "x".repeat(2 << 20)), "1 MiB")]
+    {
+        let ran = scan(&["-", "--metrics", "loss"], input);
+        assert!(ran.stderr.contains(limit) && !ran.stderr.contains("no output"), "{ran:?}");
+    }
+}

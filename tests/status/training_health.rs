@@ -22,7 +22,7 @@ fn a_diverged_run_still_succeeds_but_shows_nan_and_fails_a_strict_wait() {
     let streak = json!({"latest": "nan", "reports": 14, "since_step": 7});
     assert_eq!(json["metrics"]["loss"]["not_finite"], streak);
     let text = runs.ask(&["status", "r"]).success().stdout;
-    assert!(text.contains("6  0.3  0.8  nan since step 7"), "{text}");
+    assert!(text.contains("6  0.3  0.8  nan since epoch 7"), "{text}");
 
     runs.ask(&["wait", "r"]).success();
     let strict = runs.ask(&["wait", "r", "--strict"]);

@@ -60,7 +60,7 @@ pub struct Observation<'a> {
 pub struct Pass {
     /// The value before was of the same pass.
     pub goes_on: bool,
-    /// Further batches seem to follow.
+    /// Further batches seem to follow, or this is one batch's value beside the average.
     pub is_open: bool,
 }
 

@@ -15,6 +15,7 @@ mod shuffles;
 
 use regex_automata::meta::Regex;
 use serde::{Deserialize, Serialize};
+use trialtap_core::series::Aggregate;
 use trialtap_core::spec::{Format, Reading};
 
 use crate::bytes::{count_leading, is_blank};
@@ -47,6 +48,7 @@ pub struct LineReporter {
     /// The format is `auto` and there is no filter, so any text may come.
     reads_any_text: bool,
     outlines: ByShape<Outline>,
+    checksums: ByShape<u32>,
     report: Report,
     state: ReporterState,
 }
@@ -76,6 +78,7 @@ impl LineReporter {
             chosen_lines: reading.lines().map(|pattern| pattern.compile()),
             reads_any_text: reading.format() == Format::Auto && reading.filters().is_empty(),
             outlines: ByShape::default(),
+            checksums: ByShape::default(),
             report: Report::default(),
             state,
         }
@@ -125,7 +128,7 @@ impl LineReporter {
         let frame = may_have_bar.then(|| TqdmFrame::find(line.bytes)).flatten();
         if !line.bytes.is_empty() || line.is_printed_blank() {
             let is_drawn = frame.is_some() || line.is_redraw;
-            self.state.guard.begin_line(line.bytes, finds, is_drawn, intake.now());
+            self.state.guard.begin_line((line, finds, is_drawn), &mut self.checksums, intake.now());
         }
         if is_chosen {
             finds.skip.into_iter().for_each(|reason| intake.skip(reason, || quote(line.bytes, 0)));
@@ -300,14 +303,16 @@ impl LineReporter {
         let may_be_stale = report.counts.is_some() && self.reads_any_text;
         report.is_beside_training =
             may_be_stale && context.is_beside_training(name, find.name_range());
+        // In `time (data): 0.8 (0.1)`, the second number has a name of its own.
+        let has_plain_name = self.reads_any_text && !name.ends_with(')');
+        let second = context.second_value(&report.text, end, || intake.has_average(name));
+        let second = second.filter(|_| has_plain_name);
+        report.is_beside_average = matches!(second, Some((Aggregate::Avg, _)));
         let time = context.time.filter(|it| it.has_zone || !intake.is_live).map(|it| it.time);
         report.time = time;
         self.state.guard.take(report, intake, emit);
 
-        // In `time (data): 0.8 (0.1)`, the second number has a name of its own.
-        let has_plain_name = self.reads_any_text && !name.ends_with(')');
-        let (aggregate, second) =
-            context.second_value(&report.text, end).filter(|_| has_plain_name)?;
+        let (aggregate, second) = second?;
         name.clone_into(&mut report.place.metric);
         (report.place.aggregate, report.time) = (Some(aggregate), time);
         report.set_value(Value::Printed(str::from_utf8(&line[second.clone()]).ok()?));

@@ -130,8 +130,8 @@ impl Tally {
             self.places.get(observation.name).is_some_and(|(place, first_step)| {
                 let is_in_first_epoch =
                     observation.axis == Axis::Epoch && observation.step == *first_step;
-                (place.phase == Some(Phase::Train) || place.rank > Some(0))
-                    && (position == 1 || is_in_first_epoch)
+                let is_training = place.phase == Some(Phase::Train) && !metric.contains("train");
+                (is_training || place.rank > Some(0)) && (position == 1 || is_in_first_epoch)
             });
         let leads = self.meant_by(metric) == observation.name && !may_be_outranked;
         self.verdict.test(&NumberReport { observation, number, series, position, metric, leads });

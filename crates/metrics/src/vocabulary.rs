@@ -57,6 +57,7 @@ const WORDS: [(Sense, &str); 20] = [
         Sense::Neutral,
         "final first last current initial new now done finish finished complete completed end ended \
          start starting begin saved saving checkpoint resumed stopping result results metric metrics \
+         improved improvement improving better worse found reached achieved increased decreased \
          stats summary report log root main model set phase got has is was the a an and with so far none true false \
          mon tue wed thu fri sat sun jan feb mar apr may jun jul aug sep oct nov dec am pm utc",
     ),

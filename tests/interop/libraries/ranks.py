@@ -2,7 +2,7 @@
 
 usage: python -u ranks.py STYLE RANKS STEPS PRINTED.json
 
-Each loss is between 1 and 3. All of them are saved in PRINTED.json, as text.
+Each loss is between 1 and 3. Those of each rank are saved in PRINTED.json, as text.
 """
 
 import json
@@ -16,6 +16,7 @@ STYLES = {
     "named": lambda rank, step, loss: print("rank", rank, "step", step, "loss:", loss),
     "rows": lambda rank, step, loss: print(step, loss, 0.5, sep=","),
     "columns": lambda rank, step, loss: print(step, loss, 0.5, sep="  "),
+    "string": lambda rank, step, loss: print(f"[rank {rank}] step {step} loss={loss}"),
     "pair": lambda rank, step, loss: print(f"loss={loss}"),
     "prefixed": lambda rank, step, loss: print(f"{rank}: step {step} loss={loss}"),
 }
@@ -35,7 +36,7 @@ def train(style: str, rank: int, steps: int, start) -> None:
 
 if __name__ == "__main__":
     style, ranks, steps = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
-    Path(sys.argv[4]).write_text(json.dumps([loss for rank in range(ranks) for loss in losses_of(rank, steps)]))
+    Path(sys.argv[4]).write_text(json.dumps([losses_of(rank, steps) for rank in range(ranks)]))
     if style in HEADERS:
         print(HEADERS[style])
     start = multiprocessing.Barrier(ranks)

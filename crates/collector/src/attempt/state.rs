@@ -16,7 +16,7 @@ use crate::record::RecordState;
 use crate::source::{SourceReader, SourceState};
 
 /// A collector resumes only from a state of its own version.
-const VERSION: u32 = 3;
+const VERSION: u32 = 4;
 
 /// It is saved in one piece, so the place in the input, the tally and the record always agree.
 #[derive(Serialize, Deserialize)]

@@ -4,7 +4,6 @@ use trialtap_core::finding::{Finding, FindingCode};
 use trialtap_core::text::clip;
 
 use super::Adviser;
-use super::proposals::propose;
 use crate::diagnosis::likeness::likeness;
 use crate::observations::Intake;
 use crate::quote::quote_text;
@@ -28,8 +27,10 @@ impl Adviser {
         let intake = reader.intake();
         let samples = &intake.diagnosis().samples;
         let objective = intake.reading().metrics().objective();
-        let advice_for =
-            |name: &str| Some(self.describe(name, &propose(name, samples, &self.current)?));
+        let advice_for = |name: &str| match intake.settings().iter().any(|(key, _)| key == name) {
+            true => Some("it was printed only among settings".to_owned()),
+            false => self.propose(name, &samples.near_misses_of(name)),
+        };
 
         let mut findings = Vec::new();
         if !tally.has_objective() {

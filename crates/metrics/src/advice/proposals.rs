@@ -1,129 +1,159 @@
-//! Finds settings under which a missing name gets a value from its sample lines.
+//! Finds settings under which a missing name gets a value, by running them on its sample lines.
 
-use trialtap_core::spec::{Filter, Format};
+use std::cmp::Reverse;
 
-use super::dry_run::TriedSettings;
+use trialtap_core::spec::settings::{FILTERS, FORMAT, LINES, METRICS};
+use trialtap_core::spec::{Filter, Format, LinePattern, Reading, Source, Spec};
+use trialtap_core::text::{clip, printable};
+
+use super::Adviser;
 use super::filter_writer::write_filter;
-use crate::bytes::{split_last_letters, trim_blanks_at_end};
-use crate::diagnosis::SampleLines;
-use crate::diagnosis::likeness::{likeness, mentions, normalize, words_of};
+use crate::diagnosis::likeness::{likeness, mentions, words_of};
+use crate::quote::quote;
+use crate::{LastLine, Observation, TextReader};
 
 /// So many other names of a sample are tried.
 const MAX_OTHER_NAMES: usize = 4;
 /// Each try compiles the user's filters again, so with more of them nothing is tried.
 const MAX_TRIED_FILTERS: usize = 8;
+const MAX_SHOWN_BYTES: usize = 60;
 
-/// A change of settings, with the value that it was seen to read.
-pub struct Proposal {
-    /// The sample's first line.
-    pub line: String,
-    /// The name to list. It may be the one that is listed already.
-    pub name: String,
-    pub value: String,
-    pub change: SettingChange,
-}
+/// The settings to try: a format, filters, and the choice of lines.
+type Settings<'a> = (Format, &'a [Filter], Option<&'a LinePattern>);
 
-pub enum SettingChange {
-    /// The name alone does it.
-    None,
-    /// The setting `lines` leaves the line out.
-    Lines,
-    /// Another format, and no filters. A filter may be a second way.
-    Format(Format, Option<Filter>),
-    Filter(Filter),
-}
-
-/// The smallest change that gives `name` a value, from the sample that comes closest.
-pub fn propose(name: &str, samples: &SampleLines, current: &TriedSettings) -> Option<Proposal> {
-    if current.filters.len() > MAX_TRIED_FILTERS {
-        return None;
-    }
-    let as_listed = samples.near_misses_of(name).find_map(|sample| try_name(name, sample, current));
-    // A name that is printed just as it is listed has had its value, or been refused for a reason.
-    if matches!(as_listed, Some(Proposal { change: SettingChange::None, .. })) {
-        return None;
-    }
-    as_listed.or_else(|| {
-        samples.near_misses_of(name).find_map(|sample| {
-            other_names(name, sample, current).into_iter().find_map(|other| {
-                let mut renamed = current.clone();
-                renamed.names.push(other.clone());
-                // A filter can read a number after any word, so it is no sign that a name is right.
-                let is_same_name = normalize(other.as_bytes()) == normalize(name.as_bytes());
-                try_name(&other, sample, &renamed).filter(|proposal| {
-                    is_same_name || !matches!(proposal.change, SettingChange::Filter(_))
-                })
+impl Adviser {
+    /// The smallest change that gives `name` a value, from the sample that comes closest. With no
+    /// list, `name` is empty, and any name will do.
+    pub(super) fn propose(&self, name: &str, samples: &[&str]) -> Option<String> {
+        let reading = &self.spec.reading;
+        let current = (reading.format(), reading.filters(), reading.lines());
+        // A name that is printed just as it is listed has had its value, or been refused for a reason.
+        if reading.filters().len() > MAX_TRIED_FILTERS
+            || samples.iter().any(|sample| first_pair(name, current, sample).is_some())
+        {
+            return None;
+        }
+        let as_listed = samples.iter().find_map(|sample| {
+            let (fix, line) = (self.fix_for(name, sample, true)?, quoted(sample, name));
+            Some(format!("{}: {fix}", why_unread(current, &line, sample)))
+        });
+        let renamed = |sample: &str, other: &str| {
+            let line = quoted(sample, other);
+            let start = format!("the nearest is {line}: list the metric as `{}`", printable(other));
+            // A filter can read a number after any word, so it is no sign that a name is right.
+            let may_filter = mentions(other.as_bytes(), name).first() == Some(&(0..other.len()));
+            Some(match first_pair(other, current, sample) {
+                Some(pair) => format!("{start} in {}, which reads {pair}", self.name_of(&METRICS)),
+                None => format!("{start}, and {}", self.fix_for(other, sample, may_filter)?),
+            })
+        };
+        as_listed.or_else(|| {
+            samples.iter().find_map(|sample| {
+                self.other_names(name, sample).iter().find_map(|other| renamed(sample, other))
             })
         })
-    })
+    }
+
+    /// What to change so that `sample` gives `name` a value. A filter is the last thing in
+    /// backticks, so that it is easy to copy.
+    fn fix_for(&self, name: &str, sample: &str, may_filter: bool) -> Option<String> {
+        let reading = &self.spec.reading;
+        let (format, filters, lines) = (reading.format(), reading.filters(), reading.lines());
+        if let Some(pair) = first_pair(name, (format, filters, None), sample) {
+            return Some(format!("change {} to read {pair}", self.name_of(&LINES)));
+        }
+        let by_format = [(Format::Auto, "auto"), (Format::Csv, "csv")].map(|(other, word)| {
+            let pair = first_pair(name, (other, &[], lines), sample)?;
+            let set = format!("set the format to `{word}` with {}", self.name_of(&FORMAT));
+            let steps = [
+                (!filters.is_empty()).then_some("remove the filters"),
+                (other != format).then_some(&set),
+            ];
+            Some(format!(
+                "{}, which reads {pair}",
+                Vec::from_iter(steps.into_iter().flatten()).join(" and ")
+            ))
+        });
+        let by_filter = may_filter.then(|| self.filter_for(name, sample.lines().next()?)).flatten();
+        let fixes = by_format.into_iter().flatten().take(1).chain(by_filter);
+        fixes.reduce(|first, second| format!("{first}; or {second}"))
+    }
+
+    fn filter_for(&self, name: &str, line: &str) -> Option<String> {
+        let reading = &self.spec.reading;
+        let is_first = reading.filters().is_empty();
+        let listed = reading.metrics().as_slice().iter().map(String::as_str);
+        let others = Vec::from_iter(listed.filter(|other| is_first && *other != name));
+        let (filter, value) = write_filter(name, line, &others)?;
+        let filters = [reading.filters(), std::slice::from_ref(&filter)].concat();
+        let pair = first_pair(name, (reading.format(), &filters, reading.lines()), line)?;
+        let (verb, setting) = (if is_first { "with" } else { "added to" }, self.name_of(&FILTERS));
+        let effect =
+            if others.is_empty() { "" } else { ", and the other names only as plain pairs" };
+        (pair == shown(name, &value))
+            .then(|| format!("{verb} {setting}, the filter `{filter}` reads {pair}{effect}"))
+    }
+
+    /// The names in a sample that the user may have meant by `name`, the likeliest first.
+    fn other_names(&self, name: &str, sample: &str) -> Vec<String> {
+        let line = sample.lines().next().unwrap_or_default();
+        let parts = mentions(line.as_bytes(), name).into_iter().chain(words_of(line.as_bytes()));
+        let mut names = Vec::from_iter(parts.filter_map(|at| Some(line.get(at)?.to_owned())));
+        names.extend(read("", (Format::Auto, &[], None), sample).into_iter().map(|(name, _)| name));
+        // A name that is listed too is another metric, in the user's own eyes.
+        let listed = self.spec.reading.metrics().as_slice();
+        names.retain(|other| !listed.contains(other) && likeness(name, other).is_some());
+        names.sort_by_cached_key(|other| (Reverse(likeness(name, other)), other.clone()));
+        names.dedup();
+        names.truncate(MAX_OTHER_NAMES);
+        names
+    }
 }
 
-/// With no list, `name` is empty, and any name will do.
-fn try_name(name: &str, sample: &str, settings: &TriedSettings) -> Option<Proposal> {
-    let line = sample.lines().next()?;
-    let read = |settings: &TriedSettings| {
-        settings.read(sample).into_iter().find(|(found, _)| found == name || name.is_empty())
-    };
-    let proposal =
-        |(name, value), change| Some(Proposal { line: line.to_owned(), name, value, change });
-    if let Some(found) = read(settings) {
-        return proposal(found, SettingChange::None);
-    }
-    if settings.lines.is_some()
-        && let Some(found) = read(&TriedSettings { lines: None, ..settings.clone() })
-    {
-        return proposal(found, SettingChange::Lines);
-    }
-    let mut formats = [Format::Auto, Format::Csv].into_iter();
-    let by_format = formats.find_map(|format| Some((read(&settings.with_format(format))?, format)));
-    let name = by_format.as_ref().map_or(name, |((found, _), _)| found);
-    match (by_format.clone(), try_filter(name, line, settings)) {
-        (Some((found, format)), tried) => {
-            let filter = tried.filter(|(_, value)| *value == found.1).map(|(filter, _)| filter);
-            proposal(found, SettingChange::Format(format, filter))
+fn why_unread((format, filters, lines): Settings, quoted: &str, sample: &str) -> String {
+    let only = |format, what| format!("the format `{format}` takes only {what}, and not {quoted}");
+    match format {
+        _ if lines.is_some_and(|lines| !lines.compile().is_match(sample)) => {
+            format!("{quoted} is not among the chosen lines")
         }
-        (None, Some((filter, value))) => {
-            proposal((name.to_owned(), value), SettingChange::Filter(filter))
+        _ if !filters.is_empty() => format!("no filter reads {quoted}"),
+        Format::Katib => only("katib", "name=number"),
+        Format::Json => only("json", "the top level of a valid object"),
+        Format::Csv => only("csv", "a header and its rows"),
+        Format::Auto | Format::Tensorboard | Format::Prometheus => {
+            format!("no layout fits {quoted}")
         }
-        (None, None) => None,
     }
 }
 
-/// The names in a sample that the user may have meant by `name`, the likeliest first.
-fn other_names(name: &str, sample: &str, current: &TriedSettings) -> Vec<String> {
+fn quoted(sample: &str, name: &str) -> String {
     let line = sample.lines().next().unwrap_or_default();
-    let mut names = Vec::new();
-    for mention in mentions(line.as_bytes(), name) {
-        let (before_word, word) =
-            split_last_letters(trim_blanks_at_end(&line.as_bytes()[..mention.start]));
-        names.extend(line.get(mention.clone()));
-        names.extend(line.get(before_word.len()..mention.end).filter(|_| !word.is_empty()));
-    }
-    let unlisted =
-        TriedSettings { names: Vec::new(), ..current.with_format(Format::Auto) }.read(sample);
-    let words = words_of(line.as_bytes()).filter_map(|word| line.get(word));
-    let mut similar: Vec<_> = unlisted
-        .iter()
-        .map(|(found, _)| found.as_str())
-        .chain(words)
-        .filter_map(|other| Some((likeness(name, other)?, other)))
-        .collect();
-    similar.sort_by_key(|(likeness, _)| std::cmp::Reverse(*likeness));
-    names.extend(similar.into_iter().map(|(_, other)| other));
-
-    // A name that is listed too is another metric, in the user's own eyes.
-    let is_unlisted = |other: &&str| !current.names.iter().any(|listed| listed == other);
-    let distinct: indexmap::IndexSet<_> = names.into_iter().filter(is_unlisted).collect();
-    distinct.into_iter().take(MAX_OTHER_NAMES).map(str::to_owned).collect()
+    quote(line.as_bytes(), line.find(name).unwrap_or(0))
 }
 
-/// A filter for `name`, with the value that it was seen to read from `line`.
-fn try_filter(name: &str, line: &str, current: &TriedSettings) -> Option<(Filter, String)> {
-    let others = current.names.iter().map(String::as_str).filter(|other| *other != name);
-    let others: Vec<_> = others.filter(|_| current.filters.is_empty()).collect();
-    let (filter, value) = write_filter(name, line, &others)?;
-    let mut tried = current.clone();
-    tried.filters.push(filter.clone());
-    let mut read = tried.read(line).into_iter().filter(|(found, _)| found == name);
-    (read.next()?.1 == value).then_some((filter, value))
+fn shown(name: &str, value: &str) -> String {
+    [name, value].map(|text| printable(&clip(text, MAX_SHOWN_BYTES)).into_owned()).join("=")
+}
+
+fn first_pair(name: &str, settings: Settings, text: &str) -> Option<String> {
+    read(name, settings, text).first().map(|(name, value)| shown(name, value))
+}
+
+/// Each name and value that the collector's own reader finds in `text`, with only `name` listed.
+fn read(name: &str, (format, filters, lines): Settings, text: &str) -> Vec<(String, String)> {
+    let names = Vec::from_iter((!name.is_empty()).then(|| name.to_owned())).try_into();
+    let reading =
+        names.and_then(|names| Reading::new(names, Source::Stdout, format, filters.into()));
+    let Ok(reading) = reading.and_then(|it| it.with_lines(lines.cloned())) else {
+        return Vec::new();
+    };
+    let (mut reader, mut pairs) =
+        (TextReader::new(&Spec::new(reading), Default::default()), Vec::new());
+    let mut emit = |found: &Observation| {
+        pairs.extend(found.value.printed().map(|text| (found.name.to_owned(), text.to_owned())));
+    };
+    reader.push(text.as_bytes(), &mut emit);
+    reader.finish(LastLine::Whole, &mut emit);
+    reader.intake_mut().finish(&mut emit);
+    pairs
 }

@@ -66,8 +66,8 @@ impl SampleLines {
     }
 
     /// The texts that come closest to having a value for `name`, each of one or a few lines.
-    pub fn near_misses_of(&self, name: &str) -> impl Iterator<Item = &str> {
-        self.near_misses.get(name).into_iter().flatten().map(|sample| sample.text.as_str())
+    pub fn near_misses_of(&self, name: &str) -> Vec<&str> {
+        self.near_misses.get(name).into_iter().flatten().map(|it| it.text.as_str()).collect()
     }
 
     /// Keeps a line if it is among the closest for `name`, and not the same but for its numbers.

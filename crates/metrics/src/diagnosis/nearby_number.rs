@@ -35,7 +35,9 @@ pub fn value_after(text: &[u8]) -> Option<Range<usize>> {
         (true, next) => {
             !matches!(next, [] | [b'%' | b',' | b'|' | b'.', ..]) || between.contains(&b'[')
         }
-        (false, next) => number::length(next) > 0,
+        (false, [b'o', b'r', b' ', next @ ..] | [b't', b'o', b' ', next @ ..] | next) => {
+            number::length(next) > 0
+        }
     };
     let is_linked = words.all(|word| is_among(&LINKING_WORDS, word));
     (is_linked && !has_rival && !is_bar_after_label(from_number)).then_some(start..start + length)

@@ -57,7 +57,7 @@ impl BoxedPairLayout {
             }
             // With no frame, `INFO | 42` has this shape too.
             None if names.is_given(name)
-                || (!names.has_list() && (row.is_framed || row.is_cut)) =>
+                || (!names.has_list() && row.cells.len() == 2 && (row.is_framed || row.is_cut)) =>
             {
                 finds.add_named(name, pair.value.map(FoundText::InLine), pair.span);
             }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use trialtap_core::spec::Filter;
 
 use super::Layout;
-use super::parts::filter_set::FilterSet;
+use super::parts::compiled_filter::{CompiledFilter, FilterMatch};
 use super::parts::{LineFinds, NameValuePair};
 use crate::bytes::count_digits;
 use crate::lines::TextLine;
@@ -14,14 +14,15 @@ use crate::observations::WantedNames;
 
 /// Runs the filters on each line that has a listed name, or on every line if none is listed.
 pub struct FilterMatchLayout {
-    filters: FilterSet,
+    filters: Vec<CompiledFilter>,
     expects_digit_groups: bool,
 }
 
 impl FilterMatchLayout {
     pub fn new(filters: &[Filter]) -> Self {
         let expects_digit_groups = filters.iter().any(Filter::expects_digit_groups);
-        Self { filters: FilterSet::new(filters), expects_digit_groups }
+        let filters = filters.iter().map(|it| CompiledFilter::new(it, filters.len())).collect();
+        Self { filters, expects_digit_groups }
     }
 }
 
@@ -29,7 +30,7 @@ impl Layout for FilterMatchLayout {
     fn read_line(&mut self, line: &TextLine, names: &WantedNames, finds: &mut LineFinds) {
         // `LayoutSet::needs_utf8` sees to it that this never fails.
         let Ok(text) = str::from_utf8(line.bytes) else { return };
-        self.filters.for_each_match(text, |found| {
+        let mut take = |found: FilterMatch| {
             let name = trimmed(text, found.name);
             if name.is_empty() || !names.contains(&text[name.clone()]) {
                 return;
@@ -45,7 +46,8 @@ impl Layout for FilterMatchLayout {
                 let value = checked_value(line.bytes, captured);
                 finds.add_pair(NameValuePair { name, value, span });
             }
-        });
+        };
+        self.filters.iter_mut().for_each(|filter| filter.for_each_match(text, &mut take));
     }
 }
 

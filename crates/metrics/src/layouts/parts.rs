@@ -1,7 +1,7 @@
 //! What the layouts share: the [`LineFinds`] that they fill, and readers for pieces of a line.
 
 pub mod cells;
-pub mod filter_set;
+pub mod compiled_filter;
 pub mod names;
 pub mod steps;
 pub mod times;

@@ -247,10 +247,11 @@ fn is_address(text: &[u8], pair: &NameValuePair) -> bool {
 #[inline]
 fn is_no_name(text: &[u8], pair: &NameValuePair) -> bool {
     let (name, after) = (&text[pair.name.clone()], &text[pair.span.end..]);
+    let (number, rest) = name.split_at(number::length(name));
     let is_unit = |text| Word::of(split_letters(text).0).is(Sense::Unit);
     (name.eq_ignore_ascii_case(b"eta") && is_unit(skip_blanks(after)))
         || (after.starts_with(b" [") && Word::of(name).phase().is_some())
-        || (name[0].is_ascii_digit() && is_unit(&name[number::length(name)..]))
+        || (name[0].is_ascii_digit() && (number.contains(&b'.') || is_unit(rest)))
         || (name.len() == 2
             && text[..pair.name.start].ends_with(b" ")
             && Word::of(name).is(Sense::Joiner))

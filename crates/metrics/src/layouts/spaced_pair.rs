@@ -41,7 +41,9 @@ impl Layout for SpacedPairLayout {
             let senses = Word::of(word);
             // Prose is full of counts.
             let is_count = matches!(number::length(value), 1.. if number::length(value) == count_digits(value));
-            let is_no_name = senses.is_neutral() || senses.is(Sense::LogLevel) && word[0] < b'a';
+            let is_no_name = senses.is_neutral()
+                || (senses.is(Sense::LogLevel) && word[0] < b'a')
+                || matches!(word, [b'a'..=b'z']);
             if (is_count && !has_measure && !senses.is(Sense::Measure))
                 || is_no_name
                 || is_counter(word)

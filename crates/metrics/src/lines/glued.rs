@@ -40,15 +40,17 @@ pub fn find_seam(line: &[u8]) -> Option<usize> {
     }
     let word_bytes = count_trailing(&line[..again], |byte| is_in_word(byte) || *byte == b'.');
     let word = &line[again - word_bytes..again];
-    let follows_number = word_bytes > 0 && number::length(word) == word_bytes;
-    ((follows_number && letters > 2) || repeats(line, again)).then_some(again)
+    // A piece of a shuffled line must stay in it, as the proof of the shuffle.
+    let are_reports =
+        word.contains(&b'.') && number::length(word) == word_bytes && line[again..].contains(&b'.');
+    ((are_reports && letters > 2) || repeats(line, again)).then_some(again)
 }
 
-/// True if the text from `seam` on begins with all the text before it, but for its numbers.
+/// True if the text from `seam` on is the text before it once or more, but for its numbers.
 fn repeats(line: &[u8], seam: usize) -> bool {
-    let mut later = wording(&line[seam..]);
-    let earlier = &line[..seam];
+    let (earlier, mut later) = (&line[..seam], wording(&line[seam..]));
     earlier.iter().any(u8::is_ascii_digit)
         && earlier.iter().any(u8::is_ascii_alphabetic)
         && wording(earlier).all(|byte| later.next() == Some(byte))
+        && later.next().is_none_or(|next| Some(next) == wording(earlier).next())
 }

@@ -151,7 +151,7 @@ impl Course {
     #[inline]
     pub fn pass_of(&mut self, report: &Report, place: &Place) -> Pass {
         if place.aggregate != Some(Aggregate::Avg) {
-            return Pass::default();
+            return Pass { goes_on: false, is_open: report.is_beside_average };
         }
         let Some((done, total)) = report.counters.batch else { return Pass::default() };
         let (last, closing) = self.batches;

@@ -1,6 +1,6 @@
 //! Where the values of every layout come together and become observations.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use trialtap_core::finding::{Finding, FindingCode, SkipReason};
 use trialtap_core::provenance::{Parameters, Secrets};
-use trialtap_core::series::{Phase, Place};
+use trialtap_core::series::{Aggregate, Phase, Place};
 use trialtap_core::spec::{Format, MetricNames, Reading};
 
 use super::known_series::KnownSeries;
@@ -127,6 +127,10 @@ impl Intake {
     #[inline]
     pub(crate) fn knows(&self, name: &str) -> bool {
         self.state.series.index_of(name).is_some()
+    }
+
+    pub(crate) fn has_average(&self, metric: &str) -> bool {
+        self.state.series.of(metric).iter().any(|it| it.place.aggregate == Some(Aggregate::Avg))
     }
 
     /// Gives a report that has to wait its time, and notes that its name has had a value.
@@ -348,6 +352,9 @@ impl Intake {
         };
         let given = self.wanted.given().filter_map(|name| Some(place_of(name, qualifiers(name)?)));
         let mut places: Vec<_> = given.collect();
+        // `val/loss` may stand for a series both as it is written and by the series' place.
+        let mut names = HashSet::new();
+        places.retain_mut(|it| self.wanted.give_listed_name(it) && names.insert(it.metric.clone()));
         if !self.wanted.has_list() && !places.iter().any(|place| place.metric == series) {
             places.push(place_of(series, Vec::new()));
         }
@@ -421,8 +428,8 @@ fn why_mixed(own: &Place, other: &Place, parts_series: bool) -> Option<String> {
             }
             (false, false) if marks(own) == marks(other) => return None,
             (false, false) => {
-                "it comes in several phases or ranks, which only the format `auto` with no \
-            filter keeps apart; use that, list a longer name, or set `lines` to read only some"
+                "it comes in several phases or ranks, which the format `katib` and filters don't \
+            keep apart; do without those, list a longer name, or set `lines` to read only some"
             }
         }
         .to_owned(),

@@ -42,6 +42,10 @@ impl KnownSeries {
         self.by_metric.get_index_of(metric)
     }
 
+    pub fn of(&self, metric: &str) -> &[Series] {
+        self.by_metric.get(metric).map_or(&[], Vec::as_slice)
+    }
+
     pub fn all_mut(&mut self) -> impl Iterator<Item = &mut Series> {
         self.by_metric.values_mut().flatten()
     }

@@ -14,6 +14,8 @@ use crate::vocabulary::is_measure;
 const MAX_WAITING: usize = MetricNames::MAX_COUNT;
 /// So many places go to whichever names come first, and the others to the newest.
 pub const OPEN_PLACES: usize = 192;
+/// A setting comes at most once for each rank, so a value that comes more often is a metric.
+const MAX_REPEATS: u32 = 64;
 const MAX_SETTINGS: usize = 512;
 /// What is kept here is part of the saved state, so a longer text is not.
 pub const MAX_KEPT_BYTES: usize = 64;
@@ -56,8 +58,9 @@ impl Newcomers {
             // A rate that stays the same from step to step is a metric all the same.
             let is_steady =
                 is_late_fraction && role == Role::Lone && first.report.counters != report.counters;
-            if !(is_same_statement && is_steady) {
-                first.repeats = first.repeats.saturating_add(u32::from(is_same_statement));
+            let is_constant = role == Role::Lone && first.repeats >= MAX_REPEATS;
+            if !(is_same_statement && (is_steady || is_constant)) {
+                first.repeats += u32::from(is_same_statement && role == Role::Lone);
                 return Vec::new();
             }
         }
@@ -123,12 +126,9 @@ impl Newcomers {
 }
 
 impl Waiting {
-    /// The repeats have the time at which they are admitted. A flood of them is cut short.
+    /// The repeats have the time at which they are admitted.
     fn into_reports(self) -> impl Iterator<Item = Report> {
-        const MAX_REPEATS: u32 = 1024;
         let repeat = Report { time: None, ..self.report.clone() };
-        let repeats =
-            if self.report.role == Role::Lone { self.repeats.min(MAX_REPEATS) } else { 0 };
-        [self.report].into_iter().chain(std::iter::repeat_n(repeat, repeats as usize))
+        [self.report].into_iter().chain(std::iter::repeat_n(repeat, self.repeats as usize))
     }
 }

@@ -28,6 +28,8 @@ pub struct Report {
     pub counts: Option<u32>,
     /// It is of validation, and stands in a line of training that may only show it again.
     pub is_beside_training: bool,
+    /// Its line has a running average of it.
+    pub is_beside_average: bool,
 }
 
 /// Where a report's counters come from.

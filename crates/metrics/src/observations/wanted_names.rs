@@ -34,11 +34,13 @@ impl WantedNames {
         let of_rules: NameSet = metrics_of_rules.iter().cloned().collect();
         let parts_series = reading.format() != Format::Katib && reading.filters().is_empty();
         let mut given = if listed.is_empty() { of_rules.clone() } else { listed.clone() };
-        let is_text = matches!(reading.format(), Format::Auto | Format::Json | Format::Csv);
-        let splits = given.iter().filter(|_| parts_series && is_text).flat_map(|name| {
+        let splits = given.iter().filter(|_| parts_series).flat_map(|name| {
             name.match_indices('/').map(move |(at, _)| (name.clone(), place_meant(name, at)))
         });
-        let qualified: Vec<_> = splits.filter(|(_, place)| !place.metric.is_empty()).collect();
+        // Where a source names its series, a folder or a label is matched as it is written.
+        let is_text = !matches!(reading.format(), Format::Tensorboard | Format::Prometheus);
+        let fits = |it: &Place| is_text || (it.label.is_empty() && !listed.is_empty());
+        let qualified = Vec::from_iter(splits.filter(|(_, it)| !it.metric.is_empty() && fits(it)));
         given.extend(qualified.iter().map(|(_, place)| place.metric.clone()));
         let finder = (!given.is_empty()).then(|| NameFinder::new(&Vec::from_iter(given.clone())));
         Self { listed, of_rules, given, qualified, parts_series, finder }

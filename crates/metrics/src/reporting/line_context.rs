@@ -152,7 +152,12 @@ impl<'a> LineContext<'a> {
     /// The average or the best in parentheses after the value `first`, which ends at `end`:
     /// `3.41 (3.52)`, `0.7 (best: 0.9)`. Outside a batch's line, a far smaller number is a spread.
     #[inline]
-    pub fn second_value(&self, first: &str, end: usize) -> Option<(Aggregate, Range<usize>)> {
+    pub fn second_value(
+        &self,
+        first: &str,
+        end: usize,
+        has_average: impl Fn() -> bool,
+    ) -> Option<(Aggregate, Range<usize>)> {
         let after = self.line.bytes.get(end..)?;
         let inside = skip_blanks(after.strip_prefix(b"%").unwrap_or(after).strip_prefix(b" (")?);
         let (word, rest) = split_letters(inside);
@@ -162,7 +167,8 @@ impl<'a> LineContext<'a> {
         let size = |number: &str| number::parse(number).map(f64::abs);
         let is_alike =
             || size(str::from_utf8(number).unwrap_or_default()).map(|it| it * 4.0) >= size(first);
-        let is_average = word.is_empty() && (self.cadence > Some(Cadence::Epoch) || is_alike());
+        let is_average =
+            word.is_empty() && (self.cadence > Some(Cadence::Epoch) || is_alike() || has_average());
         let aggregate = Word::of(word).aggregate().or(is_average.then_some(Aggregate::Avg))?;
         let start = self.line.bytes.len() - rest.len();
         rest[number.len()..]

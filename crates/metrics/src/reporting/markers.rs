@@ -209,7 +209,7 @@ impl Markers {
         (word.senses.is_neutral() && !word.senses.is_qualifier())
             || is_counter(text)
             || has_text_value(text)
-            || matches!(after, [b'=' | b'"' | b'\'', ..])
+            || matches!(after, [b'=' | b'"' | b'\'', ..] | [b'|', b'=', ..])
             || (last.is_number
                 && gap == b" "
                 && !after.starts_with(b":")

@@ -41,8 +41,10 @@ enum Kind {
     Evaluation(Phase),
     /// `**** Test ****` or `Test: [19/19]`, for the next results, whatever remarks come first.
     Banner(Phase),
-    /// A line with a count or with several results.
+    /// A line with a count or with a phase of its own.
     Report,
+    /// A line with several results and neither of those.
+    Results,
     Remark,
 }
 
@@ -125,14 +127,21 @@ impl Kind {
         } else if text.len() > MAX_LINE_BYTES {
             return Self::Report;
         }
+        let (counters, first_count) = Counters::of(text);
+        // As in `Eval epoch: 4`.
+        if let Some(phase @ (Phase::Val | Phase::Test)) = Word::of(first_word).phase()
+            && first_count.is_some_and(|at| !text[at..].iter().any(u8::is_ascii_alphabetic))
+        {
+            return Self::Banner(phase);
+        }
+        let has_own_place = counters != Counters::default() || Word::within(text).phase().is_some();
+        let results = if has_own_place { Self::Report } else { Self::Results };
         if let Some(kind) =
-            separator.filter(|_| !opens_block).and_then(|at| Self::of_pair(text, at))
+            separator.filter(|_| !opens_block).and_then(|at| Self::of_pair(text, at, &results))
         {
             return kind;
         }
         // A logger's prefix has digits, and most headings have none.
-        let (counters, _) =
-            if text.contains(&b'/') { Counters::of(text) } else { Default::default() };
         let is_whole = opens_block || counters.batch.is_some();
         let words =
             &text[text.len() - count_trailing(text, |it| is_whole || !it.is_ascii_digit())..];
@@ -158,13 +167,13 @@ impl Kind {
             Some(phase) if is_plain => Self::Evaluation(phase),
             _ if has(b"Total time") => Self::Remark,
             _ if Word::of(first_word).is(Sense::Counter) || place.phase.is_some() => Self::Report,
-            _ if memchr_iter(b'.', text).any(has_value) => Self::Report,
+            _ if memchr_iter(b'.', text).any(has_value) => results,
             _ => Self::Remark,
         }
     }
 
     /// `None` unless one word or one list follows the separator.
-    fn of_pair(text: &[u8], separator: usize) -> Option<Self> {
+    fn of_pair(text: &[u8], separator: usize, results: &Self) -> Option<Self> {
         let (before, value) =
             (text[..separator].trim_ascii_end(), skip_blanks(&text[separator + 1..]));
         let is_list = value.starts_with(b"[") && !value.contains(&b'/');
@@ -176,11 +185,17 @@ impl Kind {
         // A name of a phase of its own, as `val_loss`, ends the block of the heading above.
         let name = Word::within(&before[before.len() - count_trailing(before, is_in_name)..]);
         let is_own = name.is(Sense::Counter) || (name.phase().is_some() && name.is(Sense::Measure));
+        let phase = Word::of(value).phase().filter(|phase| *phase != Phase::Train);
         Some(match number {
+            // As in `evaluate:test`.
+            _ if let Some(phase) = phase.filter(|_| Word::of(before).phase().is_some()) => {
+                Self::Banner(phase)
+            }
             Err(NoValue::Text | NoValue::Null) if is_single => Self::Text,
             Err(NoValue::Text | NoValue::Null) => Self::Remark,
-            _ if is_single && !is_own => Self::Number,
-            _ => Self::Report,
+            _ if is_own => Self::Report,
+            _ if is_single => Self::Number,
+            _ => results.clone(),
         })
     }
 }

@@ -23,13 +23,14 @@ pub fn role_of(
     // An error's code, or a count in a sentence such as `speed: 198 iterations in 2 minutes`.
     let after = line.line.bytes.get(find.span.end..).unwrap_or_default();
     let is_in_sentence = matches!(after, [b' ', b'a'..=b'z', ..]) && !after.contains(&b'=');
+    let is_after_bar = line.frame.as_ref().is_some_and(|frame| frame.end < find.span.start);
     match (is_result(name, value), is_among_settings) {
         _ if name.starts_with("--") => Role::Setting,
         (true, false) => Role::Metric,
         (true, true) => Role::Lone,
         _ if is_about_process || (is_among_settings && is_chosen) => Role::Setting,
         (false, true) => Role::AmongSettings,
-        _ if line.is_report => Role::Metric,
+        _ if line.is_report && !(is_chosen && is_after_bar) => Role::Metric,
         _ if find.is_spaced => Role::Spaced,
         _ if is_chosen || (is_count && (value.starts_with('-') || is_in_sentence)) => {
             Role::Doubtful

@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use crate::byte_window::digit_runs;
 use crate::bytes::{count_digits, count_trailing, mix};
 use crate::layouts::parts::LineFinds;
+use crate::lines::{ByShape, TextLine};
 use crate::observations::{Emit, Intake, Report, SkipReason};
 use crate::quote::quote_text;
 
@@ -92,16 +93,22 @@ impl ShuffleGuard {
     }
 
     /// Takes each line that is shown, before its values. A bar writes each frame at once, and so
-    /// `is_safe`.
+    /// `is_safe`. `known` keeps a checksum of each shape.
     #[inline]
-    pub fn begin_line(&mut self, line: &[u8], finds: &LineFinds, is_safe: bool, now: i64) {
+    pub fn begin_line(
+        &mut self,
+        (line, finds, is_safe): (&TextLine, &LineFinds, bool),
+        known: &mut ByShape<u32>,
+        now: i64,
+    ) {
         let is_misfit = finds.skip == Some(SkipReason::BadRow);
         if !self.needs_every_line() && (is_safe || !(is_misfit || finds.may_have_report())) {
             return;
         }
+        let (key, line) = (line.shape.filter(|_| !is_safe), line.bytes);
         let text = if is_safe { b"~" } else { &line[..line.len().min(MAX_COMPARED_BYTES)] };
         let marks = text.iter().filter(|byte| !byte.is_ascii_digit() && **byte != b'-');
-        let shape = marks.fold(0, |sum, byte| mix(sum, *byte));
+        let shape = *known.get(key, || marks.fold(0, |sum, byte| mix(sum, *byte)));
         let is_known = self.whole_lines.iter().any(|whole| whole.shape == shape);
         let is_counted = opens_with_count(text);
         if is_known && !is_counted && self.found.is_none() && self.waiting.is_empty() {
@@ -308,7 +315,7 @@ fn is_plainly_two(text: &str) -> bool {
         _ => false,
     };
     let first = words(text).next().unwrap_or_default();
-    let is_doubled = first.len() > 7 && first >= "a" && undoubled(first) != first;
+    let is_doubled = (8..64).contains(&first.len()) && first >= "a" && undoubled(first) != first;
     let words = Vec::from_iter(words(text).filter(|_| opens_with_count(text.as_bytes())));
     let (first_half, second_half) = words.split_at(words.len() / 2);
     text.split(|c: char| !c.is_ascii_digit() && c != '.').any(is_two_numbers)
@@ -320,6 +327,7 @@ impl Line {
     /// True if it is `other` with more of the same words, or with a number too many.
     fn has_surplus(&self, other: &Self) -> bool {
         self.letters == other.letters
+            && (self.shape != other.shape || !opens_with_count(other.text.as_bytes()))
             && self.text.len() < MAX_COMPARED_BYTES
             && has_surplus(&self.text, &other.text, self.is_misfit || other.is_misfit)
     }

@@ -155,12 +155,11 @@ impl SeriesStats {
         };
         let latest =
             number::parse(&self.latest.text).filter(|_| !self.is_sampled(self.numbers - 1));
-        encode_curve(
-            self.samples.iter().copied().chain(latest),
-            min.number,
-            max.number,
-            FLAT_HEIGHT,
-        )
+        // A running average goes beyond the extremes of its passes.
+        let points = self.samples.iter().copied().chain(latest);
+        let (low, high) =
+            (points.clone().fold(min.number, f64::min), points.clone().fold(max.number, f64::max));
+        encode_curve(points, low, high, FLAT_HEIGHT)
     }
 }
 

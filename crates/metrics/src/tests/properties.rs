@@ -25,7 +25,17 @@ static TRAINER_READINGS: LazyLock<Vec<Reading>> = LazyLock::new(|| {
 });
 
 /// For each layout and each thing that is remembered between lines, a few lines that show it.
-const TRAINER_PIECES: [&str; 22] = [
+const TRAINER_PIECES: [&str; 32] = [
+    "[rank 1] step 3 loss=0.5[rank 0] step 3 loss=0.25\n\n[rank 0] step 3 loss=0.25\n",
+    "rank 0 steprank 2 loss: 1.5 \nrank 0 2step  step3  0loss:  loss:1.25 \n3.0\nrank 1 step 3 loss: 1.5\n",
+    "Epoch: [1][10/20] loss 0.5 (0.75)\nEpoch: [2][0/20] loss 0.25 (0.25)\n",
+    "Epoch 1 step 9 loss=0.5\nEpoch 1 done loss=0.4\nEpoch 2 step 1 loss=1e100\nEpoch 2 step 2 loss=1e999\n",
+    "**** Test ****\nloss = 0.5\nfold1:\n  loss: 0.25\nfold2:\n  loss: 0.75\n",
+    "Namespace(lr=0.1, loss=0.0)\nconfig:\n  loss: 2\n  name: a\nloss=1\n",
+    "Traceback:\n  File \"a.py\", line 3\n    f(loss=3)\nValueError: loss=4\nloss=1\n",
+    "norm 1.5 | size=3\nnorm 1.25 | size=3\nloss 0.5\n",
+    "[03.24|09:57:51] Eval epoch: 4\n[03.24|09:57:52] \tloss: 0.5\n",
+    "step 7 train_loss=1 val_loss=0.5 loss=1\nstep 8 train_loss=2 val_loss=0.5\n",
     "step 4: train loss 1.5, val loss 1.25\n",
     "1.5 avg loss, 0.5 acc,\n",
     "------\n| val/    |   |\n|    loss | 0.5 |\n| acc | 0.75 |\n------\n",

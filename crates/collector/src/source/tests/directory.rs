@@ -34,13 +34,10 @@ fn a_name_is_a_whole_tag_perhaps_after_whole_directories() {
 }
 
 #[test]
-fn a_tag_that_several_runs_have_is_pointed_out() {
-    let mut driven = Driven::new(Source::Directory(FIXTURE.into()), "epoch_accuracy");
-    assert_eq!(driven.finish(), "epoch_accuracy=0.875 epoch_accuracy=0.625");
-    driven.assert_finding(
-        FindingCode::SeriesMixed,
-        "`fit/train/epoch_accuracy` and `fit/validation/epoch_accuracy`",
-    );
+fn a_tag_that_several_runs_have_gives_a_series_for_each() {
+    let read = |names| Driven::new(Source::Directory(FIXTURE.into()), names).finish();
+    assert_eq!(read("epoch_accuracy"), "epoch_accuracy=0.875 val/epoch_accuracy=0.625");
+    assert_eq!(read("val/epoch_accuracy"), "val/epoch_accuracy=0.625");
 }
 
 #[test]

@@ -68,7 +68,8 @@ fn labels_choose_a_series() {
     for (metrics, expected) in [
         (r#"m:a{split="val"}"#, r#"m:a{split="val"}=1e-3"#),
         ("m:a{split=train},m:a{split=train,x=1},process_fds", "m:a{split=train}=2 process_fds=9"),
-        ("m:a", "m:a=1e-3 m:a=2"),
+        ("m:a", "m:a=1e-3 train/m:a=2"),
+        ("train/m:a", "train/m:a=2"),
         ("", r#"m:a{split="val",note="} \" ,x=1"}=1e-3 m:a{split="train",}=2"#),
     ] {
         let (mut driven, listener) = listen(metrics);

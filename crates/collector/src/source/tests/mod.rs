@@ -115,7 +115,7 @@ fn a_rules_metric_has_a_place_among_the_names_found() {
     let mut driven = Driven::new(Source::Stdout, "").with_rules("loss<1");
     let input = (0..300).map(|index| format!("m{index}=1\n")).collect::<String>() + "loss=0\n";
     let pairs = driven.read(|source, mut emit| source.push_output(input.as_bytes(), &mut emit));
-    assert!(pairs.ends_with(" loss=0"), "{pairs}");
+    assert!(pairs.ends_with("loss=0"), "{pairs}");
     assert_eq!(pairs.split(' ').count() + driven.finish().split(' ').count(), 256);
 }
 
@@ -126,7 +126,7 @@ fn with_no_list_a_rules_name_is_read_from_text_as_a_listed_one_is() {
             Format::Auto,
             "val loss<1",
             "loss: 2 val loss : 0 interval loss=3\n",
-            "loss=2 val loss=0 loss=3",
+            "loss=2 val loss=0 interval loss=3",
         ),
         (
             Format::Auto,
@@ -163,10 +163,8 @@ fn a_name_that_is_too_long_is_reported() {
         format!("{{\"{longest}\": 1, \"{too_long}\": 2}}\n"),
     ] {
         let mut driven = Driven::new(Source::Stdout, "");
-        assert_eq!(
-            driven.read(|source, mut emit| source.push_output(line.as_bytes(), &mut emit)),
-            format!("{longest}=1")
-        );
+        let pairs = driven.read(|source, mut emit| source.push_output(line.as_bytes(), &mut emit));
+        assert_eq!(pairs + &driven.finish(), format!("{longest}=1"));
         driven.assert_finding(FindingCode::InputSkipped, "a name over 255 bytes");
     }
 }

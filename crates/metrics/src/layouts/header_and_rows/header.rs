@@ -119,13 +119,17 @@ impl TableHeader {
         for cell in cells {
             let name = String::from_utf8_lossy(&text[cell]).replace("\"\"", "\"");
             let is_sentence = name.split(' ').count() > MAX_NAME_WORDS && !is_only_csv;
-            if is_sentence || is_number(&name) || name.contains(char::is_control) {
+            let has_clock = name
+                .as_bytes()
+                .windows(4)
+                .any(|it| matches!(it, [b'0'..=b'9', b':', b'0'..=b'9', b'0'..=b'9']));
+            if is_sentence || has_clock || is_number(&name) || name.contains(char::is_control) {
                 return None;
             }
             names.push(name);
         }
         // NumPy writes its header as a comment.
-        if let (CellSeparator::Delimiter(_), Some(first)) = (separator, names.first_mut())
+        if let Some(first) = names.first_mut()
             && let Some(name) = first.strip_prefix("# ")
         {
             *first = name.to_owned();

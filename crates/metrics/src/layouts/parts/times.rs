@@ -1,8 +1,11 @@
 //! Finds the time that a line begins with, and what else a logger puts before the message.
 
+use std::sync::LazyLock;
+
 use jiff::fmt::temporal::DateTimeParser;
 use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
+use regex::bytes::Regex;
 
 use crate::bytes::{count_digits, count_leading, is_blank, skip_blanks};
 use crate::number;
@@ -70,15 +73,28 @@ pub fn unix_time(seconds: f64) -> Option<Timestamp> {
     Timestamp::from_duration(since_1970).ok().filter(|_| seconds > 0.0)
 }
 
-/// How many bytes of `line` a logger has put before the message: a time, and after it any level,
-/// bracketed field or dash.
+/// How many bytes of `line` a logger has put before the message: a time, in any form if a bracket
+/// closes it, and after it any level, bracketed field or dash.
 pub fn log_prefix_length(line: &[u8]) -> usize {
-    let Some((_, mut rest)) = leading_time(line) else { return 0 };
+    static CLOCK: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern = r"(?-u)^\s*(?:\[\d[^\]]{0,16}|[IWE]\d{4} )\d:\d\d:\d\d[^\]]{0,48}\]";
+        Regex::new(pattern).expect("the pattern is valid")
+    });
+    let may_have_clock = matches!(skip_blanks(line), [b'[' | b'I' | b'W' | b'E', b'0'..=b'9', ..]);
+    let in_brackets = may_have_clock.then(|| Some(&line[CLOCK.find(line)?.end()..])).flatten();
+    let Some(mut rest) = in_brackets.or_else(|| Some(leading_time(line)?.1)) else { return 0 };
     loop {
         let text = skip_blanks(rest);
         let (word, after_word) = text.split_at(count_leading(text, |byte| !is_blank(byte)));
         let is_level = Word::of(word.strip_suffix(b":").unwrap_or(word)).is(Sense::LogLevel);
-        if !is_level && !matches!(word, b"-" | [b'[', .., b']'] | [b'[', .., b']', b':']) {
+        // The logger's name, in Python's usual `time - name - level - message`.
+        let is_logger = line[..line.len() - rest.len()].ends_with(b" -")
+            && after_word.starts_with(b" - ")
+            && !word.iter().any(|byte| b"=:".contains(byte));
+        if !is_level
+            && !is_logger
+            && !matches!(word, b"-" | [b'[', .., b']'] | [b'[', .., b']', b':'])
+        {
             return line.len() - rest.len();
         }
         rest = after_word;
