@@ -20,6 +20,13 @@ pub fn count_digits(text: &[u8]) -> usize {
     count_leading(text, u8::is_ascii_digit)
 }
 
+/// Where each run of digits in `text` begins.
+#[inline]
+pub fn digit_runs(text: &[u8]) -> impl Iterator<Item = usize> {
+    let is_digit = |at: usize| text.get(at).is_some_and(u8::is_ascii_digit);
+    (0..text.len()).filter(move |at| is_digit(*at) && !is_digit(at.wrapping_sub(1)))
+}
+
 #[inline]
 pub fn is_blank(byte: &u8) -> bool {
     matches!(byte, b' ' | b'\t')

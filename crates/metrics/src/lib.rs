@@ -26,7 +26,6 @@
 #![deny(clippy::wildcard_enum_match_arm, clippy::match_wildcard_for_single_variants)]
 
 mod advice;
-mod byte_window;
 mod bytes;
 mod diagnosis;
 mod layouts;

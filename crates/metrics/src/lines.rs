@@ -15,7 +15,6 @@ mod splitter;
 
 use std::ops::Range;
 
-use crate::byte_window::ByteWindow;
 pub use cut_values::{LastLine, TrustedPart, is_shorter};
 use escapes::BACKSPACE;
 pub use escapes::strip_escapes;
@@ -46,33 +45,7 @@ pub struct TextLine<'a> {
     pub end: LineEnd,
     /// `Whole` for any line that has a line end.
     pub ending: LastLine,
-    pub signs: LineSigns,
     pub shape: Option<Shape>,
-}
-
-/// The telltale bytes that a line has. One pass finds them, and spares each layout a search.
-#[derive(Clone, Copy, Default)]
-pub struct LineSigns {
-    /// `=` or `:`.
-    pub has_pair_sign: bool,
-    /// `{`, `[`, `|`, or a character beyond ASCII, which may draw a box.
-    pub has_structure: bool,
-}
-
-impl LineSigns {
-    #[inline]
-    fn of(line: &[u8]) -> Self {
-        let mut signs = Self::default();
-        for start in (0..line.len()).step_by(ByteWindow::BYTES) {
-            // The last window overlaps the one before, since a full one is faster to load.
-            let window = ByteWindow::at_start_of(
-                &line[start.min(line.len().saturating_sub(ByteWindow::BYTES))..],
-            );
-            signs.has_pair_sign |= window.any_of(b"=:") != 0;
-            signs.has_structure |= window.any_of(b"{[|") | window.beyond_ascii() != 0;
-        }
-        signs
-    }
 }
 
 impl<'a> TextLine<'a> {
@@ -93,8 +66,7 @@ impl<'a> TextLine<'a> {
             (text, _) => (text, LineEnd::Newline),
         };
         let ending = if line_end.is_some() { LastLine::Whole } else { last_line };
-        let (signs, shape) = (LineSigns::of(bytes), Shape::of(bytes));
-        Self { bytes, block, range, is_redraw, end, ending, signs, shape }
+        Self { bytes, block, range, is_redraw, end, ending, shape: Shape::of(bytes) }
     }
 
     /// True for an empty line that a program printed. The gap within `\r\n` is none, and neither is

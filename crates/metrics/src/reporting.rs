@@ -124,8 +124,7 @@ impl LineReporter {
         let has_news = !finds.all.is_empty() || finds.skip.is_some() || finds.row.is_some();
         let is_chosen =
             has_news && self.chosen_lines.as_ref().is_none_or(|lines| lines.is_match(line.bytes));
-        let may_have_bar = has_news && line.signs.has_structure;
-        let frame = may_have_bar.then(|| TqdmFrame::find(line.bytes)).flatten();
+        let frame = has_news.then(|| TqdmFrame::find(line.bytes)).flatten();
         if !line.bytes.is_empty() || line.is_printed_blank() {
             let is_drawn = frame.is_some() || line.is_redraw;
             self.state.guard.begin_line((line, finds, is_drawn), &mut self.checksums, intake.now());
@@ -172,7 +171,7 @@ impl LineReporter {
             _ if context.finds.all.is_empty() => return false,
             // `rich` wraps a bar's values into indented lines below it.
             Some(carried) if line.starts_with(b"    ") => carried.is_in_full_rich_bar,
-            _ => context.line.signs.has_structure && is_full_rich_bar(line),
+            _ => is_full_rich_bar(line),
         };
         state.rich_bar.note_line(finest.and_then(|it| it.at), is_in_full_rich_bar);
         true

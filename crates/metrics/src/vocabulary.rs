@@ -102,26 +102,18 @@ pub(crate) struct Word(u32);
 impl Word {
     #[inline]
     pub fn of(text: &[u8]) -> Self {
-        static KNOWN: LazyLock<HashMap<u64, u32, RandomState>> = LazyLock::new(|| {
+        static KNOWN: LazyLock<HashMap<&[u8], u32, RandomState>> = LazyLock::new(|| {
             let mut known = HashMap::default();
             for (sense, words) in WORDS {
-                for word in words.split(' ') {
-                    *known.entry(key_of(word.as_bytes())).or_default() |= 1 << sense as u32;
-                }
+                let words = words.split(' ').map(str::as_bytes);
+                words.for_each(|word| *known.entry(word).or_default() |= 1 << sense as u32);
             }
             known
         });
-        // A word is known by its length, its first four letters and its last four.
-        fn key_of(text: &[u8]) -> u64 {
-            let ends = text.first_chunk().zip(text.last_chunk());
-            let letters =
-                match ends.map(|(first, last)| [first, last].map(|it| u32::from_le_bytes(*it))) {
-                    Some([first, last]) => u64::from(first) << 32 | u64::from(last),
-                    None => text.iter().fold(0, |key, byte| key << 8 | u64::from(*byte)),
-                };
-            (letters | 0x2020_2020_2020_2020).wrapping_mul(2 * text.len() as u64 + 1)
-        }
-        Self(KNOWN.get(&key_of(text)).copied().unwrap_or(0))
+        let mut room = [0; 16];
+        let Some(lower) = room.get_mut(..text.len()) else { return Self(0) };
+        lower.iter_mut().zip(text).for_each(|(lower, byte)| *lower = byte.to_ascii_lowercase());
+        Self(KNOWN.get(&*lower).copied().unwrap_or(0))
     }
 
     /// The senses of all the words of a name such as `val/top1_acc` or `trainLoss`.
@@ -138,6 +130,10 @@ impl Word {
     #[inline]
     pub fn is(self, sense: Sense) -> bool {
         self.0 >> sense as u32 & 1 != 0
+    }
+
+    pub fn is_any(self, senses: &[Sense]) -> bool {
+        senses.iter().any(|sense| self.is(*sense))
     }
 
     pub fn phase(self) -> Option<Phase> {

@@ -65,7 +65,8 @@ impl BoxedPairLayout {
         }
     }
 
-    fn read_row_under_border(&mut self, line: &[u8], text: &[u8], finds: &mut LineFinds) {
+    fn read_row_under_border(&mut self, line: &[u8], finds: &mut LineFinds) {
+        let text = cells::without_frame(&line[log_prefix_length(line)..]);
         let [name_cell, value_cell] = &cells::split_at_blanks(line, text, 2)[..] else {
             self.is_under_border = false;
             return;
@@ -79,22 +80,15 @@ impl BoxedPairLayout {
 
 impl Layout for BoxedPairLayout {
     fn read_line(&mut self, line: &TextLine, names: &WantedNames, finds: &mut LineFinds) {
-        let may_have_bars = line.signs.has_structure;
         let line = line.bytes;
         if cells::is_border(line) {
             *self = Self { section: None, is_under_border: !names.has_list() };
-        } else if may_have_bars
-            && let Some(row) = BarCells::split(line, line).filter(|row| row.cells.len() > 1)
-        {
+        } else if let Some(row) = BarCells::split(line, line).filter(|row| row.cells.len() > 1) {
             self.read_framed_row(line, &row, names, finds);
         } else {
             self.section = None;
             if self.is_under_border {
-                self.read_row_under_border(
-                    line,
-                    cells::without_frame(&line[log_prefix_length(line)..]),
-                    finds,
-                );
+                self.read_row_under_border(line, finds);
             }
         }
     }

@@ -19,13 +19,13 @@ use super::Layout;
 use super::parts::LineFinds;
 use super::parts::cells::{self, CellKind};
 use super::parts::times::log_prefix_length;
-use crate::lines::TextLine;
 use crate::lines::progress_bars::bar_label;
+use crate::lines::{ByShape, TextLine};
 use crate::observations::{SkipReason, WantedNames};
-use census::{LineCensus, has_step_word, is_prose};
+pub use census::LineCensus;
+use census::has_step_word;
 use header::{MAX_HEADER_BYTES, TableHeader, spellings};
 use separator::CellSeparator;
-pub use separator::CellSplitter;
 use table::{OpenTable, TableRow};
 
 /// A program may print tables in turns, as one for training and one for validation.
@@ -37,7 +37,7 @@ pub struct HeaderAndRowsLayout<'a> {
     /// The input is known to be CSV, so nothing in it is other text.
     pub is_only_csv: bool,
     pub memory: &'a mut TableMemory,
-    pub splitter: &'a mut CellSplitter,
+    pub censuses: &'a mut ByShape<LineCensus>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -57,27 +57,21 @@ impl HeaderAndRowsLayout<'_> {
         names: &WantedNames,
     ) -> Option<TableRow> {
         // A row of mostly text is believed only right after its header or another row.
-        let is_rich = census.is_rich_in_numbers() || (self.is_only_csv && census.has_number());
-        let Self { is_only_csv, memory: TableMemory { tables, last_words }, splitter } = self;
-        let split = |table: &OpenTable, splitter: &mut CellSplitter| {
-            let is_aligned =
-                matches!(table.header.separator, CellSeparator::WideGap | CellSeparator::Blank);
-            if is_aligned && census.has_pair {
-                return None;
-            }
-            let row = table.split_row(line, splitter)?;
+        let is_rich = census.is_rich_in_numbers() || (self.is_only_csv && census.numbers > 0);
+        let Self { is_only_csv, memory: TableMemory { tables, last_words }, .. } = self;
+        let split = |table: &OpenTable| {
+            let may_fit = !(census.has_pair && table.header.separator.is_blanks());
+            let row = may_fit.then(|| table.split_row(line))??;
             (*is_only_csv || table.is_likely(&row, names)).then_some(row)
         };
         let mut candidates =
             tables.iter().enumerate().filter(|(_, table)| is_rich || table.lines_since == 0);
-        let mut found =
-            candidates.find_map(|(index, table)| Some((index, split(table, splitter)?)));
+        let mut found = candidates.find_map(|(index, table)| Some((index, split(table)?)));
 
         let is_under_header = matches!(found, Some((index, _)) if tables[index].lines_since == 0);
         let mut headers = Vec::new();
         if is_rich && !is_under_header && !last_words.is_empty() {
-            headers =
-                TableHeader::readings_of(last_words.as_bytes(), *is_only_csv, names, splitter);
+            headers = TableHeader::readings_of(last_words.as_bytes(), *is_only_csv, names);
         }
         for header in headers {
             // Words with single blanks are a sentence, unless their names show otherwise.
@@ -85,7 +79,7 @@ impl HeaderAndRowsLayout<'_> {
                 && header.step_column != Some(0)
                 && (found.is_some() || !header.has_given_name(names));
             let table = OpenTable::new(header, names);
-            if !is_sentence && let Some(row) = split(&table, splitter) {
+            if !is_sentence && let Some(row) = split(&table) {
                 tables.retain(|other| other.header != table.header);
                 tables.push(table);
                 found = Some((tables.len() - 1, row));
@@ -106,26 +100,17 @@ impl HeaderAndRowsLayout<'_> {
 
     /// True if `line`, which no table takes, stands where a row should and looks like a broken one.
     fn is_broken_row(&mut self, line: &[u8], census: &LineCensus) -> bool {
-        let Some(table) = self.memory.tables.first() else { return false };
-        if table.lines_since > 0
-            || !table.is_wanted
-            || !(table.has_rows() || census.is_rich_in_numbers())
-        {
-            return false;
-        }
-        let text = table.header.cells_part(line);
-        let separator = match table.header.separator {
-            CellSeparator::WideGap => CellSeparator::Blank,
-            CellSeparator::Bar
-                if cells::BarCells::split(line, text).is_some_and(|row| row.is_cut) =>
-            {
-                return true;
-            }
-            same @ (CellSeparator::Delimiter(_) | CellSeparator::Bar | CellSeparator::Blank) => {
-                same
-            }
+        let expects_row = |it: &&OpenTable| {
+            it.lines_since == 0 && it.is_wanted && (it.has_rows() || census.is_rich_in_numbers())
         };
-        let cells = self.splitter.split(separator, line, text);
+        let Some(table) = self.memory.tables.first().filter(expects_row) else { return false };
+        let text = table.header.cells_part(line);
+        let (own, is_cut) = (table.header.separator, |row: cells::BarCells| row.is_cut);
+        if own == CellSeparator::Bar && cells::BarCells::split(line, text).is_some_and(is_cut) {
+            return true;
+        }
+        let separator = if own.is_blanks() { CellSeparator::Blank } else { own };
+        let cells = separator.split(line, text);
         let kinds: Vec<_> = cells.into_iter().map(|cell| CellKind::of(&line[cell])).collect();
         let count = |kind| kinds.iter().filter(|own| **own == kind).count();
         let numbers = count(CellKind::Numeric);
@@ -155,10 +140,9 @@ impl HeaderAndRowsLayout<'_> {
             tables.retain(|table| table.header.step_column.is_some());
         }
         if !census.could_be_header(self.is_only_csv) {
-            let is_header = !census.has_number() && !census.has_pair && census.has_separator;
-            return finds.skip = is_header
-                .then_some(SkipReason::LongHeader)
-                .filter(|_| line.len() > MAX_HEADER_BYTES);
+            let is_header = census.numbers == 0 && !census.has_pair && census.has_separator;
+            let is_too_long = is_header && line.len() > MAX_HEADER_BYTES;
+            return finds.skip = is_too_long.then_some(SkipReason::LongHeader);
         }
         // `line` may be only the label of a bar, and so end before some of the names.
         let has_name = finds.given_names.iter().any(|name| name.end <= line.len())
@@ -171,9 +155,8 @@ impl HeaderAndRowsLayout<'_> {
         if !has_cells || !(has_name || has_step_word(&line[log_prefix_length(line)..])) {
             return;
         }
-        let first_reading = TableHeader::readings_of(line, self.is_only_csv, names, self.splitter)
-            .into_iter()
-            .next();
+        let first_reading =
+            TableHeader::readings_of(line, self.is_only_csv, names).into_iter().next();
         let is_telling = |header: &TableHeader| {
             header.separator != CellSeparator::Blank
                 && (header.step_column.is_some() || header.has_given_name(names))
@@ -204,17 +187,15 @@ impl Layout for HeaderAndRowsLayout<'_> {
             return;
         }
         // A row or a header may be the label of a progress bar.
-        let label = line.signs.has_pair_sign.then(|| bar_label(line.bytes)).flatten();
+        let label = bar_label(line.bytes);
+        let shape = line.shape.filter(|_| label.is_none());
         let (line, is_final) = label.unwrap_or((line.bytes, true));
         let message = &line[log_prefix_length(line)..];
-        if !self.is_open() && !self.is_only_csv && is_prose(message) {
-            return;
-        }
         let is_empty = line.iter().all(|byte| b" \t,;\"".contains(byte));
         if is_empty || cells::is_border(message) {
             return;
         }
-        let census = LineCensus::of(line);
+        let census = *self.censuses.get(shape, || LineCensus::of(line));
         if let Some(row) = self.match_row(line, &census, names) {
             if is_final {
                 self.memory.tables[0].report(line, &row, names, finds);

@@ -57,8 +57,7 @@ struct Member<'a> {
 impl NestedObjectLayout {
     /// Where the part of `line` begins that is worth following. `None` for a flat object of one
     /// line, which `separated_pair` reads alone.
-    fn start_of_object(&mut self, text_line: &TextLine) -> Option<usize> {
-        let line = text_line.bytes;
+    fn start_of_object(&mut self, line: &[u8]) -> Option<usize> {
         let first = skip_blanks(line).first()?;
         let can_continue =
             matches!(first, b'"' | b'\'' | b'{' | b'}' | b'[' | b']' | b'-' | b'0'..=b'9');
@@ -71,9 +70,6 @@ impl NestedObjectLayout {
         }
         if !self.open.is_empty() {
             return Some(0);
-        }
-        if !text_line.signs.has_structure {
-            return None;
         }
         let mut braces = memchr_iter(b'{', line);
         let first_brace = braces.next()?;
@@ -150,7 +146,7 @@ impl NestedObjectLayout {
 
 impl Layout for NestedObjectLayout {
     fn read_line(&mut self, line: &TextLine, names: &WantedNames, finds: &mut LineFinds) {
-        let Some(start) = self.start_of_object(line) else { return };
+        let Some(start) = self.start_of_object(line.bytes) else { return };
         let members = self.follow(line.bytes, start, names, finds);
         for bracket in &mut self.open {
             bracket.value = None;

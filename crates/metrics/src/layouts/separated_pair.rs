@@ -139,11 +139,7 @@ impl PairSyntax {
             Some(opening + 1..end - 1)
                 .filter(|name| text[name.clone()].iter().all(is_in_short_name))?
         } else {
-            // Most names have only letters, digits and `_`, and need no further look.
             let mut start = end - count_trailing(&text[earliest..end], is_in_word);
-            if self.name_character_before(text, start).is_none() {
-                return text[start..end].iter().any(u8::is_ascii_alphabetic).then_some(start..end);
-            }
             while start > earliest
                 && let Some(length) = self.name_character_before(text, start)
             {
@@ -190,9 +186,6 @@ fn ends_with_count(text: &[u8]) -> bool {
 
 impl Layout for PairSyntax {
     fn read_line(&mut self, line: &TextLine, names: &WantedNames, finds: &mut LineFinds) {
-        if !line.signs.has_pair_sign {
-            return;
-        }
         if names.has_list() {
             return finds.add_pairs_of_given(|name| self.pair_at(line.bytes, name));
         }

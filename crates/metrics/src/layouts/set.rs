@@ -8,7 +8,7 @@ use trialtap_core::spec::{Format, Reading};
 use super::Layout;
 use super::boxed_pair::BoxedPairLayout;
 use super::filter_match::FilterMatchLayout;
-use super::header_and_rows::{CellSplitter, HeaderAndRowsLayout, TableMemory};
+use super::header_and_rows::{HeaderAndRowsLayout, LineCensus, TableMemory};
 use super::json_object::JsonObjectLayout;
 use super::nested_object::NestedObjectLayout;
 use super::number_first::NumberFirstLayout;
@@ -28,7 +28,7 @@ pub struct LayoutSet {
     /// The user's filters, which replace the format's layouts.
     filters: Option<FilterMatchLayout>,
     memory: LayoutMemory,
-    splitter: CellSplitter,
+    censuses: ByShape<LineCensus>,
     /// Searches for the listed names and the layouts' cues. `None` if every line is read.
     finder: Option<NameFinder>,
     /// Each listed name is one word, so none can begin inside another.
@@ -54,7 +54,7 @@ impl LayoutSet {
             format: reading.format(),
             filters: (!filters.is_empty()).then(|| FilterMatchLayout::new(filters)),
             memory,
-            splitter: CellSplitter::default(),
+            censuses: ByShape::default(),
             finder: None,
             has_only_words: names.given().all(|name| name.as_bytes().iter().all(is_in_word)),
             is_open: false,
@@ -77,7 +77,7 @@ impl LayoutSet {
         let LayoutMemory { wrapped, objects, tables, boxes } = &mut self.memory;
         let is_only_csv = self.format == Format::Csv;
         let tables =
-            &mut HeaderAndRowsLayout { is_only_csv, memory: tables, splitter: &mut self.splitter };
+            &mut HeaderAndRowsLayout { is_only_csv, memory: tables, censuses: &mut self.censuses };
         let layouts: &mut [&mut dyn Layout] = match (&mut self.filters, self.format) {
             (Some(filters), _) => &mut [filters],
             (None, Format::Auto) => &mut [

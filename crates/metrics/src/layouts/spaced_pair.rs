@@ -9,7 +9,6 @@ use super::Layout;
 use super::parts::names::{is_counter, is_in_name, whole_name_start};
 use super::parts::{LineFinds, NameValuePair, wrapped_number};
 use super::separated_pair::PairSyntax;
-use crate::byte_window::{ByteWindow, positions};
 use crate::bytes::{
     count_digits, count_leading, count_trailing, is_blank, range_within, skip_blanks,
     split_last_letters, trim_blanks_at_end,
@@ -40,14 +39,12 @@ impl Layout for SpacedPairLayout {
             let (word, value) = (&line[name.clone()], &line[value_start..]);
             let senses = Word::of(word);
             // Prose is full of counts.
-            let is_count = matches!(number::length(value), 1.. if number::length(value) == count_digits(value));
+            let is_count = count_digits(value) == number::length(value).max(1);
             let is_no_name = senses.is_neutral()
                 || (senses.is(Sense::LogLevel) && word[0] < b'a')
                 || matches!(word, [b'a'..=b'z']);
-            if (is_count && !has_measure && !senses.is(Sense::Measure))
-                || is_no_name
-                || is_counter(word)
-            {
+            let is_prose = is_count && !has_measure && !senses.is(Sense::Measure);
+            if is_prose || is_no_name || is_counter(word) {
                 continue;
             }
             let whole = whole_name_start(line, name.start)..name.end;
@@ -64,17 +61,10 @@ impl Layout for SpacedPairLayout {
 /// Where a word begins with a digit, `nan` or `inf`, perhaps after a minus.
 #[inline]
 fn number_starts(line: &[u8]) -> impl Iterator<Item = usize> {
-    let starts = (1..line.len()).step_by(ByteWindow::BYTES).flat_map(|start| {
-        let (before, own) =
-            (ByteWindow::at_start_of(&line[start - 1..]), ByteWindow::at_start_of(&line[start..]));
-        let firsts = own.within(b'0'..=b'9') | own.any_of(b"nNi");
-        positions(firsts & before.any_of(b" -")).map(move |at| start + at)
-    });
-    starts.filter(|at| {
-        matches!(
-            &line[*at..],
-            [b'0'..=b'9', ..] | [b'n' | b'N', b'a', b'n' | b'N', ..] | [b'i', b'n', b'f', ..]
-        )
+    (1..line.len()).filter(|at| {
+        matches!(line[at - 1], b' ' | b'-')
+            && (line[*at].is_ascii_digit()
+                || matches!(line.get(*at..at + 3), Some(b"nan" | b"NaN" | b"inf")))
     })
 }
 
@@ -110,11 +100,8 @@ fn pair_at(line: &[u8], name: Range<usize>) -> Option<NameValuePair> {
         }
         Err(_) => return None,
     };
-    (ends_field && is_start_of_field(line, name.start, MAX_NAME_WORDS)).then_some(NameValuePair {
-        span: name.start..end,
-        name,
-        value,
-    })
+    let is_field = ends_field && is_start_of_field(line, name.start, MAX_NAME_WORDS);
+    is_field.then_some(NameValuePair { span: name.start..end, name, value })
 }
 
 /// True if a field can begin at `at`. Up to `qualifiers` words such as `val` may stand before it.

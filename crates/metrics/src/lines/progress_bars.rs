@@ -112,6 +112,9 @@ impl KerasFrame {
 /// True for a full bar as `rich` draws it: `Epoch 3/3  ━━━━━━ 30/30 0:00:00`. With no terminal it
 /// prints only that frame, once the work is over.
 pub fn is_full_rich_bar(line: &[u8]) -> bool {
+    if line.is_ascii() {
+        return false;
+    }
     let mut pieces =
         memchr_iter(HEAVY_LINE[0], line).filter(|at| line[*at..].starts_with(HEAVY_LINE));
     let Some(last_piece) = pieces.next_back() else { return false };

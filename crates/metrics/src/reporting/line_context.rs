@@ -7,9 +7,8 @@ use trialtap_core::series::{Aggregate, Cadence, Phase, Place};
 
 use super::markers::{Enclosure, Markers};
 use super::outline::Surroundings;
-use crate::byte_window::digit_runs;
 use crate::bytes::{
-    count_digits, count_leading, mix, skip_blanks, split_last_letters, split_letters,
+    count_digits, count_leading, digit_runs, mix, skip_blanks, split_last_letters, split_letters,
 };
 use crate::layouts::json_object::JsonObjectLine;
 use crate::layouts::parts::names::whole_name_start;
@@ -159,10 +158,14 @@ impl<'a> LineContext<'a> {
         has_average: impl Fn() -> bool,
     ) -> Option<(Aggregate, Range<usize>)> {
         let after = self.line.bytes.get(end..)?;
-        let inside = skip_blanks(after.strip_prefix(b"%").unwrap_or(after).strip_prefix(b" (")?);
+        let inside = after.strip_prefix(b"%").unwrap_or(after).strip_prefix(b" ")?;
+        let inside = skip_blanks(skip_blanks(inside).strip_prefix(b"(")?);
         let (word, rest) = split_letters(inside);
         let rest = &rest[count_leading(rest, |byte| b" :=".contains(byte))..];
-        let number = number::read(rest).ok().filter(|it| it.contains(&b'.') && it[0] != b'+')?;
+        // A number with another sign is the change since the last report.
+        let has_same_sign = |it: &[u8]| it[0] != b'+' && (it[0] == b'-') == first.starts_with('-');
+        let number =
+            number::read(rest).ok().filter(|it| it.contains(&b'.') && has_same_sign(it))?;
         let closing: &[u8] = if after.starts_with(b"%") { b"%)" } else { b")" };
         let size = |number: &str| number::parse(number).map(f64::abs);
         let is_alike =

@@ -7,11 +7,11 @@ use std::ops::Range;
 
 use trialtap_core::series::{Aggregate, Phase, Place};
 
-use crate::bytes::{count_digits, count_leading, skip_blanks};
+use crate::bytes::{count_digits, count_leading, count_trailing, skip_blanks};
 use crate::layouts::parts::names::{has_text_value, is_counter, is_in_name};
 use crate::layouts::parts::wrapped_number;
 use crate::number::{self, NoValue};
-use crate::vocabulary::{self, Sense, Word};
+use crate::vocabulary::{self, Sense, Word, is_among};
 
 /// These bound the time that a long line takes.
 const MAX_MARKS: usize = 64;
@@ -106,8 +106,7 @@ impl Markers {
                         || is_counter(&line[word.clone()])
                         || (last.senses.is_neutral() && line[word.end] == b' ')
                         || last.senses.is_qualifier()
-                        || last.senses.is(Sense::Process)
-                        || last.senses.is(Sense::LogLevel);
+                        || last.senses.is_any(&[Sense::Process, Sense::LogLevel]);
                 }
                 _ => {}
             }
@@ -135,8 +134,8 @@ impl Markers {
             && !gap.contains(&b'{')
             && (matches!(gap.trim_ascii(), [b'=', ..] | [b'"' | b'\'', b':', ..])
                 || (gap.starts_with(b":") && has_text_value(key)));
-        let stem = text.len() - text.iter().rev().take_while(|byte| byte.is_ascii_digit()).count();
-        let of_stem = if stem < text.len() { Word::of(&text[..stem]) } else { senses };
+        let stem = text.len() - count_trailing(text, u8::is_ascii_digit);
+        let of_stem = Word::of(&text[..stem]);
         let may_be_rank = of_stem.is(Sense::Rank)
             || (of_stem.is(Sense::Process) && is_message && is_at_start(&line[..at.start]));
 
@@ -162,14 +161,9 @@ impl Markers {
             if phrase < self.marks.len() && !is_counter(text) {
                 self.end_name(phrase);
             }
-            let has_phrase = is_in_phrase && !senses.is_qualifier();
-            if gap.starts_with(b":")
-                && !has_phrase
-                && !last.is_number
-                && !is_message
-                && self.brackets.is_empty()
-                && !last.senses.is_neutral()
-            {
+            let follows_label =
+                gap.starts_with(b":") && !last.is_number && !last.senses.is_neutral();
+            if follows_label && !is_message && self.brackets.is_empty() {
                 self.add(last.at.end, Kind::Group(last.at.clone()));
             }
             if let Some(phase) = senses.phase() {
@@ -178,8 +172,7 @@ impl Markers {
             }
         } else if matches!(after, [b'"' | b'\'', b':', ..]) {
             // A key counts only for what is nested in it, and the layout gives that.
-        } else if is_in_phrase && last.senses.is(Sense::Test) && senses.is(Sense::Val) {
-            // A `test evaluation` is no validation.
+        } else if is_in_phrase && senses.phase().is_some() && overrules(key, senses) {
         } else if let Some(phase) = senses.phase() {
             let is_remark = line[..at.start].ends_with(b" (")
                 && last.is_number
@@ -240,9 +233,8 @@ impl Markers {
             (b'[', _) if gap.ends_with(b"@") => Some(Enclosure::Settings),
             (b'(' | b'{', true) => {
                 let senses = Word::within(&line[last.at.clone()]);
-                let is_result = senses.is(Sense::Outcome)
-                    || senses.is(Sense::Measure)
-                    || senses.phase().is_some();
+                let is_result =
+                    senses.is_any(&[Sense::Outcome, Sense::Measure]) || senses.phase().is_some();
                 let is_call = gap.is_empty() && line[at] == b'(' && !is_result;
                 senses
                     .is(Sense::Dump)
@@ -298,6 +290,11 @@ impl Markers {
         group.into_iter().for_each(|word| qualify(place, word));
         enclosure
     }
+}
+
+/// True if the word `before` a phase makes it none, as in `test evaluation` or `after training`.
+fn overrules(before: &[u8], phase: Word) -> bool {
+    (Word::of(before).is(Sense::Test) && phase.is(Sense::Val)) || is_among(&["after"], before)
 }
 
 /// True if a word after `before` begins its line, a bracket or a log's message.

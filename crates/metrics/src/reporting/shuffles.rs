@@ -14,8 +14,7 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use crate::byte_window::digit_runs;
-use crate::bytes::{count_digits, count_trailing, mix};
+use crate::bytes::{count_digits, count_trailing, digit_runs, mix};
 use crate::layouts::parts::LineFinds;
 use crate::lines::{ByShape, TextLine};
 use crate::observations::{Emit, Intake, Report, SkipReason};

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::separator::{CellSeparator, CellSplitter, DELIMITERS};
+use super::separator::{CellSeparator, DELIMITERS};
 use crate::bytes::{count_leading, is_blank};
 use crate::layouts::last_parts_of_paths;
 use crate::layouts::parts::cells::without_frame;
@@ -44,17 +44,12 @@ pub struct TableColumn {
 
 impl TableHeader {
     /// The ways in which `line` can be read as a header, the likeliest first.
-    pub fn readings_of(
-        line: &[u8],
-        is_only_csv: bool,
-        names: &WantedNames,
-        splitter: &mut CellSplitter,
-    ) -> Vec<Self> {
+    pub fn readings_of(line: &[u8], is_only_csv: bool, names: &WantedNames) -> Vec<Self> {
         let text = &line[log_prefix_length(line)..];
         let has_log_prefix = text.len() < line.len();
         let text = without_frame(text);
-        let mut parse = |separator| {
-            let header = Self::parse(text, separator, is_only_csv, splitter)?;
+        let parse = |separator| {
+            let header = Self::parse(text, separator, is_only_csv)?;
             Some(Self { has_log_prefix, ..header.with_spelling_of(names) })
         };
         let used = DELIMITERS.into_iter().filter(|delimiter| text.contains(delimiter));
@@ -77,7 +72,7 @@ impl TableHeader {
         }
         // A `#` may be a column of steps, or only the sign of a comment.
         if let Some(uncommented) = line.strip_prefix(b"#").filter(|rest| !rest.starts_with(b"#")) {
-            readings.extend(Self::readings_of(uncommented, is_only_csv, names, splitter));
+            readings.extend(Self::readings_of(uncommented, is_only_csv, names));
         }
         readings
     }
@@ -107,13 +102,8 @@ impl TableHeader {
         self.column_among(&["metric", "tag", "key"]).zip(self.column_among(&["value"]))
     }
 
-    fn parse(
-        text: &[u8],
-        separator: CellSeparator,
-        is_only_csv: bool,
-        splitter: &mut CellSplitter,
-    ) -> Option<Self> {
-        let mut cells = splitter.split(separator, text, text);
+    fn parse(text: &[u8], separator: CellSeparator, is_only_csv: bool) -> Option<Self> {
+        let mut cells = separator.split(text, text);
         while cells.pop_if(|last| last.start == last.end).is_some() {}
         let mut names = Vec::with_capacity(cells.len());
         for cell in cells {

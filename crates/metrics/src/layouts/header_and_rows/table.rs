@@ -5,7 +5,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::header::TableHeader;
-use super::separator::{CellSeparator, CellSplitter};
+use super::separator::CellSeparator;
 use crate::bytes::range_within;
 use crate::layouts::parts::cells::{self, CellKind};
 use crate::layouts::parts::steps::{Count, Counters};
@@ -54,14 +54,8 @@ impl OpenTable {
         let is_csv = matches!(header.separator, CellSeparator::Delimiter(_));
         let is_wanted = header.has_given_name(names)
             || (!names.has_list() && (header.step_column.is_some() || is_csv));
-        Self {
-            header,
-            is_wanted,
-            text_cells: None,
-            lines_since: 0,
-            has_total: false,
-            label: String::new(),
-        }
+        let label = String::new();
+        Self { header, is_wanted, text_cells: None, lines_since: 0, has_total: false, label }
     }
 
     pub fn has_rows(&self) -> bool {
@@ -69,10 +63,10 @@ impl OpenTable {
     }
 
     /// `None` unless the line has a cell for each column, and a number.
-    pub fn split_row(&self, line: &[u8], splitter: &mut CellSplitter) -> Option<TableRow> {
+    pub fn split_row(&self, line: &[u8]) -> Option<TableRow> {
         let columns = self.header.columns.len();
         let text = self.header.cells_part(line);
-        let mut cells = splitter.split(self.header.separator, line, text);
+        let mut cells = self.header.separator.split(line, text);
         let mut index = None;
         match self.header.separator {
             CellSeparator::Delimiter(_) | CellSeparator::Bar => {
@@ -88,7 +82,7 @@ impl OpenTable {
             // Wide numbers may leave only one blank between them, but words that do are a sentence.
             CellSeparator::WideGap if cells.len() < columns => {
                 let has_wide_gap = cells.len() > 1;
-                cells = splitter.split(CellSeparator::Blank, line, text);
+                cells = CellSeparator::Blank.split(line, text);
                 let is_text =
                     |cell: &Range<usize>| CellKind::of(&line[cell.clone()]) == CellKind::Text;
                 if !has_wide_gap && cells.iter().any(is_text) {
@@ -127,9 +121,9 @@ impl OpenTable {
             return true;
         }
         // A word in the column of steps shows a row of another table.
-        let is_aligned =
-            matches!(self.header.separator, CellSeparator::WideGap | CellSeparator::Blank);
-        if is_aligned && self.header.step_column.is_some_and(|at| row.kinds[at] == CellKind::Text) {
+        let has_word_for_step =
+            self.header.step_column.is_some_and(|at| row.kinds[at] == CellKind::Text);
+        if has_word_for_step && self.header.separator.is_blanks() {
             return false;
         }
         match self.header.separator {
@@ -200,28 +194,24 @@ impl OpenTable {
         let (is_total, is_split) = (senses.is(Sense::Total), senses.phase().is_some());
         let is_part = self.has_total && label.is_some() && !is_total;
         self.has_total |= is_total;
+        // In a table of two columns, the label names the metric.
+        let is_named_by_label =
+            row.cells.len() == 2 && row.index.is_none() && !is_split && !names.has_list();
 
         for (index, column) in self.header.columns.iter().enumerate() {
             let cell = row.cells[index].clone();
             let is_counter = has_step && self.header.counters.iter().any(|(at, _)| *at == index);
             // A table that is folded repeats its columns, and so has a label for each repeat.
-            if index > 0
-                && column.name == self.header.columns[0].name
-                && row.kinds[index] == CellKind::Text
-            {
-                label = str::from_utf8(&line[cell.clone()])
-                    .ok()
-                    .filter(|label| !label.contains(char::is_control));
+            let (kind, first_name) = (row.kinds[index], &self.header.columns[0].name);
+            if index > 0 && kind == CellKind::Text && column.name == *first_name {
+                label = text_at(index);
             }
             let is_label = label.is_some_and(|label| label.as_ptr() == cell_at(index).as_ptr());
-            if is_label
-                || row.kinds[index] == CellKind::Empty
-                || !column.name.contains(char::is_alphabetic)
-            {
+            if is_label || kind == CellKind::Empty || !column.name.contains(char::is_alphabetic) {
                 continue;
             }
             // Text in place of a number is worth a finding here, as it isn't after `loss=`.
-            let value = match row.kinds[index] {
+            let value = match kind {
                 CellKind::Text => Err(NoValue::NotWhole),
                 _ if self.has_decimal_comma(cell_at(index)) => Ok(cell.clone()),
                 CellKind::Numeric | CellKind::Empty => cells::value_in(line, cell.clone()),
@@ -233,25 +223,17 @@ impl OpenTable {
                     finds.add_named(&column.name, value.map(FoundText::InLine), span);
                 }
                 (None, None) => {}
-                // In a table of two columns, the label names the metric.
-                (Some(label), _)
-                    if row.cells.len() == 2
-                        && row.index.is_none()
-                        && !is_split
-                        && !names.has_list() =>
-                {
+                (Some(label), _) if is_named_by_label => {
                     finds.add_named(label, value.map(FoundText::InLine), span);
                 }
                 (label, group) => {
                     let parts: Vec<_> =
                         label.into_iter().chain(group).chain([&*column.name]).collect();
                     let is_main_row = is_total || (has_step && !is_split);
-                    let naming = if is_part {
-                        PathNaming::OnlyIfGivenWhole
-                    } else if group.is_none() && is_main_row {
-                        PathNaming::LastPart
-                    } else {
-                        PathNaming::WholePath
+                    let naming = match group {
+                        _ if is_part => PathNaming::OnlyIfGivenWhole,
+                        None if is_main_row => PathNaming::LastPart,
+                        _ => PathNaming::WholePath,
                     };
                     let pair = NameValuePair { name: cell, value, span };
                     finds.add_nested(&parts, "/", naming, pair, names);

@@ -6,9 +6,8 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 use trialtap_core::series::Cadence;
 
-use crate::byte_window::digit_runs;
 use crate::bytes::{
-    count_digits, count_leading, count_trailing, is_blank, range_within, skip_blanks,
+    count_digits, count_leading, count_trailing, digit_runs, is_blank, range_within, skip_blanks,
     split_last_letters, split_letters,
 };
 use crate::number;
@@ -56,13 +55,6 @@ impl StepUnit {
     /// The unit that a name such as `Epoch` or `global_step` stands for.
     #[inline]
     pub fn named(name: &[u8]) -> Option<Self> {
-        // Most words are ruled out by their last two letters.
-        let last_two = name.last_chunk::<2>()?.map(|letter| letter | 0x20);
-        if !matches!(&last_two, b"ep" | b"ch" | b"er" | b"on" | b"tr" | b"nd" | b"de" | b"te")
-            && !matches!(&last_two, b"ps" | b"rs" | b"um" | b"dx" | b"id")
-        {
-            return None;
-        }
         let mut word = name;
         for prefix in UNIT_PREFIXES {
             if let Some((start, rest)) = word.split_at_checked(prefix.len())
@@ -74,7 +66,7 @@ impl StepUnit {
         let word =
             UNIT_SUFFIXES.iter().find_map(|it| word.strip_suffix(it.as_bytes())).unwrap_or(word);
         let is_named = |(known, _): &&(&str, Self)| word.eq_ignore_ascii_case(known.as_bytes());
-        let is_global = name[0] | 0x20 == b'g';
+        let is_global = matches!(name, [b'g' | b'G', ..]);
         UNITS.iter().find(is_named).map(|(_, unit)| {
             if is_global && *unit == Self::Step { Self::GlobalStep } else { *unit }
         })

@@ -84,14 +84,16 @@ fn element() -> impl Strategy<Value = Element> {
         listed: integer_field(10, number),
         number: number as f64,
     });
-    let short_float = (any::<u16>(), select(&[(14, 7), (19, 10)][..])).prop_map(
-        |(bits, (data_type, fraction_bits))| Element {
-            data_type,
-            content: bits.to_le_bytes().into(),
-            listed: integer_field(13, bits.into()),
-            number: value_of_16_bits(bits, fraction_bits),
-        },
-    );
+    let bits = prop_oneof![any::<u16>(), select(&[0x7c00, 0xfc00, 0x7f80][..])];
+    let short_float =
+        (bits, select(&[(14, 7), (19, 10)][..])).prop_map(|(bits, (data_type, fraction_bits))| {
+            Element {
+                data_type,
+                content: bits.to_le_bytes().into(),
+                listed: integer_field(13, bits.into()),
+                number: value_of_16_bits(bits, fraction_bits),
+            }
+        });
     prop_oneof![float, double, int, long, short_float]
 }
 
@@ -103,6 +105,7 @@ fn value_of_16_bits(bits: u16, fraction_bits: i32) -> f64 {
     let bias = max_exponent / 2;
     let magnitude = match exponent {
         0 => fraction * 2f64.powi(1 - bias),
+        _ if exponent == max_exponent && fraction == 0.0 => f64::INFINITY,
         _ if exponent == max_exponent => f64::NAN,
         _ => (1.0 + fraction) * 2f64.powi(exponent - bias),
     };
