@@ -1,9 +1,11 @@
 //! Which metric runs are ranked by, and in which direction.
 
+use std::cmp::Reverse;
+
 use indexmap::IndexMap;
 use serde::Serialize;
 use trialtap_core::goal::Goal;
-use trialtap_core::series::Phase;
+use trialtap_core::series::{Cadence, Phase, evaluation_set};
 use trialtap_core::summary::series_meant;
 use trialtap_metrics::vocabulary;
 
@@ -129,8 +131,8 @@ fn most_common<'a>(names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     counts.into_iter().rev().max_by_key(|(_, count)| *count).map(|(name, _)| name)
 }
 
-/// The metric that most runs would choose: one whose name tells a goal that fits `wanted_goal`, of
-/// validation if there is one, and else the first.
+/// The metric that most runs would choose: one whose name tells a goal that fits `wanted_goal`, that
+/// is not one batch's, of validation if there is one, and else the first.
 fn pick_objective<'a>(reports: &[&'a Report], wanted_goal: Option<Goal>) -> Option<&'a str> {
     let choice_of = |report: &&'a Report| {
         let metrics = report.whole_metrics();
@@ -146,8 +148,11 @@ fn pick_objective<'a>(reports: &[&'a Report], wanted_goal: Option<Goal>) -> Opti
                 is_bookkeeping,
                 is_opposite,
                 implied.is_none(),
+                place
+                    .is_some_and(|it| it.cadence == Some(Cadence::Batch) && it.aggregate.is_none()),
                 phase != Some(Phase::Val),
                 phase != Some(Phase::Test),
+                Reverse(evaluation_set(name)),
             )
         })
     };

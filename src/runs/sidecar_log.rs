@@ -147,8 +147,8 @@ impl<'a> SidecarLog<'a> {
         match &mut self.output {
             _ if text.starts_with(NOTE_MARK) || Heartbeat::from_log_line(text).is_some() => Ok(()),
             Some((_, reader)) => {
-                reader.intake_mut().is_live = true;
-                reader.intake_mut().set_time(time.unwrap_or(Timestamp::UNIX_EPOCH));
+                reader.intake.is_live = true;
+                reader.intake.set_time(time.unwrap_or(Timestamp::UNIX_EPOCH));
                 self.tally.emit_all(attempt, emit, |mut take| reader.push(text, &mut take))
             }
             None => self.take_value(attempt, text, emit),

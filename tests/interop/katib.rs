@@ -47,6 +47,19 @@ fn only_a_good_attempt_is_reported_in_printed_order_and_the_log_copies_the_outpu
 
 #[test]
 #[ignore = "needs kubeflow-katib: run `make interop`"]
+fn of_several_series_katib_gets_the_one_that_the_bare_name_means() {
+    let katib = Katib::start("127.0.0.1", 0);
+    let (rig, _collector) = trial(&katib, "series", json!({"format": "auto"}));
+    let script =
+        "for e in 1 2; do echo Train: epoch $e loss=0.$e; echo Val: epoch $e loss=1.$e; done";
+    run(&mut training(&rig, script)).success();
+    let rows =
+        [("loss", "1.1"), ("loss", "1.2")].map(|(name, it)| (name.to_owned(), it.to_owned()));
+    assert_eq!(katib.stored("series").rows, rows);
+}
+
+#[test]
+#[ignore = "needs kubeflow-katib: run `make interop`"]
 fn a_missing_objective_or_a_gap_in_the_output_is_one_row_of_unavailable() {
     let katib = Katib::start("127.0.0.1", 0);
     let unavailable = [("loss".to_owned(), "unavailable".to_owned())];

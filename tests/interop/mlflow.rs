@@ -148,6 +148,16 @@ fn fractional_epochs_and_equal_values_keep_their_order_and_their_number() {
 
 #[test]
 #[ignore = "needs MLflow: run `make interop`"]
+fn each_series_has_one_scale_that_never_goes_back() {
+    let script = "for e in 1 2 2.99 4; do echo epoch=$e eval_loss=0.5; done
+        for e in 1 2; do echo Epoch $e step ${e}00 loss=0.5; echo Epoch $e done loss=0.4; done";
+    let (_, stored) = train("scales", &[], script);
+    assert_eq!(stored.steps("eval_loss"), [1, 2, 3, 4]);
+    assert_eq!((stored.steps("loss"), stored.steps("epoch/loss")), (vec![100, 200], vec![1, 2]));
+}
+
+#[test]
+#[ignore = "needs MLflow: run `make interop`"]
 fn a_text_value_costs_only_itself() {
     let script = "echo loss=1; echo phase=warmup; echo loss=skipped; echo loss=2";
     let (ran, stored) = train("texts", &["--filter", r"(\w+)=(\w+)"], script);

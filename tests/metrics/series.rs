@@ -71,6 +71,66 @@ fn the_best_run_is_that_of_the_best_average() {
     assert!(best.contains("good") && best.contains("84.1"), "{table}");
 }
 
+fn default_objective(output: &str) -> Value {
+    let directory = tempfile::tempdir().unwrap();
+    print_in_run(directory.path(), &[], output);
+    run(trialtap(&["compare", "-o", "json"]).arg(directory.path())).json()["objective"].take()
+}
+
+#[test]
+fn of_numbered_evaluation_sets_the_last_is_meant() {
+    let lightgbm = "[1]\tvalid_0's auc: 0.9\tvalid_1's auc: 0.7\n[2]\tvalid_0's auc: 0.99\tvalid_1's auc: 0.6\n";
+    assert_eq!(status_of(&["--metrics", "auc"], lightgbm)["objective"], "valid_1's/auc");
+    let xgboost = "[0]\tvalidation_0-logloss:0.6\tvalidation_1-logloss:0.62\n";
+    assert_eq!(default_objective(xgboost), "validation_1-logloss");
+}
+
+#[test]
+fn one_batch_is_not_the_default_objective() {
+    let mnist = "Train Epoch: 1 [0/384 (0%)]\tLoss: 1.44\nTest set: Average loss: 1.20\n";
+    assert_eq!(default_objective(mnist), "Average loss");
+    let bars = "Epoch 1/1 [Val]:  50%|#  | 1/2 [00:01<00:01, 1it/s, acc=1.0]\r\
+                Epoch 1/1 [Val]: 100%|###| 2/2 [00:02<00:00, 1it/s, acc=0.5]\nEpoch 1: val_acc=0.75\n";
+    assert_eq!(default_objective(bars), "val_acc");
+    assert!(!is_stopped("acc>0.9", bars));
+}
+
+#[test]
+fn a_value_that_is_not_finite_is_no_part_of_the_next_name() {
+    for separator in [": ", " ", "="] {
+        let line = |(epoch, loss)| {
+            format!("epoch {epoch} loss{separator}{loss} acc{separator}0.{epoch}\n")
+        };
+        let input = String::from_iter([(1, "0.9"), (2, "nan"), (3, "-inf")].map(line));
+        for list in ["", "acc"] {
+            let mut found = pairs(&scan(&["-", "--metrics", list], &input));
+            found.retain(|pair| pair.contains("acc"));
+            assert_eq!(found, ["acc=0.1", "acc=0.2", "acc=0.3"], "{input}");
+        }
+    }
+}
+
+#[test]
+fn a_heading_tells_apart_two_lines_of_one_epoch() {
+    let epoch =
+        |it| format!("epoch {it} loss 1.3\nEvaluating on validation set...\nepoch {it} loss 1.2\n");
+    check("loss", &(epoch(0) + &epoch(1)), "loss=1.3@0 val/loss=1.2@0 loss=1.3@1 val/loss=1.2@1");
+    check("loss", "epoch 0 loss 1.3\nEvaluating...\nepoch 1 loss 1.2\n", "loss=1.3@0 loss=1.2@1");
+    check("HR", "Test After Training: (HR:0.9)\nTrain: HR:0.5\n", "HR=0.9 train/HR=0.5");
+}
+
+#[test]
+fn a_number_in_parentheses_is_an_average_unless_it_is_a_change() {
+    check("loss", "Averaged stats: loss: 1.30  (1.36)\n", "loss=1.30 avg/loss=1.36");
+    check("loss", "loss: 1.24 (-0.45)\nloss: 1.6 (+0.36)\n", "loss=1.24 loss=1.6");
+}
+
+#[test]
+fn the_zero_that_a_program_starts_from_is_no_result() {
+    check("loss", "lr: 0.05\nloss: 0.0\nepoch 1 loss: 0.9\n", "loss=0.9@1");
+    check("loss", "loss: 0.0\nloss: 0.5\n", "loss=0.0 loss=0.5");
+}
+
 #[test]
 fn a_validation_value_that_training_lines_repeat_is_no_plateau() {
     let line =

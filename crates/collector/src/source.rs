@@ -119,7 +119,7 @@ impl SourceReader {
         let polled = open(spec.reading.source(), saved.position.as_deref());
         let mut reader = TextReader::new(spec, saved.reader);
         if polled.is_some() {
-            reader.intake_mut().set_secrets(Arc::new(Secrets::from_values(Vec::new())));
+            reader.intake.secrets = Arc::new(Secrets::from_values(Vec::new()));
         }
         Self {
             reader,
@@ -144,7 +144,7 @@ impl SourceReader {
         for message in messages {
             if !secrets.is_empty() && !matches!(message, Message::Secret(_)) {
                 let secrets = Secrets::from_values(std::mem::take(&mut secrets));
-                self.reader.intake_mut().set_secrets(Arc::new(secrets));
+                self.reader.intake.secrets = Arc::new(secrets);
             }
             match (message, &mut self.polled) {
                 (Message::Secret(value), _) => secrets.push(value),
@@ -165,7 +165,7 @@ impl SourceReader {
 
     /// Says that the source is read as it is written, so that arrival tells a value's time best.
     pub fn live(mut self) -> Self {
-        self.reader.intake_mut().is_live = true;
+        self.reader.intake.is_live = true;
         self
     }
 
@@ -184,7 +184,7 @@ impl SourceReader {
     /// Takes the command's output, which matters only when it is the source.
     pub fn push_output(&mut self, bytes: &[u8], emit: &mut impl FnMut(&Observation)) {
         if self.polled.is_none() {
-            self.reader.intake_mut().set_time(Timestamp::now());
+            self.reader.intake.set_time(Timestamp::now());
             self.reader.push(bytes, emit);
         }
     }
@@ -206,7 +206,7 @@ impl SourceReader {
     /// have waited long enough. True if more is ready now.
     pub fn poll(&mut self, emit: &mut impl FnMut(&Observation)) -> bool {
         self.take_news(false);
-        self.reader.intake_mut().set_time(Timestamp::now());
+        self.reader.intake.set_time(Timestamp::now());
         let Some(source) = &mut self.polled else {
             self.reader.release_by_time(emit);
             return false;
@@ -220,7 +220,7 @@ impl SourceReader {
         if !std::mem::replace(&mut self.is_draining, true) {
             self.take_news(true);
         }
-        self.reader.intake_mut().set_time(Timestamp::now());
+        self.reader.intake.set_time(Timestamp::now());
         self.is_draining =
             self.polled.as_mut().is_some_and(|source| source.drain_step(&mut self.reader, emit));
         self.is_draining
@@ -232,7 +232,7 @@ impl SourceReader {
             Some(source) => source.finish(last_line, &mut self.reader, emit),
             None => self.reader.finish(last_line, emit),
         }
-        self.reader.intake_mut().finish(emit);
+        self.reader.intake.finish(emit);
     }
 
     pub fn state(&self) -> SourceState {
@@ -267,13 +267,13 @@ impl SourceReader {
             .into_iter()
             .chain(unreadable)
             .chain(mixed)
-            .chain(self.reader.intake().skipped())
+            .chain(self.reader.intake.skipped())
             .collect()
     }
 
     /// True if the source has given no line or record.
     pub fn has_seen_nothing(&self) -> bool {
-        self.reader.intake().diagnosis().seen == 0
+        self.reader.intake.has_seen_nothing()
     }
 
     /// How many values were left out that may have been true reports.

@@ -1,6 +1,8 @@
 //! A series is one metric in one [`Place`]. Of a metric's several series, one leads: it is the one
 //! that the bare name means as an objective or in a stop rule.
 
+use std::cmp::Reverse;
+
 use serde::{Deserialize, Serialize};
 
 /// The part of the data that a value was taken on.
@@ -88,7 +90,8 @@ impl Place {
         };
         let is_labelled = !self.label.is_empty();
         let is_best = self.aggregate == Some(Aggregate::Best);
-        (is_best, phase, is_labelled && reports == 1, detail, is_labelled, self.rank)
+        let set = Reverse(evaluation_set(&self.label));
+        (is_best, phase, is_labelled && reports == 1, detail, is_labelled, set, self.rank)
     }
 
     /// True for a place that differs at most in its metric and in how often it is printed.
@@ -101,10 +104,21 @@ impl Place {
             && (self.rank, self.phase, self.aggregate) == (other.rank, other.phase, other.aggregate)
     }
 
+    pub fn is_evaluation(&self) -> bool {
+        matches!(self.phase, Some(Phase::Val | Phase::Test))
+    }
+
     /// True if `name` is the metric with its phase or rank, as `train/loss` or `rank0/loss` is.
     pub fn is_called(&self, name: &str) -> bool {
         let qualifier = name.strip_suffix(&self.metric).and_then(|it| it.strip_suffix('/'));
         let own = [self.phase.map(|it| it.to_string()), self.rank.map(|it| format!("rank{it}"))];
         qualifier.is_some() && own.iter().any(|own| own.as_deref() == qualifier)
     }
+}
+
+/// The 1 of `valid_1's` or `validation_1-auc`. Boosting libraries number their sets so, and the
+/// first is as a rule the training set, so they judge by the last.
+pub fn evaluation_set(name: &str) -> Option<u32> {
+    let rest = name.strip_prefix("valid_").or(name.strip_prefix("validation_"))?;
+    rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
 }

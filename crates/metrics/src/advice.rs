@@ -40,7 +40,7 @@ impl Adviser {
     /// What the user should know about the values that there are, the gravest first.
     pub fn mixed_input(&self, reader: &TextReader) -> Vec<Finding> {
         let Some(shuffle) = reader.noticed().shuffle() else {
-            return reader.intake().mixed().collect();
+            return reader.intake.mixed().collect();
         };
         let setting = self.name_of(&SPLIT_WRITERS);
         let advice = match self.spec.split_writers {

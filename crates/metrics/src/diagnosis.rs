@@ -1,6 +1,6 @@
 //! Keeps the clues to why a metric has no value.
 //!
-//! While the objective has none, the intake and the [`NearMissSearch`] add each [`Clue`] that they
+//! The intake and the [`NearMissSearch`] add each [`Clue`] that they
 //! come across to the [`Diagnosis`], which keeps the strongest and puts it into words. The search
 //! also keeps [`SampleLines`] for each listed name, on which `advice` then tries its settings.
 
@@ -10,14 +10,15 @@ pub mod nearby_number;
 
 use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
-use trialtap_core::finding::SkipReason;
 use trialtap_core::spec::{Filter, Format, MetricNames, Reading};
 use trialtap_core::text::{clip, printable};
 
 use crate::number::NoValue;
+use crate::quote::quote;
 use likeness::likeness;
 pub use near_miss::{NearMissSearch, SampleLines};
 
+const MAX_KEPT_NAMES: usize = 64;
 // How much the explanation shows.
 const MAX_NAMES: usize = 12;
 const MAX_NAME_BYTES: usize = 60;
@@ -33,9 +34,8 @@ pub struct Diagnosis {
     /// How many lines that aren't empty there were, or for other sources scalars or samples.
     pub seen: u64,
     pub has_nul_bytes: bool,
-    /// The first other names that had a number. One more than are shown is kept, as a sign that
-    /// there are more.
-    names: IndexSet<String>,
+    /// The first other names that had a number.
+    pub names: IndexSet<String>,
     /// The strongest clue, with its sentence.
     best: Option<(Clue, String)>,
     pub samples: SampleLines,
@@ -78,20 +78,19 @@ impl Diagnosis {
         self.note(clue, || format!("only {what} came, as in {}{advice}", quote()));
     }
 
-    pub fn note_unfinished_epoch(&mut self, quote: impl FnOnce() -> String) {
+    pub fn note_unfinished_epoch(&mut self, line: &[u8]) {
         self.note(Clue::UnfinishedEpoch, || {
-            format!("a frame such as {} is no report, since its epoch had not ended", quote())
+            format!(
+                "a frame such as {} is no report, since its epoch had not ended",
+                quote(line, 0)
+            )
         });
-    }
-
-    pub fn note_too_long(&mut self, reason: SkipReason) {
-        self.note(Clue::BadNumber, || format!("{reason} were skipped"));
     }
 
     /// Notes another name that has a number. False if it is among those noted already.
     pub fn note_name(&mut self, name: &str) -> bool {
         let is_new = !self.names.contains(name);
-        if is_new && self.names.len() <= MAX_NAMES {
+        if is_new && self.names.len() < MAX_KEPT_NAMES {
             self.names.insert(clip(name, MetricNames::MAX_BYTES).into_owned());
         }
         is_new
@@ -100,11 +99,10 @@ impl Diagnosis {
     /// As `note_name`, for a source that names its series. A name close to the objective is a clue.
     pub fn note_other_name(
         &mut self,
-        reading: &Reading,
+        objective: Option<&str>,
         name: &str,
-        quote: impl FnOnce() -> String,
+        quote: impl Fn() -> String,
     ) {
-        let objective = reading.metrics().objective();
         if objective != Some(name)
             && self.note_name(name)
             && let Some(likeness) = objective.and_then(|objective| likeness(objective, name))

@@ -51,7 +51,6 @@ pub struct TextLine<'a> {
 impl<'a> TextLine<'a> {
     /// The line at `range` of `block`. `follows_return` tells whether the block before ended with a
     /// carriage return, and `last_line` applies if this line has no line end.
-    #[inline]
     pub fn new(
         block: &'a [u8],
         range: Range<usize>,

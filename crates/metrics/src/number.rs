@@ -76,6 +76,11 @@ pub fn length(text: &[u8]) -> usize {
     if has_fraction { mantissa_end } else { whole_end }
 }
 
+/// True if `text` begins with a number, `nan` or `inf`.
+pub fn begins(text: &[u8]) -> bool {
+    length(text) > 0 || nan_or_infinity(text).is_some()
+}
+
 /// True if `number` has no sign, point or exponent.
 pub fn is_only_digits(number: &[u8]) -> bool {
     number.iter().all(u8::is_ascii_digit)
@@ -149,11 +154,8 @@ fn is_null(text: &[u8]) -> bool {
 
 /// True if `number` is too large for a float.
 fn overflows(number: &[u8]) -> bool {
-    // Overflow takes an exponent of three digits, or else over two hundred digits. Most numbers
-    // have neither, and need not be parsed here.
-    let has_long_exponent = matches!(number, [.., b'0'..=b'9', b'0'..=b'9', b'0'..=b'9'])
-        && number.iter().any(|byte| matches!(byte, b'e' | b'E'));
-    (has_long_exponent || number.len() > 200)
+    // Most numbers have no exponent and few digits, and need not be parsed here.
+    (number.len() > 200 || number.iter().any(|byte| byte | 0x20 == b'e'))
         && str::from_utf8(number).ok().and_then(parse).is_none()
 }
 

@@ -94,7 +94,6 @@ impl<'a> Observation<'a> {
 }
 
 impl<'a> Value<&'a str> {
-    #[inline]
     pub fn as_str(self) -> &'a str {
         match self {
             Self::NotFinite(kind) => kind.as_str(),
@@ -103,7 +102,6 @@ impl<'a> Value<&'a str> {
     }
 
     /// The text, unless the value is `nan` or `inf`.
-    #[inline]
     pub fn printed(self) -> Option<&'a str> {
         match self {
             Self::NotFinite(_) => None,
@@ -112,7 +110,6 @@ impl<'a> Value<&'a str> {
     }
 
     /// The number, if the value is a finite one.
-    #[inline]
     pub fn finite(self) -> Option<f64> {
         number::parse(self.printed()?)
     }

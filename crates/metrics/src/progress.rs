@@ -7,11 +7,10 @@
 mod counters;
 
 use jiff::{SignedDuration, Timestamp};
-use memchr::memmem;
 use serde::{Deserialize, Serialize};
 use trialtap_core::summary::{Outcome, Progress};
 
-use crate::bytes::is_line_end;
+use crate::bytes::{is_line_end, mentions_of_epoch};
 use crate::lines::{line_around, strip_escapes};
 use counters::{ShownCounter, Sighting, may_have_sighting, sightings};
 
@@ -75,7 +74,7 @@ impl ProgressTracker {
         }
         let end_start = line_around(output, output.len() - FLOOD_END_BYTES).start;
         let (earlier, end) = output.split_at(end_start);
-        if let Some(at) = last_mention_of_epoch(earlier) {
+        if let Some(at) = mentions_of_epoch(earlier).next() {
             self.read_lines(&earlier[line_around(earlier, at)], now);
         }
         self.read_lines(end, now);
@@ -226,13 +225,4 @@ fn units_done(seen: &ShownCounter, starts_at_zero: bool) -> u64 {
     let is_numbered_from_zero = starts_at_zero && seen.is_outer && !seen.unit.is_empty();
     let begun = seen.count.saturating_add(is_numbered_from_zero.into());
     begun.saturating_sub(seen.is_heading.into())
-}
-
-/// Searches forwards in windows from the end, since a backward search is many times slower.
-fn last_mention_of_epoch(text: &[u8]) -> Option<usize> {
-    const WINDOW_BYTES: usize = 4096;
-    let finder = memmem::Finder::new("poch");
-    let mut windows = text.chunks(WINDOW_BYTES).enumerate().rev();
-    windows
-        .find_map(|(index, window)| Some(index * WINDOW_BYTES + finder.find_iter(window).last()?))
 }

@@ -27,7 +27,7 @@ use crate::lines::{ByShape, LastLine, LineEnd, TextLine};
 use crate::number::NoValue;
 use crate::observations::{CountedBy, Drawing, Emit, Intake, Report, Role, Value};
 use crate::quote::quote;
-use crate::vocabulary::{Sense, Word};
+use crate::vocabulary::{Sense, Word, is_measure};
 use bars::{KerasWatch, RichBarWatch};
 use earlier_lines::EarlierLines;
 use line_context::LineContext;
@@ -50,14 +50,14 @@ pub struct LineReporter {
     outlines: ByShape<Outline>,
     checksums: ByShape<u32>,
     report: Report,
-    state: ReporterState,
+    pub state: ReporterState,
 }
 
 /// What a [`LineReporter`] must remember across a restart of the collector.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct ReporterState {
-    earlier: EarlierLines,
-    guard: ShuffleGuard,
+    pub(crate) earlier: EarlierLines,
+    pub(crate) guard: ShuffleGuard,
     rich_bar: RichBarWatch,
     keras: KerasWatch,
 }
@@ -84,19 +84,6 @@ impl LineReporter {
         }
     }
 
-    pub fn state(&self) -> &ReporterState {
-        &self.state
-    }
-
-    #[inline]
-    pub fn needs_every_line(&self) -> bool {
-        self.state.guard.needs_every_line()
-    }
-
-    pub fn switch_stream(&mut self, is_stderr: bool) {
-        self.state.earlier.is_on_stderr = is_stderr;
-    }
-
     /// Forgets the earlier lines, since a file is about to be read from its start again.
     pub fn start_over(&mut self) {
         (self.state.earlier, self.state.keras) = Default::default();
@@ -107,12 +94,6 @@ impl LineReporter {
         self.state.earlier.end_block(block, &test, &mut self.outlines);
     }
 
-    /// Emits the values that have waited long enough by the time `now`.
-    pub fn release(&mut self, intake: &mut Intake, emit: Emit, now: i64) {
-        self.state.guard.release(intake, emit, Some(now));
-    }
-
-    #[inline]
     pub fn report(
         &mut self,
         line: &TextLine,
@@ -127,7 +108,11 @@ impl LineReporter {
         let frame = has_news.then(|| TqdmFrame::find(line.bytes)).flatten();
         if !line.bytes.is_empty() || line.is_printed_blank() {
             let is_drawn = frame.is_some() || line.is_redraw;
-            self.state.guard.begin_line((line, finds, is_drawn), &mut self.checksums, intake.now());
+            self.state.guard.begin_line(
+                (line, finds, is_drawn),
+                &mut self.checksums,
+                intake.state.arrival,
+            );
         }
         if is_chosen {
             finds.skip.into_iter().for_each(|reason| intake.skip(reason, || quote(line.bytes, 0)));
@@ -145,15 +130,15 @@ impl LineReporter {
     }
 
     /// Gives the reports of the line their counts. False if the line has no values that count.
-    #[inline]
     fn count_line(&mut self, context: &mut LineContext, intake: &mut Intake) -> bool {
         let (state, report, line) = (&mut self.state, &mut self.report, context.line.bytes);
         let test = |line: &[u8]| gives_counts(self.chosen_lines.as_ref(), line);
         let (carried, epoch) = state.earlier.counts_before(context, &test);
-        let carried = carried.filter(|_| intake.reading().format() != Format::Json);
+        let carried = carried.filter(|_| intake.reading.format() != Format::Json);
         report.counters =
             Counters { batch: context.own.batch, ..carried.map_or(context.own, |it| it.counters) };
         let finest = report.counters.finest;
+        context.repeats_epoch = epoch.is_some() && epoch == context.own.finest;
         let own = if finest.is_some() { CountedBy::OwnLine } else { CountedBy::EarlierLine };
         report.counted_by = carried.map_or(own, |carried| carried.counted_by);
         if finest.is_some_and(|finest| finest.unit > StepUnit::Epoch) {
@@ -163,7 +148,7 @@ impl LineReporter {
         if let Some(frame) = KerasFrame::of(context.line) {
             (context.cadence, context.around.heading.phase) = state.keras.pass_of(&frame, finest);
             if !frame.is_finished {
-                intake.note_unfinished_epoch(|| quote(line, 0));
+                intake.state.diagnosis.note_unfinished_epoch(line);
                 return false;
             }
         }
@@ -178,7 +163,6 @@ impl LineReporter {
     }
 
     /// Reads what the line's words and the lines above say of its values. False if it only quotes.
-    #[inline]
     fn judge_line(&mut self, context: &mut LineContext, intake: &Intake) -> bool {
         let (line, finds, own) = (context.line.bytes, context.finds, context.own);
         self.report.counts = context.whole_numbers();
@@ -186,26 +170,24 @@ impl LineReporter {
         let is_counted =
             own.finest.is_some_and(|it| it.unit != StepUnit::Batch || it.total.is_some());
         // A row with no count and one value may be of a table of settings.
-        let is_plain = if finds.row.is_some() {
-            is_counted || finds.all.len() > 1
-        } else {
-            context.frame.is_some()
-        };
-        if is_plain {
+        let is_plain = finds.row.is_some() && (is_counted || finds.all.len() > 1);
+        if is_plain || (context.frame.is_some() && finds.row.is_none()) {
             return true;
         }
         let is_new = |name: &str| !intake.knows(name);
         let has_new_name = self.reads_any_text && context.pairs().any(|(name, _)| is_new(name));
         let is_only_count = || {
-            !intake.wanted_names().has_list()
+            !intake.wanted.has_list()
                 && context.pairs().all(|(name, _)| is_counter(name.as_bytes()))
         };
         let is_placed = (is_counted || own.batch.is_some()) && !(has_new_name && is_only_count());
-        if !is_placed || line.starts_with(b"  ") {
+        if !is_placed || context.repeats_epoch || line.starts_with(b"  ") {
             let around = self.state.earlier.surroundings(context.line, &mut self.outlines);
             if around.is_code {
                 return false;
-            } else if self.reads_any_text && !is_placed {
+            } else if self.reads_any_text
+                && (!is_placed || (context.repeats_epoch && around.is_again))
+            {
                 context.around = around;
             }
         }
@@ -223,12 +205,11 @@ impl LineReporter {
         }
         context.around.is_among_settings |=
             signs >= if is_counted { SIGNS_OF_LONG_DUMP } else { SIGNS_OF_DUMP };
-        !line.starts_with(b"trialtap-launch: ")
-            && !(self.reads_any_text && roles::is_quotation(line))
+        let is_quotation = self.reads_any_text && roles::is_quotation(line);
+        !is_quotation && !line.starts_with(b"trialtap-launch: ")
     }
 
     /// Gives the offset up to which the line has been taken, if that is beyond the find.
-    #[inline]
     fn report_find(
         &mut self,
         find: &Find,
@@ -238,7 +219,7 @@ impl LineReporter {
     ) -> Option<usize> {
         let (line, end, report) = (context.line.bytes, find.span.end, &mut self.report);
         let (name, quoted) = (context.text(&find.name)?, || quote(line, find.span.start));
-        if name == "timestamp" && context.time.is_some() && !intake.wanted_names().has_list() {
+        if name == "timestamp" && context.time.is_some() && !intake.wanted.has_list() {
             return None;
         }
         name.clone_into(&mut report.place.metric);
@@ -249,7 +230,8 @@ impl LineReporter {
             Ok(found) => report.set_value(Value::Printed(context.text(found)?)),
             Err(NoValue::NotFinite(kind)) => report.set_value(Value::NotFinite(*kind)),
             Err(NoValue::Text | NoValue::Null) if is_among_settings => {
-                intake.note_setting(name, str::from_utf8(text_value(&line[end..])).ok()?);
+                let value = str::from_utf8(text_value(&line[end..])).ok()?;
+                intake.state.newcomers.note_setting(name, value);
                 return None;
             }
             Err(reason) => {
@@ -257,19 +239,26 @@ impl LineReporter {
                 return None;
             }
         }
-        if intake.wanted_names().parts_series() && report.text.as_bytes().contains(&b',') {
+        if intake.wanted.parts_series() && report.text.as_bytes().contains(&b',') {
             // A layout lets one comma through only as a decimal one, and several only between thousands.
             let mark = if report.text.matches(',').count() > 1 { "" } else { "." };
             report.text = report.text.replace(',', mark);
         }
 
         let has_series = intake.knows(name);
-        let is_known = has_series || intake.wanted_names().is_given(name);
+        let is_known = has_series || intake.wanted.is_given(name);
         let words_end = line.len().min(find.name_range().end + 1);
         report.statement = if has_series { 0 } else { statement_of(&line[..words_end]) };
+        let is_first_zero = self.reads_any_text
+            && !has_series
+            && report.text == "0.0"
+            && report.counters.finest.is_none()
+            && is_measure(name);
         report.role = match (is_known, is_among_settings) {
             (_, true) if enclosure == Some(Enclosure::Settings) => Role::Setting,
             (true, true) => Role::Lone,
+            // A zero before any count may be where a program starts from.
+            _ if is_first_zero => Role::Lone,
             (false, _) if self.reads_any_text => {
                 roles::role_of(name, &report.text, find, context, is_among_settings)
             }
@@ -277,11 +266,9 @@ impl LineReporter {
         };
         // A cell is whole if another follows it, although the comma could pass for a decimal one.
         let is_before_cell = context.finds.row.is_some() && line.get(end) == Some(&b',');
-        let is_whole = is_before_cell || report.not_finite.is_some();
-        report.ending = if is_whole {
-            LastLine::Whole
-        } else {
-            context.trusted.ending_at(end, self.reads_any_text)
+        report.ending = match is_before_cell || report.not_finite.is_some() {
+            true => LastLine::Whole,
+            false => context.trusted.ending_at(end, self.reads_any_text),
         };
         if report.ending == LastLine::Cut {
             intake.refuse(name, NoValue::Cut, quoted);
@@ -307,6 +294,8 @@ impl LineReporter {
         let second = context.second_value(&report.text, end, || intake.has_average(name));
         let second = second.filter(|_| has_plain_name);
         report.is_beside_average = matches!(second, Some((Aggregate::Avg, _)));
+        // In `Averaged stats: loss: 0.6 (0.8)`, the word is about the second number.
+        report.place.aggregate.take_if(|own| second.as_ref().is_some_and(|(it, _)| it == own));
         let time = context.time.filter(|it| it.has_zone || !intake.is_live).map(|it| it.time);
         report.time = time;
         self.state.guard.take(report, intake, emit);

@@ -8,6 +8,8 @@ mod rules;
 mod silence;
 mod stats;
 
+use std::collections::HashSet;
+
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use trialtap_core::finding::{Finding, FindingCode};
@@ -217,35 +219,28 @@ impl Tally {
     /// The summary of each series that has a value. With no list, those that change come first, then
     /// the counters, and then what had one value. Last of all come the ranks that don't lead.
     pub fn summaries(&self) -> IndexMap<String, MetricSummary> {
-        let mut siblings: NameMap<usize> = NameMap::default();
-        self.places
-            .values()
-            .for_each(|(place, _)| *siblings.entry(place.metric.clone()).or_default() += 1);
-        let mut with_value: Vec<_> =
-            self.series.iter().filter(|(_, series)| series.has_value()).collect();
+        let place_of = |name: &str| self.places.get(name).map(|(place, _)| place);
+        let mut with_value = Vec::from_iter(self.series.iter().filter(|(_, it)| it.has_value()));
         with_value.sort_by_cached_key(|(name, series)| {
-            let (metric, place) =
-                (self.metric_of(name), self.places.get(*name).map(|(place, _)| place));
+            let (metric, rank_of) = (self.metric_of(name), |name| place_of(name)?.rank);
             let leader = self.meant_by(metric);
-            let rank_of_leader = self.places.get(leader).and_then(|(place, _)| place.rank);
-            let other_rank =
-                place.and_then(|it| it.rank).filter(|rank| Some(*rank) != rank_of_leader);
+            let other_rank = rank_of(name).filter(|rank| Some(*rank) != rank_of(leader));
             let is_counter = vocabulary::is_bookkeeping(name) || series.has_only_counts();
-            match self.has_no_list {
-                true => (other_rank, series.count == 1, !series.has_changed(), is_counter, 0),
-                false => (
-                    other_rank,
-                    leader != *name,
-                    false,
-                    false,
-                    self.series.get_index_of(metric).unwrap_or(0),
-                ),
-            }
+            let unlisted = (series.count == 1, !series.has_changed(), is_counter);
+            let listed = (leader != *name, self.series.get_index_of(metric));
+            (other_rank, if self.has_no_list { Ok(unlisted) } else { Err(listed) })
         });
+        let is_further = |(name, (place, _)): &(&String, &(Place, _))| place.metric != **name;
+        let with_further = self.places.iter().filter(is_further).map(|(_, (it, _))| &it.metric);
+        let with_further: HashSet<_> = with_further.collect();
+        let tells_more = |place: &&Place| {
+            let is_evaluation =
+                place.is_evaluation() && vocabulary::phase_in(&place.metric).is_none();
+            is_evaluation || with_further.contains(&place.metric)
+        };
         let summary = |(name, series): (&String, &SeriesStats)| {
             let not_finite = self.not_finite.get(name).and_then(|reports| reports.streak.clone());
-            let place = self.places.get(name).map(|(place, _)| place);
-            let place = place.filter(|it| siblings[&it.metric] > 1 || it.metric != *name).cloned();
+            let place = place_of(name).filter(tells_more).cloned();
             (name.clone(), MetricSummary { not_finite, place, ..series.summary() })
         };
         with_value.into_iter().map(summary).collect()

@@ -1,5 +1,6 @@
 //! Takes a stream of text through the stages that turn it into observations.
 
+use std::mem::take;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
@@ -21,7 +22,13 @@ pub struct TextReader {
     splitter: LineSplitter,
     /// Room for a block without its escape sequences.
     scratch: Vec<u8>,
-    blocks: BlockReader,
+    follows_return: bool,
+    layouts: LayoutSet,
+    finds: LineFinds,
+    wordings: ByShape<Wording>,
+    reporter: LineReporter,
+    pub intake: Intake,
+    near_misses: NearMissSearch,
 }
 
 /// What a [`TextReader`] must remember across a restart of the collector.
@@ -41,65 +48,57 @@ pub struct TextPlace {
     layouts: LayoutMemory,
 }
 
-/// The part of a [`TextReader`] that comes after the splitter.
-struct BlockReader {
-    follows_return: bool,
-    layouts: LayoutSet,
-    finds: LineFinds,
-    wordings: ByShape<Wording>,
-    reporter: LineReporter,
-    intake: Intake,
-    near_misses: NearMissSearch,
-}
-
 impl TextReader {
     pub fn new(spec: &Spec, state: TextReaderState) -> Self {
         let intake = Intake::new(&spec.reading, &spec.metrics_of_rules(), state.intake);
-        let blocks = BlockReader {
+        Self {
+            splitter: state.splitter,
+            scratch: Vec::new(),
             follows_return: state.follows_return,
-            layouts: LayoutSet::new(&spec.reading, intake.wanted_names(), state.layouts),
+            layouts: LayoutSet::new(&spec.reading, &intake.wanted, state.layouts),
             finds: LineFinds::default(),
             wordings: ByShape::default(),
             reporter: LineReporter::new(&spec.reading, state.reporter),
             intake,
             near_misses: NearMissSearch::default(),
-        };
-        Self { splitter: state.splitter, scratch: Vec::new(), blocks }
+        }
     }
 
     /// Says which of the command's streams the next lines are of.
     pub fn switch_stream(&mut self, is_stderr: bool) {
-        self.blocks.reporter.switch_stream(is_stderr);
+        self.reporter.state.earlier.is_on_stderr = is_stderr;
     }
 
     /// Reads the lines that `bytes` complete. Their values are emitted now, unless they have to
     /// wait: for proof that their lines were not shuffled, or for their name to come again.
     pub fn push(&mut self, bytes: &[u8], emit: &mut impl FnMut(&Observation)) {
-        let secrets = self.blocks.intake.secrets().clone();
-        self.splitter.push(bytes, &secrets, |text| match text {
-            SplitText::Block(block) => {
-                self.blocks.read(strip_escapes(block, &mut self.scratch), LastLine::Whole, emit);
+        let mut splitter = take(&mut self.splitter);
+        splitter.push(bytes, &self.intake.secrets.clone(), |text| match text {
+            SplitText::Block(block) => self.read(block, LastLine::Whole, emit),
+            SplitText::Overlong(start) => {
+                self.intake.state.diagnosis.seen += 1;
+                self.intake
+                    .skip(SkipReason::LongLine, || format!("a line from {}", quote(start, 0)));
             }
-            SplitText::Overlong(start) => self.blocks.skip_overlong(start),
         });
+        self.splitter = splitter;
     }
 
     /// Emits the values that have waited long enough, by the time that the intake was given.
     pub fn release_by_time(&mut self, emit: &mut impl FnMut(&Observation)) {
-        let now = self.blocks.intake.now();
-        self.blocks.reporter.release(&mut self.blocks.intake, emit, now);
+        let now = Some(self.intake.state.arrival);
+        self.reporter.state.guard.release(&mut self.intake, emit, now);
     }
 
     /// Emits all the values that wait for later lines.
     pub fn release_all(&mut self, emit: &mut impl FnMut(&Observation)) {
-        self.blocks.reporter.release(&mut self.blocks.intake, emit, i64::MAX);
+        self.reporter.state.guard.release(&mut self.intake, emit, Some(i64::MAX));
     }
 
     /// Reads a last line that has no line end, and emits all the values that wait.
     pub fn finish(&mut self, last_line: LastLine, emit: &mut impl FnMut(&Observation)) {
         let line = self.splitter.finish();
-        let line = self.blocks.intake.secrets().masked_cut(&line);
-        self.blocks.read(strip_escapes(&line, &mut self.scratch), last_line, emit);
+        self.read(&self.intake.secrets.clone().masked_cut(&line), last_line, emit);
         self.release_all(emit);
     }
 
@@ -110,65 +109,55 @@ impl TextReader {
 
     /// Forgets what earlier lines said, since a file is about to be read from its start again.
     pub fn start_over(&mut self) {
-        self.blocks.reporter.start_over();
-        self.blocks.intake.start_over();
-        self.blocks.layouts.restart_with_headers(self.blocks.layouts.state());
+        self.reporter.start_over();
+        self.intake.start_over();
+        self.layouts.restart_with_headers(self.layouts.state());
     }
 
     /// Goes on in another file, at `place`. Gives the place in the file that is left.
     pub fn switch_file(&mut self, place: TextPlace) -> TextPlace {
-        let splitter = self.splitter.masked(self.blocks.intake.secrets());
-        let left = TextPlace { splitter, layouts: self.blocks.layouts.state() };
+        let splitter = self.splitter.masked(&self.intake.secrets);
+        let left = TextPlace { splitter, layouts: self.layouts.state() };
         self.splitter = place.splitter;
-        self.blocks.reporter.start_over();
-        self.blocks.intake.start_over();
-        self.blocks.layouts.restart_with_headers(place.layouts);
+        self.start_over();
+        self.layouts.restart_with_headers(place.layouts);
         left
     }
 
     /// True if the next line could be a row of a table, or the like.
     pub fn is_within_table(&self) -> bool {
-        self.blocks.layouts.is_open()
+        self.layouts.is_open()
     }
 
     /// Goes on with the tables that `earlier` has read.
     pub fn continue_tables_of(&mut self, earlier: &Self) {
-        self.blocks.layouts.restart_with_headers(earlier.blocks.layouts.state());
+        self.layouts.restart_with_headers(earlier.layouts.state());
     }
 
     pub fn state(&self) -> TextReaderState {
         TextReaderState {
-            splitter: self.splitter.masked(self.blocks.intake.secrets()),
-            follows_return: self.blocks.follows_return,
-            layouts: self.blocks.layouts.state(),
-            reporter: self.blocks.reporter.state().clone(),
-            intake: self.blocks.intake.state().clone(),
+            splitter: self.splitter.masked(&self.intake.secrets),
+            follows_return: self.follows_return,
+            layouts: self.layouts.state(),
+            reporter: self.reporter.state.clone(),
+            intake: self.intake.state.clone(),
         }
     }
 
     /// What has been noticed about the lines, beside their values.
     pub fn noticed(&self) -> &ReporterState {
-        self.blocks.reporter.state()
+        &self.reporter.state
     }
 
     /// How many values were left out that may have been true reports.
     pub fn doubtful_values(&self) -> u64 {
         let shuffled = self.noticed().shuffle().map_or(0, |shuffle| shuffle.values_left_out);
-        shuffled + self.intake().state().repeats_at_new_step
+        shuffled + self.intake.state.repeats_at_new_step
     }
 
-    pub fn intake(&self) -> &Intake {
-        &self.blocks.intake
-    }
-
-    pub fn intake_mut(&mut self) -> &mut Intake {
-        &mut self.blocks.intake
-    }
-}
-
-impl BlockReader {
-    fn read(&mut self, bytes: &[u8], last_line: LastLine, emit: Emit) {
-        let mut from = 0;
+    fn read(&mut self, block: &[u8], last_line: LastLine, emit: Emit) {
+        let mut scratch = take(&mut self.scratch);
+        let (bytes, mut from) = (strip_escapes(block, &mut scratch), 0);
         while from < bytes.len()
             && let Some(hit) = self.find(bytes, from)
         {
@@ -181,12 +170,12 @@ impl BlockReader {
             self.read_line(bytes, start..end, last_line, emit);
         }
         self.reporter.end_block(bytes);
-        let (diagnosis, reading, has_objective) = self.intake.diagnosis_mut();
-        self.near_misses.examine(bytes, reading, has_objective, diagnosis);
+        let Intake { reading, state, .. } = &mut self.intake;
+        self.near_misses.examine(bytes, reading, state.objective_seen, &mut state.diagnosis);
         self.follows_return = bytes.last().map_or(self.follows_return, |last| *last == b'\r');
+        self.scratch = scratch;
     }
 
-    #[inline]
     fn read_line(&mut self, block: &[u8], range: Range<usize>, last_line: LastLine, emit: Emit) {
         let mut line = TextLine::new(block, range, self.follows_return, last_line);
         // Go, too, matches a byte that isn't UTF-8 as U+FFFD.
@@ -196,19 +185,14 @@ impl BlockReader {
         }
         self.finds.clear();
         if !line.bytes.is_empty() {
-            self.layouts.read_line(&line, self.intake.wanted_names(), &mut self.finds);
+            self.layouts.read_line(&line, &self.intake.wanted, &mut self.finds);
         }
         self.reporter.report(&line, &self.finds, &mut self.wordings, &mut self.intake, emit);
     }
 
     /// An offset within the next line to read.
-    #[inline]
     fn find(&self, block: &[u8], from: usize) -> Option<usize> {
-        if self.reporter.needs_every_line() { Some(from) } else { self.layouts.find(block, from) }
-    }
-
-    fn skip_overlong(&mut self, start: &[u8]) {
-        self.intake.diagnosis_mut().0.seen += 1;
-        self.intake.skip(SkipReason::LongLine, || format!("a line from {}", quote(start, 0)));
+        let needs_every_line = self.reporter.state.guard.needs_every_line();
+        if needs_every_line { Some(from) } else { self.layouts.find(block, from) }
     }
 }

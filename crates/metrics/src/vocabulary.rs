@@ -58,7 +58,7 @@ const WORDS: [(Sense, &str); 20] = [
         "final first last current initial new now done finish finished complete completed end ended \
          start starting begin saved saving checkpoint resumed stopping result results metric metrics \
          improved improvement improving better worse found reached achieved increased decreased \
-         stats summary report log root main model set phase got has is was the a an and with so far none true false \
+         stats summary report log root main model set phase got has is was the a an and with so far none true false nan inf \
          mon tue wed thu fri sat sun jan feb mar apr may jun jul aug sep oct nov dec am pm utc",
     ),
     (Sense::Joiner, "of per in on for at to from by after over than as"),
@@ -100,7 +100,6 @@ const WORDS: [(Sense, &str); 20] = [
 pub(crate) struct Word(u32);
 
 impl Word {
-    #[inline]
     pub fn of(text: &[u8]) -> Self {
         static KNOWN: LazyLock<HashMap<&[u8], u32, RandomState>> = LazyLock::new(|| {
             let mut known = HashMap::default();
@@ -127,7 +126,6 @@ impl Word {
         Self(runs.fold(0, |senses, run| senses | senses_of(run)))
     }
 
-    #[inline]
     pub fn is(self, sense: Sense) -> bool {
         self.0 >> sense as u32 & 1 != 0
     }
@@ -170,7 +168,6 @@ pub(crate) fn is_measure(name: &str) -> bool {
 }
 
 /// Adds to a place what some words of its line say of it.
-#[inline]
 pub(crate) fn qualify(place: &mut Place, words: &str) {
     if !words.is_empty() {
         let words = words.split([' ', '\n', '/', '.']);

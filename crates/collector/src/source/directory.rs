@@ -110,7 +110,7 @@ impl EventFiles {
             let directory = path.rsplit_once('/').map_or("", |(directory, _)| directory);
             let run = TensorboardRun { path: directory, name };
             let mut file = EventFile { file, path: &path, length, writer_has_ended, run, position };
-            match file.read(reader.intake_mut(), emit) {
+            match file.read(&mut reader.intake, emit) {
                 Ok(true) => self.grown.push((path, length)),
                 Ok(false) => {}
                 Err(error) => self.problem = Some(format!("{path} can't be read: {error}")),

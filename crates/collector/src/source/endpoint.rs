@@ -66,13 +66,13 @@ impl From<reqwest::Error> for ScrapeError {
 impl PolledSource for Scraper {
     fn poll(&mut self, reader: &mut TextReader, emit: Emit) -> bool {
         if Instant::now() >= self.next_scrape {
-            self.scrape(reader.intake_mut(), emit);
+            self.scrape(&mut reader.intake, emit);
         }
         false
     }
 
     fn drain_step(&mut self, reader: &mut TextReader, emit: Emit) -> bool {
-        self.scrape(reader.intake_mut(), emit);
+        self.scrape(&mut reader.intake, emit);
         false
     }
 

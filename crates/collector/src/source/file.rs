@@ -222,7 +222,7 @@ impl FileFollower {
                 reader.finish(LastLine::Cut, &mut emit_if_new);
                 let hole_offset = self.position.read.length + count as u64;
                 let place = || format!("{} at byte {hole_offset}", printable(&self.path));
-                reader.intake_mut().skip(SkipReason::Hole, place);
+                reader.intake.skip(SkipReason::Hole, place);
                 count
             }
             ReadAction::Skip(count) => count,
@@ -274,9 +274,7 @@ impl FileFollower {
             rewrites.confirm_change(emit);
         }
         if rewrites.take_unseen_changes() {
-            reader
-                .intake_mut()
-                .skip(SkipReason::ChangedHistory, || printable(&self.path).into_owned());
+            reader.intake.skip(SkipReason::ChangedHistory, || printable(&self.path).into_owned());
         }
     }
 
@@ -306,12 +304,12 @@ fn is_whole_json(line: &[u8]) -> bool {
 /// A file whose first piece has no table is a log, which may be huge, and is not read on.
 fn learn_header(file: &File, length: u64, reader: &mut TextReader) {
     // Filters read no tables, and a second set of them would double their memory.
-    if !reader.intake().reading().filters().is_empty() {
+    if !reader.intake.reading.filters().is_empty() {
         return;
     }
-    let spec = Spec::new(reader.intake().reading().clone());
+    let spec = Spec::new(reader.intake.reading.clone());
     let mut earlier = TextReader::new(&spec, TextReaderState::default());
-    earlier.intake_mut().set_secrets(reader.intake().secrets().clone());
+    earlier.intake.secrets = reader.intake.secrets.clone();
     let mut piece = vec![0; BUFFER_BYTES];
     let mut offset = 0;
     while offset < length

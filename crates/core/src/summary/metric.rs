@@ -25,7 +25,7 @@ pub struct MetricSummary {
     pub not_finite: Option<NotFiniteStreak>,
     #[serde(default, skip_serializing_if = "Axis::is_step")]
     pub axis: Axis,
-    /// Only where the name alone doesn't tell: for one of a metric's several series.
+    /// Only where the name alone doesn't tell: for one of several series, or one of evaluation.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub place: Option<Place>,
 }

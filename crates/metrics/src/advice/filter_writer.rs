@@ -1,11 +1,13 @@
 //! Writes a filter that reads a name as a sample line has it.
 
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
 use trialtap_core::spec::Filter;
 use trialtap_core::text::printable;
 
 use crate::diagnosis::likeness::mentions;
 use crate::diagnosis::nearby_number::value_after;
-use crate::number;
 
 const PLAIN_NUMBER: &str = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?";
 /// [`Filter::expects_digit_groups`] knows a filter with this by its `,\d{3}`.
@@ -35,24 +37,13 @@ pub fn write_filter(name: &str, line: &str, others: &[&str]) -> Option<(Filter, 
 /// A pattern for `text` in which the blanks round its marks may differ, and so may its numbers.
 /// Those in brackets may not, since they tell series apart, as in `acc (top 5): 0.56`.
 fn separator_pattern(text: &str) -> String {
-    let mut pieces = Vec::new();
-    let mut rest = text.trim_start();
-    while let Some(first) = rest.chars().next() {
-        let is_in_brackets = rest.contains([')', ']']);
-        let length = if first.is_ascii_digit() && !is_in_brackets {
-            pieces.push(r"[\d.eE+-]+".to_owned());
-            number::length(rest.as_bytes())
-        } else {
-            let word_bytes = rest
-                .find(|c: char| {
-                    !c.is_ascii_alphanumeric() || (c.is_ascii_digit() && !is_in_brackets)
-                })
-                .unwrap_or(rest.len());
-            let length = word_bytes.max(first.len_utf8());
-            pieces.push(regex::escape(&rest[..length]));
-            length
-        };
-        rest = rest[length..].trim_start();
-    }
+    static PIECE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(\d+(?:\.\d+)?(?:[eE][+-]?\d+)?)|[A-Za-z]+|\S").expect("the pattern is valid")
+    });
+    let pattern_of = |piece: Captures| match piece.get(1) {
+        Some(number) if !text[number.end()..].contains([')', ']']) => r"[\d.eE+-]+".to_owned(),
+        _ => regex::escape(&piece[0]),
+    };
+    let pieces = Vec::from_iter(PIECE.captures_iter(text).map(pattern_of));
     if pieces.is_empty() { r"\s+".to_owned() } else { format!(r"\s*{}\s*", pieces.join(r"\s*")) }
 }

@@ -24,9 +24,9 @@ impl Adviser {
         tally: &Tally,
         source_reason: Option<String>,
     ) -> Vec<Finding> {
-        let intake = reader.intake();
-        let samples = &intake.diagnosis().samples;
-        let objective = intake.reading().metrics().objective();
+        let intake = &reader.intake;
+        let samples = &intake.state.diagnosis.samples;
+        let objective = intake.reading.metrics().objective();
         let advice_for = |name: &str| match intake.settings().iter().any(|(key, _)| key == name) {
             true => Some("it was printed only among settings".to_owned()),
             false => self.propose(name, &samples.near_misses_of(name)),
@@ -38,7 +38,7 @@ impl Adviser {
             let left_out =
                 is_left_out.then(|| "values were left out, since lines were shuffled".to_owned());
             let advice = advice_for(objective.unwrap_or("")).or(left_out);
-            let message = intake.diagnosis().explain(intake.reading(), source_reason, advice);
+            let message = intake.state.diagnosis.explain(&intake.reading, source_reason, advice);
             findings.push(Finding::new(FindingCode::ObjectiveMissing, message));
         }
         let without_number = tally.rules_without_number(&self.spec.fail);
@@ -74,7 +74,7 @@ fn explain(
 ) -> Vec<String> {
     let (mut messages, mut unexplained) = (Vec::new(), Vec::new());
     for (index, name) in names.iter().enumerate() {
-        let nearest = || nearest_name(name, intake.unlisted_series());
+        let nearest = || nearest_name(name, other_names(intake));
         let nearest = (has_objective && index < MAX_EXPLAINED).then(nearest).flatten();
         let advice = (messages.len() < MAX_EXPLAINED).then(|| advice_for(name)).flatten();
         match advice.or(nearest) {
@@ -98,10 +98,14 @@ fn why_no_number(name: &str, tally: &Tally, intake: &Intake) -> String {
         let text = quote_text(text);
         return format!("it had only text, such as {text}; have the filter capture just a number");
     }
-    match nearest_name(name, intake.unlisted_series().chain(tally.found())) {
+    match nearest_name(name, other_names(intake).chain(tally.found())) {
         Some(hint) => format!("it had no value; {hint}"),
         None => "it had no value".to_owned(),
     }
+}
+
+fn other_names(intake: &Intake) -> impl Iterator<Item = &str> {
+    intake.state.diagnosis.names.iter().map(String::as_str)
 }
 
 /// A sentence that gives the found name which is most like `wanted`, if any is like it.

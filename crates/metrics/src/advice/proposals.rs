@@ -103,7 +103,7 @@ impl Adviser {
         // A name that is listed too is another metric, in the user's own eyes.
         let listed = self.spec.reading.metrics().as_slice();
         names.retain(|other| !listed.contains(other) && likeness(name, other).is_some());
-        names.sort_by_cached_key(|other| (Reverse(likeness(name, other)), other.clone()));
+        names.sort_by_cached_key(|other| Reverse((likeness(name, other), other.clone())));
         names.dedup();
         names.truncate(MAX_OTHER_NAMES);
         names
@@ -154,6 +154,6 @@ fn read(name: &str, (format, filters, lines): Settings, text: &str) -> Vec<(Stri
     };
     reader.push(text.as_bytes(), &mut emit);
     reader.finish(LastLine::Whole, &mut emit);
-    reader.intake_mut().finish(&mut emit);
+    reader.intake.finish(&mut emit);
     pairs
 }

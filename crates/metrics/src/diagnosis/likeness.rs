@@ -48,22 +48,17 @@ pub fn likeness(wanted: &str, found: &str) -> Option<u8> {
 
 /// Where `name` stands in `line` as a whole name, in any case and with any marks between its words.
 pub fn mentions(line: &[u8], name: &str) -> Vec<Range<usize>> {
-    let is_in_name = |byte: &u8| is_in_word(byte) || b"/@".contains(byte);
+    let joins = |nearest: Option<&u8>, next: Option<&u8>| match nearest {
+        Some(b'-' | b'.') => next.is_some_and(u8::is_ascii_alphanumeric),
+        _ => nearest.is_some_and(|byte| is_in_word(byte) || b"/@".contains(byte)),
+    };
     let is_whole = |at: &Range<usize>| {
-        let goes_on =
-            matches!(&line[at.end..], [b'-' | b'.', next, ..] if next.is_ascii_alphanumeric());
-        let is_end_of_longer =
-            matches!(&line[..at.start], [.., last, b'-' | b'.'] if last.is_ascii_alphanumeric());
-        !line[..at.start].last().is_some_and(is_in_name)
-            && !line.get(at.end).is_some_and(is_in_name)
-            && !goes_on
-            && !is_end_of_longer
+        let (mut before, mut after) = (line[..at.start].iter().rev(), line[at.end..].iter());
+        !joins(before.next(), before.next()) && !joins(after.next(), after.next())
     };
     let (line, name) = (normalize(line), normalize(name.as_bytes()));
-    memchr::memmem::find_iter(&line, &name)
-        .map(|start| start..start + name.len())
-        .filter(is_whole)
-        .collect()
+    let places = memchr::memmem::find_iter(&line, &name).map(|start| start..start + name.len());
+    places.filter(is_whole).collect()
 }
 
 /// The runs of the characters that names are made of.

@@ -235,12 +235,8 @@ fn examine_pairs(line: &[u8], reading: &Reading, diagnosis: &mut Diagnosis) {
             None => Some(NAME_WITH_NUMBER),
         };
         if let Some(closeness) = closeness {
-            diagnosis.samples.keep(
-                objective.unwrap_or(""),
-                closeness,
-                false,
-                excerpt(line, pair.name.start),
-            );
+            let text = excerpt(line, pair.name.start);
+            diagnosis.samples.keep(objective.unwrap_or(""), closeness, false, text);
         }
     }
 }

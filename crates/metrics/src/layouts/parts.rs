@@ -48,7 +48,6 @@ pub struct Find {
 
 impl Find {
     /// Where the name is in the line, or would be.
-    #[inline]
     pub fn name_range(&self) -> Range<usize> {
         match &self.name {
             FoundText::InLine(range) => range.clone(),
@@ -83,7 +82,6 @@ impl LineFinds {
     }
 
     /// True if the line has a number for a name, or would have had one but for a shuffle.
-    #[inline]
     pub fn may_have_report(&self) -> bool {
         !self.given_names.is_empty()
             || self.all.iter().any(|find| !matches!(find.value, Err(NoValue::Text)))
@@ -95,19 +93,16 @@ impl LineFinds {
     }
 
     /// Adds a name that stands in the line.
-    #[inline]
     pub fn add_pair(&mut self, pair: NameValuePair) -> &mut Find {
         self.add(FoundText::InLine(pair.name), pair.value.map(FoundText::InLine), pair.span)
     }
 
-    #[inline]
     fn add(&mut self, name: FoundText, value: FoundValue, span: Range<usize>) -> &mut Find {
         self.all.push_mut(Find { name, value, span, within: None, is_spaced: false })
     }
 
     /// Adds the pair that `pair_at` makes of each given name, unless the name is within the last
     /// pair.
-    #[inline]
     pub fn add_pairs_of_given(&mut self, pair_at: impl Fn(Range<usize>) -> Option<NameValuePair>) {
         let mut from = 0;
         for index in 0..self.given_names.len() {
@@ -161,7 +156,6 @@ impl LineFinds {
     }
 
     /// The text of a name or a value. `None` if it is not UTF-8.
-    #[inline]
     pub fn text<'a>(&'a self, found: &FoundText, line: &'a [u8]) -> Option<&'a str> {
         match found {
             FoundText::InLine(range) => str::from_utf8(&line[range.clone()]).ok(),

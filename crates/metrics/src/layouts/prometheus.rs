@@ -43,7 +43,7 @@ impl Samples {
 
     /// Reads the next bytes of the body.
     pub fn push(&mut self, body: &[u8], intake: &mut Intake, emit: &mut impl FnMut(&Observation)) {
-        let secrets = intake.secrets().clone();
+        let secrets = intake.secrets.clone();
         self.splitter.push(body, &secrets, |text| match text {
             SplitText::Overlong(start) => intake.skip(SkipReason::LongLine, || quote(start, 0)),
             SplitText::Block(block) => {
@@ -100,7 +100,7 @@ impl<'a> Sample<'a> {
     ) {
         let last_value = last.get(self.series);
         let is_unchanged = last_value.is_some_and(|value| value == self.value);
-        let is_given = || intake.wanted_names().given().any(|given| self.matches(given));
+        let is_given = || intake.wanted.given().any(|given| self.matches(given));
         if is_unchanged || (self.is_automatic() && !is_given()) {
             return;
         }
@@ -131,9 +131,8 @@ impl<'a> Sample<'a> {
     /// A gauge shows 0 until it is set. Taken as a value, that would be the best loss of the run,
     /// and would meet `loss<0.1` before training begins. So it is only a clue.
     fn note_unset_gauge(&self, intake: &mut Intake) {
-        let Some((diagnosis, reading)) = intake.open_diagnosis() else { return };
-        if reading.metrics().objective().is_none_or(|objective| self.matches(objective)) {
-            diagnosis.note(Clue::BadNumber, || {
+        if intake.reading.metrics().objective().is_none_or(|objective| self.matches(objective)) {
+            intake.state.diagnosis.note(Clue::BadNumber, || {
                 format!("only {} came, as from a gauge that was never set", self.quoted())
             });
         }

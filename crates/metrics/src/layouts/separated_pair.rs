@@ -68,7 +68,6 @@ impl PairSyntax {
     }
 
     /// The pair that `name` begins, if it is a whole name and a separator follows.
-    #[inline]
     pub fn pair_at(self, text: &[u8], name: Range<usize>) -> Option<NameValuePair> {
         let before = &text[..name.start];
         let mut after_name = &text[name.end..];
@@ -157,7 +156,6 @@ fn is_in_short_name(byte: &u8) -> bool {
 }
 
 /// A name with the words before it that belong to it. `separator` is where `=` or `:` stands.
-#[inline]
 fn whole_name(text: &[u8], last: Range<usize>, separator: usize) -> Range<usize> {
     if text[last.end] == b')' {
         let opening = last.start - 1 - usize::from(text[..last.start].ends_with(b" ("));
@@ -202,7 +200,6 @@ const DEVICES_AND_HOSTS: [&str; 7] = ["cuda", "cpu", "gpu", "mps", "tpu", "xla",
 
 /// True for the text round `loss = 0.5` in `    loss = 0.5 * mse`. Python shows such lines of
 /// source in warnings and tracebacks.
-#[inline]
 fn is_source_code(before_name: &[u8], after_value: &[u8]) -> bool {
     continues_as_formula(after_value) && ends_with_indentation(before_name)
 }
@@ -237,7 +234,6 @@ fn is_address(text: &[u8], pair: &NameValuePair) -> bool {
 
 /// True for what only looks like a pair: `ETA: 0s`, `Train: 4 [100/390]`, `110.08s : 8158`, `set to: 3`.
 /// These too are metrics only if the user names them. `eta=0.3` is a rate of learning.
-#[inline]
 fn is_no_name(text: &[u8], pair: &NameValuePair) -> bool {
     let (name, after) = (&text[pair.name.clone()], &text[pair.span.end..]);
     let (number, rest) = name.split_at(number::length(name));

@@ -72,7 +72,6 @@ impl LayoutSet {
 
     /// Visits the format's layouts, and notes whether any of them is open afterwards. Where two
     /// find the same value, the later one has the say.
-    #[inline]
     fn for_each_layout(&mut self, mut visit: impl FnMut(&mut dyn Layout)) {
         let LayoutMemory { wrapped, objects, tables, boxes } = &mut self.memory;
         let is_only_csv = self.format == Format::Csv;
@@ -123,7 +122,6 @@ impl LayoutSet {
     }
 
     /// An offset within the next line to show. `from` is the start of a line of the block.
-    #[inline]
     pub fn find(&self, block: &[u8], mut from: usize) -> Option<usize> {
         let Some(finder) = self.finder.as_ref().filter(|_| !self.is_open) else {
             return Some(from);
@@ -139,7 +137,6 @@ impl LayoutSet {
     }
 
     /// Adds what all the layouts find in the line to `finds`.
-    #[inline]
     pub fn read_line(&mut self, line: &TextLine, names: &WantedNames, finds: &mut LineFinds) {
         finds.given_names.extend(names.given_in(line.bytes));
         let was_at_rest = self.is_at_rest();
@@ -167,7 +164,6 @@ impl LayoutSet {
     }
 
     /// True while the format `auto` reads a line the same whatever came before it.
-    #[inline]
     fn is_at_rest(&self) -> bool {
         let is_auto = self.format == Format::Auto && self.filters.is_none();
         is_auto && !self.is_open && !self.memory.boxes.is_under_border
@@ -176,7 +172,6 @@ impl LayoutSet {
 
 /// True if no layout could make anything of the name at `hit`, as in `loss_scale=8` or `the loss
 /// scale is 8`. Such mentions are far more common than values, so this looks at few bytes.
-#[inline]
 fn is_only_mention(block: &[u8], hit: &Range<usize>) -> bool {
     match &block[hit.end - 1..] {
         [last, next, ..] if is_in_word(last) && is_in_word(next) => true,
@@ -190,7 +185,6 @@ fn is_only_mention(block: &[u8], hit: &Range<usize>) -> bool {
 }
 
 /// True if a word of the first line of `text` begins with a digit, which in a header none does.
-#[inline]
 fn has_number_in_line(text: &[u8]) -> bool {
     let mut at = 0;
     loop {
@@ -209,7 +203,6 @@ fn has_number_in_line(text: &[u8]) -> bool {
 /// It looks at eight bytes at once, since prose that mentions a listed name is common in logs.
 /// Digits and line ends have the bit 0x40 clear. Unlike a blank, they also have 0x10 set or 0x20
 /// clear.
-#[inline]
 fn count_letters_and_blanks(text: &[u8]) -> usize {
     let (chunks, _) = text.as_chunks::<8>();
     for (index, chunk) in chunks.iter().enumerate() {

@@ -59,7 +59,6 @@ impl Layout for SpacedPairLayout {
 }
 
 /// Where a word begins with a digit, `nan` or `inf`, perhaps after a minus.
-#[inline]
 fn number_starts(line: &[u8]) -> impl Iterator<Item = usize> {
     (1..line.len()).filter(|at| {
         matches!(line[at - 1], b' ' | b'-')
@@ -69,7 +68,6 @@ fn number_starts(line: &[u8]) -> impl Iterator<Item = usize> {
 }
 
 /// The word that blanks part from the number at `value_start`, if it can end a metric's name.
-#[inline]
 fn name_before(line: &[u8], value_start: usize) -> Option<Range<usize>> {
     let before = &line[..value_start];
     let before = before.strip_suffix(b"-").unwrap_or(before).strip_suffix(b" ")?;
@@ -118,7 +116,7 @@ fn is_start_of_field(line: &[u8], at: usize, qualifiers: usize) -> bool {
         Some(b'(' | b'[' | b'{' | b',' | b';' | b'|' | b':' | b']' | b')' | b'*') => true,
         Some(_) if gap.is_empty() => false,
         Some(b'-' | b'>' | b'%' | b'0'..=b'9') => true,
-        Some(_) if is_wide(gap) || number::length(last_word) > 0 => true,
+        Some(_) if is_wide(gap) || number::begins(last_word) => true,
         Some(0x80..) => !String::from_utf8_lossy(last_word).ends_with(char::is_alphabetic),
         Some(_) if Word::of(letters).is(Sense::LogLevel) => letters[0].is_ascii_uppercase(),
         Some(_) => {
@@ -167,7 +165,7 @@ fn begins_with_field(mut text: &[u8]) -> bool {
         }
         text = &text[count_leading(text, |byte| !b" \t=:,".contains(byte))..];
         text = &text[count_leading(text, |byte| b" \t=:".contains(byte))..];
-        if number::length(text) > 0 || matches!(number::read(text), Err(NoValue::NotFinite(_))) {
+        if number::begins(text) {
             return true;
         }
     }

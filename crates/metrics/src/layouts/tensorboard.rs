@@ -31,9 +31,9 @@ pub fn read_event(
     let Ok(event) = TensorboardEvent::decode(data) else { return false };
     let time_and_step = (unix_time(event.wall_time), Some(Step::Whole(event.step)));
     for (tag, number) in event.scalars() {
-        let series = intake.secrets().masked_text(&run.series_name(tag));
+        let series = intake.secrets.masked_text(&run.series_name(tag));
         let quoted = || quote_text(&format!("{series}={number}"));
-        let folders = intake.secrets().masked_text(run.name);
+        let folders = intake.secrets.masked_text(run.name);
         let qualifiers = |given: &str| {
             run.matches(tag, given).then(|| folders.split('/').map(str::to_owned).collect())
         };

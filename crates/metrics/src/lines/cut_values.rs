@@ -62,7 +62,6 @@ pub struct TrustedPart<'a> {
 }
 
 impl<'a> TrustedPart<'a> {
-    #[inline]
     pub fn of(line: &TextLine<'a>, frame: Option<&TqdmFrame>) -> Self {
         let text = line.bytes;
         if let Some(notice) = find_death_notice(text) {
@@ -87,7 +86,6 @@ impl<'a> TrustedPart<'a> {
 
     /// What is known of the writer of a value that ends at `end`. With `may_be_overrun`, that
     /// includes whether a word that is no unit follows at once, as in `loss=1finished`.
-    #[inline]
     pub fn ending_at(&self, end: usize, may_be_overrun: bool) -> LastLine {
         const MAX_UNKNOWN_UNIT_BYTES: usize = 3;
         let (word, rest) = split_letters(self.text.get(end..).unwrap_or_default());
@@ -106,7 +104,6 @@ impl<'a> TrustedPart<'a> {
 ///
 /// The quoted command follows the range. The range takes in the whole word before the first colon,
 /// since the report may be stuck to half a number that the command printed.
-#[inline]
 fn find_death_notice(line: &[u8]) -> Option<Range<usize>> {
     const SHORTEST_NOTICE_BYTES: usize = 28;
     /// bash pads the cause with spaces. Few other lines have such a gap, so most need no regex.

@@ -15,7 +15,6 @@ const DATE_BYTES: usize = 10;
 
 /// Where a second writer's text begins in `line`: where the line's own opening comes again, right
 /// after a number or to repeat all that came before.
-#[inline]
 pub fn find_seam(line: &[u8]) -> Option<usize> {
     let start = &line[..line.len().min(MAX_OPENING_BYTES)];
     let is_date = matches!(start, [b'0'..=b'9', _, _, _, b'-' | b'/', _, _, b'-' | b'/', _, _, ..]);

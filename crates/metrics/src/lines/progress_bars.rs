@@ -24,7 +24,6 @@ pub struct TqdmFrame {
 
 impl TqdmFrame {
     /// The last frame in `line`, which is known by its clock.
-    #[inline]
     pub fn find(line: &[u8]) -> Option<Self> {
         let bracket = memchr_iter(b'[', line).rev().find(|at| is_clock(&line[at + 1..]))?;
         let closing = memchr::memchr(b']', &line[bracket..]);
@@ -82,7 +81,6 @@ pub struct KerasFrame {
 }
 
 impl KerasFrame {
-    #[inline]
     pub fn of(line: &TextLine) -> Option<Self> {
         // A launcher of several ranks may put a label such as `[rank0]:` first.
         let text = match line.bytes {
@@ -112,9 +110,6 @@ impl KerasFrame {
 /// True for a full bar as `rich` draws it: `Epoch 3/3  ━━━━━━ 30/30 0:00:00`. With no terminal it
 /// prints only that frame, once the work is over.
 pub fn is_full_rich_bar(line: &[u8]) -> bool {
-    if line.is_ascii() {
-        return false;
-    }
     let mut pieces =
         memchr_iter(HEAVY_LINE[0], line).filter(|at| line[*at..].starts_with(HEAVY_LINE));
     let Some(last_piece) = pieces.next_back() else { return false };

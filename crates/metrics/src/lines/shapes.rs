@@ -16,7 +16,6 @@ const MAX_SHAPES: usize = 512;
 pub struct Shape(u64);
 
 impl Shape {
-    #[inline]
     pub fn of(line: &[u8]) -> Option<Self> {
         let mut room = [0; MAX_LINE_BYTES];
         let masked = room.get_mut(..line.len())?;
@@ -37,7 +36,6 @@ impl<T> Default for ByShape<T> {
 }
 
 impl<T> ByShape<T> {
-    #[inline]
     pub fn get(&mut self, shape: Option<Shape>, work_out: impl FnOnce() -> T) -> &mut T {
         if self.0.len() > MAX_SHAPES {
             self.0.clear();

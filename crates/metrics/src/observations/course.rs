@@ -47,7 +47,6 @@ impl Course {
     }
 
     /// True if the value may have lost its last digits.
-    #[inline]
     pub fn may_be_cut(&self, report: &Report) -> bool {
         match report.ending {
             LastLine::Whole => false,
@@ -61,7 +60,6 @@ impl Course {
     }
 
     /// True if the report's count is plainly later than any so far, so that it can be no repeat.
-    #[inline]
     pub fn is_past(&mut self, report: &Report) -> bool {
         let counts = [report.counters.outer, report.counters.finest];
         let position = counts.map(|count| count.and_then(|it| it.at).map_or(0.0, Step::to_f64));
@@ -73,7 +71,6 @@ impl Course {
     }
 
     /// The report's place on the series' one axis. A count in another unit gives no step.
-    #[inline]
     pub fn step_of(&mut self, report: &Report, is_evaluation: bool) -> Option<Step> {
         let Some(finest) = report.counters.finest else {
             self.precedes_counts |= self.unit.is_none();
@@ -120,7 +117,6 @@ impl Course {
     }
 
     /// Notes a value. `Some` if its line only shows it again, with whether that is at a new step.
-    #[inline]
     pub fn repeats(&mut self, report: &Report, step: Option<Step>) -> Option<bool> {
         let text = &report.text[..report.text.floor_char_boundary(MAX_KEPT_BYTES)];
         let (is_same, drawing) = (self.latest == text, report.drawing);
@@ -148,10 +144,11 @@ impl Course {
     }
 
     /// Where a running average stands in its pass through the data.
-    #[inline]
     pub fn pass_of(&mut self, report: &Report, place: &Place) -> Pass {
         if place.aggregate != Some(Aggregate::Avg) {
-            return Pass { goes_on: false, is_open: report.is_beside_average };
+            // A bar of evaluation may show either, and its unfinished frames are no result.
+            let is_in_bar = place.is_evaluation() && report.drawing.in_bar == Some(false);
+            return Pass { goes_on: false, is_open: report.is_beside_average || is_in_bar };
         }
         let Some((done, total)) = report.counters.batch else { return Pass::default() };
         let (last, closing) = self.batches;

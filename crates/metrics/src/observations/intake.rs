@@ -18,16 +18,14 @@ use super::newcomers::{MAX_KEPT_BYTES, Newcomers, OPEN_PLACES};
 use super::report::{CountedBy, Report, Role};
 use super::wanted_names::WantedNames;
 use super::{Emit, Observation, Step, Value};
-use crate::diagnosis::Diagnosis;
+use crate::diagnosis::{Clue, Diagnosis};
 use crate::layouts::parts::steps::{Count, StepUnit};
 use crate::number::NoValue;
 use crate::quote::quote_text;
-use crate::vocabulary;
+use crate::vocabulary::{self, is_measure};
 
 /// Room for the longest texts that Katib's examples capture, many times over.
 const MAX_VALUE_BYTES: usize = 8192;
-/// So many series that no listed name stands for are kept, to suggest one for a missing metric.
-const MAX_UNLISTED_SERIES: usize = 64;
 /// A value is compared with so many before it, since one rank may lag behind another.
 const REMEMBERED_REPORTS: usize = 256;
 /// So many names are said to be mixed.
@@ -36,11 +34,11 @@ const MAX_MIXED: usize = 3;
 /// Takes what layouts find. It gives each value a series, a step and a time, and keeps what the
 /// findings about the input are made of: what was skipped, and what came close.
 pub struct Intake {
-    reading: Reading,
-    wanted: WantedNames,
-    state: IntakeState,
+    pub reading: Reading,
+    pub(crate) wanted: WantedNames,
+    pub(crate) state: IntakeState,
     /// What is masked in the input before any layout sees it.
-    secrets: Arc<Secrets>,
+    pub secrets: Arc<Secrets>,
     /// The input arrives as it is written.
     pub is_live: bool,
 }
@@ -49,8 +47,8 @@ pub struct Intake {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct IntakeState {
     /// The time, in microseconds, for the next value that has none of its own.
-    arrival: i64,
-    newcomers: Newcomers,
+    pub arrival: i64,
+    pub newcomers: Newcomers,
     series: KnownSeries,
     /// Checksums of the latest values that had a count, each with its series and that count.
     recent: VecDeque<u32>,
@@ -63,11 +61,9 @@ pub struct IntakeState {
     pub repeats_at_new_step: u64,
     /// The names whose first values the guard against shuffles has held back.
     held_back: IndexSet<String>,
-    /// The first series that no listed name stands for.
-    unlisted: IndexSet<String>,
     /// The objective has had a value. With no list, any name has.
-    objective_seen: bool,
-    diagnosis: Diagnosis,
+    pub objective_seen: bool,
+    pub diagnosis: Diagnosis,
 }
 
 impl Intake {
@@ -77,38 +73,9 @@ impl Intake {
         Self { reading: reading.clone(), wanted, state, secrets: Arc::default(), is_live: false }
     }
 
-    pub fn reading(&self) -> &Reading {
-        &self.reading
-    }
-
-    pub fn state(&self) -> &IntakeState {
-        &self.state
-    }
-
-    pub fn wanted_names(&self) -> &WantedNames {
-        &self.wanted
-    }
-
-    pub fn secrets(&self) -> &Arc<Secrets> {
-        &self.secrets
-    }
-
-    pub fn set_secrets(&mut self, secrets: Arc<Secrets>) {
-        self.secrets = secrets;
-    }
-
     /// The pairs that were taken for settings, with secrets masked.
     pub fn settings(&self) -> &Parameters {
         &self.state.newcomers.settings
-    }
-
-    pub(crate) fn note_setting(&mut self, name: &str, value: &str) {
-        self.state.newcomers.note_setting(name, value);
-    }
-
-    /// The arrival time of the current input, in microseconds.
-    pub fn now(&self) -> i64 {
-        self.state.arrival
     }
 
     /// Sets the arrival time of the input that follows. It never goes back, as a clock may.
@@ -116,15 +83,14 @@ impl Intake {
         self.state.arrival = self.state.arrival.max(now.as_microsecond());
     }
 
-    /// Each value gets a later time than the one before, so that their order survives sorting.
-    fn next_arrival_time(&mut self) -> Timestamp {
-        let time = Timestamp::from_microsecond(self.state.arrival).unwrap_or(Timestamp::MAX);
-        self.state.arrival += 1;
-        time
+    /// A report's own time, or else one later than the last, so that their order survives sorting.
+    fn time_of(&mut self, report: &Report) -> Timestamp {
+        let arrival = Timestamp::from_microsecond(self.state.arrival).unwrap_or(Timestamp::MAX);
+        self.state.arrival += i64::from(report.time.is_none());
+        report.time.unwrap_or(arrival)
     }
 
     /// True if this name has a series.
-    #[inline]
     pub(crate) fn knows(&self, name: &str) -> bool {
         self.state.series.index_of(name).is_some()
     }
@@ -135,7 +101,7 @@ impl Intake {
 
     /// Gives a report that has to wait its time, and notes that its name has had a value.
     pub(crate) fn hold_back(&mut self, report: &mut Report) {
-        report.time = Some(report.time.unwrap_or_else(|| self.next_arrival_time()));
+        report.time = Some(self.time_of(report));
         let name = &report.place.metric;
         let fits =
             self.state.held_back.len() < MetricNames::MAX_COUNT && name.len() <= MAX_KEPT_BYTES;
@@ -151,7 +117,6 @@ impl Intake {
     }
 
     /// Takes a report of a wanted name. It is emitted now, later or never.
-    #[inline]
     pub(crate) fn take(&mut self, report: &mut Report, emit: Emit) {
         let name = &report.place.metric;
         if name.len() > MetricNames::MAX_BYTES || report.text.len() > MAX_VALUE_BYTES {
@@ -170,7 +135,7 @@ impl Intake {
             report.text.len() <= MAX_KEPT_BYTES && !self.wanted.is_given(&report.place.metric);
         let is_unsure = is_crowded && can_wait && report.counters.finest.is_none();
         let role = if is_unsure && report.role == Role::Metric { Role::Lone } else { report.role };
-        report.time = Some(report.time.unwrap_or_else(|| self.next_arrival_time()));
+        report.time = Some(self.time_of(report));
         for report in self.state.newcomers.admit(report, role) {
             self.add_to_series(self.state.series.index_of(&report.place.metric), &report, emit);
         }
@@ -188,10 +153,9 @@ impl Intake {
         }
     }
 
-    #[inline]
     fn add_to_series(&mut self, metric: Option<usize>, report: &Report, emit: Emit) {
         let shown = || quote_text(&format!("{}={}", report.place.metric, report.text));
-        let time = report.time.unwrap_or_else(|| self.next_arrival_time());
+        let time = self.time_of(report);
         let IntakeState { series, recent, mixed, newcomers, objective_seen, diagnosis, .. } =
             &mut self.state;
         let series = match series.series_at(metric, &report.place, &self.wanted) {
@@ -206,12 +170,8 @@ impl Intake {
         if is_counted && report.drawing.in_bar.is_none() && self.wanted.parts_series() {
             let counts = [report.counters.finest, report.counters.outer]
                 .map(|it| Some(it?.at?.to_f64().to_bits()));
-            let key = FixedState::default().hash_one((
-                &series.name,
-                &report.text,
-                counts,
-                report.counters.batch,
-            )) as u32;
+            let key = (&series.name, &report.text, counts, report.counters.batch);
+            let key = FixedState::default().hash_one(key) as u32;
             let (older, newer) = recent.as_slices();
             if !series.course.is_past(report) && (newer.contains(&key) || older.contains(&key)) {
                 return;
@@ -219,43 +179,24 @@ impl Intake {
             recent.truncate(REMEMBERED_REPORTS - 1);
             recent.push_front(key);
         }
-        let is_evaluation = matches!(series.place.phase, Some(Phase::Val | Phase::Test));
-        let step = series.course.step_of(report, is_evaluation);
+        let step = series.course.step_of(report, series.place.is_evaluation());
         if let Some(is_at_new_step) = series.course.repeats(report, step) {
             let is_decisive = is_at_new_step && self.wanted.is_decisive(&series.place.metric);
             self.state.repeats_at_new_step += u64::from(is_decisive);
             return;
         }
-        let is_result =
-            || self.wanted.is_given(&series.place.metric) || vocabulary::is_measure(&series.name);
-        let is_mixed =
-            (series.course.clashes > 1 && !mixed.contains_key(&series.name) && is_result())
-                || !series.place.is_beside(&report.place);
-        if is_mixed
-            && !series.is_counter
-            && mixed.len() < MAX_MIXED
-            && !mixed.contains_key(&series.name)
-        {
-            mixed.extend(
-                why_mixed(&series.place, &report.place, self.wanted.parts_series())
-                    .map(|why| (series.name.clone(), why)),
-            );
+        let is_result = || self.wanted.is_given(&series.place.metric) || is_measure(&series.name);
+        let is_doubtful = series.course.clashes > 1 || !series.place.is_beside(&report.place);
+        let is_new = || mixed.len() < MAX_MIXED && !mixed.contains_key(&series.name);
+        if is_doubtful && !series.is_counter && is_new() && is_result() {
+            let why = why_mixed(&series.place, &report.place, self.wanted.parts_series());
+            mixed.extend(why.map(|why| (series.name.clone(), why.to_owned())));
         }
-        if !newcomers.has_training_begun {
-            newcomers.has_training_begun =
-                (step.is_some() || !is_first) && report.text.contains('.');
-        }
+        newcomers.has_training_begun |= (step.is_some() || !is_first) && report.text.contains('.');
         let (axis, pass) = (series.course.axis(), series.course.pass_of(report, &series.place));
         let place = (self.wanted.parts_series() && !series.is_counter).then_some(&series.place);
-        emit(&Observation {
-            name: &series.name,
-            value: report.value(),
-            time,
-            step,
-            place,
-            axis,
-            pass,
-        });
+        let (name, value) = (&series.name, report.value());
+        emit(&Observation { name, value, time, step, place, axis, pass });
 
         if report.not_finite.is_none() && (is_first || !*objective_seen) {
             let is_own = |name: &str| name == series.place.metric || name == series.name;
@@ -292,39 +233,27 @@ impl Intake {
     /// Notes that a wanted name came with something that is no value. `quote` shows the place.
     pub fn refuse(&mut self, name: &str, reason: NoValue, quote: impl Fn() -> String) {
         // With no list, every clock and address would count if the name didn't matter.
-        let matters = || {
-            self.wanted.is_written(name)
-                || (!self.wanted.has_list() && vocabulary::is_measure(name))
-        };
+        let has_list = self.wanted.has_list();
+        let matters = || self.wanted.is_written(name) || (!has_list && is_measure(name));
         // A dump of arguments, which is full of `None`, comes before the first value.
-        let has_begun = match (self.wanted.has_list(), self.reading.format()) {
+        let has_begun = match (has_list, self.reading.format()) {
             (true, Format::Json | Format::Csv) => true,
             (true, _) => self.state.objective_seen,
             (false, _) => self.knows(name) || self.state.held_back.contains(name),
         };
+        let is_awaited = has_begun || has_list;
         let skip = match reason {
             NoValue::NotFinite(_) => Some(SkipReason::NotFinite),
-            NoValue::Cut => {
-                (has_begun || self.wanted.has_list() || matters()).then_some(SkipReason::Cut)
-            }
+            NoValue::Cut => (is_awaited || matters()).then_some(SkipReason::Cut),
             NoValue::Comma => matters().then_some(SkipReason::Comma),
-            NoValue::NotWhole => {
-                ((has_begun || self.wanted.has_list()) && matters()).then_some(SkipReason::NotWhole)
-            }
+            NoValue::NotWhole => (is_awaited && matters()).then_some(SkipReason::NotWhole),
             NoValue::Null => (has_begun && matters()).then_some(SkipReason::Null),
             NoValue::Text => None,
         };
-        if let Some(skip) = skip {
-            self.skip(skip, &quote);
-        }
-        if let Some((diagnosis, reading)) = self.open_diagnosis() {
-            let is_clue = match reading.metrics().objective() {
-                Some(objective) => objective == name,
-                None => matches!(reason, NoValue::NotFinite(_) | NoValue::Comma),
-            };
-            if is_clue {
-                diagnosis.note_no_value(reason, quote);
-            }
+        skip.into_iter().for_each(|skip| self.skip(skip, &quote));
+        let is_telling = matches!(reason, NoValue::NotFinite(_) | NoValue::Comma);
+        if self.reading.metrics().objective().map_or(is_telling, |objective| objective == name) {
+            self.state.diagnosis.note_no_value(reason, quote);
         }
     }
 
@@ -332,7 +261,7 @@ impl Intake {
     pub fn skip(&mut self, reason: SkipReason, example: impl FnOnce() -> String) {
         self.state.skips.entry(reason).or_insert_with(|| (0, example())).0 += 1;
         if let SkipReason::LongLine | SkipReason::LongHeader = reason {
-            self.state.diagnosis.note_too_long(reason);
+            self.state.diagnosis.note(Clue::BadNumber, || format!("{reason} were skipped"));
         }
     }
 
@@ -343,7 +272,7 @@ impl Intake {
         &mut self,
         series: &str,
         qualifiers: impl Fn(&str) -> Option<Vec<String>>,
-        quote: impl FnOnce() -> String,
+        quote: impl Fn() -> String,
     ) -> Vec<Place> {
         let place_of = |name: &str, words: Vec<String>| {
             let mut place = Place { metric: name.to_owned(), ..Place::default() };
@@ -358,53 +287,25 @@ impl Intake {
         if !self.wanted.has_list() && !places.iter().any(|place| place.metric == series) {
             places.push(place_of(series, Vec::new()));
         }
-        let unlisted = &mut self.state.unlisted;
-        let fits = unlisted.len() < MAX_UNLISTED_SERIES && series.len() <= MetricNames::MAX_BYTES;
-        if places.is_empty() && fits && !unlisted.contains(series) {
-            unlisted.insert(series.to_owned());
-        }
-        if let Some((diagnosis, reading)) = self.open_diagnosis() {
-            diagnosis.seen += 1;
-            if places.is_empty() {
-                diagnosis.note_other_name(reading, series, quote);
-            }
+        self.state.diagnosis.seen += 1;
+        if places.is_empty() {
+            let objective =
+                self.reading.metrics().objective().filter(|_| !self.state.objective_seen);
+            self.state.diagnosis.note_other_name(objective, series, quote);
         }
         places
     }
 
-    /// The first series that no listed name stands for.
-    pub fn unlisted_series(&self) -> impl Iterator<Item = &str> {
-        self.state.unlisted.iter().map(String::as_str)
-    }
-
-    pub fn diagnosis(&self) -> &Diagnosis {
-        &self.state.diagnosis
-    }
-
-    /// As `open_diagnosis`, but also for the other listed names. True if the objective has a value.
-    pub fn diagnosis_mut(&mut self) -> (&mut Diagnosis, &Reading, bool) {
-        (&mut self.state.diagnosis, &self.reading, self.state.objective_seen)
-    }
-
-    pub(crate) fn note_unfinished_epoch(&mut self, quote: impl FnOnce() -> String) {
-        if let Some((diagnosis, _)) = self.open_diagnosis() {
-            diagnosis.note_unfinished_epoch(quote);
-        }
-    }
-
-    /// The diagnosis to add clues to, for as long as the objective has no value.
-    pub fn open_diagnosis(&mut self) -> Option<(&mut Diagnosis, &Reading)> {
-        (!self.state.objective_seen).then_some((&mut self.state.diagnosis, &self.reading))
+    /// True until a line that isn't empty, a scalar or a sample has come.
+    pub fn has_seen_nothing(&self) -> bool {
+        self.state.diagnosis.seen == 0
     }
 
     /// A finding for each name that has the values of several series.
     pub fn mixed(&self) -> impl Iterator<Item = Finding> {
-        self.state.mixed.iter().map(|(name, why)| {
-            Finding::new(
-                FindingCode::SeriesMixed,
-                format!("{} mixes several series: {why}", quote_text(name)),
-            )
-        })
+        let message =
+            |(name, why): (&String, _)| format!("{} mixes several series: {why}", quote_text(name));
+        self.state.mixed.iter().map(move |it| Finding::new(FindingCode::SeriesMixed, message(it)))
     }
 
     /// A finding for each reason for which input was skipped.
@@ -415,23 +316,17 @@ impl Intake {
 }
 
 /// The cause and the fix, for a value at `other` that has gone to the series at `own`.
-fn why_mixed(own: &Place, other: &Place, parts_series: bool) -> Option<String> {
+fn why_mixed(own: &Place, other: &Place, parts_series: bool) -> Option<&'static str> {
     let marks = |it: &Place| (it.rank, it.phase.unwrap_or(Phase::Train), it.aggregate);
-    Some(
-        match (own.is_beside(other), parts_series) {
-            (true, _) => {
-                "lines that are alike give it several values at one step, as those of several \
-            ranks do; print the rank in each, as `[rank 0]`, or have only one rank print"
-            }
-            (false, true) => {
-                "its lines have too many different labels; set `lines` to read only some"
-            }
-            (false, false) if marks(own) == marks(other) => return None,
-            (false, false) => {
-                "it comes in several phases or ranks, which the format `katib` and filters don't \
-            keep apart; do without those, list a longer name, or set `lines` to read only some"
-            }
-        }
-        .to_owned(),
-    )
+    Some(if own.is_beside(other) {
+        "lines that are alike give it several values at one step, as those of several ranks do; \
+         print the rank in each, as `[rank 0]`, or have only one rank print"
+    } else if parts_series {
+        "its lines have too many different labels; set `lines` to read only some"
+    } else if marks(own) != marks(other) {
+        "it comes in several phases or ranks, which the format `katib` and filters don't keep \
+         apart; do without those, list a longer name, or set `lines` to read only some"
+    } else {
+        return None;
+    })
 }

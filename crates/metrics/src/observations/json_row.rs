@@ -61,7 +61,6 @@ impl JsonRowWriter {
     }
 }
 
-#[inline]
 fn write_string(text: &str, out: &mut Vec<u8>) -> io::Result<()> {
     let needs_escape = |byte: u8| (byte < b' ') | (byte == b'"') | (byte == b'\\');
     if text.bytes().fold(false, |any, byte| any | needs_escape(byte)) {

@@ -37,7 +37,6 @@ impl KnownSeries {
         self.by_metric.len()
     }
 
-    #[inline]
     pub fn index_of(&self, metric: &str) -> Option<usize> {
         self.by_metric.get_index_of(metric)
     }
@@ -52,7 +51,6 @@ impl KnownSeries {
 
     /// The series for a value at `place`, which is new if need be. `metric` is the index of its
     /// metric, if that is known. The series has another place if this one can't be kept apart.
-    #[inline]
     pub fn series_at(
         &mut self,
         metric: Option<usize>,
@@ -97,69 +95,39 @@ impl KnownSeries {
     }
 
     fn add(&mut self, metric: usize, place: &Place, wanted: &WantedNames) -> &mut Series {
-        let is_free = |name: &str| !self.by_metric.values().flatten().any(|it| it.name == name);
+        let is_free = |name: &String| !self.by_metric.values().flatten().any(|it| it.name == *name);
         let first = self.by_metric[metric].iter().find(|it| it.name == place.metric);
-        let [phase, label, cadence] = qualifiers(place, first.map(|first| &first.place));
-        let short = if phase.is_empty() || place.aggregate.is_some() {
-            label.clone()
-        } else {
-            String::new()
-        };
-        let prefixes = [
-            String::new(),
-            phase.clone() + &short,
-            phase.clone() + &label,
-            phase.clone() + &label + &cadence,
-        ];
-        let others = (1..).map(|count| {
-            format!(
-                "{phase}{label}other{}/",
-                if count > 1 { count.to_string() } else { String::new() }
-            )
-        });
-        let made = prefixes.into_iter().chain(others).map(|prefix| prefix + &place.metric);
+        let first = first.map(|it| it.place.clone()).unwrap_or_default();
+        let made = prefixes(place, first).map(|it| it + &place.metric);
         let mut names = wanted.qualified_name_of(place).map(str::to_owned).into_iter().chain(made);
-        let name = names.find(|name| is_free(name)).unwrap_or_default();
-        self.by_metric[metric].push_mut(Series {
-            name,
-            place: place.clone(),
-            course: Course::default(),
-            is_counter: is_counter(place.metric.as_bytes()),
-        })
+        let (name, place) = (names.find(is_free).unwrap_or_default(), place.clone());
+        let (course, is_counter) = (Course::default(), is_counter(place.metric.as_bytes()));
+        self.by_metric[metric].push_mut(Series { name, place, course, is_counter })
     }
 }
 
 /// A line with no count goes on with a series that has counts, unless those are of batches: then it
 /// sums them up. An epoch's value is never a step's.
 fn is_in_series(series: &Place, place: &Place) -> bool {
-    series.is_beside(place)
-        && matches!(
-            (series.cadence, place.cadence),
-            (None, Some(Cadence::Epoch | Cadence::Step))
-                | (Some(Cadence::Epoch | Cadence::Step), None)
-        )
+    let cadences = [series.cadence, place.cadence];
+    series.is_beside(place) && cadences.contains(&None) && !cadences.contains(&Some(Cadence::Batch))
 }
 
-/// What tells `place` from the metric's first, each part with a slash after it: the aggregate, rank
-/// and phase together, the label, and the cadence.
-fn qualifiers(place: &Place, first: Option<&Place>) -> [String; 3] {
-    let first = first.cloned().unwrap_or_default();
+/// The ways to tell `place` from the metric's first, the shortest first.
+fn prefixes(place: &Place, first: Place) -> impl Iterator<Item = String> {
     let marks = [
-        place.aggregate.filter(|_| place.aggregate != first.aggregate).map(|it| it.to_string()),
-        place.rank.filter(|_| place.rank != first.rank).map(|rank| format!("rank{rank}")),
-        place.phase.filter(|_| place.phase != first.phase).map(|it| it.to_string()),
+        place.aggregate.filter(|_| place.aggregate != first.aggregate).map(|it| format!("{it}/")),
+        place.rank.filter(|_| place.rank != first.rank).map(|rank| format!("rank{rank}/")),
+        place.phase.filter(|_| place.phase != first.phase).map(|it| format!("{it}/")),
     ];
+    let marks = String::from_iter(marks.into_iter().flatten());
     let is_own = |word: &&str| !first.label.split(' ').any(|shared| shared == *word);
     let label = Vec::from_iter(place.label.split(' ').filter(is_own)).join(" ");
-    let cadence = place.cadence.unwrap_or(Cadence::Epoch);
-    let cadence = (place.cadence != first.cadence).then(|| cadence.to_string());
-    let joined = |parts: &[Option<String>]| {
-        parts
-            .iter()
-            .flatten()
-            .filter(|part| !part.is_empty())
-            .map(|part| format!("{part}/"))
-            .collect()
-    };
-    [joined(&marks), joined(&[Some(label)]), joined(&[cadence])]
+    let whole = if label.is_empty() { marks.clone() } else { format!("{marks}{label}/") };
+    let short = if marks.is_empty() || place.aggregate.is_some() { &whole } else { &marks };
+    let cadence = format!("{whole}{}/", place.cadence.unwrap_or(Cadence::Epoch));
+    let cadence = Some(cadence).filter(|_| place.cadence != first.cadence);
+    let usual = [String::new(), short.clone(), whole.clone()].into_iter().chain(cadence);
+    let others = [format!("{whole}other/")].into_iter();
+    usual.chain(others).chain((2..).map(move |count| format!("{whole}other{count}/")))
 }

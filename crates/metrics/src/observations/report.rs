@@ -70,12 +70,10 @@ pub struct Drawing {
 }
 
 impl Report {
-    #[inline]
     pub fn value(&self) -> Value<&str> {
         self.not_finite.map_or(Value::Printed(&self.text), Value::NotFinite)
     }
 
-    #[inline]
     pub fn set_value(&mut self, value: Value<&str>) {
         value.as_str().clone_into(&mut self.text);
         self.not_finite = if let Value::NotFinite(kind) = value { Some(kind) } else { None };

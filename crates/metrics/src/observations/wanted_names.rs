@@ -51,7 +51,6 @@ impl WantedNames {
     }
 
     /// False for the format `katib` and for filters, where a name is one series as it is in Katib.
-    #[inline]
     pub fn parts_series(&self) -> bool {
         self.parts_series
     }
@@ -98,7 +97,6 @@ impl WantedNames {
 
     /// If only a qualified name has listed the place's metric, makes that its metric. False if no
     /// listed name stands for the place.
-    #[inline]
     pub fn give_listed_name(&self, place: &mut Place) -> bool {
         if self.qualified.is_empty() || !self.has_list() || self.listed.contains(&place.metric) {
             return true;

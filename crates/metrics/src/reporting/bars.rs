@@ -53,7 +53,6 @@ pub enum RichBarWatch {
 
 impl RichBarWatch {
     /// Takes a line with values, which may be a part of such a frame.
-    #[inline]
     pub fn note_line(&mut self, step: Option<Step>, is_in_frame: bool) {
         match *self {
             Self::NoneSeen if is_in_frame => *self = Self::AtClosingFrame(step),

@@ -8,13 +8,13 @@ use std::collections::VecDeque;
 use std::mem::replace;
 use std::sync::LazyLock;
 
-use memchr::{memchr_iter, memchr2_iter, memmem, memrchr2};
+use memchr::{memchr_iter, memchr2_iter, memrchr2};
 use serde::{Deserialize, Serialize};
 use trialtap_core::series::Phase;
 
 use super::line_context::LineContext;
 use super::outline::{Outline, Surroundings};
-use crate::bytes::{is_blank, is_line_end, skip_blanks};
+use crate::bytes::{is_blank, is_line_end, mentions_of_epoch, skip_blanks};
 use crate::layouts::parts::steps::{Count, Counters, StepUnit, UNIT_STEMS};
 use crate::lines::progress_bars::is_full_rich_bar;
 use crate::lines::{ByShape, Shape, TextLine, line_around};
@@ -32,16 +32,6 @@ pub struct CarriedCounters {
     pub counters: Counters,
     pub counted_by: CountedBy,
     pub is_in_full_rich_bar: bool,
-}
-
-impl CarriedCounters {
-    fn of(counters: Counters, counted_by: CountedBy, line: &[u8]) -> Self {
-        Self {
-            counters,
-            counted_by,
-            is_in_full_rich_bar: !line.is_ascii() && is_full_rich_bar(line),
-        }
-    }
 }
 
 /// The command's two streams are apart, because a buffered one can lag far behind the other.
@@ -69,7 +59,6 @@ pub type LineTest<'a> = &'a dyn Fn(&[u8]) -> bool;
 
 impl EarlierLines {
     /// The counts for the line if it has none itself, and the last epoch before it.
-    #[inline]
     pub fn counts_before(
         &mut self,
         line: &LineContext,
@@ -78,12 +67,13 @@ impl EarlierLines {
         let TextLine { block, range, .. } = line.line;
         let is_whole = line.trusted.text.len() == range.len() && range.end < block.len();
         let is_row = line.finds.row.is_some();
-        let change = match line.own.finest {
-            Some(_) if is_row => {
-                Some(Some(CarriedCounters::of(line.own, CountedBy::EarlierLine, &[])))
+        let (counters, counted_by) = (line.own, CountedBy::EarlierLine);
+        let change = match is_row && counters.finest.is_some() {
+            true => {
+                Some(Some(CarriedCounters { counters, counted_by, is_in_full_rich_bar: false }))
             }
-            _ => {
-                change_in(&block[range.clone()], (line.own, line.first_count)).filter(|_| is_whole)
+            false => {
+                change_in(&block[range.clone()], (counters, line.first_count)).filter(|_| is_whole)
             }
         };
         let epoch = change.flatten().and_then(|it| it.counters.epoch());
@@ -102,7 +92,6 @@ impl EarlierLines {
     }
 
     /// Searches the lines before `end` for the last counts and the last epoch, if each is wanted.
-    #[inline]
     fn search(
         &mut self,
         block: &[u8],
@@ -110,7 +99,6 @@ impl EarlierLines {
         wanted: [bool; 2],
         test: LineTest,
     ) -> &mut Stream {
-        static EPOCH: LazyLock<memmem::Finder> = LazyLock::new(|| memmem::Finder::new("poch"));
         let text = block.get(self.counted_to..end).unwrap_or_default();
         self.counted_to = self.counted_to.max(end);
         let stream = &mut self.streams[usize::from(self.is_on_stderr)];
@@ -121,10 +109,7 @@ impl EarlierLines {
             stream.carried = last_change(text, change_in).unwrap_or(stream.carried);
         }
         if wanted[1] && !text.is_empty() {
-            let lines = Vec::from_iter(EPOCH.find_iter(text))
-                .into_iter()
-                .rev()
-                .map(|at| line_around(text, at));
+            let lines = mentions_of_epoch(text).map(|at| line_around(text, at));
             let mut epochs = lines.filter_map(|line| change_in(&text[line])??.counters.epoch());
             stream.epoch = epochs.next().or(stream.epoch);
         }
@@ -194,7 +179,6 @@ fn last_change<T>(mut text: &[u8], change_in: impl Fn(&[u8]) -> Option<T>) -> Op
 }
 
 /// `None` if the line leaves the counts as they are. `first` is where its first count begins.
-#[inline]
 fn change_in(
     line: &[u8],
     (counters, first): (Counters, Option<usize>),
@@ -226,5 +210,9 @@ fn change_in(
     let is_heading = !has_sign && !rest.iter().any(u8::is_ascii_alphabetic);
     let is_lone = !is_heading && finest.total.is_none() && !rest.contains(&b'.');
     let counted_by = if is_lone { CountedBy::LoneCount } else { CountedBy::EarlierLine };
-    Some(Some(CarriedCounters::of(counters, counted_by, line)))
+    Some(Some(CarriedCounters {
+        counters,
+        counted_by,
+        is_in_full_rich_bar: is_full_rich_bar(line),
+    }))
 }

@@ -10,7 +10,7 @@ use super::outline::Surroundings;
 use crate::bytes::{
     count_digits, count_leading, digit_runs, mix, skip_blanks, split_last_letters, split_letters,
 };
-use crate::layouts::json_object::JsonObjectLine;
+use crate::layouts::json_object::read_object;
 use crate::layouts::parts::names::whole_name_start;
 use crate::layouts::parts::steps::{Count, CountSite, Counters};
 use crate::layouts::parts::times::{PrintedTime, leading_time};
@@ -43,10 +43,11 @@ pub struct LineContext<'a> {
     pub around: Surroundings,
     /// The line has a count and a fraction, or a name that is plainly a metric's.
     pub is_report: bool,
+    /// Its finest count is an epoch that an earlier line has had.
+    pub repeats_epoch: bool,
 }
 
 impl<'a> LineContext<'a> {
-    #[inline]
     pub fn new(
         line: &'a TextLine<'a>,
         finds: &'a LineFinds,
@@ -85,11 +86,11 @@ impl<'a> LineContext<'a> {
             },
             around: Surroundings::default(),
             is_report: true,
+            repeats_epoch: false,
         }
     }
 
     /// The text of a name or a value. `None` if it is not UTF-8.
-    #[inline]
     pub fn text(&self, found: &FoundText) -> Option<&'a str> {
         match (found, self.valid_text) {
             (FoundText::InLine(range), Some(line)) => line.get(range.clone()),
@@ -104,7 +105,6 @@ impl<'a> LineContext<'a> {
     }
 
     /// Fills in all of a find's place but its metric. Gives the bracket that it is in.
-    #[inline]
     pub fn locate(&self, find: &Find, place: &mut Place) -> Option<Enclosure> {
         let (line, at, heading) = (self.line.bytes, find.name_range().start, &self.around.heading);
         place.label.clear();
@@ -123,11 +123,13 @@ impl<'a> LineContext<'a> {
         if heading.phase.is_some() && vocabulary::phase_in(&place.metric).is_none() {
             place.phase = place.phase.or(heading.phase);
         }
+        if self.frame.is_some() && place.is_evaluation() && place.cadence == Some(Cadence::Step) {
+            place.cadence = Some(Cadence::Batch);
+        }
         enclosure
     }
 
     /// In a line with a step, a checksum of the numbers from there on that have no fraction.
-    #[inline]
     pub fn whole_numbers(&self) -> Option<u32> {
         let is_at_step = self.cadence == Some(Cadence::Step) && self.frame.is_none();
         let text = &self.line.bytes[self.first_count.filter(|_| is_at_step)?..];
@@ -139,7 +141,6 @@ impl<'a> LineContext<'a> {
     }
 
     /// True for a name of validation in a line of training, as NeMo's lines have the last `val_loss`.
-    #[inline]
     pub fn is_beside_training(&self, name: &str, at: Range<usize>) -> bool {
         let others = [&self.line.bytes[..at.start], &self.line.bytes[at.end..]];
         let has = |word: &[u8]| others.iter().any(|part| memmem::find(part, word).is_some());
@@ -150,7 +151,6 @@ impl<'a> LineContext<'a> {
 
     /// The average or the best in parentheses after the value `first`, which ends at `end`:
     /// `3.41 (3.52)`, `0.7 (best: 0.9)`. Outside a batch's line, a far smaller number is a spread.
-    #[inline]
     pub fn second_value(
         &self,
         first: &str,
@@ -181,11 +181,10 @@ impl<'a> LineContext<'a> {
 }
 
 /// A line that is a JSON object has its time in a member, in any format.
-#[inline]
 fn time_of(line: &[u8]) -> Option<PrintedTime> {
-    if line.trim_ascii_start().starts_with(b"{\"") && memmem::find(line, b"\"timestamp\"").is_some()
-    {
-        return JsonObjectLine::parse(line)?.ok()?.time;
+    let is_object = line.trim_ascii_start().starts_with(b"{\"");
+    if is_object && memmem::find(line, b"\"timestamp\"").is_some() {
+        return read_object(line, |_, _| {}).ok()?;
     }
     leading_time(line).map(|(time, _)| time)
 }

@@ -96,10 +96,10 @@ impl Markers {
                 first if first.is_ascii_alphanumeric() => {
                     let text = &line[at..at + count_leading(&line[at..], is_in_name)];
                     word.end += text.iter().rposition(u8::is_ascii_alphanumeric).unwrap_or(0);
-                    last = match first.is_ascii_digit() {
-                        true => {
-                            LastWord { at: word.clone(), is_number: true, ..Default::default() }
-                        }
+                    let number =
+                        LastWord { at: word.clone(), is_number: true, ..Default::default() };
+                    last = match number::begins(text) && !text.contains(&b'_') || first <= b'9' {
+                        true => number,
                         false => markers.read_word(line, word.clone(), &last, is_message),
                     };
                     is_message &= !last.is_name
@@ -215,12 +215,10 @@ impl Markers {
 
     /// The marks from `first` on have turned out to be the first words of a name.
     fn end_name(&mut self, first: usize) {
-        let phase = self.marks.drain(first..).find_map(|mark| match mark.kind {
-            Kind::Phase(phase) => Some((mark.scope.start, phase)),
-            _ => None,
-        });
-        if let Some((at, phase)) = phase {
-            self.add(at, Kind::PhaseOfName(phase));
+        for Mark { scope, kind } in self.marks.split_off(first) {
+            if let Kind::Phase(phase) = kind {
+                return self.add(scope.start, Kind::PhaseOfName(phase));
+            }
         }
     }
 
@@ -266,7 +264,6 @@ impl Markers {
     }
 
     /// Adds what the markers say to the place of the name at `at`. Gives the bracket that it is in.
-    #[inline]
     pub fn apply(&self, line: &[u8], at: usize, place: &mut Place) -> Option<Enclosure> {
         let (mut group, mut enclosure) = (None, None);
         let qualify = |place: &mut Place, word: &Range<usize>| {
@@ -303,18 +300,10 @@ fn is_at_start(before: &[u8]) -> bool {
 }
 
 /// The text of a value, if `text` is what follows the name of a number.
-#[inline]
 fn value_after(text: &[u8]) -> Option<&[u8]> {
-    let value = &text[count_leading(text, |byte| b" \t=:'\"#".contains(byte))..];
-    let value = if value.len() < text.len() {
-        skip_blanks(value.strip_prefix(b"[").unwrap_or(value))
-    } else {
-        return None;
-    };
-    let is_value = match value.first()? {
-        b'0'..=b'9' => true,
-        b'-' | b'+' | b'.' => number::length(value) > 0,
-        _ => !matches!(wrapped_number::read(value), Err(NoValue::Text | NoValue::Null)),
-    };
-    is_value.then_some(value)
+    let gap = count_leading(text, |byte| b" \t=:'\"#".contains(byte));
+    let value = skip_blanks(text[gap..].strip_prefix(b"[").unwrap_or(&text[gap..]));
+    let is_value = number::begins(value)
+        || !matches!(wrapped_number::read(value), Err(NoValue::Text | NoValue::Null));
+    (is_value && gap > 0).then_some(value)
 }

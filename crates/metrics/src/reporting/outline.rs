@@ -53,10 +53,11 @@ pub struct Surroundings {
     pub is_code: bool,
     pub is_among_settings: bool,
     pub heading: Place,
+    /// The same statement has printed the line before the last.
+    pub is_again: bool,
 }
 
 impl Outline {
-    #[inline]
     pub fn of(line: &[u8], shape: Option<Shape>, known: &mut ByShape<Self>) -> Self {
         match known.get(shape, || Self::read(line)) {
             // A label may have digits, as `fold1` has.
@@ -86,6 +87,7 @@ impl Outline {
             indentation = indentation.min(*own_indentation);
             is_first_result &= *statement != self.1 && *kind != Kind::Report;
             is_in_block &= is_first_result;
+            found.is_again |= distance == 1 && *statement == self.1;
             match kind {
                 Kind::Code => found.is_code |= is_parent,
                 Kind::Warning => found.is_code |= distance == 0 && self.0 == 2,
@@ -100,7 +102,8 @@ impl Outline {
                 }
                 Kind::Evaluation(own) if is_parent || is_in_block => phase = phase.or(Some(*own)),
                 Kind::Banner(own) if is_first_result => phase = phase.or(Some(*own)),
-                _ => {}
+                Kind::Number | Kind::Text | Kind::Section(_) | Kind::Evaluation(_) => {}
+                Kind::Banner(_) | Kind::Report | Kind::Results | Kind::Remark => {}
             }
             is_in_block &= matches!(kind, Kind::Number | Kind::Text) || is_parent;
             if !is_first_result && indentation == 0 {

@@ -52,7 +52,6 @@ pub fn is_result(name: &str, value: &str) -> bool {
 }
 
 /// True for a line that only quotes: a command that `set -x` shows, or an exception's message.
-#[inline]
 pub fn is_quotation(line: &[u8]) -> bool {
     let label =
         line.strip_prefix(b"[rank").and_then(|it| it.splitn(2, |byte| *byte == b':').nth(1));

@@ -86,14 +86,12 @@ struct Line {
 
 impl ShuffleGuard {
     /// True while any line may be a proof, or a neighbour that matters.
-    #[inline]
     pub fn needs_every_line(&self) -> bool {
         !self.waiting.is_empty() || self.lines_in_doubt > 0
     }
 
     /// Takes each line that is shown, before its values. A bar writes each frame at once, and so
     /// `is_safe`. `known` keeps a checksum of each shape.
-    #[inline]
     pub fn begin_line(
         &mut self,
         (line, finds, is_safe): (&TextLine, &LineFinds, bool),
@@ -182,7 +180,6 @@ impl ShuffleGuard {
     }
 
     /// Takes a value of the current line. It goes to the intake now, later or never.
-    #[inline]
     pub fn take(&mut self, report: &mut Report, intake: &mut Intake, emit: Emit) {
         let Some(line) = self.waiting.back_mut() else { return intake.take(report, emit) };
         intake.hold_back(report);
@@ -195,7 +192,6 @@ impl ShuffleGuard {
     }
 
     /// Passes on the lines that have waited for enough others, or for long enough by the time `now`.
-    #[inline]
     pub fn release(&mut self, intake: &mut Intake, emit: Emit, now: Option<i64>) {
         while let Some(first) = self.waiting.front()
             && (!(first.is_suspect || first.is_concerned)
@@ -291,7 +287,6 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
 
 /// True for a line that begins with a bare count. The first thing that another writer prints can
 /// then run into a value, and leave no word as a sign.
-#[inline]
 fn opens_with_count(text: &[u8]) -> bool {
     matches!(
         (count_digits(text), &text[count_digits(text)..]),

@@ -58,7 +58,6 @@ impl RuleVerdict {
     }
 
     /// False if no report can change the verdict.
-    #[inline]
     pub(super) fn is_open(&self) -> bool {
         self.failure.is_none() && !(self.unmet.is_empty() && self.fail_rules.is_empty())
     }

@@ -58,7 +58,6 @@ impl Point {
 
 impl SeriesStats {
     /// Adds a value, and gives its index.
-    #[inline]
     pub(super) fn add(&mut self, text: &str, observation: &Observation) -> u64 {
         let (index, time) = (self.count, observation.time);
         self.axis = observation.axis;

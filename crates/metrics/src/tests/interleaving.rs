@@ -66,7 +66,7 @@ fn a_suspect_waits_only_for_a_moment() {
     let mut reader = reader_of(&reading("auto", "loss", &[]), Default::default());
     let mut values_at = |milliseconds: i64, input: &str| {
         let mut values = Vec::new();
-        reader.intake_mut().set_time(jiff::Timestamp::from_millisecond(milliseconds).unwrap());
+        reader.intake.set_time(jiff::Timestamp::from_millisecond(milliseconds).unwrap());
         reader.push(input.as_bytes(), &mut |row| values.push(pair(row)));
         reader.release_by_time(&mut |row| values.push(pair(row)));
         values.join(" ")

@@ -182,18 +182,8 @@ fn a_killed_writers_last_number_is_not_whole() {
         ("auto", &[r"(a)=(\S+)"], "a=x a=y", "a=x@-"),
         ("json", &[], r#"{"a": 1}"#, "a=1@-"),
     ] {
-        let show = |row: &Observation| {
-            format!(
-                "{}@{}",
-                pair(row),
-                serde_json::json!(row.step).to_string().replace("null", "-")
-            )
-        };
-        assert_eq!(
-            read(&reading(format, "a", filters), input.as_bytes(), true, show).0.join(" "),
-            expected,
-            "{input}"
-        );
+        let (rows, _) = read(&reading(format, "a", filters), input.as_bytes(), true, stepped_pair);
+        assert_eq!(rows.join(" "), expected, "{input}");
     }
 }
 

@@ -37,7 +37,7 @@ fn read<T>(
         |row: &Observation| rows.extend(row.value.printed().is_some().then(|| show(row)));
     reader.push(input, &mut keep_value);
     reader.finish(last_line(cut_short), &mut keep_value);
-    reader.intake_mut().finish(&mut keep_value);
+    reader.intake.finish(&mut keep_value);
     (rows, reader)
 }
 
@@ -52,7 +52,7 @@ fn findings(spec: &Spec, input: impl AsRef<[u8]>) -> Vec<Finding> {
     reader.finish(LastLine::Whole, &mut |row| _ = tally.record(row));
     let adviser = Adviser::new(spec);
     let mut findings = adviser.missing_values(&reader, &tally, None);
-    findings.extend(adviser.mixed_input(&reader).into_iter().chain(reader.intake().skipped()));
+    findings.extend(adviser.mixed_input(&reader).into_iter().chain(reader.intake.skipped()));
     findings
 }
 
@@ -98,12 +98,15 @@ fn check(reading: &Reading, cases: &[(&str, &str)]) {
     }
 }
 
-/// Each value with its step, as `loss=0.5@3` or `loss=0.5@-`.
+/// A value with its step, as `loss=0.5@3` or `loss=0.5@-`.
+fn stepped_pair(row: &Observation) -> String {
+    format!("{}@{}", pair(row), serde_json::json!(row.step).to_string().replace("null", "-"))
+}
+
 fn stepped_pairs(reading: &Reading, input: &str) -> String {
-    let step = |row: &Observation| serde_json::json!(row.step).to_string().replace("null", "-");
-    read(reading, input.as_bytes(), false, |row| format!("{}@{}", pair(row), step(row))).0.join(" ")
+    read(reading, input.as_bytes(), false, stepped_pair).0.join(" ")
 }
 
 fn skipped(reader: &TextReader) -> Vec<String> {
-    reader.intake().skipped().map(|finding| finding.message).collect()
+    reader.intake.skipped().map(|finding| finding.message).collect()
 }

@@ -127,7 +127,7 @@ fn read_in_pieces(
         }
     }
     reader.finish(last_line(cut_short), &mut |row| take(row, &mut tally));
-    reader.intake_mut().finish(&mut |row| take(row, &mut tally));
+    reader.intake.finish(&mut |row| take(row, &mut tally));
     (rows, reader, tally)
 }
 
@@ -154,7 +154,7 @@ proptest! {
         prop_assert_eq!(tally, whole_tally);
         prop_assert_eq!(reader.noticed(), whole.noticed());
         prop_assert_eq!(skipped(&reader), skipped(&whole));
-        prop_assert!(reader.intake().mixed().eq(whole.intake().mixed()));
+        prop_assert!(reader.intake.mixed().eq(whole.intake.mixed()));
     }
 
     #[test]

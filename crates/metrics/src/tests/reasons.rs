@@ -101,7 +101,7 @@ fn another_listed_series_is_told_its_near_miss_at_once() {
     let (mut reader, mut tally) = (TextReader::new(&spec, Default::default()), Tally::new(&spec));
     prometheus::Samples::default().push(
         b"loss 1\nlr 2\nsteps_total 3\n",
-        reader.intake_mut(),
+        &mut reader.intake,
         &mut |row| _ = tally.record(row),
     );
     let findings = Adviser::new(&spec).missing_values(&reader, &tally, None);

@@ -41,11 +41,11 @@ impl CellKind {
 /// Where the number is that a cell of `line` holds, with at most a unit, a mark or a spread.
 pub fn value_in(line: &[u8], cell: Range<usize>) -> Result<Range<usize>, NoValue> {
     let text = &line[cell];
-    let number = wrapped_number::read(text).map_err(|reason| match reason {
-        _ if number::has_comma(text) => NoValue::Comma,
-        NoValue::Text if CellKind::of(text) == CellKind::Numeric => NoValue::NotWhole,
-        other => other,
-    })?;
+    let number = match wrapped_number::read(text) {
+        Err(_) if number::has_comma(text) => Err(NoValue::Comma),
+        Err(NoValue::Text) if CellKind::of(text) == CellKind::Numeric => Err(NoValue::NotWhole),
+        result => result,
+    }?;
     let rest = text[range_within(text, number).end..].trim_ascii_start();
     let has_spread = ["±", "+/-", "("].iter().any(|sign| rest.starts_with(sign.as_bytes()));
     let is_wrapped = number::length(text) == 0;

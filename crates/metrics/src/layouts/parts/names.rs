@@ -9,13 +9,11 @@ use crate::vocabulary::{self, Sense, Word};
 const MAX_EARLIER_WORDS: usize = 4;
 
 /// True for a byte of a word such as `valid_0's` or `ms/batch`.
-#[inline]
 pub fn is_in_name(byte: &u8) -> bool {
     is_in_word(byte) || matches!(byte, b'-' | b'.' | b'/' | b'@' | b'\'')
 }
 
 /// Where the whole name begins whose last word begins at `start`.
-#[inline]
 pub fn whole_name_start(line: &[u8], start: usize) -> usize {
     let (mut from, mut name_start) = (start, start);
     for _ in 0..=MAX_EARLIER_WORDS {
@@ -34,7 +32,6 @@ pub fn whole_name_start(line: &[u8], start: usize) -> usize {
 }
 
 /// Where the word begins that one blank parts from `at`, unless it is a part of another field.
-#[inline]
 fn word_before(line: &[u8], at: usize) -> Option<usize> {
     let text = line[..at].strip_suffix(b" ")?;
     let is_letter = |byte: &u8| is_in_name(byte) || !byte.is_ascii();
@@ -68,7 +65,6 @@ pub fn has_text_value(key: &[u8]) -> bool {
 }
 
 /// True for a name that is read as a count or a rank, whatever words come before it.
-#[inline]
 pub fn is_counter(word: &[u8]) -> bool {
     StepUnit::named(word).is_some() || Word::of(word).is(Sense::AboutProcess)
 }

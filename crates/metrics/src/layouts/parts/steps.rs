@@ -53,7 +53,6 @@ const COUNT_PUNCTUATION: &[u8] = b" \t=:'\"[#";
 
 impl StepUnit {
     /// The unit that a name such as `Epoch` or `global_step` stands for.
-    #[inline]
     pub fn named(name: &[u8]) -> Option<Self> {
         let mut word = name;
         for prefix in UNIT_PREFIXES {
@@ -129,7 +128,6 @@ impl Counters {
         Self::at(line, CountSite::all_in(line))
     }
 
-    #[inline]
     pub fn at(
         line: &[u8],
         sites: impl IntoIterator<Item = impl Borrow<CountSite>>,
@@ -176,7 +174,6 @@ impl Counters {
 }
 
 /// The unit and the text of the count that `text` begins with, if a word for the unit is next to it.
-#[inline]
 fn named_count<'a>(before: &[u8], text: &'a [u8]) -> Option<(StepUnit, &'a [u8])> {
     /// Longer than any word for a unit. It bounds the time that a long word takes.
     const MAX_WORD_BYTES: usize = 32;
@@ -220,7 +217,6 @@ fn named_count<'a>(before: &[u8], text: &'a [u8]) -> Option<(StepUnit, &'a [u8])
 }
 
 /// True for `10/196`, unless it is a date, or a result such as `Accuracy: 98/100`.
-#[inline]
 fn is_batch(before: &[u8], text: &[u8]) -> bool {
     let name = || split_last_letters(before.strip_suffix(b": ").unwrap_or_default()).1;
     matches!(before, [] | [.., b' ' | b'['])
