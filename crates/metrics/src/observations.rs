@@ -103,30 +103,20 @@ impl<'a> Value<&'a str> {
 
     /// The text, unless the value is `nan` or `inf`.
     pub fn printed(self) -> Option<&'a str> {
-        match self {
-            Self::NotFinite(_) => None,
-            Self::Printed(text) => Some(text),
-        }
+        if let Self::Printed(text) = self { Some(text) } else { None }
     }
 
     /// The number, if the value is a finite one.
     pub fn finite(self) -> Option<f64> {
         number::parse(self.printed()?)
     }
-
-    pub(crate) fn into_owned(self) -> Value<String> {
-        match self {
-            Self::NotFinite(kind) => Value::NotFinite(kind),
-            Self::Printed(text) => Value::Printed(text.to_owned()),
-        }
-    }
 }
 
-impl Value<String> {
-    pub(crate) fn as_deref(&self) -> Value<&str> {
+impl<Text> Value<Text> {
+    fn map<'a, Other>(&'a self, change: impl Fn(&'a Text) -> Other) -> Value<Other> {
         match self {
             Self::NotFinite(kind) => Value::NotFinite(*kind),
-            Self::Printed(text) => Value::Printed(text),
+            Self::Printed(text) => Value::Printed(change(text)),
         }
     }
 }
@@ -178,13 +168,15 @@ pub struct HeldObservation {
 impl HeldObservation {
     pub fn of(observation: &Observation) -> Self {
         let Observation { name, value, time, step, place, axis, pass } = *observation;
-        let (name, value, place) = (name.to_owned(), value.into_owned(), place.cloned());
+        let (name, value, place) =
+            (name.to_owned(), value.map(|it| it.to_string()), place.cloned());
         Self { name, value, time, step, place, axis, pass }
     }
 
     pub fn as_observation(&self) -> Observation<'_> {
         let Self { ref name, ref value, time, step, ref place, axis, pass } = *self;
-        Observation { name, value: value.as_deref(), time, step, place: place.as_ref(), axis, pass }
+        let (value, place) = (value.map(String::as_str), place.as_ref());
+        Observation { name, value, time, step, place, axis, pass }
     }
 }
 
@@ -199,7 +191,7 @@ mod tests {
         for value in kinds.map(Value::NotFinite).into_iter().chain(printed) {
             let json = serde_json::to_string(&value).unwrap();
             assert_eq!(json, format!("\"{value}\""));
-            assert_eq!(serde_json::from_str::<Value<String>>(&json).unwrap().as_deref(), value);
+            assert_eq!(serde_json::from_str::<Value<&str>>(&json).unwrap(), value);
         }
     }
 }

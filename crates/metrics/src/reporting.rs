@@ -11,6 +11,7 @@ mod line_context;
 mod markers;
 mod outline;
 mod roles;
+mod shuffle_signs;
 mod shuffles;
 
 use regex_automata::meta::Regex;

@@ -198,17 +198,13 @@ impl Tally {
     }
 
     fn is_objective(&self, name: &str) -> bool {
-        !self.has_no_list
-            && self
-                .series
-                .first()
-                .is_some_and(|(first, _)| first == name || first == self.metric_of(name))
+        let first = self.series.first().filter(|_| !self.has_no_list);
+        first.is_some_and(|(first, _)| first == name || first == self.metric_of(name))
     }
 
     fn has_number(&self, name: &str) -> bool {
-        [name, self.meant_by(name)]
-            .iter()
-            .any(|name| self.series.get(*name).is_some_and(|series| series.numbers > 0))
+        let mut own = [name, self.meant_by(name)].into_iter().filter_map(|it| self.series.get(it));
+        own.any(|series| series.numbers > 0)
     }
 
     /// True if the first listed metric has a value, or with no list if any metric has.
@@ -253,10 +249,8 @@ impl Tally {
 
     /// The names of the listed metrics that have no value.
     pub fn missing(&self) -> impl Iterator<Item = &str> {
-        self.series
-            .keys()
-            .map(String::as_str)
-            .filter(|name| self.latest(self.meant_by(name)).is_none())
+        let names = self.series.keys().map(String::as_str);
+        names.filter(|name| self.latest(self.meant_by(name)).is_none())
     }
 
     /// The names of the metrics that have a value.

@@ -58,9 +58,8 @@ impl Adviser {
             messages.push(format!("no value for {names}: it was only ever `nan` or `inf`"));
         }
         messages.extend(explain(&unseen, intake, tally.has_objective(), advice_for));
-        findings.extend(
-            messages.into_iter().map(|message| Finding::new(FindingCode::MetricMissing, message)),
-        );
+        findings
+            .extend(messages.into_iter().map(|it| Finding::new(FindingCode::MetricMissing, it)));
         findings
     }
 }
@@ -98,10 +97,8 @@ fn why_no_number(name: &str, tally: &Tally, intake: &Intake) -> String {
         let text = quote_text(text);
         return format!("it had only text, such as {text}; have the filter capture just a number");
     }
-    match nearest_name(name, other_names(intake).chain(tally.found())) {
-        Some(hint) => format!("it had no value; {hint}"),
-        None => "it had no value".to_owned(),
-    }
+    let hint = nearest_name(name, other_names(intake).chain(tally.found()));
+    format!("it had no value{}", hint.map(|hint| format!("; {hint}")).unwrap_or_default())
 }
 
 fn other_names(intake: &Intake) -> impl Iterator<Item = &str> {

@@ -5,6 +5,7 @@ use std::ops::Range;
 use crate::bytes::{is_in_word, skip_blanks};
 use crate::lines::progress_bars::is_bar_after_label;
 use crate::number;
+use crate::vocabulary::is_among;
 
 /// A number that is further than this from a name is not its value.
 const MAX_DISTANCE_BYTES: usize = 80;
@@ -16,17 +17,15 @@ const PREPOSITIONS: [&str; 7] = ["at", "on", "of", "for", "after", "in", "over"]
 /// Where the value is in the text after a name, if only one number can be meant: the first one that
 /// nothing but marks or a linking word lead to, or the one after a remark's colon.
 pub fn value_after(text: &[u8]) -> Option<Range<usize>> {
-    let is_among = |known: &[&str], word: &[u8]| known.iter().any(|known| word == known.as_bytes());
-    let mut words = text.split(|byte| !byte.is_ascii_alphabetic()).filter(|word| !word.is_empty());
+    let words =
+        |text| <[u8]>::split(text, |it| !it.is_ascii_alphabetic()).filter(|it| !it.is_empty());
     let is_remark = skip_blanks(text).starts_with(b"(")
-        || words.next().is_some_and(|first| is_among(&PREPOSITIONS, first));
+        || words(text).next().is_some_and(|first| is_among(&PREPOSITIONS, first));
     let colon = text.iter().position(|byte| *byte == b':').filter(|_| is_remark);
     let from = colon.unwrap_or(0);
     let start =
         (from + 1..text.len().min(MAX_DISTANCE_BYTES)).find(|at| begins_number(text, *at))?;
     let (between, from_number) = (&text[from..start], &text[start..]);
-    let mut words =
-        between.split(|byte| !byte.is_ascii_alphabetic()).filter(|word| !word.is_empty());
     let length = number::read(from_number)
         .map_or_else(|_| number::grouped_length(from_number), |it| Some(it.len()))?;
     let (number, rest) = from_number.split_at(length);
@@ -39,7 +38,7 @@ pub fn value_after(text: &[u8]) -> Option<Range<usize>> {
             number::length(next) > 0
         }
     };
-    let is_linked = words.all(|word| is_among(&LINKING_WORDS, word));
+    let is_linked = words(between).all(|word| is_among(&LINKING_WORDS, word));
     (is_linked && !has_rival && !is_bar_after_label(from_number)).then_some(start..start + length)
 }
 

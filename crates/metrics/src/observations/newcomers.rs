@@ -68,10 +68,7 @@ impl Newcomers {
         if let Some(first) = self.waiting.shift_remove(name) {
             // A result's name waits only if it stands among settings.
             let is_replaced = report.counted_by == CountedBy::OwnLine || is_measure(name);
-            match is_same_statement || self.is_result(&first, is_replaced) {
-                true => admitted.extend(first.into_reports()),
-                false => self.give_up(&first),
-            }
+            admitted = self.resolve(first, is_same_statement, is_replaced);
         }
         if role == Role::Metric || !admitted.is_empty() {
             admitted.push(report.clone());
@@ -79,11 +76,10 @@ impl Newcomers {
         }
         if self.waiting.len() == MAX_WAITING
             && let Some((name, oldest)) = self.waiting.shift_remove_index(OPEN_PLACES)
+            && oldest.report.role == Role::Lone
         {
-            self.give_up(&oldest);
-            if oldest.report.role == Role::Lone {
-                self.crowded_out.get_or_insert((0, name)).0 += 1;
-            }
+            self.note_setting(&name, &oldest.report.text);
+            self.crowded_out.get_or_insert((0, name)).0 += 1;
         }
         let (report, precedes_training) =
             (Report { role, ..report.clone() }, !self.has_training_begun);
@@ -94,13 +90,8 @@ impl Newcomers {
     /// No name will come again. Gives the results among those that wait, and the names that were
     /// crowded out if they may have been results.
     pub fn settle(&mut self) -> (Vec<Report>, Option<(u64, String)>) {
-        let mut results = Vec::new();
-        for (_, waiting) in std::mem::take(&mut self.waiting) {
-            match self.is_result(&waiting, false) {
-                true => results.extend(waiting.into_reports()),
-                false => self.give_up(&waiting),
-            }
-        }
+        let waiting = std::mem::take(&mut self.waiting).into_values();
+        let results = waiting.flat_map(|it| self.resolve(it, false, false)).collect();
         (results, self.crowded_out.take().filter(|_| !self.has_training_begun))
     }
 
@@ -111,24 +102,23 @@ impl Newcomers {
         }
     }
 
-    /// `is_replaced` tells whether a report of training's has had the name since.
-    fn is_result(&self, waiting: &Waiting, is_replaced: bool) -> bool {
-        let is_before_results =
-            waiting.precedes_training && (self.has_training_begun || is_replaced);
-        waiting.report.role == Role::Lone && !is_before_results
-    }
-
-    fn give_up(&mut self, Waiting { report, .. }: &Waiting) {
-        if report.role != Role::Spaced {
+    /// Gives the reports of a name that stops waiting, unless it was a setting. `is_replaced` tells
+    /// whether a report of training's has had the name since.
+    fn resolve(
+        &mut self,
+        waiting: Waiting,
+        has_come_again: bool,
+        is_replaced: bool,
+    ) -> Vec<Report> {
+        let Waiting { report, repeats, precedes_training } = waiting;
+        let is_before_results = precedes_training && (self.has_training_begun || is_replaced);
+        if has_come_again || (report.role == Role::Lone && !is_before_results) {
+            // The repeats have the time at which they are admitted.
+            let repeat = Report { time: None, ..report.clone() };
+            return [vec![report], vec![repeat; repeats as usize]].concat();
+        } else if report.role != Role::Spaced {
             self.note_setting(&report.place.metric, &report.text);
         }
-    }
-}
-
-impl Waiting {
-    /// The repeats have the time at which they are admitted.
-    fn into_reports(self) -> impl Iterator<Item = Report> {
-        let repeat = Report { time: None, ..self.report.clone() };
-        [self.report].into_iter().chain(std::iter::repeat_n(repeat, self.repeats as usize))
+        Vec::new()
     }
 }

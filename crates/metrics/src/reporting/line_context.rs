@@ -61,7 +61,7 @@ impl<'a> LineContext<'a> {
         let after_bar = bar_end.filter(|end| finds.all.iter().all(|it| it.span.start > *end));
         let is_typical = text.len() == line.bytes.len() && after_bar.is_none();
         let wording = wordings.get(line.shape.filter(|_| is_typical), || {
-            let count_sites = Vec::from_iter(CountSite::all_in(text));
+            let count_sites = CountSite::all_in(text);
             let has_named_count = count_sites.iter().any(|site| site.unit.is_some());
             let markers = Markers::of(text, after_bar.unwrap_or(0), has_named_count);
             Wording { count_sites, markers }

@@ -14,7 +14,10 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use crate::bytes::{count_digits, count_trailing, digit_runs, mix};
+use super::shuffle_signs::{
+    has_surplus, is_plainly_two, is_tidy, letters_of, opening_of, opens_with_count, repeats_opening,
+};
+use crate::bytes::{count_digits, count_trailing, mix};
 use crate::layouts::parts::LineFinds;
 use crate::lines::{ByShape, TextLine};
 use crate::observations::{Emit, Intake, Report, SkipReason};
@@ -127,7 +130,7 @@ impl ShuffleGuard {
         if is_usual && !self.needs_every_line() {
             return;
         }
-        let is_odd = is_counted || is_misfit || (!is_known && repeats_first_word(text));
+        let is_odd = is_counted || is_misfit || (!is_known && repeats_opening(text));
         let mut line = Line { shape, form, is_misfit, hides_digits, ..Line::default() };
         (line.text, line.letters) = (String::from_utf8_lossy(text).into_owned(), letters_of(text));
         (line.is_suspect, line.arrival) = (is_odd && !is_usual && !is_safe, now);
@@ -139,7 +142,13 @@ impl ShuffleGuard {
         let suspects = self.waiting.iter().rev().filter(|it| it.is_suspect).take(MAX_COMPARED);
         let wholes = self.whole_lines.iter().filter(|_| line.is_suspect);
         let mut pairs = suspects.map(|it| [it, &line]).chain(wholes.map(|whole| [&line, whole]));
-        let proof = (pairs.find(|[longer, other]| longer.has_surplus(other)))
+        let proves = |[it, other]: &[&Line; 2]| {
+            it.letters == other.letters
+                && it.text.len() < MAX_COMPARED_BYTES
+                && (it.shape != other.shape || !opens_with_count(other.text.as_bytes()))
+                && has_surplus(&it.text, &other.text, it.is_misfit || other.is_misfit)
+        };
+        let proof = (pairs.find(proves))
             .or_else(|| (has_name && is_plainly_two(&line.text)).then_some([&line; 2]));
         if let Some(lines) = proof.map(|lines| lines.map(|it| it.text.clone())) {
             let found = self.found.get_or_insert_with(|| Shuffle::of(lines, line.arrival));
@@ -226,7 +235,7 @@ impl ShuffleGuard {
 
 impl Shuffle {
     fn of(lines: [String; 2], now: i64) -> Self {
-        let opening = undoubled(words(&lines[0]).next().unwrap_or_default()).to_owned();
+        let opening = opening_of(&lines[0]).to_owned();
         Self { lines, opening, stall: (0, now), ..Self::default() }
     }
 
@@ -257,119 +266,5 @@ impl Shuffle {
         let theirs = letters_of(self.lines[0].as_bytes());
         (!self.opening.is_empty() && line.text.contains(&self.opening))
             || (line.text != "~" && line.letters & !theirs == 0)
-    }
-}
-
-/// The `e` of an exponent doesn't count.
-fn letters_of(text: &[u8]) -> u64 {
-    let letters = text.iter().filter(|byte| byte.is_ascii_alphabetic() && **byte != b'e');
-    letters.fold(0, |bits, letter| bits | 1 << (letter % 64))
-}
-
-/// The `rank` of `rankrankrank`.
-fn undoubled(word: &str) -> &str {
-    let mut starts = (3..word.len()).filter_map(|length| word.get(..length));
-    starts.find(|start| word.split(start).all(str::is_empty)).unwrap_or(word)
-}
-
-/// True if the gaps of a line are all alike, with none at its ends. A shuffle that has glued two of
-/// a `print`'s arguments together has left their separator elsewhere.
-fn is_tidy(text: &str) -> bool {
-    let is_gap = |c: char| " \t,;".contains(c);
-    let mut gaps = text.split(|c| !is_gap(c)).filter(|gap| !gap.is_empty());
-    let first = gaps.next();
-    text.trim_matches(is_gap) == text && gaps.all(|gap| Some(gap) == first)
-}
-
-fn words(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|c: char| !c.is_alphabetic()).filter(|word| !word.is_empty() && *word != "e")
-}
-
-/// True for a line that begins with a bare count. The first thing that another writer prints can
-/// then run into a value, and leave no word as a sign.
-fn opens_with_count(text: &[u8]) -> bool {
-    matches!(
-        (count_digits(text), &text[count_digits(text)..]),
-        (1.., [b' ' | b'\t' | b',' | b';', ..] | [b':', b' ', ..])
-    )
-}
-
-fn repeats_first_word(text: &[u8]) -> bool {
-    let text = String::from_utf8_lossy(text);
-    let first = words(&text).next().unwrap_or_default();
-    // The items of a list have the same words too.
-    first.len() > 1 && !text.contains("}, {") && text.matches(undoubled(first)).count() > 1
-}
-
-/// True for a line with `1.23451.3456`, with `rankrank` at its start, or with a count and then all of
-/// its words twice. A version or a date has fewer digits between its points.
-fn is_plainly_two(text: &str) -> bool {
-    let is_two_numbers = |number: &str| match Vec::from_iter(number.split('.'))[..] {
-        [first, middle, last] => !first.is_empty() && middle.len() > 2 && !last.is_empty(),
-        _ => false,
-    };
-    let first = words(text).next().unwrap_or_default();
-    let is_doubled = (8..64).contains(&first.len()) && first >= "a" && undoubled(first) != first;
-    let words = Vec::from_iter(words(text).filter(|_| opens_with_count(text.as_bytes())));
-    let (first_half, second_half) = words.split_at(words.len() / 2);
-    text.split(|c: char| !c.is_ascii_digit() && c != '.').any(is_two_numbers)
-        || is_doubled
-        || (!words.is_empty() && first_half == second_half)
-}
-
-impl Line {
-    /// True if it is `other` with more of the same words, or with a number too many.
-    fn has_surplus(&self, other: &Self) -> bool {
-        self.letters == other.letters
-            && (self.shape != other.shape || !opens_with_count(other.text.as_bytes()))
-            && self.text.len() < MAX_COMPARED_BYTES
-            && has_surplus(&self.text, &other.text, self.is_misfit || other.is_misfit)
-    }
-}
-
-/// `has_misfit` tells whether one of the lines is a row that doesn't fit its table.
-fn has_surplus(line: &str, other: &str, has_misfit: bool) -> bool {
-    let mut rest = words(line).collect::<String>();
-    let mut own_words: Vec<_> = words(other).collect();
-    let letters = |words: &[&str]| words.iter().map(|word| word.len()).sum::<usize>();
-    let (surplus, has_all) =
-        (rest.len().checked_sub(letters(&own_words)), own_words.iter().all(|it| rest.contains(it)));
-    own_words.sort_by_key(|word| std::cmp::Reverse(word.len()));
-    own_words.iter().for_each(|word| rest = rest.replace(word, ""));
-    let is_mark = |c: &char| c.is_ascii_punctuation() && !"-.".contains(*c);
-    if !has_all
-        || !rest.is_empty()
-        || !line.chars().filter(is_mark).all(|mark| other.contains(mark))
-    {
-        return false;
-    }
-    let numbers = |text: &str| {
-        digit_runs(text.as_bytes()).filter(|at| !text[..*at].ends_with(['.', '-'])).count()
-    };
-    let cells = |text: &str| {
-        text.split([',', ';', '\t'])
-            .map(|cell| cell.split_whitespace().count().max(1))
-            .sum::<usize>()
-    };
-    let without_digits = |text: &str| text.replace(|c: char| c.is_ascii_digit(), "");
-    let (count, lacks_count) = (count_digits(line.as_bytes()), !opens_with_count(other.as_bytes()));
-    // The count that `other` lacks has run into a number of `line`.
-    let has_its_count = lacks_count
-        && line.len() - count > other.len()
-        && without_digits(line) == without_digits(other);
-    match surplus {
-        Some(0) if !opens_with_count(line.as_bytes()) => false,
-        Some(0) if own_words.is_empty() => {
-            has_its_count
-                || (has_misfit
-                    && other.trim_end_matches('.').contains('.')
-                    && cells(line) > cells(other) + 1)
-        }
-        Some(0) => has_its_count || numbers(line) > numbers(other) + usize::from(lacks_count),
-        // Two whole reports in one line have twice the words and twice the numbers.
-        Some(surplus) => {
-            numbers(line) * letters(&own_words) != numbers(other) * (letters(&own_words) + surplus)
-        }
-        None => false,
     }
 }

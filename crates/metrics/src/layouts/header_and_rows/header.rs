@@ -79,15 +79,13 @@ impl TableHeader {
 
     /// A spreadsheet may change the case of a CSV file's names.
     fn with_spelling_of(mut self, names: &WantedNames) -> Self {
-        for given in names.given().filter(|_| matches!(self.separator, CellSeparator::Delimiter(_)))
-        {
-            let columns = &mut self.columns;
-            if !columns.iter().any(|column| column.name == given)
-                && let Some(column) =
-                    columns.iter_mut().find(|it| it.name.eq_ignore_ascii_case(given))
-            {
-                given.clone_into(&mut column.name);
-            }
+        let is_csv = matches!(self.separator, CellSeparator::Delimiter(_));
+        for given in names.given().filter(|_| is_csv) {
+            let alike = self.columns.iter_mut().filter(|it| it.name.eq_ignore_ascii_case(given));
+            alike
+                .min_by_key(|it| it.name != given)
+                .into_iter()
+                .for_each(|it| it.name = given.into());
         }
         self
     }
@@ -109,10 +107,8 @@ impl TableHeader {
         for cell in cells {
             let name = String::from_utf8_lossy(&text[cell]).replace("\"\"", "\"");
             let is_sentence = name.split(' ').count() > MAX_NAME_WORDS && !is_only_csv;
-            let has_clock = name
-                .as_bytes()
-                .windows(4)
-                .any(|it| matches!(it, [b'0'..=b'9', b':', b'0'..=b'9', b'0'..=b'9']));
+            let is_clock = |it: &[u8]| matches!(it, [b'0'..=b'9', b':', b'0'..=b'9']);
+            let has_clock = name.as_bytes().windows(3).any(is_clock);
             if is_sentence || has_clock || is_number(&name) || name.contains(char::is_control) {
                 return None;
             }

@@ -1,6 +1,5 @@
 //! Finds the counts by which a line says where training is.
 
-use std::borrow::Borrow;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
@@ -65,10 +64,9 @@ impl StepUnit {
         let word =
             UNIT_SUFFIXES.iter().find_map(|it| word.strip_suffix(it.as_bytes())).unwrap_or(word);
         let is_named = |(known, _): &&(&str, Self)| word.eq_ignore_ascii_case(known.as_bytes());
-        let is_global = matches!(name, [b'g' | b'G', ..]);
-        UNITS.iter().find(is_named).map(|(_, unit)| {
-            if is_global && *unit == Self::Step { Self::GlobalStep } else { *unit }
-        })
+        let (_, unit) = *UNITS.iter().find(is_named)?;
+        let is_global = unit == Self::Step && matches!(name, [b'g' | b'G', ..]);
+        Some(if is_global { Self::GlobalStep } else { unit })
     }
 
     /// As [`Self::named`], with the further names that only a table's column or a bar has.
@@ -112,29 +110,27 @@ pub struct CountSite {
 impl CountSite {
     /// Takes counts in any case and with any usual punctuation: `step=3`, `'epoch': 0.5`,
     /// `Epoch [3/10]`, `Iter(train) [50/100]`, `3epoch`.
-    pub fn all_in(line: &[u8]) -> impl Iterator<Item = Self> {
-        digit_runs(line).filter_map(|first| {
+    pub fn all_in(line: &[u8]) -> Vec<Self> {
+        let site_at = |first| {
             let (before, text) = line.split_at(first);
             let named = named_count(before, text).map(|(unit, text)| (Some(unit), text));
             let (unit, text) = named.or_else(|| is_batch(before, text).then_some((None, text)))?;
             Some(Self { unit, first, text: range_within(line, text) })
-        })
+        };
+        digit_runs(line).filter_map(site_at).collect()
     }
 }
 
 impl Counters {
     /// The counts of a line, and where the first of them is.
     pub fn of(line: &[u8]) -> (Self, Option<usize>) {
-        Self::at(line, CountSite::all_in(line))
+        Self::at(line, &CountSite::all_in(line))
     }
 
-    pub fn at(
-        line: &[u8],
-        sites: impl IntoIterator<Item = impl Borrow<CountSite>>,
-    ) -> (Self, Option<usize>) {
+    pub fn at(line: &[u8], sites: &[CountSite]) -> (Self, Option<usize>) {
         let (mut counters, mut first) = (Self::default(), None);
         for site in sites {
-            let (site, text) = (site.borrow(), &line[site.borrow().text.clone()]);
+            let text = &line[site.text.clone()];
             if let Some(count) = site.unit.and_then(|unit| Count::read(unit, text)) {
                 first = first.or(Some(site.first));
                 counters.add(count);
@@ -163,12 +159,9 @@ impl Counters {
 
     pub fn cadence(&self) -> Option<Cadence> {
         match (self.finest.map(|count| count.unit), self.batch) {
-            (Some(StepUnit::Iteration | StepUnit::Step | StepUnit::GlobalStep), _) => {
-                Some(Cadence::Step)
-            }
+            (Some(unit), _) if unit > StepUnit::Batch => Some(Cadence::Step),
             (Some(StepUnit::Batch), _) | (_, Some(_)) => Some(Cadence::Batch),
-            (Some(StepUnit::Round | StepUnit::Epoch), None) => Some(Cadence::Epoch),
-            (None, None) => None,
+            (unit, None) => unit.map(|_| Cadence::Epoch),
         }
     }
 }
@@ -253,10 +246,9 @@ impl Count {
 fn count_and_total(text: &[u8]) -> Option<(Option<Step>, Option<i64>)> {
     let length = number::grouped_length(text).unwrap_or_else(|| number::length(text));
     let (digits, rest) = text.split_at(length);
-    let at = match digits.contains(&b',') {
-        true => Step::parse(&Vec::from_iter(digits.iter().copied().filter(|byte| *byte != b','))),
-        false => Step::parse(digits),
-    }?;
+    let at = Step::parse(digits).or_else(|| {
+        Step::parse(&Vec::from_iter(digits.iter().copied().filter(|it| *it != b',')))
+    })?;
     let times =
         |factor: f64| Some((Some(Step::Whole((at.to_f64() * factor).round() as i64)), None));
     if let [b'/', total @ ..] = skip_blanks(rest) {
