@@ -28,7 +28,9 @@ def scan(log: Path, names: Sequence[str] = NAMES, filters: Sequence[str] = ()) -
 def beside_ripgrep(log: Path, names: Sequence[str], work: str, factor: float) -> None:
     name = f"({'|'.join(names)})" if names else r"[\w-]+"
     command, ripgrep = scan(log, names), ["rg", "-o", rf"{name}\s*=\s*[-+0-9.eE]+", str(log)]
-    found = [subprocess.check_output(each).count(b"\n") for each in (command, ripgrep)]
+    outputs = [subprocess.check_output(each) for each in (command, ripgrep)]
+    # With no list, scan also reads a pair that has no `=`.
+    found = [output.count(b"\n") - output.count(b'"cache hit ratio"') for output in outputs]
     if found[0] != found[1]:
         raise AssertionError(f"scan and ripgrep found {found} values")
     ours, theirs = medians(9, partial(seconds, command), partial(seconds, ripgrep))

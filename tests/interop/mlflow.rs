@@ -137,7 +137,7 @@ fn names_that_mlflow_refuses_arrive_apart_and_lead_back_to_the_original() {
 #[test]
 #[ignore = "needs MLflow: run `make interop`"]
 fn fractional_epochs_and_equal_values_keep_their_order_and_their_number() {
-    let script = r#"for it in 0.5:4 1.0:3 1.5:2 1.5:2 2.0:1; do echo "{'loss': ${it#*:}, 'epoch': ${it%:*}}"; done
+    let script = r#"for it in 0.5:4 1.0:3 1.5:2 1.5:2.0 2.0:1; do echo "{'loss': ${it#*:}, 'epoch': ${it%:*}}"; done
         echo "{'eval_loss': 1, 'epoch': 2.0}"; echo step=900 other=1"#;
     let (_, stored) = train("epochs", &[], script);
     assert_eq!((stored.steps("eval_loss"), stored.steps("other")), (vec![2000], vec![900]));

@@ -32,9 +32,9 @@ fn export_to(rig: &Rig, url: &str, target: &str) -> Ran {
 fn each_of_100_000_values_is_stored_once_though_server_and_collector_are_killed() {
     let mlflow = Mlflow::start(LOOPBACK, &[], &[]);
     let rig = Rig::new(json!({"mlflow": {"url": mlflow.url}, "mlflow_experiment": "faults"}));
-    // `same` has one value, twice at each step, so only their times keep its rows apart.
+    // `same` has one number in two spellings, twice at each step, so only their times keep its rows apart.
     let script = format!(
-        r#"awk 'BEGIN {{ for (n = 1; n <= 50000; n++) print "loss=" n "\nstep=" int(n / 2) " same=7" }}'; {UNTIL_GO}"#
+        r#"awk 'BEGIN {{ for (n = 1; n <= 50000; n++) print "loss=" n "\nstep=" int(n / 2) " same=7" (n % 2 ? ".0" : "") }}'; {UNTIL_GO}"#
     );
     let mut collector = rig.start_collector();
     let mut launcher = Background::start(rig.shell(&script).stdout(std::process::Stdio::null()));

@@ -38,6 +38,55 @@ fn a_heading_holds_for_all_the_results_under_it() {
 }
 
 #[test]
+fn echoed_source_gives_no_value_but_a_class_of_the_data_does() {
+    let input =
+        "def main():\n    acc = 0.5\nfor x in data:\n    acc = 0.6\nclass 3:\n    acc = 0.9\n";
+    check("acc", input, "acc=0.9");
+    assert_eq!(pairs(&scan(&["-", "--metrics", "acc", "--format", "katib"], input)).len(), 3);
+}
+
+#[test]
+fn a_value_with_no_count_has_the_step_that_training_has_reached() {
+    let epoch = |it| {
+        format!(
+            "epoch [{it}/9] batch [5/180] loss 2.5\nepoch [{it}/9] batch [180/180] loss 1.5\nacc: 0.{it}\n"
+        )
+    };
+    let expected = "loss=2.5@5 loss=1.5@180 acc=0.1@180 loss=2.5@185 loss=1.5@360 acc=0.2@360";
+    check("loss,acc", &(epoch(1) + &epoch(2)), expected);
+}
+
+#[test]
+fn a_rank_may_be_named_by_mpirun_or_at_the_end_of_the_line() {
+    check("", "[1,0]<stdout>:loss: 2.3\n[1,1]<stdout>:loss: 2.4\n", "loss=2.3 rank1/loss=2.4");
+    check("loss", "loss 2.3 lr 0.1 rank 0\nloss 2.4 lr 0.1 rank 1\n", "loss=2.3 rank1/loss=2.4");
+}
+
+#[test]
+fn each_class_has_its_series_and_a_list_has_none() {
+    let input = "Class [0 sky] IoU: 90.4\nClass [1 car] IoU: 74.6\nIoU:42.67  0.00  12.36\n";
+    let mut found = pairs(&scan(&["-"], input));
+    found.retain(|pair| pair.contains("IoU"));
+    assert_eq!(found, ["IoU=90.4", "1/IoU=74.6"]);
+}
+
+#[test]
+fn an_epochs_results_are_apart_from_its_batches_and_from_the_best() {
+    let input = "(trainer:486) INFO: 1epoch:train:1-375batch: loss=2.3\n\
+                 (trainer:243) INFO: 1epoch results: [train] loss=2.8\n";
+    check("", input, "loss=2.3@375 epoch/loss=2.8@1");
+    let input = "INFO:root:09:33:38 validation mcc:0.58\n\
+                 INFO:root:09:33:49 Best model at epoch 3. Validation mcc:0.60\n";
+    check("mcc", input, "mcc=0.58 best/mcc=0.60@3");
+}
+
+#[test]
+fn passes_of_two_lengths_in_one_epoch_are_said_to_be_mixed() {
+    let ran = scan(&["-"], "[Epoch 1 Batch 270/274] loss=0.4\n[Batch 10/131] loss=0.5\n");
+    assert!(ran.stderr.contains("`loss` mixes several series"), "{ran:?}");
+}
+
+#[test]
 fn a_loggers_prefix_is_no_header() {
     let input = "    [2022-09-27 19:29:07,197 INFO] Saving checkpoint model_step_30000.pt\n    \
                  [2022-09-27 19:30:33,779 INFO] Step 30100/40000; acc:  58.71; ppl:  6.30;\n";

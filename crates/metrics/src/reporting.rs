@@ -184,7 +184,7 @@ impl LineReporter {
         let is_placed = (is_counted || own.batch.is_some()) && !(has_new_name && is_only_count());
         if !is_placed || context.repeats_epoch || line.starts_with(b"  ") {
             let around = self.state.earlier.surroundings(context.line, &mut self.outlines);
-            if around.is_code {
+            if around.is_code || (around.is_in_python_block && self.reads_any_text) {
                 return false;
             } else if self.reads_any_text
                 && (!is_placed || (context.repeats_epoch && around.is_again))

@@ -14,7 +14,7 @@ use crate::lines::TextLine;
 use crate::lines::progress_bars::is_bar_after_label;
 use crate::number::{self, NoValue};
 use crate::observations::WantedNames;
-use crate::vocabulary::{Sense, Word, is_among};
+use crate::vocabulary::{self, Sense, Word, is_among};
 
 /// A name up to this length is found, so that the intake can report it as too long. A longer run of
 /// name characters is data, such as Base64.
@@ -226,19 +226,24 @@ fn is_address(text: &[u8], pair: &NameValuePair) -> bool {
         return false;
     }
     let name = &text[pair.name.clone()];
-    text[..pair.name.start].ends_with(b":")
+    let around = (text[..pair.name.start].last(), text.get(pair.span.end));
+    matches!(around, (Some(b':'), _) | (Some(b'('), Some(b')')))
         || name[0].is_ascii_digit()
         || name.iter().any(|byte| b"./".contains(byte))
         || is_among(&DEVICES_AND_HOSTS, name)
 }
 
-/// True for what only looks like a pair: `ETA: 0s`, `Train: 4 [100/390]`, `110.08s : 8158`, `set to: 3`.
-/// These too are metrics only if the user names them. `eta=0.3` is a rate of learning.
+/// True for what only looks like a pair: `ETA: 0s`, `Train: 4 [100/390]`, `110.08s : 8158`, `set to: 3`,
+/// `IoU: 0.4 0.7 0.2`. These too are metrics only if the user names them. `eta=0.3` is a learning rate.
 fn is_no_name(text: &[u8], pair: &NameValuePair) -> bool {
     let (name, after) = (&text[pair.name.clone()], &text[pair.span.end..]);
     let (number, rest) = name.split_at(number::length(name));
     let is_unit = |text| Word::of(split_letters(text).0).is(Sense::Unit);
-    (name.eq_ignore_ascii_case(b"eta") && is_unit(skip_blanks(after)))
+    let is_fraction = |word: &&[u8]| word.contains(&b'.') && number::length(word) == word.len();
+    let words = after.split(is_blank).filter(|word| !word.is_empty());
+    words.take(2).filter(is_fraction).count() == 2
+        || vocabulary::is_log_level(name)
+        || (name.eq_ignore_ascii_case(b"eta") && is_unit(skip_blanks(after)))
         || (after.starts_with(b" [") && Word::of(name).phase().is_some())
         || (name[0].is_ascii_digit() && (number.contains(&b'.') || is_unit(rest)))
         || (name.len() == 2

@@ -16,7 +16,7 @@ use crate::bytes::{
 use crate::lines::TextLine;
 use crate::number::{self, NoValue};
 use crate::observations::WantedNames;
-use crate::vocabulary::{Sense, Word};
+use crate::vocabulary::{Sense, Word, is_among};
 
 /// The name of a field has at most so many words.
 const MAX_NAME_WORDS: usize = 3;
@@ -121,7 +121,7 @@ fn is_start_of_field(line: &[u8], at: usize, qualifiers: usize) -> bool {
         Some(_) if Word::of(letters).is(Sense::LogLevel) => letters[0].is_ascii_uppercase(),
         Some(_) => {
             let qualifies =
-                Word::of(letters).is_qualifier() || letters.eq_ignore_ascii_case(b"final");
+                Word::of(letters).is_qualifier() || is_among(&["final", "current"], letters);
             qualifies
                 && qualifiers > 0
                 && is_start_of_field(line, before_letters.len(), qualifiers - 1)

@@ -31,7 +31,7 @@ pub struct Course {
     /// The batch of the last value, and the one that ended the pass before.
     batches: (Option<i64>, Option<i64>),
     last_counts: Option<u32>,
-    /// How often a line with the same counts as the one before has had another value.
+    /// How often a line with the same counts as the one before has had another value, or the like.
     pub clashes: u32,
 }
 
@@ -96,17 +96,17 @@ impl Course {
         {
             let number = |epoch: Option<Step>| epoch.map_or(-1.0, Step::to_f64);
             let epochs = (number(outer) - number(last_outer)).floor() as i64;
-            let is_own = report.counted_by == CountedBy::OwnLine;
-            let is_next_epoch =
-                epochs > 0 && (printed < last || self.offset > 0 || (printed == last && is_own));
+            let is_next_epoch = epochs > 0 && (printed <= last || self.offset > 0);
             // With no new epoch, a count of steps that goes back is another training, or another rank.
             let is_next_pass = printed < last
                 && unit > StepUnit::Epoch
                 && (unit == StepUnit::Batch || is_evaluation);
+            let has_other_total = total.zip(count.total).is_some_and(|(last, own)| last != own);
+            let is_other_data = is_next_pass && epochs == 0 && outer.is_some() && has_other_total;
+            self.clashes += 2 * u32::from(is_other_data && !is_evaluation && self.clashes < 2);
             if is_next_epoch || is_next_pass {
-                let length = total
-                    .filter(|total| *total > last)
-                    .unwrap_or(last.saturating_add(i64::from(printed == 0)));
+                let reached = last.saturating_add(i64::from(printed == 0));
+                let length = total.filter(|total| *total > last).unwrap_or(reached);
                 let passes = if last_outer.is_some() { epochs.max(1) } else { 1 };
                 self.offset = self.offset.saturating_add(length.saturating_mul(passes));
             } else if epochs < 0 {

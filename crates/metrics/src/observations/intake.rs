@@ -5,12 +5,11 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use foldhash::fast::FixedState;
-use indexmap::IndexSet;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use trialtap_core::finding::{Finding, FindingCode, SkipReason};
 use trialtap_core::provenance::{Parameters, Secrets};
-use trialtap_core::series::{Aggregate, Phase, Place};
+use trialtap_core::series::{Aggregate, Axis, Phase, Place};
 use trialtap_core::spec::{Format, MetricNames, Reading};
 
 use super::known_series::KnownSeries;
@@ -52,6 +51,8 @@ pub struct IntakeState {
     series: KnownSeries,
     /// Checksums of the latest values that had a count, each with its series and that count.
     recent: VecDeque<u32>,
+    /// The latest counts that a value had in its own line, and the step that they came to.
+    reached: ([Option<Count>; 2], Option<Step>),
     /// How often input was skipped for each reason, and the first example.
     skips: BTreeMap<SkipReason, (u64, String)>,
     /// The names whose series can't be told apart, each with what shows that.
@@ -59,8 +60,8 @@ pub struct IntakeState {
     /// How often a rule's metric was shown unchanged at a new step. That is no report, and yet the
     /// program may have found the same value again.
     pub repeats_at_new_step: u64,
-    /// The names whose first values the guard against shuffles has held back.
-    held_back: IndexSet<String>,
+    /// The guard against shuffles has held a value back, so its name may be yet to be known.
+    pub has_held_back: bool,
     /// The objective has had a value. With no list, any name has.
     pub objective_seen: bool,
     pub diagnosis: Diagnosis,
@@ -84,7 +85,7 @@ impl Intake {
     }
 
     /// A report's own time, or else one later than the last, so that their order survives sorting.
-    fn time_of(&mut self, report: &Report) -> Timestamp {
+    pub(crate) fn time_of(&mut self, report: &Report) -> Timestamp {
         let arrival = Timestamp::from_microsecond(self.state.arrival).unwrap_or(Timestamp::MAX);
         self.state.arrival += i64::from(report.time.is_none());
         report.time.unwrap_or(arrival)
@@ -97,17 +98,6 @@ impl Intake {
 
     pub(crate) fn has_average(&self, metric: &str) -> bool {
         self.state.series.of(metric).iter().any(|it| it.place.aggregate == Some(Aggregate::Avg))
-    }
-
-    /// Gives a report that has to wait its time, and notes that its name has had a value.
-    pub(crate) fn hold_back(&mut self, report: &mut Report) {
-        report.time = Some(self.time_of(report));
-        let name = &report.place.metric;
-        let fits =
-            self.state.held_back.len() < MetricNames::MAX_COUNT && name.len() <= MAX_KEPT_BYTES;
-        if fits && !self.knows(name) {
-            self.state.held_back.insert(name.clone());
-        }
     }
 
     /// Forgets the steps, since a file is about to be read from its start again.
@@ -156,20 +146,19 @@ impl Intake {
     fn add_to_series(&mut self, metric: Option<usize>, report: &Report, emit: Emit) {
         let shown = || quote_text(&format!("{}={}", report.place.metric, report.text));
         let time = self.time_of(report);
-        let IntakeState { series, recent, mixed, newcomers, objective_seen, diagnosis, .. } =
-            &mut self.state;
-        let series = match series.series_at(metric, &report.place, &self.wanted) {
+        let IntakeState { ref mut recent, ref mut reached, ref mut mixed, .. } = self.state;
+        let series = match self.state.series.series_at(metric, &report.place, &self.wanted) {
             Ok(series) if series.course.may_be_cut(report) => {
                 return self.refuse(&report.place.metric, NoValue::Cut, shown);
             }
             Ok(series) => series,
             Err(reason) => return self.skip(reason, || quote_text(&report.place.metric)),
         };
-        let (is_first, is_counted) =
-            (series.course.latest.is_empty(), report.counted_by == CountedBy::OwnLine);
+        let is_first = series.course.latest.is_empty();
+        let is_counted = report.counted_by == CountedBy::OwnLine;
+        let counts = [report.counters.finest, report.counters.outer];
         if is_counted && report.drawing.in_bar.is_none() && self.wanted.parts_series() {
-            let counts = [report.counters.finest, report.counters.outer]
-                .map(|it| Some(it?.at?.to_f64().to_bits()));
+            let counts = counts.map(|it| Some(it?.at?.to_f64().to_bits()));
             let key = (&series.name, &report.text, counts, report.counters.batch);
             let key = FixedState::default().hash_one(key) as u32;
             let (older, newer) = recent.as_slices();
@@ -179,7 +168,12 @@ impl Intake {
             recent.truncate(REMEMBERED_REPORTS - 1);
             recent.push_front(key);
         }
-        let step = series.course.step_of(report, series.place.is_evaluation());
+        let mut step = series.course.step_of(report, series.place.is_evaluation());
+        match (series.course.axis(), is_counted) {
+            (Axis::Step, true) => *reached = (counts, step),
+            (Axis::Step, false) if reached.0 == counts => step = step.and(reached.1).or(step),
+            (Axis::Step | Axis::Epoch, _) => {}
+        }
         if let Some(is_at_new_step) = series.course.repeats(report, step) {
             let is_decisive = is_at_new_step && self.wanted.is_decisive(&series.place.metric);
             self.state.repeats_at_new_step += u64::from(is_decisive);
@@ -192,16 +186,17 @@ impl Intake {
             let why = why_mixed(&series.place, &report.place, self.wanted.parts_series());
             mixed.extend(why.map(|why| (series.name.clone(), why.to_owned())));
         }
-        newcomers.has_training_begun |= (step.is_some() || !is_first) && report.text.contains('.');
+        let is_of_training = (step.is_some() || !is_first) && report.text.contains('.');
+        self.state.newcomers.has_training_begun |= is_of_training;
         let (axis, pass) = (series.course.axis(), series.course.pass_of(report, &series.place));
         let place = (self.wanted.parts_series() && !series.is_counter).then_some(&series.place);
         let (name, value) = (&series.name, report.value());
         emit(&Observation { name, value, time, step, place, axis, pass });
 
-        if report.not_finite.is_none() && (is_first || !*objective_seen) {
+        if report.not_finite.is_none() && (is_first || !self.state.objective_seen) {
             let is_own = |name: &str| name == series.place.metric || name == series.name;
-            *objective_seen |= self.reading.metrics().objective().is_none_or(is_own);
-            diagnosis.samples.note_value(&self.reading, is_own);
+            self.state.objective_seen |= self.reading.metrics().objective().is_none_or(is_own);
+            self.state.diagnosis.samples.note_value(&self.reading, is_own);
         }
     }
 
@@ -239,7 +234,7 @@ impl Intake {
         let has_begun = match (has_list, self.reading.format()) {
             (true, Format::Json | Format::Csv) => true,
             (true, _) => self.state.objective_seen,
-            (false, _) => self.knows(name) || self.state.held_back.contains(name),
+            (false, _) => self.knows(name) || self.state.has_held_back,
         };
         let is_awaited = has_begun || has_list;
         let skip = match reason {
@@ -319,8 +314,8 @@ impl Intake {
 fn why_mixed(own: &Place, other: &Place, parts_series: bool) -> Option<&'static str> {
     let marks = |it: &Place| (it.rank, it.phase.unwrap_or(Phase::Train), it.aggregate);
     Some(if own.is_beside(other) {
-        "lines that are alike give it several values at one step, as those of several ranks do; \
-         print the rank in each, as `[rank 0]`, or have only one rank print"
+        "lines that are alike give it several values at one step, as those of several ranks or \
+         phases do; print the rank or the phase in each, as `[rank 0]` or `val`"
     } else if parts_series {
         "its lines have too many different labels; set `lines` to read only some"
     } else if marks(own) != marks(other) {

@@ -78,9 +78,15 @@ impl Markers {
     pub fn of(line: &[u8], start: usize, has_named_count: bool) -> Self {
         let mut markers = Self::default();
         let line = &line[..line.len().min(MAX_READ_BYTES)];
-        // `srun -l` puts the rank before each line.
+        // `srun -l` and `mpirun --tag-output` put the rank before each line.
         if has_named_count && line[count_digits(line).min(4)..].starts_with(b": ") {
             markers.add_rank(0, line, line);
+        } else if let Some(end) = memchr::memmem::find(line, b"]<std") {
+            markers.add_rank(
+                0,
+                line,
+                &line[end - count_trailing(&line[..end], u8::is_ascii_digit)..],
+            );
         }
         // Before the first pair that is no count, words are the line's message. After it they are remarks.
         let (mut at, mut last, mut is_message) = (start, LastWord::default(), true);
@@ -104,7 +110,7 @@ impl Markers {
                     };
                     is_message &= !last.is_name
                         || is_counter(&line[word.clone()])
-                        || (last.senses.is_neutral() && line[word.end] == b' ')
+                        || (last.senses.is_neutral() && line[word.end] != b'=')
                         || last.senses.is_qualifier()
                         || last.senses.is_any(&[Sense::Process, Sense::LogLevel]);
                 }
@@ -154,9 +160,13 @@ impl Markers {
             && !(is_in_phrase && last.senses.aggregate().is_some())
             && (stem < text.len() || is_name)
         {
-            let is_for_line = matches!(after, [b'=' | b'"' | b'\'', ..]);
+            let ends_line = after.len() < 6 && !after.contains(&b':');
+            let is_for_line = ends_line || matches!(after, [b'=' | b'"' | b'\'', ..]);
             let digits = value.filter(|_| stem == text.len()).unwrap_or(&line[at.start + stem..]);
             self.add_rank(if is_for_line { 0 } else { at.end }, line, digits);
+        } else if let Some(value) = value.filter(|_| is_among(&["class"], text)) {
+            let start = line.len() - value.len();
+            self.add(at.end, Kind::Label(start..start + count_digits(value)));
         } else if is_name {
             if phrase < self.marks.len() && !is_counter(text) {
                 self.end_name(phrase);

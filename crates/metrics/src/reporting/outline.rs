@@ -16,8 +16,6 @@ use crate::vocabulary::{self, Sense, Word};
 
 /// A longer line is no heading, and no single setting.
 const MAX_LINE_BYTES: usize = 240;
-const BLOCK_KEYWORDS: [&str; 9] =
-    ["def", "class", "if", "elif", "else", "for", "while", "try", "except"];
 
 /// A line's indentation, its statement and its kind.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -31,8 +29,10 @@ enum Kind {
     Text,
     /// `config:` or `TrainingArguments(`.
     Settings,
-    /// A frame of a traceback, or a line of Python that has a block under it.
-    Code,
+    /// A frame of a traceback.
+    Frame,
+    /// A line of Python that has a block under it.
+    Block,
     /// `w.py:4: UserWarning: deprecated`, under which Python shows one line of source.
     Warning,
     /// `val:` or `Results on svhn:`, for the lines that are indented under it.
@@ -51,6 +51,7 @@ enum Kind {
 #[derive(Default)]
 pub struct Surroundings {
     pub is_code: bool,
+    pub is_in_python_block: bool,
     pub is_among_settings: bool,
     pub heading: Place,
     /// The same statement has printed the line before the last.
@@ -89,7 +90,8 @@ impl Outline {
             is_in_block &= is_first_result;
             found.is_again |= distance == 1 && *statement == self.1;
             match kind {
-                Kind::Code => found.is_code |= is_parent,
+                Kind::Frame => found.is_code |= is_parent,
+                Kind::Block => found.is_in_python_block |= is_parent,
                 Kind::Warning => found.is_code |= distance == 0 && self.0 == 2,
                 Kind::Settings => found.is_among_settings |= is_parent || is_in_block,
                 Kind::Text if is_in_block => texts += 1,
@@ -119,13 +121,18 @@ impl Outline {
 impl Kind {
     /// `separator` is where the last `=` or `:` is.
     fn of(text: &[u8], separator: Option<usize>) -> Self {
-        let (first_word, opens_block) =
-            (split_letters(text).0, matches!(text, [.., b':' | b'{' | b'(']));
+        let (first_word, _) = split_letters(text);
+        let opens_block = matches!(text, [.., b':' | b'{' | b'(']);
         let has = |part: &[u8]| memmem::find(text, part).is_some();
-        let is_keyword = || BLOCK_KEYWORDS.iter().any(|keyword| keyword.as_bytes() == first_word);
-        if text.starts_with(b"File \"") || (text.ends_with(b":") && is_keyword()) {
-            return Self::Code;
-        } else if separator.is_some() && text.contains(&b'W') && has(b"Warning: ") && has(b".py:") {
+        let is_python =
+            matches!(first_word, b"if" | b"elif" | b"else" | b"while" | b"try" | b"except")
+                || (matches!(first_word, b"def" | b"class" | b"for")
+                    && (has(b"):") || has(b" in ")));
+        if text.starts_with(b"File \"") {
+            return Self::Frame;
+        } else if is_python && text.ends_with(b":") {
+            return Self::Block;
+        } else if has(b"Warning: ") && has(b".py:") {
             return Self::Warning;
         } else if text.len() > MAX_LINE_BYTES {
             return Self::Report;

@@ -191,9 +191,8 @@ impl ShuffleGuard {
     /// Takes a value of the current line. It goes to the intake now, later or never.
     pub fn take(&mut self, report: &mut Report, intake: &mut Intake, emit: Emit) {
         let Some(line) = self.waiting.back_mut() else { return intake.take(report, emit) };
-        intake.hold_back(report);
-        line.reports.push(report.clone());
-        self.waiting_values += 1;
+        line.reports.push(Report { time: Some(intake.time_of(report)), ..report.clone() });
+        (self.waiting_values, intake.state.has_held_back) = (self.waiting_values + 1, true);
         // One huge line must not fill the memory. Its further values then don't wait.
         if self.waiting_values > 2 * MAX_WAITING_VALUES {
             self.release(intake, emit, Some(i64::MAX));

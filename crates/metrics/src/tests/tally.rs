@@ -16,12 +16,7 @@ fn tally(rules: &str, goal: Option<Goal>, values: &str) -> (Tally, Option<usize>
     });
     let (mut tally, mut met) = (Tally::new(&spec), Vec::new());
     for (name, value) in values.split(' ').filter_map(|pair| pair.split_once('=')) {
-        tally.record(&Observation::new(
-            name,
-            super::value(value),
-            jiff::Timestamp::UNIX_EPOCH,
-            None,
-        ));
+        tally.record(&Observation::new(name, super::value(value), Default::default(), None));
         tally = restored(&tally);
         met.push(tally.verdict.calls_for_stop());
     }
@@ -52,10 +47,8 @@ fn a_trials_objective_is_compared_by_its_best_value_so_far() {
 
 #[test]
 fn a_summary_compares_numbers_and_keeps_their_text() {
-    let summaries =
-        tally("", None, "acc=text loss=9 loss=1e1 loss=10 loss=-1.7e308 loss=1.7e308 loss=.50")
-            .0
-            .summaries();
+    let values = "acc=text loss=9 loss=1e1 loss=10 loss=-1.7e308 loss=1.7e308 loss=.50";
+    let summaries = tally("", None, values).0.summaries();
     let expected = serde_json::json!({
         "loss": {
             "min": "-1.7e308", "max": "1.7e308", "latest": ".50", "count": 6, "curve": "444074",

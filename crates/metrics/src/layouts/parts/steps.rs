@@ -171,10 +171,11 @@ fn named_count<'a>(before: &[u8], text: &'a [u8]) -> Option<(StepUnit, &'a [u8])
     /// Longer than any word for a unit. It bounds the time that a long word takes.
     const MAX_WORD_BYTES: usize = 32;
     let (digits, rest) = text.split_at(count_digits(text));
-    if (before.ends_with(b" ") && rest.starts_with(b"epoch "))
-        || (before.is_empty() && rest.starts_with(b" epoch,"))
-    {
-        return Some((StepUnit::Epoch, digits));
+    match rest.first_chunk().filter(|_| matches!(before, [] | [.., b' ' | b'-'])) {
+        Some(b"epoch " | b"epoch:") => return Some((StepUnit::Epoch, digits)),
+        Some(b" epoch") if before.is_empty() => return Some((StepUnit::Epoch, digits)),
+        Some(b"batch:") => return Some((StepUnit::Batch, digits)),
+        _ => {}
     }
     let mut before =
         &before[..before.len() - count_trailing(before, |it| COUNT_PUNCTUATION.contains(it))];

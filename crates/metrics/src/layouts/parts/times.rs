@@ -78,7 +78,8 @@ pub fn unix_time(seconds: f64) -> Option<Timestamp> {
 pub fn log_prefix_length(line: &[u8]) -> usize {
     static CLOCK: LazyLock<Regex> = LazyLock::new(|| {
         let pattern = r"(?-u)^\s*(?:\[\d[^\]]{0,16}|[IWE]\d{4} )\d:\d\d:\d\d[^\]]{0,48}\]";
-        Regex::new(pattern).expect("the pattern is valid")
+        let pattern = format!(r"{pattern}|^\[\d+,\d+\]<std...>:");
+        Regex::new(&pattern).expect("the pattern is valid")
     });
     let may_have_clock = matches!(skip_blanks(line), [b'[' | b'I' | b'W' | b'E', b'0'..=b'9', ..]);
     let in_brackets = may_have_clock.then(|| Some(&line[CLOCK.find(line)?.end()..])).flatten();
