@@ -156,21 +156,24 @@ fn a_stop_rule_ends_the_job_early_and_well() {
 
 #[test]
 #[ignore = "needs a cluster: run `make e2e`"]
-fn eight_ranks_in_a_pod_stop_nothing_and_are_exact_when_split() {
+fn eight_ranks_in_a_pod_stop_nothing_and_are_exact_when_split_or_printed_as_one_string() {
     let program = std::fs::read_to_string(repo("tests/interop/libraries/ranks.py")).unwrap();
-    let ranks = |name| {
-        let command = ["python3", "-c", &program, "words", "8", "500", "/tmp/printed.json"];
+    let ranks = |name, style| {
+        let command = ["python3", "-c", &program, style, "8", "500", "/tmp/printed.json"];
         Job::new(name, &command)
             .image(PYTHON)
             .annotate("metrics", "loss")
             .annotate("stop", "loss<0.1")
     };
     let namespace = Namespace::new("ranks");
-    let (_, mixed) = complete(&namespace, ranks("mixed"));
-    let (_, split) = complete(&namespace, ranks("split").annotate("split-writers", "true"));
-
-    assert_eq!(loss(&split)[0], 4000, "{split:#}");
-    assert_eq!((&split["outcome"], &split["findings"]), (&json!("succeeded"), &json!([])));
+    let (_, mixed) = complete(&namespace, ranks("mixed", "words"));
+    let split = ranks("split", "named").annotate("split-writers", "true");
+    for job in [split, ranks("strings", "string")] {
+        let (_, exact) = complete(&namespace, job);
+        let counts = exact["metrics"].as_object().unwrap().values().map(|it| &it["count"]);
+        assert_eq!(Vec::from_iter(counts), [500; 8], "{exact:#}");
+        assert_eq!((&exact["outcome"], &exact["findings"]), (&json!("succeeded"), &json!([])));
+    }
     assert_eq!(mixed["outcome"], "succeeded");
     assert!(
         loss(&mixed)[0] == 4000 || finding_codes(&mixed).contains(&"LinesInterleaved"),

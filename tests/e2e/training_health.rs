@@ -85,7 +85,7 @@ fn a_diverged_run_gets_its_event_while_it_runs_and_stays_ready() {
     }
     for name in ["calm", "busy"] {
         let event = ns.event(name, "Diverged");
-        assert!(message(&event).contains("`loss` is nan since step 7"), "{event:#}");
+        assert!(message(&event).contains("`loss` is nan since epoch 7"), "{event:#}");
         let pod = ns.pods(name).pop().unwrap();
         assert!(is_training(&pod) && has_condition(&pod, "Ready"), "{pod:#}");
         let status = ns.status(&format!("job/{name}"));
