@@ -1,5 +1,6 @@
 """`scan` beside ripgrep."""
 
+import json
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -9,6 +10,8 @@ from pathlib import Path
 from measure import ROOT, TRIALTAP, medians, peak_mebibytes, row, seconds, sized
 
 NAMES = ["accuracy", "loss"]
+# With no list, scan also reads this name, which has no `=` for ripgrep to find.
+SPACED_NAME = "cache hit ratio"
 
 
 def make_log(work: Path, megabytes: int, every: int = 1000) -> Path:
@@ -28,11 +31,12 @@ def scan(log: Path, names: Sequence[str] = NAMES, filters: Sequence[str] = ()) -
 def beside_ripgrep(log: Path, names: Sequence[str], work: str, factor: float) -> None:
     name = f"({'|'.join(names)})" if names else r"[\w-]+"
     command, ripgrep = scan(log, names), ["rg", "-o", rf"{name}\s*=\s*[-+0-9.eE]+", str(log)]
-    outputs = [subprocess.check_output(each) for each in (command, ripgrep)]
-    # With no list, scan also reads a pair that has no `=`.
-    found = [output.count(b"\n") - output.count(b'"cache hit ratio"') for output in outputs]
-    if found[0] != found[1]:
-        raise AssertionError(f"scan and ripgrep found {found} values")
+    rows = map(json.loads, subprocess.check_output(command).splitlines())
+    read = [f"{found['name']}={found['value']}" for found in rows if found["name"] != SPACED_NAME]
+    matched = subprocess.check_output(ripgrep, text=True).splitlines()
+    # The chatter comes from a pool, and scan counts the same value at the same step once.
+    if read != matched if names else set(read) != set(matched):
+        raise AssertionError(f"scan and ripgrep found other values: {len(read)} and {len(matched)}")
     ours, theirs = medians(9, partial(seconds, command), partial(seconds, ripgrep))
     memory = peak_mebibytes(command)
     result = f"{ours:.3f} s; `rg -o` {theirs:.3f} s; {ours / theirs:.2f} times; {memory:.1f} MiB"
