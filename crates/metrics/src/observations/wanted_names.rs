@@ -127,7 +127,7 @@ fn place_meant(name: &str, at: usize) -> Place {
 
 /// Finds listed names in text, faster than the text could be cut into lines.
 pub enum NameFinder {
-    /// Uses vector instructions, and takes up to a few dozen names.
+    /// Uses vector instructions, and takes up to about a hundred names.
     Few(packed::Searcher),
     Many(AhoCorasick),
 }
@@ -135,7 +135,7 @@ pub enum NameFinder {
 impl NameFinder {
     pub fn new(names: &[String]) -> Self {
         let mut config = packed::Config::new();
-        config.match_kind(packed::MatchKind::LeftmostLongest);
+        config.match_kind(packed::MatchKind::LeftmostLongest).heuristic_pattern_limits(false);
         if let Some(searcher) = config.builder().extend(names).build() {
             return Self::Few(searcher);
         }
