@@ -13,7 +13,7 @@ use crate::support::{python, repo, run, trialtap};
 struct Losses {
     stored: BTreeMap<String, Vec<String>>,
     printed: Vec<Vec<String>>,
-    is_said_to_be_shuffled: bool,
+    are_said_to_be_missing: bool,
 }
 
 /// Runs 8 ranks of 500 steps, with `pipe` after them, under a rule that none of their losses meets.
@@ -40,7 +40,10 @@ fn run_ranks(style: &str, pipe: &str, flags: &[&str]) -> Losses {
     Losses {
         stored,
         printed: serde_json::from_slice(&fs::read(printed).unwrap()).unwrap(),
-        is_said_to_be_shuffled: finding(&status, "LinesInterleaved").is_some(),
+        // A few shuffled rows can't be told from one writer's broken ones.
+        are_said_to_be_missing: ["LinesInterleaved", "InputSkipped"]
+            .iter()
+            .any(|code| finding(&status, code).is_some()),
     }
 }
 
@@ -54,7 +57,7 @@ impl Losses {
         // Two ranks that name none may have the same loss at the same step, which counts once.
         let is_complete =
             BTreeSet::from_iter(stored.clone()) == losses && stored.count() + 2 >= printed.count();
-        assert!(is_complete || self.is_said_to_be_shuffled, "{style}");
+        assert!(is_complete || self.are_said_to_be_missing, "{style}");
         is_complete
     }
 }
@@ -64,7 +67,7 @@ impl Losses {
 fn eight_ranks_that_print_one_string_each_give_every_value_in_eight_series() {
     for pipe in ["", "| tee /dev/null"].repeat(50) {
         let losses = run_ranks("string", pipe, &[]);
-        assert!(losses.stored.len() == 8 && !losses.is_said_to_be_shuffled, "{pipe}");
+        assert!(losses.stored.len() == 8 && !losses.are_said_to_be_missing, "{pipe}");
         let stored = BTreeSet::from_iter(losses.stored.into_values());
         assert!(stored == BTreeSet::from_iter(losses.printed), "{pipe}");
     }

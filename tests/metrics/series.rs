@@ -1,6 +1,7 @@
 //! Each phase, rank and average is a series of its own, and settings are none.
 
 use std::fmt::Write;
+use std::ops::Range;
 
 use serde_json::{Value, json};
 
@@ -257,6 +258,31 @@ fn ranks_in_lockstep_give_no_false_value() {
         assert!(pairs(&ran).iter().all(|pair| pair.starts_with("loss=1.")), "{ran:?}");
         assert!(pairs(&ran).len() > 90 && ran.stderr.contains("shuffled"), "{ran:?}");
     }
+}
+
+#[test]
+fn a_shuffle_is_known_even_if_its_other_half_comes_far_later() {
+    let rows = |steps: Range<u32>| {
+        String::from_iter(steps.map(|step| format!("{step},1.{step:04},0.5\n")))
+    };
+    let lines = |steps: Range<u32>| {
+        String::from_iter(steps.map(|it| format!("rank 1 step {it} loss: 1.{it:04}\n")))
+    };
+    for input in [
+        format!("step,loss,acc\n{}2,1.84110,0.5\n{},1.4759,0.5\n", rows(0..2), rows(3..900)),
+        format!("step,loss,acc\n{}8,01.9532,0.5\n{},1.4759,0.5\n", rows(0..8), rows(9..900)),
+        format!(
+            "{}rank 0 rank 3 step 0 loss: 1.4759\n{}rank 1 step 459 loss: 331 loss: 1.5311\n",
+            lines(0..9),
+            lines(9..900)
+        ),
+    ] {
+        let ran = scan(&["-", "--metrics", "loss"], input);
+        assert!(pairs(&ran).iter().all(|pair| pair.len() == "loss=1.0000".len()), "{ran:?}");
+        assert!(ran.stderr.contains("shuffled"), "{}", ran.stderr);
+    }
+    let spike = format!("step,loss,acc\n0,120.5000,0.5\n{}", rows(1..900));
+    assert_eq!(pairs(&scan(&["-", "--metrics", "loss"], spike)).len(), 900);
 }
 
 #[test]

@@ -240,7 +240,7 @@ impl LineReporter {
                 return None;
             }
         }
-        if intake.wanted.parts_series() && report.text.as_bytes().contains(&b',') {
+        if intake.wanted.parts_series && report.text.as_bytes().contains(&b',') {
             // A layout lets one comma through only as a decimal one, and several only between thousands.
             let mark = if report.text.matches(',').count() > 1 { "" } else { "." };
             report.text = report.text.replace(',', mark);

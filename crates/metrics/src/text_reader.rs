@@ -104,20 +104,20 @@ impl TextReader {
 
     /// What has been pushed since the last line end.
     pub fn unfinished(&self) -> &[u8] {
-        self.splitter.unfinished()
+        &self.splitter.unfinished
     }
 
     /// Forgets what earlier lines said, since a file is about to be read from its start again.
     pub fn start_over(&mut self) {
         self.reporter.start_over();
         self.intake.start_over();
-        self.layouts.restart_with_headers(self.layouts.state());
+        self.layouts.restart_with_headers(self.layouts.memory.clone());
     }
 
     /// Goes on in another file, at `place`. Gives the place in the file that is left.
     pub fn switch_file(&mut self, place: TextPlace) -> TextPlace {
         let splitter = self.splitter.masked(&self.intake.secrets);
-        let left = TextPlace { splitter, layouts: self.layouts.state() };
+        let left = TextPlace { splitter, layouts: self.layouts.memory.clone() };
         self.splitter = place.splitter;
         self.start_over();
         self.layouts.restart_with_headers(place.layouts);
@@ -126,19 +126,19 @@ impl TextReader {
 
     /// True if the next line could be a row of a table, or the like.
     pub fn is_within_table(&self) -> bool {
-        self.layouts.is_open()
+        self.layouts.is_open
     }
 
     /// Goes on with the tables that `earlier` has read.
     pub fn continue_tables_of(&mut self, earlier: &Self) {
-        self.layouts.restart_with_headers(earlier.layouts.state());
+        self.layouts.restart_with_headers(earlier.layouts.memory.clone());
     }
 
     pub fn state(&self) -> TextReaderState {
         TextReaderState {
             splitter: self.splitter.masked(&self.intake.secrets),
             follows_return: self.follows_return,
-            layouts: self.layouts.state(),
+            layouts: self.layouts.memory.clone(),
             reporter: self.reporter.state.clone(),
             intake: self.intake.state.clone(),
         }

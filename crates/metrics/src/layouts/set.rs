@@ -27,13 +27,14 @@ pub struct LayoutSet {
     format: Format,
     /// The user's filters, which replace the format's layouts.
     filters: Option<FilterMatchLayout>,
-    memory: LayoutMemory,
+    pub memory: LayoutMemory,
     censuses: ByShape<LineCensus>,
     /// Searches for the listed names and the layouts' cues. `None` if every line is read.
     finder: Option<NameFinder>,
     /// Each listed name is one word, so none can begin inside another.
     has_only_words: bool,
-    is_open: bool,
+    /// Some layout needs the next line whatever it holds.
+    pub is_open: bool,
     /// The finds of the shapes that leave nothing to remember.
     known: ByShape<Option<LineFinds>>,
 }
@@ -105,15 +106,6 @@ impl LayoutSet {
     pub fn restart_with_headers(&mut self, saved: LayoutMemory) {
         self.memory = LayoutMemory { tables: saved.tables, ..LayoutMemory::default() };
         self.for_each_layout(|_| {});
-    }
-
-    pub fn state(&self) -> LayoutMemory {
-        self.memory.clone()
-    }
-
-    /// True if some layout needs the next line whatever it holds.
-    pub fn is_open(&self) -> bool {
-        self.is_open
     }
 
     /// True if lines must be valid UTF-8 when they are shown.

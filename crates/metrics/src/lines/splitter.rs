@@ -16,7 +16,7 @@ const SHOWN_BYTES: usize = 32;
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct LineSplitter {
     #[serde(with = "base64_text")]
-    unfinished: Vec<u8>,
+    pub unfinished: Vec<u8>,
     /// The rest of an overlong line is being skipped.
     skipping: bool,
 }
@@ -67,11 +67,6 @@ impl LineSplitter {
     /// Ends the stream, and returns its last line if that has no line end.
     pub fn finish(&mut self) -> Vec<u8> {
         std::mem::take(self).unfinished
-    }
-
-    /// What has been pushed since the last line end.
-    pub fn unfinished(&self) -> &[u8] {
-        &self.unfinished
     }
 
     /// Adds to the unfinished line, or starts to skip that line if it would become too long.

@@ -93,16 +93,18 @@ impl Intake {
 
     /// True if this name has a series.
     pub(crate) fn knows(&self, name: &str) -> bool {
-        self.state.series.index_of(name).is_some()
+        self.state.series.by_metric.contains_key(name)
     }
 
     pub(crate) fn has_average(&self, metric: &str) -> bool {
-        self.state.series.of(metric).iter().any(|it| it.place.aggregate == Some(Aggregate::Avg))
+        let mut all = self.state.series.by_metric.get(metric).into_iter().flatten();
+        all.any(|it| it.place.aggregate == Some(Aggregate::Avg))
     }
 
     /// Forgets the steps, since a file is about to be read from its start again.
     pub(crate) fn start_over(&mut self) {
-        self.state.series.all_mut().for_each(|series| series.course.start_over());
+        let all = self.state.series.by_metric.values_mut().flatten();
+        all.for_each(|series| series.course.start_over());
         self.state.recent.clear();
     }
 
@@ -115,19 +117,20 @@ impl Intake {
         if !self.wanted.give_listed_name(&mut report.place) {
             return;
         }
-        let metric = self.state.series.index_of(&report.place.metric);
+        let metrics = &self.state.series.by_metric;
+        let metric = metrics.get_index_of(&report.place.metric);
         if metric.is_some() && report.role != Role::Setting {
             return self.add_to_series(metric, report, emit);
         }
         // Where settings can't be told by their lines, the last places are for names that come twice.
-        let is_crowded = !self.wanted.has_list() && self.state.series.metric_count() >= OPEN_PLACES;
+        let is_crowded = !self.wanted.has_list() && metrics.len() >= OPEN_PLACES;
         let can_wait =
             report.text.len() <= MAX_KEPT_BYTES && !self.wanted.is_given(&report.place.metric);
         let is_unsure = is_crowded && can_wait && report.counters.finest.is_none();
         let role = if is_unsure && report.role == Role::Metric { Role::Lone } else { report.role };
         report.time = Some(self.time_of(report));
         for report in self.state.newcomers.admit(report, role) {
-            self.add_to_series(self.state.series.index_of(&report.place.metric), &report, emit);
+            self.add_to_series(None, &report, emit);
         }
     }
 
@@ -139,7 +142,7 @@ impl Intake {
                 count;
         }
         for report in results {
-            self.add_to_series(self.state.series.index_of(&report.place.metric), &report, emit);
+            self.add_to_series(None, &report, emit);
         }
     }
 
@@ -157,7 +160,7 @@ impl Intake {
         let is_first = series.course.latest.is_empty();
         let is_counted = report.counted_by == CountedBy::OwnLine;
         let counts = [report.counters.finest, report.counters.outer];
-        if is_counted && report.drawing.in_bar.is_none() && self.wanted.parts_series() {
+        if is_counted && report.drawing.in_bar.is_none() && self.wanted.parts_series {
             let counts = counts.map(|it| Some(it?.at?.to_f64().to_bits()));
             let key = (&series.name, &report.text, counts, report.counters.batch);
             let key = FixedState::default().hash_one(key) as u32;
@@ -175,7 +178,7 @@ impl Intake {
             (Axis::Step | Axis::Epoch, _) => {}
         }
         if let Some(is_at_new_step) = series.course.repeats(report, step) {
-            let is_decisive = is_at_new_step && self.wanted.is_decisive(&series.place.metric);
+            let is_decisive = is_at_new_step && self.wanted.of_rules.contains(&series.place.metric);
             self.state.repeats_at_new_step += u64::from(is_decisive);
             return;
         }
@@ -183,13 +186,13 @@ impl Intake {
         let is_doubtful = series.course.clashes > 1 || !series.place.is_beside(&report.place);
         let is_new = || mixed.len() < MAX_MIXED && !mixed.contains_key(&series.name);
         if is_doubtful && !series.is_counter && is_new() && is_result() {
-            let why = why_mixed(&series.place, &report.place, self.wanted.parts_series());
+            let why = why_mixed(&series.place, &report.place, self.wanted.parts_series);
             mixed.extend(why.map(|why| (series.name.clone(), why.to_owned())));
         }
         let is_of_training = (step.is_some() || !is_first) && report.text.contains('.');
         self.state.newcomers.has_training_begun |= is_of_training;
         let (axis, pass) = (series.course.axis(), series.course.pass_of(report, &series.place));
-        let place = (self.wanted.parts_series() && !series.is_counter).then_some(&series.place);
+        let place = (self.wanted.parts_series && !series.is_counter).then_some(&series.place);
         let (name, value) = (&series.name, report.value());
         emit(&Observation { name, value, time, step, place, axis, pass });
 

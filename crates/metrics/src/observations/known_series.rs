@@ -19,7 +19,7 @@ const MAX_LABELS: usize = 64;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct KnownSeries {
-    by_metric: NameMap<Vec<Series>>,
+    pub by_metric: NameMap<Vec<Series>>,
     further: usize,
 }
 
@@ -33,31 +33,15 @@ pub struct Series {
 }
 
 impl KnownSeries {
-    pub fn metric_count(&self) -> usize {
-        self.by_metric.len()
-    }
-
-    pub fn index_of(&self, metric: &str) -> Option<usize> {
-        self.by_metric.get_index_of(metric)
-    }
-
-    pub fn of(&self, metric: &str) -> &[Series] {
-        self.by_metric.get(metric).map_or(&[], Vec::as_slice)
-    }
-
-    pub fn all_mut(&mut self) -> impl Iterator<Item = &mut Series> {
-        self.by_metric.values_mut().flatten()
-    }
-
     /// The series for a value at `place`, which is new if need be. `metric` is the index of its
-    /// metric, if that is known. The series has another place if this one can't be kept apart.
+    /// metric, if that has been looked up. The series has another place if this one can't be kept apart.
     pub fn series_at(
         &mut self,
         metric: Option<usize>,
         place: &Place,
         wanted: &WantedNames,
     ) -> Result<&mut Series, SkipReason> {
-        let Some(metric) = metric else {
+        let Some(metric) = metric.or_else(|| self.by_metric.get_index_of(&place.metric)) else {
             let others = self.by_metric.keys().filter(|name| !wanted.is_given(name)).count();
             let is_full = others + wanted.given().count() >= MetricNames::MAX_COUNT;
             if is_full && !wanted.has_list() && !wanted.is_given(&place.metric) {
@@ -72,7 +56,7 @@ impl KnownSeries {
             .position(|it| it.place.cadence == place.cadence && it.place.is_beside(place));
         let labelled = || all.iter().filter(|it| it.place.rank == place.rank);
         let found = match own {
-            _ if !wanted.parts_series() || all[0].is_counter => Some(0),
+            _ if !wanted.parts_series || all[0].is_counter => Some(0),
             Some(_) => own,
             None if labelled().count() >= MAX_LABELS => {
                 all.iter().rposition(|it| it.place.rank == place.rank)

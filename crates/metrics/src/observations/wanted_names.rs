@@ -18,12 +18,13 @@ const MAX_DFA_LIST_BYTES: usize = 4096;
 pub struct WantedNames {
     listed: NameSet,
     /// The metrics of the rules.
-    of_rules: NameSet,
+    pub of_rules: NameSet,
     /// The names above, and the ends of those that may be qualified: `loss` of `val/loss`.
     given: NameSet,
     /// Each name that may be qualified, with the place that it would stand for.
     qualified: Vec<(String, Place)>,
-    parts_series: bool,
+    /// False for the format `katib` and for filters, where a name is one series as it is in Katib.
+    pub parts_series: bool,
     /// The search for the given names.
     finder: Option<NameFinder>,
 }
@@ -50,11 +51,6 @@ impl WantedNames {
         !self.listed.is_empty()
     }
 
-    /// False for the format `katib` and for filters, where a name is one series as it is in Katib.
-    pub fn parts_series(&self) -> bool {
-        self.parts_series
-    }
-
     /// True if values of this name may be collected.
     pub fn contains(&self, name: &str) -> bool {
         !self.has_list() || self.given.contains(name)
@@ -72,11 +68,6 @@ impl WantedNames {
     /// True if the user wrote this very name.
     pub fn is_written(&self, name: &str) -> bool {
         self.listed.contains(name) || self.of_rules.contains(name)
-    }
-
-    /// True if a rule depends on the metric's values.
-    pub fn is_decisive(&self, metric: &str) -> bool {
-        self.of_rules.contains(metric)
     }
 
     /// The given name, such as `val/loss`, that stands for the series at `place`.

@@ -86,6 +86,6 @@ pub fn has_surplus(line: &str, other: &str, has_misfit: bool) -> bool {
         0 if letters == 0 => has_its_count || (is_row && cells(line) > cells(other) + 1),
         0 => has_its_count || numbers(line) > numbers(other) + usize::from(lacks_count),
         // Two whole reports in one line have twice the words and twice the numbers.
-        _ => numbers(line) * letters != numbers(other) * all.len(),
+        _ => numbers(line) * letters != numbers(other) * all.len() || all.len() % letters != 0,
     }
 }

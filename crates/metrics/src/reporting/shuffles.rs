@@ -6,7 +6,7 @@
 //!
 //! 1. A line that could hide another writer's pieces waits, the first time that its form comes.
 //! 2. A shuffle is proven by a line that has all the words of another, and some of them again, or
-//!    by two numbers that have run together.
+//!    by two numbers that have run together, as a digit too many in a fixed format shows.
 //! 3. From then on, a line with those words counts only if no writer is in the middle of another,
 //!    and if it and both its neighbours have a form that three tidy lines in a row have had.
 
@@ -33,6 +33,8 @@ const LINES_IN_DOUBT: u32 = 256;
 const STALL_LINES: u32 = 2048;
 const STALL_MICROSECONDS: i64 = 2_000_000;
 const CONVINCING_RUN: u8 = 3;
+/// So many lines with one precision show a fixed format. Each with another takes off half as many.
+const FIXED_LINES: usize = 128;
 const MAX_FORMS: usize = 64;
 /// A new line is compared with so many whole ones, and so many that wait.
 const MAX_COMPARED: usize = 8;
@@ -48,6 +50,8 @@ pub struct ShuffleGuard {
     usual_forms: VecDeque<u32>,
     /// The form of the last lines, and how many in a row have had it.
     run: (u32, u8),
+    /// The usual shape and decimals of lines that begin with a count, and how many speak for them.
+    precision: ((u32, usize), usize),
     waiting: VecDeque<Line>,
     waiting_values: usize,
     lines_in_doubt: u32,
@@ -77,6 +81,8 @@ struct Line {
     /// A checksum of the text without its digits. The form adds how many digits each value has.
     shape: u32,
     form: u32,
+    /// Those of all its values. A leading zero counts as one.
+    decimals: usize,
     is_misfit: bool,
     /// A foreign digit would not show in it.
     hides_digits: bool,
@@ -114,24 +120,33 @@ impl ShuffleGuard {
         if is_known && !is_counted && self.found.is_none() && self.waiting.is_empty() {
             return;
         }
-        let (mut form, mut hides_digits) = (shape, false);
+        let (mut form, mut decimals, mut hides_digits) = (shape, 0, false);
         for value in finds.all.iter().filter_map(|find| finds.text(find.value.as_ref().ok()?, line))
         {
             let value = value.trim_start_matches('-').as_bytes();
             let (whole, last) = (count_digits(value), count_trailing(value, u8::is_ascii_digit));
             hides_digits |= is_counted && last >= FULL_DECIMALS;
+            if value.contains(&b'.') {
+                decimals += last.min(FULL_DECIMALS) + usize::from(whole > 1 && value[0] == b'0');
+            }
             // A line's own count grows longer in the course of a run.
             if value.as_ptr() != line.as_ptr() {
                 form = mix(form, (whole << 8 | last.min(FULL_DECIMALS)) as u32);
             }
         }
+        self.precision = match self.precision {
+            same if !is_counted => same,
+            (usual, lines) if usual == (shape, decimals) => (usual, WAIT_LINES.min(lines + 1)),
+            (usual, lines) if lines > FIXED_LINES / 2 => (usual, lines - FIXED_LINES / 2),
+            _ => ((shape, decimals), 0),
+        };
         let has_many_forms = self.usual_forms.len() == MAX_FORMS && self.found.is_none();
         let is_usual = self.usual_forms.contains(&form) || (has_many_forms && is_known);
         if is_usual && !self.needs_every_line() {
             return;
         }
         let is_odd = is_counted || is_misfit || (!is_known && repeats_opening(text));
-        let mut line = Line { shape, form, is_misfit, hides_digits, ..Line::default() };
+        let mut line = Line { shape, form, decimals, is_misfit, hides_digits, ..Line::default() };
         (line.text, line.letters) = (String::from_utf8_lossy(text).into_owned(), letters_of(text));
         (line.is_suspect, line.arrival) = (is_odd && !is_usual && !is_safe, now);
         self.add(line, finds.may_have_report() || is_misfit, is_known);
@@ -151,11 +166,7 @@ impl ShuffleGuard {
         let proof = (pairs.find(proves))
             .or_else(|| (has_name && is_plainly_two(&line.text)).then_some([&line; 2]));
         if let Some(lines) = proof.map(|lines| lines.map(|it| it.text.clone())) {
-            let found = self.found.get_or_insert_with(|| Shuffle::of(lines, line.arrival));
-            for waiting in self.waiting.iter_mut().rev().take_while(|it| !it.is_concerned) {
-                waiting.is_concerned = found.concerns(waiting);
-            }
-            self.lines_in_doubt = LINES_IN_DOUBT;
+            self.prove(lines, line.arrival);
         }
         line.is_concerned = self.found.as_ref().is_some_and(|found| found.concerns(&line));
         line.hides_digits &= self.lines_in_doubt > 0 || line.is_suspect;
@@ -175,6 +186,14 @@ impl ShuffleGuard {
         } else if has_name {
             self.learn(&line);
         }
+    }
+
+    fn prove(&mut self, lines: [String; 2], now: i64) {
+        let found = self.found.get_or_insert_with(|| Shuffle::of(lines, now));
+        for waiting in self.waiting.iter_mut().rev().take_while(|it| !it.is_concerned) {
+            waiting.is_concerned = found.concerns(waiting);
+        }
+        self.lines_in_doubt = LINES_IN_DOUBT;
     }
 
     fn learn(&mut self, line: &Line) {
@@ -206,8 +225,17 @@ impl ShuffleGuard {
                 || self.waiting.len() > WAIT_LINES
                 || self.waiting_values > MAX_WAITING_VALUES
                 || now.is_some_and(|now| now.saturating_sub(first.arrival) >= WAIT_MICROSECONDS))
-            && let Some(line) = self.waiting.pop_front()
+            && let Some(mut line) = self.waiting.pop_front()
         {
+            let ((shape, decimals), lines) = self.precision;
+            if lines >= FIXED_LINES
+                && line.shape == shape
+                && line.decimals > decimals
+                && !self.usual_forms.contains(&line.form)
+            {
+                self.prove([line.text.clone(), line.text.clone()], line.arrival);
+                line.is_concerned = true;
+            }
             let is_piece = |it: &Line| it.is_concerned && !self.usual_forms.contains(&it.form);
             let has_bad_neighbour =
                 self.follows_piece || self.waiting.front().is_some_and(is_piece);
