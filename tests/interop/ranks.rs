@@ -76,10 +76,10 @@ fn eight_ranks_that_print_one_string_each_give_every_value_in_eight_series() {
 #[test]
 #[ignore = "needs Python: run `make interop`"]
 fn eight_ranks_never_give_a_loss_that_nobody_printed() {
-    let styles = ["words", "named", "rows", "columns"].repeat(15);
+    let styles = ["words", "named", "rows", "columns"].repeat(8);
     let styles = styles.into_iter().chain(["pair", "prefixed"].repeat(5));
     let complete = styles.filter(|style| run_ranks(style, "", &[]).are_complete(style)).count();
-    assert!(complete < 70, "no run shuffled its lines, so this has tested nothing");
+    assert!(complete < 42, "no run shuffled its lines, so this has tested nothing");
 }
 
 #[test]

@@ -269,6 +269,8 @@ fn a_shuffle_is_known_even_if_its_other_half_comes_far_later() {
         String::from_iter(steps.map(|it| format!("rank 1 step {it} loss: 1.{it:04}\n")))
     };
     for input in [
+        "30 step  step0  0loss:  loss:1.4759 \n3 step0  7step  loss:7  2.6749loss:\n".to_owned(),
+        format!("rank 7 step 0 loss:{}7rank  step1  1step  loss:19  1.3017loss:\n", lines(0..9)),
         format!("step,loss,acc\n{}2,1.84110,0.5\n{},1.4759,0.5\n", rows(0..2), rows(3..900)),
         format!("step,loss,acc\n{}8,01.9532,0.5\n{},1.4759,0.5\n", rows(0..8), rows(9..900)),
         format!(
@@ -281,6 +283,9 @@ fn a_shuffle_is_known_even_if_its_other_half_comes_far_later() {
         assert!(pairs(&ran).iter().all(|pair| pair.len() == "loss=1.0000".len()), "{ran:?}");
         assert!(ran.stderr.contains("shuffled"), "{}", ran.stderr);
     }
+    let blip = |step| format!("{step},{}\n", if step == 300 { "0.9875" } else { "1.0" });
+    let blip = "step,acc\n".to_owned() + &String::from_iter((0..900).map(blip));
+    assert_eq!(pairs(&scan(&["-", "--metrics", "acc"], blip)).len(), 900);
     let spike = format!("step,loss,acc\n0,120.5000,0.5\n{}", rows(1..900));
     assert_eq!(pairs(&scan(&["-", "--metrics", "loss"], spike)).len(), 900);
 }

@@ -49,6 +49,7 @@ pub fn find_seam(line: &[u8]) -> Option<usize> {
 fn repeats(line: &[u8], seam: usize) -> bool {
     let (earlier, mut later) = (&line[..seam], wording(&line[seam..]));
     earlier.iter().any(u8::is_ascii_digit)
+        && !matches!(earlier.trim_ascii_end(), [.., b':' | b'='])
         && earlier.iter().any(u8::is_ascii_alphabetic)
         && wording(earlier).all(|byte| later.next() == Some(byte))
         && later.next().is_none_or(|next| Some(next) == wording(earlier).next())

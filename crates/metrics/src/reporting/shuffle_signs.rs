@@ -49,10 +49,10 @@ pub fn is_plainly_two(text: &str) -> bool {
     };
     let words = Vec::from_iter(words(text));
     let is_doubled = |it: &&str| (8..64).contains(&it.len()) && *it >= "a" && opening_of(it) != *it;
-    let (first_half, second_half) = words.split_at(words.len() / 2);
+    let is_twice = |word: &&str| words.iter().filter(|other| *other == word).count() > 1;
     text.split(|c: char| !c.is_ascii_digit() && c != '.').any(is_two_numbers)
         || words.first().is_some_and(is_doubled)
-        || (opens_with_count(text.as_bytes()) && !words.is_empty() && first_half == second_half)
+        || (opens_with_count(text.as_bytes()) && !words.is_empty() && words.iter().all(is_twice))
 }
 
 /// True if `line` is `other` with more of the same words, or with a number too many. `has_misfit`

@@ -11,6 +11,7 @@
 //!    and if it and both its neighbours have a form that three tidy lines in a row have had.
 
 use std::collections::VecDeque;
+use std::mem::replace;
 
 use serde::{Deserialize, Serialize};
 
@@ -52,6 +53,8 @@ pub struct ShuffleGuard {
     run: (u32, u8),
     /// The usual shape and decimals of lines that begin with a count, and how many speak for them.
     precision: ((u32, usize), usize),
+    /// A value that stays the same, as `1.0` may, says nothing of its format.
+    last_digit: u8,
     waiting: VecDeque<Line>,
     waiting_values: usize,
     lines_in_doubt: u32,
@@ -81,7 +84,7 @@ struct Line {
     /// A checksum of the text without its digits. The form adds how many digits each value has.
     shape: u32,
     form: u32,
-    /// Those of all its values. A leading zero counts as one.
+    /// Those of its first fraction. A leading zero counts as one.
     decimals: usize,
     is_misfit: bool,
     /// A foreign digit would not show in it.
@@ -120,14 +123,15 @@ impl ShuffleGuard {
         if is_known && !is_counted && self.found.is_none() && self.waiting.is_empty() {
             return;
         }
-        let (mut form, mut decimals, mut hides_digits) = (shape, 0, false);
+        let (mut form, mut decimals, mut hides_digits, mut is_news) = (shape, 0, false, false);
         for value in finds.all.iter().filter_map(|find| finds.text(find.value.as_ref().ok()?, line))
         {
             let value = value.trim_start_matches('-').as_bytes();
             let (whole, last) = (count_digits(value), count_trailing(value, u8::is_ascii_digit));
             hides_digits |= is_counted && last >= FULL_DECIMALS;
-            if value.contains(&b'.') {
-                decimals += last.min(FULL_DECIMALS) + usize::from(whole > 1 && value[0] == b'0');
+            if decimals == 0 && value.contains(&b'.') {
+                decimals = last.min(FULL_DECIMALS) + usize::from(whole > 1 && value[0] == b'0');
+                is_news = replace(&mut self.last_digit, value[value.len() - 1]) != self.last_digit;
             }
             // A line's own count grows longer in the course of a run.
             if value.as_ptr() != line.as_ptr() {
@@ -135,7 +139,7 @@ impl ShuffleGuard {
             }
         }
         self.precision = match self.precision {
-            same if !is_counted => same,
+            same if !is_counted || !is_news => same,
             (usual, lines) if usual == (shape, decimals) => (usual, WAIT_LINES.min(lines + 1)),
             (usual, lines) if lines > FIXED_LINES / 2 => (usual, lines - FIXED_LINES / 2),
             _ => ((shape, decimals), 0),
@@ -228,12 +232,11 @@ impl ShuffleGuard {
             && let Some(mut line) = self.waiting.pop_front()
         {
             let ((shape, decimals), lines) = self.precision;
-            if lines >= FIXED_LINES
-                && line.shape == shape
-                && line.decimals > decimals
-                && !self.usual_forms.contains(&line.form)
-            {
-                self.prove([line.text.clone(), line.text.clone()], line.arrival);
+            let is_longer = |it: &&Line| it.shape == shape && it.decimals > decimals;
+            let next = self.waiting.iter().take(MAX_COMPARED).chain([&line]);
+            let longer = next.filter(|it| it.is_suspect && !it.is_concerned).find(is_longer);
+            if let Some(text) = longer.filter(|_| lines >= FIXED_LINES).map(|it| it.text.clone()) {
+                self.prove([text.clone(), text], line.arrival);
                 line.is_concerned = true;
             }
             let is_piece = |it: &Line| it.is_concerned && !self.usual_forms.contains(&it.form);
