@@ -269,6 +269,8 @@ fn a_shuffle_is_known_even_if_its_other_half_comes_far_later() {
         String::from_iter(steps.map(|it| format!("rank 1 step {it} loss: 1.{it:04}\n")))
     };
     for input in [
+        String::from_iter((0..900).map(|step| format!("6 step {step} loss: 1.5000\n")))
+            + "loss: 42.5867\n 6step  step387  1loss:  loss:2.7533 \n",
         "30 step  step0  0loss:  loss:1.4759 \n3 step0  7step  loss:7  2.6749loss:\n".to_owned(),
         format!("rank 7 step 0 loss:{}7rank  step1  1step  loss:19  1.3017loss:\n", lines(0..9)),
         format!("step,loss,acc\n{}2,1.84110,0.5\n{},1.4759,0.5\n", rows(0..2), rows(3..900)),

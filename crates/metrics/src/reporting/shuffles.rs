@@ -149,9 +149,12 @@ impl ShuffleGuard {
         if is_usual && !self.needs_every_line() {
             return;
         }
-        let is_odd = is_counted || is_misfit || (!is_known && repeats_opening(text));
+        let letters = letters_of(text);
+        let is_in = |it: &Line| letters & !it.letters == 0 && opens_with_count(it.text.as_bytes());
+        let may_be_piece = || repeats_opening(text) || self.whole_lines.iter().any(is_in);
+        let is_odd = is_counted || is_misfit || (!is_known && may_be_piece());
         let mut line = Line { shape, form, decimals, is_misfit, hides_digits, ..Line::default() };
-        (line.text, line.letters) = (String::from_utf8_lossy(text).into_owned(), letters_of(text));
+        (line.text, line.letters) = (String::from_utf8_lossy(text).into_owned(), letters);
         (line.is_suspect, line.arrival) = (is_odd && !is_usual && !is_safe, now);
         self.add(line, finds.may_have_report() || is_misfit, is_known);
     }
