@@ -14,6 +14,7 @@ struct Losses {
     stored: BTreeMap<String, Vec<String>>,
     printed: Vec<Vec<String>>,
     are_said_to_be_missing: bool,
+    has_finding: bool,
 }
 
 /// Runs 8 ranks of 500 steps, with `pipe` after them, under a rule that none of their losses meets.
@@ -39,11 +40,11 @@ fn run_ranks(style: &str, pipe: &str, flags: &[&str]) -> Losses {
     }
     Losses {
         stored,
+        has_finding: status["findings"] != serde_json::json!([]),
         printed: serde_json::from_slice(&fs::read(printed).unwrap()).unwrap(),
         // A few shuffled rows can't be told from one writer's broken ones.
-        are_said_to_be_missing: ["LinesInterleaved", "InputSkipped"]
-            .iter()
-            .any(|code| finding(&status, code).is_some()),
+        are_said_to_be_missing: finding(&status, "LinesInterleaved").is_some()
+            || (matches!(style, "rows" | "columns") && finding(&status, "InputSkipped").is_some()),
     }
 }
 
@@ -67,7 +68,7 @@ impl Losses {
 fn eight_ranks_that_print_one_string_each_give_every_value_in_eight_series() {
     for pipe in ["", "| tee /dev/null"].repeat(50) {
         let losses = run_ranks("string", pipe, &[]);
-        assert!(losses.stored.len() == 8 && !losses.are_said_to_be_missing, "{pipe}");
+        assert!(losses.stored.len() == 8 && !losses.has_finding, "{pipe}");
         let stored = BTreeSet::from_iter(losses.stored.into_values());
         assert!(stored == BTreeSet::from_iter(losses.printed), "{pipe}");
     }
@@ -85,7 +86,7 @@ fn eight_ranks_never_give_a_loss_that_nobody_printed() {
 #[test]
 #[ignore = "needs Python: run `make interop`"]
 fn with_split_writers_every_value_of_eight_ranks_is_there() {
-    for style in ["words"; 20].into_iter().chain(["named", "pair", "prefixed", "rows", "columns"]) {
+    for style in ["words"; 50].into_iter().chain(["named", "pair", "prefixed", "rows", "columns"]) {
         assert!(run_ranks(style, "", &["--split-writers"]).are_complete(style), "{style}");
     }
 }

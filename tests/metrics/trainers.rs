@@ -16,15 +16,18 @@ fn returned_by(folder: &str) -> BTreeMap<String, Vec<f64>> {
     serde_json::from_slice(&fs::read(fixture(&format!("{folder}/returned.json"))).unwrap()).unwrap()
 }
 
-/// `tolerance` is the rounding of the printed numbers, and grows with those above 1.
+/// `tolerance` gives the rounding with which a number is printed.
 #[track_caller]
-fn assert_is_returned(rows: &[Value], name: &str, expected: &[f64], tolerance: f64) {
+fn assert_is_returned(
+    rows: &[Value],
+    name: &str,
+    expected: &[f64],
+    tolerance: impl Fn(f64) -> f64,
+) {
     let own = rows.iter().filter(|row| row["name"] == name);
     let read =
         Vec::from_iter(own.map(|row| row["value"].as_str().unwrap().parse::<f64>().unwrap()));
-    let is_close = |(read, expected): (&f64, &f64)| {
-        (read - expected).abs() <= tolerance * expected.abs().max(1.0)
-    };
+    let is_close = |(read, expected): (&f64, &f64)| (read - expected).abs() <= tolerance(*expected);
     assert!(
         read.len() == expected.len() && read.iter().zip(expected).all(is_close),
         "{name} is {read:?}, not {expected:?}"
@@ -39,7 +42,7 @@ fn assert_reads_what_is_returned(file: &str, names: &[&str], tolerance: f64) -> 
     let ran = scan(&[&fixture(file), "--metrics", &names.join(",")], "").success();
     assert_eq!(ran.stderr, "", "{file}");
     let rows = rows(&ran);
-    names.iter().for_each(|name| assert_is_returned(&rows, name, &returned[*name], tolerance));
+    names.iter().for_each(|name| assert_is_returned(&rows, name, &returned[*name], |_| tolerance));
     rows.iter().filter(|row| row["name"] == names[0]).map(|row| row["step"].clone()).collect()
 }
 
@@ -77,8 +80,8 @@ fn scikit_learn_gives_its_lines_its_table_and_its_report() {
 #[test]
 fn stable_baselines_gives_its_box_and_its_file() {
     let names = ["rollout/ep_rew_mean", "train/loss", "train/value_loss"];
-    assert_reads_what_is_returned("stable-baselines/output.log", &names[..2], 0.0051);
-    assert_reads_what_is_returned("stable-baselines/output.log", &names[2..], 0.0051);
+    assert_reads_what_is_returned("stable-baselines/output.log", &names[..2], 0.051);
+    assert_reads_what_is_returned("stable-baselines/output.log", &names[2..], 0.51);
     assert_eq!(
         assert_reads_what_is_returned("stable-baselines/progress.csv", &names, 0.0),
         [256, 512, 768, 1024]
@@ -90,9 +93,10 @@ fn stable_baselines_gives_its_box_and_its_file() {
 fn assert_reads_with_no_list(folder: &str, names: &[(&str, &str)], tolerance: f64) {
     let output = fs::read_to_string(fixture(&format!("{folder}/output.log"))).unwrap();
     assert_eq!(status_of(&[], &output)["findings"], serde_json::json!([]), "{folder}");
-    let rows = rows(&scan(&["-"], &output).success());
+    let (rows, returned) = (rows(&scan(&["-"], &output).success()), returned_by(folder));
     for (name, key) in names {
-        assert_is_returned(&rows, name, &returned_by(folder)[*key], tolerance);
+        // Transformers rounds to significant digits.
+        assert_is_returned(&rows, name, &returned[*key], |it| tolerance * it.abs().max(1.0));
     }
 }
 
@@ -127,7 +131,7 @@ fn timm_is_judged_by_the_averages_that_end_its_passes() {
         let shown = ["latest", "min", "max"].map(
             |part| serde_json::json!({"name": name, "value": unlisted["metrics"][name][part]}),
         );
-        assert_is_returned(&shown, name, &expected, 5.1e-3);
+        assert_is_returned(&shown, name, &expected, |_| 5.1e-3);
     }
     assert_eq!(status_of(&["--metrics", "Acc@1"], &output)["objective"], "avg/Acc@1");
 }

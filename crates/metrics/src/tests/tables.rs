@@ -19,11 +19,11 @@ fn csv_is_read_as_people_and_programs_write_it() {
         "epoch,loss\nWarning: slow\n1,0.9\nsaving the model\n2,0.4\n",
     ] {
         for format in ["auto", "csv"] {
-            for list in ["loss", ""] {
-                let found = stepped_pairs(&reading(format, list, &[]), input);
-                let losses = Vec::from_iter(found.split(' ').filter(|it| it.starts_with("loss=")));
-                assert_eq!(losses.join(" "), expected, "{format}, listing {list:?}: {input:?}");
-            }
+            let read = |list| stepped_pairs(&reading(format, list, &[]), input);
+            assert_eq!(read("loss"), expected, "{format}: {input:?}");
+            let unlisted = read("");
+            let losses = Vec::from_iter(unlisted.split(' ').filter(|it| it.starts_with("loss=")));
+            assert_eq!(losses.join(" "), expected, "{format} with no list: {input:?}");
         }
     }
     check(

@@ -115,7 +115,7 @@ fn a_rules_metric_has_a_place_among_the_names_found() {
     let mut driven = Driven::new(Source::Stdout, "").with_rules("loss<1");
     let input = (0..300).map(|index| format!("m{index}=1\n")).collect::<String>() + "loss=0\n";
     let pairs = driven.read(|source, mut emit| source.push_output(input.as_bytes(), &mut emit));
-    assert!(pairs.ends_with("loss=0"), "{pairs}");
+    assert_eq!(pairs, "loss=0");
     assert_eq!(pairs.split(' ').count() + driven.finish().split(' ').count(), 256);
 }
 
