@@ -76,10 +76,14 @@ pub fn wording(text: &[u8]) -> impl Iterator<Item = u8> {
     (0..text.len()).filter(move |at| !is_in_number(*at)).map(|at| text[at])
 }
 
-/// Where `epoch` is in `text`, the last first. A backward search would be many times slower.
+/// Where `epoch` is in `text`, the last first. It searches forwards in windows from the end, since
+/// a backward search is many times slower.
 pub fn mentions_of_epoch(text: &[u8]) -> impl Iterator<Item = usize> {
     static FINDER: LazyLock<Finder> = LazyLock::new(|| Finder::new("poch"));
-    Vec::from_iter(FINDER.find_iter(text)).into_iter().rev()
+    (0..text.len()).step_by(4096).rev().flat_map(|start| {
+        let window = &text[start..text.len().min(start + 4096 + FINDER.needle().len() - 1)];
+        Vec::from_iter(FINDER.find_iter(window).map(|at| start + at)).into_iter().rev()
+    })
 }
 
 /// One step of a quick checksum, FNV-1a.

@@ -1,8 +1,8 @@
 //! Keeps the clues to why a metric has no value.
 //!
-//! The intake and the [`NearMissSearch`] add each [`Clue`] that they
-//! come across to the [`Diagnosis`], which keeps the strongest and puts it into words. The search
-//! also keeps [`SampleLines`] for each listed name, on which `advice` then tries its settings.
+//! The intake and the [`NearMissSearch`] add each [`Clue`] that they come across to the
+//! [`Diagnosis`], which keeps the strongest and puts it into words. The search also keeps
+//! [`SampleLines`] for each listed name, on which `advice` then tries its settings.
 
 pub mod likeness;
 mod near_miss;

@@ -119,8 +119,8 @@ impl TextReader {
         let splitter = self.splitter.masked(&self.intake.secrets);
         let left = TextPlace { splitter, layouts: self.layouts.memory.clone() };
         self.splitter = place.splitter;
+        self.layouts.memory = place.layouts;
         self.start_over();
-        self.layouts.restart_with_headers(place.layouts);
         left
     }
 

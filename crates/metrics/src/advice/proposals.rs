@@ -62,21 +62,16 @@ impl Adviser {
         if let Some(pair) = first_pair(name, (format, filters, None), sample) {
             return Some(format!("change {} to read {pair}", self.name_of(&LINES)));
         }
-        let by_format = [(Format::Auto, "auto"), (Format::Csv, "csv")].map(|(other, word)| {
+        let mut formats = [(Format::Auto, "auto"), (Format::Csv, "csv")].into_iter();
+        let by_format = formats.find_map(|(other, word)| {
             let pair = first_pair(name, (other, &[], lines), sample)?;
             let set = format!("set the format to `{word}` with {}", self.name_of(&FORMAT));
-            let steps = [
-                (!filters.is_empty()).then_some("remove the filters"),
-                (other != format).then_some(&set),
-            ];
-            Some(format!(
-                "{}, which reads {pair}",
-                Vec::from_iter(steps.into_iter().flatten()).join(" and ")
-            ))
+            let remove = (!filters.is_empty()).then_some("remove the filters");
+            let steps = remove.into_iter().chain((other != format).then_some(&*set));
+            Some(format!("{}, which reads {pair}", Vec::from_iter(steps).join(" and ")))
         });
         let by_filter = may_filter.then(|| self.filter_for(name, sample.lines().next()?)).flatten();
-        let fixes = by_format.into_iter().flatten().take(1).chain(by_filter);
-        fixes.reduce(|first, second| format!("{first}; or {second}"))
+        by_format.into_iter().chain(by_filter).reduce(|one, other| format!("{one}; or {other}"))
     }
 
     fn filter_for(&self, name: &str, line: &str) -> Option<String> {

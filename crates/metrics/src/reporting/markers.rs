@@ -82,11 +82,8 @@ impl Markers {
         if has_named_count && line[count_digits(line).min(4)..].starts_with(b": ") {
             markers.add_rank(0, line, line);
         } else if let Some(end) = memchr::memmem::find(line, b"]<std") {
-            markers.add_rank(
-                0,
-                line,
-                &line[end - count_trailing(&line[..end], u8::is_ascii_digit)..],
-            );
+            let start = end - count_trailing(&line[..end], u8::is_ascii_digit);
+            markers.add_rank(0, line, &line[start..]);
         }
         // Before the first pair that is no count, words are the line's message. After it they are remarks.
         let (mut at, mut last, mut is_message) = (start, LastWord::default(), true);

@@ -1,5 +1,7 @@
 //! What the text of a line shows of a shuffle.
 
+use trialtap_core::text::without_digits;
+
 use crate::bytes::{count_digits, digit_runs};
 
 /// One bit for each letter but the `e` of an exponent.
@@ -74,7 +76,6 @@ pub fn has_surplus(line: &str, other: &str, has_misfit: bool) -> bool {
     let cells = |text: &str| -> usize {
         text.split([',', ';', '\t']).map(|cell| cell.split_whitespace().count().max(1)).sum()
     };
-    let without_digits = |text: &str| text.replace(|c: char| c.is_ascii_digit(), "");
     let (count, lacks_count) = (count_digits(line.as_bytes()), !opens_with_count(other.as_bytes()));
     // The count that `other` lacks has run into a number of `line`.
     let has_its_count = lacks_count

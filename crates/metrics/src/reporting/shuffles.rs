@@ -218,7 +218,8 @@ impl ShuffleGuard {
     pub fn take(&mut self, report: &mut Report, intake: &mut Intake, emit: Emit) {
         let Some(line) = self.waiting.back_mut() else { return intake.take(report, emit) };
         line.reports.push(Report { time: Some(intake.time_of(report)), ..report.clone() });
-        (self.waiting_values, intake.state.has_held_back) = (self.waiting_values + 1, true);
+        self.waiting_values += 1;
+        intake.state.has_held_back = true;
         // One huge line must not fill the memory. Its further values then don't wait.
         if self.waiting_values > 2 * MAX_WAITING_VALUES {
             self.release(intake, emit, Some(i64::MAX));
