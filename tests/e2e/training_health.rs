@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use serde_json::{Value, json};
+use tempfile::TempDir;
 
 use crate::harness::*;
 use crate::katib::KATIB;
@@ -13,9 +14,10 @@ fn with_two_ranks(job: Job) -> Job {
     job.spec(json!({"completionMode": "Indexed", "completions": 2, "parallelism": 2}))
 }
 
-/// Gives the pods of a Job one directory, `/shared`.
-fn with_shared_directory(job: Job, namespace: &Namespace) -> Job {
-    let path = format!("/tmp/{}-{}", namespace.name, name(&job.0));
+/// Gives the pods of a Job one empty directory, `/shared`. It lies in `scratch`, because the
+/// node's files outlive the cluster, and a mark from another run of the suite would count.
+fn with_shared_directory(job: Job, scratch: &TempDir) -> Job {
+    let path = scratch.path().join(name(&job.0));
     let volume = json!({"name": "shared", "hostPath": {"path": path, "type": "DirectoryOrCreate"}});
     let mount = json!({"name": "shared", "mountPath": "/shared"});
     job.pod_spec(json!({"volumes": [volume]})).container(json!({"volumeMounts": [mount]}))
@@ -28,12 +30,12 @@ fn message(event: &Value) -> &str {
 #[test]
 #[ignore = "needs a cluster: run `make e2e`"]
 fn a_job_that_hangs_is_ended_by_silent_and_runs_again_and_completes() {
-    let ns = Namespace::new("hang");
+    let (scratch, ns) = (tempfile::tempdir().unwrap(), Namespace::new("hang"));
     let script = "echo loss=0.9; mkdir /shared/hung && sleep 600; echo loss=0.1";
     for (name, policy) in [("new-pod", "Never"), ("in-place", "OnFailure")] {
         let job = Job::bash(name, &format!("{script}; sleep 2")).annotate("fail", "silent 6s");
         let job = job.spec(json!({"backoffLimit": 2})).pod_spec(json!({"restartPolicy": policy}));
-        ns.create(with_shared_directory(job, &ns));
+        ns.create(with_shared_directory(job, &scratch));
     }
     for name in ["new-pod", "in-place"] {
         let event = ns.event(name, "FailRuleMet");
@@ -105,14 +107,14 @@ const AGE_THE_SILENCE: &str = r#"sleep 2
 #[test]
 #[ignore = "needs a cluster: run `make e2e`"]
 fn a_silent_rank_is_stalled_only_once_no_other_pod_of_its_job_prints() {
-    let ns = Namespace::new("stalled");
+    let (scratch, ns) = (tempfile::tempdir().unwrap(), Namespace::new("stalled"));
     let script = format!(
         "if [ $JOB_COMPLETION_INDEX = 0 ]; then until [ -e /shared/hang ]; do echo loss=0.$RANDOM; \
          sleep 1; done; fi; {AGE_THE_SILENCE}; sleep 600"
     );
     let job = with_two_ranks(Job::bash("ranks", &script))
         .pod_spec(json!({"shareProcessNamespace": true}));
-    ns.create(with_shared_directory(job, &ns));
+    ns.create(with_shared_directory(job, &scratch));
     let is_rank_1 = |pod: &Value| name(pod).starts_with("ranks-1-");
     let silent = ns.pod("ranks", |pod| is_rank_1(pod) && is_training(pod));
     let logs = || ns.kubectl(&["logs", name(&silent), "--container", "metrics-collector"]).stdout;
@@ -142,7 +144,7 @@ fn a_silent_rank_is_stalled_only_once_no_other_pod_of_its_job_prints() {
 #[test]
 #[ignore = "needs a cluster: run `make e2e`"]
 fn a_stop_rule_on_a_distributed_job_is_warned_of_and_named_as_the_cause() {
-    let ns = Namespace::new("ranks");
+    let (scratch, ns) = (tempfile::tempdir().unwrap(), Namespace::new("ranks"));
     // Rank 0 is deleted with the failed Job while it still saves, or has ended before rank 1 does.
     for (name, save_seconds, notice_seconds) in [("saves", 6, 0), ("ends", 0, 6)] {
         let script = format!(
@@ -155,7 +157,7 @@ fn a_stop_rule_on_a_distributed_job_is_warned_of_and_named_as_the_cause() {
              fi"
         );
         let job = with_two_ranks(Job::bash(name, &script)).annotate("stop", "loss<0.1");
-        ns.create(with_shared_directory(job, &ns));
+        ns.create(with_shared_directory(job, &scratch));
     }
     for name in ["saves", "ends"] {
         ns.event(name, "the others will crash");
