@@ -6,6 +6,7 @@ mod support;
 
 mod encodings;
 mod faults;
+mod filters;
 mod memory;
 mod messages;
 mod scan;

@@ -337,3 +337,59 @@ fn input_past_a_limit_is_told_the_limit() {
         assert!(ran.stderr.contains(limit) && !ran.stderr.contains("no output"), "{ran:?}");
     }
 }
+
+#[test]
+fn every_column_that_names_data_or_a_rank_parts_the_rows() {
+    let table = |columns: &str, [first, second]: [&str; 2]| {
+        format!(
+            "epoch,{columns},loss\n1,{first},0.5\n1,{second},0.6\n2,{first},0.4\n2,{second},0.7\n"
+        )
+    };
+    for (columns, cells, name) in [
+        ("dataset", ["cifar", "svhn"], "svhn/loss"),
+        ("Task,split", ["mnli,val", "qqp,val"], "qqp/loss"),
+        ("split,rank", ["val,0", "val,1"], "rank1/loss"),
+    ] {
+        let input = table(columns, cells);
+        check("loss", &input, &format!("loss=0.5@1 {name}=0.6@1 loss=0.4@2 {name}=0.7@2"));
+        check(name, &input, &format!("{name}=0.6@1 {name}=0.7@2"));
+        let unlisted = rows(&scan(&["-"], &input));
+        let name_of = |value| &unlisted.iter().find(|row| row["value"] == value).unwrap()["name"];
+        assert!(name_of("0.5") == name_of("0.4") && name_of("0.6") == name_of("0.7"), "{input}");
+        assert_ne!(name_of("0.5"), name_of("0.6"), "{input}");
+    }
+    let input = "step,dataset,metric,value\n1,cifar,acc,0.5\n1,svhn,acc,0.6\n";
+    check("acc", input, "acc=0.5@1 svhn/acc=0.6@1");
+}
+
+#[test]
+fn a_name_that_each_line_has_several_times_is_said_to_be_mixed() {
+    for count in ["epoch=", "Batch=", "samples="] {
+        let input = format!("{count}1 error=0.13 error=0.14\n{count}2 error=0.11 error=0.12\n");
+        let ran = scan(&["-"], &input);
+        assert!(ran.stderr.contains("`error` mixes several series"), "{input}: {ran:?}");
+    }
+    check("loss", "epoch=1 loss=0.3 lr=1\nepoch=1 loss=0.2 lr=1\n", "loss=0.3@1 loss=0.2@1");
+}
+
+#[test]
+fn a_time_that_is_named_like_a_count_keeps_its_rank() {
+    let input = "[proc 0]forward: 0.472, update: 0.198\n[proc 3]forward: 0.489, update: 0.202\n";
+    check("update", input, "update=0.198 rank3/update=0.202");
+}
+
+#[test]
+fn the_first_part_of_a_duration_is_no_value() {
+    for duration in ["1 minute and 42.6 seconds", "2 hours, 3 mins", "1 min 5 s", "1h 2min"] {
+        let found = pairs(&scan(&["-"], format!("epoch=1 loss=0.5, time={duration}\n")));
+        assert_eq!(found, ["epoch=1", "loss=0.5"], "{duration}");
+    }
+    check("time", "time=3 minutes, 5 samples\ntime=2 min 0.5 loss\n", "time=3 time=2");
+}
+
+#[test]
+fn a_rule_on_a_name_of_training_is_met_by_its_first_value() {
+    for name in ["train_loss", "Train/loss", "trn_loss"] {
+        assert!(is_stopped(&format!("{name}<0.5"), &format!("[train] {name}=0.1\n")), "{name}");
+    }
+}

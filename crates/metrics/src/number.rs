@@ -1,8 +1,6 @@
 //! Reads a number from text, whole or not at all.
 
-use std::sync::LazyLock;
-
-use regex::bytes::Regex;
+use regex::bytes::regex;
 use trialtap_core::summary::NonFinite;
 
 use super::bytes::{
@@ -114,16 +112,13 @@ pub fn parse(number: &str) -> Option<f64> {
 
 /// True if other digits could make a number in `text` overflow, as `1e999` does, or break its groups.
 pub fn depends_on_digits(text: &[u8]) -> bool {
-    static PATTERN: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?-u)[\d.][eE]\+?\d{3}|,\d{3},\d|\d{200}").expect("the pattern is valid")
-    });
-    PATTERN.is_match(text)
+    regex!(r"(?-u)[\d.][eE]\+?\d{3}|,\d{3},\d|\d{200}").is_match(text)
 }
 
 fn why_no_digits(text: &[u8]) -> NoValue {
     if let Some(kind) = nan_or_infinity(text) {
         NoValue::NotFinite(kind)
-    } else if is_null(text) {
+    } else if regex!(r"(?i-u)^(?:null|none|n/a)\b").is_match(text) {
         NoValue::Null
     } else {
         NoValue::Text
@@ -143,13 +138,6 @@ fn nan_or_infinity(text: &[u8]) -> Option<NonFinite> {
 /// The infinity with the sign that `text` begins with.
 fn infinity(text: &[u8]) -> NonFinite {
     if text.starts_with(b"-") { NonFinite::NegativeInfinity } else { NonFinite::Infinity }
-}
-
-fn is_null(text: &[u8]) -> bool {
-    ["null", "none", "n/a"].iter().any(|word| {
-        let Some((start, rest)) = text.split_at_checked(word.len()) else { return false };
-        start.eq_ignore_ascii_case(word.as_bytes()) && !rest.first().is_some_and(is_in_word)
-    })
 }
 
 /// True if `number` is too large for a float.

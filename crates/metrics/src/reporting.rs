@@ -166,7 +166,7 @@ impl LineReporter {
     /// Reads what the line's words and the lines above say of its values. False if it only quotes.
     fn judge_line(&mut self, context: &mut LineContext, intake: &Intake) -> bool {
         let (line, finds, own) = (context.line.bytes, context.finds, context.own);
-        self.report.counts = context.whole_numbers();
+        self.report.moment = Some(context.moment());
 
         let is_counted =
             own.finest.is_some_and(|it| it.unit != StepUnit::Batch || it.total.is_some());
@@ -287,7 +287,7 @@ impl LineReporter {
             covers_last_line: context.line.is_redraw,
             will_be_covered: context.line.end != LineEnd::Newline,
         };
-        let may_be_stale = report.counts.is_some() && self.reads_any_text;
+        let may_be_stale = context.own_step().is_some() && self.reads_any_text;
         report.is_beside_training =
             may_be_stale && context.is_beside_training(name, find.name_range());
         // In `time (data): 0.8 (0.1)`, the second number has a name of its own.

@@ -20,7 +20,7 @@ use trialtap_core::text::listed;
 
 use crate::observations::{NameMap, Observation, Step, Value};
 use crate::quote::quote_text;
-use crate::vocabulary;
+use crate::vocabulary::{is_bookkeeping, phase_in};
 use rules::{NumberReport, RuleVerdict};
 pub use silence::{InputLook, SilenceWatch};
 pub use stats::Point;
@@ -132,7 +132,7 @@ impl Tally {
             self.places.get(observation.name).is_some_and(|(place, first_step)| {
                 let is_in_first_epoch =
                     observation.axis == Axis::Epoch && observation.step == *first_step;
-                let is_training = place.phase == Some(Phase::Train) && !metric.contains("train");
+                let is_training = place.phase == Some(Phase::Train) && phase_in(metric).is_none();
                 (is_training || place.rank > Some(0)) && (position == 1 || is_in_first_epoch)
             });
         let leads = self.meant_by(metric) == observation.name && !may_be_outranked;
@@ -221,7 +221,7 @@ impl Tally {
             let (metric, rank_of) = (self.metric_of(name), |name| place_of(name)?.rank);
             let leader = self.meant_by(metric);
             let other_rank = rank_of(name).filter(|rank| Some(*rank) != rank_of(leader));
-            let is_counter = vocabulary::is_bookkeeping(name) || series.has_only_counts();
+            let is_counter = is_bookkeeping(name) || series.has_only_counts();
             let unlisted = (series.count == 1, !series.has_changed(), is_counter);
             let listed = (leader != *name, self.series.get_index_of(metric));
             (other_rank, if self.has_no_list { Ok(unlisted) } else { Err(listed) })
@@ -230,8 +230,7 @@ impl Tally {
         let with_further = self.places.iter().filter(is_further).map(|(_, (it, _))| &it.metric);
         let with_further: HashSet<_> = with_further.collect();
         let tells_more = |place: &&Place| {
-            let is_evaluation =
-                place.is_evaluation() && vocabulary::phase_in(&place.metric).is_none();
+            let is_evaluation = place.is_evaluation() && phase_in(&place.metric).is_none();
             is_evaluation || with_further.contains(&place.metric)
         };
         let summary = |(name, series): (&String, &SeriesStats)| {

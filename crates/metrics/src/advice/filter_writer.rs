@@ -1,8 +1,6 @@
 //! Writes a filter that reads a name as a sample line has it.
 
-use std::sync::LazyLock;
-
-use regex::{Captures, Regex};
+use regex::{Captures, regex};
 use trialtap_core::spec::Filter;
 use trialtap_core::text::printable;
 
@@ -37,13 +35,11 @@ pub fn write_filter(name: &str, line: &str, others: &[&str]) -> Option<(Filter, 
 /// A pattern for `text` in which the blanks round its marks may differ, and so may its numbers.
 /// Those in brackets may not, since they tell series apart, as in `acc (top 5): 0.56`.
 fn separator_pattern(text: &str) -> String {
-    static PIECE: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(\d+(?:\.\d+)?(?:[eE][+-]?\d+)?)|[A-Za-z]+|\S").expect("the pattern is valid")
-    });
+    let any_piece = regex!(r"(\d+(?:\.\d+)?(?:[eE][+-]?\d+)?)|[A-Za-z]+|\S");
     let pattern_of = |piece: Captures| match piece.get(1) {
         Some(number) if !text[number.end()..].contains([')', ']']) => r"[\d.eE+-]+".to_owned(),
         _ => regex::escape(&piece[0]),
     };
-    let pieces = Vec::from_iter(PIECE.captures_iter(text).map(pattern_of));
+    let pieces = Vec::from_iter(any_piece.captures_iter(text).map(pattern_of));
     if pieces.is_empty() { r"\s+".to_owned() } else { format!(r"\s*{}\s*", pieces.join(r"\s*")) }
 }

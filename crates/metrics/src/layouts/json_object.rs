@@ -1,10 +1,8 @@
 //! The layout of `json`: one object in each line, whose top-level numbers are the values.
 
-use std::sync::LazyLock;
-
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
-use regex::{Captures, Regex};
+use regex::{Captures, regex};
 use serde_json::value::RawValue;
 
 use super::Layout;
@@ -73,12 +71,10 @@ fn number_in(value: &str) -> Result<&str, NoValue> {
 /// Puts quotes round `NaN` and `Infinity`, which Python writes bare and JSON doesn't allow.
 fn quote_non_finite(object: &str) -> String {
     // Strings are matched too, so that the words inside them are left alone.
-    static STRING_OR_WORD: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#"("(?:[^"\\]|\\.)*")|NaN|-?Infinity"#).expect("the pattern is valid")
-    });
+    let string_or_word = regex!(r#"("(?:[^"\\]|\\.)*")|NaN|-?Infinity"#);
     let quoted = |found: &Captures| {
         let is_string = found.get(1).is_some();
         if is_string { found[0].to_owned() } else { format!("\"{}\"", &found[0]) }
     };
-    STRING_OR_WORD.replace_all(object, quoted).into_owned()
+    string_or_word.replace_all(object, quoted).into_owned()
 }

@@ -64,6 +64,8 @@ pub struct LineFinds {
     pub all: Vec<Find>,
     /// The counts of a table's row, if the line is one.
     pub row: Option<Counters>,
+    /// The row's cells in columns such as `dataset` or `rank`, which count for all of its values.
+    pub row_labels: Option<FoundText>,
     /// Set by a layout that knows the time better than the line's start shows it.
     pub time: Option<PrintedTime>,
     /// Why the line, or a part of it, can't be read.
@@ -76,9 +78,7 @@ impl LineFinds {
         self.given_names.clear();
         self.all.clear();
         self.copies.clear();
-        self.row = None;
-        self.time = None;
-        self.skip = None;
+        (self.row, self.row_labels, self.time, self.skip) = Default::default();
     }
 
     /// True if the line has a number for a name, or would have had one but for a shuffle.

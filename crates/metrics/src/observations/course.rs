@@ -1,6 +1,8 @@
 //! What one series remembers of its last reports: to give the next one its step, and to know one
 //! that is only shown again.
 
+use std::mem::{replace, take};
+
 use crc32c::crc32c;
 use serde::{Deserialize, Serialize};
 use trialtap_core::series::{Aggregate, Axis, Place};
@@ -30,8 +32,8 @@ pub struct Course {
     overdrawn: Option<(u32, Option<Step>)>,
     /// The batch of the last value, and the one that ended the pass before.
     batches: (Option<i64>, Option<i64>),
-    last_counts: Option<u32>,
-    /// How often a line with the same counts as the one before has had another value, or the like.
+    last_moment: Option<u32>,
+    /// How often one moment has had another value than the one before, or the like.
     pub clashes: u32,
 }
 
@@ -42,8 +44,7 @@ impl Course {
 
     /// Forgets the counts, since a file is about to be read from its start again.
     pub fn start_over(&mut self) {
-        *self =
-            Self { unit: self.unit, latest: std::mem::take(&mut self.latest), ..Self::default() };
+        *self = Self { unit: self.unit, latest: take(&mut self.latest), ..Self::default() };
     }
 
     /// True if the value may have lost its last digits.
@@ -121,11 +122,9 @@ impl Course {
         let text = &report.text[..report.text.floor_char_boundary(MAX_KEPT_BYTES)];
         let (is_same, drawing) = (self.latest == text, report.drawing);
         text.clone_into(&mut self.latest);
-        if report.counts.is_some()
-            && std::mem::replace(&mut self.last_counts, report.counts) == report.counts
-        {
-            self.clashes = self.clashes.saturating_add(u32::from(!is_same));
-        }
+        let is_at_once = replace(&mut self.last_moment, report.moment) == report.moment;
+        let is_clash = is_at_once && report.moment.is_some() && !is_same;
+        self.clashes = self.clashes.saturating_add(is_clash.into());
         if is_same && report.is_beside_training && report.not_finite.is_none() {
             return Some(true);
         }
@@ -134,8 +133,7 @@ impl Course {
         }
         let shown = (crc32c(report.text.as_bytes()), step);
         let Some(is_full) = drawing.in_bar else {
-            let last =
-                std::mem::replace(&mut self.overdrawn, drawing.will_be_covered.then_some(shown));
+            let last = replace(&mut self.overdrawn, drawing.will_be_covered.then_some(shown));
             return (drawing.covers_last_line && last == Some(shown)).then_some(false);
         };
         // A bar keeps showing the last epoch's value until the next one is known.

@@ -158,6 +158,10 @@ impl Intake {
             Err(reason) => return self.skip(reason, || quote_text(&report.place.metric)),
         };
         let is_first = series.course.latest.is_empty();
+        if is_first && let Some(unit) = StepUnit::named(series.name.as_bytes()) {
+            // `update: 0.198` is how long one took, and that differs between places.
+            series.is_counter = Count::read(unit, report.text.as_bytes()).is_some();
+        }
         let is_counted = report.counted_by == CountedBy::OwnLine;
         let counts = [report.counters.finest, report.counters.outer];
         if is_counted && report.drawing.in_bar.is_none() && self.wanted.parts_series {
@@ -317,8 +321,8 @@ impl Intake {
 fn why_mixed(own: &Place, other: &Place, parts_series: bool) -> Option<&'static str> {
     let marks = |it: &Place| (it.rank, it.phase.unwrap_or(Phase::Train), it.aggregate);
     Some(if own.is_beside(other) {
-        "lines that are alike give it several values at one step, as those of several ranks or \
-         phases do; print the rank or the phase in each, as `[rank 0]` or `val`"
+        "it has several values at one step or in one line, as from several ranks or phases; \
+         print the rank or the phase before each, as `[rank 0]` or `val`"
     } else if parts_series {
         "its lines have too many different labels; set `lines` to read only some"
     } else if marks(own) != marks(other) {

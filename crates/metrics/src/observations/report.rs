@@ -24,8 +24,8 @@ pub struct Report {
     pub drawing: Drawing,
     /// A checksum of the words before it, which stands for the `print` that wrote it.
     pub statement: u32,
-    /// For a result at a step, a checksum of its line's whole numbers from the first count on.
-    pub counts: Option<u32>,
+    /// For a value in a line of text, a checksum that others of its step or its line share.
+    pub moment: Option<u32>,
     /// It is of validation, and stands in a line of training that may only show it again.
     pub is_beside_training: bool,
     /// Its line has a running average of it.

@@ -118,8 +118,10 @@ impl<'a> LineContext<'a> {
             _ => whole_name_start(line, at),
         };
         let words = self.text(find.within.as_ref().unwrap_or(&FoundText::InLine(start..at)));
-        vocabulary::qualify(place, &heading.label);
-        vocabulary::qualify(place, words.unwrap_or_default());
+        let of_row = self.finds.row_labels.as_ref().and_then(|labels| self.text(labels));
+        for words in [Some(&*heading.label), of_row, words].into_iter().flatten() {
+            vocabulary::qualify(place, words);
+        }
         if heading.phase.is_some() && vocabulary::phase_in(&place.metric).is_none() {
             place.phase = place.phase.or(heading.phase);
         }
@@ -129,15 +131,21 @@ impl<'a> LineContext<'a> {
         enclosure
     }
 
-    /// In a line with a step, a checksum of the numbers from there on that have no fraction.
-    pub fn whole_numbers(&self) -> Option<u32> {
+    /// In a line with a step, the text from its first count on.
+    pub fn own_step(&self) -> Option<&[u8]> {
         let is_at_step = self.cadence == Some(Cadence::Step) && self.frame.is_none();
-        let text = &self.line.bytes[self.first_count.filter(|_| is_at_step)?..];
+        Some(&self.line.bytes[self.first_count.filter(|_| is_at_step)?..])
+    }
+
+    /// A checksum that is the same for values of one moment, of which a series has only one. It
+    /// is of the whole numbers in a line with a step, and else of all of the line.
+    pub fn moment(&self) -> u32 {
+        let Some(text) = self.own_step() else { return crc32c::crc32c(self.line.bytes) };
         let numbers = digit_runs(text).map(|at| at..at + count_digits(&text[at..]));
         let is_whole = |at: &Range<usize>| {
             !matches!(text[..at.start], [.., b'.' | b'-' | b'+']) && text.get(at.end) != Some(&b'.')
         };
-        Some(numbers.filter(is_whole).flat_map(|at| &text[at]).fold(0, |sum, it| mix(sum, *it)))
+        numbers.filter(is_whole).flat_map(|at| &text[at]).fold(0, |sum, it| mix(sum, *it))
     }
 
     /// True for a name of validation in a line of training, as NeMo's lines have the last `val_loss`.

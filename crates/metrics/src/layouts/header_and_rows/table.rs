@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::header::TableHeader;
+use super::header::{TableColumn, TableHeader};
 use super::separator::CellSeparator;
 use crate::bytes::range_within;
 use crate::layouts::parts::cells::{self, CellKind};
@@ -174,12 +174,20 @@ impl OpenTable {
         }
         finds.row = Some(counters);
         let has_step = counters.finest.is_some();
-        let rank = self.header.column_among(&["rank", "local_rank", "global_rank"]);
-        let rank = rank.filter(|_| has_step).and_then(text_at).map(|rank| format!("rank{rank}"));
+        let key_label = |(at, column): (usize, &TableColumn)| {
+            let key = Word::of(column.name.as_bytes());
+            match row.kinds[at] {
+                CellKind::Text if key.is(Sense::DataKey) => text_at(at).map(str::to_owned),
+                _ if key.is(Sense::Rank) && has_step => text_at(at).map(|it| format!("rank{it}")),
+                CellKind::Empty | CellKind::Numeric | CellKind::Text => None,
+            }
+        };
+        let labels = Vec::from_iter(self.header.columns.iter().enumerate().filter_map(key_label));
+        finds.row_labels = Some(finds.copy(&labels.join(" ")));
         // The classes in a report of scikit-learn's may be numbers.
         let class = row.index.clone().filter(|_| self.header.column_among(&["support"]).is_some());
         let class = class.and_then(|cell| str::from_utf8(&line[cell]).ok());
-        let mut label = label_of(line, row).or(class).or(rank.as_deref());
+        let mut label = label_of(line, row).or(class);
         if let Some((name_at, value_at)) = self.header.name_and_value_columns() {
             if let Some(label) = label.filter(|label| Some(*label) != text_at(name_at)) {
                 label.clone_into(&mut self.label);

@@ -1,11 +1,9 @@
 //! Finds the time that a line begins with, and what else a logger puts before the message.
 
-use std::sync::LazyLock;
-
 use jiff::fmt::temporal::DateTimeParser;
 use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
-use regex::bytes::Regex;
+use regex::bytes::regex;
 
 use crate::bytes::{count_digits, count_leading, is_blank, skip_blanks};
 use crate::number;
@@ -60,9 +58,7 @@ fn leading_zone(text: &[u8]) -> Option<(i32, &[u8])> {
         return None;
     }
     let digits = digits.map(|digit| i32::from(digit - b'0'));
-    let hours = digits[0] * 10 + digits[1];
-    let minutes = digits[2] * 10 + digits[3];
-    let seconds = hours * 3600 + minutes * 60;
+    let seconds = (digits[0] * 10 + digits[1]) * 3600 + (digits[2] * 10 + digits[3]) * 60;
     Some((if sign == b'-' { -seconds } else { seconds }, rest))
 }
 
@@ -76,13 +72,11 @@ pub fn unix_time(seconds: f64) -> Option<Timestamp> {
 /// How many bytes of `line` a logger has put before the message: a time, in any form if a bracket
 /// closes it, and after it any level, bracketed field or dash.
 pub fn log_prefix_length(line: &[u8]) -> usize {
-    static CLOCK: LazyLock<Regex> = LazyLock::new(|| {
-        let pattern = r"(?-u)^\s*(?:\[\d[^\]]{0,16}|[IWE]\d{4} )\d:\d\d:\d\d[^\]]{0,48}\]";
-        let pattern = format!(r"{pattern}|^\[\d+,\d+\]<std...>:");
-        Regex::new(&pattern).expect("the pattern is valid")
-    });
+    let clock = regex!(
+        r"(?-u)^\s*(?:\[\d[^\]]{0,16}|[IWE]\d{4} )\d:\d\d:\d\d[^\]]{0,48}\]|^\[\d+,\d+\]<std...>:"
+    );
     let may_have_clock = matches!(skip_blanks(line), [b'[' | b'I' | b'W' | b'E', b'0'..=b'9', ..]);
-    let in_brackets = may_have_clock.then(|| Some(&line[CLOCK.find(line)?.end()..])).flatten();
+    let in_brackets = may_have_clock.then(|| Some(&line[clock.find(line)?.end()..])).flatten();
     let Some(mut rest) = in_brackets.or_else(|| Some(leading_time(line)?.1)) else { return 0 };
     loop {
         let text = skip_blanks(rest);

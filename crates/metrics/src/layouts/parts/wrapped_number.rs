@@ -1,6 +1,8 @@
 //! Reads a number as Python prints it: bare, in quotes, or in a wrapper such as `tensor(0.5)`.
 
-use crate::bytes::count_leading;
+use regex::bytes::regex;
+
+use crate::bytes::{count_digits, count_leading, skip_blanks};
 use crate::number::{self, NoValue};
 
 /// How PyTorch, MONAI, TensorFlow, JAX and NumPy print a scalar.
@@ -22,8 +24,18 @@ pub fn read(text: &[u8]) -> Result<&[u8], NoValue> {
     }
     match wrapper_arguments(text) {
         Some(arguments) => only_number(arguments),
+        None if is_duration_in_words(text) => Err(NoValue::NotWhole),
         None => number::read(text).or_else(|reason| grouped(text).ok_or(reason)),
     }
+}
+
+/// True for `1 minute and 42 seconds` or `2 hrs, 3 mins`, whose first number is only a part.
+fn is_duration_in_words(text: &[u8]) -> bool {
+    let parts = regex!(
+        r"(?-u)^\d+ ?(day|h|hr|hour|min|minute)s?,? (and )?[\d.]+ ?(h|hr|hour|m|min|minute|s|sec|second)s?\b"
+    );
+    matches!(skip_blanks(&text[count_digits(text)..]), [b'd' | b'h' | b'm', ..])
+        && parts.is_match(text)
 }
 
 /// A number such as `2,359,296`, with its commas. One comma alone could mark decimals.
