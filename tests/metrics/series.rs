@@ -380,11 +380,13 @@ fn a_time_that_is_named_like_a_count_keeps_its_rank() {
 
 #[test]
 fn the_first_part_of_a_duration_is_no_value() {
-    for duration in ["1 minute and 42.6 seconds", "2 hours, 3 mins", "1 min 5 s", "1h 2min"] {
+    let durations = "1 minute and 42.6 seconds|2 hours, 3 mins|1 min 5 s|1h 2min|2 days, 3:04:05|\
+                     1 Minute 3 Seconds|1.0 minutes 3.0 seconds";
+    for duration in durations.split('|') {
         let found = pairs(&scan(&["-"], format!("epoch=1 loss=0.5, time={duration}\n")));
         assert_eq!(found, ["epoch=1", "loss=0.5"], "{duration}");
     }
-    check("time", "time=3 minutes, 5 samples\ntime=2 min 0.5 loss\n", "time=3 time=2");
+    check("time", "time=3 minutes, 5 samples\ntime=2 min, 4 s/it\n", "time=3 time=2");
 }
 
 #[test]
@@ -392,4 +394,51 @@ fn a_rule_on_a_name_of_training_is_met_by_its_first_value() {
     for name in ["train_loss", "Train/loss", "trn_loss"] {
         assert!(is_stopped(&format!("{name}<0.5"), &format!("[train] {name}=0.1\n")), "{name}");
     }
+}
+
+#[test]
+fn a_value_that_is_printed_right_after_a_bar_mixes_nothing() {
+    let frames =
+        [" 33%|███▎      | 1/3 [00:00<00:00, 9.1it/s, loss=0.333]", "so far loss=0.333 ... "];
+    for frame in frames {
+        let line = |epoch| format!("\r{frame}Epoch {epoch}: loss=0.333{epoch}\n");
+        let ran = scan(&["-"], String::from_iter((1..=4).map(line)));
+        assert!(ran.stderr.is_empty() && pairs(&ran).contains(&"loss=0.3334".into()), "{ran:?}");
+    }
+}
+
+#[test]
+fn a_printed_data_frame_may_have_one_blank_before_a_column_of_text() {
+    let expected = "loss=0.91@1 svhn/loss=0.84@1 loss=0.77@2";
+    for input in [
+        "   epoch dataset  loss\n0      1   cifar  0.91\n1      1    svhn  0.84\n2      2   cifar  0.77\n",
+        " epoch dataset  loss\n     1   cifar  0.91\n     1    svhn  0.84\n     2   cifar  0.77\n",
+        " epoch  loss dataset  acc\n     1  0.91   cifar  0.1\n     1  0.84    svhn  0.2\n     2  0.77   cifar  0.3\n",
+        " epoch  loss dataset  acc\n     1  0.91   cifar 0.11\n     1  0.84    svhn 0.22\n     2  0.77   cifar 0.33\n",
+    ] {
+        check("loss", input, expected);
+        let mut unlisted = pairs(&scan(&["-"], input));
+        unlisted.retain(|pair| !pair.starts_with("epoch=") && !pair.contains("acc="));
+        assert_eq!(unlisted, ["loss=0.91", "svhn/loss=0.84", "loss=0.77"], "{input}");
+    }
+}
+
+#[test]
+fn a_label_may_begin_with_a_digit_but_a_fraction_is_none() {
+    check("", "task,loss,step\n0,0.9,1\n1,0.8,1\n", "loss=0.9@1 step=1@1 1/loss=0.8@1");
+    let input = "step,dataset,loss\n1,20news,0.9\n1,20ng,0.8\n";
+    check("", input, "step=1@1 loss=0.9@1 20ng/loss=0.8@1");
+    check("loss", "step,phase,loss\n1,0.25,0.9\n2,0.5,0.8\n", "loss=0.9@1 loss=0.8@2");
+    let input = "step,rank,mrr\n1,12.5,0.2\n2,9.5,0.3\n";
+    check("mrr,rank", input, "rank=12.5@1 mrr=0.2@1 rank=9.5@2 mrr=0.3@2");
+}
+
+#[test]
+fn the_scores_of_a_search_are_apart_and_a_checkpoints_path_is_no_name() {
+    let input =
+        "[CV 1/3] END C=0.1; accuracy: (train=0.782, test=0.746) f1: (train=0.729, test=0.691)\n";
+    check("test", input, "test=0.746 f1/test=0.691");
+    let input = "Epoch 0, global step 4: saving model to /out/checkpoints/epoch=0-step=4.ckpt\n";
+    let found = pairs(&scan(&["-"], format!("loss=0.5\n{input}")));
+    assert!(found.iter().all(|pair| !pair.contains("checkpoints")), "{found:?}");
 }

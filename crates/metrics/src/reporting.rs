@@ -166,7 +166,7 @@ impl LineReporter {
     /// Reads what the line's words and the lines above say of its values. False if it only quotes.
     fn judge_line(&mut self, context: &mut LineContext, intake: &Intake) -> bool {
         let (line, finds, own) = (context.line.bytes, context.finds, context.own);
-        self.report.moment = Some(context.moment());
+        self.report.moment = context.moment();
 
         let is_counted =
             own.finest.is_some_and(|it| it.unit != StepUnit::Batch || it.total.is_some());

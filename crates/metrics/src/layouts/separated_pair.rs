@@ -135,8 +135,8 @@ impl PairSyntax {
             opening_quote + 1..closing_quote
         } else if self == Self::Auto && text[..end].ends_with(b")") {
             let opening = earliest + memchr::memrchr(b'(', &text[earliest..end])?;
-            Some(opening + 1..end - 1)
-                .filter(|name| text[name.clone()].iter().all(is_in_short_name))?
+            let is_in_name = |byte: &u8| is_in_word(byte) || b"./@-".contains(byte);
+            Some(opening + 1..end - 1).filter(|name| text[name.clone()].iter().all(is_in_name))?
         } else {
             let mut start = end - count_trailing(&text[earliest..end], is_in_word);
             while start > earliest
@@ -149,10 +149,6 @@ impl PairSyntax {
         let word = str::from_utf8(&text[name.clone()]).ok()?;
         (word.contains(char::is_alphabetic) && !word.contains(char::is_control)).then_some(name)
     }
-}
-
-fn is_in_short_name(byte: &u8) -> bool {
-    is_in_word(byte) || b"./@-".contains(byte)
 }
 
 /// A name with the words before it that belong to it. `separator` is where `=` or `:` stands.
@@ -243,6 +239,7 @@ fn is_no_name(text: &[u8], pair: &NameValuePair) -> bool {
     let words = after.split(is_blank).filter(|word| !word.is_empty());
     words.take(2).filter(is_fraction).count() == 2
         || vocabulary::is_log_level(name)
+        || name.starts_with(b"/")
         || (name.eq_ignore_ascii_case(b"eta") && is_unit(skip_blanks(after)))
         || (after.starts_with(b" [") && Word::of(name).phase().is_some())
         || (name[0].is_ascii_digit() && (number.contains(&b'.') || is_unit(rest)))

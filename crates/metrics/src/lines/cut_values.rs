@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::LazyLock;
 
 use memchr::memmem;
-use regex::bytes::Regex;
+use regex::bytes::regex;
 use serde::{Deserialize, Serialize};
 
 use super::TextLine;
@@ -108,17 +108,14 @@ fn find_death_notice(line: &[u8]) -> Option<Range<usize>> {
     const SHORTEST_NOTICE_BYTES: usize = 28;
     /// bash pads the cause with spaces. Few other lines have such a gap, so most need no regex.
     static PADDING: LazyLock<memmem::Finder> = LazyLock::new(|| memmem::Finder::new("    "));
-    static NOTICE: LazyLock<Regex> = LazyLock::new(|| {
-        let causes = "Killed|Terminated|Aborted|Segmentation fault|Bus error|\
-                      Illegal instruction|Broken pipe|Hangup";
-        let pattern =
-            format!(r"(?-u)(?:^|\S*: (?:line \d+:)?) *\d+ (?:{causes}|Done|Exit \d+) {{4}}");
-        Regex::new(&pattern).expect("the pattern is valid")
-    });
+    let notice = regex!(
+        r"(?x-u) (?:^|\S*:\ (?:line\ \d+:)?) \ *\d+\ (?: Killed|Terminated|Aborted|Hangup|Done
+        | Segmentation\ fault|Bus\ error|Illegal\ instruction|Broken\ pipe|Exit\ \d+ ) \ {4}"
+    );
     if line.len() < SHORTEST_NOTICE_BYTES || PADDING.find(line).is_none() {
         return None;
     }
-    NOTICE.find(line).map(|notice| notice.range())
+    notice.find(line).map(|found| found.range())
 }
 
 #[cfg(test)]

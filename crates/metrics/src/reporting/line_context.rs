@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use crc32c::crc32c;
 use memchr::memmem;
 use trialtap_core::series::{Aggregate, Cadence, Phase, Place};
 
@@ -137,15 +138,18 @@ impl<'a> LineContext<'a> {
         Some(&self.line.bytes[self.first_count.filter(|_| is_at_step)?..])
     }
 
-    /// A checksum that is the same for values of one moment, of which a series has only one. It
-    /// is of the whole numbers in a line with a step, and else of all of the line.
-    pub fn moment(&self) -> u32 {
-        let Some(text) = self.own_step() else { return crc32c::crc32c(self.line.bytes) };
+    /// A checksum that values share if a series can have only one of them: of the whole numbers in
+    /// a line with a step, or else of the line. What is printed after a bar lands in the bar's line.
+    pub fn moment(&self) -> Option<u32> {
+        let is_drawn = self.frame.is_some() || self.line.is_redraw;
+        let Some(text) = self.own_step() else {
+            return (!is_drawn).then(|| crc32c(self.line.bytes));
+        };
         let numbers = digit_runs(text).map(|at| at..at + count_digits(&text[at..]));
         let is_whole = |at: &Range<usize>| {
             !matches!(text[..at.start], [.., b'.' | b'-' | b'+']) && text.get(at.end) != Some(&b'.')
         };
-        numbers.filter(is_whole).flat_map(|at| &text[at]).fold(0, |sum, it| mix(sum, *it))
+        Some(numbers.filter(is_whole).flat_map(|at| &text[at]).fold(0, |sum, it| mix(sum, *it)))
     }
 
     /// True for a name of validation in a line of training, as NeMo's lines have the last `val_loss`.

@@ -170,7 +170,7 @@ impl Markers {
             }
             let follows_label =
                 gap.starts_with(b":") && !last.is_number && !last.senses.is_neutral();
-            if follows_label && !is_message && self.brackets.is_empty() {
+            if follows_label && !is_message && (self.brackets.is_empty() || gap.ends_with(b"(")) {
                 self.add(last.at.end, Kind::Group(last.at.clone()));
             }
             if let Some(phase) = senses.phase() {

@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
+use regex::bytes::regex;
 use serde::{Deserialize, Serialize};
 
-use super::header::{TableColumn, TableHeader};
+use super::header::TableHeader;
 use super::separator::CellSeparator;
 use crate::bytes::range_within;
 use crate::layouts::parts::cells::{self, CellKind};
@@ -74,35 +75,33 @@ impl OpenTable {
                 {
                 }
             }
-            CellSeparator::WideGap
-                if cells.len() == columns + 1 && self.has_room_for_index(line, &cells) =>
-            {
+            _ if cells.len() == columns + 1 && self.has_room_for_index(line, &cells) => {
                 index = Some(cells.remove(0));
             }
-            // Wide numbers may leave only one blank between them, but words that do are a sentence.
+            // Wide numbers may leave only one blank between them.
             CellSeparator::WideGap if cells.len() < columns => {
-                let has_wide_gap = cells.len() > 1;
                 cells = CellSeparator::Blank.split(line, text);
-                let is_text =
-                    |cell: &Range<usize>| CellKind::of(&line[cell.clone()]) == CellKind::Text;
-                if !has_wide_gap && cells.iter().any(is_text) {
-                    return None;
-                }
             }
             CellSeparator::WideGap | CellSeparator::Blank => {}
         }
-        // Two numbers in one cell show that the columns are not where the header has them.
+        // Two numbers in one cell, or a word and a fraction in any but the first, show that the
+        // columns are not where the header has them.
+        let word_and_fraction = regex!(r"(?-u)^[A-Za-z]\S* -?\d+\.\d");
         let is_two = |cell: &Range<usize>| {
-            let (first, rest) = line[cell.clone()].split_at(number::length(&line[cell.clone()]));
-            !first.is_empty() && matches!(rest, [b' ', b'0'..=b'9', ..])
+            let text = &line[cell.clone()];
+            matches!(text[number::length(text)..], [b' ', b'0'..=b'9', ..])
+                || (*cell != cells[0] && text.contains(&b' ') && word_and_fraction.is_match(text))
         };
-        if cells.len() != columns
-            || (self.header.separator == CellSeparator::WideGap && cells.iter().any(is_two))
-        {
+        let is_wide = self.header.separator == CellSeparator::WideGap;
+        if cells.len() != columns || (is_wide && cells.iter().any(is_two)) {
             return None;
         }
         let kinds = cells.iter().map(|cell| CellKind::of(&line[cell.clone()])).collect();
-        Some(TableRow { cells, kinds, index }).filter(|row| row.count(CellKind::Numeric) > 0)
+        let row = TableRow { cells, kinds, index };
+        let is_sentence = self.header.separator.is_blanks()
+            && row.count(CellKind::Text) > 0
+            && CellSeparator::WideGap.split(line, text).len() < 2;
+        (row.count(CellKind::Numeric) > 0 && !is_sentence).then_some(row)
     }
 
     /// True if the first of `cells` lies to the left of the whole header, and so has no column.
@@ -127,7 +126,7 @@ impl OpenTable {
             return false;
         }
         match self.header.separator {
-            CellSeparator::Blank => is_next_line && texts == 0,
+            CellSeparator::Blank => is_next_line && numbers > texts,
             _ if !is_next_line => !self.has_rows() && texts <= 1 && numbers > texts,
             CellSeparator::WideGap => numbers >= texts,
             CellSeparator::Delimiter(_) | CellSeparator::Bar => {
@@ -174,16 +173,15 @@ impl OpenTable {
         }
         finds.row = Some(counters);
         let has_step = counters.finest.is_some();
-        let key_label = |(at, column): (usize, &TableColumn)| {
-            let key = Word::of(column.name.as_bytes());
-            match row.kinds[at] {
-                CellKind::Text if key.is(Sense::DataKey) => text_at(at).map(str::to_owned),
-                _ if key.is(Sense::Rank) && has_step => text_at(at).map(|it| format!("rank{it}")),
-                CellKind::Empty | CellKind::Numeric | CellKind::Text => None,
-            }
+        let key_label = |at: usize| {
+            let is_word = |cell: &&str| row.kinds[at] == CellKind::Text || !cell.contains('.');
+            let key = Word::of(self.header.columns[at].name.as_bytes());
+            let prefix = (key.is(Sense::Rank) && has_step).then_some("rank");
+            let prefix = prefix.or(key.is(Sense::DataKey).then_some(""))?;
+            text_at(at).filter(is_word).map(|cell| format!("{prefix}{cell} "))
         };
-        let labels = Vec::from_iter(self.header.columns.iter().enumerate().filter_map(key_label));
-        finds.row_labels = Some(finds.copy(&labels.join(" ")));
+        let keyed = Vec::from_iter((0..row.cells.len()).map(key_label));
+        finds.row_labels = Some(finds.copy(&String::from_iter(keyed.iter().flatten().cloned())));
         // The classes in a report of scikit-learn's may be numbers.
         let class = row.index.clone().filter(|_| self.header.column_among(&["support"]).is_some());
         let class = class.and_then(|cell| str::from_utf8(&line[cell]).ok());
@@ -214,7 +212,8 @@ impl OpenTable {
             if index > 0 && kind == CellKind::Text && column.name == *first_name {
                 label = text_at(index);
             }
-            let is_label = label.is_some_and(|label| label.as_ptr() == cell_at(index).as_ptr());
+            let is_label = label.is_some_and(|label| label.as_ptr() == cell_at(index).as_ptr())
+                || (keyed[index].is_some() && !names.is_given(&column.name));
             if is_label || kind == CellKind::Empty || !column.name.contains(char::is_alphabetic) {
                 continue;
             }
