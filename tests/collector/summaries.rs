@@ -81,7 +81,8 @@ fn nothing_of_a_failed_attempt_counts_for_the_next() {
 fn a_failure_carries_its_last_lines_and_a_missing_objective_its_reason() {
     let rig = Rig::new(json!({"metrics": ["accuracy"]}));
     let _collector = rig.start_collector();
-    run(&mut rig.shell("seq 100; echo Accuracy=0.9; echo 'ValueError: bad rate' >&2; exit 1"));
+    // Lines keep their order only within one stream.
+    run(&mut rig.shell("exec >&2; seq 100; echo Accuracy=0.9; echo ValueError: bad rate; exit 1"));
     let summary = rig.message();
     assert_eq!(summary["last_output"].as_array().unwrap().last().unwrap(), "ValueError: bad rate");
     assert!(finding(&summary, "ObjectiveMissing").unwrap().contains("Accuracy"));
