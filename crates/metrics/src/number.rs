@@ -6,6 +6,7 @@ use trialtap_core::summary::NonFinite;
 use super::bytes::{
     count_digits, count_leading, first_char, is_in_word, skip_blanks, split_letters,
 };
+use super::vocabulary::is_among;
 
 /// More than any float needs when printed in full.
 const MAX_NUMBER_BYTES: usize = 512;
@@ -116,9 +117,11 @@ pub fn depends_on_digits(text: &[u8]) -> bool {
 }
 
 fn why_no_digits(text: &[u8]) -> NoValue {
+    let after_slash = if text.get(1) == Some(&b'/') { 2 } else { 0 };
+    let word = &text[..after_slash + count_leading(&text[after_slash..], is_in_word)];
     if let Some(kind) = nan_or_infinity(text) {
         NoValue::NotFinite(kind)
-    } else if regex!(r"(?i-u)^(?:null|none|n/a)\b").is_match(text) {
+    } else if is_among(&["null", "none", "n/a"], word) {
         NoValue::Null
     } else {
         NoValue::Text
@@ -128,11 +131,10 @@ fn why_no_digits(text: &[u8]) -> NoValue {
 fn nan_or_infinity(text: &[u8]) -> Option<NonFinite> {
     let unsigned = if let [b'+' | b'-', rest @ ..] = text { rest } else { text };
     let (word, _) = split_letters(unsigned);
-    let is = |name: &str| word.eq_ignore_ascii_case(name.as_bytes());
-    if is("nan") {
+    if is_among(&["nan"], word) {
         return Some(NonFinite::Nan);
     }
-    (is("inf") || is("infinity")).then(|| infinity(text))
+    is_among(&["inf", "infinity"], word).then(|| infinity(text))
 }
 
 /// The infinity with the sign that `text` begins with.

@@ -108,13 +108,13 @@ fn find_death_notice(line: &[u8]) -> Option<Range<usize>> {
     const SHORTEST_NOTICE_BYTES: usize = 28;
     /// bash pads the cause with spaces. Few other lines have such a gap, so most need no regex.
     static PADDING: LazyLock<memmem::Finder> = LazyLock::new(|| memmem::Finder::new("    "));
+    if line.len() < SHORTEST_NOTICE_BYTES || PADDING.find(line).is_none() {
+        return None;
+    }
     let notice = regex!(
         r"(?x-u) (?:^|\S*:\ (?:line\ \d+:)?) \ *\d+\ (?: Killed|Terminated|Aborted|Hangup|Done
         | Segmentation\ fault|Bus\ error|Illegal\ instruction|Broken\ pipe|Exit\ \d+ ) \ {4}"
     );
-    if line.len() < SHORTEST_NOTICE_BYTES || PADDING.find(line).is_none() {
-        return None;
-    }
     notice.find(line).map(|found| found.range())
 }
 

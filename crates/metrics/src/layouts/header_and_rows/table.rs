@@ -86,11 +86,11 @@ impl OpenTable {
         }
         // Two numbers in one cell, or a word and a fraction in any but the first, show that the
         // columns are not where the header has them.
-        let word_and_fraction = regex!(r"(?-u)^[A-Za-z]\S* -?\d+\.\d");
+        let word_and_fraction = || regex!(r"(?-u)^[A-Za-z]\S* -?\d+\.\d");
         let is_two = |cell: &Range<usize>| {
             let text = &line[cell.clone()];
             matches!(text[number::length(text)..], [b' ', b'0'..=b'9', ..])
-                || (*cell != cells[0] && text.contains(&b' ') && word_and_fraction.is_match(text))
+                || (*cell != cells[0] && text.contains(&b' ') && word_and_fraction().is_match(text))
         };
         let is_wide = self.header.separator == CellSeparator::WideGap;
         if cells.len() != columns || (is_wide && cells.iter().any(is_two)) {

@@ -72,11 +72,11 @@ pub fn unix_time(seconds: f64) -> Option<Timestamp> {
 /// How many bytes of `line` a logger has put before the message: a time, in any form if a bracket
 /// closes it, and after it any level, bracketed field or dash.
 pub fn log_prefix_length(line: &[u8]) -> usize {
-    let clock = regex!(
-        r"(?-u)^\s*(?:\[\d[^\]]{0,16}|[IWE]\d{4} )\d:\d\d:\d\d[^\]]{0,48}\]|^\[\d+,\d+\]<std...>:"
-    );
+    let clock = || regex!(r"(?-u)^\s*(?:\[\d[^\]]{0,16}|[IWE]\d{4} )\d:\d\d:\d\d[^\]]{0,48}\]");
+    let mpi_tag = || regex!(r"(?-u)^\[\d+,\d+\]<std...>:");
     let may_have_clock = matches!(skip_blanks(line), [b'[' | b'I' | b'W' | b'E', b'0'..=b'9', ..]);
-    let in_brackets = may_have_clock.then(|| Some(&line[clock.find(line)?.end()..])).flatten();
+    let found = may_have_clock.then(|| clock().find(line).or_else(|| mpi_tag().find(line)));
+    let in_brackets = found.flatten().map(|prefix| &line[prefix.end()..]);
     let Some(mut rest) = in_brackets.or_else(|| Some(leading_time(line)?.1)) else { return 0 };
     loop {
         let text = skip_blanks(rest);

@@ -31,12 +31,11 @@ pub fn read(text: &[u8]) -> Result<&[u8], NoValue> {
 
 /// True for `1 minute and 42 seconds` or `2 days, 3:04:05`, whose first number is only a part.
 fn is_duration_in_words(text: &[u8]) -> bool {
-    let parts = regex!(
-        r"(?i-u)^(day|h|hr|hour|min|minute)s?,? (and )?(\d+:\d\d:|[\d.]+ ?(h|hr|hour|m|min|minute|s|sec|second)s?([^/\w]|$))"
-    );
     let unit = skip_blanks(&text[count_leading(text, |it| matches!(it, b'0'..=b'9' | b'.'))..]);
     let may_be_unit = unit.first().is_some_and(|letter| b"dDhHmM".contains(letter));
-    unit.len() < text.len() && may_be_unit && parts.is_match(unit)
+    unit.len() < text.len() && may_be_unit && regex!(
+        r"(?i-u)^(day|h|hr|hour|min|minute)s?,? (and )?(\d+:\d\d:|[\d.]+ ?(h|hr|hour|m|min|minute|s|sec|second)s?([^/\w]|$))"
+    ).is_match(unit)
 }
 
 /// A number such as `2,359,296`, with its commas. One comma alone could mark decimals.
