@@ -124,6 +124,7 @@ pub struct ObjectMetadata {
     pub generate_name: Option<String>,
     pub namespace: Option<String>,
     pub uid: Option<String>,
+    pub creation_timestamp: Option<Timestamp>,
     #[serde(deserialize_with = "nullable")]
     pub labels: IndexMap<String, String>,
     #[serde(deserialize_with = "nullable")]

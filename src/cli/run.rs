@@ -68,6 +68,8 @@ pub fn run(mut args: RunArgs) -> anyhow::Result<ExitCode> {
     };
     let options = LaunchOptions {
         secrets: launch::secrets_of(&args.words, &[]),
+        parameters: spec.parameters.with_variables(),
+        config: spec.config.clone(),
         source,
         neighbours: Neighbours::Runs,
         is_worker: false,

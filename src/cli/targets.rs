@@ -4,37 +4,56 @@ use std::path::{Path, PathBuf};
 
 use super::kube_flags::{KubeFlags, object_name};
 use super::{Usage, warn};
-use crate::runs::{Cluster, Run, RunObject, SkippedTarget, directory, log_file};
+use crate::runs::{Cluster, LabelSelector, Run, RunObject, SkippedTarget, directory, log_file};
 use crate::workload::{KindFamily, WorkloadKind};
 
 /// The arguments that name a [`Target`].
 #[derive(clap::Args)]
 pub struct TargetFlags {
     /// KIND/NAME in a cluster (pod, job, trial, experiment, pytorchjob, trainjob, ...),
-    /// job/NAME:INDEX for one index of a Job, or a run directory
-    target: PathBuf,
+    /// job/NAME:INDEX for one index of a Job, or a directory of one run or several
+    #[arg(required_unless_present = "selector")]
+    target: Option<PathBuf>,
     /// The name, for the form `KIND NAME`
     #[arg(hide = true)]
     name: Option<String>,
+    /// The runs with these labels, such as sweep=lr: in the directory, or else in the cluster
+    #[arg(short = 'l', long)]
+    selector: Option<LabelSelector>,
     #[command(flatten)]
     kube: KubeFlags,
 }
 
-/// The run that a command is asked about.
+/// The run that a command is asked about, or a group of runs.
 pub enum Target {
-    Directory(PathBuf),
+    Directory(PathBuf, Option<LabelSelector>),
     Cluster(Box<Cluster>, RunObject),
+    Selection(Box<Cluster>, LabelSelector),
+}
+
+impl Target {
+    /// None if it is one run. A selector gives a group however many it finds, so that scripts can
+    /// count on the JSON's form.
+    pub fn group_name(&self, runs: usize) -> Option<String> {
+        match self {
+            Self::Directory(path, selector) => {
+                (selector.is_some() || runs > 1).then(|| path.display().to_string())
+            }
+            Self::Cluster(..) => None,
+            Self::Selection(_, selector) => Some(format!("-l {}", selector.text)),
+        }
+    }
 }
 
 /// The arguments that name any number of runs.
 #[derive(clap::Args)]
 pub struct RunsFlags {
-    /// What `status` takes, or a directory of run directories
+    /// What `status` takes. A directory is searched at any depth
     #[arg(value_name = "TARGET", required_unless_present = "selector")]
     targets: Vec<PathBuf>,
-    /// Also take the jobs, Trials and pods with these labels, such as sweep=lr
+    /// The runs with these labels, such as sweep=lr: in the directories, or with none in the cluster
     #[arg(short = 'l', long)]
-    selector: Option<String>,
+    selector: Option<LabelSelector>,
     #[command(flatten)]
     kube: KubeFlags,
 }
@@ -48,9 +67,15 @@ pub struct FoundRuns {
 impl TargetFlags {
     /// Works out what the arguments name. For an object in a cluster, also sets up the client.
     pub async fn resolve(&self) -> anyhow::Result<Target> {
-        Ok(match object_named(&self.target, self.name.as_deref())? {
-            Some(object) => Target::Cluster(connect(&self.kube).await?.into(), object),
-            None => Target::Directory(self.target.clone()),
+        let path = self.target.as_deref();
+        let object = path.map(|it| object_named(it, self.name.as_deref())).transpose()?.flatten();
+        Ok(match (object, path, self.selector.clone()) {
+            (Some(object), _, None) => Target::Cluster(connect(&self.kube).await?.into(), object),
+            (None, Some(path), selector) => Target::Directory(path.to_owned(), selector),
+            (None, None, Some(selector)) => {
+                Target::Selection(connect(&self.kube).await?.into(), selector)
+            }
+            _ => return Err(Usage("give either KIND/NAME or -l, and not both".to_owned()).into()),
         })
     }
 }
@@ -83,8 +108,19 @@ impl RunsFlags {
     async fn add_runs(&self, targets: &[PathBuf], mut found: FoundRuns) -> FoundRuns {
         let FoundRuns { runs, skipped } = &mut found;
         let (paths, objects) = sort_targets(targets, skipped);
-        runs.extend(directory::find(&paths, skipped));
-        let selector = self.selector.as_deref();
+        let mut stored = directory::find(&paths, skipped);
+        if let Some(selector) = self.selector.as_ref().filter(|_| !stored.is_empty()) {
+            stored.retain(|run| run.damage.is_some() || selector.matches(&run.report.labels));
+            let cause = "no saved run has these labels".to_owned();
+            skipped.extend(
+                stored
+                    .is_empty()
+                    .then(|| SkippedTarget::new(format!("-l {}", selector.text), cause)),
+            );
+        }
+        runs.extend(stored);
+        let selector =
+            self.selector.as_ref().filter(|_| paths.is_empty()).map(|it| it.text.as_str());
         if !objects.is_empty() || selector.is_some() {
             match connect(&self.kube).await {
                 Ok(cluster) => runs.extend(cluster.find(objects, selector, skipped).await),

@@ -28,7 +28,7 @@ pub struct WaitArgs {
     #[arg(long = "for", value_name = "STATE", value_enum, ignore_case = true)]
     wanted: Option<WantedState>,
     /// Exit 1 also if the run has ended well with a result that can't be trusted: it has no
-    /// objective, has diverged, was interrupted, or lacks values
+    /// objective, has diverged, has crashed behind a pipe, was interrupted, or lacks values
     #[arg(long)]
     strict: bool,
     /// How long to wait, such as 90, 90s, 1500ms or 1m30s [default: no limit]
@@ -135,9 +135,10 @@ pub fn run(args: WaitArgs) -> anyhow::Result<ExitCode> {
 
 /// Why `--strict` refuses a run that has ended well, if it does.
 fn distrust(report: &Report) -> Option<String> {
-    let doubts: Vec<_> = report.verdict().doubts.iter().map(ToString::to_string).collect();
-    let is_refused = report.state.has_result() && !doubts.is_empty();
-    is_refused.then(|| format!("the result can't be trusted: {}", doubts.join(", and ")))
+    let flaws: Vec<_> = report.flaws().iter().map(ToString::to_string).collect();
+    let is_refused = report.state.has_result() && !flaws.is_empty();
+    let subject = if report.runs.is_empty() { "it" } else { "a run" };
+    is_refused.then(|| format!("the result can't be trusted: {subject} {}", flaws.join(", and ")))
 }
 
 /// Prints the headline, to stdout only if the wait has succeeded, and the causes to stderr.
@@ -166,7 +167,7 @@ async fn poll_until_done(
     let mut shown = ShownFindings::default();
     let mut shown_tenth = None;
     loop {
-        match poller.poll().await? {
+        match poller.poll(false).await? {
             PollResult::Ready(report) => {
                 let is_done = report.state.has_ended() || args.is_met_by(report.state);
                 let headline = render::headline(&page, &report);
@@ -216,11 +217,11 @@ impl ShownFindings {
         let identity = match &finding.pod {
             // A disruption's words change as its pod goes and another takes its place.
             Some(pod) if finding.is_disruption() => (FindingCode::Disrupted, pod.clone()),
-            // A limit's figures change as the run goes on, and a divergence may change its kind.
-            pod if finding.code.is_about_limit() || finding.code == FindingCode::Diverged => {
-                (finding.code.clone(), pod.clone().unwrap_or_default())
+            // Each pod or run may diverge, stall or reach a limit.
+            pod if finding.gist().is_empty() => {
+                (finding.code.clone(), pod.clone().or(finding.trial.clone()).unwrap_or_default())
             }
-            _ => (finding.code.clone(), finding.message.clone()),
+            _ => (finding.code.clone(), finding.gist()),
         };
         self.0.insert(identity)
     }

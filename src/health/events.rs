@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Event;
-use trialtap_core::finding::{Finding, FindingCode, SkipReason};
-use trialtap_core::summary::Summary;
+use trialtap_core::finding::{Finding, FindingCode};
+use trialtap_core::summary::{MAX_BYTES, Outcome, Summary};
 use trialtap_core::text::{clip, printable};
 
 use super::located::LocatedFinding;
@@ -16,6 +16,9 @@ const OUTPUT_MARK: &str = "; last output: ";
 const LINE_MARK: &str = " ⏎ ";
 /// The annotation of an Event that keeps its finding's subject.
 const SUBJECT_ANNOTATION: &str = "trialtap.dev/finding-subject";
+/// The annotation that keeps the last summary of the Event's pod, so that its values still count
+/// for the run once the pod has gone.
+const SUMMARY_ANNOTATION: &str = "trialtap.dev/summary";
 const MAX_OUTPUT_LINES: usize = 8;
 
 impl Report {
@@ -32,10 +35,6 @@ impl Report {
             // These are limits and choices, not failures.
             NoCollector => false,
             _ if finding.code.is_about_limit() => false,
-            // The Event of a divergence says this already.
-            InputSkipped if finding.has_skipped(SkipReason::NotFinite) => {
-                finding.pod.is_some() && !self.has_finding(&Diverged)
-            }
             // A finding about the whole job gets an Event only where it says more than the pods do.
             DeadlineExceeded | NoPrimaryPod | NothingReported | StopEndedOnePod => true,
             BackoffLimitExceeded => self.max_attempts != Some(1),
@@ -86,10 +85,26 @@ impl LocatedFinding {
         format!("{head}{OUTPUT_MARK}{output}")
     }
 
-    /// What an Event keeps of the finding beside its code and its message.
-    pub fn to_event_annotations(&self) -> Option<BTreeMap<String, String>> {
-        let subject = serde_json::to_string(&self.subject?).ok()?;
-        Some([(SUBJECT_ANNOTATION.to_owned(), subject)].into())
+    /// What an Event keeps beside the finding's code and its message. `summary` is its pod's last.
+    pub fn to_event_annotations(
+        &self,
+        summary: Option<&Summary>,
+    ) -> Option<BTreeMap<String, String>> {
+        let subject = self.subject.and_then(|subject| serde_json::to_string(&subject).ok());
+        let ends_attempt = self.is_crash() || self.code == FindingCode::Interrupted;
+        let summary =
+            summary.filter(|it| ends_attempt && it.ended.is_some() && !it.metrics.is_empty());
+        let summary = summary.map(|summary| {
+            let (metrics, interrupted) = (summary.metrics.clone(), summary.interrupted);
+            let Summary { started, ended, .. } = *summary;
+            let parameters_checksum = Some(summary.training_id());
+            let bare = Summary::new(summary.attempt, Outcome::Failed);
+            Summary { metrics, started, ended, interrupted, parameters_checksum, ..bare }
+                .to_json_within(MAX_BYTES)
+        });
+        let all = [(SUBJECT_ANNOTATION, subject), (SUMMARY_ANNOTATION, summary)].into_iter();
+        let all = BTreeMap::from_iter(all.filter_map(|(key, it)| Some((key.to_owned(), it?))));
+        (!all.is_empty()).then_some(all)
     }
 
     /// The reverse of the two above. It also reads Kubernetes' own Events.
@@ -105,6 +120,12 @@ impl LocatedFinding {
         let subject = subject.and_then(|json| serde_json::from_str(json).ok());
         Self { pod, last_output, ..Finding { code, message: message.to_owned(), subject }.into() }
     }
+}
+
+/// The name of an Event's pod, with the summary that the Event keeps.
+pub(super) fn summary_in(event: &Event) -> Option<(String, Summary)> {
+    let json = event.metadata.annotations.as_ref()?.get(SUMMARY_ANNOTATION)?;
+    Some((event.related.as_ref()?.name.clone()?, serde_json::from_str(json).ok()?))
 }
 
 /// How the message of an Event about one pod begins.

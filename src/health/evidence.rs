@@ -36,6 +36,7 @@ pub enum Subject<'a> {
         summary: &'a Summary,
         /// A run directory that the user may have meant, if no run has started in this one.
         nearby: Option<&'a Path>,
+        siblings: SavedSiblings<'a>,
     },
     Pod(&'a PodView),
     Job {
@@ -62,6 +63,14 @@ pub enum Subject<'a> {
         /// The pods that run the search algorithm.
         algorithm_pods: &'a [PodView],
     },
+}
+
+/// The summaries of the other saved pods that belong to a saved pod's run.
+#[derive(Clone, Copy, Default)]
+pub struct SavedSiblings<'a> {
+    pub earlier_pods: &'a [&'a Summary],
+    /// The last pod of each.
+    pub other_ranks: &'a [&'a Summary],
 }
 
 impl<'a> Subject<'a> {
@@ -110,4 +119,6 @@ pub struct WarningEvents<'a> {
     pub others: Vec<&'a Event>,
     /// Those of `ours` that are on a Job below the run which has no pod.
     pub of_jobs_without_pods: Vec<&'a Event>,
+    /// Why the Events could not be listed.
+    pub error: Option<&'a str>,
 }

@@ -33,10 +33,7 @@ pub(super) fn report(
     let live_pods = algorithm_pods.iter().filter(|view| !view.is_deleted());
     report.findings.extend(live_pods.flat_map(PodView::findings));
     for trial in trials {
-        for finding in &trial.findings {
-            let trial = Some(trial.name().to_owned());
-            report.findings.push(LocatedFinding { trial, ..finding.clone() });
-        }
+        report.findings.extend(trial.findings.iter().map(|finding| finding.in_run(trial.name())));
     }
 
     let best = best_trial(experiment, trials);
@@ -55,15 +52,11 @@ pub(super) fn report(
     report
 }
 
-/// Katib's choice once it has made one. Until then, the first finished Trial with the best value.
-/// Katib never sees a `nan`, so a Trial that ended on one is passed over even if Katib chose it.
+/// Katib never sees a `nan` or a crash behind a pipe, so its own choice only settles a tie.
 fn best_trial<'a>(experiment: &Experiment, trials: &'a [Report]) -> Option<&'a Report> {
-    let chosen = experiment.status.current_optimal_trial.best_trial_name.as_deref();
     let objective = &experiment.spec.objective;
     let name = Some(objective.objective_metric_name.as_str());
     let verdicts: Vec<_> =
         trials.iter().map(|it| Verdict::of(it, name, objective.goal())).collect();
-    let chosen = trials.iter().position(|trial| Some(trial.name()) == chosen);
-    let sound_choice = chosen.filter(|at| verdicts[*at].flaw.is_none());
-    Some(&trials[sound_choice.or_else(|| verdict::best(&verdicts))?])
+    Some(&trials[verdict::best(&verdicts)?])
 }

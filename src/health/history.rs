@@ -6,9 +6,11 @@ use std::collections::BTreeSet;
 use k8s_openapi::api::core::v1::Event;
 use trialtap_core::finding::FindingCode;
 
+use super::events::summary_in;
 use super::evidence::WarningEvents;
 use super::located::LocatedFinding;
-use super::report::{DraftReport, Report, RunState};
+use super::report::{DraftReport, Report, RunState, TargetKind};
+use super::verdict::flaw_of;
 
 /// Makes a report of a draft. Its findings are those of earlier pods, then the causes that Events
 /// give, and then the draft's own.
@@ -16,6 +18,14 @@ pub(super) fn complete(draft: DraftReport, events: &WarningEvents) -> Report {
     let DraftReport { mut report, gone_pods, lacks_cause } = draft;
     let (disruptions, recorded_causes): (Vec<_>, Vec<_>) =
         unknown_to(&report, &events.ours).partition(LocatedFinding::is_disruption);
+
+    report.gone_pods = events.ours.iter().filter_map(|event| summary_in(event)).collect();
+    report.gone_pods.retain(|(pod, _)| report.pods.iter().all(|row| row.name != *pod));
+    let mut earlier = disruptions.clone();
+    if !report.state.needs_cause() {
+        earlier
+            .extend(recorded_causes.iter().filter(|it| it.is_crash() && it.pod.is_some()).cloned());
+    }
 
     let causes = match report.state {
         RunState::Pending | RunState::Failed => {
@@ -37,18 +47,29 @@ pub(super) fn complete(draft: DraftReport, events: &WarningEvents) -> Report {
             .collect(),
         // Katib never sees a `nan`, and deletes the pods of a Trial that has ended.
         RunState::Succeeded | RunState::Stopped if report.pods.is_empty() => {
-            divergence_of_last_pod(recorded_causes, &disruptions)
+            let is_replaced = |it: &LocatedFinding| earlier.iter().any(|other| other.pod == it.pod);
+            // A pod may have lacked only what another has reported.
+            let counts = |it: &LocatedFinding| {
+                flaw_of(it, report.state).is_some() && !it.code.awaits_value() && !is_replaced(it)
+            };
+            recorded_causes.into_iter().filter(counts).collect()
         }
         RunState::Succeeded | RunState::Stopped => Vec::new(),
     };
 
-    let mut findings = one_per_earlier_pod(disruptions);
+    let mut findings = one_per_earlier_pod(earlier);
     // The Job counts an evicted pod as failed. A report does not.
     let evicted = findings.iter().filter(|it| it.code == FindingCode::Disrupted).count() as u64;
     report.failed_pods -= evicted.min(gone_pods);
     let unexplained = gone_pods.saturating_sub(findings.len() as u64);
     if unexplained > 0 && !report.state.needs_cause() {
         findings.push(pods_gone(unexplained));
+    }
+    let rests_on_events =
+        gone_pods > 0 || (report.pods.is_empty() && report.kind != TargetKind::Path);
+    if let Some(error) = events.error.filter(|_| rests_on_events) {
+        let message = format!("what became of the pods that have gone is not known: {error}");
+        findings.push(LocatedFinding::new(FindingCode::EventsUnreadable, message));
     }
     findings.extend(causes);
     findings.append(&mut report.findings);
@@ -101,18 +122,6 @@ fn put_stop_before_its_effects(report: &mut Report, recorded: &mut Vec<LocatedFi
     recorded.insert(0, stop);
 }
 
-/// The recorded `Diverged` of each pod that is not known to have crashed or been disrupted.
-fn divergence_of_last_pod(
-    recorded: Vec<LocatedFinding>,
-    disruptions: &[LocatedFinding],
-) -> Vec<LocatedFinding> {
-    let crashes = recorded.iter().filter(|finding| finding.is_crash());
-    let replaced: BTreeSet<_> = crashes.chain(disruptions).map(|it| it.pod.clone()).collect();
-    let counts =
-        |it: &LocatedFinding| it.code == FindingCode::Diverged && !replaced.contains(&it.pod);
-    recorded.into_iter().filter(counts).collect()
-}
-
 /// What Kubernetes last said of the run's pods, such as that a volume can't be mounted. For a run
 /// with no pod, what it last said of the job, such as that a quota refuses the pod.
 fn latest_kubernetes_warning(report: &Report, events: &[&Event]) -> Option<LocatedFinding> {
@@ -123,12 +132,11 @@ fn latest_kubernetes_warning(report: &Report, events: &[&Event]) -> Option<Locat
     Some(LocatedFinding::from_event(latest))
 }
 
-/// Keeps the first disruption of each pod that has gone, and says that its values don't count.
-fn one_per_earlier_pod(mut disruptions: Vec<LocatedFinding>) -> Vec<LocatedFinding> {
+/// Keeps the first finding of each pod that has gone.
+fn one_per_earlier_pod(mut findings: Vec<LocatedFinding>) -> Vec<LocatedFinding> {
     let mut pods = BTreeSet::new();
-    disruptions.retain(|finding| pods.insert(finding.pod.clone()));
-    disruptions.iter_mut().for_each(LocatedFinding::mark_as_earlier);
-    disruptions
+    findings.retain(|finding| pods.insert(finding.pod.clone()));
+    findings.into_iter().map(LocatedFinding::of_earlier_pod).collect()
 }
 
 fn pods_gone(count: u64) -> LocatedFinding {

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use jiff::Timestamp;
 use trialtap_core::finding::FindingCode;
+use trialtap_core::spec::names::JOB_SET_RESTARTS_LABEL;
 
 use super::evidence::Subject;
 use super::located::LocatedFinding;
@@ -39,6 +40,11 @@ pub(super) fn draft(
     if let Some(retries) = retries {
         report.attempt = Some(retries.attempt(state));
         report.max_attempts = retries.max_attempts();
+    } else if job.family() == Some(KindFamily::JobSet) {
+        // A TrainJob's status does not count its JobSet's restarts, but its pods' labels do.
+        let of_pods = pods.iter().filter_map(|it| it.label(JOB_SET_RESTARTS_LABEL)?.parse().ok());
+        report.attempt =
+            of_pods.chain(job.status.restarts).max().map(|it: u64| it.saturating_add(1));
     }
     let gone_pods = gone_pods(job, pods);
     report.failed_pods += gone_pods;

@@ -13,7 +13,7 @@ use crate::workload::Condition;
 pub struct LocatedFinding {
     #[serde(flatten, serialize_with = "code_and_message")]
     pub finding: Finding,
-    /// Set only in the report on an Experiment.
+    /// Set only in the report on an Experiment, or on a group of runs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trial: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -23,6 +23,9 @@ pub struct LocatedFinding {
     /// The last lines that a failed command printed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub last_output: Vec<String>,
+    /// Its pod has been replaced, so it says nothing of the run's result.
+    #[serde(skip)]
+    pub(super) is_earlier: bool,
 }
 
 fn code_and_message<S: Serializer>(finding: &Finding, serializer: S) -> Result<S::Ok, S::Error> {
@@ -32,7 +35,8 @@ fn code_and_message<S: Serializer>(finding: &Finding, serializer: S) -> Result<S
 /// A finding about the run as a whole.
 impl From<Finding> for LocatedFinding {
     fn from(finding: Finding) -> Self {
-        Self { finding, trial: None, pod: None, container: None, last_output: Vec::new() }
+        let (last_output, is_earlier) = (Vec::new(), false);
+        Self { finding, trial: None, pod: None, container: None, last_output, is_earlier }
     }
 }
 
@@ -69,7 +73,12 @@ impl LocatedFinding {
     pub(super) fn from_summary(summary: &Summary) -> impl Iterator<Item = Self> {
         let crashed = matches!(summary.outcome, Outcome::Failed | Outcome::Lost);
         let causes = summary.findings.iter().filter(move |it| !(crashed && it.code.awaits_value()));
-        causes.cloned().map(Self::from)
+        causes.map(|finding| {
+            use FindingCode::{ErrorInOutput, FailRuleMet, OomKilled};
+            let is_cause = matches!(finding.code, ErrorInOutput | FailRuleMet | OomKilled);
+            let last_output = if is_cause { summary.last_output.clone() } else { Vec::new() };
+            Self { last_output, ..finding.clone().into() }
+        })
     }
 
     /// False if it tells only how the values were, or how they were read, kept or shown.
@@ -88,9 +97,15 @@ impl LocatedFinding {
         matches!(self.code, FindingCode::Disrupted | FindingCode::Interrupted)
     }
 
-    /// Rewords a disruption for a pod whose metrics are not the ones shown.
-    pub(super) fn mark_as_earlier(&mut self) {
-        let prefix = "an earlier pod was disrupted, and its values are not counted: ";
-        self.finding.message.insert_str(0, prefix);
+    /// The same finding, about a pod that another has replaced.
+    pub(super) fn of_earlier_pod(mut self) -> Self {
+        let what = if self.is_disruption() { "was disrupted" } else { "failed" };
+        self.finding.message.insert_str(0, &format!("an earlier pod {what}: "));
+        Self { is_earlier: true, ..self }
+    }
+
+    /// The same finding, about one of several runs.
+    pub fn in_run(&self, name: &str) -> Self {
+        Self { trial: Some(name.to_owned()), ..self.clone() }
     }
 }

@@ -26,13 +26,14 @@ mod trial;
 mod verdict;
 
 use jiff::Timestamp;
+use trialtap_core::finding::{FindingCode, SkipReason};
 
-pub use evidence::{Evidence, Subject, WarningEvents};
+pub use evidence::{Evidence, SavedSiblings, Subject, WarningEvents};
 pub use located::LocatedFinding;
 pub use pod::{PodFacts, PodView, excuse_silent_ranks};
 use report::DraftReport;
-pub use report::{ExperimentTrials, Report, RunState, TargetKind};
-pub use resumed::ResumedRun;
+pub use report::{Report, RunState, TargetKind};
+pub use resumed::{ResumedRun, was_cut_short};
 pub use verdict::{Flaw, Verdict, best};
 
 /// Builds the report on a run.
@@ -43,6 +44,14 @@ pub fn report(evidence: Evidence) -> Report {
     // Findings about injection explain no failure, so they must not be there when `history` asks
     // whether the run has a known cause.
     report.findings.extend(injection::findings(subject, owners));
+    // The finding of a divergence says this already.
+    if report.has_finding(&FindingCode::Diverged) {
+        report.findings.retain(|finding| !finding.has_skipped(SkipReason::NotFinite));
+    }
+    let workloads = subject.workloads().into_iter().flat_map(|it| &it.metadata().labels);
+    for (key, value) in workloads {
+        report.labels.entry(key.clone()).or_insert_with(|| value.clone());
+    }
     report
 }
 
@@ -55,8 +64,8 @@ pub fn needs_kubernetes_events(subject: Subject, now: Timestamp) -> bool {
 /// What the subject's own objects say.
 fn draft(subject: Subject, now: Timestamp) -> DraftReport {
     match subject {
-        Subject::Directory { path, summary, nearby } => {
-            directory::report(subject, path, summary, nearby).into()
+        Subject::Directory { summary, nearby, siblings, .. } => {
+            directory::report(subject, summary, nearby, siblings).into()
         }
         Subject::Pod(view) => pod::report_on_one(view).into(),
         Subject::Job { job, all_pods, .. } => job::draft(subject, job, all_pods, now),

@@ -6,7 +6,7 @@ use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 use serde_json::json;
 use trialtap_core::finding::FindingCode;
-use trialtap_core::summary::{MetricSummary, Outcome, Summary, seconds_until};
+use trialtap_core::summary::{Labels, MetricSummary, Outcome, Summary, seconds_until};
 
 use super::evidence::Subject;
 use super::located::LocatedFinding;
@@ -30,8 +30,13 @@ pub struct Report {
     pub summary: Summary,
     /// The pod that `summary` is of.
     pub metrics_from: Option<String>,
-    /// Only `compare` sets this, for a stored run.
+    /// Set once the run's attempts have been joined.
     pub resumed: Option<ResumedRun>,
+    /// The last summaries of the pods that have gone, by their names, as far as Events keep them.
+    pub gone_pods: Vec<(String, Summary)>,
+    /// Those of the job and of the pod.
+    pub labels: Labels,
+    pub image: Option<String>,
     pub pods: Vec<PodRow>,
     /// Includes failed pods that no longer exist.
     pub failed_pods: u64,
@@ -40,7 +45,11 @@ pub struct Report {
     pub seconds_left: SecondsLeft,
     /// What a Trial is ranked by: its objective's minimum, maximum or latest value.
     pub objective_value: Option<String>,
+    /// It is the Trial that its Experiment's status names as the best.
+    pub is_katibs_choice: bool,
     pub experiment: Option<ExperimentTrials>,
+    /// Only a group has any.
+    pub runs: Vec<Report>,
 }
 
 /// What a report is about.
@@ -55,6 +64,8 @@ pub enum TargetKind {
     TrainingJob,
     Trial,
     Experiment,
+    /// The runs below a directory, or those that a selector has found.
+    Group,
 }
 
 /// How far a run or a pod has got. docs/failures.md defines each state.
@@ -119,6 +130,28 @@ impl Report {
     /// A report with no findings and no pods.
     pub(super) fn new(subject: Subject, state: RunState, summary: Option<&Summary>) -> Self {
         let (kind, target) = subject.target();
+        Self::named(kind, target, state, summary)
+    }
+
+    /// The report on several runs. It has ended once all have, and has then failed if any has.
+    pub fn of_group(target: String, runs: Vec<Self>) -> Self {
+        use RunState::*;
+        let has = |state| runs.iter().any(|run| run.state == state);
+        let state = match [Running, Pending, Failed, Succeeded].into_iter().find(|it| has(*it)) {
+            Some(Pending) if runs.iter().any(|run| run.state != Pending) => Running,
+            state => state.unwrap_or(Stopped),
+        };
+        let findings =
+            runs.iter().flat_map(|run| run.findings.iter().map(|it| it.in_run(&run.target)));
+        Self {
+            findings: findings.collect(),
+            failed_pods: runs.iter().map(|run| run.failed_pods).sum(),
+            runs,
+            ..Self::named(TargetKind::Group, target, state, None)
+        }
+    }
+
+    fn named(kind: TargetKind, target: String, state: RunState, summary: Option<&Summary>) -> Self {
         let mut summary = summary.cloned().unwrap_or_else(|| Summary::new(0, Outcome::Pending));
         summary.findings.clear();
         Self {
@@ -131,12 +164,17 @@ impl Report {
             metrics_from: summary.saved.take().map(|saved| saved.pod),
             summary,
             resumed: None,
+            gone_pods: Vec::new(),
+            labels: Labels::new(),
+            image: None,
             pods: Vec::new(),
             failed_pods: 0,
             assigned_names: Vec::new(),
             seconds_left: SecondsLeft(None),
             objective_value: None,
+            is_katibs_choice: false,
             experiment: None,
+            runs: Vec::new(),
         }
     }
 
@@ -219,6 +257,10 @@ impl Serialize for Report {
         json.serialize_entry("failed_pods", &self.failed_pods)?;
         optional(json, "command", Some(&summary.command).filter(|it| !it.is_empty()))?;
         optional(json, "parameters", Some(&summary.parameters).filter(|it| !it.is_empty()))?;
+        let unknown = &summary.unknown_parameters;
+        optional(json, "unknown_parameters", Some(unknown).filter(|it| !it.is_empty()))?;
+        optional(json, "labels", Some(&self.labels).filter(|it| !it.is_empty()))?;
+        optional(json, "image", self.image.as_ref())?;
         optional(json, "started", summary.started)?;
         optional(json, "ended", summary.ended)?;
         optional(json, "last_output_at", summary.last_output_at)?;
@@ -231,6 +273,7 @@ impl Serialize for Report {
             json.serialize_entry("failed_trials", &experiment.failed_trials)?;
             json.serialize_entry("trials", &experiment.trials)?;
         }
+        optional(json, "runs", Some(&self.runs).filter(|it| !it.is_empty()))?;
         map.end()
     }
 }

@@ -1,5 +1,5 @@
-//! What a run's result is worth, and which of several runs is the best. `wait --strict`, `compare`
-//! and the report on an Experiment all ask here.
+//! What a run's result is worth, and which of several runs is the best. `wait --strict` refuses a
+//! run that has a [`Flaw`], and [`best`] never picks one.
 
 use indexmap::IndexSet;
 use trialtap_core::finding::{FindingCode, SkipReason};
@@ -15,47 +15,40 @@ pub struct Verdict<'a> {
     pub best_value: Option<&'a str>,
     /// `best_value` as a number that is the lower, the better the run is.
     pub cost: Option<f64>,
-    pub flaw: Option<Flaw>,
-    /// Empty for a result that can be trusted.
-    pub doubts: IndexSet<Doubt>,
+    /// Empty for a result that can be trusted. The gravest is first.
+    pub flaws: IndexSet<Flaw>,
     /// Any other run can be the best so far, but Katib counts a Trial only once it has ended.
     is_open_trial: bool,
+    is_katibs_choice: bool,
 }
 
-/// What keeps a run from being the best one. As text, it completes "a run that …".
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, strum::Display)]
+/// Why a run's result can't be trusted. As text, it completes "a run that …".
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display)]
 pub enum Flaw {
-    #[strum(serialize = "failed")]
-    Failed,
     #[strum(serialize = "was interrupted")]
     Interrupted,
+    #[strum(serialize = "failed")]
+    Failed,
+    #[strum(serialize = "met a fail rule")]
+    FailRuleMet,
+    #[strum(serialize = "crashed behind an exit status of 0")]
+    ErrorInOutput,
     #[strum(serialize = "shared its source with another run")]
     SharedSource,
-    #[strum(serialize = "ended on nan or inf")]
-    NotFinite,
-    #[strum(serialize = "may have ended on nan or inf")]
-    PerhapsNotFinite,
+    #[strum(serialize = "diverged")]
+    Diverged,
+    #[strum(serialize = "may have diverged")]
+    PerhapsDiverged,
+    #[strum(serialize = "mixed several trainings")]
+    SeveralTrainings,
     #[strum(serialize = "ended in an unknown way")]
     UnknownEnd,
-}
-
-/// Why the result of a run that has ended well can't be trusted. As text, it is a clause about the run.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, strum::Display)]
-pub enum Doubt {
-    #[strum(serialize = "its objective has no value")]
-    NoObjective,
-    #[strum(serialize = "it has diverged")]
-    Diverged,
-    #[strum(serialize = "it was interrupted")]
-    Interrupted,
-    #[strum(serialize = "it met a fail rule")]
-    FailRuleMet,
-    #[strum(serialize = "its values are incomplete")]
-    Incomplete,
-    #[strum(serialize = "its values may be another run's")]
-    SourceShared,
-    #[strum(serialize = "it could not finish saving when a rule ended it")]
+    #[strum(serialize = "could not finish saving when a rule ended it")]
     StopCutShort,
+    #[strum(serialize = "has no value for its objective")]
+    NoObjective,
+    #[strum(serialize = "has incomplete values")]
+    Incomplete,
 }
 
 impl<'a> Verdict<'a> {
@@ -64,41 +57,48 @@ impl<'a> Verdict<'a> {
         let best_value =
             objective.zip(goal).and_then(|(name, goal)| best_value(report, name, goal));
         let sign = if goal == Some(Goal::Maximize) { -1.0 } else { 1.0 };
-        let flaw = flaw(report, objective);
         Self {
             best_value,
             cost: best_value.and_then(|value| Some(sign * value.parse::<f64>().ok()?)),
-            flaw,
-            doubts: doubts(report, objective, flaw),
+            flaws: flaws(report, objective),
             is_open_trial: report.objective_value.is_some() && !report.state.has_ended(),
+            is_katibs_choice: report.is_katibs_choice,
         }
+    }
+
+    pub fn flaw(&self) -> Option<Flaw> {
+        self.flaws.first().copied()
     }
 }
 
 impl Report {
-    /// The verdict by the run's own objective and goal. An Experiment is judged by its best Trial.
-    pub fn verdict(&self) -> Verdict<'_> {
+    /// The flaws by the run's own objective. An Experiment has those of its best Trial, and a group
+    /// those of all its runs.
+    pub fn flaws(&self) -> IndexSet<Flaw> {
+        if !self.runs.is_empty() {
+            return self.runs.iter().flat_map(Self::flaws).collect();
+        }
         let best_trial = self.experiment.as_ref().and_then(|experiment| {
             experiment.trials.iter().find(|it| Some(it.name()) == experiment.best_trial.as_deref())
         });
         let judged = best_trial.unwrap_or(self);
-        Verdict::of(judged, judged.summary.objective.as_deref(), judged.summary.goal)
+        Verdict::of(judged, judged.summary.objective.as_deref(), None).flaws
     }
 }
 
-/// The position of the best run: the first with the best value, among those that have no flaw.
+/// The position of the best run among those that have no flaw. A tie goes to Katib's choice, and
+/// else to the first.
 pub fn best<'a>(verdicts: impl IntoIterator<Item = &'a Verdict<'a>>) -> Option<usize> {
     let all = verdicts.into_iter().enumerate();
-    let sound = all.filter(|(_, verdict)| verdict.flaw.is_none() && !verdict.is_open_trial);
-    let costs = sound.filter_map(|(at, verdict)| Some((at, verdict.cost?)));
-    costs.min_by(|(_, a), (_, b)| a.total_cmp(b)).map(|(at, _)| at)
+    let sound = all.filter(|(_, verdict)| verdict.flaws.is_empty() && !verdict.is_open_trial);
+    let costs = sound.filter_map(|(at, it)| Some((at, it.cost?, !it.is_katibs_choice)));
+    costs.min_by(|a, b| a.1.total_cmp(&b.1).then(a.2.cmp(&b.2))).map(|(at, ..)| at)
 }
 
 /// The minimum or the maximum. A Trial may have a strategy that chooses another of its values.
 fn best_value<'a>(report: &'a Report, objective: &str, goal: Goal) -> Option<&'a str> {
-    let own =
-        report.summary.objective.as_deref().map(|name| series_meant(name, report.whole_metrics()));
-    let is_own_criterion = own == Some(objective) && report.summary.goal == Some(goal);
+    let is_own_criterion =
+        own_objective(report) == Some(objective) && report.summary.goal == Some(goal);
     if is_own_criterion && report.objective_value.is_some() {
         return report.objective_value.as_deref();
     }
@@ -109,81 +109,77 @@ fn best_value<'a>(report: &'a Report, objective: &str, goal: Goal) -> Option<&'a
     }
 }
 
-fn flaw(report: &Report, objective: Option<&str>) -> Option<Flaw> {
-    let is_shown = |pod: Option<&str>| match pod {
-        // With no pod left and no value, an Event is all that tells how the run ended.
-        _ if report.pods.is_empty() && report.summary.metrics.is_empty() => true,
-        Some(pod) => report.metrics_from.as_deref() == Some(pod),
-        None => report.pods.is_empty(),
-    };
-    let own_findings = || report.findings.iter().filter(|it| is_shown(it.pod.as_deref()));
-    let mut shown_pod = report.pods.iter().filter(|row| is_shown(Some(&row.name)));
+fn own_objective(report: &Report) -> Option<&str> {
+    Some(series_meant(report.summary.objective.as_deref()?, report.whole_metrics()))
+}
+
+fn flaws(report: &Report, objective: Option<&str>) -> IndexSet<Flaw> {
+    let Report { summary, state, .. } = report;
+    // An Experiment is judged itself only while it has no best Trial.
+    let findings = report.findings.iter().filter(|_| report.experiment.is_none());
+    let findings = findings.filter(|finding| concerns_result(report, finding));
+    let mut flaws: IndexSet<_> = findings.clone().filter_map(|it| flaw_of(it, *state)).collect();
+
+    let mut shown_pod =
+        report.pods.iter().filter(|it| report.metrics_from.as_ref() == Some(&it.name));
+    let has_failed = *state == RunState::Failed
+        || (!state.has_result() && shown_pod.any(|row| row.state == RunState::Failed));
     // A model whose loss has diverged still has an accuracy.
     let is_decisive = |name: &String| {
         let place = report.whole_metrics().get(name).and_then(|it| it.place.as_ref());
-        objective == Some(name)
+        [objective, own_objective(report)].contains(&Some(name))
             || Goal::implied_by(place.map_or(name, |it| &it.metric)) == Some(Goal::Minimize)
     };
+    let has_diverged = summary.not_finite.iter().any(is_decisive);
     // A summary with no times is of a release that did not note where a `nan` came.
-    let has_unplaced_nan = report.summary.started.is_none()
-        && own_findings().any(|it| it.has_skipped(SkipReason::NotFinite));
-
-    if own_findings().any(|finding| finding.is_disruption()) {
-        Some(Flaw::Interrupted)
-    } else if report.state == RunState::Failed
-        || (!report.state.has_result() && shown_pod.any(|row| row.state == RunState::Failed))
-    {
-        Some(Flaw::Failed)
-    } else if own_findings().any(|finding| finding.code == FindingCode::SourceShared) {
-        Some(Flaw::SharedSource)
-    } else if report.summary.not_finite.iter().any(is_decisive) {
-        Some(Flaw::NotFinite)
-    } else if has_unplaced_nan {
-        Some(Flaw::PerhapsNotFinite)
-    } else {
-        report.has_finding(&FindingCode::OutcomeUnknown).then_some(Flaw::UnknownEnd)
-    }
-}
-
-fn doubts(report: &Report, objective: Option<&str>, flaw: Option<Flaw>) -> IndexSet<Doubt> {
-    // An Experiment is judged itself only while it has no best Trial.
-    let findings = report.findings.iter().filter(|_| report.experiment.is_none());
-    let of_result = findings.filter(|finding| concerns_result(report, finding));
-    let mut doubts: IndexSet<_> = of_result.filter_map(|it| doubt_of(report, it)).collect();
-    if !has_objective(objective, &report.summary.metrics) {
-        doubts.insert(Doubt::NoObjective);
-    }
-    // A loss that has ended on `nan` spoils the result, even if it is not the objective.
-    if flaw == Some(Flaw::NotFinite) {
-        doubts.insert(Doubt::Diverged);
-    }
-    doubts
+    let has_unplaced_nan = summary.started.is_none()
+        && !flaws.contains(&Flaw::Diverged)
+        && findings.clone().any(|it| it.has_skipped(SkipReason::NotFinite));
+    let lacks_objective =
+        state.has_result() && !has_objective(summary.objective.as_deref(), report.whole_metrics());
+    // The latest attempt may have had nothing left to do.
+    flaws.retain(|flaw| *flaw != Flaw::NoObjective || lacks_objective || report.resumed.is_none());
+    let others = [
+        (has_failed, Flaw::Failed),
+        (has_diverged, Flaw::Diverged),
+        (has_unplaced_nan && !has_diverged, Flaw::PerhapsDiverged),
+        (lacks_objective, Flaw::NoObjective),
+    ];
+    flaws.extend(others.into_iter().filter_map(|(holds, flaw)| holds.then_some(flaw)));
+    flaws.sort();
+    flaws
 }
 
 /// False for a finding about a pod that has failed or gone, and whose work another has redone.
 fn concerns_result(report: &Report, finding: &LocatedFinding) -> bool {
     let Some(pod) = &finding.pod else { return true };
-    let is_all_that_is_left = report.pods.is_empty() && finding.code == FindingCode::Diverged;
-    let has_result = report.pods.iter().any(|row| row.name == *pod && row.state.has_result());
+    let is_shown = report.metrics_from.as_ref() == Some(pod);
+    let counts = match report.pods.iter().find(|row| row.name == *pod) {
+        Some(row) => is_shown || row.state != RunState::Failed,
+        // With no pod left, Events or saved copies are all that tells how the run ended.
+        None => report.pods.is_empty(),
+    };
     // An earlier attempt in the same pod is a crash of its container.
-    is_all_that_is_left || (has_result && finding.container.is_none())
+    counts && !finding.is_earlier && finding.container.is_none()
 }
 
-fn doubt_of(report: &Report, finding: &LocatedFinding) -> Option<Doubt> {
+pub(super) fn flaw_of(finding: &LocatedFinding, state: RunState) -> Option<Flaw> {
     use FindingCode::*;
     Some(match finding.code {
-        ObjectiveMissing => Doubt::NoObjective,
-        Diverged => Doubt::Diverged,
-        Interrupted | Disrupted => Doubt::Interrupted,
-        FailRuleMet => Doubt::FailRuleMet,
-        SourceShared => Doubt::SourceShared,
-        StopCutShort => Doubt::StopCutShort,
-        InputSkipped if finding.is_harmless_skip(report.state == RunState::Stopped) => {
-            return None;
-        }
-        DeliveryFailed if finding.is_about_viewer() => return None,
+        ObjectiveMissing => Flaw::NoObjective,
+        Diverged => Flaw::Diverged,
+        ErrorInOutput => Flaw::ErrorInOutput,
+        SeveralTrainings => Flaw::SeveralTrainings,
+        Interrupted | Disrupted => Flaw::Interrupted,
+        FailRuleMet => Flaw::FailRuleMet,
+        SourceShared => Flaw::SharedSource,
+        StopCutShort => Flaw::StopCutShort,
+        OutcomeUnknown => Flaw::UnknownEnd,
+        InputSkipped if finding.is_harmless_skip(state == RunState::Stopped) => return None,
+        // A sink may yet catch up while the run goes on.
+        DeliveryFailed if finding.is_about_viewer() || !state.has_ended() => return None,
         InputSkipped | OutputDropped | LinesInterleaved | SourceUnreadable | CollectorFailed
-        | LauncherLost | DeliveryFailed | OutcomeUnknown => Doubt::Incomplete,
+        | LauncherLost | DeliveryFailed => Flaw::Incomplete,
         _ => return None,
     })
 }

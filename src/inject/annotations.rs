@@ -53,7 +53,7 @@ fn given_settings<'a>(
             Some(setting) => given.push((setting, text)),
         }
     }
-    for key in pod.label_keys() {
+    for (key, _) in pod.labels() {
         if key.strip_prefix(PREFIX).and_then(Setting::named).is_some() {
             let message = format!("{key} has no effect as a label: move it to `annotations`");
             warnings.push(Code::MisplacedSetting.with(message));

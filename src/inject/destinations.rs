@@ -28,6 +28,8 @@ pub fn prepare(
     let pod = mounts.pod;
     if spec.mlflow.is_some() || spec.save.is_some() {
         spec.place = Some(place(pod, mounts.container, context));
+        // Ranks in a plain Job find each other by their names in a subdomain.
+        spec.is_distributed = pod.spec.subdomain.as_ref().is_some_and(|it| !it.is_empty());
     }
     if let Some(target) = &spec.mlflow {
         if target.url.is_none() && target.default_url.is_none() && target.secret.is_none() {
@@ -57,8 +59,11 @@ pub fn declared_ports(spec: &Spec, pod: &Pod) -> Vec<Value> {
 fn place(pod: &Pod, training: &Container, context: PodContext) -> RunPlace {
     let mut place = place_of_pod(|key| pod.label(key), pod.owners());
     place.image = training.image.as_deref().map(str::to_owned);
+    place.labels.extend(context.job.iter().flat_map(|job| job.metadata.labels.clone()));
+    place.labels.extend(pod.labels().map(|(key, value)| (key.to_owned(), value.to_owned())));
     // A Trial's pod gets the Trial's labels only with this patch.
     if let Some(trial) = context.trial {
+        place.labels.extend(trial.metadata.labels.clone());
         place.trial = Some(trial.name().to_owned());
         place.katib_experiment = trial.experiment().map(str::to_owned);
     }

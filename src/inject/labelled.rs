@@ -1,5 +1,6 @@
 //! Injects a pod that asks for injection with the label.
 
+use trialtap_core::provenance::ConfigFiles;
 use trialtap_core::spec::{Source, Spec};
 use trialtap_core::text::clip;
 
@@ -46,6 +47,8 @@ fn is_wrapped(
         Some("stop rules: remove one of the two annotations")
     } else if !spec.fail.is_empty() {
         Some("`fail`: remove one of the two annotations")
+    } else if matches!(&spec.config, ConfigFiles::Listed(paths) if !paths.is_empty()) {
+        Some("`config`: remove one of the two annotations")
     } else if shell_join {
         Some("`shell-join`: remove one of the two annotations")
     } else {

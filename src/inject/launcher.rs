@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use trialtap_core::provenance::ConfigFiles;
 use trialtap_core::spec::names::{LAUNCHER, RUN_DIR, SHARED_DIR};
 use trialtap_core::spec::{Source, Spec};
 use trialtap_core::summary::DEFAULT_GRACE_PERIOD_SECONDS;
@@ -40,6 +41,13 @@ pub fn wrap(
         words.extend(["--spool-limit".into(), mib.to_string().into()]);
     }
     words.extend(training.secret_variables().flat_map(|name| ["--secret".into(), name.into()]));
+    for (name, text) in spec.parameters.with_variables().iter() {
+        words.extend(["--param".into(), escape_dollars(&format!("{name}={text}")).into()]);
+    }
+    if let ConfigFiles::Listed(paths) = &spec.config {
+        let listed = if paths.is_empty() { "false".to_owned() } else { paths.join(",") };
+        words.extend(["--config".into(), escape_dollars(&listed).into()]);
+    }
     words.extend(file_flags(spec, pod, training));
     // No hook runs at a rule's TERM, so the command has the whole period.
     let whole_period = pod.spec.termination_grace_period_seconds.filter(|_| spec.has_rules());

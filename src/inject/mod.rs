@@ -70,7 +70,7 @@ pub struct PodContext<'a> {
     /// The Trial that the pod belongs to.
     pub trial: Option<&'a Trial>,
     pub suggestion: Option<&'a Suggestion>,
-    /// The pod's own job. It is read only for a pod that has rules.
+    /// The pod's own job. It is read only for a pod that has rules, or is saved.
     pub job: Option<&'a Job>,
     /// What the registry said, after an answer that the image is needed.
     pub image_command: Option<&'a ImageCommand>,

@@ -1,20 +1,19 @@
 //! Jobs that run several pods side by side: which of them leads, and which rules don't suit them.
 
 use trialtap_core::spec::Spec;
-use trialtap_core::spec::names::{
-    INDEX_LABEL, JOB_ROLE_LABEL, JOB_SET_GLOBAL_INDEX_LABEL, JOB_SET_JOB_COUNT_LABEL,
-    REPLICA_TYPE_LABEL,
-};
-use trialtap_core::spec::settings::{FAIL, STOP};
+use trialtap_core::spec::names::{INDEX_LABEL, JOB_SET_JOB_COUNT_LABEL, REPLICA_TYPE_LABEL};
+use trialtap_core::spec::settings::{FAIL, SAVE, STOP};
+use trialtap_core::summary::PodSlot;
 
 use super::annotations;
 use super::decision::{Code, Note};
 use super::pod::Pod;
 use crate::workload::Job;
 
-/// Whether [`warn`] has any use for the pod's job. Other pods must not wait for a read of it.
+/// Whether the pod's job is of use, for [`warn`] or for the labels of a saved copy. Other pods must
+/// not wait for a read of it.
 pub fn needs_job(pod: &Pod) -> bool {
-    annotations::is_given(pod, &STOP) || annotations::is_given(pod, &FAIL)
+    [STOP, FAIL, SAVE].iter().any(|setting| annotations::is_given(pod, setting))
 }
 
 /// `job` is the pod's own, if that could be read.
@@ -51,10 +50,6 @@ fn has_siblings(pod: &Pod, job: Option<&Job>) -> bool {
 
 /// Whether the pod is of a Kubeflow job or a JobSet, which is one training, and is not its first.
 pub(super) fn is_worker(pod: &Pod) -> bool {
-    let is_later = |label| pod.label(label).is_some_and(|index| index != "0");
-    let is_in_job_set = pod.label(JOB_SET_GLOBAL_INDEX_LABEL).is_some();
-    let leads = matches!(pod.label(JOB_ROLE_LABEL), Some("master" | "launcher"));
-    // A job with no master is led by its first worker, which its operator then gives that role.
-    (pod.label(REPLICA_TYPE_LABEL).is_some() && !leads)
-        || (is_in_job_set && (is_later(JOB_SET_GLOBAL_INDEX_LABEL) || is_later(INDEX_LABEL)))
+    let slot = PodSlot::of(|key| pod.label(key));
+    slot.is_in_one_training() && !slot.is_first()
 }

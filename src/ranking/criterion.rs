@@ -4,11 +4,12 @@ use std::cmp::Reverse;
 
 use indexmap::IndexMap;
 use serde::Serialize;
-use trialtap_core::goal::Goal;
-use trialtap_core::series::{Cadence, Phase, evaluation_set};
-use trialtap_core::summary::series_meant;
+use trialtap_core::goal::{Goal, Measure, MeasureKind};
+use trialtap_core::series::{Cadence, Phase, Place, evaluation_set};
+use trialtap_core::summary::{MetricSummary, series_meant};
 use trialtap_metrics::vocabulary;
 
+use super::parameters::ParameterValue;
 use crate::health::Report;
 
 /// What the user has asked for. Each choice that is left open is made from the runs.
@@ -90,28 +91,19 @@ impl Criterion {
         })
     }
 
-    /// How the runs are ranked, and what was assumed for that.
-    pub fn explanation(&self) -> String {
+    /// Such as `the lowest val_loss`. An error says why there is no goal, and what to do.
+    pub fn rule(&self) -> Result<String, String> {
         let name = &self.objective;
         let set_goal = "give --goal minimize or --goal maximize";
-        let mut text = match (self.goal, self.goal_source) {
+        let other = if self.is_picked { ", or choose another metric with --metrics" } else { "" };
+        match (self.goal, self.goal_source) {
+            (Some(Goal::Minimize), _) => Ok(format!("the lowest {name}")),
+            (Some(Goal::Maximize), _) => Ok(format!("the highest {name}")),
             (None, GoalSource::Conflict) => {
-                format!("No run is marked best, since their goals for {name} differ: {set_goal}.")
+                Err(format!("their goals for {name} differ: {set_goal}"))
             }
-            (None, _) => format!("No run is marked best, since {name} has no goal: {set_goal}."),
-            (Some(goal), source) => {
-                let end = if goal == Goal::Minimize { "lowest" } else { "highest" };
-                let assumed = match source {
-                    GoalSource::Name => format!(" The goal, {goal}, is taken from that name."),
-                    _ => String::new(),
-                };
-                format!("Ranked by the {end} {name}.{assumed}")
-            }
-        };
-        if self.is_picked {
-            text += " The runs name no objective: --metrics chooses another.";
+            (None, _) => Err(format!("{name} has no goal: {set_goal}{other}")),
         }
-        text
     }
 }
 
@@ -131,34 +123,73 @@ fn most_common<'a>(names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     counts.into_iter().rev().max_by_key(|(_, count)| *count).map(|(name, _)| name)
 }
 
-/// The metric that most runs would choose: one whose name tells a goal that fits `wanted_goal`, that
-/// is not one batch's, of validation if there is one, and else the first.
+/// What the runs have of one bare name.
+struct Candidate<'a> {
+    /// The first run that has it, and its first series there.
+    first: (&'a Report, &'a MetricSummary),
+    runs: usize,
+    /// Some run has several values, or the runs have different ones.
+    changes: bool,
+    differs: bool,
+}
+
+/// A metric of validation or of test, else a reward, else a loss, else any other. Its name must tell
+/// a goal that fits `wanted_goal`, and most runs must have it.
 fn pick_objective<'a>(reports: &[&'a Report], wanted_goal: Option<Goal>) -> Option<&'a str> {
-    let choice_of = |report: &&'a Report| {
-        let metrics = report.whole_metrics();
-        let bare =
-            metrics.iter().map(|(name, it)| it.place.as_ref().map_or(name, |place| &place.metric));
-        bare.map(String::as_str).min_by_key(|name| {
-            let implied = Goal::implied_by(name);
-            let is_opposite = implied.zip(wanted_goal).is_some_and(|(own, wanted)| own != wanted);
-            let place = metrics.get(series_meant(name, metrics)).and_then(|it| it.place.as_ref());
-            let phase = vocabulary::phase_in(name).or(place.and_then(|place| place.phase));
-            let is_bookkeeping = vocabulary::is_bookkeeping(name);
-            (
-                is_bookkeeping,
-                is_opposite,
-                implied.is_none(),
-                place
-                    .is_some_and(|it| it.cadence == Some(Cadence::Batch) && it.aggregate.is_none()),
-                phase != Some(Phase::Val),
-                phase != Some(Phase::Test),
-                Reverse(evaluation_set(name)),
-            )
-        })
-    };
     // A run that crashed early may lack the metrics of validation, so it has no say.
-    let has_any_result =
-        reports.iter().any(|it| it.state.has_result() && !it.whole_metrics().is_empty());
-    let voters = reports.iter().filter(|report| report.state.has_result() || !has_any_result);
-    most_common(voters.filter_map(choice_of))
+    let has_say = |it: &&Report| {
+        it.state.has_result() && !it.whole_metrics().is_empty() && it.flaws().is_empty()
+    };
+    let mut voters: Vec<_> = reports.iter().copied().filter(has_say).collect();
+    if voters.is_empty() {
+        voters = reports.to_vec();
+    }
+    let mut candidates: IndexMap<&str, Candidate> = IndexMap::new();
+    for &report in &voters {
+        for (name, metric) in report.whole_metrics() {
+            // A program may print a setting such as `iou=0.7` as it would a metric.
+            let is_setting =
+                metric.count == 1
+                    && report.summary.parameters.get(name).is_some_and(|it| {
+                        ParameterValue::of(it) == ParameterValue::of(&metric.latest)
+                    });
+            if is_setting {
+                continue;
+            }
+            let bare = metric.place.as_ref().map_or(name, |place| &place.metric);
+            let new =
+                Candidate { first: (report, metric), runs: 0, changes: false, differs: false };
+            let candidate = candidates.entry(bare).or_insert(new);
+            let first = candidate.first.1;
+            candidate.runs += usize::from(bare == name);
+            candidate.changes |= metric.min != metric.max;
+            candidate.differs |= (&metric.min, &metric.max) != (&first.min, &first.max);
+        }
+    }
+    let key = |(name, it): &(&&str, &Candidate)| {
+        let (measure, metrics) = (Measure::of(name), it.first.0.whole_metrics());
+        let place = metrics.get(series_meant(name, metrics)).and_then(|it| it.place.as_ref());
+        let by_kind = measure.filter(|it| it.is_of_evaluation).map(|_| Phase::Val);
+        let phase = vocabulary::phase_in(name).or(place.and_then(|place| place.phase)).or(by_kind);
+        let phase = [Phase::Val, Phase::Test].iter().position(|it| Some(*it) == phase);
+        let kind = measure.map(|measure| measure.kind);
+        let is_opposite = Goal::implied_by(name).zip(wanted_goal).is_some_and(|(a, b)| a != b);
+        let is_one_batch =
+            |it: &Place| it.cadence == Some(Cadence::Batch) && it.aggregate.is_none();
+        // What is the same in every run, as a threshold is, ranks none of them.
+        let is_constant = it.runs > 1 && !it.differs && (phase.is_none() || !it.changes);
+        let is_unfit = [vocabulary::is_bookkeeping(name), is_opposite, is_constant, kind.is_none()];
+        let is_doubtful = [
+            it.runs * 2 < voters.len(),
+            phase.is_none() && !it.changes,
+            place.is_some_and(is_one_batch),
+        ];
+        let is_lesser = [
+            kind != Some(MeasureKind::Reward),
+            phase.is_none() && kind != Some(MeasureKind::Loss),
+            measure.is_some_and(|measure| measure.is_partial),
+        ];
+        (is_unfit, is_doubtful, phase.unwrap_or(2), is_lesser, Reverse(evaluation_set(name)))
+    };
+    candidates.iter().min_by_key(key).map(|(name, _)| *name)
 }

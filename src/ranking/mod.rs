@@ -6,20 +6,23 @@
 //! down to what a chart can show.
 
 mod criterion;
+mod groups;
+mod parameters;
 #[cfg(test)]
 mod tests;
 mod thinned_series;
 
-use std::collections::HashSet;
-
 use indexmap::IndexSet;
-use trialtap_core::goal::Goal;
+use trialtap_core::goal::{Goal, Measure, MeasureKind};
 use trialtap_core::summary::{MetricSummary, series_meant};
 use trialtap_core::text;
 
 use crate::health::{self, Report, RunState, Verdict};
 use criterion::Criterion;
 pub use criterion::{GoalSource, RankingChoices};
+pub use groups::{Group, Groups};
+use parameters::DifferingParameters;
+pub use parameters::ParameterValue;
 pub use thinned_series::{CurvePoint, ThinnedSeries};
 
 pub struct Ranking<'a> {
@@ -28,8 +31,9 @@ pub struct Ranking<'a> {
     pub criterion: Option<Criterion>,
     /// The metrics that were asked for beside the objective.
     pub other_metrics: &'a [String],
-    /// The names of the parameters in which the runs differ.
-    pub parameters: Vec<&'a str>,
+    pub parameters: DifferingParameters<'a>,
+    /// Why the runs can't be compared, so that none is the best.
+    obstacle: Option<String>,
 }
 
 pub struct RankedRun<'a> {
@@ -57,16 +61,25 @@ impl<'a> Ranking<'a> {
         };
         let mut runs: Vec<_> = reports.iter().enumerate().map(ranked).collect();
 
-        if let Some(best) = health::best(runs.iter().map(|run| &run.verdict)) {
+        let best = health::best(runs.iter().map(|run| &run.verdict));
+        let obstacle =
+            criterion.as_ref().and_then(|it| obstacle(it, &runs, best.map(|at| &runs[at])));
+        if let Some(best) = best.filter(|_| obstacle.is_none()) {
             runs[best].is_best = true;
         }
         if goal.is_some() {
-            let class = |run: &RankedRun| (run.verdict.cost.is_none(), run.verdict.flaw.is_some());
+            let class = |it: &RankedRun| (it.verdict.cost.is_none(), it.verdict.flaw().is_some());
             let cost = |run: &RankedRun| run.verdict.cost.unwrap_or_default();
-            runs.sort_by(|a, b| class(a).cmp(&class(b)).then(cost(a).total_cmp(&cost(b))));
+            runs.sort_by(|a, b| {
+                class(a)
+                    .cmp(&class(b))
+                    .then(cost(a).total_cmp(&cost(b)))
+                    .then(b.is_best.cmp(&a.is_best))
+            });
         }
         let other_metrics = choices.metrics.get(1..).unwrap_or_default();
-        Self { runs, criterion, other_metrics, parameters: differing_parameters(reports) }
+        let parameters = DifferingParameters::of(reports);
+        Self { runs, criterion, other_metrics, parameters, obstacle }
     }
 
     pub fn best(&self) -> Option<&RankedRun<'a>> {
@@ -87,24 +100,45 @@ impl<'a> Ranking<'a> {
         reports.any(|report| report.state == RunState::Running && report.summary.progress.is_some())
     }
 
-    /// How the runs are ranked, and what was assumed for that.
+    /// Such as `the lowest val_loss`.
+    pub fn rule(&self) -> Option<String> {
+        self.criterion.as_ref()?.rule().ok()
+    }
+
+    /// How the runs are ranked, and the [`Self::remarks`].
     pub fn explanation(&self) -> String {
-        let Some(criterion) = &self.criterion else { return "No run has a metric.".to_owned() };
+        let rule = self.rule().filter(|_| self.best().is_some());
+        let sentences = rule.map(|rule| format!("Ranked by {rule}.")).into_iter();
+        Vec::from_iter(sentences.chain(self.remarks())).join(" ")
+    }
+
+    /// What a reader must know beside the table. A healthy sweep has none.
+    pub fn remarks(&self) -> Vec<String> {
+        let Some(criterion) = &self.criterion else {
+            return vec!["No run has a metric.".to_owned()];
+        };
         let objective = &criterion.objective;
-        let names: IndexSet<_> =
-            self.runs.iter().flat_map(|run| run.report.whole_metrics().keys()).collect();
-        let is_found = |name: &String| self.runs.iter().any(|run| run.metric(name).is_some());
-        let mut sentences = Vec::from_iter(is_found(objective).then(|| criterion.explanation()));
+        let is_found = |name: &String| self.runs.iter().any(|run| run.latest(name).is_some());
+        let mut sentences = Vec::new();
+        if self.best().is_none() && is_found(objective) {
+            sentences.push(match (&self.obstacle, self.rule()) {
+                (Some(obstacle), _) => format!("No run is marked best, since {obstacle}."),
+                (None, rule) => format!("Ranked by {}.", rule.unwrap_or_default()),
+            });
+        }
         let absent = [objective].into_iter().chain(self.other_metrics).filter(|it| !is_found(it));
         if let Some(absent) = listed(absent.map(String::as_str)) {
+            let names = self.runs.iter().flat_map(|run| run.report.whole_metrics().keys());
+            let names: IndexSet<_> = names.map(String::as_str).collect();
             sentences.push(format!("No run has a value for {absent}."));
-            sentences.extend(
-                listed(names.iter().map(|it| it.as_str())).map(|it| format!("The runs have {it}.")),
-            );
-        } else if let Some(labels) = self.labels_where(|run| {
-            run.latest(objective).is_none() && !run.report.whole_metrics().is_empty()
-        }) {
+            sentences.extend(listed(names.into_iter()).map(|it| format!("The runs have {it}.")));
+        } else if let Some(labels) =
+            self.labels_where(|run| run.lacks(objective) && self.obstacle.is_none())
+        {
             sentences.push(format!("There are other metrics, but no {objective}, in {labels}."));
+        }
+        if let Some(label) = self.labels_where(|run| run.report.is_katibs_choice && !run.is_best) {
+            sentences.push(format!("Katib names {label} as its best Trial."));
         }
         if let Some(labels) = self.labels_where(|run| run.report.resumed.is_some()) {
             sentences.push(format!("Attempts that were cut short count too for {labels}."));
@@ -112,22 +146,72 @@ impl<'a> Ranking<'a> {
         if let Some(labels) = self.labels_where(|run| run.report.has_uncounted_attempts()) {
             sentences.push(format!("Earlier attempts are not counted for {labels}, though `export` may have their values."));
         }
-        sentences.join(" ")
+        let ended = self.runs.iter().filter(|run| run.report.state.has_result());
+        let unknown = ended.flat_map(|run| &run.report.summary.unknown_parameters);
+        let unknown: IndexSet<_> = unknown.map(String::as_str).collect();
+        sentences.extend(listed(unknown.into_iter()).map(|names| {
+            format!("The value of {names} is not known for every run: `params` can give it.")
+        }));
+        sentences
     }
 
     fn labels_where(&self, test: impl Fn(&RankedRun) -> bool) -> Option<String> {
         listed(self.runs.iter().filter(|run| test(run)).map(|run| run.label))
     }
 
-    /// What tells a run from the others, such as `lr=0.1 layers=2`. A run alone has all its own.
+    /// What tells a run from the others, such as `lr=0.1 layers=2`. A run alone has its own first few.
     pub fn distinction(&self, run: &RankedRun) -> String {
+        const MAX_NAMED: usize = 12;
         let all = run.report.summary.parameters.iter();
-        let shown = all.filter(|(name, _)| self.runs.len() == 1 || self.parameters.contains(name));
-        shown.map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" ")
+        let is_shown = |name: &str| self.runs.len() == 1 || self.parameters.chosen.contains(&name);
+        let mut shown = all.filter(|(name, _)| is_shown(name));
+        let mut words: Vec<_> =
+            shown.by_ref().take(MAX_NAMED).map(|(name, value)| format!("{name}={value}")).collect();
+        words.extend(shown.next().map(|_| "…".to_owned()));
+        words.join(" ")
     }
 }
 
-impl RankedRun<'_> {
+/// Why `best` may not be the best, though it has the best value.
+fn obstacle(criterion: &Criterion, runs: &[RankedRun], best: Option<&RankedRun>) -> Option<String> {
+    let name = &criterion.objective;
+    let best = match criterion.rule() {
+        Ok(_) => best?,
+        Err(no_goal) => return Some(no_goal),
+    };
+    let sound = || runs.iter().filter(|run| run.verdict.flaws.is_empty());
+    let without = sound()
+        .filter(|run| criterion.is_picked && run.report.state.has_result() && run.lacks(name));
+    if let Some(labels) = listed(without.map(|run| run.label)) {
+        return Some(format!(
+            "there are other metrics, but no {name}, in {labels}: choose the objective with --metrics"
+        ));
+    }
+    // A share of at most 1 is in doubt only if it would win once it is read as a percentage.
+    let bare = best.metric(name)?.place.as_ref().map_or(name, |place| &place.metric);
+    let is_share = Measure::of(bare).is_some_and(|it| it.kind == MeasureKind::Share);
+    let value = |run: &RankedRun| run.verdict.best_value?.parse::<f64>().ok();
+    let highest = value(best).filter(|it| is_share && *it > 1.0)?;
+    let rival =
+        sound().find(|run| value(run).is_some_and(|it| it <= 1.0 && it * 100.0 > highest))?;
+    Some(format!(
+        "{name} is {} in {} and {} in {}, so only one seems to be a percentage: print it on one scale",
+        best.verdict.best_value?, best.label, rival.verdict.best_value?, rival.label
+    ))
+}
+
+impl<'a> RankedRun<'a> {
+    /// A value that could not be known is `?`.
+    pub fn parameter(&self, name: &str) -> Option<&'a str> {
+        let summary = &self.report.summary;
+        let is_unknown = || summary.unknown_parameters.iter().any(|unknown| unknown == name);
+        summary.parameters.get(name).or_else(|| is_unknown().then_some("?"))
+    }
+
+    fn lacks(&self, name: &str) -> bool {
+        self.latest(name).is_none() && !self.report.whole_metrics().is_empty()
+    }
+
     /// The series that a name means in this run.
     pub fn series<'n>(&'n self, name: &'n str) -> &'n str {
         series_meant(name, self.report.whole_metrics())
@@ -172,28 +256,4 @@ fn shared_prefix<'a>(reports: &[&'a Report]) -> &'a str {
     let mut prefixes = first.rmatch_indices('/').map(|(at, _)| &first[..=at]);
     let is_shared = |prefix: &&str| reports.iter().all(|it| name_of(it).starts_with(prefix));
     prefixes.find(is_shared).unwrap_or_default()
-}
-
-/// A run whose command is not known, as that of a Trial whose job has gone, lacks a parameter
-/// without differing in it. A Trial's flag that only passes an assignment on is left out.
-fn differing_parameters<'a>(reports: &[&'a Report]) -> Vec<&'a str> {
-    let all_names = reports.iter().flat_map(|report| report.summary.parameters.iter());
-    let names: IndexSet<&str> = all_names.map(|(name, _)| name).collect();
-    let assigned: HashSet<&str> =
-        reports.iter().flat_map(|report| &report.assigned_names).map(String::as_str).collect();
-    let differs = |name: &&str| {
-        let value_in = |report: &&'a Report| report.summary.parameters.get(name);
-        let values: HashSet<_> = reports.iter().filter_map(value_in).collect();
-        let lacks_it =
-            |report: &&'a Report| !report.summary.command.is_empty() && value_in(report).is_none();
-        let is_copy_of = |assignment: &&str| {
-            let agrees = |it: &&'a Report| {
-                value_in(it).is_none_or(|own| it.summary.parameters.get(assignment) == Some(own))
-            };
-            reports.iter().all(agrees)
-        };
-        let is_copy = !assigned.contains(name) && assigned.iter().any(is_copy_of);
-        (values.len() > 1 || reports.iter().any(lacks_it)) && !is_copy
-    };
-    names.into_iter().filter(differs).collect()
 }

@@ -18,7 +18,8 @@ fn run(path: &str, metrics: &[(&str, &str)], patch: Value) -> Report {
     }
     json_patch::merge(&mut summary, &patch);
     let summary = serde_json::from_value(summary).unwrap();
-    let subject = Subject::Directory { path, summary: &summary, nearby: None };
+    let subject =
+        Subject::Directory { path, summary: &summary, nearby: None, siblings: Default::default() };
     health::report(Evidence::of(subject, Timestamp::UNIX_EPOCH))
 }
 
@@ -56,7 +57,7 @@ fn a_flawed_run_is_never_the_best_however_good_its_value() {
     ];
     let rows = rank(&reports, RankingChoices::default(), |ranking| {
         let rows =
-            ranking.runs.iter().map(|run| (run.label.to_owned(), run.verdict.flaw, run.is_best));
+            ranking.runs.iter().map(|run| (run.label.to_owned(), run.verdict.flaw(), run.is_best));
         rows.collect::<Vec<_>>()
     });
     let expected = [
@@ -64,11 +65,11 @@ fn a_flawed_run_is_never_the_best_however_good_its_value() {
         ("worse", None, false),
         ("failed", Some(Flaw::Failed), false),
         ("cut", Some(Flaw::Interrupted), false),
-        ("nan", Some(Flaw::NotFinite), false),
-        ("loss", Some(Flaw::NotFinite), false),
-        ("old", Some(Flaw::PerhapsNotFinite), false),
+        ("nan", Some(Flaw::Diverged), false),
+        ("loss", Some(Flaw::Diverged), false),
+        ("old", Some(Flaw::PerhapsDiverged), false),
         ("unwrapped", Some(Flaw::UnknownEnd), false),
-        ("none", None, false),
+        ("none", Some(Flaw::NoObjective), false),
     ];
     assert_eq!(rows, expected.map(|(label, flaw, is_best)| (label.to_owned(), flaw, is_best)));
     assert_eq!(criterion(&reports[..7], &[], None)[3], Value::Null);
@@ -113,7 +114,8 @@ fn only_the_parameters_that_differ_are_shown() {
         run("b", &[], json!({"parameters": {"lr": "2", "seed": "7", "wd": "2", "amp": "true"}})),
         run("unknown", &[], json!({"command": null})),
     ];
-    let names = rank(&reports, RankingChoices::default(), |ranking| ranking.parameters.join(" "));
+    let names =
+        rank(&reports, RankingChoices::default(), |ranking| ranking.parameters.all.join(" "));
     assert_eq!(names, "lr wd amp");
 }
 

@@ -1,7 +1,7 @@
 //! One attempt as a whole, with its summary and its values, for a destination that has a run for
 //! each.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use ring::digest::{SHA256, digest};
@@ -85,8 +85,10 @@ impl LoggedValues {
         mut summaries: BTreeMap<u64, Summary>,
         place: &RunPlace,
     ) -> Vec<Result<RunAttempt, String>> {
-        let last = summaries.keys().chain(self.0.keys()).copied().max().unwrap_or(0);
-        let first = summaries.keys().chain(self.0.keys()).copied().min().unwrap_or(1);
+        let numbers: BTreeSet<_> = summaries.keys().chain(self.0.keys()).copied().collect();
+        // One error stands for all the attempts in a row that the log lacks.
+        let next = numbers.iter().rev().skip(1).map(|number| number + 1);
+        let numbers: BTreeSet<_> = numbers.iter().copied().chain(next).collect();
         let attempt_numbered = |number| {
             let values = self.0.remove(&number).unwrap_or_default();
             let summary = summaries.remove(&number);
@@ -101,7 +103,7 @@ impl LoggedValues {
             }
             Ok(RunAttempt::new(summary, place, Values::Logged(values)))
         };
-        (first..=last).map(attempt_numbered).collect()
+        numbers.into_iter().map(attempt_numbered).collect()
     }
 }
 

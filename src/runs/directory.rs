@@ -1,8 +1,10 @@
-//! Loads runs from run directories, and from directories of those.
+//! Loads runs from run directories, at any depth below the paths that are given.
 
 use std::collections::HashSet;
 use std::fs;
 use std::io::{self, ErrorKind};
+use std::num::NonZero;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -10,10 +12,10 @@ use jiff::Timestamp;
 use trialtap_core::summary::{Outcome, Summary};
 use trialtap_rundir::{Attempt, RunDir};
 
-use super::resumption::{chains, is_resumed_by};
+use super::resumption::{self, Chain};
 use super::stored_values::StoredAttempt;
 use super::{Place, Run, SkippedTarget};
-use crate::health::{self, Evidence, Report, ResumedRun, Subject};
+use crate::health::{self, Evidence, Report, SavedSiblings, Subject};
 
 /// A run directory in which at least one attempt has started.
 struct OpenDirectory {
@@ -23,75 +25,82 @@ struct OpenDirectory {
     damage: Option<String>,
 }
 
-/// The run in one directory, as its latest attempt stands. With no attempt yet it is pending.
-pub fn load(path: &Path) -> io::Result<Run> {
+/// The run in a directory, or else those below it. With neither, it is one run that is pending.
+pub fn load(path: &Path) -> io::Result<Vec<Run>> {
     let directory = RunDir::at(path);
-    let attempts = directory.attempts()?;
-    let report = match attempts.last() {
-        Some(latest) => report_at(path, &latest.current_summary()?, None),
-        None => report_at(path, &Summary::new(0, Outcome::Pending), directory.nearby().as_deref()),
-    };
-    Ok(Run { report, damage: None, place: Place::Stored(numbered(0, &attempts).collect()) })
+    let has_run = !directory.attempts()?.is_empty();
+    let mut skipped = Vec::new();
+    let runs = find(&[path.to_owned()], &mut skipped);
+    let damage = runs.iter().find_map(|run| run.damage.clone());
+    if let Some(cause) = damage.or(skipped.pop().filter(|_| has_run).map(|it| it.cause)) {
+        return Err(io::Error::other(cause));
+    } else if !runs.is_empty() {
+        return Ok(runs);
+    }
+    let pending = Summary::new(0, Outcome::Pending);
+    let report = report_at(path, &pending, directory.nearby().as_deref(), SavedSiblings::default());
+    Ok(vec![Run::new(report, Place::Stored(Vec::new()))])
 }
 
-/// The runs at these paths, or directly below them, with the saved pods of one Job put together.
-/// Whatever is no run goes to `skipped`.
+/// The runs at or below these paths, with the saved pods of one training put together. Whatever is
+/// no run goes to `skipped`.
 pub fn find(paths: &[PathBuf], skipped: &mut Vec<SkippedTarget>) -> Vec<Run> {
-    let mut directories = Vec::new();
+    let mut search = Search { found: Vec::new(), seen: HashSet::new(), skipped };
     for path in paths {
-        let children = match open(path) {
-            Ok(Some(directory)) => {
-                directories.push(directory);
-                continue;
-            }
-            Ok(None) => subdirectories(path),
-            Err(cause) => {
-                skipped.push(SkippedTarget::new(path.display(), cause));
-                continue;
-            }
-        };
-        let opened: Vec<_> = children.iter().map(|child| open(child)).collect();
-        if opened.iter().all(|child| matches!(child, Ok(None))) {
-            skipped.push(SkippedTarget::new(path.display(), why_no_run(path, &children)));
-            continue;
-        }
-        for (child, opened) in children.iter().zip(opened) {
-            match opened {
-                Ok(Some(directory)) => directories.push(directory),
-                Ok(None) => {
-                    let holds_runs = RunDir::at(child).nearby().is_some();
-                    let target = SkippedTarget::new(child.display(), why_no_run(child, &[]));
-                    skipped.push(SkippedTarget { may_have_values: holds_runs, ..target });
-                }
-                Err(cause) => skipped.push(SkippedTarget::new(child.display(), cause)),
-            }
+        let skipped_before = search.skipped.len();
+        if !search.visit(path, 0) {
+            search.skipped.truncate(skipped_before);
+            let cause = match RunDir::at(path).nearby() {
+                Some(meant) => format!("it is no run directory: did you mean {}?", meant.display()),
+                None => "no run has started in it".to_owned(),
+            };
+            search.skipped.push(SkippedTarget::new(path.display(), cause));
         }
     }
-    let mut seen = HashSet::new();
-    directories
-        .retain(|it| seen.insert(it.path.canonicalize().unwrap_or_else(|_| it.path.clone())));
-
+    let mut directories = Vec::new();
+    for opened in open_all(search.found) {
+        opened.map_or_else(|target| skipped.push(target), |it| directories.push(it));
+    }
     let summaries: Vec<_> = directories.iter().map(|directory| &directory.latest).collect();
-    let run_of = |chain: Vec<usize>| join(chain.into_iter().map(|at| &directories[at]));
-    chains(&summaries).into_iter().filter_map(run_of).collect()
+    resumption::runs(&summaries).iter().filter_map(|ranks| join(ranks, &directories)).collect()
 }
 
-/// None for a directory in which no run has started.
-fn open(path: &Path) -> Result<Option<OpenDirectory>, String> {
-    let attempts = RunDir::at(path).attempts().map_err(|error| match error.kind() {
-        ErrorKind::NotFound => "it does not exist".to_owned(),
-        ErrorKind::NotADirectory => "it is a file, and no run directory".to_owned(),
-        _ => format!("it can't be read: {error}"),
-    })?;
-    let Some(last) = attempts.last() else { return Ok(None) };
-    let (latest, damage) = match last.current_summary() {
-        Ok(summary) => (summary, None),
-        Err(error) if error.kind() == ErrorKind::Unsupported => return Err(error.to_string()),
-        Err(error) => {
-            (Summary::new(last.number, Outcome::Unknown), Some(format!("it is damaged: {error}")))
+struct Search<'a> {
+    /// Each run directory with its attempts, in the order of their names.
+    found: Vec<(PathBuf, Vec<Attempt>)>,
+    /// The directories so far by device and inode, since links may form a loop.
+    seen: HashSet<(u64, u64)>,
+    skipped: &'a mut Vec<SkippedTarget>,
+}
+
+impl Search<'_> {
+    /// False if there is neither a run nor an error to tell of.
+    fn visit(&mut self, path: &Path, depth: usize) -> bool {
+        let attempts = match RunDir::at(path).attempts() {
+            Ok(attempts) => attempts,
+            Err(error) => {
+                let cause = match error.kind() {
+                    ErrorKind::NotFound => "it does not exist".to_owned(),
+                    ErrorKind::NotADirectory => "it is a file, and no run directory".to_owned(),
+                    _ => format!("it can't be read: {error}"),
+                };
+                self.skipped.push(SkippedTarget::new(path.display(), cause));
+                return true;
+            }
+        };
+        if path.metadata().is_ok_and(|it| !self.seen.insert((it.dev(), it.ino()))) {
+            return true;
+        } else if !attempts.is_empty() {
+            self.found.push((path.to_owned(), attempts));
+            return true;
         }
-    };
-    Ok(Some(OpenDirectory { path: path.to_owned(), attempts, latest, damage }))
+        // A folder of checkpoints among the runs is no news, but an empty one may have been a run's.
+        if depth == 1 && fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_none()) {
+            let cause = "no run has started in it".to_owned();
+            self.skipped.push(SkippedTarget::without_values(path.display(), cause));
+        }
+        subdirectories(path).iter().filter(|child| self.visit(child, depth + 1)).count() > 0
+    }
 }
 
 /// In the order of their names. A hidden one, or a file system's own, counts only if it is a run.
@@ -100,55 +109,73 @@ fn subdirectories(path: &Path) -> Vec<PathBuf> {
     let is_meant = |entry: &fs::DirEntry| {
         let name = entry.file_name();
         let is_hidden = name.as_encoded_bytes().starts_with(b".") || name == "lost+found";
-        !is_hidden || RunDir::at(entry.path()).has_run()
+        let is_directory =
+            |kind: fs::FileType| kind.is_dir() || (kind.is_symlink() && entry.path().is_dir());
+        entry.file_type().is_ok_and(is_directory)
+            && (!is_hidden || RunDir::at(entry.path()).has_run())
     };
     let mut paths: Vec<_> = entries.filter(is_meant).map(|entry| entry.path()).collect();
-    paths.retain(|path| path.is_dir());
     paths.sort();
     paths
 }
 
-fn why_no_run(path: &Path, children: &[PathBuf]) -> String {
-    let holds_runs = |child: &&PathBuf| RunDir::at(child).nearby().is_some();
-    let meant =
-        RunDir::at(path).nearby().or_else(|| children.iter().take(100).find(holds_runs).cloned());
-    match meant {
-        Some(run) if children.is_empty() && run.parent() == Some(path) => {
-            "it is a directory of runs: give it as a target of its own".to_owned()
-        }
-        Some(meant) => format!("it is no run directory: did you mean {}?", meant.display()),
-        None => "no run has started in it".to_owned(),
-    }
-}
-
-/// One run from the directories of its pods, oldest first. It has the path of the last.
-fn join<'a>(directories: impl Iterator<Item = &'a OpenDirectory>) -> Option<Run> {
-    let mut attempts: Vec<StoredAttempt> = Vec::new();
-    let mut last = None;
-    for directory in directories {
-        attempts.extend(numbered(attempts.last().map_or(0, |it| it.number), &directory.attempts));
-        last = Some(directory);
-    }
-    let OpenDirectory { path, latest, damage, .. } = last?;
-    let mut report = report_at(path, latest, None);
-    report.attempt = attempts.last().map(|it| it.number);
-    let newest_first = attempts.iter().rev().skip(1).map_while(|it| it.files.summary().ok());
-    let mut resumed: Vec<_> =
-        newest_first.take_while(|earlier| is_resumed_by(earlier, &latest.parameters)).collect();
-    resumed.reverse();
-    report.resumed = ResumedRun::of(&resumed, latest);
-    Some(Run { report, damage: damage.clone(), place: Place::Stored(attempts) })
-}
-
-/// The attempts of one directory, in a run that has had `earlier` ones in others.
-fn numbered(earlier: u64, attempts: &[Attempt]) -> impl Iterator<Item = StoredAttempt> {
-    attempts.iter().map(move |attempt| StoredAttempt {
-        number: earlier + u64::from(attempt.number),
-        files: Arc::new(attempt.clone()),
+/// Reads the summaries on all processors, since that is most of the work for a large sweep.
+fn open_all(found: Vec<(PathBuf, Vec<Attempt>)>) -> Vec<Result<OpenDirectory, SkippedTarget>> {
+    const MIN_SHARE: usize = 64;
+    let threads = std::thread::available_parallelism().map_or(1, NonZero::get);
+    let shares = found.chunks(found.len().div_ceil(threads).max(MIN_SHARE));
+    std::thread::scope(|scope| {
+        let open_share = |share: &[_]| Vec::from_iter(share.iter().map(open));
+        let threads: Vec<_> = shares.map(|share| scope.spawn(move || open_share(share))).collect();
+        let opened = threads.into_iter().map(|thread| thread.join());
+        opened.flat_map(|it| it.unwrap_or_else(|panic| std::panic::resume_unwind(panic))).collect()
     })
 }
 
-pub(super) fn report_at(path: &Path, summary: &Summary, nearby: Option<&Path>) -> Report {
-    let subject = Subject::Directory { path: &path.to_string_lossy(), summary, nearby };
+fn open((path, attempts): &(PathBuf, Vec<Attempt>)) -> Result<OpenDirectory, SkippedTarget> {
+    let last = &attempts[attempts.len() - 1];
+    let (latest, damage) = match last.current_summary() {
+        Ok(summary) => (summary, None),
+        Err(error) if error.kind() == ErrorKind::Unsupported => {
+            return Err(SkippedTarget::new(path.display(), error.to_string()));
+        }
+        Err(error) => {
+            (Summary::new(last.number, Outcome::Unknown), Some(format!("it is damaged: {error}")))
+        }
+    };
+    Ok(OpenDirectory { path: path.clone(), attempts: attempts.clone(), latest, damage })
+}
+
+/// One run from the directories of its pods. It has the path of its first rank's last pod.
+fn join(ranks: &[Chain], directories: &[OpenDirectory]) -> Option<Run> {
+    let (own, others) = ranks.split_first()?;
+    let mut attempts: Vec<StoredAttempt> = Vec::new();
+    for directory in own.iter().map(|&at| &directories[at]) {
+        let earlier = attempts.last().map_or(0, |it| it.number);
+        attempts.extend(directory.attempts.iter().map(|attempt| StoredAttempt {
+            number: earlier + u64::from(attempt.number),
+            files: Arc::new(attempt.clone()),
+        }));
+    }
+    let summary = |at: &usize| &directories[*at].latest;
+    let earlier = ranks.iter().filter_map(|chain| Some(chain.split_last()?.1));
+    let earlier_pods: Vec<_> = earlier.flatten().map(summary).collect();
+    let other_ranks: Vec<_> = others.iter().filter_map(|chain| chain.last()).map(summary).collect();
+
+    let OpenDirectory { path, latest, damage, .. } = &directories[*own.last()?];
+    let siblings = SavedSiblings { earlier_pods: &earlier_pods, other_ranks: &other_ranks };
+    let mut report = report_at(path, latest, None, siblings);
+    report.attempt = attempts.last().map(|it| it.number);
+    let other_ranks = others.chunks(1).filter_map(|rank| join(rank, directories)).collect();
+    Some(Run { damage: damage.clone(), other_ranks, ..Run::new(report, Place::Stored(attempts)) })
+}
+
+pub(super) fn report_at(
+    path: &Path,
+    summary: &Summary,
+    nearby: Option<&Path>,
+    siblings: SavedSiblings,
+) -> Report {
+    let subject = Subject::Directory { path: &path.to_string_lossy(), summary, nearby, siblings };
     health::report(Evidence::of(subject, Timestamp::now()))
 }

@@ -33,8 +33,13 @@ pub fn load(path: &Path) -> Result<Run, SkippedTarget> {
     read.map_err(|error| skipped(error.to_string()))?;
     let no_log = "it is no log of trialtap's sidecar. For a program's own log, use \
                   `trialtap scan -o jsonl`";
-    let report = report_at(path, &latest.ok_or_else(|| skipped(no_log.to_owned()))?, None);
-    Ok(Run { report, damage: None, place: Place::LogFile(path.to_owned()) })
+    let report = report_at(
+        path,
+        &latest.ok_or_else(|| skipped(no_log.to_owned()))?,
+        None,
+        Default::default(),
+    );
+    Ok(Run::new(report, Place::LogFile(path.to_owned())))
 }
 
 pub(super) fn read_values(

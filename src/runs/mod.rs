@@ -11,6 +11,7 @@ pub mod directory;
 mod gap;
 pub mod log_file;
 mod resumption;
+mod selector;
 mod sidecar_log;
 mod stored_values;
 #[cfg(test)]
@@ -20,14 +21,16 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::{fmt, io};
 
+use futures_util::{StreamExt, stream};
 use serde::Serialize;
 use trialtap_metrics::Observation;
 
 use crate::cluster::lookup::Lookup;
-use crate::health::{PodView, Report};
+use crate::health::{PodView, Report, ResumedRun, TargetKind};
 pub use attempt::RunAttempt;
 pub use cluster::{Cluster, RunObject};
 pub use gap::Gap;
+pub use selector::LabelSelector;
 use sidecar_log::LogPosition;
 pub use sidecar_log::is_logged_value;
 use stored_values::{StoredAttempt, ValuesRead};
@@ -42,6 +45,10 @@ pub struct Run {
     /// but its values can still be read.
     pub damage: Option<String>,
     place: Place,
+    /// The saved copies of a distributed job's other ranks.
+    other_ranks: Vec<Run>,
+    /// The number of the latest attempt, once the attempts have been joined.
+    latest_attempt: u64,
 }
 
 /// Where a run's values are. Attempts and pods are oldest first.
@@ -55,7 +62,7 @@ enum Place {
 #[derive(Clone, Copy, PartialEq)]
 pub enum AttemptScope {
     All,
-    /// The latest, and those whose work it went on with.
+    /// The values that count for the run, once its attempts have been joined.
     Resumed,
 }
 
@@ -95,6 +102,49 @@ impl fmt::Display for SkippedTarget {
 }
 
 impl Run {
+    fn new(report: Report, place: Place) -> Self {
+        Self { report, damage: None, place, other_ranks: Vec::new(), latest_attempt: 0 }
+    }
+
+    /// Adds to the report the earlier attempts that count. That may read all their values, so it is
+    /// left out of polling.
+    pub async fn join_attempts(&mut self) {
+        let report = &self.report;
+        // Katib ranks a Trial by its last pod alone.
+        let origin = report.summary.origin.as_ref();
+        let is_trial =
+            report.kind == TargetKind::Trial || origin.is_some_and(|it| it.place.trial.is_some());
+        let mut resumed = match &self.place {
+            Place::Stored(attempts) => {
+                self.latest_attempt = attempts.last().map_or(0, |it| it.number);
+                let earlier = attempts.iter().rev().skip(1);
+                let earlier = earlier.map_while(|it| Some((it.number, it.files.summary().ok()?)));
+                ResumedRun::of(earlier, &report.summary, report.metrics_from.is_some())
+            }
+            Place::Cluster(lookup, pods) => {
+                let mut summaries = cluster::numbered_summaries(lookup, report, pods).await;
+                self.latest_attempt = summaries.pop().map_or(0, |(number, _)| number);
+                ResumedRun::of(summaries.into_iter().rev(), &report.summary, true)
+            }
+            Place::LogFile(_) => None,
+        }
+        .filter(|_| !is_trial);
+        if let Some(resumed) = &mut resumed {
+            if resumed.needs_values() {
+                let mut add = |_: &str, attempt, value: &Observation| {
+                    resumed.add_value(attempt, value);
+                    Ok(())
+                };
+                // Where values are missing, the summaries still tell some.
+                let _ = self
+                    .read_own(AttemptScope::Resumed, 0, &mut Position::default(), &mut add)
+                    .await;
+            }
+            resumed.add_up(&self.report.summary);
+        }
+        self.report.resumed = resumed;
+    }
+
     /// Emits the values after `position` in order, and moves that past them. Gives the gaps of the
     /// whole run so far. Fails only if `emit` does.
     pub async fn read_values(
@@ -103,12 +153,37 @@ impl Run {
         position: &mut Position,
         emit: EmitOfRun<'_>,
     ) -> io::Result<Vec<Gap>> {
+        if scope == AttemptScope::All {
+            let mut gaps = Vec::new();
+            for rank in [self].into_iter().chain(&self.other_ranks) {
+                gaps.extend(rank.read_own(scope, 0, position, emit).await?);
+            }
+            return Ok(gaps);
+        }
+        let resumed = self.report.resumed.as_ref();
+        let mut emit_counted = |run: &str, attempt, value: &Observation| {
+            let counts = attempt >= self.latest_attempt
+                || resumed.is_some_and(|it| it.counts(attempt, value));
+            if counts { emit(run, attempt, value) } else { Ok(()) }
+        };
+        let first = resumed.map_or(self.latest_attempt, ResumedRun::first_attempt);
+        self.read_own(scope, first, position, &mut emit_counted).await
+    }
+
+    /// A stored attempt before `first_attempt` is not opened.
+    async fn read_own(
+        &self,
+        scope: AttemptScope,
+        first_attempt: u64,
+        position: &mut Position,
+        emit: EmitOfRun<'_>,
+    ) -> io::Result<Vec<Gap>> {
         let Self { report, place, .. } = self;
         let target = &report.target;
         let mut emit_own = |attempt, value: &Observation| emit(target, attempt, value);
         let gaps = match place {
             Place::Stored(attempts) => {
-                stored_values::read(report, attempts, scope, position, &mut emit_own)?
+                stored_values::read(attempts, first_attempt, position, &mut emit_own)?
             }
             Place::LogFile(path) => {
                 let position = position.logs.entry(target.clone()).or_default();
@@ -121,14 +196,24 @@ impl Run {
         Ok(gaps.into_iter().map(|gap| gap.within(target)).collect())
     }
 
-    /// Each of the run's attempts, oldest first. An error says why one can't be had.
+    /// Each attempt of each rank, oldest first. An error says why one can't be had.
     pub async fn attempts(&self) -> io::Result<Vec<Result<RunAttempt, String>>> {
-        match &self.place {
-            Place::Stored(attempts) => {
-                Ok(attempts.iter().map(|it| RunAttempt::stored(it, &self.report.target)).collect())
-            }
-            Place::LogFile(path) => log_file::attempts(path),
-            Place::Cluster(lookup, pods) => cluster::attempts(lookup, pods).await,
+        let mut all = Vec::new();
+        for Self { report, place, .. } in [self].into_iter().chain(&self.other_ranks) {
+            all.extend(match place {
+                Place::Stored(attempts) => {
+                    attempts.iter().map(|it| RunAttempt::stored(it, &report.target)).collect()
+                }
+                Place::LogFile(path) => log_file::attempts(path)?,
+                Place::Cluster(lookup, pods) => cluster::attempts(lookup, pods).await?,
+            });
         }
+        Ok(all)
     }
+}
+
+/// [`Run::join_attempts`] for each run. A few are done at a time, since each may wait for a log.
+pub async fn join_attempts(runs: &mut [Run]) {
+    const RUNS_AT_ONCE: usize = 8;
+    stream::iter(runs).for_each_concurrent(RUNS_AT_ONCE, Run::join_attempts).await;
 }

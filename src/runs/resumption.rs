@@ -1,60 +1,100 @@
-//! Tells which saved pods took over from each other, so that a run that was resumed is one run.
+//! Tells which pods are one run: those that took over from each other, and the ranks of one training.
 
-use std::collections::HashMap;
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, HashMap};
 
-use trialtap_core::finding::FindingCode;
-use trialtap_core::provenance::Parameters;
-use trialtap_core::summary::{Outcome, Summary};
+use indexmap::IndexMap;
+use jiff::Timestamp;
+use trialtap_core::summary::{PodSlot, Summary, pod_name_stem};
 
-/// Groups the positions of these summaries into runs, each with its pods oldest first. The runs
-/// are in the order of their first positions.
-pub(super) fn chains(summaries: &[&Summary]) -> Vec<Vec<usize>> {
-    let mut oldest_first: Vec<usize> = (0..summaries.len()).collect();
-    oldest_first.sort_by_key(|&at| summaries[at].started);
+use crate::health::was_cut_short;
 
-    let mut chains = Vec::new();
-    let mut by_job_and_index: HashMap<_, Vec<Vec<usize>>> = HashMap::new();
-    for at in oldest_first {
-        let saved = summaries[at].saved.as_ref();
-        let Some((job, index)) = saved.and_then(|it| Some((it.job_uid.as_ref()?, &it.index)))
-        else {
+/// The positions of pods that follow each other, oldest first.
+pub(super) type Chain = Vec<usize>;
+
+/// Groups the positions of saved copies and run directories into runs, in the order of their first
+/// positions. A run has a chain for each of its ranks, and the one with its metrics comes first.
+pub(super) fn runs(summaries: &[&Summary]) -> Vec<Vec<Chain>> {
+    let mut runs = Vec::new();
+    let mut by_job: HashMap<&str, Vec<usize>> = HashMap::new();
+    for (at, summary) in summaries.iter().enumerate() {
+        // A JobSet makes new Jobs when it restarts, so its own uid comes first.
+        let job = summary.origin.as_ref().and_then(|origin| origin.place.job.as_ref());
+        let job = job.filter(|job| job.kind == "JobSet" || slot(summary).is_in_one_training());
+        match job.map(|job| &job.uid).or(summary.saved.as_ref().and_then(|it| it.job_uid.as_ref()))
+        {
+            Some(uid) => by_job.entry(uid).or_default().push(at),
+            None => runs.push(vec![vec![at]]),
+        }
+    }
+    for mut pods in by_job.into_values() {
+        pods.sort_by_key(|&at| summaries[at].started);
+        let is_one_training = pods.iter().any(|&at| is_rank(summaries[at]));
+        let mut by_slot: IndexMap<_, Chain> = IndexMap::new();
+        for at in pods {
+            let Some(saved) = &summaries[at].saved else { continue };
+            // The first releases kept no labels, so there only its name tells a JobSet's part.
+            let stem = is_one_training.then(|| pod_name_stem(&saved.pod));
+            let index = saved.index.as_ref().and_then(|index| index.parse::<u64>().ok());
+            by_slot.entry((slot(summaries[at]), index, stem)).or_default().push(at);
+        }
+        by_slot.sort_keys();
+        if is_one_training {
+            let mut ranks: Vec<_> = by_slot.into_values().collect();
+            let reporting = |chain: &Chain| chain.iter().map(|&at| summaries[at].reporting()).max();
+            ranks.sort_by_key(|chain| Reverse(reporting(chain)));
+            runs.push(ranks);
+            continue;
+        }
+        for ((_, index, _), pods) in by_slot {
+            let chains = match index {
+                Some(_) => vec![pods],
+                None => takeovers(pods.into_iter().map(|at| (at, Some(summaries[at])))),
+            };
+            runs.extend(chains.into_iter().map(|chain| vec![chain]));
+        }
+    }
+    runs.sort_by_cached_key(|ranks| ranks.iter().flatten().min().copied());
+    runs
+}
+
+fn slot(summary: &Summary) -> PodSlot<'_> {
+    PodSlot::of(|key| Some(summary.origin.as_ref()?.place.labels.get(key)?.as_str()))
+}
+
+fn is_rank(summary: &Summary) -> bool {
+    let job = summary.origin.as_ref().and_then(|origin| origin.place.job.as_ref());
+    summary.is_distributed
+        || slot(summary).is_in_one_training()
+        || job.is_some_and(|job| job.kind == "JobSet")
+}
+
+/// A Job with no indexes may run several pods side by side, and each is a run of its own. There a
+/// pod continues only one with its parameters that was cut off before it began. `pods` are oldest
+/// first, each with its position.
+pub(super) fn takeovers<'a>(
+    pods: impl Iterator<Item = (usize, Option<&'a Summary>)>,
+) -> Vec<Chain> {
+    let mut chains: Vec<Chain> = Vec::new();
+    // For each training, the chains that wait for a next pod, by when they were cut off.
+    let mut waiting: HashMap<u32, BinaryHeap<Reverse<(Timestamp, usize)>>> = HashMap::new();
+    for (at, summary) in pods {
+        let Some(summary) = summary else {
             chains.push(vec![at]);
             continue;
         };
-        let of_job = by_job_and_index.entry((job, index)).or_default();
-        // A Job with no indexes may run several pods side by side, and each is a run of its own.
-        let is_continued = |chain: &&mut Vec<usize>| {
-            let last = summaries[chain[chain.len() - 1]];
-            index.is_some() || takes_over(summaries[at], last)
-        };
-        match of_job.iter_mut().find(is_continued) {
-            Some(chain) => chain.push(at),
-            None => of_job.push(vec![at]),
-        }
+        let waiting = waiting.entry(summary.training_id()).or_default();
+        let takes_over = waiting.peek().is_some_and(|it| summary.started >= Some(it.0.0));
+        let chain = takes_over.then(|| waiting.pop()).flatten().map_or(chains.len(), |it| it.0.1);
+        chains.resize_with(chains.len().max(chain + 1), Vec::new);
+        chains[chain].push(at);
+        let interrupted = summary.saved.as_ref().and_then(|saved| saved.interrupted);
+        let cut_off = interrupted.or(summary.interrupted).or(summary.ended);
+        waiting.extend(
+            cut_off.filter(|_| was_cut_short(summary, true)).map(|time| Reverse((time, chain))),
+        );
     }
-    chains.extend(by_job_and_index.into_values().flatten());
-    chains.sort_by_key(|chain| chain.iter().min().copied());
     chains
-}
-
-/// Whether a later attempt with these `parameters` goes on with the work of `earlier`, so that the
-/// values of both count. After a crash on a person's own machine, the program was likely changed.
-pub(super) fn is_resumed_by(earlier: &Summary, parameters: &Parameters) -> bool {
-    let crashed_locally = earlier.outcome == Outcome::Failed && earlier.saved.is_none();
-    let is_cut_short =
-        was_interrupted(earlier) || !(earlier.outcome.has_result() || crashed_locally);
-    is_cut_short && earlier.parameters.agree_with(parameters)
-}
-
-fn was_interrupted(summary: &Summary) -> bool {
-    summary.has_finding(FindingCode::Interrupted)
-        || summary.saved.as_ref().is_some_and(|saved| saved.interrupted.is_some())
-}
-
-fn takes_over(later: &Summary, earlier: &Summary) -> bool {
-    let interrupted = earlier.saved.as_ref().and_then(|saved| saved.interrupted);
-    let cut_off = interrupted.or(earlier.ended);
-    is_resumed_by(earlier, &later.parameters) && cut_off.is_some() && later.started >= cut_off
 }
 
 #[cfg(test)]
@@ -75,7 +115,7 @@ mod tests {
     }
 
     fn chains_of(pods: &[Summary]) -> Vec<Vec<usize>> {
-        chains(&pods.iter().collect::<Vec<_>>())
+        runs(&pods.iter().collect::<Vec<_>>()).concat()
     }
 
     #[test]

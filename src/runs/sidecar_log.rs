@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::hash::BuildHasher;
 use std::io::{self, BufRead, BufReader, Read};
+use std::mem::replace;
 
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -111,7 +112,7 @@ impl<'a> SidecarLog<'a> {
 
     pub fn push_line(&mut self, line: &[u8], emit: Emit) -> io::Result<()> {
         let Tally { has_seen_line, position, .. } = &mut self.tally;
-        if !std::mem::replace(has_seen_line, true) && position.first_line != line {
+        if !replace(has_seen_line, true) && position.first_line != line {
             **position = LogPosition { first_line: line.to_owned(), values: 0 };
         }
         let (_, text) = split_time(line);
@@ -169,21 +170,34 @@ impl<'a> SidecarLog<'a> {
         self.end_output(emit)?;
         let counts = self.tally.counts;
         let last_attempt = counts.last_key_value().map_or(0, |(attempt, _)| *attempt);
-        let loss_of = |attempt| match counts.get(&attempt) {
-            None => Some(format!("attempt {attempt}: the log no longer has it")),
-            Some(&ValueCounts { found, summed_up }) => (found < summed_up).then(|| {
-                format!("attempt {attempt}: the log has only {found} of its {summed_up} values")
-            }),
-        };
-        let losses = (1..=last_attempt).filter_map(loss_of).collect();
+        let mut losses = Vec::new();
+        let mut before = 0;
+        for (attempt, ValueCounts { found, summed_up }) in counts {
+            match attempt - replace(&mut before, attempt) {
+                ..=1 => {}
+                2 => losses.push(format!("attempt {}: the log no longer has it", attempt - 1)),
+                gap => losses.push(format!(
+                    "attempts {} to {}: the log no longer has them",
+                    attempt - gap + 1,
+                    attempt - 1
+                )),
+            }
+            if found < summed_up {
+                losses.push(format!(
+                    "attempt {attempt}: the log has only {found} of its {summed_up} values"
+                ));
+            }
+        }
         Ok(LogEnd { last_attempt, losses, summaries: self.summaries })
     }
 
     /// A termination message is the latest summary, but may have lost parts for lack of room.
     fn keep_summary(&mut self, summary: &Summary) {
         let kept = self.summaries.entry(summary.attempt.into()).or_insert_with(|| summary.clone());
-        if !summary.is_cut() || summary.outcome != kept.outcome {
-            *kept = Summary { origin: kept.origin.take(), ..summary.clone() };
+        let mut summary = summary.clone();
+        summary.inherit_parameters(kept);
+        if summary.omitted_metrics == 0 || summary.outcome != kept.outcome {
+            *kept = Summary { origin: kept.origin.take(), ..summary };
         }
     }
 
@@ -217,8 +231,7 @@ impl<'a> SidecarLog<'a> {
         let (Some((spec, reader)), Some(attempt)) = (&mut self.output, self.attempt) else {
             return Ok(());
         };
-        let mut reader =
-            std::mem::replace(reader, TextReader::new(spec, TextReaderState::default()));
+        let mut reader = replace(reader, TextReader::new(spec, TextReaderState::default()));
         self.tally.emit_all(attempt, emit, |mut take| reader.finish(LastLine::Cut, &mut take))
     }
 

@@ -13,10 +13,9 @@ use trialtap_core::summary::{Outcome, Summary};
 use trialtap_metrics::{Observation, Value};
 use trialtap_rundir::Entry;
 
+use super::Position;
 use super::gap::Gap;
 use super::sidecar_log::{Emit, LogPosition, SidecarLog, for_each_line};
-use super::{AttemptScope, Position};
-use crate::health::Report;
 
 /// Takes a value, with its index in its series if the record tells that.
 pub type EmitIndexed<'a> = &'a mut dyn FnMut(Option<u64>, &Observation) -> io::Result<()>;
@@ -29,20 +28,14 @@ pub(super) struct StoredAttempt {
 }
 
 pub(super) fn read(
-    report: &Report,
     attempts: &[StoredAttempt],
-    scope: AttemptScope,
+    first_attempt: u64,
     position: &mut Position,
     emit: Emit,
 ) -> io::Result<Vec<Gap>> {
-    let (wanted, mut expected) = match scope {
-        AttemptScope::All => (attempts.len(), 1),
-        AttemptScope::Resumed => {
-            (report.resumed.as_ref().map_or(1, |it| it.attempts as usize), u64::MAX)
-        }
-    };
+    let mut expected = first_attempt.max(1);
     let mut gaps = Vec::new();
-    for StoredAttempt { number, files } in &attempts[attempts.len().saturating_sub(wanted)..] {
+    for StoredAttempt { number, files } in attempts.iter().filter(|it| it.number >= first_attempt) {
         if *number > expected {
             let missing = match number - expected {
                 1 => format!("attempt {expected} is"),

@@ -31,7 +31,9 @@ fn read(run: &Run, position: &mut Position) -> (Vec<String>, Vec<String>) {
 fn a_reading_that_was_broken_off_goes_on_with_the_next_value() {
     let log = log_file::load(&fixture("finished/1/log.jsonl")).ok().unwrap();
     let stored = ["dadb726/runs/resumed", "d03b80a/runs/resumed"];
-    for run in stored.map(|name| directory::load(&fixture(name)).unwrap()).iter().chain([&log]) {
+    for run in
+        stored.map(|name| directory::load(&fixture(name)).unwrap().remove(0)).iter().chain([&log])
+    {
         let (all, gaps) = read(run, &mut Position::default());
         assert!(all.len() >= 3, "{all:?}");
         for taken in 0..=all.len() {
@@ -76,7 +78,7 @@ impl AttemptFiles for Download {
 #[test]
 fn a_record_that_grows_elsewhere_gives_each_value_once() {
     let path = fixture("d03b80a/runs/plain");
-    let on_disk = directory::load(&path).unwrap();
+    let on_disk = directory::load(&path).unwrap().remove(0);
     let (all, _) = read(&on_disk, &mut Position::default());
     let files =
         Arc::new(Download { summary: on_disk.report.summary.clone(), record: Mutex::default() });

@@ -228,6 +228,8 @@ pub struct JobStatus {
     pub start_time: Option<Timestamp>,
     pub completed_indexes: Option<IndexRanges>,
     pub failed_indexes: Option<IndexRanges>,
+    /// How often a JobSet has been restarted.
+    pub restarts: Option<u64>,
     failed: Option<u64>,
     succeeded: Option<u64>,
     #[serde(deserialize_with = "nullable")]

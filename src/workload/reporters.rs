@@ -6,7 +6,7 @@
 use indexmap::IndexMap;
 use trialtap_core::spec::names::{
     INDEX_LABEL, JOB_ROLE_LABEL, JOB_SET_GLOBAL_INDEX_LABEL, JOB_SET_JOB_COUNT_LABEL,
-    JOB_SET_JOB_INDEX_LABEL, REPLICA_TYPE_LABEL, REPLICATED_JOB_LABEL,
+    JOB_SET_JOB_INDEX_LABEL, REPLICA_INDEX_LABEL, REPLICA_TYPE_LABEL, REPLICATED_JOB_LABEL,
 };
 
 use super::job::{JobSpec, JobTemplate};
@@ -14,7 +14,6 @@ use super::trial::Trial;
 
 /// The label that says how many Jobs the pod's part of its JobSet has.
 const PART_SIZE_LABEL: &str = "jobset.sigs.k8s.io/replicatedjob-replicas";
-const REPLICA_INDEX_LABEL: &str = "training.kubeflow.org/replica-index";
 /// The part of a TrainJob's JobSet that has `numNodes` pods.
 const TRAINER_PART: &str = "node";
 /// Labels that operators give to one pod of a job only, each with the values for which that holds.

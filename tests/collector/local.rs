@@ -71,9 +71,11 @@ fn a_local_run_keeps_and_logs_every_value_however_many_there_are() {
 fn a_path_beside_the_run_directory_points_to_it() {
     let rig = Rig::new(json!({}));
     run(&mut local(&rig, &[], "echo loss=1")).success();
-    for path in ["./runs", "./runs/one/1"] {
+    for (path, expected) in
+        [("./runs", "./runs/one  succeeded"), ("./runs/one/1", "did you mean ./runs/one?")]
+    {
         let shown = run(&mut rig.command(&[TRIALTAP, "status", path])).stdout;
-        assert!(shown.contains("did you mean ./runs/one?"), "{shown}");
+        assert!(shown.contains(expected), "{shown}");
     }
 }
 

@@ -1,6 +1,7 @@
 //! What the releases dadb726 and d03b80a left behind: run directories, finished and not, and saved
 //! copies. Their own programs wrote these fixtures, so they are never regenerated.
 
+use std::collections::BTreeMap;
 use std::fs;
 
 use serde_json::{Value, json};
@@ -44,25 +45,22 @@ fn an_unfinished_run_directory_opens() {
 
 /// Each transcript has what d03b80a printed for these runs, but for the lines that tell an age.
 /// dadb726 itself had the same `status`, and no `export`, `compare`, `--strict` or saved copy.
+/// `changed.txt` has the answers that differ now, each for a reason that CHANGELOG.md gives.
 #[test]
 fn stored_runs_give_the_same_answers_as_they_did() {
     for release in ["dadb726", "d03b80a"] {
         let directory = repo("tests/fixtures/released").join(release);
-        let transcript = fs::read_to_string(directory.join("transcript.txt")).unwrap();
-        let blocks: Vec<_> = transcript.split("$ trialtap ").skip(1).collect();
-        assert!(blocks.len() > 20);
-        for block in blocks {
-            let (command, expected) = block.split_once('\n').unwrap();
+        let texts = ["transcript.txt", "changed.txt"]
+            .map(|it| fs::read_to_string(directory.join(it)).unwrap());
+        let blocks = texts.iter().flat_map(|text| text.split("$ trialtap ").skip(1));
+        let answers: BTreeMap<_, _> = blocks.map(|block| block.split_once('\n').unwrap()).collect();
+        assert!(answers.len() > 20);
+        for (command, expected) in answers {
             let words: Vec<_> = command.split(' ').collect();
             let Ran { code, stdout, stderr } = run(trialtap(&words).current_dir(&directory));
             let stdout: String =
                 stdout.split_inclusive('\n').filter(|line| !line.ends_with(" ago\n")).collect();
             let answer = format!("{stdout}[stderr]\n{stderr}[exit {code}]\n");
-            // CHANGELOG.md has this one change: an export that lacks values exits 1.
-            let expected = match command {
-                "export runs/skipped" => &expected.replace("[exit 0]", "[exit 1]"),
-                _ => expected,
-            };
             assert_eq!(answer, expected, "{release}: {command}");
         }
     }

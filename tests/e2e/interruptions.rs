@@ -186,10 +186,7 @@ fn a_labelled_job_that_resumes_after_an_eviction_says_so() {
         (&json!(2), vec!["Disrupted"])
     );
     let message = finding(&status, "Disrupted").unwrap();
-    assert!(
-        message.contains("an earlier pod was disrupted") && message.contains("not counted"),
-        "{message}"
-    );
+    assert!(message.contains("an earlier pod was disrupted"), "{message}");
 }
 
 #[test]

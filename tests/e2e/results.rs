@@ -98,7 +98,7 @@ fn the_best_rate_of_an_indexed_job_is_known_after_its_ttl() {
     }
     let pod = best_run(&live)["metrics_from"].as_str().unwrap();
     assert_eq!(saved["best"], format!("runs/{pod}"));
-    assert!(claim.ask(&["compare"]).stdout.contains(" with lr=0.01 index=3\n"));
+    assert!(claim.ask(&["compare"]).stdout.contains(" with lr=0.01, by the lowest val_loss\n"));
 }
 
 #[test]

@@ -92,9 +92,8 @@ experiment/sweep  running  3 Trials, 1 failed, 1 failed pod
   c    running    0.5  0.75  0.75    -     █▄▁
 ! b    failed     9    -     -       -
 
-* best: a with lr=0.1
+* best: a with lr=0.1, by the lowest loss
 ! can't be the best, since it failed
-Ranked by the lowest loss.
 
 ContainerFailed  b
   container train exited with code 1

@@ -56,9 +56,8 @@ fn the_best_of_a_sweep_is_the_best_run_that_ended_well() {
         "8 runs, 1 failed\n\n  RUN     STATE      lr     BEST  LATEST   TIME  CURVE\n",
         "\n* r0.01   succeeded  0.01   0.25  0.3  ",
         "\n! r1      succeeded  1      0.02  nan/inf  ",
-        "* best: r0.01 with lr=0.01\n",
-        "since it failed, or ended on nan or inf, or was interrupted",
-        "is taken from that name",
+        "* best: r0.01 with lr=0.01, by the lowest val_loss\n",
+        "since it failed, or diverged, or was interrupted",
         "│ ValueError: boom",
     ] {
         assert!(text.contains(part), "{part:?} is not in\n{text}");
@@ -74,7 +73,10 @@ fn with_no_goal_no_run_is_marked_best() {
     runs.add("b", &[], "echo score=2", &[]);
     assert_eq!(runs.ask(&["compare", "a", "b", "-o", "json"]).json()["best"], Value::Null);
     let text = runs.ask(&["compare", "a", "b", "a/"]).success().stdout;
-    assert!(text.starts_with("2 runs") && !text.contains('*') && text.contains("--goal"), "{text}");
+    assert!(
+        text.matches("succeeded").count() == 2 && !text.contains('*') && text.contains("--goal"),
+        "{text}"
+    );
     let text = runs.ask(&["compare", "a", "b", "--metrics", "los"]).success().stdout;
     assert!(text.contains("No run has a value for los. The runs have score."), "{text}");
 }
@@ -103,8 +105,9 @@ fn what_is_no_run_or_is_damaged_is_named_and_the_rest_is_compared() {
     ] {
         assert!(ran.stderr.contains(cause), "{ran:?}");
     }
-    let above = runs.ask(&["compare", "."]);
-    assert!(above.code == 1 && above.stderr.contains("did you mean ./runs?"), "{above:?}");
+    std::os::unix::fs::symlink("..", runs.path("runs/checkpoints/loop")).unwrap();
+    let above = runs.ask(&["compare", ".", "-o", "json"]).success();
+    assert_eq!(column(&above.json(), "/target"), json!(["./runs/1"]));
 }
 
 #[test]

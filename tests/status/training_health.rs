@@ -15,10 +15,7 @@ fn a_diverged_run_still_succeeds_but_shows_nan_and_fails_a_strict_wait() {
                   for e in $(seq 7 20); do echo epoch $e loss=nan; done";
     runs.add("r", &["--metrics", "loss"], script, &[]);
     let json = runs.status("r");
-    assert_eq!(
-        (&json["state"], finding_codes(&json)),
-        (&json!("succeeded"), vec!["Diverged", "InputSkipped"])
-    );
+    assert_eq!((&json["state"], finding_codes(&json)), (&json!("succeeded"), vec!["Diverged"]));
     let streak = json!({"latest": "nan", "reports": 14, "since_step": 7});
     assert_eq!(json["metrics"]["loss"]["not_finite"], streak);
     let text = runs.ask(&["status", "r"]).success().stdout;
@@ -27,10 +24,7 @@ fn a_diverged_run_still_succeeds_but_shows_nan_and_fails_a_strict_wait() {
     runs.ask(&["wait", "r"]).success();
     let strict = runs.ask(&["wait", "r", "--strict"]);
     assert_eq!((strict.code, &*strict.stdout), (1, ""));
-    assert!(
-        strict.stderr.ends_with("the result can't be trusted: it has diverged\n"),
-        "{strict:?}"
-    );
+    assert!(strict.stderr.ends_with("the result can't be trusted: it diverged\n"), "{strict:?}");
 }
 
 #[test]
@@ -39,10 +33,10 @@ fn a_strict_wait_passes_only_a_whole_result() {
     for (metrics, script, doubt) in [
         ("loss", "echo loss=1; echo loss=inf; echo loss=0.5", None),
         ("loss,acc", "echo loss=1", None),
-        ("loss", "echo lost=1", Some("its objective has no value")),
-        ("", "true", Some("its objective has no value")),
-        ("acc,loss", "echo acc=0.1 loss=nan", Some("it has diverged")),
-        ("loss", "echo loss=1; echo loss=1,234", Some("its values are incomplete")),
+        ("loss", "echo lost=1", Some("it has no value for its objective")),
+        ("", "true", Some("it has no value for its objective")),
+        ("acc,loss", "echo acc=0.1 loss=nan", Some("it diverged")),
+        ("loss", "echo loss=1; echo loss=1,234", Some("it has incomplete values")),
     ] {
         runs.add("r", &["--metrics", metrics], script, &[]);
         let strict = runs.ask(&["wait", "r", "--strict"]);
@@ -158,8 +152,10 @@ fn no_healthy_log_among_the_fixtures_diverges_or_stalls() {
         assert_eq!(json["state"], "succeeded", "{id}");
         assert!(!finding_codes(&json).contains(&"Stalled"), "{id}: {json}");
         let has_diverged = finding_codes(&json).contains(&"Diverged");
-        // With no list, a name that never had a number is no series that could diverge.
-        let must_diverge = id == "not-a-number" || (id == "only-nan" && !flags.is_empty());
+        let must_diverge = id == "not-a-number" || id == "only-nan";
+        for code in ["ErrorInOutput", "SeveralTrainings"] {
+            assert!(!finding_codes(&json).contains(&code), "{id}: {json}");
+        }
         assert_eq!(has_diverged, must_diverge, "{id}: {json}");
     }
 }

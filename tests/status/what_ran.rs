@@ -37,18 +37,19 @@ fn a_run_keeps_its_command_its_times_and_its_parameters() {
 }
 
 #[test]
-fn no_secret_and_nothing_of_the_environment_reaches_a_file() {
+fn no_secret_and_no_unused_variable_reaches_a_file() {
     let runs = Runs::new();
     // The command checks that it got the secrets as they were.
     let script = r#"HF_TOKEN=SECRET1; sh -c 'sleep 0.5; :' sh --data "$PLAIN"; echo loss=${#2}"#;
     let mut command = runs.command(&["run", "--dir", "d", "--param", "api_key=SECRET2", "--"]);
     command.args(["sh", "-c", script, "sh", "--password", "SECRET3", "--db=pg://me:SECRET4@db/x"]);
-    command.args(["--x=SECRET5abc"]).env("MY_TOKEN", "SECRET5abc").env("PLAIN", "SECRET6");
+    command.args(["--x=SECRET5abc"]).env("MY_TOKEN", "SECRET5abc").env("UNUSED", "SECRET6");
+    command.env("PLAIN", "SECRET7d41d8cd98f00b204e98");
     assert_eq!(run(&mut command).success().stdout, "loss=7\n");
 
     let search = run(std::process::Command::new("grep").args(["-r", "SECRET"]).arg(runs.path("d")));
     assert_eq!((search.code, search.stdout.as_str()), (1, ""));
-    let expected = json!({"api_key": "***", "HF_TOKEN": "***", "password": "***", "db": "pg://me:***@db/x", "x": "***"});
+    let expected = json!({"api_key": "***", "HF_TOKEN": "***", "password": "***", "db": "pg://me:***@db/x", "x": "***", "data": "***"});
     assert_eq!(runs.status("d")["parameters"], expected);
 }
 

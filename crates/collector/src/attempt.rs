@@ -4,6 +4,7 @@
 
 mod ending;
 mod exceptions;
+mod last_error;
 mod last_output;
 mod provenance;
 mod spool;
@@ -49,7 +50,7 @@ pub struct AttemptReader<'a> {
     spool: SpoolReader<'a>,
     source: SourceReader,
     record: RecordWriter,
-    what_ran: WhatRan,
+    what_ran: WhatRan<'a>,
     /// Its `position` and `source` are as of the last save.
     state: SavedState,
     /// The record as of the last save, which is as far as sinks may read.
@@ -97,6 +98,7 @@ impl<'a> AttemptReader<'a> {
             pass_began: Instant::now(),
             spool_error: None,
         };
+        reader.what_ran.refresh(attempt, true);
         reader.save();
         reader
     }
@@ -124,6 +126,7 @@ impl<'a> AttemptReader<'a> {
         let has_more_source =
             self.source.poll(&mut observer(&mut self.state.tally, &mut self.record));
         let has_backlog = has_more_output || has_more_source;
+        self.what_ran.refresh(self.attempt, false);
         self.watch_silence(self.pass_began - previous_pass, has_backlog);
         self.act_on_rules();
         self.note_backlog(has_backlog);
@@ -191,7 +194,6 @@ impl<'a> AttemptReader<'a> {
         summary.ended = state.ended;
         summary.interrupted = self.attempt.time_of(Entry::Interrupted);
         summary.origin.clone_from(&state.origin);
-        self.what_ran.add_to(&mut summary, self.attempt);
         summary.metrics = state.tally.summaries();
         summary.not_finite = state.tally.not_finite();
         summary.last_output_at = state.silence.last_output_at;
@@ -202,7 +204,8 @@ impl<'a> AttemptReader<'a> {
         }
         let is_running = state.outcome == Outcome::Running;
         summary.findings = state.findings.clone();
-        summary.findings.extend(state.tally.divergence(is_running));
+        summary.findings.extend(state.tally.findings(is_running, self.source.zeroed_losses()));
+        self.what_ran.add_to(&mut summary, &state.dumps.settings);
         if is_running {
             summary.findings.extend(state.silence.stall(self.spec));
         } else {
@@ -210,7 +213,9 @@ impl<'a> AttemptReader<'a> {
         }
         summary.findings.extend(self.source.findings_about_input());
         summary.findings.extend(self.record.finding());
-        if matches!(state.outcome, Outcome::Failed | Outcome::Lost) && !state.is_undelivered {
+        let has_failed = matches!(state.outcome, Outcome::Failed | Outcome::Lost);
+        if (has_failed && !state.is_undelivered) || summary.has_finding(FindingCode::ErrorInOutput)
+        {
             let by_rule = summary.has_finding(FindingCode::FailRuleMet);
             let before_rule = state.output_before_failure.clone().filter(|_| by_rule);
             summary.last_output = before_rule.unwrap_or_else(|| state.last_output.lines());
@@ -318,8 +323,15 @@ impl<'a> AttemptReader<'a> {
             }
             self.state.last_output.push(lines);
             self.state.progress.read(lines, now_in_millis());
+            self.state.dumps.read(lines);
             self.source.switch_stream(stream);
-            self.source.push_output(lines, &mut observer(&mut self.state.tally, &mut self.record));
+            let (to_error, rest) = lines.split_at(self.state.last_error.find_in(lines));
+            if !to_error.is_empty() {
+                let SavedState { tally, last_error, .. } = &mut self.state;
+                self.source.push_output(to_error, &mut observer(tally, &mut self.record));
+                last_error.note_values(tally, now_in_millis());
+            }
+            self.source.push_output(rest, &mut observer(&mut self.state.tally, &mut self.record));
             if self.record.is_segment_full() || start.elapsed() >= PASS_DURATION {
                 return ControlFlow::Break(());
             }

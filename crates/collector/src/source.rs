@@ -181,6 +181,10 @@ impl SourceReader {
         self.reader.noticed().is_at_closing_frame()
     }
 
+    pub fn zeroed_losses(&self) -> u64 {
+        self.reader.noticed().zeroed_losses
+    }
+
     /// Takes the command's output, which matters only when it is the source.
     pub fn push_output(&mut self, bytes: &[u8], emit: &mut impl FnMut(&Observation)) {
         if self.polled.is_none() {

@@ -7,6 +7,8 @@
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::text::without_digits;
+
 /// One thing that went wrong in an attempt.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(from = "StoredFinding")]
@@ -113,8 +115,14 @@ pub enum FindingCode {
     SourceShared,
     /// Part of the input was passed over: overlong lines, corrupt records, names past the limit.
     InputSkipped,
-    /// The objective's last report was `nan` or `inf`; with no list, that of any series was.
+    /// A result's last report was `nan` or `inf`, or the gradient's norm has stayed so.
     Diverged,
+    /// The command exited 0, and its output ends in an error that training did not survive.
+    ErrorInOutput,
+    /// The command has trained several models, whose values are mixed.
+    SeveralTrainings,
+    /// A configuration file is unreadable, invalid or too large, so its parameters are missing.
+    ConfigUnreadable,
     /// Nothing has come from a running command for far longer than ever before.
     Stalled,
     /// A fail rule has ended the run.
@@ -172,6 +180,8 @@ pub enum FindingCode {
     SchedulingGated,
     /// The sidecar's log, which holds the live metrics, could not be read.
     LogUnreadable,
+    /// The Events, which are all that is left of a deleted pod, could not be read.
+    EventsUnreadable,
 
     // Found in a job or a Trial.
     /// The job has run for its `activeDeadlineSeconds`.
@@ -233,7 +243,11 @@ impl FindingCode {
     pub fn can_explain_failure(&self) -> bool {
         let is_about_mix =
             matches!(self, Self::SeriesMixed | Self::LinesInterleaved | Self::SecondValueIgnored);
-        let is_harmless = is_about_mix || *self == Self::ExportPortUnavailable;
+        let is_harmless = is_about_mix
+            || matches!(
+                self,
+                Self::ExportPortUnavailable | Self::SeveralTrainings | Self::ConfigUnreadable
+            );
         !is_harmless && !self.is_about_limit() && !self.is_live_warning()
     }
 }
@@ -372,6 +386,21 @@ impl Finding {
         matches!(self.destination(), Some(Destination::Mlflow | Destination::TrainJob))
     }
 
+    /// What stays the same when the finding comes again with other counts and examples. Where its
+    /// figures tell the cause, as an exit code does, that is the whole message.
+    pub fn gist(&self) -> String {
+        use FindingCode::*;
+        match (&self.code, self.subject) {
+            (_, Some(Subject::Skipped(reason))) => reason.to_string(),
+            (Diverged | SeveralTrainings | LinesInterleaved | OutputDropped | Stalled, _) => {
+                String::new()
+            }
+            (code, _) if code.is_about_limit() => String::new(),
+            (ErrorInOutput | DeliveryFailed | ConfigUnreadable, _) => without_digits(&self.message),
+            _ => self.message.clone(),
+        }
+    }
+
     pub fn has_skipped(&self, reason: SkipReason) -> bool {
         self.subject == Some(Subject::Skipped(reason))
     }
@@ -383,6 +412,15 @@ impl Finding {
             || self.has_skipped(SkipReason::Null)
             || self.has_skipped(SkipReason::ExtraRank)
             || (was_stopped && self.has_skipped(SkipReason::Cut))
+    }
+
+    /// `sign` is what shows that there were several.
+    pub fn several_trainings(sign: &str) -> Self {
+        let message = format!(
+            "the command has trained several models, so its best and latest values may not be of \
+             the same one: {sign}. Give each training a pod of its own, or its own `trialtap run`"
+        );
+        Self::new(FindingCode::SeveralTrainings, message)
     }
 
     /// The attempt's outcome is `unknown`.

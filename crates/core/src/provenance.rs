@@ -2,9 +2,12 @@
 //!
 //! The launcher masks the words and the output with its [`Secrets`] before it writes them anywhere.
 //! [`CommandParameters`] then finds the parameters in those words, and looks into a shell's `-c`
-//! `script` too. [`Parameters`] is what a run has in the end, from all of its sources.
+//! `script` too. It leaves out the flags of `runners` such as torchrun, and notes which words name
+//! [`ConfigFiles`]. [`Parameters`] is what a run has in the end, from all of its sources.
 
 mod command;
+mod config_files;
+mod runners;
 mod script;
 mod secret_forms;
 mod secret_names;
@@ -12,28 +15,36 @@ mod secrets;
 #[cfg(test)]
 mod tests;
 
+use std::collections::HashSet;
 use std::str::FromStr;
+use std::sync::Arc;
 
+use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 pub use self::command::CommandParameters;
+pub use self::config_files::{ConfigFiles, ConfigFormat};
+pub use self::runners::{is_runner, variables_name_other_nodes};
 pub use self::script::{SHELLS, program_name};
 use self::secrets::masked_value;
-pub use self::secrets::{Secrets, masked_command};
+pub use self::secrets::{Secrets, masked_command, masked_if_key};
 use crate::text::clip;
 
+/// The names that an Indexed Job's index may have.
+pub const INDEX_NAMES: [&str; 2] = ["index", "completion_index"];
 const MAX_NAME_BYTES: usize = 128;
 /// Parameters are in every summary, so a whole configuration in one value must not be.
 const MAX_VALUE_BYTES: usize = 512;
 
-/// Names with values, in the order in which they were given. Secrets are masked on the way in.
+/// Names with values, in the order in which they were given. Secrets are masked on the way in. A
+/// run may have hundreds, so clones share them.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Parameters(IndexMap<String, String>);
+pub struct Parameters(Arc<IndexMap<String, String, RandomState>>);
 
-/// One item of the setting `params`.
-#[derive(Debug)]
+/// One item of the setting `params`, or of `compare --where`.
+#[derive(Debug, Clone)]
 pub struct Parameter {
     pub name: String,
     pub value: String,
@@ -45,40 +56,77 @@ impl Parameters {
 
     /// Sets a parameter, in place of any of that name.
     pub fn set(&mut self, name: &str, value: &str) {
-        self.0.insert(name.to_owned(), masked_value(name, value));
+        Arc::make_mut(&mut self.0).insert(name.to_owned(), masked_value(name, value));
     }
 
-    /// Adds those of `others` whose names are not here yet.
+    /// Adds those of `others` whose names are not here yet. As for argparse, the flag
+    /// `--learning-rate` is the setting `learning_rate`.
     pub fn fill_from(&mut self, others: &Self) {
-        for (name, value) in &others.0 {
-            self.0.entry(name.clone()).or_insert_with(|| value.clone());
+        let own: HashSet<_> = self.0.keys().map(|name| name.replace('-', "_")).collect();
+        let new = others.0.iter().filter(|(name, _)| !own.contains(&name.replace('-', "_")));
+        Arc::make_mut(&mut self.0).extend(new.map(|(name, value)| (name.clone(), value.clone())));
+    }
+
+    /// Sets each value in a tree, with nested names joined by dots. A list is one value.
+    pub fn set_tree(&mut self, name: &str, tree: &serde_json::Value) {
+        match tree {
+            serde_json::Value::Object(fields) if !fields.is_empty() || name.is_empty() => {
+                let dot = if name.is_empty() { "" } else { "." };
+                fields.iter().for_each(|(key, it)| self.set_tree(&format!("{name}{dot}{key}"), it));
+            }
+            _ if name.len() > MAX_NAME_BYTES => {}
+            serde_json::Value::String(text) => self.set(name, text),
+            other => self.set(name, &other.to_string()),
         }
+    }
+
+    pub fn retain(&mut self, mut keep: impl FnMut(&str, &str) -> bool) {
+        Arc::make_mut(&mut self.0).retain(|name, value| keep(name, value));
     }
 
     /// Adds an Indexed Job's index, as `index` unless the program has another use for that name.
     pub fn add_index(&mut self, index: &str) {
         let is_taken = self.get("index").is_some_and(|own| own != index);
-        self.set(if is_taken { "completion_index" } else { "index" }, index);
+        self.set(INDEX_NAMES[usize::from(is_taken)], index);
     }
 
     /// The same parameters with long values cut, to be stored in a summary or a spec.
     pub fn clipped(mut self) -> Self {
-        for value in self.0.values_mut() {
+        for value in Arc::make_mut(&mut self.0).values_mut() {
             *value = clip(value, MAX_VALUE_BYTES).into_owned();
         }
         self
     }
 
+    /// Those with a `$(NAME)`, which only the launcher can expand.
+    pub fn with_variables(&self) -> Self {
+        self.iter().filter(|(_, value)| has_variable(value)).collect()
+    }
+
     /// Leaves out the values with a `$(NAME)`, for a command as a pod's spec has it. What the
     /// kubelet puts there is not known.
     pub fn without_variables(mut self) -> Self {
-        self.0.retain(|_, value| !value.contains("$("));
+        self.retain(|_, value| !has_variable(value));
         self
     }
 
-    /// Whether no name has one value here and another there.
-    pub fn agree_with(&self, others: &Self) -> bool {
-        self.iter().all(|(name, value)| others.get(name).is_none_or(|other| other == value))
+    /// Equal for equal parameters, in any order. Those that say where to resume don't count, and
+    /// nor does the index, which only a reader adds.
+    pub fn checksum(&self) -> u32 {
+        const OF_RESUMING: [&str; 6] =
+            ["resum", "restore", "ckpt_path", "from_checkpoint", "start_epoch", "start_step"];
+        let counts = |(name, _): &(&str, &str)| {
+            let name = name.to_lowercase().replace('-', "_");
+            !OF_RESUMING.iter().any(|word| name.contains(word))
+                && !matches!(&*name, "checkpoint" | "ckpt" | "load" | "load_checkpoint")
+                && !INDEX_NAMES.contains(&&*name)
+        };
+        let sum = |(name, value)| crc32c::crc32c(format!("{name}={value}").as_bytes());
+        self.iter().filter(counts).map(sum).fold(0, u32::wrapping_add)
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
     }
 
     pub fn get(&self, name: &str) -> Option<&str> {
@@ -95,7 +143,7 @@ impl Parameters {
 
     /// Removes the last one.
     pub fn pop(&mut self) -> Option<(String, String)> {
-        self.0.pop()
+        Arc::make_mut(&mut self.0).pop()
     }
 }
 
@@ -155,6 +203,11 @@ fn is_name(text: &str) -> bool {
 
 fn is_in_name(c: char) -> bool {
     c.is_alphanumeric() || "_-./@".contains(c)
+}
+
+/// Whether the text has a `$(NAME)`, which stands for a variable of the training container.
+fn has_variable(text: &str) -> bool {
+    text.contains("$(")
 }
 
 /// Whether the text is a finite number and nothing else.

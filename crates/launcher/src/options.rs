@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use trialtap_core::provenance::Secrets;
+use trialtap_core::provenance::{ConfigFiles, Parameter, Parameters, Secrets};
 use trialtap_core::storage_budget::{MIN_SPOOL_MIB, SPOOL_MIB};
 use trialtap_core::summary::DEFAULT_GRACE_PERIOD_SECONDS;
 use trialtap_rundir::RunDir;
@@ -29,6 +29,8 @@ Options:
   --stop-grace SECONDS        The time between TERM and KILL at an early stop [default: 30]
   --spool-limit MIB           Hold the command back while this much output is unread [default: 256]
   --secret NAME               Mask this variable's value, whatever its name; may be repeated
+  --param NAME=TEXT           A parameter whose text holds $(NAME); may be repeated
+  --config FILES              Take parameters from these files, or with `false` from none
   --file PATH                 Pass the files at this path, which may hold * and $(NAME), to the collector
   --event-dir PATH            The same for the TensorBoard event files in this directory
   --endpoint                  Pass the collector only the values to mask
@@ -57,6 +59,9 @@ pub struct LaunchOptions {
     pub spool_limit_mib: u64,
     pub split_writers: bool,
     pub secrets: Arc<Secrets>,
+    /// Those of the setting `params` that have variables.
+    pub parameters: Parameters,
+    pub config: ConfigFiles,
     /// None for the command's output.
     pub source: Option<WatchedSource>,
     pub neighbours: Neighbours,
@@ -118,6 +123,7 @@ impl Invocation {
         let mut split_writers = false;
         let (mut stored, mut source, mut save) = (Vec::new(), None, None);
         let (mut neighbours, mut is_worker) = (Neighbours::Pods, false);
+        let (mut parameters, mut config) = (Parameters::default(), ConfigFiles::default());
         while let Some(word) = words.next() {
             let flag = word.to_string_lossy();
             let mut value = || words.next().ok_or_else(|| format!("{flag} needs a value"));
@@ -132,6 +138,11 @@ impl Invocation {
                 "--stop-grace" => stop_grace = seconds(&flag, &value()?)?,
                 "--spool-limit" => spool_limit_mib = spool_limit(&value()?)?,
                 "--secret" => stored.push(text(&value()?)),
+                "--param" => {
+                    let Parameter { name, value } = text(&value()?).parse()?;
+                    parameters.set(&name, &value);
+                }
+                "--config" => config = text(&value()?).parse()?,
                 "--file" | "--event-dir" => {
                     let holds_events = flag == "--event-dir";
                     source = Some(WatchedSource::Path { text: text(&value()?), holds_events });
@@ -172,6 +183,8 @@ impl Invocation {
             spool_limit_mib,
             split_writers,
             secrets,
+            parameters,
+            config,
             source,
             neighbours,
             is_worker,

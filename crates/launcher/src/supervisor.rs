@@ -9,9 +9,9 @@ use nix::unistd::Pid;
 use trialtap_rundir::{Attempt, Claim, Entry};
 
 use super::child;
-use super::computed_parameters::ParameterWatch;
 use super::handlers::Handlers;
 use super::options::LaunchOptions;
+use super::parameters::ParameterWatch;
 use super::signals::{ReceivedSignal, Signals};
 use super::spool::Spool;
 use super::status::Ending;
@@ -77,7 +77,7 @@ pub fn supervise(
         command: None,
         termination: None,
         handlers: Handlers::default(),
-        parameter_watch: claim.and_then(ParameterWatch::new),
+        parameter_watch: None,
         ending: Ending::default(),
     };
     // The cause of a failed start is written as the command's output, so the summary shows it too.
@@ -94,6 +94,7 @@ pub fn supervise(
         }
     }
     drop(command_stderr);
+    supervisor.parameter_watch = claim.map(|claim| ParameterWatch::new(claim, options));
     supervisor.await_processes();
     if !supervisor.drain(end_request, &pump_ended) {
         // Nobody reads the output, so the launcher's own messages would block too.
@@ -103,6 +104,7 @@ pub fn supervise(
         streams.spool_rest();
     }
     supervisor.reap();
+    supervisor.parameter_watch.take().into_iter().for_each(ParameterWatch::finish);
     let failed_rank = supervisor.handlers.failed_rank();
     supervisor.ending.handler_status = supervisor.ending.handler_status.or(failed_rank);
     Ok(Ending { output: streams.close(), leaves_processes: has_children(), ..supervisor.ending })
@@ -131,10 +133,11 @@ impl Supervisor<'_> {
                     Step::Over => return,
                 }
             }
-            self.parameter_watch.take_if(|_| self.command.is_none() || self.ending.stopped_by_rule);
             self.step();
-            if let Some(watch) = &mut self.parameter_watch {
-                watch.look_if_due(self.subreaper, &self.options.secrets);
+            if let (Some(watch), Some(command), None) =
+                (&mut self.parameter_watch, self.command, &self.termination)
+            {
+                watch.look_if_due(self.subreaper, command);
             }
         }
         for pid in self.subreaper.tree(self.command).pids() {
@@ -191,7 +194,8 @@ impl Supervisor<'_> {
             Some(_) => ENDING_TICK,
             None if self.ending.interrupted => ENDING_TICK,
             None => {
-                self.parameter_watch.as_ref().map_or(TICK, |it| it.time_to_next_look().min(TICK))
+                let next_look = self.parameter_watch.as_ref().and_then(|it| it.time_to_next_look());
+                next_look.map_or(TICK, |time| time.min(TICK))
             }
         };
         self.signals.wait(None, timeout);

@@ -15,7 +15,7 @@
 //! A [`TextReader`] takes a stream of text through the first four stages, and owns the intake.
 //! [`prometheus`] and [`tensorboard`] read their own formats into that same intake. The caller
 //! passes each emitted observation on to its tally. Apart from all these, the [`ProgressTracker`]
-//! reads from the output how far a run has come.
+//! reads from the output how far a run has come, and the [`DumpReader`] the settings that it printed.
 
 #![forbid(unsafe_code)]
 #![cfg_attr(
@@ -28,6 +28,7 @@
 mod advice;
 mod bytes;
 mod diagnosis;
+mod dumps;
 mod layouts;
 mod lines;
 mod number;
@@ -42,6 +43,7 @@ mod text_reader;
 pub mod vocabulary;
 
 pub use advice::Adviser;
+pub use dumps::DumpReader;
 pub use layouts::{prometheus, tensorboard};
 pub use lines::LastLine;
 pub use observations::{

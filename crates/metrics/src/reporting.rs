@@ -14,6 +14,7 @@ mod roles;
 mod shuffle_signs;
 mod shuffles;
 
+use regex::bytes::regex;
 use regex_automata::meta::Regex;
 use serde::{Deserialize, Serialize};
 use trialtap_core::series::Aggregate;
@@ -61,6 +62,8 @@ pub struct ReporterState {
     pub(crate) guard: ShuffleGuard,
     rich_bar: RichBarWatch,
     keras: KerasWatch,
+    /// How many of the last reports of a listed `loss` were 0 beside a `grad_norm` that is not finite.
+    pub zeroed_losses: u64,
 }
 
 impl ReporterState {
@@ -246,6 +249,11 @@ impl LineReporter {
             report.text = report.text.replace(',', mark);
         }
 
+        if name == "loss" && intake.wanted.has_list() {
+            let is_zeroed = matches!(&*report.text, "0" | "0.0")
+                && regex!(r"(?-u)grad_norm\W+(?:nan|inf)").is_match(line);
+            self.state.zeroed_losses = if is_zeroed { self.state.zeroed_losses + 1 } else { 0 };
+        }
         let has_series = intake.knows(name);
         let is_known = has_series || intake.wanted.is_given(name);
         let words_end = line.len().min(find.name_range().end + 1);

@@ -4,6 +4,7 @@
 //! divergence, and the `RuleVerdict`, which has a `PendingRule` for each rule that has not been met
 //! yet. The [`SilenceWatch`] stands beside it, and judges the time in which nothing came.
 
+mod restarts;
 mod rules;
 mod silence;
 mod stats;
@@ -13,18 +14,23 @@ use std::collections::HashSet;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use trialtap_core::finding::{Finding, FindingCode};
+use trialtap_core::goal::{Measure, MeasureKind};
 use trialtap_core::series::{Axis, Phase, Place};
 use trialtap_core::spec::{FailRules, Goal, Spec};
-use trialtap_core::summary::{MetricSummary, NotFiniteStreak};
+use trialtap_core::summary::{MetricSummary, NonFinite, NotFiniteStreak};
 use trialtap_core::text::listed;
 
+use crate::number;
 use crate::observations::{NameMap, Observation, Step, Value};
 use crate::quote::quote_text;
-use crate::vocabulary::{is_bookkeeping, phase_in};
+use crate::vocabulary::{is_bookkeeping, is_gradient_norm, is_measure, phase_in};
 use rules::{NumberReport, RuleVerdict};
 pub use silence::{InputLook, SilenceWatch};
 pub use stats::Point;
-use stats::{NotFiniteReports, SeriesStats, may_be_loss_scaling};
+use stats::{NotFiniteReports, SeriesStats};
+
+/// While training goes on, so many reports of a gradient's norm in a row are no loss scaling.
+const MIN_NAN_NORMS: u64 = 3;
 
 /// The statistics of each metric, and the state of the rules. Its size is bounded by the number of
 /// names, which the intake limits.
@@ -152,30 +158,70 @@ impl Tally {
     }
 
     /// The metrics whose last report was `nan` or `inf`, the objective first. A name that is not
-    /// listed and never had a number counts only if it is plainly a metric's, and not the starting
-    /// point `best_loss=inf`.
+    /// listed and never had a number counts only if it is plainly a metric's.
     pub fn not_finite(&self) -> Vec<String> {
-        let is_metric = |name: &&str| {
-            let is_plainly_one =
-                Goal::implied_by(name).is_some() && !name.to_lowercase().contains("best");
-            self.series.contains_key(*name) || is_plainly_one
-        };
+        let is_metric = |name: &&str| self.series.contains_key(*name) || is_result(name);
         let names = self.streaks().map(|(name, _)| name).filter(is_metric);
         let mut names: Vec<_> = names.map(str::to_owned).collect();
         names.sort_by_key(|name| !self.is_objective(name));
         names
     }
 
-    /// The finding `Diverged`, if the objective's last report was not finite. With no list, that of
-    /// any metric which has had a number will do. `may_recover` is false once the run has ended.
+    /// What is wrong with the training itself. `is_running` is false once the run has ended. A list
+    /// leaves the gradient's norm unread, so the reader counts the `zeroed_losses` beside it.
+    pub fn findings(&self, is_running: bool, zeroed_losses: u64) -> impl Iterator<Item = Finding> {
+        let is_zeroed = zeroed_losses >= if is_running { MIN_NAN_NORMS } else { 1 }
+            && self.series.get("loss").is_some_and(SeriesStats::has_changed);
+        let message =
+            "training has diverged: `grad_norm` is not finite, and `loss` is printed as 0";
+        let by_zeros = || is_zeroed.then(|| Finding::new(FindingCode::Diverged, message));
+        self.divergence(is_running).or_else(by_zeros).into_iter().chain(self.several_trainings())
+    }
+
+    fn several_trainings(&self) -> Option<Finding> {
+        let mut results =
+            self.series.iter().filter(|(it, _)| self.is_objective(it) || is_measure(it));
+        let (name, count) =
+            results.find_map(|(name, it)| Some((name, it.restarts.trainings()?)))?;
+        let sign = format!("{} has begun {count} times from its first step", quote_text(name));
+        Some(Finding::several_trainings(&sign))
+    }
+
+    /// Whether these last reports of a name show that training has diverged.
+    ///
+    /// Loss scaling makes a loss `inf` now and then, and the gradient's norm `inf` or `nan`, most of
+    /// all in the first steps. Transformers prints a `nan` loss as 0, so only the norm shows that.
+    fn has_diverged(&self, name: &str, streak: &NotFiniteStreak, may_recover: bool) -> bool {
+        /// The scale is halved at each step, from 65,536 as a rule.
+        const MAX_SCALING_STEPS: u64 = 32;
+        let is_loss = |name: &str| Measure::of(name).is_some_and(|it| it.kind == MeasureKind::Loss);
+        let is_cost = is_result(name) && Goal::implied_by(name) == Some(Goal::Minimize);
+        let is_own = self.is_objective(name);
+        let needed_reports = if is_gradient_norm(name) && !is_own {
+            let mut losses = self.series.iter().filter(|(name, _)| is_loss(name));
+            let is_zeroed = |series: &SeriesStats| {
+                series.has_changed() && series.latest().and_then(number::parse) == Some(0.0)
+            };
+            match (losses.any(|(_, series)| is_zeroed(series)), may_recover) {
+                (_, true) if !self.has_number(name) => MAX_SCALING_STEPS,
+                (_, true) => MIN_NAN_NORMS,
+                (true, false) => 1,
+                (false, false) => 2,
+            }
+        } else if is_own || is_cost || (self.has_no_list && self.has_number(name)) {
+            let is_certain = streak.latest == NonFinite::Nan && (is_own || is_result(name));
+            if may_recover && !is_certain { 2 } else { 1 }
+        } else {
+            return false;
+        };
+        streak.reports >= needed_reports
+    }
+
+    /// The finding `Diverged`. `may_recover` is false once the run has ended.
     pub fn divergence(&self, may_recover: bool) -> Option<Finding> {
         const MAX_NAMED: usize = 3;
-        let has_diverged = |(name, streak): &(&str, &NotFiniteStreak)| {
-            let is_objective = self.is_objective(name);
-            let counts = is_objective || (self.has_no_list && self.has_number(name));
-            counts && !(may_recover && may_be_loss_scaling(name, is_objective, streak))
-        };
-        let mut diverged: Vec<_> = self.streaks().filter(has_diverged).collect();
+        let diverged = self.streaks().filter(|(name, it)| self.has_diverged(name, it, may_recover));
+        let mut diverged: Vec<_> = diverged.collect();
         diverged.sort_by_key(|(name, _)| Goal::implied_by(name).is_none());
         let ((name, streak), others) = diverged.split_first()?;
 
@@ -266,4 +312,9 @@ impl Tally {
         let of_fail = fail.metrics().filter(|name| self.reports_of(name) == 0);
         of_stop.map(|name| (name, "stop")).chain(of_fail.map(|name| (name, "fail"))).collect()
     }
+}
+
+/// True for a name that is plainly a result's, and not the starting point `best_loss=inf`.
+fn is_result(name: &str) -> bool {
+    Measure::of(name).is_some() && !name.to_lowercase().contains("best")
 }

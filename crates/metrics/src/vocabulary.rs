@@ -167,6 +167,13 @@ pub(crate) fn is_measure(name: &str) -> bool {
     (words.is(Sense::Measure) || name.ends_with("loss")) && !words.is(Sense::Setting)
 }
 
+/// True for `grad_norm`, `train/grad norm` or `gnorm`, but not for the setting `max_grad_norm`.
+pub(crate) fn is_gradient_norm(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    name.ends_with("gnorm")
+        || (name.contains("grad") && name.ends_with("norm") && !name.contains("max"))
+}
+
 /// Adds to a place what some words of its line say of it.
 pub(crate) fn qualify(place: &mut Place, words: &str) {
     if !words.is_empty() {

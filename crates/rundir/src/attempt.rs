@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::fs::{File, Permissions};
-use std::io::{self, BufReader, BufWriter, ErrorKind, Read, Seek, Write};
+use std::io::{self, BufWriter, ErrorKind, Read, Seek, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -16,6 +16,7 @@ use nix::sys::stat::{Mode, fstatat};
 use nix::unistd::{UnlinkatFlags, unlinkat};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use trialtap_core::finding::Finding;
 use trialtap_core::provenance::Parameters;
 use trialtap_core::summary::{FAIL_RULE_EXIT_CODE, Outcome};
 
@@ -47,11 +48,25 @@ struct CommandFile {
     words: Vec<String>,
 }
 
+/// What the launcher has found out about the command's parameters, with secrets masked.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct FoundParameters {
+    pub parameters: Parameters,
+    /// The names whose values could not be known, or were several.
+    pub unknown: Vec<String>,
+    /// The command is one of several nodes.
+    pub is_distributed: bool,
+    /// One for each configuration file that could not be read.
+    pub findings: Vec<Finding>,
+}
+
 /// The file `parameters`.
 #[derive(Serialize, Deserialize)]
-struct ComputedParametersFile {
+struct ParametersFile<Found> {
     version: u32,
-    parameters: Parameters,
+    #[serde(flatten)]
+    found: Found,
 }
 
 /// How the command ended, as the launcher records it.
@@ -75,6 +90,9 @@ pub struct Exit {
     /// The status of a process that a rule's TERM did not end well. After KILL it is 137.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub handler_status: Option<u8>,
+    /// The kernel has killed one of the container's processes for lack of memory.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ran_out_of_memory: bool,
 }
 
 impl Exit {
@@ -100,7 +118,7 @@ impl Claim {
     pub(super) fn new(mut attempt: Attempt, command: Vec<String>) -> io::Result<Self> {
         attempt.open_folder = Some(File::open(&attempt.path)?.into());
         let mut reserved_exit = attempt.create_draft(Entry::Exit)?;
-        reserved_exit.write_all(&[b' '; 256])?;
+        reserved_exit.write_all(&[b' '; 320])?;
         reserved_exit.lock()?;
         let mut lock = attempt.create_draft(Entry::Started)?;
         lock.lock()?;
@@ -157,16 +175,14 @@ impl Attempt {
         file.map(|file| file.words).unwrap_or_default()
     }
 
-    pub fn record_computed_parameters(&self, parameters: Parameters) -> io::Result<()> {
-        let file = ComputedParametersFile { version: VERSION, parameters };
-        self.replace_json(Entry::ComputedParameters, &file).map(drop)
+    pub fn record_parameters(&self, found: &FoundParameters) -> io::Result<()> {
+        self.replace_json(Entry::Parameters, &ParametersFile { version: VERSION, found }).map(drop)
     }
 
-    /// The values that a script has computed for its programs' flags, as far as they were seen.
-    pub fn computed_parameters(&self) -> Parameters {
-        let file: Option<ComputedParametersFile> =
-            self.read_json(Entry::ComputedParameters).ok().flatten();
-        file.map(|file| file.parameters).unwrap_or_default()
+    /// None if no launcher has recorded any.
+    pub fn parameters(&self) -> Option<FoundParameters> {
+        let file: ParametersFile<_> = self.read_json(Entry::Parameters).ok()??;
+        Some(file.found)
     }
 
     /// Lets readers find an attempt that no launcher holds: a saved copy.
@@ -273,8 +289,8 @@ impl Attempt {
         let named = |error: &dyn Display| {
             io::Error::other(format!("{}: {error}", self.path.join(entry.to_string()).display()))
         };
-        match self.open(entry).map(BufReader::new) {
-            Ok(file) => serde_json::from_reader(file).map(Some).map_err(|error| named(&error)),
+        match self.open(entry).and_then(io::read_to_string) {
+            Ok(json) => serde_json::from_str(&json).map(Some).map_err(|error| named(&error)),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             Err(error) => Err(named(&error)),
         }

@@ -8,7 +8,7 @@
 //! | --- | --- | --- |
 //! | `started` | launcher | the format's version; locked for as long as the launcher lives |
 //! | `command` | launcher | the argv, with secrets masked |
-//! | `parameters` | launcher | the values that a script computed for its programs' flags |
+//! | `parameters` | launcher | the [`FoundParameters`], from variables, files and the script's programs |
 //! | `spool.N` | launcher | whole lines, with secrets masked, marked by [`OutputStream`]; 4 MiB each, deleted once read |
 //! | `filled` | launcher | nothing: the spool has been full, so the collector must not rest |
 //! | `printed`, `dropped` | launcher | a [`TimeMark`]: the last output; the last that was dropped |
@@ -55,7 +55,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-pub use attempt::{Attempt, Claim, Exit};
+pub use attempt::{Attempt, Claim, Exit, FoundParameters};
 pub use output::{MAX_LINE_BYTES, OutputStream, TimeMark, whole_lines};
 
 use nix::fcntl::{AT_FDCWD, OFlag};
@@ -70,8 +70,7 @@ const READABLE: u32 = 0o755;
 pub enum Entry {
     Started,
     Command,
-    #[strum(to_string = "parameters")]
-    ComputedParameters,
+    Parameters,
     #[strum(to_string = "spool.{0}")]
     Spool(u64),
     #[strum(to_string = "filled")]
@@ -241,8 +240,7 @@ mod tests {
 
     #[test]
     fn the_files_of_a_stored_run_keep_their_names() {
-        let stored =
-            [Started, Command, ComputedParameters, Interrupted, Exit, Record(7), ThinnedRecord];
+        let stored = [Started, Command, Parameters, Interrupted, Exit, Record(7), ThinnedRecord];
         let names = [&stored[..], &[Rows, State, Summary, Log, Done]].concat();
         assert_eq!(
             names.iter().map(ToString::to_string).collect::<Vec<_>>().join(" "),

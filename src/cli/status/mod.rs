@@ -45,7 +45,7 @@ pub enum ReportFormat {
 pub fn run(args: StatusArgs) -> anyhow::Result<ExitCode> {
     super::block_on(async {
         let mut poller = ReportPoller::new(args.target.resolve().await?);
-        let report = match poller.poll().await? {
+        let report = match poller.poll(!args.watch).await? {
             PollResult::Ready(report) => *report,
             PollResult::Unavailable(why) => bail!(why),
         };
@@ -99,7 +99,7 @@ async fn watch(
             return Ok(());
         }
         tokio::time::sleep(poller.default_interval().max(MIN_REDRAW_INTERVAL)).await;
-        match poller.poll().await? {
+        match poller.poll(false).await? {
             PollResult::Ready(next) => {
                 if redraws || report != *next {
                     now = Timestamp::now();

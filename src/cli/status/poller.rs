@@ -10,7 +10,7 @@ use crate::cli::kube_flags::object_name;
 use crate::cli::targets::Target;
 use crate::cluster::lookup::cause;
 use crate::health::Report;
-use crate::runs::{Cluster, RunObject, directory};
+use crate::runs::{self, Cluster, LabelSelector, Run, RunObject, directory};
 
 const POLL_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -28,6 +28,9 @@ pub enum PollResult {
     Unavailable(String),
 }
 
+/// At least one run, or why there is none now.
+type Loaded = Result<Vec<Run>, String>;
+
 impl ReportPoller {
     pub fn new(target: Target) -> Self {
         Self { target, has_seen_target: false }
@@ -36,26 +39,54 @@ impl ReportPoller {
     /// How often to poll, unless the user says otherwise.
     pub fn default_interval(&self) -> Duration {
         match self.target {
-            Target::Directory(_) => Duration::from_millis(100),
-            Target::Cluster(..) => Duration::from_secs(1),
+            Target::Directory(..) => Duration::from_millis(100),
+            Target::Cluster(..) | Target::Selection(..) => Duration::from_secs(1),
         }
     }
 
-    /// Reads the target once. Fails only where polling again would not help.
-    pub async fn poll(&mut self) -> anyhow::Result<PollResult> {
-        let result = match &self.target {
-            Target::Directory(path) => self.poll_directory(path)?,
+    /// Reads the target once. Fails only where polling again would not help. The attempts of a run
+    /// are joined once it has ended, or if this `is_only_poll`.
+    pub async fn poll(&mut self, is_only_poll: bool) -> anyhow::Result<PollResult> {
+        let loaded = match &self.target {
+            Target::Directory(path, selector) => self.poll_directory(path, selector.as_ref())?,
             Target::Cluster(cluster, object) => self.poll_cluster(cluster, object).await?,
+            Target::Selection(cluster, selector) => {
+                let mut skipped = Vec::new();
+                let runs = cluster.find(Vec::new(), Some(&selector.text), &mut skipped).await;
+                skipped.retain(|target| target.may_have_values || runs.is_empty());
+                skipped.pop().map_or(Ok(runs), |it| Err(format!("{}: {}", it.target, it.cause)))
+            }
         };
-        self.has_seen_target |= matches!(result, PollResult::Ready(_));
-        Ok(result)
+        let mut runs = match loaded {
+            Ok(runs) => runs,
+            Err(why) => return Ok(PollResult::Unavailable(why)),
+        };
+        self.has_seen_target = true;
+        if is_only_poll || runs.iter().all(|run| run.report.state.has_ended()) {
+            runs::join_attempts(&mut runs).await;
+        }
+        let mut reports: Vec<_> = runs.into_iter().map(|run| run.report).collect();
+        let report = match self.target.group_name(reports.len()) {
+            Some(name) => Report::of_group(name, reports),
+            None => reports.swap_remove(0),
+        };
+        Ok(PollResult::Ready(Box::new(report)))
     }
 
-    fn poll_directory(&self, path: &Path) -> anyhow::Result<PollResult> {
+    fn poll_directory(
+        &self,
+        path: &Path,
+        selector: Option<&LabelSelector>,
+    ) -> anyhow::Result<Loaded> {
         let loaded = directory::load(path);
         let path = path.display().to_string();
         match loaded {
-            Ok(run) => Ok(PollResult::Ready(Box::new(run.report))),
+            Ok(mut runs) => {
+                runs.retain(|run| selector.is_none_or(|it| it.matches(&run.report.labels)));
+                Ok(Some(runs)
+                    .filter(|it| !it.is_empty())
+                    .ok_or(format!("no run in {path} has these labels")))
+            }
             Err(error) if error.kind() != ErrorKind::NotFound => {
                 bail!("{path} can't be read as a run directory: {error}")
             }
@@ -65,30 +96,23 @@ impl ReportPoller {
                 if let Ok(name) = object_name(&path) {
                     why += &format!("; for a Job, write job/{name}");
                 }
-                Ok(PollResult::Unavailable(why))
+                Ok(Err(why))
             }
         }
     }
 
-    async fn poll_cluster(
-        &self,
-        cluster: &Cluster,
-        object: &RunObject,
-    ) -> anyhow::Result<PollResult> {
-        let Cluster { lookup, server } = cluster;
+    async fn poll_cluster(&self, cluster: &Cluster, object: &RunObject) -> anyhow::Result<Loaded> {
+        let Cluster { lookup, server, .. } = cluster;
         let Ok(answer) = tokio::time::timeout(POLL_TIMEOUT, cluster.load(object)).await else {
-            return Ok(PollResult::Unavailable(format!("the API server {server} does not answer")));
+            return Ok(Err(format!("the API server {server} does not answer")));
         };
         match answer {
-            Ok(Some(run)) => Ok(PollResult::Ready(Box::new(run.report))),
+            Ok(Some(run)) => Ok(Ok(vec![run])),
             Ok(None) if self.has_seen_target => bail!("{object} was deleted"),
             Ok(None) => bail!("there is no {object} in the namespace {}", lookup.namespace),
             // A refusal after a success may pass: an API server that is starting refuses everyone.
             Err(error) if is_refusal(&error) && !self.has_seen_target => bail!(cause(&error)),
-            Err(error) => {
-                let why = format!("the API server {server} fails: {}", cause(&error));
-                Ok(PollResult::Unavailable(why))
-            }
+            Err(error) => Ok(Err(format!("the API server {server} fails: {}", cause(&error)))),
         }
     }
 }

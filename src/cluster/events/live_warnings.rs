@@ -71,7 +71,8 @@ impl LiveWarnings {
         let trial = timeout(REQUEST_TIMEOUT, pod.place.trial(&lookup)).await.ok().flatten();
         for finding in findings {
             let involved = pod.place.involved(trial.as_ref());
-            let warning = Warning::of_finding(&finding, involved, Some(pod.place.pod.clone()));
+            let warning =
+                Warning::of_finding(&finding, involved, Some(pod.place.pod.clone()), None);
             self.recorder.record(warning).await;
         }
     }

@@ -5,12 +5,14 @@ use std::time::Duration;
 use jiff::Timestamp;
 use kube::ResourceExt;
 use tokio::time::{Instant, timeout_at};
+use trialtap_core::finding::FindingCode;
 
 use super::pod_index::Siblings;
 use super::recorder::Recorder;
 use super::warning::{PodPlace, Warning};
 use crate::cluster::lookup::{LogReading, Lookup, job_of};
 use crate::health::{self, Evidence, PodFacts, PodView, Report, Subject};
+use crate::inject::JOB_SET_LABEL;
 use crate::workload::{Job, StoredPod};
 
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(20);
@@ -38,13 +40,26 @@ pub async fn record(client: &kube::Client, recorder: &Recorder, view: PodView, s
     if job.is_some() && !is_replaced_for_free {
         findings.extend(report.disruption());
     }
+    // An eviction has its Event before the pod has its last summary, so that takes another one. A
+    // JobSet deletes its Jobs to restart them.
+    let has_values = view.summary.as_ref().is_some_and(|summary| !summary.metrics.is_empty());
+    let may_be_resumed = job.is_some() || view.label(JOB_SET_LABEL).is_some();
+    if has_values
+        && may_be_resumed
+        && trial.is_none()
+        && (job.is_none() || report.disruption().is_some())
+    {
+        findings.extend(report.findings.iter().find(|it| it.code == FindingCode::Interrupted));
+    }
     // The metrics of a pod that is deleted with its job were judged earlier, beside its siblings.
     if job.is_none() && view.is_deleted() {
         findings.retain(|finding| !finding.code.awaits_value());
     }
     for finding in findings {
         let related = finding.pod.is_some().then(|| place.pod.clone());
-        recorder.record(Warning::of_finding(finding, involved.clone(), related)).await;
+        recorder
+            .record(Warning::of_finding(finding, involved.clone(), related, view.summary.as_ref()))
+            .await;
     }
 }
 

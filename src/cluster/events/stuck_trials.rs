@@ -104,7 +104,9 @@ impl StuckTrials {
         let report = health::report(Evidence::of(subject, Timestamp::now()));
         for finding in report.warnings() {
             if matches!(finding.code, FindingCode::NoPrimaryPod | FindingCode::NothingReported) {
-                self.recorder.record(Warning::of_finding(finding, trial.reference(), None)).await;
+                self.recorder
+                    .record(Warning::of_finding(finding, trial.reference(), None, None))
+                    .await;
             }
         }
         Ok(pod.has_collector() || report.state == RunState::Failed)

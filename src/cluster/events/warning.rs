@@ -10,6 +10,7 @@ use kube::api::ObjectMeta;
 use kube::{Resource, ResourceExt};
 use ring::digest::{SHA256, digest};
 use trialtap_core::finding::FindingCode;
+use trialtap_core::summary::Summary;
 use trialtap_core::text::{clip, printable};
 
 use crate::cluster::lookup::{COMPONENT, Lookup, job_of};
@@ -50,11 +51,13 @@ impl Warning {
         }
     }
 
-    /// The warning for a finding. `related` is the finding's pod, if it has one.
+    /// The warning for a finding. `related` is the finding's pod, if it has one, and `summary` is
+    /// that pod's.
     pub fn of_finding(
         finding: &LocatedFinding,
         involved: ObjectReference,
         related: Option<ObjectReference>,
+        summary: Option<&Summary>,
     ) -> Self {
         let pod_uid = related.as_ref().and_then(|pod| pod.uid.as_deref()).unwrap_or_default();
         let container = finding.container.as_deref().unwrap_or_default();
@@ -62,7 +65,7 @@ impl Warning {
             involved,
             reason: finding.code.clone(),
             message: finding.to_event_message(MAX_MESSAGE_BYTES),
-            annotations: finding.to_event_annotations(),
+            annotations: finding.to_event_annotations(summary),
             // The message is no part of the identity: it differs with each turn of a crash loop.
             identity: format!("{pod_uid}/{container}"),
             related,

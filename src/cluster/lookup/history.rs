@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1::Event;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{ListParams, ObjectMeta, ResourceExt};
 
-use super::Lookup;
+use super::{Lookup, cause};
 use crate::health::{self, Subject, WarningEvents};
 use crate::workload::Workload;
 
@@ -25,23 +25,30 @@ pub struct EventHistory {
     events: HashMap<String, Vec<Event>>,
     /// The namespace's batch Jobs, if one of them may link an Event to a run.
     batch_jobs: Vec<ObjectMeta>,
+    /// Why the Events could not be listed.
+    error: Option<String>,
 }
 
 impl Lookup {
-    /// The Events that the reports on these subjects need. They only add to a report, so those
-    /// that can't be read are done without.
+    /// The Events that the reports on these subjects need.
     pub async fn history(&self, subjects: &[Subject<'_>], now: Timestamp) -> EventHistory {
-        let mut fields = "type=Warning".to_owned();
-        if !subjects.iter().any(|subject| health::needs_kubernetes_events(*subject, now)) {
-            fields += &format!(",source={COMPONENT}");
-        }
-        let listed = self.api::<Event>().list(&ListParams::default().fields(&fields)).await;
+        let needs_all = subjects.iter().any(|it| health::needs_kubernetes_events(*it, now));
+        let mut workloads = subjects.iter().flat_map(|subject| subject.workloads());
+        let may_own_jobs = workloads.any(|workload| KINDS_WITH_JOBS.contains(&workload.kind()));
+        self.list_events(needs_all, may_own_jobs).await
+    }
+
+    /// trialtap's Events, and Kubernetes' own if it `needs_all`. They only add to a report, so those
+    /// that can't be read are no error.
+    pub async fn list_events(&self, needs_all: bool, may_own_jobs: bool) -> EventHistory {
+        let source = if needs_all { String::new() } else { format!(",source={COMPONENT}") };
+        let which = ListParams::default().fields(&format!("type=Warning{source}"));
+        let mut history = EventHistory::default();
+        let listed = self.api::<Event>().list(&which).await;
+        history.error = listed.as_ref().err().map(cause);
         let mut events = listed.map(|list| list.items).unwrap_or_default();
         events.sort_by_key(|event| event.creation_timestamp().map(|time| time.0));
 
-        let mut history = EventHistory::default();
-        let mut workloads = subjects.iter().flat_map(|subject| subject.workloads());
-        let may_own_jobs = workloads.any(|workload| KINDS_WITH_JOBS.contains(&workload.kind()));
         let is_on_job = |event: &Event| event.involved_object.kind.as_deref() == Some("Job");
         if may_own_jobs && events.iter().any(is_on_job) {
             let listed = self.api::<batch::Job>().list_metadata(&ListParams::default()).await;
@@ -67,7 +74,8 @@ impl EventHistory {
         // trialtap puts its Events about a Trial's job on the Trial.
         let owners = workloads.iter().flat_map(|workload| &workload.metadata().owner_references);
         uids.extend(owners.filter(|owner| owner.kind == "Trial").map(|owner| owner.uid.as_str()));
-        uids.extend(jobs_below.iter().copied());
+        uids.extend(workloads.iter().flat_map(|workload| self.replaced_jobs(*workload)));
+        uids.extend(jobs_below.iter().filter_map(|job| job.uid.as_deref()));
         uids.extend(pods.iter().filter_map(|view| view.pod.metadata.uid.as_deref()));
 
         let is_ours = |event: &&Event| event.reporting_component.as_deref() == Some(COMPONENT);
@@ -75,10 +83,11 @@ impl EventHistory {
 
         let pod_owners = || pods.iter().flat_map(|view| view.pod.owner_references());
         let has_pod = |uid: &str| pod_owners().any(|owner| owner.uid == uid);
-        let jobs_without_pods = jobs_below.into_iter().filter(|uid| !has_pod(uid));
+        let jobs_without_pods =
+            jobs_below.iter().filter_map(|job| job.uid.as_deref()).filter(|uid| !has_pod(uid));
         let of_jobs_without_pods =
             jobs_without_pods.flat_map(|uid| self.on(uid)).filter(is_ours).collect();
-        WarningEvents { ours, others, of_jobs_without_pods }
+        WarningEvents { ours, others, of_jobs_without_pods, error: self.error.as_deref() }
     }
 
     /// The Events on the object with this uid.
@@ -86,14 +95,32 @@ impl EventHistory {
         self.events.get(uid).map_or(&[], Vec::as_slice)
     }
 
-    /// The uids of the batch Jobs that an object owns.
-    fn jobs_below(&self, workload: &dyn Workload) -> Vec<&str> {
+    /// The uids of the Jobs that a JobSet has deleted to restart, oldest first. They had the names of
+    /// its present ones.
+    fn replaced_jobs(&self, workload: &dyn Workload) -> Vec<&str> {
+        let (jobs, created) = (self.jobs_below(workload), workload.metadata().creation_timestamp);
+        let time_of = |event: &Event| event.creation_timestamp().map(|time| time.0);
+        let is_on_replaced = |event: &&Event| {
+            let object = &event.involved_object;
+            let is_replaced = |job: &&ObjectMeta| job.name == object.name && job.uid != object.uid;
+            object.kind.as_deref() == Some("Job")
+                && time_of(event) >= created
+                && jobs.iter().any(is_replaced)
+        };
+        let all = self.events.values().filter(|_| !jobs.is_empty()).filter_map(|it| it.first());
+        let mut firsts: Vec<_> = all.filter(is_on_replaced).collect();
+        firsts.sort_by_key(|event| (time_of(event), &event.involved_object.name));
+        firsts.iter().filter_map(|event| event.involved_object.uid.as_deref()).collect()
+    }
+
+    /// The batch Jobs that an object owns.
+    fn jobs_below(&self, workload: &dyn Workload) -> Vec<&ObjectMeta> {
         let refers_to_it = |owner: &OwnerReference| match workload.kind() {
             // A TrainJob owns its Jobs through a JobSet of its own name.
             "TrainJob" => owner.kind == "JobSet" && owner.name == workload.name(),
             _ => workload.metadata().uid.as_ref() == Some(&owner.uid),
         };
         let is_owned = |job: &&ObjectMeta| job.owner_references.iter().flatten().any(refers_to_it);
-        self.batch_jobs.iter().filter(is_owned).filter_map(|job| job.uid.as_deref()).collect()
+        self.batch_jobs.iter().filter(is_owned).collect()
     }
 }

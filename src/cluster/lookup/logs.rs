@@ -104,7 +104,7 @@ impl Lookup {
             };
             let tail = self.read_tail(pod, &which, crashed).await?;
             latest = tail.latest_summary;
-            let is_enough = |summary: &Summary| !crashed || !summary.last_output.is_empty();
+            let is_enough = |it: &Summary| !it.is_cut() && (!crashed || !it.last_output.is_empty());
             if tail.is_whole_log || latest.as_ref().is_some_and(is_enough) {
                 break;
             }
@@ -124,6 +124,7 @@ impl Lookup {
         let mut lines_read = 0;
         let take_line = |line: &[u8]| {
             if let Some(mut summary) = str::from_utf8(line).ok().and_then(Summary::from_log_line) {
+                latest.iter().for_each(|earlier| summary.inherit_parameters(earlier));
                 if crashed
                     && summary.last_output.is_empty()
                     && let Some(earlier) = latest.take()

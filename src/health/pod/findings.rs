@@ -31,9 +31,9 @@ impl PodView {
     fn findings_without_disruption(&self) -> Vec<LocatedFinding> {
         let mut findings = Vec::from_iter(self.status_finding());
         findings.extend(ContainerView::all_of(self).flat_map(|container| container.findings()));
-        // The finding about the container has the rule's words, and the last output too.
-        let names_rule = findings.iter().any(|finding| finding.code == FindingCode::FailRuleMet);
-        let is_repeat = |it: &LocatedFinding| names_rule && it.code == FindingCode::FailRuleMet;
+        // The finding about the container says the same of a rule or of memory, and more.
+        let codes: Vec<_> = findings.iter().map(|finding| finding.code.clone()).collect();
+        let is_repeat = |it: &LocatedFinding| it.is_crash() && codes.contains(&it.code);
         findings.extend(self.collector_findings().filter(|finding| !is_repeat(finding)));
         if let Some(error) = &self.log_error {
             let message = format!("the metrics so far can't be read: {error}");

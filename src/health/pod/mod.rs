@@ -11,7 +11,11 @@ mod ranks;
 mod view;
 mod what_ran;
 
+use std::cmp::Reverse;
+
 use trialtap_core::finding::FindingCode;
+use trialtap_core::spec::names::JOB_SET_LABEL;
+use trialtap_core::summary::Summary;
 
 use super::evidence::Subject;
 use super::located::LocatedFinding;
@@ -62,7 +66,12 @@ pub(super) fn report_on_group(subject: Subject, state: RunState, all_pods: &[Pod
         let was_replaced =
             shown.is_some_and(|shown| shown.name() != view.name() && !shown.was_cut_short());
         if was_replaced && let Some(first) = findings.iter_mut().find(|it| it.is_disruption()) {
-            first.mark_as_earlier();
+            *first = first.clone().of_earlier_pod();
+            // One that exits 0 on TERM has still ended its part of the job.
+            let has_successor =
+                |other: &PodView| other.slot() == view.slot() && !other.was_cut_short();
+            let is_earlier = !view.state().has_result() || pods.iter().any(has_successor);
+            findings.iter_mut().for_each(|finding| finding.is_earlier = is_earlier);
         }
         report.findings.extend(findings);
     }
@@ -81,17 +90,12 @@ fn pod_to_show(pods: &[PodView]) -> Option<&PodView> {
     let with_collector = pods.iter().filter(|view| view.sidecar().is_some());
     with_collector.max_by_key(|view| {
         let values_count = view.state() != RunState::Failed && !view.was_cut_short();
-        let has_metrics = view.summary.as_ref().is_some_and(|summary| !summary.metrics.is_empty());
+        let reporting = view.summary.as_ref().map(Summary::reporting);
         let created_at = view.pod.metadata.creation_timestamp.as_ref().map(|time| time.0);
         // Each criterion only breaks the ties of those before it.
-        (values_count, view.has_objective(), has_metrics, is_leader(view), created_at)
+        let has_metrics = view.summary.as_ref().is_some_and(|it| !it.metrics.is_empty());
+        (values_count, reporting.filter(|_| has_metrics), Reverse(view.slot()), created_at)
     })
-}
-
-/// Whether the pod is the master, the launcher or index 0 of its job.
-fn is_leader(view: &PodView) -> bool {
-    matches!(view.label("training.kubeflow.org/job-role"), Some("master" | "launcher"))
-        || view.index() == Some("0")
 }
 
 /// False for a finding about a metric that this pod lacks, if another pod has it or still may get
@@ -104,6 +108,10 @@ fn holds_for_run(
 ) -> bool {
     if !finding.code.awaits_value() {
         return true;
+    }
+    // Each Job of a JobSet ends by itself, so a quiet worker's may do so before its leader prints.
+    if view.label(JOB_SET_LABEL).is_some() && !view.slot().is_first() && !all_pods.is_empty() {
+        return false;
     }
     let own = PodFacts::of(view);
     !all_pods.iter().any(|other| other.makes_up_for(&own, &finding.code, run_state.has_ended()))

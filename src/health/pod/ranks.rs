@@ -3,8 +3,9 @@
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::ContainerStateTerminated;
 use trialtap_core::finding::FindingCode;
-use trialtap_core::spec::names::{JOB_SET_LABEL, REPLICA_TYPE_LABEL};
-use trialtap_core::summary::Summary;
+use trialtap_core::provenance::CommandParameters;
+use trialtap_core::spec::names::JOB_SET_LABEL;
+use trialtap_core::summary::{PodSlot, Summary};
 
 use super::view::{PodView, last_terminated, terminated};
 use crate::health::located::LocatedFinding;
@@ -66,6 +67,21 @@ pub(super) fn stop_that_broke_job(endings: &[&RankEnding]) -> Option<LocatedFind
 }
 
 impl PodView {
+    pub fn slot(&self) -> PodSlot<'_> {
+        PodSlot::of(|key| self.label(key))
+    }
+
+    /// Whether the pod is known to train together with the others of its job.
+    pub fn is_rank(&self) -> bool {
+        let by_summary = self.summary.as_ref().filter(|summary| summary.started.is_some());
+        let by_command = || CommandParameters::of(&self.wrapped_words()).is_distributed;
+        // Ranks in a plain Job find each other by their names in a subdomain.
+        self.pod.spec.as_ref().is_some_and(|spec| spec.subdomain.is_some())
+            || self.label(JOB_SET_LABEL).is_some()
+            || self.slot().is_in_one_training()
+            || by_summary.map_or_else(by_command, |summary| summary.is_distributed)
+    }
+
     fn is_printing(&self) -> bool {
         self.state() == RunState::Running && self.summary.as_ref().is_some_and(Summary::is_printing)
     }
@@ -92,17 +108,13 @@ impl PodView {
 
     /// False for what looks like one run of a sweep, whose crash is its own affair.
     fn may_depend_on_others(&self) -> bool {
-        // Ranks in a plain Job find each other by their names in a subdomain.
-        let is_in_distributed_job = self.label(REPLICA_TYPE_LABEL).is_some()
-            || self.label(JOB_SET_LABEL).is_some()
-            || self.pod.spec.as_ref().is_some_and(|spec| spec.subdomain.is_some());
         let tells_of_peer = |line: &String| {
             let line = line.to_lowercase();
             WORDS_OF_LOST_PEER.iter().any(|word| line.contains(word))
         };
         let acts_as_rank =
             |it: &Summary| !it.reports_training() || it.last_output.iter().any(tells_of_peer);
-        is_in_distributed_job || self.summary.as_ref().is_some_and(acts_as_rank)
+        self.is_rank() || self.summary.as_ref().is_some_and(acts_as_rank)
     }
 
     /// How the container with the launcher has last ended, or with no launcher, the first one.

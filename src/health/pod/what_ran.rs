@@ -2,7 +2,7 @@
 
 use trialtap_core::provenance::CommandParameters;
 use trialtap_core::spec::Spec;
-use trialtap_core::spec::names::INDEX_LABEL;
+use trialtap_core::spec::names::{INDEX_LABEL, INJECTED_LABEL};
 use trialtap_core::summary::RunPlace;
 
 use super::containers::secrets_in;
@@ -49,16 +49,20 @@ impl PodView {
             report.summary.command = secrets_in(training).masked_command(&self.wrapped_words());
         }
         if !has_all_parameters {
+            report.summary.parameters_checksum = Some(report.summary.training_id());
             let found = CommandParameters::of(&report.summary.command).known();
             report.summary.parameters.fill_from(&found.without_variables().clipped());
         }
-        if let Some(index) = self.index() {
+        report.labels = self.pod.metadata.labels.clone().unwrap_or_default();
+        report.labels.remove(INJECTED_LABEL);
+        report.image = self.wrapped_container().and_then(|training| training.image.clone());
+        if let Some(index) = self.index().filter(|_| !self.is_rank()) {
             report.summary.parameters.add_index(index);
         }
     }
 
     /// The words after the launcher's own, before the kubelet has expanded them.
-    fn wrapped_words(&self) -> Vec<String> {
+    pub(super) fn wrapped_words(&self) -> Vec<String> {
         let Some(training) = self.wrapped_container() else { return Vec::new() };
         let command = training.command.iter().flatten().skip_while(|word| *word != "--").skip(1);
         command.chain(training.args.iter().flatten()).cloned().collect()

@@ -21,7 +21,7 @@ fn a_pod_that_exits_0_when_interrupted_has_succeeded_with_a_finding() {
 }
 
 #[test]
-fn an_earlier_pod_that_was_disrupted_is_named_as_not_counted_while_it_exists_and_after() {
+fn an_earlier_pod_that_was_disrupted_is_named_while_it_exists_and_after() {
     let job = batch(json!({}), merged(holds("Complete", ""), json!({"failed": 1})));
     let mut evicted = interrupted(143, "0.5");
     let condition = holds("DisruptionTarget", "EvictionByEvictionAPI")["conditions"].take();
@@ -44,7 +44,7 @@ fn an_earlier_pod_that_was_disrupted_is_named_as_not_counted_while_it_exists_and
             (RunState::Succeeded, "0.1")
         );
         let says_so = |finding: &&LocatedFinding| {
-            ["disrupted", "not counted"].iter().all(|it| finding.message.contains(it))
+            ["earlier pod", "disrupted"].iter().all(|it| finding.message.contains(it))
         };
         let saying: Vec<_> = report.findings.iter().filter(says_so).cloned().collect();
         assert_eq!(codes(&saying), [code], "{:?}", report.findings);

@@ -43,7 +43,7 @@ fn event(reason: &str, pod: Option<&str>, message: &str) -> Event {
 }
 
 fn doubts(report: &Report) -> Vec<String> {
-    report.verdict().doubts.iter().map(ToString::to_string).collect()
+    report.flaws().iter().map(|flaw| format!("it {flaw}")).collect()
 }
 
 #[test]
@@ -148,21 +148,22 @@ fn the_time_left_counts_down_and_goes_when_it_is_past_or_the_run_stalls() {
 #[test]
 fn a_result_is_doubted_for_its_own_faults() {
     for (code, message, expected) in [
-        ("Diverged", "", Some("it has diverged")),
+        ("Diverged", "", Some("it diverged")),
         ("Interrupted", "", Some("it was interrupted")),
-        ("OutputDropped", "", Some("its values are incomplete")),
-        ("LinesInterleaved", "", Some("its values are incomplete")),
-        ("InputSkipped", "skipped lines over 1 MiB: 1", Some("its values are incomplete")),
+        ("OutputDropped", "", Some("it has incomplete values")),
+        ("LinesInterleaved", "", Some("it has incomplete values")),
+        ("InputSkipped", "skipped lines over 1 MiB: 1", Some("it has incomplete values")),
         ("InputSkipped", "skipped values that are not finite: 1", None),
         ("InputSkipped", "skipped values that are null, None or N/A: 1", None),
         ("MetricMissing", "", None),
         ("RecordThinned", "", None),
     ] {
-        let report = pod_report(&finished(0, with_finding(code, message)));
+        let summary = merged(with_finding(code, message), json!({"started": START}));
+        let report = pod_report(&finished(0, summary));
         assert_eq!(doubts(&report), Vec::from_iter(expected), "{code} {message}");
     }
     let no_collector = pod_report(&without_collector(json!({})));
-    assert_eq!(doubts(&no_collector), ["its objective has no value"]);
+    assert_eq!(doubts(&no_collector), ["it has no value for its objective"]);
 }
 
 #[test]
@@ -183,6 +184,6 @@ fn a_divergence_outlives_its_pod_as_an_event_unless_that_pod_was_replaced() {
     for (events, expected) in [(vec![&diverged], true), (vec![&diverged, &crashed], false)] {
         let report =
             report_with_events(Subject::Job { job: &job, pods: &[], all_pods: None }, events);
-        assert_eq!(doubts(&report).contains(&"it has diverged".to_owned()), expected);
+        assert_eq!(doubts(&report).contains(&"it diverged".to_owned()), expected);
     }
 }

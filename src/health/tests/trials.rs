@@ -66,7 +66,7 @@ fn the_best_trial_follows_the_goal_and_the_strategy_and_has_not_failed() {
         (objective("minimize"), json!({}), "low"),
         (objective("maximize"), json!({}), "high"),
         (merged(objective("minimize"), by_latest), json!({}), "high"),
-        (objective("minimize"), json!({"currentOptimalTrial": {"bestTrialName": "high"}}), "high"),
+        (objective("minimize"), json!({"currentOptimalTrial": {"bestTrialName": "high"}}), "low"),
     ] {
         let trials = [
             observed("failed", "Failed", spec.clone(), ["0", "99", "0"]),

@@ -54,6 +54,7 @@ pub struct PodSpec<'a> {
     #[serde(rename = "hostPID")]
     pub host_pid: Option<bool>,
     pub host_network: Option<bool>,
+    pub subdomain: Option<Text<'a>>,
     pub os: Option<Named<'a>>,
     pub node_selector: Option<TextMap<'a>>,
     pub affinity: Option<Affinity<'a>>,
@@ -91,9 +92,9 @@ impl<'a> Pod<'a> {
         self.metadata.as_ref().and_then(|it| it.owner_references.as_deref()).unwrap_or_default()
     }
 
-    pub fn label_keys(&self) -> impl Iterator<Item = &str> {
+    pub fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
         let labels = self.metadata.as_ref().and_then(|metadata| metadata.labels.as_ref());
-        labels.into_iter().flatten().map(|(key, _)| &**key)
+        labels.into_iter().flatten().map(|(key, value)| (&**key, &**value))
     }
 
     pub fn annotation(&self, key: &str) -> Option<&str> {

@@ -9,18 +9,21 @@ mod selection;
 mod values;
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Event;
 use kube::Result;
+use tokio::sync::OnceCell;
 
+use super::resumption::takeovers;
 use super::{Place, Run, SkippedTarget};
-use crate::cluster::lookup::{LogReading, Lookup, cause};
+use crate::cluster::lookup::{EventHistory, LogReading, Lookup, cause};
 use crate::health::{self, Evidence, PodView, Report, Subject};
 use crate::workload::{Experiment, Job, KindFamily, WorkloadKind};
-pub(super) use values::{attempts, read_values};
+pub(super) use values::{attempts, numbered_summaries, read_values};
 
 const OBJECTS_AT_ONCE: usize = 8;
 /// One object may have a thousand pods whose logs have to be read.
@@ -49,19 +52,31 @@ pub struct Cluster {
     pub lookup: Lookup,
     /// The API server's address, for messages.
     pub server: String,
+    /// The Events for all the objects of one search. Without it, each object lists what it needs.
+    shared_events: Option<OnceCell<Arc<EventHistory>>>,
 }
 
 impl Cluster {
     pub fn new(client: kube::Client, server: String) -> Self {
         let namespace = client.default_namespace().to_owned();
-        Self { lookup: Lookup { client, namespace, logs: LogReading::AllPods }, server }
+        let lookup = Lookup { client, namespace, logs: LogReading::AllPods };
+        Self { lookup, server, shared_events: None }
+    }
+
+    async fn history(&self, subjects: &[Subject<'_>], now: Timestamp) -> Arc<EventHistory> {
+        let Some(shared) = &self.shared_events else {
+            return self.lookup.history(subjects, now).await.into();
+        };
+        shared.get_or_init(async || self.lookup.list_events(true, true).await.into()).await.clone()
     }
 
     /// An object as one run. `None` if there is no such object or index.
     pub async fn load(&self, object: &RunObject) -> Result<Option<Run>> {
         let RunObject { kind, name, indexes } = object;
         match kind.family {
-            _ if !indexes.is_empty() => Ok(self.split(object).await?.and_then(|mut it| it.pop())),
+            _ if !indexes.is_empty() => {
+                Ok(self.split(object, true).await?.and_then(|mut it| it.pop()))
+            }
             KindFamily::Pod => self.pod_run(name).await,
             KindFamily::Trial => self.trial_run(name).await,
             KindFamily::Experiment => self.experiment_run(name).await,
@@ -76,10 +91,23 @@ impl Cluster {
     /// gives none goes to `skipped`.
     pub async fn find(
         &self,
+        objects: Vec<RunObject>,
+        selector: Option<&str>,
+        skipped: &mut Vec<SkippedTarget>,
+    ) -> Vec<Run> {
+        let shared_events = (objects.len() > 1 || selector.is_some()).then(OnceCell::new);
+        let search =
+            Self { lookup: self.lookup.clone(), server: self.server.clone(), shared_events };
+        search.find_all(objects, selector, skipped).await
+    }
+
+    async fn find_all(
+        &self,
         mut objects: Vec<RunObject>,
         selector: Option<&str>,
         skipped: &mut Vec<SkippedTarget>,
     ) -> Vec<Run> {
+        let named = objects.len();
         let nothing = |what| format!("{what} in the namespace {}", self.lookup.namespace);
         if let Some(selector) = selector {
             let target = format!("-l {selector}");
@@ -91,7 +119,8 @@ impl Cluster {
                 Err(cause) => skipped.push(SkippedTarget::new(target, cause)),
             }
         }
-        let asked = stream::iter(&objects).map(|object| self.ask(self.split(object)));
+        let asked = objects.iter().enumerate().map(|(at, it)| self.ask(self.split(it, at < named)));
+        let asked = stream::iter(asked);
         let answers: Vec<_> = asked.buffered(OBJECTS_AT_ONCE).collect().await;
         let mut found = Vec::new();
         for (object, answer) in objects.iter().zip(answers) {
@@ -119,14 +148,15 @@ impl Cluster {
     }
 
     /// The runs of an object: its Trials, its indexes, the pods that it runs side by side, or else
-    /// the object itself. `None` if there is no such object or index.
-    async fn split(&self, object: &RunObject) -> Result<Option<Vec<Run>>> {
+    /// the object itself. The ranks of one training are one run, unless the user `has_named` the
+    /// index of one. `None` if there is no such object or index.
+    async fn split(&self, object: &RunObject, has_named: bool) -> Result<Option<Vec<Run>>> {
         let RunObject { kind, name, indexes } = object;
         match kind.family {
             KindFamily::Pod => Ok(self.pod_run(name).await?.map(|run| vec![run])),
             KindFamily::Trial => Ok(self.trial_run(name).await?.map(|run| vec![run])),
             KindFamily::Experiment => match self.lookup.get::<Experiment>(kind, name).await? {
-                Some(_) => Ok(Some(self.experiment_parts(name).await?.0)),
+                Some(experiment) => Ok(Some(self.experiment_parts(&experiment).await?.0)),
                 None => Ok(None),
             },
             KindFamily::Batch | KindFamily::Training | KindFamily::JobSet => {
@@ -138,10 +168,16 @@ impl Cluster {
                 }
                 let runs_side_by_side =
                     kind.family == KindFamily::Batch && !job.spec.runs_one_pod();
-                Ok(Some(if index_count > 0 {
+                let is_one_training =
+                    pods.iter().any(PodView::is_rank) && (indexes.is_empty() || !has_named);
+                Ok(Some(if index_count > 0 && !is_one_training {
                     self.index_runs(&job, pods, indexes).await
-                } else if runs_side_by_side && !pods.is_empty() {
-                    pods.into_iter().map(|view| self.run_of_pod(view)).collect()
+                } else if runs_side_by_side && !pods.is_empty() && !is_one_training {
+                    let summaries = pods.iter().map(|view| view.summary.as_ref()).enumerate();
+                    let run_of = |chain: Vec<usize>| {
+                        self.run_of_pods(&job, chain.iter().map(|&at| pods[at].clone()).collect())
+                    };
+                    takeovers(summaries).into_iter().filter_map(run_of).collect()
                 } else {
                     vec![self.job_run(&job, pods).await]
                 }))
@@ -153,7 +189,7 @@ impl Cluster {
     async fn index_runs(&self, job: &Job, pods: Vec<PodView>, wanted: &[u64]) -> Vec<Run> {
         let now = Timestamp::now();
         let whole = Subject::Job { job, pods: &pods, all_pods: None };
-        let history = self.lookup.history(&[whole], now).await;
+        let history = self.history(&[whole], now).await;
 
         let listed = 0..job.index_count().unwrap_or(0).min(MAX_INDEXES_WITHOUT_POD);
         let mut pods_by_index: BTreeMap<u64, Vec<PodView>> =
@@ -175,13 +211,16 @@ impl Cluster {
         pods_by_index.into_iter().map(run_of).collect()
     }
 
-    fn run_of_pod(&self, view: PodView) -> Run {
-        let report = health::report(Evidence::of(Subject::Pod(&view), Timestamp::now()));
-        self.run(report, vec![view])
+    /// One run from pods that followed each other. It is named for the last.
+    fn run_of_pods(&self, job: &Job, pods: Vec<PodView>) -> Option<Run> {
+        let mut report = health::report(Evidence::of(Subject::Pod(pods.last()?), Timestamp::now()));
+        report.attempt = report.attempt.map(|own| own + pods.len() as u64 - 1);
+        report.labels = job.metadata.labels.clone().into_iter().chain(report.labels).collect();
+        Some(self.run(report, pods))
     }
 
     fn run(&self, report: Report, pods: Vec<PodView>) -> Run {
-        Run { report, damage: None, place: Place::Cluster(self.lookup.clone(), pods) }
+        Run::new(report, Place::Cluster(self.lookup.clone(), pods))
     }
 }
 

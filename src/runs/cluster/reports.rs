@@ -9,7 +9,7 @@ use kube::api::{ListParams, ResourceExt};
 use kube::core::Selector;
 
 use super::Cluster;
-use crate::cluster::lookup::{EventHistory, job_of, job_resource, resource};
+use crate::cluster::lookup::{job_of, job_resource, resource};
 use crate::health::{self, Evidence, PodView, Report, Subject};
 use crate::inject::{EXPERIMENT_LABEL, JOB_NAME_LABEL, JOB_SET_LABEL, TRIAL_LABEL};
 use crate::runs::Run;
@@ -33,10 +33,8 @@ impl Cluster {
         let now = Timestamp::now();
         // A pod speaks for itself unless it is pending or has failed.
         let history = match subject {
-            Subject::Pod(_) if !health::needs_kubernetes_events(subject, now) => {
-                EventHistory::default()
-            }
-            _ => self.lookup.history(&[subject], now).await,
+            Subject::Pod(_) if !health::needs_kubernetes_events(subject, now) => Default::default(),
+            _ => self.history(&[subject], now).await,
         };
         // The owners serve only to explain why a pod has no collector.
         let was_injected = subject.training_pods().iter().all(PodView::was_injected);
@@ -83,7 +81,7 @@ impl Cluster {
     pub(super) async fn experiment_run(&self, name: &str) -> Result<Option<Run>> {
         let experiment = self.lookup.get::<Experiment>(&WorkloadKind::EXPERIMENT, name).await?;
         let Some(experiment) = experiment else { return Ok(None) };
-        let (trials, algorithm_pods) = self.experiment_parts(name).await?;
+        let (trials, algorithm_pods) = self.experiment_parts(&experiment).await?;
         let trials: Vec<_> = trials.into_iter().map(|run| run.report).collect();
         let subject = Subject::Experiment {
             experiment: &experiment,
@@ -94,8 +92,11 @@ impl Cluster {
     }
 
     /// An Experiment's Trials, and the pods of its search algorithm.
-    pub(super) async fn experiment_parts(&self, name: &str) -> Result<(Vec<Run>, Vec<PodView>)> {
-        let selector = format!("{EXPERIMENT_LABEL}={name}");
+    pub(super) async fn experiment_parts(
+        &self,
+        experiment: &Experiment,
+    ) -> Result<(Vec<Run>, Vec<PodView>)> {
+        let selector = format!("{EXPERIMENT_LABEL}={}", experiment.name());
         let pods = self.views(self.list_pods(&selector).await?).await;
         let (trial_pods, algorithm_pods): (Vec<_>, Vec<_>) =
             pods.into_iter().partition(|view| view.label(TRIAL_LABEL).is_some());
@@ -103,7 +104,11 @@ impl Cluster {
         let trial_resource = resource(&WorkloadKind::TRIAL, WorkloadKind::TRIAL.versions[0]);
         let trials =
             self.lookup.list(&trial_resource, &ListParams::default().labels(&selector)).await?;
-        Ok((self.trial_runs(&trials, trial_pods).await?, algorithm_pods))
+        let mut runs = self.trial_runs(&trials, trial_pods).await?;
+        let chosen = experiment.status.current_optimal_trial.best_trial_name.as_deref();
+        runs.iter_mut()
+            .for_each(|it| it.report.is_katibs_choice = Some(it.report.name()) == chosen);
+        Ok((runs, algorithm_pods))
     }
 
     /// One run per Trial, in their order. `pods` are those that are labelled with these Trials.
@@ -133,7 +138,7 @@ impl Cluster {
             })
             .collect();
         let now = Timestamp::now();
-        let history = self.lookup.history(&subjects, now).await;
+        let history = self.history(&subjects, now).await;
         let report_on = |subject| {
             let events = history.events_of(subject);
             health::report(Evidence { subject, now, events, owners: &[] })

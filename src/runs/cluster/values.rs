@@ -1,6 +1,6 @@
 //! Reads the values of a run in a cluster from the logs of its sidecars.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::io;
 use std::ops::ControlFlow;
 
@@ -8,9 +8,8 @@ use indexmap::IndexMap;
 use kube::api::LogParams;
 use trialtap_core::finding::FindingCode;
 use trialtap_core::spec::Source;
-use trialtap_core::spec::names::{
-    INDEX_LABEL, JOB_SET_JOB_INDEX_LABEL, PREFIX, REPLICA_TYPE_LABEL, REPLICATED_JOB_LABEL,
-};
+use trialtap_core::spec::names::PREFIX;
+use trialtap_core::summary::{Summary, pod_name_stem};
 use trialtap_metrics::Observation;
 
 use crate::cluster::lookup::Lookup;
@@ -18,15 +17,6 @@ use crate::health::{PodView, Report, RunState};
 use crate::runs::attempt::LoggedValues;
 use crate::runs::sidecar_log::{Emit, LogEnd, LogPosition, SidecarLog};
 use crate::runs::{AttemptScope, EmitOfRun, Gap, Position, RunAttempt};
-
-/// Pods that agree in all these labels have the same place in a job, and so follow one another.
-const PLACE_LABELS: [&str; 5] = [
-    INDEX_LABEL,
-    REPLICA_TYPE_LABEL,
-    "training.kubeflow.org/replica-index",
-    REPLICATED_JOB_LABEL,
-    JOB_SET_JOB_INDEX_LABEL,
-];
 
 const NO_LOG: &str = "it has no pod with a collector whose log could be read";
 
@@ -42,7 +32,7 @@ pub async fn read_values(
 ) -> io::Result<Vec<Gap>> {
     let mut places: IndexMap<_, Vec<&PodView>> = IndexMap::new();
     for view in pods.iter().filter(|view| view.started_sidecar().is_some()) {
-        places.entry(PLACE_LABELS.map(|key| view.label(key))).or_default().push(view);
+        places.entry(view.slot()).or_default().push(view);
     }
     let gone_pods = gone_pods(report);
     let mut gaps = Vec::new();
@@ -91,14 +81,59 @@ pub async fn read_values(
 /// How many earlier pods of the run are known to have gone: by their Events, or by the Job's count.
 fn gone_pods(report: &Report) -> u64 {
     let named = report.findings.iter().filter_map(|finding| finding.pod.as_ref());
+    let is_gone = |pod: &&String| report.pods.iter().all(|row| row.name != **pod);
     let gone: HashSet<_> =
-        named.filter(|pod| report.pods.iter().all(|row| row.name != **pod)).collect();
+        named.filter(is_gone).filter(|pod| is_in_shown_slot(report, pod)).collect();
     let starts: u64 = report.pods.iter().map(|row| 1 + row.restarts).sum();
     // A Job that waits to start its next pod counts that attempt already.
     let is_between_pods =
         report.pods.iter().all(|row| row.state.has_ended()) && !report.state.has_ended();
     let attempts = report.attempt.unwrap_or(0).saturating_sub(is_between_pods.into());
     attempts.saturating_sub(starts).max(gone.len() as u64)
+}
+
+/// For a pod that has gone, only its name tells that.
+fn is_in_shown_slot(report: &Report, pod: &str) -> bool {
+    report.metrics_from.as_ref().is_none_or(|shown| pod_name_stem(shown) == pod_name_stem(pod))
+}
+
+/// The summary of each attempt up to the one that the report shows, oldest first, with the number
+/// that [`read_values`] gives it. A pod that has gone has one that no value has.
+pub async fn numbered_summaries(
+    lookup: &Lookup,
+    report: &Report,
+    pods: &[PodView],
+) -> Vec<(u64, Summary)> {
+    let shown = pods.iter().position(|view| report.metrics_from.as_deref() == Some(view.name()));
+    let Some(shown) = shown else { return Vec::new() };
+    let gone = report.gone_pods.iter().filter(|(pod, _)| is_in_shown_slot(report, pod));
+    let mut all: Vec<_> = (0..u64::MAX).rev().zip(gone.map(|(_, it)| it.clone())).collect();
+    let mut earlier = gone_pods(report);
+    let is_in_slot =
+        |it: &&PodView| it.slot() == pods[shown].slot() && it.started_sidecar().is_some();
+    for view in pods[..=shown].iter().filter(is_in_slot) {
+        let mut summaries =
+            BTreeMap::from_iter(view.summary.clone().map(|it| (it.attempt.into(), it)));
+        // Only the log has the attempts before a restart.
+        if view.summary.as_ref().is_some_and(|summary| summary.attempt > 1)
+            && let Ok(log) =
+                read_pod(lookup, view, &mut LogPosition::default(), &mut |_, _| Ok(())).await
+        {
+            summaries.extend(log.summaries);
+        }
+        let last = summaries.last_key_value().map_or(1, |(attempt, _)| *attempt);
+        all.extend(summaries.into_iter().map(|(attempt, summary)| (earlier + attempt, summary)));
+        earlier += last;
+    }
+    // The shown attempt is the last, also if it has yet to start.
+    all.sort_by_key(|(_, summary)| summary.started.unwrap_or(jiff::Timestamp::MAX));
+    all.dedup_by_key(|(_, summary)| summary.started.ok_or(summary.attempt));
+    all.retain(|(number, it)| {
+        *number != earlier
+            && (report.summary.started.is_none() || it.started < report.summary.started)
+    });
+    all.push((earlier, report.summary.clone()));
+    all
 }
 
 /// The attempts in the log of each of the run's pods. An error says why one can't be had.

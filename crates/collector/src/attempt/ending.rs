@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use trialtap_core::finding::{Finding, FindingCode};
+use trialtap_core::provenance::{SHELLS, program_name};
 use trialtap_core::summary::Outcome;
 use trialtap_metrics::LastLine;
 use trialtap_rundir::{Entry, Exit, OutputStream};
 
+use super::last_error::TrainingEnd;
 use super::{AttemptReader, now_in_millis, observer, time_or_now};
 use crate::log;
 
@@ -31,6 +33,10 @@ impl AttemptReader<'_> {
         }
         let findings = self.findings_of_exit(exit);
         self.state.findings.extend(findings);
+        self.what_ran.refresh(self.attempt, true);
+        if exit.is_some_and(|exit| ended_well && exit.outcome == Outcome::Succeeded) {
+            self.state.findings.extend(self.hidden_failure(exit));
+        }
         let verdict = &self.state.tally.verdict;
         if ended_well && verdict.calls_for_stop() && verdict.failure().is_none() {
             let message = "the stop rules were met only as the command ended; if they should have \
@@ -80,7 +86,33 @@ impl AttemptReader<'_> {
             }
         });
         self.source.finish(last_line, &mut observer(&mut self.state.tally, &mut self.record));
+        self.state.dumps.finish();
         self.watch_silence(Duration::ZERO, false);
+    }
+
+    /// The finding for a command that has exited 0 although its program has died.
+    fn hidden_failure(&self, exit: Option<Exit>) -> Option<Finding> {
+        let state = &self.state;
+        let percent = state.progress.progress(Outcome::Succeeded).map(|it| it.percent);
+        let command = self.attempt.command();
+        let has_script =
+            |word: &String| SHELLS.contains(&program_name(word)) || word.ends_with(".sh");
+        let end = TrainingEnd {
+            is_complete: percent.map(|percent| percent == 100),
+            is_in_script: command.iter().any(has_script),
+            last_polled_value: state.silence.last_value_at.filter(|_| !self.reads_output()),
+        };
+        let was_killed = exit?.ran_out_of_memory && end.is_complete != Some(true);
+        let sign = match state.last_error.fatal_line(&state.tally, end) {
+            Some(line) => format!("no value followed this error: {line}"),
+            None if was_killed => "one of its processes was killed for lack of memory".to_owned(),
+            None => return None,
+        };
+        let message = format!(
+            "the command exited 0, but {sign}. A pipe or a later command can hide a failure: begin \
+             the script with `set -eo pipefail`"
+        );
+        Some(Finding::new(FindingCode::ErrorInOutput, message))
     }
 
     /// The exit as the fail rules leave it. A command that has ended well before its rule was met
@@ -119,6 +151,10 @@ impl AttemptReader<'_> {
             }];
         };
         let mut findings = Vec::from_iter(exit.output_errno.map(Finding::output_failed));
+        if exit.ran_out_of_memory && exit.outcome == Outcome::Failed {
+            let message = "the container ran out of memory, and one of its processes was killed";
+            findings.push(Finding::new(FindingCode::OomKilled, message));
+        }
         findings.extend(exit.handler_status.map(stop_cut_short));
         let unread_bytes = exit.spooled_bytes.saturating_sub(self.spool.position.bytes);
         let missing_bytes = exit.dropped_bytes + unread_bytes;

@@ -62,13 +62,19 @@ impl Exceptions {
 /// Whether this is the last line of a Python traceback, perhaps in colour or after a tag such as
 /// `[rank0]:`.
 pub fn is_exception(line: &[u8]) -> bool {
+    exception_name(line).is_some_and(|name| !is_wrapper(name))
+}
+
+pub fn is_wrapper(name: &[u8]) -> bool {
+    WRAPPERS.iter().any(|wrapper| name.ends_with(wrapper.as_bytes()))
+}
+
+pub fn exception_name(line: &[u8]) -> Option<&[u8]> {
     static EXCEPTION: LazyLock<Regex> = LazyLock::new(|| {
         let (tags, colour) = (r"(?:\[[\w,]+\](?:<\w+>)?: ?)*", r"(?:\x1b\[[\d;]*m)*");
-        let pattern = format!(r"(?-u)^{tags}{colour}([\w.]+Error|[\w.]*Exception){colour}(?:: |$)");
+        let pattern =
+            format!(r"(?-u)^{tags}{colour}([\w.]+Error|[\w.]*Exception){colour}(?::(?: |$)|$)");
         Regex::new(&pattern).expect("the pattern is valid")
     });
-    let name = EXCEPTION.captures(line).and_then(|found| found.get(1));
-    name.is_some_and(|name| {
-        !WRAPPERS.iter().any(|wrapper| name.as_bytes().ends_with(wrapper.as_bytes()))
-    })
+    Some(EXCEPTION.captures(line)?.get(1)?.as_bytes())
 }

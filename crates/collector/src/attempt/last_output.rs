@@ -56,7 +56,7 @@ impl LastOutput {
 }
 
 /// A line as plain text of a bounded length.
-fn shown(line: &[u8]) -> String {
+pub(super) fn shown(line: &[u8]) -> String {
     let text = String::from_utf8_lossy(&line[..line.len().min(KEPT_BYTES)]);
     let plain = console::strip_ansi_codes(&text).replace('\t', " ").replace(char::is_control, "");
     clip(plain.trim_end(), SHOWN_LINE_BYTES).into_owned()

@@ -1,13 +1,16 @@
 //! What an attempt ran and where, from its spec, its files and the variables that the kubelet sets.
 
+use std::time::SystemTime;
+
 use ring::rand::SystemRandom;
+use trialtap_core::finding::{Finding, FindingCode};
 use trialtap_core::provenance::{CommandParameters, Parameters};
 use trialtap_core::spec::Spec;
 use trialtap_core::spec::names::{
     JOB_INDEX_VARIABLE, JOB_NAME_VARIABLE, JOB_UID_VARIABLE, NAMESPACE_VARIABLE, POD_NAME_VARIABLE,
 };
 use trialtap_core::summary::{JobIdentity, RunOrigin, Summary, json_bytes};
-use trialtap_rundir::Attempt;
+use trialtap_rundir::{Attempt, Entry, FoundParameters};
 
 use crate::mlflow::MlflowVariables;
 
@@ -15,32 +18,71 @@ use crate::mlflow::MlflowVariables;
 const MAX_COMMAND_BYTES: usize = 2048;
 
 /// The command and the parameters of an attempt, for its summary.
-pub struct WhatRan {
+pub struct WhatRan<'a> {
+    spec: &'a Spec,
     /// Empty if it is too long for a summary.
     command: Vec<String>,
-    parameters: Parameters,
-    /// The launcher may yet find values that the command's script computes.
-    has_computed_parameters: bool,
+    /// What the command's words alone tell, for a container with no launcher, or a full disk.
+    from_words: FoundParameters,
+    /// What the launcher has found, and when it wrote that.
+    from_launcher: Option<(SystemTime, FoundParameters)>,
 }
 
-impl WhatRan {
-    pub fn of(spec: &Spec, attempt: &Attempt) -> Self {
+impl<'a> WhatRan<'a> {
+    pub fn of(spec: &'a Spec, attempt: &Attempt) -> Self {
         let mut command = if spec.wrapped { attempt.command() } else { spec.command.clone() };
         let found = CommandParameters::of(&command);
-        let mut parameters = spec.parameters.clone();
-        let known = if spec.wrapped { found.known() } else { found.known().without_variables() };
-        parameters.fill_from(&known.clipped());
+        let mut parameters = found.known().clipped();
+        let mut unknown = Vec::from_iter(found.computed().map(str::to_owned));
+        if !spec.wrapped {
+            let unexpanded = [spec.parameters.with_variables(), parameters.with_variables()];
+            unknown.extend(unexpanded.iter().flat_map(Parameters::iter).map(|it| it.0.to_owned()));
+            parameters = parameters.without_variables();
+        }
         if json_bytes(&command) > MAX_COMMAND_BYTES {
             command.clear();
         }
-        Self { command, parameters, has_computed_parameters: found.computed().next().is_some() }
+        let is_distributed = found.is_distributed;
+        let from_words = FoundParameters { parameters, unknown, is_distributed, findings: vec![] };
+        Self { spec, command, from_words, from_launcher: None }
     }
 
-    pub fn add_to(&self, summary: &mut Summary, attempt: &Attempt) {
+    /// Takes what the launcher has found since the last call. A clock's tick may hold two writes, so
+    /// the file `may_be_final` whatever its time.
+    pub fn refresh(&mut self, attempt: &Attempt, may_be_final: bool) {
+        let Ok(written) = attempt.modified(Entry::Parameters) else { return };
+        if may_be_final || self.from_launcher.as_ref().is_none_or(|(known, _)| *known != written) {
+            self.from_launcher = attempt.parameters().map(|found| (written, found));
+        }
+    }
+
+    /// `printed` are the settings in the output. The summary must have its outcome and its metrics.
+    pub fn add_to(&self, summary: &mut Summary, printed: &Parameters) {
         summary.command.clone_from(&self.command);
-        summary.parameters.clone_from(&self.parameters);
-        if self.has_computed_parameters {
-            summary.parameters.fill_from(&attempt.computed_parameters());
+        summary.parameters = self.spec.parameters.clone().without_variables();
+        let found = match &self.from_launcher {
+            Some((_, found)) => found,
+            None => &self.from_words,
+        };
+        summary.parameters.fill_from(&found.parameters);
+        summary.is_distributed = self.spec.is_distributed || found.is_distributed;
+        summary.findings.extend_from_slice(&found.findings);
+        if !printed.is_empty() {
+            // A dump may hold the time or the host, which differ between attempts.
+            summary.parameters_checksum = Some(summary.parameters.checksum());
+            let mut printed = printed.clone();
+            printed.retain(|name, _| found.unknown.iter().all(|unknown| unknown != name));
+            summary.parameters.fill_from(&printed);
+        }
+        let is_unknown = |name: &&String| summary.parameters.get(name).is_none();
+        summary.unknown_parameters = found.unknown.iter().filter(is_unknown).cloned().collect();
+        // Trainings that print no steps show in no other way.
+        if summary.parameters.get("multirun") == Some("true")
+            && summary.metrics.values().any(|metric| metric.count > 1)
+            && summary.parameters.iter().any(|(_, value)| value.contains([',', '(']))
+            && !summary.has_finding(FindingCode::SeveralTrainings)
+        {
+            summary.findings.push(Finding::several_trainings("it has Hydra's --multirun"));
         }
     }
 }

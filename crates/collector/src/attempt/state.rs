@@ -7,16 +7,17 @@ use serde::{Deserialize, Serialize};
 use trialtap_core::finding::Finding;
 use trialtap_core::spec::Spec;
 use trialtap_core::summary::{Outcome, RunOrigin};
-use trialtap_metrics::{ProgressTracker, SilenceWatch, Tally};
+use trialtap_metrics::{DumpReader, ProgressTracker, SilenceWatch, Tally};
 use trialtap_rundir::{Attempt, Entry};
 
+use super::last_error::LastError;
 use super::last_output::LastOutput;
 use super::spool::SpoolPosition;
 use crate::record::RecordState;
 use crate::source::{SourceReader, SourceState};
 
 /// A collector resumes only from a state of its own version.
-const VERSION: u32 = 4;
+const VERSION: u32 = 5;
 
 /// It is saved in one piece, so the place in the input, the tally and the record always agree.
 #[derive(Serialize, Deserialize)]
@@ -32,6 +33,8 @@ pub struct SavedState {
     pub source: SourceState,
     pub tally: Tally,
     pub last_output: LastOutput,
+    pub last_error: LastError,
+    pub dumps: DumpReader,
     /// The last output when a fail rule ended the command. What follows is only its answer to TERM.
     pub output_before_failure: Option<Vec<String>>,
     pub outcome: Outcome,
@@ -57,6 +60,8 @@ impl SavedState {
             source: SourceState::default(),
             tally: Tally::new(spec),
             last_output: LastOutput::default(),
+            last_error: LastError::default(),
+            dumps: DumpReader::default(),
             output_before_failure: None,
             outcome: Outcome::Running,
             exit_code: None,

@@ -191,7 +191,8 @@ impl LogSink {
             || (update.is_urgent && !self.schedule.has_logged(summary))
         {
             self.add_thinning_note(&mut log);
-            let bytes = log.write_summary(summary);
+            let shortened = self.schedule.without_parameters(summary, now);
+            let bytes = log.write_summary(shortened.as_ref().unwrap_or(summary));
             self.schedule.note_summary(summary, bytes, now);
             change = Change::Nothing;
         } else if is_due(self.schedule.heartbeat_due(&heartbeat)) {

@@ -200,7 +200,7 @@ impl SaveSink {
                 && (self.fell_behind || finding.destination() != Some(Destination::SavedCopy))
         });
         let index = pod_variable(JOB_INDEX_VARIABLE);
-        if let Some(index) = &index {
+        if let Some(index) = index.as_ref().filter(|_| !summary.is_distributed) {
             summary.parameters.add_index(index);
         }
         summary.saved = Some(SavedFrom {

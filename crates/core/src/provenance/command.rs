@@ -2,7 +2,11 @@
 
 use indexmap::IndexMap;
 
-use super::script::{ShellWord, program_name, script_position, simple_commands};
+use super::config_files::named_in;
+use super::runners::{pipeline_inputs, without_runners};
+use super::script::{
+    ShellWord, Variables, may_set, program_name, script_position, simple_commands,
+};
 use super::{Parameters, is_name, is_number};
 
 const MAX_PARAMETERS: usize = 256;
@@ -11,58 +15,80 @@ const MAX_DEPTH: usize = 4;
 /// These print, or only prepare for training, so their words are no parameters of the run.
 const HELPERS: &str = "echo printf [ [[ test set trap cd ls cat tee head tail grep sed awk cut dd \
     seq sleep mkdir cp mv rm ln tar unzip rsync curl wget git pip pip3 apt apt-get yum apk aws \
-    gsutil nvidia-smi";
+    gsutil nvidia-smi tensorboard find gzip date hostname getent nslookup ping";
 /// These stand before the program in a command of a script.
 const KEYWORDS: [&str; 11] =
     ["if", "then", "elif", "else", "while", "until", "do", "{", "!", "exec", "time"];
 
-/// What a command says about its parameters. A name has no value if only the shell knows it: the
-/// script computes it, or gives the name several.
+/// What a command says about its parameters.
 #[derive(Debug, Default)]
-pub struct CommandParameters(IndexMap<String, Option<String>>);
+pub struct CommandParameters {
+    /// A name has no value if only the shell knows it: the script computes it, or gives it several.
+    values: IndexMap<String, Option<String>>,
+    /// The files that it names as its configuration, in order.
+    pub config_files: Vec<String>,
+    /// The directory that its script changes to.
+    pub directory: Option<String>,
+    /// It is one of several nodes.
+    pub is_distributed: bool,
+}
 
 impl CommandParameters {
     /// `words` is an argv.
     pub fn of(words: &[String]) -> Self {
+        Self::with_variables(words, &|_| None)
+    }
+
+    /// As `of`, with the variables that the command is started with.
+    pub fn with_variables(words: &[String], variables: Variables) -> Self {
         let mut found = Self::default();
-        found.add_command(&words.iter().map(|word| ShellWord::plain(word)).collect::<Vec<_>>(), 0);
+        let words: Vec<_> = words.iter().map(|word| ShellWord::plain(word)).collect();
+        found.add_command(&words, variables, 0);
         found
     }
 
     /// The parameters whose values the command spells out.
     pub fn known(&self) -> Parameters {
-        self.0.iter().filter_map(|(name, value)| Some((name, value.as_ref()?))).collect()
+        self.values.iter().filter_map(|(name, value)| Some((name, value.as_ref()?))).collect()
     }
 
     /// The names whose values only the shell knows.
     pub fn computed(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().filter(|(_, value)| value.is_none()).map(|(name, _)| name.as_str())
+        self.values.iter().filter(|(_, value)| value.is_none()).map(|(name, _)| name.as_str())
     }
 
-    fn add_command(&mut self, words: &[ShellWord], depth: usize) {
+    fn add_command(&mut self, words: &[ShellWord], variables: Variables, depth: usize) {
         if is_helper(words) {
             return;
         }
+        let (words, has_other_nodes) = without_runners(words);
+        self.is_distributed |= has_other_nodes;
         let texts: Vec<&str> = words.iter().map(|word| word.text.as_str()).collect();
-        let Some(at) = script_position(&texts) else { return self.add_words(words) };
+        let Some(at) = script_position(&texts) else { return self.add_words(&words) };
         self.add_words(&words[..at]);
         if depth < MAX_DEPTH && words[at].is_plain {
-            self.add_script(texts[at], depth + 1);
+            self.add_script(texts[at], variables, depth + 1);
         }
         self.add_words(&words[at + 1..]);
     }
 
     /// The words in a branch of `if` or `case` don't count as plain, since it may not be taken.
-    fn add_script(&mut self, script: &str, depth: usize) {
-        let mut open_branches = 0_usize;
-        for mut command in simple_commands(script) {
+    fn add_script(&mut self, script: &str, variables: Variables, depth: usize) {
+        let (mut open_branches, mut has_read_file) = (0_usize, false);
+        for command in simple_commands(script) {
+            let unchanged =
+                |name: &str| variables(name).filter(|_| !has_read_file && !may_set(script, name));
+            let mut command: Vec<_> =
+                command.into_iter().flat_map(|word| word.expanded(&unchanged)).collect();
             command.iter_mut().for_each(|word| word.is_plain &= open_branches == 0);
-            self.add_command(&command, depth);
-            for word in command.iter().map(|word| word.text.as_str()) {
-                match word {
+            self.add_command(&command, &unchanged, depth);
+            for (at, word) in command.iter().enumerate() {
+                match word.text.as_str() {
                     "if" | "case" => open_branches += 1,
                     "fi" | "esac" => open_branches = open_branches.saturating_sub(1),
-                    _ if KEYWORDS.contains(&word) => {}
+                    "source" | "." | "eval" => has_read_file = true,
+                    "cd" => self.directory = command.get(at + 1).map(|path| path.text.clone()),
+                    word if KEYWORDS.contains(&word) => {}
                     _ => break,
                 }
             }
@@ -72,15 +98,20 @@ impl CommandParameters {
     /// Within one command a later value replaces an earlier one, as it does for argparse. Which of
     /// two commands runs, only the shell knows.
     fn add_words(&mut self, words: &[ShellWord]) {
-        let own: IndexMap<&str, ShellWord> = pairs(words).into_iter().collect();
+        let pairs = pairs(words);
+        self.config_files.extend(named_in(words, &pairs));
+        let inputs = pipeline_inputs(&pairs);
+        let mut own: IndexMap<&str, ShellWord> = pairs.into_iter().collect();
+        own.extend(inputs.iter().map(|(name, value)| (name, ShellWord::plain(value))));
+        own.retain(|name, _| !matches!(*name, "executor_input" | "function_to_execute"));
         for (name, word) in own {
             let passes_variable_on =
                 !word.is_plain && word.text.trim_matches(['$', '{', '}']) == name;
             let value = word.is_plain.then_some(word.text);
-            let has_room = self.0.len() < MAX_PARAMETERS;
-            match self.0.get_mut(name) {
+            let has_room = self.values.len() < MAX_PARAMETERS;
+            match self.values.get_mut(name) {
                 Some(earlier) if *earlier != value && !passes_variable_on => *earlier = None,
-                None if has_room => drop(self.0.insert(name.to_owned(), value)),
+                None if has_room => drop(self.values.insert(name.to_owned(), value)),
                 _ => {}
             }
         }
@@ -100,7 +131,7 @@ fn is_helper(words: &[ShellWord]) -> bool {
 /// Each name with its value, in order.
 fn pairs(words: &[ShellWord]) -> Vec<(&str, ShellWord)> {
     let mut found = Vec::new();
-    // Before the program's file, a flag is one of a runner, as in `torchrun --standalone train.py`.
+    // Before the program's file, a flag is one of an interpreter or a runner that is not known.
     let mut has_program_file = false;
     for (at, word) in words.iter().enumerate() {
         let text = word.text.as_str();
@@ -108,7 +139,7 @@ fn pairs(words: &[ShellWord]) -> Vec<(&str, ShellWord)> {
         let following = &words[at + 1..];
         if let Some((name, value)) = bare.split_once('=') {
             if is_name(name) {
-                found.push((name, ShellWord { text: value.to_owned(), is_plain: word.is_plain }));
+                found.push((name, ShellWord { text: value.to_owned(), ..*word }));
             }
         } else if text.starts_with("--") && is_name(bare) {
             let mut value = value_of_flag(following, has_program_file);
@@ -119,6 +150,10 @@ fn pairs(words: &[ShellWord]) -> Vec<(&str, ShellWord)> {
             // counts as a value.
             let value = following.first().filter(|it| is_number(&it.text) || it.text.contains('$'));
             found.extend(value.map(|value| (bare, value.clone())));
+            let is_sweep = |it: &ShellWord| it.text.contains('=') && it.text.contains([',', '(']);
+            if text == "-m" && has_program_file && words.iter().any(is_sweep) {
+                found.push(("multirun", ShellWord::plain("true")));
+            }
         }
         has_program_file |= text == "-m" || is_program_file(text);
     }
@@ -141,6 +176,6 @@ fn value_of_flag(following: &[ShellWord], has_program_file: bool) -> ShellWord {
     }
 }
 
-fn is_program_file(word: &str) -> bool {
+pub(super) fn is_program_file(word: &str) -> bool {
     word.ends_with(".py") || word.ends_with(".sh")
 }

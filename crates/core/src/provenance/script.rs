@@ -14,12 +14,54 @@ pub(super) struct ShellWord {
     pub text: String,
     /// False if the word has a variable or a command that the shell has yet to replace.
     pub is_plain: bool,
+    /// If so, the shell does not split a variable's value into several words.
+    pub has_quotes: bool,
 }
+
+/// Gives the value of a variable, if that is known.
+pub type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 impl ShellWord {
     pub fn plain(text: &str) -> Self {
-        Self { text: text.to_owned(), is_plain: true }
+        Self { text: text.to_owned(), is_plain: true, has_quotes: false }
     }
+
+    /// The words that the shell makes of it, or itself if that is not known.
+    pub fn expanded(self, variables: Variables) -> Vec<Self> {
+        let text = if self.is_plain { None } else { with_variables(&self.text, variables) };
+        match text {
+            Some(text) if self.has_quotes => vec![Self::plain(&text)],
+            Some(text) => text.split_whitespace().map(Self::plain).collect(),
+            None => vec![self],
+        }
+    }
+}
+
+/// Replaces each `$NAME` and `${NAME}`. None if the text has any other work for the shell.
+fn with_variables(text: &str, variables: Variables) -> Option<String> {
+    let mut pieces = text.split('$');
+    let mut expanded = pieces.next().filter(|_| !text.contains(['`', '(']))?.to_owned();
+    for piece in pieces {
+        let (name, rest) = match piece.strip_prefix('{') {
+            Some(inner) => inner.split_once('}')?,
+            None => piece.split_at(piece.find(|c| !is_in_variable(c)).unwrap_or(piece.len())),
+        };
+        expanded += &(variables(name)? + rest);
+    }
+    Some(expanded)
+}
+
+fn is_in_variable(c: char) -> bool {
+    c.is_ascii_alphanumeric() || c == '_'
+}
+
+/// Whether the script may give the variable a value of its own: it has the name with no `$`.
+pub(super) fn may_set(script: &str, name: &str) -> bool {
+    script.match_indices(name).any(|(at, _)| {
+        let (before, after) = (&script[..at], &script[at + name.len()..]);
+        let is_whole = !before.ends_with(is_in_variable) && !after.starts_with(is_in_variable);
+        is_whole && !before.ends_with(['$', '-']) && !before.ends_with("${")
+    })
 }
 
 /// The last part of a program's path.
@@ -77,7 +119,6 @@ impl ScriptScanner<'_> {
     fn word(&mut self) -> Option<ShellWord> {
         let mut word = ShellWord::plain("");
         let mut open_quote = None;
-        let mut has_quotes = false;
         loop {
             let opens_list = word.text.ends_with(['$', '=']);
             let is_in_word = |c: &char| {
@@ -90,7 +131,7 @@ impl ScriptScanner<'_> {
                 (_, '\\') => word.text.extend(self.rest.next().filter(|next| *next != '\n')),
                 (None, '\'' | '"') => {
                     open_quote = Some(c);
-                    has_quotes = true;
+                    word.has_quotes = true;
                 }
                 (_, '$') => {
                     word.is_plain = false;
@@ -102,7 +143,7 @@ impl ScriptScanner<'_> {
             }
         }
         let is_descriptor = word.text.len() == 1 && matches!(self.rest.peek(), Some('<' | '>'));
-        (!is_descriptor && (has_quotes || !word.text.is_empty())).then_some(word)
+        (!is_descriptor && (word.has_quotes || !word.text.is_empty())).then_some(word)
     }
 
     /// Adds a substitution or an array, from `opening` to the bracket that closes it.

@@ -11,7 +11,7 @@ use aho_corasick::packed::{Config, MatchKind, Searcher};
 use memchr::{memchr2, memrchr2};
 
 use super::secret_forms::{self, CUES, KEY_PREFIXES, TextKind};
-use super::secret_names::{is_stored_secret, looks_random};
+use super::secret_names::{is_stored_secret, longest_run, looks_random};
 
 const MASK: &[u8] = b"***";
 /// A shorter value would be found all over the output, so it is masked only beside its name.
@@ -174,6 +174,17 @@ impl Secrets {
 /// The words of an argv with their own secrets masked, for one whose variables are not known.
 pub fn masked_command(words: &[String]) -> Vec<String> {
     Secrets::of(words, [], &[]).masked_command(words)
+}
+
+/// A value that came from a variable or a script, masked if it looks like a key. Its name may well be
+/// a neutral one, and nothing else tells that it came from a Secret.
+pub fn masked_if_key(value: &str) -> &str {
+    const MIN_KEY_BYTES: usize = 20;
+    let is_key = longest_run(value.as_bytes()) >= MIN_KEY_BYTES
+        && value.contains(|c: char| c.is_ascii_digit())
+        && !value.starts_with('/')
+        && !value.contains('.');
+    if is_key { "***" } else { value }
 }
 
 /// The value of the parameter `name`, masked whole or in its secret parts.

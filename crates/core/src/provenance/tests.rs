@@ -23,10 +23,10 @@ fn flags_and_overrides_of_an_argv_are_parameters() {
         ("python train.py lr=0.1 +model.depth=3 db/engine=x", "lr=0.1|model.depth=3|db/engine=x"),
         ("train --shift -0.5 --amp --layers 64 32 data/", "shift=-0.5|amp=true|layers=64 32"),
         ("python -u train.py -b 64 -v out", "b=64"),
-        ("torchrun --standalone train.py --config a.py", "standalone=true|config=a.py"),
+        ("torchrun --standalone train.py --config a.py", "config=a.py"),
         ("train --lr 1 --lr 2 -- http://host/?a=1 =3", "lr=2"),
         ("train --out $HOME", "out=$HOME"),
-        ("uv run --frozen python t.py --set db@a.b=x", "frozen=true|set=true|db@a.b=x"),
+        ("uv run --frozen python t.py --set db@a.b=x", "set=true|db@a.b=x"),
     ] {
         assert_eq!(found(&command.split(' ').collect::<Vec<_>>()), expected, "{command}");
     }
@@ -55,6 +55,69 @@ fn only_the_plain_words_of_a_script_are_parameters() {
     assert_eq!(found(&behind_others), "x=1|y=2");
     let computed = CommandParameters::of(&owned(&["sh", "-c", "train --lr $LR --seed 1"]));
     assert_eq!(computed.computed().collect::<Vec<_>>(), ["lr"]);
+}
+
+#[test]
+fn a_runners_own_flags_are_left_out_and_tell_of_other_nodes() {
+    for (runner, is_distributed) in [
+        ("torchrun --nnodes 1 --nproc-per-node 8 --rdzv-endpoint=a:1 t.py", false),
+        ("torchrun --nnodes=2 --node_rank 1 -m pkg.train", true),
+        ("python -u -m torch.distributed.run --nnodes 1:4 t.py", true),
+        ("accelerate launch --config_file a.yaml --num_machines 2 t.py", true),
+        ("mpirun -np 4 --mca btl tcp -x A=b.py --bind-to none python t.py", false),
+        ("mpirun -np 4 train", false),
+        ("/var/run/argo/argoexec emissary --loglevel info -- deepspeed --num_gpus=2 t.py", false),
+        ("uv run --python python3.12 torchrun --standalone t.py", false),
+    ] {
+        let words = owned(&format!("{runner} --lr 0.1").split(' ').collect::<Vec<_>>());
+        let found = CommandParameters::of(&words);
+        assert_eq!(found.known(), [("lr", "0.1")].into_iter().collect(), "{runner}");
+        assert_eq!(
+            (found.is_distributed, found.config_files),
+            (is_distributed, vec![]),
+            "{runner}"
+        );
+    }
+    let input = r#"{"inputs": {"parameterValues": {"lr": 0.1, "opt": "sgd"}}, "outputs": {}}"#;
+    let launcher = ["/kfp-launcher/launch", "--run_id", "7", "--executor_input", input, "--"];
+    let step = ["sh", "-c", "x", "--executor_input", "{{$}}", "--function_to_execute", "train"];
+    assert_eq!(found(&[&launcher[..], &step].concat()), "lr=0.1|opt=sgd");
+    assert!(!CommandParameters::of(&owned(&["gnn.py", "--num_nodes", "50"])).is_distributed);
+}
+
+#[test]
+fn a_variable_gives_its_value_unless_the_script_may_change_it() {
+    let variables = |name: &str| match name {
+        "LR" => Some("0.1".to_owned()),
+        "EXTRA" => Some("--wd 2 --amp".to_owned()),
+        _ => None,
+    };
+    for (script, expected) in [
+        ("train --lr $LR --out o/${LR}_x $EXTRA --n $OTHER", "lr=0.1 out=o/0.1_x wd=2 amp=true"),
+        ("train --x=\"$EXTRA\" --lr ${LR:-5} --p '$LR'", "x=--wd 2 --amp p=$LR"),
+        ("for LR in 1 2; do train --lr $LR; done", ""),
+        ("train --a $LR; . ./env.sh; train --b $LR", "a=0.1"),
+    ] {
+        let found = CommandParameters::with_variables(&owned(&["sh", "-c", script]), &variables);
+        let known = found.known();
+        let pairs: Vec<_> = known.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        assert_eq!(pairs.join(" "), expected, "{script}");
+    }
+}
+
+#[test]
+fn only_a_file_that_is_named_as_configuration_is_one() {
+    for (command, expected) in [
+        ("t.py --config a.yaml --model-cfg=b.JSON -c c.toml", "a.yaml b.JSON c.toml"),
+        ("t.py recipes/a.yml --lr 1", "recipes/a.yml"),
+        ("python run_clm.py args.json", "args.json"),
+        ("t.py --configs a.yaml b.yaml", "a.yaml b.yaml"),
+        ("t.py data.json --train_file x.json --data coco.yaml --output_config o.yaml", ""),
+        ("t.py --config a.py --config-name b.yaml --config s3://bucket/c.yaml", ""),
+    ] {
+        let found = CommandParameters::of(&owned(&command.split(' ').collect::<Vec<_>>()));
+        assert_eq!(found.config_files.join(" "), expected, "{command}");
+    }
 }
 
 #[test]

@@ -26,7 +26,7 @@ pub use reading::{Format, MetricNames, Reading, Source};
 pub use rules::{FailRules, MetricRule, RuleCondition, StopRules};
 
 pub use crate::goal::Goal;
-use crate::provenance::Parameters;
+use crate::provenance::{ConfigFiles, Parameters};
 use crate::summary::{self, RunPlace};
 
 /// A collector takes only a spec of its own version, so it never passes over a setting.
@@ -59,6 +59,12 @@ pub struct Spec {
     /// The parameters that are not in the command: the setting `params`, and a Trial's assignments.
     #[serde(default, skip_serializing_if = "Parameters::is_empty")]
     pub parameters: Parameters,
+    /// The setting `config`. Only the launcher needs it, and has it as flags.
+    #[serde(skip)]
+    pub config: ConfigFiles,
+    /// The pod's spec shows that it trains together with others.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_distributed: bool,
     /// The masked command of a container that has no launcher to tell it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub command: Vec<String>,

@@ -25,6 +25,7 @@ pub const COLLECTOR_COMMAND: [&str; 2] = [COLLECTOR, "collect"];
 pub const INDEX_LABEL: &str = "batch.kubernetes.io/job-completion-index";
 /// The label with the replica type of a training job's pod, such as `worker`.
 pub const REPLICA_TYPE_LABEL: &str = "training.kubeflow.org/replica-type";
+pub const REPLICA_INDEX_LABEL: &str = "training.kubeflow.org/replica-index";
 /// The label that marks the leading pod of a training job, as `master` or `launcher`.
 pub const JOB_ROLE_LABEL: &str = "training.kubeflow.org/job-role";
 /// The label that says which of a JobSet's parts a pod belongs to.
@@ -41,6 +42,8 @@ pub const JOB_SET_JOB_INDEX_LABEL: &str = "jobset.sigs.k8s.io/job-index";
 pub const JOB_SET_GLOBAL_INDEX_LABEL: &str = "jobset.sigs.k8s.io/job-global-index";
 /// The label that says how many Jobs a pod's JobSet has.
 pub const JOB_SET_JOB_COUNT_LABEL: &str = "jobset.sigs.k8s.io/global-replicas";
+/// The label that says how often a pod's JobSet had been restarted when the pod was made.
+pub const JOB_SET_RESTARTS_LABEL: &str = "jobset.sigs.k8s.io/restart-attempt";
 /// Where the sidecar mounts the Secret with MLflow's variables.
 pub const MLFLOW_SECRET_DIR: &str = "/var/run/secrets/trialtap/mlflow";
 /// The name of the sidecar's port for Prometheus.

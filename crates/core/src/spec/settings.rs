@@ -11,7 +11,7 @@ use super::filter::{Filter, LinePattern};
 use super::reading::{Format, MetricNames, Reading, Source};
 use super::rules::{FailRules, StopRules};
 use crate::goal::Goal;
-use crate::provenance::{Parameter, Parameters};
+use crate::provenance::{ConfigFiles, Parameter, Parameters};
 
 /// Turns each entry into a [`Setting`] constant, an item of `SETTINGS` and a field of
 /// `SettingValues`. The field is an `Option` of what `parse` gives, or a `Vec` for a list.
@@ -141,6 +141,16 @@ settings! {
         },
         applies_to_trials: true,
         flag: Flag::Run("A parameter of the run, beside those found in the command"),
+    }
+    CONFIG => config: Option<ConfigFiles> {
+        parse: str::parse,
+        name: "config",
+        form: Form::Value { placeholder: "FILES", default: None },
+        applies_to_trials: true,
+        flag: Flag::Run(
+            "YAML, JSON or TOML files whose contents are parameters, comma-separated, or `false` \
+             [default: those that the command names as its configuration]",
+        ),
     }
     /// A directory on one of the pod's volumes that keeps the run.
     SAVE => save: Option<String> {
@@ -323,6 +333,7 @@ impl SettingValues {
         spec.goal = self.goal;
         let given = self.params.iter().map(|given| (&given.name, &given.value));
         spec.parameters = given.collect::<Parameters>().clipped();
+        spec.config = self.config.unwrap_or_default();
         spec.save = self.save;
         spec.mlflow = MlflowTarget::choose(self.mlflow, self.mlflow_secret, default_mlflow);
         spec.mlflow_experiment = self.mlflow_experiment;

@@ -1,6 +1,7 @@
 //! Cuts a summary down to the size of a termination message.
 
 use super::{Summary, json_bytes};
+use crate::goal::Measure;
 use crate::text::clip;
 
 impl Summary {
@@ -33,6 +34,14 @@ impl Summary {
         }
         if !self.command.is_empty() {
             return Some(json_bytes(&("command", std::mem::take(&mut self.command))));
+        }
+        if !self.unknown_parameters.is_empty() {
+            self.omitted_parameters += std::mem::take(&mut self.unknown_parameters).len();
+            return Some(UNKNOWN);
+        }
+        if self.parameters_checksum.is_none() && !self.parameters.is_empty() {
+            self.parameters_checksum = Some(self.parameters.checksum());
+            return Some(UNKNOWN);
         }
         if let Some(parameter) = self.parameters.pop() {
             self.omitted_parameters += 1;
@@ -80,9 +89,13 @@ impl Summary {
         has_removed.then_some(UNKNOWN)
     }
 
+    /// A metric that runs may be ranked by goes after the others.
     fn omit_metric(&mut self) -> usize {
         self.omitted_metrics += 1;
-        json_bytes(&self.metrics.pop())
+        let is_minor =
+            |name: &String| Some(name) != self.objective.as_ref() && Measure::of(name).is_none();
+        let minor = self.metrics.keys().rposition(is_minor);
+        json_bytes(&self.metrics.shift_remove_index(minor.unwrap_or(self.metrics.len() - 1)))
     }
 
     fn longest_text(&mut self) -> Option<&mut String> {

@@ -7,6 +7,7 @@ use crate::series::{Axis, Place};
 
 /// The points of a curve have heights from 0 to this.
 pub const MAX_HEIGHT: u32 = 7;
+const FLAT_HEIGHT: u32 = 4;
 
 /// What one metric's values add up to. They are the text that the program printed. A metric that a
 /// filter captured as text has no minimum or maximum.
@@ -28,6 +29,18 @@ pub struct MetricSummary {
     /// Only where the name alone doesn't tell: for one of several series, or one of evaluation.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub place: Option<Place>,
+    /// Absent if the values have no steps that another attempt would count in the same way.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub steps: Option<Steps>,
+}
+
+/// The steps of a series' first and last values, and of its minimum and its maximum.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Steps {
+    pub first: f64,
+    pub last: f64,
+    pub min: f64,
+    pub max: f64,
 }
 
 /// The name of the series that `name` means among these. A bare name means its metric's leading
@@ -95,18 +108,36 @@ impl MetricSummary {
 
     /// What a metric adds up to over several attempts, the oldest first.
     pub fn joined(parts: &[&Self]) -> Self {
-        const FLAT_HEIGHT: u32 = 4;
         let by_number = |a: &&String, b: &&String| number(Some(a)).total_cmp(&number(Some(b)));
         let min = parts.iter().filter_map(|part| part.min.as_ref()).min_by(by_number);
         let max = parts.iter().filter_map(|part| part.max.as_ref()).max_by(by_number);
         let numbers = parts.iter().flat_map(|part| part.decode_curve());
+        let step_of = |has_it: &dyn Fn(&Self) -> bool, step: fn(Steps) -> f64| {
+            Some(step(parts.iter().find(|part| has_it(part))?.steps?))
+        };
+        let steps = || {
+            Some(Steps {
+                first: parts.first()?.steps?.first,
+                last: parts.last()?.steps?.last,
+                min: step_of(&|part| part.min.as_ref() == min, |steps| steps.min)?,
+                max: step_of(&|part| part.max.as_ref() == max, |steps| steps.max)?,
+            })
+        };
         Self {
             min: min.cloned(),
             max: max.cloned(),
             count: parts.iter().map(|part| part.count).fold(0, u64::saturating_add),
             curve: encode_curve(numbers, number(min), number(max), FLAT_HEIGHT),
+            steps: steps(),
             ..parts.last().copied().cloned().unwrap_or_default()
         }
+    }
+
+    /// The curve of the first `share` of the series, on the scale of the extremes of `start`.
+    pub fn curve_of_start(&self, share: f64, start: &Self) -> String {
+        let numbers = self.decode_curve();
+        let kept = numbers.iter().copied().take((numbers.len() as f64 * share).ceil() as usize);
+        encode_curve(kept, number(start.min.as_ref()), number(start.max.as_ref()), FLAT_HEIGHT)
     }
 
     /// Roughly the numbers that the curve was drawn from. A single number has no curve.

@@ -18,13 +18,13 @@ use serde::{Deserialize, Serialize};
 
 pub use heartbeat::Heartbeat;
 pub use metric::{
-    MAX_HEIGHT, MetricSummary, NonFinite, NotFiniteStreak, curve_heights, encode_curve,
+    MAX_HEIGHT, MetricSummary, NonFinite, NotFiniteStreak, Steps, curve_heights, encode_curve,
     series_meant,
 };
-pub use origin::{JobIdentity, RunOrigin, RunPlace};
+pub use origin::{JobIdentity, Labels, PodSlot, RunOrigin, RunPlace, pod_name_stem};
 
 use crate::finding::{Finding, FindingCode};
-use crate::goal::Goal;
+use crate::goal::{Goal, Measure};
 use crate::provenance::Parameters;
 
 const VERSION: u32 = 1;
@@ -113,6 +113,15 @@ pub struct Summary {
     /// How many parameters were left out to fit the termination message.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub omitted_parameters: usize,
+    /// The names of parameters whose values could not be known, or were several.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unknown_parameters: Vec<String>,
+    /// The [`Parameters::checksum`] of those that the command was given, without those it printed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parameters_checksum: Option<u32>,
+    /// The command is one node of a training on several pods.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_distributed: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub started: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -262,9 +271,36 @@ impl Summary {
         }
     }
 
+    /// How much of the training it reports. Of several ranks, the first with the most speaks for all.
+    pub fn reporting(&self) -> impl Ord + use<> {
+        let has_objective = has_objective(self.objective.as_deref(), &self.metrics);
+        let has_result = self.metrics.keys().any(|name| Measure::of(name).is_some());
+        (has_objective, has_result || self.reports_training(), !self.metrics.is_empty())
+    }
+
     /// Whether metrics or parameters were left out to fit the termination message.
     pub fn is_cut(&self) -> bool {
         self.omitted_metrics > 0 || self.omitted_parameters > 0
+    }
+
+    /// Equal for attempts that may be of one training.
+    pub fn training_id(&self) -> u32 {
+        self.parameters_checksum.unwrap_or_else(|| self.parameters.checksum())
+    }
+
+    /// Whether it was told to end from outside.
+    pub fn was_interrupted(&self) -> bool {
+        self.has_finding(FindingCode::Interrupted)
+            || self.saved.as_ref().is_some_and(|saved| saved.interrupted.is_some())
+    }
+
+    /// Takes the parameters that this summary has left out from an earlier one of its attempt.
+    pub fn inherit_parameters(&mut self, earlier: &Self) {
+        let has_them = earlier.attempt == self.attempt && earlier.omitted_parameters == 0;
+        if self.omitted_parameters > 0 && has_them {
+            self.parameters.fill_from(&earlier.parameters);
+            self.omitted_parameters = 0;
+        }
     }
 
     pub fn has_finding(&self, code: FindingCode) -> bool {

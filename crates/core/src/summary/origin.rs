@@ -1,8 +1,16 @@
 //! Where an attempt ran, and under which name a destination outside the pod knows it.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
+
+use crate::spec::names::{
+    INDEX_LABEL, JOB_ROLE_LABEL, JOB_SET_GLOBAL_INDEX_LABEL, JOB_SET_JOB_INDEX_LABEL,
+    REPLICA_INDEX_LABEL, REPLICA_TYPE_LABEL, REPLICATED_JOB_LABEL,
+};
+
+pub type Labels = BTreeMap<String, String>;
 
 /// What tells one attempt from all others. It is settled when the attempt begins, and is the same
 /// in the pod and in a saved copy. So `export` finds the MLflow run that the collector began.
@@ -41,6 +49,47 @@ pub struct RunPlace {
     /// The absolute path of the run directory, for a run outside a pod.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub directory: Option<String>,
+    /// The labels of the job and of the pod.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: Labels,
+}
+
+/// A pod's place in its job. Pods with the same one follow each other, and the lowest one leads.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PodSlot<'a> {
+    is_follower: bool,
+    indexes: [u64; 4],
+    part: Option<&'a str>,
+}
+
+impl<'a> PodSlot<'a> {
+    pub fn of(label: impl Fn(&str) -> Option<&'a str>) -> Self {
+        let keys =
+            [JOB_SET_GLOBAL_INDEX_LABEL, JOB_SET_JOB_INDEX_LABEL, REPLICA_INDEX_LABEL, INDEX_LABEL];
+        let parts = [REPLICA_TYPE_LABEL, REPLICATED_JOB_LABEL, JOB_SET_GLOBAL_INDEX_LABEL];
+        let part = parts.into_iter().find_map(&label);
+        // A job with no master is led by its first worker, which its operator then gives that role.
+        let leads = matches!(label(JOB_ROLE_LABEL), Some("master" | "launcher"));
+        Self {
+            is_follower: label(REPLICA_TYPE_LABEL).is_some() && !leads,
+            indexes: keys.map(|key| label(key).and_then(|it| it.parse().ok()).unwrap_or(0)),
+            part,
+        }
+    }
+
+    /// Whether the pod is of a Kubeflow job or a JobSet, which is one training.
+    pub fn is_in_one_training(self) -> bool {
+        self.part.is_some()
+    }
+
+    pub fn is_first(self) -> bool {
+        !self.is_follower && self.indexes == [0; 4]
+    }
+}
+
+/// A pod's name without its random end, which the pods that follow each other in a Job share.
+pub fn pod_name_stem(name: &str) -> &str {
+    name.rsplit_once('-').map_or(name, |(stem, _)| stem)
 }
 
 /// The object that made a pod, such as a Job or a JobSet.

@@ -245,7 +245,7 @@ impl Intake {
         };
         let is_awaited = has_begun || has_list;
         let skip = match reason {
-            NoValue::NotFinite(_) => Some(SkipReason::NotFinite),
+            NoValue::NotFinite(_) => matters().then_some(SkipReason::NotFinite),
             NoValue::Cut => (is_awaited || matters()).then_some(SkipReason::Cut),
             NoValue::Comma => matters().then_some(SkipReason::Comma),
             NoValue::NotWhole => (is_awaited && matters()).then_some(SkipReason::NotWhole),

@@ -3,9 +3,10 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use trialtap_core::goal::Goal;
-use trialtap_core::series::{Aggregate, Axis};
-use trialtap_core::summary::{MetricSummary, NonFinite, NotFiniteStreak, encode_curve};
+use trialtap_core::series::{Aggregate, Axis, Cadence};
+use trialtap_core::summary::{MetricSummary, NonFinite, NotFiniteStreak, Steps, encode_curve};
 
+use super::restarts::Restarts;
 use crate::number;
 use crate::observations::{Observation, Step};
 
@@ -30,6 +31,9 @@ pub struct SeriesStats {
     halvings: u32,
     /// How many of the values were numbers.
     pub numbers: u64,
+    /// The first step and the latest. Batches have none, since each attempt counts them from 0.
+    span: Option<[f64; 2]>,
+    pub restarts: Restarts,
 }
 
 /// One value of a series, as it was printed.
@@ -45,6 +49,8 @@ pub struct Point {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 struct Extreme {
     number: f64,
+    /// Its own step, or else the latest before it.
+    step: Option<f64>,
     point: Point,
 }
 
@@ -69,12 +75,19 @@ impl SeriesStats {
         self.count += 1;
         self.latest.set(index, time, text);
         let Some(number) = number::parse(text) else { return index };
-        let first = || Extreme { number, point: self.latest.clone() };
+        if let Some(step) = observation.step.map(Step::to_f64) {
+            self.restarts.note(step, number);
+            if observation.place.is_none_or(|it| it.cadence != Some(Cadence::Batch)) {
+                self.span.get_or_insert([step; 2])[1] = step;
+            }
+        }
+        let step = self.span.map(|[_, latest]| latest);
+        let first = || Extreme { number, step, point: self.latest.clone() };
         // A tie keeps the earlier text, as in Katib.
         let [min, max] = self.extremes.get_or_insert_with(|| [first(), first()]);
         if number < min.number || number > max.number {
             let beaten = if number < min.number { min } else { max };
-            beaten.number = number;
+            (beaten.number, beaten.step) = (number, step);
             beaten.point.set(index, time, text);
         }
         if self.is_sampled(self.numbers) {
@@ -128,6 +141,12 @@ impl SeriesStats {
             count: self.count,
             curve: self.curve(),
             axis: self.axis,
+            steps: self.span.zip(self.extremes.as_ref()).map(|([first, last], [min, max])| Steps {
+                first,
+                last,
+                min: min.step.unwrap_or(first),
+                max: max.step.unwrap_or(first),
+            }),
             ..MetricSummary::default()
         }
     }
@@ -183,11 +202,4 @@ impl NotFiniteReports {
         streak.reports += 1;
         streak.latest = kind;
     }
-}
-
-/// True for one report that the next may well show to be harmless. Loss scaling makes a loss `inf`
-/// now and then, and a gradient's norm `inf` or `nan`.
-pub fn may_be_loss_scaling(name: &str, is_objective: bool, streak: &NotFiniteStreak) -> bool {
-    let is_result = is_objective || Goal::implied_by(name).is_some();
-    streak.reports == 1 && !(is_result && streak.latest == NonFinite::Nan)
 }

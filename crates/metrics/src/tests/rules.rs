@@ -110,11 +110,16 @@ fn a_run_has_diverged_if_its_last_report_is_not_finite() {
         ("loss", "loss=1|loss=inf|loss=1", (false, false)),
         ("loss", "loss=nan|loss=nan|loss=1", (false, false)),
         ("score", "score=1|score=nan", (true, true)),
-        ("acc,loss", "acc=1 loss=1|acc=1 loss=nan|loss=nan", (false, false)),
+        ("acc,loss", "acc=1 loss=1|acc=1 loss=nan|loss=nan", (true, true)),
+        ("loss,acc", "acc=1 loss=1|acc=nan loss=1", (false, false)),
+        ("", "loss=nan|loss=nan", (true, true)),
         ("", "acc=1 loss=1|acc=1 loss=nan", (true, true)),
         ("", "best_loss=inf max_norm=inf|max_norm=inf|loss=1", (false, false)),
-        ("", "grad_norm=1|grad_norm=nan", (false, true)),
-        ("", "grad_norm=1|grad_norm=nan|grad_norm=inf", (true, true)),
+        ("", "loss=2 grad_norm=1|loss=1 grad_norm=inf", (false, false)),
+        ("", "loss=2 grad_norm=1|loss=0 grad_norm=nan", (false, true)),
+        ("", "loss=2 grad_norm=1|grad_norm=nan|grad_norm=inf|grad_norm=inf", (true, true)),
+        ("", "loss=2 grad_norm=nan|loss=3 grad_norm=nan|loss=2 grad_norm=inf", (false, true)),
+        ("", "loss=2 grad_norm=nan|loss=3 grad_norm=nan|loss=0 grad_norm=1", (false, false)),
     ] {
         let last = tallies(metrics, "", "", log).pop().unwrap();
         let found = (last.divergence(true).is_some(), last.divergence(false).is_some());

@@ -128,7 +128,7 @@ impl Walk {
 }
 
 /// Replaces each `$(NAME)` with that variable of this process.
-pub(super) fn expand_variables(text: &str) -> Result<String, String> {
+pub fn expand_variables(text: &str) -> Result<String, String> {
     let mut expanded = String::new();
     let mut rest = text;
     while let Some((before, after)) = rest.split_once("$(")

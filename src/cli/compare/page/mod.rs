@@ -38,7 +38,7 @@ pub fn html(
             "distinction": printable(&clip(&ranking.distinction(run), 200)),
             "colour": colour(at),
             "isBest": run.is_best,
-            "flaw": run.verdict.flaw.map(|flaw| flaw.to_string()),
+            "flaw": run.verdict.flaw().map(|flaw| flaw.to_string()),
         })
     });
     let data = json!({"runs": legend.collect::<Vec<_>>(), "charts": charts.charts});
@@ -67,10 +67,10 @@ pub fn html(
                 div id="controls" {}
                 div id="charts" {}
                 // In a long or wide table these causes are out of view.
-                @if ranking.runs.iter().any(|run| run.verdict.flaw.is_some()) {
+                @if ranking.runs.iter().any(|run| run.verdict.flaw().is_some()) {
                     h2 { "Runs that can't be the best" }
                     ul id="flawed" {
-                        @for run in ranking.runs.iter().filter(|run| run.verdict.flaw.is_some()) {
+                        @for run in ranking.runs.iter().filter(|run| run.verdict.flaw().is_some()) {
                             li { strong { (printable(run.label)) } ": " (cause(run).unwrap_or_default()) }
                         }
                     }
@@ -122,7 +122,7 @@ fn table(ranking: &Ranking, now: Timestamp) -> Markup {
                 @if ranking.goal().is_some() { (heading(&format!("Best {objective}"))) }
                 (heading(&format!("Latest {objective}")))
                 @for name in ranking.other_metrics { (heading(&format!("Latest {name}"))) }
-                @for name in &ranking.parameters { (heading(name)) }
+                @for name in &ranking.parameters.all { (heading(name)) }
                 (heading("Duration"))
                 th { "Curve" }
                 th { "Details" }
@@ -138,7 +138,7 @@ fn row(ranking: &Ranking, at: usize, run: &RankedRun, now: Timestamp) -> Markup 
     let cell = |text: Option<&str>| html! { td.value { (printable(text.unwrap_or_default())) } };
     let taken = report.duration(now);
     html! {
-        tr.best[run.is_best].flawed[run.verdict.flaw.is_some()] style={ "--colour:" (colour(at)) } {
+        tr.best[run.is_best].flawed[run.verdict.flaw().is_some()] style={ "--colour:" (colour(at)) } {
             td { (at + 1) }
             td title=(printable(&report.target)) { span.swatch {} (printable(run.label)) }
             td class=(report.state) {
@@ -148,7 +148,7 @@ fn row(ranking: &Ranking, at: usize, run: &RankedRun, now: Timestamp) -> Markup 
             @if ranking.goal().is_some() { (cell(run.verdict.best_value)) }
             (cell(run.latest(objective)))
             @for name in ranking.other_metrics { (cell(run.latest(name))) }
-            @for name in &ranking.parameters { (cell(report.summary.parameters.get(name))) }
+            @for name in &ranking.parameters.all { (cell(run.parameter(name))) }
             td data-sort=[taken.map(|it| it.as_secs_f64())] { (taken.map(duration::brief).unwrap_or_default()) }
             td { (sparkline(run.curve(objective))) }
             td.details { (details(run)) }
@@ -173,7 +173,7 @@ fn sparkline(heights: &str) -> Markup {
 fn cause(run: &RankedRun) -> Option<String> {
     let findings = &run.report.findings;
     let finding = findings.iter().find(|finding| finding.is_crash()).or(findings.first());
-    let text = match (finding, run.verdict.flaw) {
+    let text = match (finding, run.verdict.flaw()) {
         (Some(finding), _) if let Some(last_line) = finding.last_output.last() => {
             format!("{}: {}", finding.message, last_line.trim())
         }

@@ -17,18 +17,18 @@ const MAX_PLACES: usize = 12;
 struct CauseKey<'a> {
     code: &'a FindingCode,
     /// The words of the message, except those made from the name of its pod or Trial.
-    words: Vec<&'a str>,
+    words: Vec<String>,
     /// The last line of output without its numbers, which differ between runs of one exception.
     last_line: Option<String>,
 }
 
 impl<'a> CauseKey<'a> {
     fn of(finding: &'a LocatedFinding) -> Self {
-        let mut words: Vec<_> = finding.message.split(' ').collect();
-        if let Some(place) = place(finding) {
-            let prefix = format!("{place}-");
-            words.retain(|word| !word.contains(&prefix));
-        }
+        let prefix = place(finding).map(|place| format!("{place}-"));
+        let gist = finding.gist();
+        let words =
+            gist.split(' ').filter(|word| prefix.as_ref().is_none_or(|it| !word.contains(it)));
+        let words = words.map(str::to_owned).collect();
         let last_line = finding.last_output.last().map(|line| without_digits(line.trim()));
         Self { code: &finding.code, words, last_line }
     }
@@ -58,7 +58,12 @@ fn cause(page: &Page, group: &[&LocatedFinding]) -> String {
     let code = page.paint(&code, Style::new().red().bold());
     let title = format!("{code}  {}", places.trim_start());
 
-    let mut block = format!("{}\n{}", title.trim_end(), page.wrap(&finding.message, "  "));
+    // The figures in a message are those of one run.
+    let is_example =
+        finding.gist() != finding.message && group.iter().any(|it| it.message != finding.message);
+    let lead = place(finding).filter(|_| is_example).map(|place| format!("as in {place}: "));
+    let message = lead.unwrap_or_default() + &finding.message;
+    let mut block = format!("{}\n{}", title.trim_end(), page.wrap(&message, "  "));
     let margin = page.paint("│", Style::new().dim());
     for line in &finding.last_output {
         block += &format!("  {margin} {}\n", printable(&line.replace('\t', "    ")));

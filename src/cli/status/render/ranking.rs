@@ -6,43 +6,106 @@ use std::ops::RangeInclusive;
 use indexmap::IndexSet;
 use jiff::Timestamp;
 use trialtap_core::duration;
-use trialtap_core::text::printable;
+use trialtap_core::text::{listed, printable};
 
 use super::causes::causes;
 use super::what_ran::brief_progress;
 use super::{Page, count};
 use crate::cli::table::{Column, Table, shorten};
-use crate::health::{LocatedFinding, RunState};
-use crate::ranking::Ranking;
+use crate::health::RunState;
+use crate::ranking::{Group, Groups, Ranking};
 
 const CURVE_WIDTHS: RangeInclusive<usize> = 8..=24;
 /// On a narrow terminal, names and parameters are shortened to these widths in turn.
 const TEXT_WIDTHS: [usize; 3] = [32, 20, 14];
 /// A number that is rounded to fit keeps this many digits.
 const ROUNDED_DIGITS: usize = 5;
+const MAX_HIDDEN: usize = 12;
 
 /// What the table gives up to fit a terminal.
 #[derive(Clone, Copy)]
 struct TableFit {
     text_width: usize,
     rounds_numbers: bool,
-    parameter_count: usize,
+    /// How many of the essential parameters are shown. None stands for all, essential or not.
+    parameter_count: Option<usize>,
     metric_count: usize,
 }
 
-/// All that `compare` prints: a headline, the table, and the causes of what went wrong.
-pub fn comparison(page: &Page, ranking: &Ranking, now: Timestamp) -> String {
-    let mut findings = Vec::new();
-    for run in &ranking.runs {
-        // A cause is listed under its Trial, so the row's name stands in that place.
-        let under_label =
-            |it: &LocatedFinding| LocatedFinding { trial: Some(run.label.into()), ..it.clone() };
-        findings.extend(run.report.findings.iter().map(under_label));
-    }
-    let mut sections =
-        vec![run_counts(ranking) + "\n", ranked_table(page, ranking, now), causes(page, &findings)];
+/// All that `compare` prints: the table, and the causes of what went wrong. A headline comes only
+/// if some runs have not ended well.
+pub fn comparison(
+    page: &Page,
+    ranking: &Ranking,
+    groups: Option<&Groups>,
+    now: Timestamp,
+) -> String {
+    let findings = ranking
+        .runs
+        .iter()
+        .flat_map(|run| run.report.findings.iter().map(|finding| finding.in_run(run.label)));
+    let has_news = ranking.runs.iter().any(|run| !run.report.state.has_result());
+    let mut sections = vec![
+        if has_news { run_counts(ranking) + "\n" } else { String::new() },
+        groups
+            .map_or_else(|| ranked_table(page, ranking, now), |it| group_table(page, ranking, it)),
+        causes(page, &Vec::from_iter(findings)),
+    ];
     sections.retain(|section| !section.is_empty());
     sections.join("\n")
+}
+
+/// The table of `--across`, and below it which group is the best.
+fn group_table(page: &Page, ranking: &Ranking, groups: &Groups) -> String {
+    let names = &groups.parameters;
+    let titles = [" "].iter().chain(names).chain(&["MEAN", "DEVIATION", "RUNS"]);
+    let mut table = Table::new(titles.map(|title| Column::left(&printable(title))).collect());
+    let value =
+        |group: &Group, name| printable(group.parameters.get(name).unwrap_or(&"-")).into_owned();
+    for (at, group) in groups.all.iter().enumerate() {
+        let mark = if at == 0 && groups.has_best {
+            "*"
+        } else if group.has_diverged {
+            "!"
+        } else {
+            " "
+        };
+        let mut cells = vec![mark.to_owned()];
+        cells.extend(names.iter().map(|name| value(group, name)));
+        cells
+            .extend([group.mean, group.deviation].map(|it| it.map_or("-".to_owned(), significant)));
+        cells.push(match (group.runs.len(), group.left_out.len()) {
+            (counted, 0) => counted.to_string(),
+            (counted, left_out) => format!("{counted} of {}", counted + left_out),
+        });
+        table.add_row(cells);
+    }
+    let mut notes = Vec::new();
+    if let (true, Some(best), Some(rule)) = (groups.has_best, groups.all.first(), ranking.rule()) {
+        let pairs = names.iter().map(|name| format!("{name}={}", value(best, name)));
+        let pairs = if names.is_empty() {
+            "the only group".to_owned()
+        } else {
+            Vec::from_iter(pairs).join(" ")
+        };
+        notes.push(format!("* best: {pairs}, by the mean across {} of {rule}", groups.across));
+    }
+    if groups.all.iter().any(|group| group.has_diverged) {
+        notes.push("! can't be the best, since one of its runs diverged".to_owned());
+    }
+    if groups.all.iter().any(|group| group.has_twins) {
+        notes.push(format!(
+            "Runs of one group have the same {}, so they may differ in what is not recorded.",
+            groups.across
+        ));
+    }
+    notes.push(ranking.remarks().join(" "));
+    table.render() + "\n" + &page.wrap(&lines(&notes), "")
+}
+
+fn lines(notes: &[String]) -> String {
+    Vec::from_iter(notes.iter().filter(|note| !note.is_empty()).map(|note| printable(note)))
+        .join("\n")
 }
 
 /// Such as "8 runs, 2 running, 1 failed".
@@ -66,32 +129,38 @@ pub(super) fn ranked_table(page: &Page, ranking: &Ranking, now: Timestamp) -> St
     let with_table = |fit: TableFit| (fit, fit.table(page, ranking, now));
     let (fit, mut table) = narrowing_fits(ranking)
         .map(with_table)
-        .find(|(_, table)| table.width() + curve_room <= width)
+        .find(|(_, table)| !page.is_terminal || table.width() + curve_room <= width)
         .unwrap_or_else(|| with_table(TableFit::NARROWEST));
 
     table.add_curves(ranking.runs.iter().map(|run| run.curve(objective)), width, CURVE_WIDTHS);
-    table.render() + "\n" + &page.wrap(&footnotes(ranking, fit).join("\n"), "")
+    table.render() + "\n" + &page.wrap(&lines(&footnotes(ranking, fit)), "")
 }
 
-/// From the whole table to ever narrower ones. Columns go last: first those of parameters, and then
-/// those of the metrics that were asked for.
+/// From the whole table to ever narrower ones. Parameters that only repeat another go first. Other
+/// columns go last: those of parameters, and then those of the metrics that were asked for.
 fn narrowing_fits(ranking: &Ranking) -> impl Iterator<Item = TableFit> {
     /// No terminal has room for more columns of one kind.
     const MAX_COLUMNS: usize = 40;
-    let (parameter_count, metric_count) = (ranking.parameters.len(), ranking.other_metrics.len());
-    let whole =
-        TableFit { text_width: usize::MAX, rounds_numbers: false, parameter_count, metric_count };
+    let (parameter_count, metric_count) =
+        (ranking.parameters.essential.len(), ranking.other_metrics.len());
+    let widest = TableFit {
+        text_width: usize::MAX,
+        rounds_numbers: false,
+        parameter_count: None,
+        metric_count,
+    };
+    let whole = TableFit { parameter_count: Some(parameter_count), ..widest };
     let shortened =
         TEXT_WIDTHS.map(|text_width| TableFit { text_width, rounds_numbers: true, ..whole });
     let fewer = |count: usize| (0..count.min(MAX_COLUMNS)).rev();
     let fewer_parameters = fewer(parameter_count).map(move |parameter_count| TableFit {
-        parameter_count,
+        parameter_count: Some(parameter_count),
         metric_count,
         ..TableFit::NARROWEST
     });
     let fewer_metrics =
         fewer(metric_count).map(|metric_count| TableFit { metric_count, ..TableFit::NARROWEST });
-    let unrounded = [whole, TableFit { text_width: TEXT_WIDTHS[0], ..whole }];
+    let unrounded = [widest, whole, TableFit { text_width: TEXT_WIDTHS[0], ..whole }];
     unrounded.into_iter().chain(shortened).chain(fewer_parameters).chain(fewer_metrics)
 }
 
@@ -99,14 +168,19 @@ impl TableFit {
     const NARROWEST: Self = Self {
         text_width: TEXT_WIDTHS[2],
         rounds_numbers: true,
-        parameter_count: 0,
+        parameter_count: Some(0),
         metric_count: 0,
     };
+
+    fn parameters<'a>(self, ranking: &'a Ranking) -> &'a [&'a str] {
+        let parameters = &ranking.parameters;
+        self.parameter_count.map_or(&parameters.all, |count| &parameters.essential[..count])
+    }
 
     /// The table without its curves.
     fn table(self, page: &Page, ranking: &Ranking, now: Timestamp) -> Table {
         let objective = ranking.objective().unwrap_or_default();
-        let parameters = &ranking.parameters[..self.parameter_count];
+        let parameters = self.parameters(ranking);
         let other_metrics = &ranking.other_metrics[..self.metric_count];
         // A failed run has one failed pod as a rule, which needs no column.
         let shows_failed_pods = ranking
@@ -126,8 +200,7 @@ impl TableFit {
         for (run, label) in ranking.runs.iter().zip(self.labels(ranking)) {
             let report = run.report;
             let metric = run.metric(objective);
-            let mut values: Vec<_> =
-                parameters.iter().map(|it| report.summary.parameters.get(it)).collect();
+            let mut values: Vec<_> = parameters.iter().map(|it| run.parameter(it)).collect();
             match ranking.goal() {
                 Some(_) => values.push(run.verdict.best_value),
                 None => values.extend([
@@ -138,7 +211,7 @@ impl TableFit {
             values.push(run.latest(objective));
             values.extend(other_metrics.iter().map(|name| run.latest(name)));
 
-            let mark = match (run.is_best, run.verdict.flaw) {
+            let mark = match (run.is_best, run.verdict.flaw()) {
                 (true, _) => '*',
                 (false, Some(_)) => '!',
                 (false, None) => ' ',
@@ -189,15 +262,19 @@ impl TableFit {
 }
 
 fn rounded(printed: &str, number: f64) -> Cow<'_, str> {
-    let scientific = format!("{number:.0$e}", ROUNDED_DIGITS - 1);
-    let decimal = scientific.parse().map_or(String::new(), |number: f64| number.to_string());
-    let scientific_length = scientific.len();
-    let shortest = if decimal.len() <= scientific.len() { decimal } else { scientific };
-    if printed.len() > scientific_length + 1 {
-        format!("~{shortest}").into()
+    let longest = format!("{number:.0$e}", ROUNDED_DIGITS - 1).len() + 1;
+    if printed.len() > longest {
+        format!("~{}", significant(number)).into()
     } else {
         printed.into()
     }
+}
+
+/// A number with its first few digits, in the shorter of its two forms.
+fn significant(number: f64) -> String {
+    let scientific = format!("{number:.0$e}", ROUNDED_DIGITS - 1);
+    let decimal = scientific.parse().map_or(String::new(), |number: f64| number.to_string());
+    if decimal.len() <= scientific.len() { decimal } else { scientific }
 }
 
 fn footnotes(ranking: &Ranking, fit: TableFit) -> Vec<String> {
@@ -206,21 +283,23 @@ fn footnotes(ranking: &Ranking, fit: TableFit) -> Vec<String> {
         let title = if best.report.state.has_ended() { "best" } else { "best so far" };
         let distinction = ranking.distinction(best);
         let with = if distinction.is_empty() { "" } else { " with " };
-        notes.push(format!("* {title}: {}{with}{distinction}", best.label));
+        let rule = ranking.rule().unwrap_or_default();
+        notes.push(format!("* {title}: {}{with}{distinction}, by {rule}", best.label));
     }
-    let flaws: IndexSet<_> = ranking.runs.iter().filter_map(|run| run.verdict.flaw).collect();
+    let flaws: IndexSet<_> = ranking.runs.iter().filter_map(|run| run.verdict.flaw()).collect();
     if !flaws.is_empty() {
         let flaws: Vec<_> = flaws.iter().map(ToString::to_string).collect();
         notes.push(format!("! can't be the best, since it {}", flaws.join(", or ")));
     }
-    notes.push(ranking.explanation());
-    let mut hidden = ranking.parameters[fit.parameter_count..].to_vec();
+    notes.push(ranking.remarks().join(" "));
+    let mut hidden = ranking.parameters.chosen.clone();
+    hidden.retain(|name| !fit.parameters(ranking).contains(name));
     hidden.extend(ranking.other_metrics[fit.metric_count..].iter().map(String::as_str));
     if !hidden.is_empty() {
-        let hidden = hidden.join(", ");
+        let hidden = listed(&hidden, MAX_HIDDEN);
         notes.push(format!(
             "There is no room for {hidden}, which a wider terminal or -o csv shows."
         ));
     }
-    notes.iter().map(|note| printable(note).into_owned()).collect()
+    notes
 }

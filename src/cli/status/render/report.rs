@@ -9,7 +9,7 @@ use super::ranking::ranked_table;
 use super::what_ran::what_ran;
 use super::{Page, count};
 use crate::cli::table::{self, Column, Table};
-use crate::health::{ExperimentTrials, Report, TargetKind};
+use crate::health::{Report, TargetKind};
 use crate::ranking::{Ranking, RankingChoices};
 
 const MAX_PODS: usize = 12;
@@ -18,10 +18,9 @@ const MAX_PODS: usize = 12;
 /// counted to.
 pub fn report(page: &Page, report: &Report, now: Timestamp) -> String {
     let headline = headline(page, report) + "\n";
-    let mut sections = match &report.experiment {
-        Some(experiment) => {
-            vec![headline, trials(page, report, experiment, now)]
-        }
+    let trials = report.experiment.as_ref().map(|experiment| &experiment.trials);
+    let mut sections = match trials.or(Some(&report.runs).filter(|runs| !runs.is_empty())) {
+        Some(runs) => vec![headline, members(page, report, runs, now)],
         None => {
             vec![headline + &what_ran(page, report, now), metrics(page, report), pods(page, report)]
         }
@@ -46,6 +45,9 @@ fn counts(report: &Report) -> Option<String> {
         let failed_pods = count(report.failed_pods as usize, "failed pod");
         return Some(format!("{trials}, {} failed, {failed_pods}", experiment.failed_trials));
     }
+    if report.kind == TargetKind::Group {
+        return Some(count(report.runs.len(), "run"));
+    }
     let attempt = report.attempt?;
     match report.max_attempts {
         Some(limit) if limit > 1 => Some(format!("attempt {attempt} of {limit}")),
@@ -55,7 +57,7 @@ fn counts(report: &Report) -> Option<String> {
 }
 
 fn metrics(page: &Page, report: &Report) -> String {
-    let mut text = table::metrics(&report.summary.metrics, page.width, page.is_terminal);
+    let mut text = table::metrics(report.whole_metrics(), page.width, page.is_terminal);
     if report.summary.omitted_metrics > 0 {
         let omitted = count(report.summary.omitted_metrics, "more metric");
         text += &format!("and {omitted}, in the sidecar's log\n");
@@ -81,16 +83,12 @@ fn pods(page: &Page, report: &Report) -> String {
     text
 }
 
-/// The table that `compare` gives for an Experiment's Trials, with the Experiment's own best.
-fn trials(page: &Page, report: &Report, experiment: &ExperimentTrials, now: Timestamp) -> String {
-    if experiment.trials.is_empty() {
+/// The table that `compare` gives for an Experiment's Trials, or for a group's runs.
+fn members(page: &Page, report: &Report, runs: &[Report], now: Timestamp) -> String {
+    if runs.is_empty() {
         return String::new();
     }
     let choices =
         RankingChoices { metrics: Vec::from_iter(report.summary.objective.clone()), goal: None };
-    let mut ranking = Ranking::of(&experiment.trials.iter().collect::<Vec<_>>(), &choices);
-    for run in &mut ranking.runs {
-        run.is_best = experiment.best_trial.as_deref() == Some(run.report.name());
-    }
-    ranked_table(page, &ranking, now)
+    ranked_table(page, &Ranking::of(&Vec::from_iter(runs), &choices), now)
 }

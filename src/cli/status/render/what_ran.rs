@@ -12,18 +12,21 @@ use crate::health::{Report, RunState, TargetKind};
 const INDENT: &str = "            ";
 /// A script may be thousands of lines long. `-o json` has all of it.
 const MAX_COMMAND_COLUMNS: usize = 240;
+const MAX_PARAMETERS: usize = 24;
 
 pub fn what_ran(page: &Page, report: &Report, now: Timestamp) -> String {
     let [last_line, last_value] = last_signs(report, now).unwrap_or_default();
     let command = command_line(&report.summary.command);
-    let pairs = report
-        .summary
-        .parameters
-        .iter()
-        .map(|(name, value)| format!("{name}={}", shell_quoted(value)));
+    let parameters = &report.summary.parameters;
+    let pairs = parameters.iter().map(|(name, value)| format!("{name}={}", shell_quoted(value)));
+    let mut pairs: Vec<_> = pairs.take(MAX_PARAMETERS).collect();
+    if parameters.len() > MAX_PARAMETERS {
+        pairs.push(format!("and {} more, which -o json lists", parameters.len() - MAX_PARAMETERS));
+    }
     let facts = [
         ("command", truncate_str(&command, MAX_COMMAND_COLUMNS, "…").into_owned()),
-        ("parameters", pairs.collect::<Vec<_>>().join(" ")),
+        ("parameters", pairs.join(" ")),
+        ("not known", report.summary.unknown_parameters.join(", ")),
         ("started", times(report).unwrap_or_default()),
         ("progress", progress(report).unwrap_or_default()),
         ("last line", last_line),

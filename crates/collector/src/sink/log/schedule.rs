@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use trialtap_core::finding::FindingCode;
-use trialtap_core::summary::{Heartbeat, Summary};
+use trialtap_core::summary::{Heartbeat, Outcome, Summary};
 
 use crate::rate_limit::TokenBucket;
 
@@ -47,6 +47,8 @@ pub struct SummarySchedule {
     logged_codes: HashSet<FindingCode>,
     /// When the log last got values, output or a summary with news of them.
     active_at: Instant,
+    /// How many summaries in a row have left their parameters out.
+    shortened: u32,
 }
 
 impl SummarySchedule {
@@ -57,6 +59,7 @@ impl SummarySchedule {
             heartbeat: None,
             logged_codes: HashSet::new(),
             active_at: now,
+            shortened: 0,
         }
     }
 
@@ -74,6 +77,26 @@ impl SummarySchedule {
         self.logged_codes.extend(summary.findings.iter().map(|finding| finding.code.clone()));
         self.logged = Some((summary.clone(), now));
         self.note_heartbeat(Heartbeat::of(summary), now);
+    }
+
+    /// The summary without its parameters, if those are many, are in the log, and would use up a
+    /// budget that is low. A reader takes them from an earlier summary.
+    pub fn without_parameters(&mut self, summary: &Summary, now: Instant) -> Option<Summary> {
+        const FEW_PARAMETERS: usize = 16;
+        const MAX_IN_A_ROW: u32 = 15;
+        let (logged, _) = self.logged.as_ref()?;
+        let can_leave_out = summary.outcome == Outcome::Running
+            && summary.parameters.len() > FEW_PARAMETERS
+            && summary.parameters == logged.parameters
+            && self.shortened < MAX_IN_A_ROW
+            && self.budget.time_with(RESERVED_BYTES) > now;
+        self.shortened = if can_leave_out { self.shortened + 1 } else { 0 };
+        can_leave_out.then(|| Summary {
+            parameters: Default::default(),
+            omitted_parameters: summary.parameters.len(),
+            parameters_checksum: Some(summary.training_id()),
+            ..summary.clone()
+        })
     }
 
     pub fn note_heartbeat(&mut self, heartbeat: Heartbeat, now: Instant) {

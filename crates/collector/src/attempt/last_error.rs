@@ -1,0 +1,133 @@
+//! Tells whether a program has died although its command exited 0, as in `python train.py | tee log`.
+//!
+//! Only the shell saw its status, so this goes by the output: the last error in it was not caught,
+//! or came before training's end, and training reported nothing after it.
+
+use jiff::{SignedDuration, Timestamp};
+use regex::bytes::regex;
+use serde::{Deserialize, Serialize};
+use trialtap_metrics::Tally;
+
+use super::exceptions::{exception_name, is_wrapper};
+use super::last_output::shown;
+
+/// Of a flood, only the end is searched. Values follow whatever came before it.
+const WINDOW_BYTES: usize = 64 << 10;
+/// A source other than the output is read up to this much later than it was written.
+const POLLING_LAG: SignedDuration = SignedDuration::from_secs(2);
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct LastError {
+    /// What the lines since the last error say of the next.
+    traceback: Traceback,
+    error: Option<PrintedError>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+enum Traceback {
+    #[default]
+    Unknown,
+    /// It reaches up to the program's top level.
+    Uncaught,
+    /// It is of a thread, a destructor or an exit handler, and ends no program.
+    Ignored,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+struct PrintedError {
+    line: String,
+    is_uncaught: bool,
+    /// How many series there were when it came, and how many values those had.
+    series: usize,
+    values: u64,
+    at: Timestamp,
+}
+
+/// What else is known of how training ended.
+pub struct TrainingEnd {
+    /// Whether its counter has reached its total, if it shows one.
+    pub is_complete: Option<bool>,
+    /// A shell stands between the launcher and the program.
+    pub is_in_script: bool,
+    /// When a source other than the output last gave a value.
+    pub last_polled_value: Option<Timestamp>,
+}
+
+impl LastError {
+    /// Takes whole lines, and gives the offset after the last error in them, or else 0.
+    pub fn find_in(&mut self, lines: &[u8]) -> usize {
+        let signs =
+            regex!("Error|Exception|Traceback| in <module>|_bootstrap|Killed|Segmentation f");
+        let (mut from, mut after_error) = (lines.len().saturating_sub(WINDOW_BYTES), 0);
+        while let Some(sign) = signs.find_at(lines, from) {
+            let start =
+                memchr::memrchr2(b'\n', b'\r', &lines[..sign.start()]).map_or(0, |at| at + 1);
+            let length = memchr::memchr2(b'\n', b'\r', &lines[sign.end()..]);
+            from = length.map_or(lines.len(), |length| sign.end() + length + 1);
+            if self.is_new_error(lines[start..from].trim_ascii_end()) {
+                after_error = from;
+            }
+        }
+        after_error
+    }
+
+    fn is_new_error(&mut self, line: &[u8]) -> bool {
+        let has = |words: &str| memchr::memmem::find(line, words.as_bytes()).is_some();
+        let is_death = (has("Killed") || has("Segmentation f"))
+            && regex!(r"(?-u)(?:^|: line \d+: +\d+ )(?:Killed|Segmentation fault)(?:$|  | \(core)")
+                .is_match(line);
+        let name = exception_name(line);
+        if name.is_none() && !is_death {
+            if has("Exception ignored") || has("Exception in thread") || has("Error in atexit") {
+                self.traceback = Traceback::Ignored;
+            } else if self.traceback != Traceback::Ignored
+                // The last is Hydra's, which shortens the traceback.
+                && (has(" in <module>") || has(" in _bootstrap") || has("Error executing job"))
+            {
+                self.traceback = Traceback::Uncaught;
+            }
+            return false;
+        }
+        let traceback = std::mem::take(&mut self.traceback);
+        if traceback == Traceback::Ignored && !is_death {
+            return false;
+        }
+        // torchrun's own exception says only that a worker has failed, so the worker's is kept.
+        let is_wrapper = name.is_some_and(is_wrapper);
+        let workers = self.error.take().filter(|_| is_wrapper).map(|error| error.line);
+        let line = workers.unwrap_or_else(|| shown(line));
+        let is_uncaught = is_death || traceback == Traceback::Uncaught;
+        self.error = Some(PrintedError { line, is_uncaught, ..PrintedError::default() });
+        true
+    }
+
+    /// Call this once the tally has the output up to the offset that `find_in` gave.
+    pub fn note_values(&mut self, tally: &Tally, now: Timestamp) {
+        if let Some(error) = &mut self.error {
+            (error.series, error.at) = (tally.series().len(), now);
+            error.values = values_of(tally, error.series);
+        }
+    }
+
+    /// The error's line, unless training has survived it.
+    pub fn fatal_line(&self, tally: &Tally, end: TrainingEnd) -> Option<&str> {
+        let error = self.error.as_ref()?;
+        // New series may be those of the script's next program, such as an evaluation.
+        let series = if error.values == 0 { usize::MAX } else { error.series };
+        let later = values_of(tally, series) - error.values;
+        let is_cut_off = end.is_complete == Some(false);
+        // A pipe may pass the last values on after the error, which took the other stream.
+        let are_late = error.is_uncaught && is_cut_off && later * 10 <= error.values;
+        let has_gone_on = match end.last_polled_value {
+            Some(time) => time.duration_since(error.at) > POLLING_LAG,
+            None => later > 0 && !are_late,
+        };
+        // With no shell, the status 0 is the program's own, so it has caught the error.
+        let has_died = error.is_uncaught && (end.is_in_script || end.is_complete.is_none());
+        (!has_gone_on && (is_cut_off || has_died)).then_some(&error.line)
+    }
+}
+
+fn values_of(tally: &Tally, first_series: usize) -> u64 {
+    tally.series().values().take(first_series).map(|series| series.count).sum()
+}
