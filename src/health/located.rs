@@ -74,8 +74,8 @@ impl LocatedFinding {
         let crashed = matches!(summary.outcome, Outcome::Failed | Outcome::Lost);
         let causes = summary.findings.iter().filter(move |it| !(crashed && it.code.awaits_value()));
         causes.map(|finding| {
-            use FindingCode::{ErrorInOutput, FailRuleMet, OomKilled};
-            let is_cause = matches!(finding.code, ErrorInOutput | FailRuleMet | OomKilled);
+            let is_cause =
+                matches!(finding.code, FindingCode::FailRuleMet | FindingCode::OomKilled);
             let last_output = if is_cause { summary.last_output.clone() } else { Vec::new() };
             Self { last_output, ..finding.clone().into() }
         })

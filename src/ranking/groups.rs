@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use indexmap::IndexMap;
 use serde::Serialize;
 use trialtap_core::goal::Goal;
+use trialtap_core::provenance::INDEX_NAMES;
 
 use super::parameters::ParameterValue;
 use super::{RankedRun, Ranking};
@@ -39,10 +40,10 @@ pub struct Groups<'a> {
 impl<'a> Groups<'a> {
     pub fn of(ranking: &Ranking<'a>, across: &'a str) -> Self {
         let value = |run: &RankedRun<'a>, name: &str| run.parameter(name).map(ParameterValue::of);
-        // A dump may repeat the seed under another name, and a run may have a second one like it.
+        // A dump may repeat the seed under another name, and a command the index.
         let is_across = |name: &&str| {
-            let is_copy = || ranking.runs.iter().all(|run| value(run, name) == value(run, across));
-            name.rsplit('.').next() == Some(across) || is_copy()
+            let is_copy = |of| ranking.runs.iter().all(|run| value(run, name) == value(run, of));
+            name.rsplit('.').next() == Some(across) || is_copy(across) || is_copy(INDEX_NAMES[0])
         };
         let mut parameters = ranking.parameters.all.clone();
         parameters

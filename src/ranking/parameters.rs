@@ -90,6 +90,12 @@ fn differing_columns<'a>(reports: &[&'a Report]) -> Columns<'a> {
             columns.entry(name).or_insert_with(|| vec![None; reports.len()])[at] = Some(value);
         }
     }
+    // A flag that only some runs were given may be in the others' dumps, with `_` for its `-`.
+    for flag in Vec::from_iter(columns.keys().copied().filter(|name| name.contains('-'))) {
+        if let Some(setting) = columns.shift_remove(&*flag.replace('-', "_")) {
+            columns[flag].iter_mut().zip(setting).for_each(|(own, other)| *own = own.or(other));
+        }
+    }
     let has_any_trained = reports.iter().any(|it| !it.whole_metrics().is_empty());
     let has_all = |report: &&Report| {
         !report.summary.command.is_empty()

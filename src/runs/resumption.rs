@@ -130,6 +130,13 @@ mod tests {
     }
 
     #[test]
+    fn many_failed_pods_of_one_job_are_joined_in_time_that_grows_with_their_number() {
+        // A search through all earlier chains for each pod would take minutes.
+        let pods = vec![pod("j", None, "failed", [0, 5]); 50_000];
+        assert_eq!(chains_of(&pods).len(), pods.len());
+    }
+
+    #[test]
     fn with_no_index_a_pod_continues_only_one_that_was_cut_off_before_it_began() {
         let mut evicted = pod("j", None, "succeeded", [0, 20]);
         evicted.saved.as_mut().unwrap().interrupted = "2026-01-01T00:00:05Z".parse().ok();

@@ -247,7 +247,7 @@ fn the_tutorials_job_has_the_same_best_run_as_its_local_sweep() {
     crate::support::run(std::process::Command::new("ctr").args(tag)).success();
     let printed = crate::tutorial::follow(6..=6, tempfile::tempdir().unwrap().path());
     assert!(
-        printed.contains("4 runs") && printed.contains("best: sweep:2 with lr=0.3 "),
+        printed.matches("succeeded").count() >= 4 && printed.contains("best: sweep:2 with lr=0.3,"),
         "{printed}"
     );
 }
@@ -278,4 +278,83 @@ fn a_run_is_saved_wherever_training_can_write_and_the_sidecar_is_never_root() {
         assert_eq!(folder.join("summary").metadata().unwrap().uid(), 65532);
     }
     assert_eq!(exported(claim.ask(&["export"])).0.len(), 2);
+}
+
+#[test]
+#[ignore = "needs a cluster: run `make e2e`"]
+fn a_live_job_and_its_saved_copies_agree_after_an_eviction_and_a_lack_of_memory() {
+    let ns = Namespace::new("agree");
+    let claim = Claim::new(&ns);
+    let labelled = |job: Job| {
+        let mut job = claim.saving(job.spec(json!({"backoffLimit": 3})));
+        job.0["metadata"]["labels"] = json!({"sweep": "a"});
+        job
+    };
+    // Each has its best loss before the checkpoint at step 2, and a better one that is rolled back.
+    let script = |best: &str, end: &str| {
+        format!(
+            "if [ -e /data/{best} ]; then echo step 3 loss=0.6; echo step 4 loss=0.55; exit; fi
+            echo step 1 loss=0.9; echo step 2 loss={best}; : > /data/{best}; {end}"
+        )
+    };
+    ns.create(labelled(Job::bash("evicted", &script("0.2", "echo step 3 loss=0.7; sleep 600"))));
+    let greedy =
+        Job::bash("greedy", &script("0.3", "echo step 3 loss=0.01; sleep 1; tail /dev/zero"));
+    ns.create(labelled(greedy.container(json!({"resources": {"limits": {"memory": "64Mi"}}}))));
+    ns.create(labelled(Job::bash("plain", "echo step 1 loss=0.4")));
+    eventually("the values", 100, || {
+        (ns.status("job/evicted")["metrics"]["loss"]["count"] == 3).then_some(())
+    });
+    ns.evict(&ns.pod("evicted", is_training)).success();
+    ns.trialtap(&["wait", "-l", "sweep=a", "--strict", "--timeout", "100"]).success();
+    eventually("the evicted pod to go", 100, || (ns.pods("evicted").len() == 1).then_some(()));
+    ns.event("evicted", "Interrupted");
+
+    let row = |run: &Value| {
+        let lowest = &run.get("resumed").unwrap_or(run)["metrics"]["loss"]["min"];
+        let was_killed = ["OOMKilled", "LauncherLost"].iter().any(|it| finding(run, it).is_some());
+        json!([run["labels"]["job-name"], run["image"], lowest, run["attempt"], was_killed])
+    };
+    let expected = json!([
+        ["evicted", BASE, "0.2", 2, false],
+        ["greedy", BASE, "0.3", 2, true],
+        ["plain", BASE, "0.4", 1, false],
+    ]);
+    let args = ["compare", "-l", "sweep=a", "-o", "json"];
+    for json in [ns.trialtap(&args), claim.ask(&args)].map(|ran| ran.success().json()) {
+        assert_eq!(
+            Value::from_iter(json["runs"].as_array().unwrap().iter().map(row)),
+            expected,
+            "{json:#}"
+        );
+    }
+    let page = ns.trialtap(&["compare", "job/greedy", "-o", "html"]).success().stdout;
+    assert!(page.contains(r#""values":["0.9","0.3"]"#) && !page.contains(r#""0.01""#));
+}
+
+#[test]
+#[ignore = "needs a cluster: run `make e2e`"]
+fn the_ranks_of_an_indexed_job_are_one_run_with_parameters_from_files_and_variables() {
+    let ns = Namespace::new("ranks");
+    let claim = Claim::new(&ns);
+    std::fs::write(claim.directory.path().join("c.yaml"), "optim: {lr: 0.5}").unwrap();
+    let script = r#"torchrun() { echo "step 1 loss=0.$((5 - $4))"; }
+        torchrun --nnodes $NODES --node-rank $JOB_COMPLETION_INDEX t.py --config /data/c.yaml"#;
+    let variables = json!([{"name": "NODES", "value": "2"}, {"name": "SEED", "value": "7"}]);
+    let job = Job::bash("j", script)
+        .annotate("params", "seed=$(SEED)")
+        .container(json!({"env": variables}));
+    ns.create(claim.saving(
+        job.spec(json!({"completionMode": "Indexed", "completions": 2, "parallelism": 2})),
+    ));
+    ns.completed("j");
+    let expected = json!({"seed": "7", "config": "/data/c.yaml", "optim.lr": "0.5"});
+    for ran in
+        [ns.trialtap(&["compare", "job/j", "-o", "json"]), claim.ask(&["compare", "-o", "json"])]
+    {
+        let json = ran.success().json();
+        let best = best_run(&json);
+        let found = json!([json["runs"][1], best["metrics"]["loss"]["min"], best["parameters"]]);
+        assert_eq!(found, json!([null, "0.5", expected]), "{json:#}");
+    }
 }

@@ -145,3 +145,43 @@ fn an_event_that_is_refused_for_30_seconds_comes_later() {
     kubectl(&["delete", kind, &ns.name]).success();
     ns.event("j", "ValueError: early");
 }
+
+#[test]
+#[ignore = "needs a cluster: run `make e2e`"]
+fn a_job_set_that_was_restarted_is_one_run_with_its_leaders_values_and_the_cause() {
+    let ns = Namespace::new("restart");
+    let set = ns.create(object("jobset.x-k8s.io/v1alpha2", "JobSet", "set"));
+    // The test does what JobSet's controller does: it deletes the Jobs, and makes them again.
+    let start = |restarts: &str, leader: &str, worker: &str| {
+        for (part, index, script) in [("leader", "0", leader), ("worker", "1", worker)] {
+            let labels = json!({
+                "jobset.sigs.k8s.io/jobset-name": "set",
+                "jobset.sigs.k8s.io/replicatedjob-name": part,
+                "jobset.sigs.k8s.io/job-global-index": index,
+                "jobset.sigs.k8s.io/restart-attempt": restarts,
+            });
+            let spec = json!({"completionMode": "Indexed", "completions": 1, "template": {"metadata": {"labels": labels}}});
+            ns.create(owned_by(Job::bash(&format!("set-{part}-0"), script).spec(spec).0, &set));
+        }
+    };
+    start("0", "sleep 3; echo step 1 loss=0.3; echo step 2 loss=0.01; exit 3", "true");
+    ns.event("set-leader-0", "ContainerFailed");
+    ns.kubectl(&["delete", "jobs", "--all", "--cascade=foreground"]).success();
+    start("1", "echo step 2 loss=0.5", "sleep 1; echo step 2 loss=0.1");
+    ns.completed("set-leader-0");
+    ns.completed("set-worker-0");
+
+    let status = ns.status("jobset/set");
+    assert_eq!(finding_codes(&status), ["ContainerFailed"], "{status:#}");
+    let (latest, whole) = (&status["metrics"]["loss"], &status["resumed"]["metrics"]["loss"]);
+    assert_eq!(
+        json!([status["attempt"], latest["min"], whole["min"]]),
+        json!([2, "0.5", "0.3"]),
+        "{status:#}"
+    );
+    assert!(
+        ns.events().iter().all(|event| event["reason"] != "ObjectiveMissing"),
+        "{:#?}",
+        ns.events()
+    );
+}

@@ -197,3 +197,57 @@ fn a_heartbeat_keeps_a_pods_status_fresh_and_export_fails_once_its_log_has_lost_
     let rotated = try_to_ask(&["export", "pod/p"], with_log(format!("{summary}\n{heartbeat}\n")));
     assert!(rotated.code == 1 && rotated.stderr.contains("only 0 of its 1 values"), "{rotated:?}");
 }
+
+#[test]
+fn a_diverged_trial_whose_pod_has_gone_is_not_the_best_whatever_katib_says() {
+    let finished = |name, loss| {
+        let mut finished = trial(name, loss, "Succeeded");
+        let metric = json!({"name": "loss", "min": loss, "max": "1", "latest": loss});
+        finished["status"]["observation"] = json!({"metrics": [metric]});
+        finished
+    };
+    let answers = json!({
+        "experiments/e": {
+            "apiVersion": "kubeflow.org/v1beta1",
+            "kind": "Experiment",
+            "metadata": {"name": "e"},
+            "spec": {"objective": objective()},
+            "status": {"currentOptimalTrial": {"bestTrialName": "a"}},
+        },
+        "trials": [finished("a", "0.1"), finished("b", "0.5")],
+        "events": [{
+            "metadata": {},
+            "involvedObject": {"uid": "uid-a"},
+            "related": {"name": "a-1"},
+            "reportingComponent": "trialtap",
+            "reason": "Diverged",
+            "message": "pod a-1: training has diverged",
+        }],
+    });
+    for command in ["status", "compare"] {
+        let text = ask(&[command, "experiment/e"], answers.clone()).stdout;
+        for part in ["* best: b with", "\n! a ", "Katib names a as its best Trial."] {
+            assert!(text.contains(part), "{part:?} is not in\n{text}");
+        }
+    }
+}
+
+#[test]
+fn a_selector_lists_the_events_once_and_says_so_if_that_fails() {
+    let job = |name: &str| {
+        let status = json!({"conditions": [{"type": "Complete", "status": "True"}]});
+        json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "status": status})
+    };
+    for command in ["compare", "status"] {
+        let (sender, lists) = std::sync::mpsc::channel();
+        let answer = move |path: &str| match path.split('?').next().unwrap().rsplit('/').next() {
+            Some("jobs") => ApiReply::Json(json!({"metadata": {}, "items": [job("a"), job("b")]})),
+            Some(name @ ("a" | "b")) => ApiReply::Json(job(name)),
+            Some("events") => sender.send(()).map_or(ApiReply::HangUp, |()| ApiReply::Error(403)),
+            _ => empty_list(),
+        };
+        let json = run_against(&[command, "-l", "team=x", "-o", "json"], answer).success().json();
+        assert_eq!(lists.try_iter().count(), 1);
+        assert_eq!(json["runs"][1]["findings"][0]["code"], "EventsUnreadable", "{json:#}");
+    }
+}

@@ -1,13 +1,10 @@
 //! `compare` on local runs.
 
-use std::fs::{self, File};
-use std::io::Read;
+use std::fs;
 
-use nix::pty::{Winsize, openpty};
 use serde_json::{Value, json};
 
 use crate::runs::Runs;
-use crate::support::Background;
 
 /// Eight runs. The three with the lowest losses failed, were interrupted and diverged.
 fn sweep() -> Runs {
@@ -137,16 +134,7 @@ fn the_table_fits_80_columns_and_says_what_it_left_out() {
         let words: Vec<_> = (0..9).map(|at| format!("--parameter{at}={digit}")).collect();
         runs.add(&dir, &[], &script, &words.iter().map(String::as_str).collect::<Vec<_>>());
     }
-    let size = Winsize { ws_row: 24, ws_col: 80, ws_xpixel: 0, ws_ypixel: 0 };
-    let terminal = openpty(&size, None).unwrap();
-    let mut compare = runs.command(&["compare", "runs"]);
-    let mut running = Background::start(compare.env("NO_COLOR", "1").stdout(terminal.slave));
-    assert_eq!(running.wait(60), 0);
-    drop(compare);
-    let mut shown = Vec::new();
-    // A terminal ends with an error, once no process holds its other side.
-    let _ = File::from(terminal.master).read_to_end(&mut shown);
-    let text = String::from_utf8(shown).unwrap();
+    let text = runs.on_terminal(80, &["compare", "runs"]);
     assert!(text.lines().all(|line| line.chars().count() <= 80), "{text}");
     for part in ["* …1…", "~0.12346", "█▁", "no room for", "parameter8=1"] {
         assert!(text.contains(part), "{part:?} is not in\n{text}");

@@ -2,6 +2,8 @@
 //! API server in place of a cluster.
 #![allow(clippy::unwrap_used)]
 
+#[path = "../support/rig.rs"]
+mod rig;
 #[path = "../support/mod.rs"]
 mod support;
 
@@ -11,7 +13,10 @@ mod compare;
 mod directory;
 mod doctor;
 mod export;
+mod parameters;
 mod runs;
 mod scripted_api;
+mod sweeps;
 mod training_health;
 mod what_ran;
+mod winner;

@@ -213,9 +213,7 @@ impl<'a> AttemptReader<'a> {
         }
         summary.findings.extend(self.source.findings_about_input());
         summary.findings.extend(self.record.finding());
-        let has_failed = matches!(state.outcome, Outcome::Failed | Outcome::Lost);
-        if (has_failed && !state.is_undelivered) || summary.has_finding(FindingCode::ErrorInOutput)
-        {
+        if matches!(state.outcome, Outcome::Failed | Outcome::Lost) && !state.is_undelivered {
             let by_rule = summary.has_finding(FindingCode::FailRuleMet);
             let before_rule = state.output_before_failure.clone().filter(|_| by_rule);
             summary.last_output = before_rule.unwrap_or_else(|| state.last_output.lines());

@@ -15,7 +15,6 @@ mod secrets;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashSet;
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -59,12 +58,13 @@ impl Parameters {
         Arc::make_mut(&mut self.0).insert(name.to_owned(), masked_value(name, value));
     }
 
-    /// Adds those of `others` whose names are not here yet. As for argparse, the flag
-    /// `--learning-rate` is the setting `learning_rate`.
+    /// Adds those of `others` whose names are not here yet.
     pub fn fill_from(&mut self, others: &Self) {
-        let own: HashSet<_> = self.0.keys().map(|name| name.replace('-', "_")).collect();
-        let new = others.0.iter().filter(|(name, _)| !own.contains(&name.replace('-', "_")));
-        Arc::make_mut(&mut self.0).extend(new.map(|(name, value)| (name.clone(), value.clone())));
+        for (name, value) in others.0.iter() {
+            if self.get(name).is_none() {
+                Arc::make_mut(&mut self.0).insert(name.clone(), value.clone());
+            }
+        }
     }
 
     /// Sets each value in a tree, with nested names joined by dots. A list is one value.
@@ -129,8 +129,13 @@ impl Parameters {
         self.0.len()
     }
 
+    /// `learning_rate` finds the flag `--learning-rate` too, and the other way round.
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(String::as_str)
+        let respelled =
+            |from, to| name.contains(from).then(|| self.0.get(&name.replace(from, to)))?;
+        let value =
+            self.0.get(name).or_else(|| respelled('-', "_")).or_else(|| respelled('_', "-"));
+        value.map(String::as_str)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {

@@ -12,7 +12,7 @@ use trialtap_core::provenance::Parameters;
 use crate::bytes::is_line_end;
 use crate::layouts::parts::times::log_prefix_length;
 use crate::lines::strip_escapes;
-use crate::vocabulary::{Sense, Word};
+use crate::vocabulary::{Sense, Word, is_measure};
 
 /// Only so much of the output's start is read.
 const MAX_OUTPUT_BYTES: usize = 256 << 10;
@@ -70,7 +70,9 @@ impl DumpReader {
         if line.contains([')', '}']) && items(&text).is_some() {
             let mut pairs = Pairs::new();
             flatten("", &text, 0, &mut pairs);
-            self.keep(pairs, is_announced);
+            if is_announced || !pairs.iter().any(is_reported) {
+                self.keep(pairs, is_announced);
+            }
         } else if text.len() < MAX_DUMP_BYTES && (is_announced || line.ends_with([',', '{'])) {
             self.open = Some((text, is_announced));
         }
@@ -148,6 +150,12 @@ impl DumpReader {
             }
         }
     }
+}
+
+/// Whether a dictionary with this pair is a report of training, as Transformers prints one.
+fn is_reported((name, value): &(String, String)) -> bool {
+    let is_counter_or_result = Word::of(name.as_bytes()).is(Sense::Counter) || is_measure(name);
+    is_counter_or_result && name != "rank" && value.parse::<f64>().is_ok()
 }
 
 /// The line from the bracket that opens a dump, and whether a word announces that. An indented line
@@ -241,6 +249,7 @@ mod tests {
                 "{'train_runtime': 2, 'learning_rate': 0.1, 'num_tokens': 280, 'train_loss': 0.4}",
                 "",
             ),
+            ("{'loss': '0', 'learning_rate': '0.1', 'num_tokens': '280'}", ""),
             ("epoch: 1\nlr: 0.1\nloss: 0.5\ndevice: cpu\ntook: 3s", ""),
             ("    config = LlamaConfig(vocab_size=len(v))\nLinear(in_features=4)", ""),
         ] {

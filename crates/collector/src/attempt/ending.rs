@@ -104,7 +104,7 @@ impl AttemptReader<'_> {
         };
         let was_killed = exit?.ran_out_of_memory && end.is_complete != Some(true);
         let sign = match state.last_error.fatal_line(&state.tally, end) {
-            Some(line) => format!("no value followed this error: {line}"),
+            Some(line) => format!("no value followed the error `{line}`"),
             None if was_killed => "one of its processes was killed for lack of memory".to_owned(),
             None => return None,
         };

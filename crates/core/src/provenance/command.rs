@@ -16,6 +16,7 @@ const MAX_DEPTH: usize = 4;
 const HELPERS: &str = "echo printf [ [[ test set trap cd ls cat tee head tail grep sed awk cut dd \
     seq sleep mkdir cp mv rm ln tar unzip rsync curl wget git pip pip3 apt apt-get yum apk aws \
     gsutil nvidia-smi tensorboard find gzip date hostname getent nslookup ping";
+const DECLARERS: [&str; 6] = ["declare", "typeset", "local", "readonly", "-a", "-A"];
 /// These stand before the program in a command of a script.
 const KEYWORDS: [&str; 11] =
     ["if", "then", "elif", "else", "while", "until", "do", "{", "!", "exec", "time"];
@@ -78,9 +79,29 @@ impl CommandParameters {
         for command in simple_commands(script) {
             let unchanged =
                 |name: &str| variables(name).filter(|_| !has_read_file && !may_set(script, name));
-            let mut command: Vec<_> =
-                command.into_iter().flat_map(|word| word.expanded(&unchanged)).collect();
+            // A script works with variables of its own, and only one that it spells out was chosen.
+            let is_own = |it: &ShellWord| it.text.contains('=') || DECLARERS.contains(&&*it.text);
+            let sets_own_variables = command.iter().all(is_own);
+            let expanded = |word: ShellWord| match is_assignment(&word) {
+                _ if sets_own_variables => vec![word],
+                true => ShellWord { has_quotes: true, ..word }.expanded(&unchanged),
+                false => word.expanded(&unchanged),
+            };
+            let mut command: Vec<_> = command.into_iter().flat_map(expanded).collect();
             command.iter_mut().for_each(|word| word.is_plain &= open_branches == 0);
+            let is_prefix = |it: &&ShellWord| {
+                is_own(it) || it.text == "export" || KEYWORDS.contains(&&*it.text)
+            };
+            let mut prefix = command.iter().take_while(is_prefix).count();
+            command.retain(|word| {
+                let is_in_prefix = prefix > 0;
+                prefix = prefix.saturating_sub(1);
+                let name = word.text.split('=').next().unwrap_or_default();
+                word.is_plain
+                    || !is_in_prefix
+                    || !is_assignment(word)
+                    || self.values.contains_key(name)
+            });
             self.add_command(&command, &unchanged, depth);
             for (at, word) in command.iter().enumerate() {
                 match word.text.as_str() {
@@ -116,6 +137,10 @@ impl CommandParameters {
             }
         }
     }
+}
+
+fn is_assignment(word: &ShellWord) -> bool {
+    word.text.split_once('=').is_some_and(|(name, _)| is_name(name))
 }
 
 fn is_helper(words: &[ShellWord]) -> bool {
@@ -165,9 +190,8 @@ fn value_of_flag(following: &[ShellWord], has_program_file: bool) -> ShellWord {
     let numbers = following.iter().map(|word| word.text.as_str()).take_while(|it| is_number(it));
     let numbers: Vec<&str> = numbers.collect();
     let is_value = |next: &&ShellWord| {
-        let is_override = next.text.split_once('=').is_some_and(|(name, _)| is_name(name));
         let is_program = is_program_file(&next.text) || next.text.starts_with("python");
-        !next.text.starts_with('-') && !is_override && (has_program_file || !is_program)
+        !next.text.starts_with('-') && !is_assignment(next) && (has_program_file || !is_program)
     };
     match following.first().filter(is_value) {
         _ if !numbers.is_empty() => ShellWord::plain(&numbers.join(" ")),

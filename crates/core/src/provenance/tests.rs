@@ -42,6 +42,7 @@ fn only_the_plain_words_of_a_script_are_parameters() {
         ("lrs=(0.1 0.2); train --lr=${lrs[$I]} --seed 1", "seed=1"),
         ("lr=0.1; train --lr $lr", "lr=0.1"),
         ("case $I in 0) lr=0.1;; 1) lr=0.2;; esac; train --lr $lr", ""),
+        ("lr=0.1; if a; then lr=0.2; fi; train --lr $lr", ""),
         ("train --lr 0.1; train --lr 0.2", ""),
         ("if prepare --a 1; then train --resume; else train; fi; test2 --b 2", "a=1|b=2"),
         ("pip install --upgrade x; python -m pip install --user y; echo loss=0.5", ""),
@@ -53,7 +54,8 @@ fn only_the_plain_words_of_a_script_are_parameters() {
     }
     let behind_others = ["tini", "--", "bash", "-eo", "pipefail", "-lc", "a --x 1", "sh", "--y=2"];
     assert_eq!(found(&behind_others), "x=1|y=2");
-    let computed = CommandParameters::of(&owned(&["sh", "-c", "train --lr $LR --seed 1"]));
+    let script = "i=$N; declare -a rates=(1 2); export PATH=$PATH:x; train --lr $LR --seed 1";
+    let computed = CommandParameters::of(&owned(&["sh", "-c", script]));
     assert_eq!(computed.computed().collect::<Vec<_>>(), ["lr"]);
 }
 
@@ -95,6 +97,7 @@ fn a_variable_gives_its_value_unless_the_script_may_change_it() {
     for (script, expected) in [
         ("train --lr $LR --out o/${LR}_x $EXTRA --n $OTHER", "lr=0.1 out=o/0.1_x wd=2 amp=true"),
         ("train --x=\"$EXTRA\" --lr ${LR:-5} --p '$LR'", "x=--wd 2 --amp p=$LR"),
+        ("i=$LR; export A=$LR; train", "A=0.1"),
         ("for LR in 1 2; do train --lr $LR; done", ""),
         ("train --a $LR; . ./env.sh; train --b $LR", "a=0.1"),
     ] {

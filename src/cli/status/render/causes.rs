@@ -59,8 +59,8 @@ fn cause(page: &Page, group: &[&LocatedFinding]) -> String {
     let title = format!("{code}  {}", places.trim_start());
 
     // The figures in a message are those of one run.
-    let is_example =
-        finding.gist() != finding.message && group.iter().any(|it| it.message != finding.message);
+    let is_example = finding.gist() != finding.message
+        && group.iter().any(|it| it.message != finding.message && place(it) != place(finding));
     let lead = place(finding).filter(|_| is_example).map(|place| format!("as in {place}: "));
     let message = lead.unwrap_or_default() + &finding.message;
     let mut block = format!("{}\n{}", title.trim_end(), page.wrap(&message, "  "));
