@@ -134,6 +134,8 @@ fn latest_kubernetes_warning(report: &Report, events: &[&Event]) -> Option<Locat
 
 /// Keeps the first finding of each pod that has gone.
 fn one_per_earlier_pod(mut findings: Vec<LocatedFinding>) -> Vec<LocatedFinding> {
+    // An evicted pod has an Event of its interruption too, which says less.
+    findings.sort_by_key(|finding| finding.code == FindingCode::Interrupted);
     let mut pods = BTreeSet::new();
     findings.retain(|finding| pods.insert(finding.pod.clone()));
     findings.into_iter().map(LocatedFinding::of_earlier_pod).collect()

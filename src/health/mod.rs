@@ -44,9 +44,13 @@ pub fn report(evidence: Evidence) -> Report {
     // Findings about injection explain no failure, so they must not be there when `history` asks
     // whether the run has a known cause.
     report.findings.extend(injection::findings(subject, owners));
-    // The finding of a divergence says this already.
-    if report.has_finding(&FindingCode::Diverged) {
-        report.findings.retain(|finding| !finding.has_skipped(SkipReason::NotFinite));
+    // The finding of a divergence says these already. An Experiment has those of many runs.
+    if report.has_finding(&FindingCode::Diverged) && report.experiment.is_none() {
+        let has_no_value = report.summary.objective.is_none() && report.summary.metrics.is_empty();
+        let is_effect = |it: &LocatedFinding| {
+            it.has_skipped(SkipReason::NotFinite) || (has_no_value && it.code.awaits_value())
+        };
+        report.findings.retain(|finding| !is_effect(finding));
     }
     let workloads = subject.workloads().into_iter().flat_map(|it| &it.metadata().labels);
     for (key, value) in workloads {

@@ -6,7 +6,9 @@ use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 use serde_json::json;
 use trialtap_core::finding::FindingCode;
-use trialtap_core::summary::{Labels, MetricSummary, Outcome, Summary, seconds_until};
+use trialtap_core::summary::{
+    Labels, MetricSummary, Outcome, Summary, has_objective, seconds_until,
+};
 
 use super::evidence::Subject;
 use super::located::LocatedFinding;
@@ -200,6 +202,15 @@ impl Report {
                 .saturating_add(earlier)
                 .max(SignedDuration::ZERO),
         )
+    }
+
+    /// The latest attempt may have had nothing left to do, so the objective may be an earlier one's.
+    pub fn set_resumed(&mut self, resumed: Option<ResumedRun>) {
+        let objective = self.summary.objective.as_deref();
+        if resumed.as_ref().is_some_and(|resumed| has_objective(objective, &resumed.metrics)) {
+            self.findings.retain(|finding| finding.code != FindingCode::ObjectiveMissing);
+        }
+        self.resumed = resumed;
     }
 
     /// The metrics of all the attempts that count.

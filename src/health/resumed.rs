@@ -70,6 +70,10 @@ impl ResumedRun {
                 // All of it was done again. An attempt before it may still have got further back.
                 Some(false) => continue,
                 None if was_cut_short(&attempt, is_in_pods) => {}
+                // The later attempts found that nothing was left to do.
+                None if latest.metrics.is_empty()
+                    && firsts.is_empty()
+                    && latest.parameters.says_where_to_resume() => {}
                 None => break,
             }
             let own = series

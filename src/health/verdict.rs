@@ -137,8 +137,6 @@ fn flaws(report: &Report, objective: Option<&str>) -> IndexSet<Flaw> {
         && findings.clone().any(|it| it.has_skipped(SkipReason::NotFinite));
     let lacks_objective =
         state.has_result() && !has_objective(summary.objective.as_deref(), report.whole_metrics());
-    // The latest attempt may have had nothing left to do.
-    flaws.retain(|flaw| *flaw != Flaw::NoObjective || lacks_objective || report.resumed.is_none());
     let others = [
         (has_failed, Flaw::Failed),
         (has_diverged, Flaw::Diverged),

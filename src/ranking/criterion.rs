@@ -166,6 +166,13 @@ fn pick_objective<'a>(reports: &[&'a Report], wanted_goal: Option<Goal>) -> Opti
             candidate.differs |= (&metric.min, &metric.max) != (&first.min, &first.max);
         }
     }
+    let can_rank = candidates.iter().any(|(name, it)| it.differs && Measure::of(name).is_some());
+    // As `Mean accuracy` does for the `accuracy` of each fold.
+    let sums_up = |name: &str| {
+        let (first, rest) = name.split_once([' ', '_']).unwrap_or_default();
+        ["mean", "avg", "average"].contains(&&*first.to_lowercase())
+            && candidates.contains_key(rest)
+    };
     let key = |(name, it): &(&&str, &Candidate)| {
         let (measure, metrics) = (Measure::of(name), it.first.0.whole_metrics());
         let place = metrics.get(series_meant(name, metrics)).and_then(|it| it.place.as_ref());
@@ -177,17 +184,19 @@ fn pick_objective<'a>(reports: &[&'a Report], wanted_goal: Option<Goal>) -> Opti
         let is_one_batch =
             |it: &Place| it.cadence == Some(Cadence::Batch) && it.aggregate.is_none();
         // What is the same in every run, as a threshold is, ranks none of them.
-        let is_constant = it.runs > 1 && !it.differs && (phase.is_none() || !it.changes);
+        let is_constant =
+            it.runs > 1 && !it.differs && (can_rank || (phase.is_none() && !it.changes));
         let is_unfit = [vocabulary::is_bookkeeping(name), is_opposite, is_constant, kind.is_none()];
         let is_doubtful = [
             it.runs * 2 < voters.len(),
-            phase.is_none() && !it.changes,
+            phase.is_none() && !it.changes && !sums_up(name),
             place.is_some_and(is_one_batch),
         ];
         let is_lesser = [
             kind != Some(MeasureKind::Reward),
             phase.is_none() && kind != Some(MeasureKind::Loss),
             measure.is_some_and(|measure| measure.is_partial),
+            !sums_up(name),
         ];
         (is_unfit, is_doubtful, phase.unwrap_or(2), is_lesser, Reverse(evaluation_set(name)))
     };

@@ -6,7 +6,7 @@ use std::hash::{BuildHasher, Hash, Hasher};
 use foldhash::fast::{FixedState, RandomState};
 use indexmap::IndexMap;
 use trialtap_core::finding::FindingCode;
-use trialtap_core::provenance::{ConfigFormat, INDEX_NAMES};
+use trialtap_core::provenance::{ConfigFormat, INDEX_NAMES, is_for_resuming};
 
 use crate::health::Report;
 
@@ -63,7 +63,13 @@ impl<'a> DifferingParameters<'a> {
             assigned.contains(name) || !of_assignments.iter().any(agrees)
         });
 
-        let is_identifier = |name: &&str| is_identifier(name, &columns);
+        // A checkpoint that only later attempts were given is no choice of a model to start from.
+        let is_of_resuming = |name: &str| {
+            let values = columns[name].iter().zip(reports).filter(|(_, it)| it.attempt <= Some(1));
+            is_for_resuming(name)
+                && HashSet::<_>::from_iter(values.map(|(value, _)| value)).len() <= 1
+        };
+        let is_identifier = |name: &&str| is_identifier(name, &columns) || is_of_resuming(name);
         let identifiers: HashSet<_> = columns.keys().copied().filter(is_identifier).collect();
         let all: Vec<_> = columns.keys().copied().collect();
         let mut chosen = all.clone();
@@ -98,9 +104,10 @@ fn differing_columns<'a>(reports: &[&'a Report]) -> Columns<'a> {
     }
     let has_any_trained = reports.iter().any(|it| !it.whole_metrics().is_empty());
     let has_all = |report: &&Report| {
+        let may_have_printed = !has_any_trained || !report.whole_metrics().is_empty();
         !report.summary.command.is_empty()
             && report.summary.omitted_parameters == 0
-            && !(has_any_trained && report.whole_metrics().is_empty())
+            && may_have_printed
             && !report.has_finding(&FindingCode::ConfigUnreadable)
     };
     let has_all: Vec<_> = reports.iter().map(has_all).collect();

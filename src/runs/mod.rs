@@ -142,7 +142,7 @@ impl Run {
             }
             resumed.add_up(&self.report.summary);
         }
-        self.report.resumed = resumed;
+        self.report.set_resumed(resumed);
     }
 
     /// Emits the values after `position` in order, and moves that past them. Gives the gaps of the

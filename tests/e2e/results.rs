@@ -329,7 +329,7 @@ fn a_live_job_and_its_saved_copies_agree_after_an_eviction_and_a_lack_of_memory(
         );
     }
     let page = ns.trialtap(&["compare", "job/greedy", "-o", "html"]).success().stdout;
-    assert!(page.contains(r#""values":["0.9","0.3"]"#) && !page.contains(r#""0.01""#));
+    assert!(page.contains(r#""values":["0.9","0.3"]"#) && !page.contains(r#""0.01"]"#));
 }
 
 #[test]

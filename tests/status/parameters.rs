@@ -80,16 +80,20 @@ fn a_bad_file_is_a_finding_that_costs_only_itself_and_no_secret_is_kept() {
 #[test]
 fn variables_give_their_values_and_one_that_cannot_be_known_is_named() {
     let runs = Runs::new();
-    let script = "true --model $MODEL --lr $LR $EXTRA --x $HF_TOKEN --fold $((1 + 1)); echo loss=1";
+    let script = "true --model $MODEL --lr $LR $EXTRA --x $HF_TOKEN --y $DB_PASSWORD --fold $((1 + 1)); echo loss=1";
     let flags = ["run", "--dir", "r", "--param", "seed=$(SEED)", "--param", "data=$(ABSENT)"];
     let mut command = runs.command(&[&flags[..], &["--", "sh", "-c", script]].concat());
     command.env("MODEL", "meta-llama/Llama-3.1-8B-Instruct").env("LR", "3e-4").env("SEED", "7");
-    run(command.env("EXTRA", "--opt sgd --amp").env("HF_TOKEN", "quiet-owl-42")).success();
+    run(command
+        .env("EXTRA", "--opt sgd --amp")
+        .env("HF_TOKEN", "quiet-owl-42")
+        .env("DB_PASSWORD", "abc"))
+    .success();
 
     let status = runs.status("r");
     let expected = json!({
         "seed": "7", "model": "meta-llama/Llama-3.1-8B-Instruct", "lr": "3e-4", "opt": "sgd",
-        "amp": "true", "x": "***",
+        "amp": "true", "x": "***", "y": "***",
     });
     assert_eq!(
         [&status["parameters"], &status["unknown_parameters"]],
@@ -134,6 +138,13 @@ fn seeded_sweep() -> Runs {
 #[test]
 fn across_gives_one_row_for_the_runs_that_differ_only_in_that_parameter() {
     let runs = seeded_sweep();
+    let resumed = ["--output_dir", "out/0.1-2", "--lr", "0.1", "--seed", "2", "--resume", "a.pt"];
+    runs.print(
+        "runs/0.1/seed-2",
+        &[],
+        "val_loss=0.8\n",
+        &[&resumed[..], &["--epochs", "3"]].concat(),
+    );
     let json = runs.ask(&["compare", "runs", "--across", "seed", "-o", "json"]).success().json();
     let row = |it: &Value| {
         let deviation = it["deviation"].as_f64().map(|it| format!("{it:.4}"));

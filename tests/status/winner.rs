@@ -48,6 +48,8 @@ fn a_nan_that_transformers_prints_as_0_is_a_divergence_and_loss_scaling_is_none(
         assert_eq!(runs.judged("runs/0"), (vec!["Diverged".to_owned()], 1));
         assert_eq!([runs.judged("runs/1"), runs.judged("zero")], [(vec![], 0), (vec![], 0)]);
     }
+    let gave_up = printing(&[], &[&(steps(1..=3, 6) + "Loss is nan, stopping training\n")]);
+    assert_eq!(gave_up.judged("runs/0"), (vec!["Diverged".to_owned()], 1));
     let never_a_number = printing(&[], &["step 1 loss=nan acc=0.9\nstep 2 loss=nan acc=0.9\n"]);
     assert_eq!(never_a_number.judged("runs/0"), (vec!["Diverged".to_owned()], 1));
 }
@@ -64,6 +66,10 @@ fn the_objective_is_of_validation_or_else_a_reward_or_else_a_loss_and_never_a_se
         ("IoU=0.50\nIoU=0.75\nloss=0.9\nloss=0.@\nbbox_mAP=0.@\n", "bbox_mAP", 1),
         ("iteration 1 | lm loss: 0.9 |\niteration 2 | lm loss: 0.@ |\n", "lm loss", 0),
         ("exact_match=0.@\n", "exact_match", 1),
+        ("Training accuracy: 0.9@\nCV accuracy: 0.@\n", "CV accuracy", 1),
+        ("Accuracy on test set: 0.@\n", "Accuracy on test set", 1),
+        ("Fold 1 accuracy: 0.9\nFold 2 accuracy: 0.@\nMean accuracy: 0.@5\n", "Mean accuracy", 1),
+        ("val_auc=0.5 val_loss=0.9\nval_auc=0.6 val_loss=0.8\nval_loss=0.@\n", "val_loss", 0),
         ("step=1 episodic_return=0.1\nstep=2 episodic_return=@.5\n", "episodic_return", 1),
     ] {
         let runs = printing(&[], &[&template.replace('@', "3"), &template.replace('@', "7")]);
@@ -118,7 +124,14 @@ fn an_error_that_training_does_not_survive_is_a_flaw_whatever_the_exit_status() 
         (steps(1..=30, 200) + TRACEBACK + &steps(31..=31, 200), true),
         (steps(1..=30, 200) + &caught, true),
         (steps(1..=30, 200) + killed, true),
+        (steps(1..=30, 200) + "Error: a shard is missing\n", true),
+        (
+            steps(1..=30, 30)
+                + &TRACEBACK.replace("ValueError: the batch is empty", "KeyboardInterrupt"),
+            true,
+        ),
         (steps(1..=30, 30) + TRACEBACK, true),
+        (steps(1..=30, 200) + "Early stopping at step 30\n" + &caught, false),
         (format!("loss=0.5\nloss=0.01\n{TRACEBACK}"), true),
         (steps(1..=30, 200) + TRACEBACK + &steps(31..=200, 200), false),
         (TRACEBACK.to_owned() + &steps(1..=30, 200), false),
@@ -136,12 +149,15 @@ fn an_error_that_training_does_not_survive_is_a_flaw_whatever_the_exit_status() 
 #[test]
 fn several_trainings_in_one_command_are_a_flaw_and_steps_within_epochs_are_none() {
     let multirun = fs::read_to_string(repo("tests/fixtures/sweeps/hydra/multirun.log")).unwrap();
+    let second_stage = "epoch 1 loss=0.68 acc=0.60\nepoch 2 loss=0.67 acc=0.66\n\
+                        epoch 1 loss=0.63 acc=0.61\nepoch 2 loss=0.55 acc=0.70\n";
     let later_epoch = "step 1 loss=0.19\nstep 2 loss=0.15\nstep 3 loss=0.1\n";
     for (output, words, is_several) in [
         (multirun, &[][..], true),
         (steps(1..=5, 5) + &steps(1..=5, 5).replace('\n', "7\n"), &[], true),
         ("acc=0.5\nacc=0.7\n".to_owned(), &["t.py", "-m", "seed=1,2"], true),
         (steps(1..=5, 5) + later_epoch, &[], false),
+        (second_stage.to_owned(), &[], false),
         (steps(1..=2, 99) + &steps(1..=99, 99).replace('\n', "1\n"), &[], false),
     ] {
         let runs = Runs::new();
@@ -183,8 +199,18 @@ fn steps_that_a_later_attempt_does_again_count_once_and_are_still_exported() {
             5 + second.len()
         );
         let page = runs.ask(&["compare", "runs", "-o", "html"]).success().stdout;
-        assert_eq!(page.contains(r#""0.01""#), expected[0] == "0.01");
+        assert_eq!(page.contains(r#""0.01"]"#), expected[0] == "0.01");
     }
+}
+
+#[test]
+fn a_finished_run_that_is_resumed_with_nothing_left_to_do_keeps_its_result() {
+    let runs = printing(&[], &[&steps(1..=4, 4)]);
+    runs.print("runs/0", &[], "Resumed from the last step\n", &["--resume", "last.pt"]);
+    assert_eq!(
+        (objective_and_best(&runs), runs.judged("runs")),
+        (json!(["loss", "runs/0"]), (vec![], 0))
+    );
 }
 
 #[test]

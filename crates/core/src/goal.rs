@@ -17,7 +17,9 @@ const OF_EVALUATION: &str = "map miou bleu rouge rougel rougelsum match ndcg mrr
 const QUALIFIERS: &str = "train training val valid validation dev eval evaluation test testing \
     best mean avg average total final epoch step metrics top macro micro weighted binary multi \
     multiclass categorical sparse balanced roc log squared absolute root rate episode episodic ep \
-    rollout charts exact b s";
+    rollout charts exact on the set b s";
+/// These words say that a value was taken on held-out data.
+const HELD_OUT: &str = "cv oof holdout heldout";
 /// Any word may come before one of those, as in `box_loss`, but for these. They turn the meaning
 /// round, make it a setting's, or name a player of a game, whose loss says nothing of the result.
 const SPOILERS: &str = "neg negative std standard var delta diff min max use no num mixed target \
@@ -29,7 +31,7 @@ pub struct Measure {
     pub kind: MeasureKind,
     /// A word before it names what it is of, as `box` does in `box_loss`.
     pub is_partial: bool,
-    /// It is worked out on held-out data as a rule, as mAP and BLEU are.
+    /// It is worked out on held-out data as a rule, as mAP, BLEU and `cv_acc` are.
     pub is_of_evaluation: bool,
 }
 
@@ -54,12 +56,14 @@ impl Measure {
             (OtherScore, OTHER_SCORES),
         ];
         let name = name.to_lowercase();
+        let words = name.rsplit(|c: char| !c.is_alphanumeric());
+        let is_held_out = words.clone().any(|word| HELD_OUT.split(' ').any(|known| known == word));
         let mut found: Option<Self> = None;
-        for word in name.rsplit(|c: char| !c.is_alphanumeric()) {
+        for word in words {
             let stem = word.trim_end_matches(|c: char| c.is_ascii_digit());
             let has = |list: &str| list.split(' ').any(|known| known == word || known == stem);
             match &mut found {
-                _ if stem.is_empty() || has(QUALIFIERS) => {}
+                _ if stem.is_empty() || has(QUALIFIERS) || has(HELD_OUT) => {}
                 _ if has(SPOILERS) => return None,
                 Some(measure) => measure.is_partial = true,
                 None => {
@@ -67,7 +71,7 @@ impl Measure {
                     found = Some(Self {
                         kind,
                         is_partial: false,
-                        is_of_evaluation: has(OF_EVALUATION),
+                        is_of_evaluation: is_held_out || has(OF_EVALUATION),
                     });
                 }
             }

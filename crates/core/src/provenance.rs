@@ -113,16 +113,15 @@ impl Parameters {
     /// Equal for equal parameters, in any order. Those that say where to resume don't count, and
     /// nor does the index, which only a reader adds.
     pub fn checksum(&self) -> u32 {
-        const OF_RESUMING: [&str; 6] =
-            ["resum", "restore", "ckpt_path", "from_checkpoint", "start_epoch", "start_step"];
-        let counts = |(name, _): &(&str, &str)| {
-            let name = name.to_lowercase().replace('-', "_");
-            !OF_RESUMING.iter().any(|word| name.contains(word))
-                && !matches!(&*name, "checkpoint" | "ckpt" | "load" | "load_checkpoint")
-                && !INDEX_NAMES.contains(&&*name)
-        };
+        let counts =
+            |(name, _): &(&str, &str)| !is_for_resuming(name) && !INDEX_NAMES.contains(name);
         let sum = |(name, value)| crc32c::crc32c(format!("{name}={value}").as_bytes());
         self.iter().filter(counts).map(sum).fold(0, u32::wrapping_add)
+    }
+
+    pub fn says_where_to_resume(&self) -> bool {
+        let is_given = |value| !matches!(value, "" | "0" | "None" | "null" | "false" | "False");
+        self.iter().any(|(name, value)| is_for_resuming(name) && is_given(value))
     }
 
     pub fn len(&self) -> usize {
@@ -208,6 +207,14 @@ fn is_name(text: &str) -> bool {
 
 fn is_in_name(c: char) -> bool {
     c.is_alphanumeric() || "_-./@".contains(c)
+}
+
+pub fn is_for_resuming(name: &str) -> bool {
+    const WORDS: [&str; 6] =
+        ["resum", "restore", "ckpt_path", "from_checkpoint", "start_epoch", "start_step"];
+    let name = name.to_lowercase().replace('-', "_");
+    WORDS.iter().any(|word| name.contains(word))
+        || matches!(&*name, "checkpoint" | "ckpt" | "load" | "load_checkpoint")
 }
 
 /// Whether the text has a `$(NAME)`, which stands for a variable of the training container.

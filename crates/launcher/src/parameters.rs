@@ -16,7 +16,7 @@ use trialtap_core::provenance::{
     variables_name_other_nodes,
 };
 use trialtap_core::text::{clip, printable};
-use trialtap_rundir::access::expand_variables;
+use trialtap_rundir::access::{expand_variables, expand_with};
 use trialtap_rundir::{Attempt, Claim, FoundParameters};
 
 use super::config_file::{self, ConfigError};
@@ -50,8 +50,7 @@ pub struct ParameterWatch<'a> {
 impl<'a> ParameterWatch<'a> {
     pub fn new(claim: &'a Claim, options: &'a LaunchOptions) -> Self {
         let variable = |name: &str| std::env::var(name).ok();
-        let masked =
-            |name: &str| Some(options.secrets.masked_text(masked_if_key(&variable(name)?)));
+        let masked = |name: &str| masked_variable(options, name);
         let command = CommandParameters::with_variables(&claim.command, &masked);
         let start = Instant::now();
         let mut watch = Self {
@@ -175,12 +174,8 @@ impl<'a> ParameterWatch<'a> {
         let mut found =
             FoundParameters { is_distributed: self.is_distributed, ..Default::default() };
         for (name, text) in self.options.parameters.iter() {
-            match expand_variables(text) {
-                Ok(value) => {
-                    found
-                        .parameters
-                        .set(name, &self.options.secrets.masked_text(masked_if_key(&value)));
-                }
+            match expand_with(text, |name| masked_variable(self.options, name)) {
+                Ok(value) => found.parameters.set(name, &value),
                 Err(_) => found.unknown.push(name.to_owned()),
             }
         }
@@ -193,7 +188,9 @@ impl<'a> ParameterWatch<'a> {
 
         let mut given = self.command.known();
         for (name, value) in &self.seen {
-            value.iter().for_each(|value| given.set(name, value));
+            // Only its variable's name may have shown that a value is a secret.
+            let is_secret = given.get(name).is_some_and(|own| own.contains("***"));
+            value.iter().filter(|_| !is_secret).for_each(|value| given.set(name, value));
         }
         found.parameters.fill_from(&given);
         for (path, read) in self.files.iter().rev() {
@@ -215,4 +212,8 @@ impl<'a> ParameterWatch<'a> {
             self.recorded = found;
         }
     }
+}
+
+fn masked_variable(options: &LaunchOptions, name: &str) -> Option<String> {
+    Some(options.secrets.masked_variable(name, &std::env::var(name).ok()?))
 }

@@ -178,11 +178,19 @@ impl Tally {
         self.divergence(is_running).or_else(by_zeros).into_iter().chain(self.several_trainings())
     }
 
+    /// An accuracy or one batch's loss may dip by chance as a second stage begins. So losses decide
+    /// if there are any, and most of those must agree.
     fn several_trainings(&self) -> Option<Finding> {
-        let mut results =
-            self.series.iter().filter(|(it, _)| self.is_objective(it) || is_measure(it));
+        let restarted = self.series.iter().filter(|(_, series)| series.restarts.has_any());
+        let mut results: Vec<_> =
+            restarted.filter(|(name, _)| self.is_objective(name) || is_measure(name)).collect();
+        if results.iter().any(|(name, _)| is_loss(name)) {
+            results.retain(|(name, _)| is_loss(name));
+        }
+        let several =
+            results.iter().filter_map(|(name, it)| Some((name, it.restarts.trainings()?)));
         let (name, count) =
-            results.find_map(|(name, it)| Some((name, it.restarts.trainings()?)))?;
+            several.clone().next().filter(|_| several.count() * 2 > results.len())?;
         let sign = format!("{} has begun {count} times from its first step", quote_text(name));
         Some(Finding::several_trainings(&sign))
     }
@@ -194,7 +202,6 @@ impl Tally {
     fn has_diverged(&self, name: &str, streak: &NotFiniteStreak, may_recover: bool) -> bool {
         /// The scale is halved at each step, from 65,536 as a rule.
         const MAX_SCALING_STEPS: u64 = 32;
-        let is_loss = |name: &str| Measure::of(name).is_some_and(|it| it.kind == MeasureKind::Loss);
         let is_cost = is_result(name) && Goal::implied_by(name) == Some(Goal::Minimize);
         let is_own = self.is_objective(name);
         let needed_reports = if is_gradient_norm(name) && !is_own {
@@ -317,4 +324,8 @@ impl Tally {
 /// True for a name that is plainly a result's, and not the starting point `best_loss=inf`.
 fn is_result(name: &str) -> bool {
     Measure::of(name).is_some() && !name.to_lowercase().contains("best")
+}
+
+fn is_loss(name: &str) -> bool {
+    Measure::of(name).is_some_and(|measure| measure.kind == MeasureKind::Loss)
 }

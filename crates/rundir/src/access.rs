@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-pub use pattern::{SourcePattern, expand_variables, is_event_file};
+pub use pattern::{SourcePattern, expand_variables, expand_with, is_event_file};
 pub use prefix::{EarlierFile, ReadPrefix};
 pub use save_folder::{SaveServer, request_save_folder};
 pub use server::{Connection, SourceServer};

@@ -19,7 +19,7 @@ use trialtap_core::summary::Summary;
 
 use super::evidence::Subject;
 use super::located::LocatedFinding;
-use super::report::{PodRow, Report, RunState, attempt_of};
+use super::report::{PodRow, Report, RunState, TargetKind, attempt_of};
 pub use facts::PodFacts;
 pub use ranks::excuse_silent_ranks;
 use ranks::stop_that_broke_job;
@@ -55,6 +55,11 @@ pub(super) fn report_on_group(subject: Subject, state: RunState, all_pods: &[Pod
 
         let mut findings = view.findings();
         findings.retain(|finding| holds_for_run(finding, view, all_pods, state));
+        // Each Job of a JobSet ends by itself, so a quiet worker's may do so before its leader prints.
+        let is_later_part = report.kind == TargetKind::BatchJob
+            && view.label(JOB_SET_LABEL).is_some()
+            && !view.slot().is_first();
+        findings.retain(|it| !(is_later_part && all_pods.len() > 1 && it.code.awaits_value()));
         if let Some(cause) = &mut broken_by_stop
             && view.rank_ending().is_some_and(|ending| ending.is_crash())
         {
@@ -108,10 +113,6 @@ fn holds_for_run(
 ) -> bool {
     if !finding.code.awaits_value() {
         return true;
-    }
-    // Each Job of a JobSet ends by itself, so a quiet worker's may do so before its leader prints.
-    if view.label(JOB_SET_LABEL).is_some() && !view.slot().is_first() && !all_pods.is_empty() {
-        return false;
     }
     let own = PodFacts::of(view);
     !all_pods.iter().any(|other| other.makes_up_for(&own, &finding.code, run_state.has_ended()))

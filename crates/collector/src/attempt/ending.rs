@@ -103,16 +103,11 @@ impl AttemptReader<'_> {
             last_polled_value: state.silence.last_value_at.filter(|_| !self.reads_output()),
         };
         let was_killed = exit?.ran_out_of_memory && end.is_complete != Some(true);
-        let sign = match state.last_error.fatal_line(&state.tally, end) {
-            Some(line) => format!("no value followed the error `{line}`"),
-            None if was_killed => "one of its processes was killed for lack of memory".to_owned(),
-            None => return None,
-        };
-        let message = format!(
-            "the command exited 0, but {sign}. A pipe or a later command can hide a failure: begin \
-             the script with `set -eo pipefail`"
-        );
-        Some(Finding::new(FindingCode::ErrorInOutput, message))
+        let sign = "one of its processes was killed for lack of memory";
+        let finding = state.last_error.finding(&state.tally, &end);
+        let is_known = state.tally.divergence(false).is_some();
+        let finding = finding.filter(|it| it.code != FindingCode::Diverged || !is_known);
+        finding.or_else(|| was_killed.then(|| end.hidden_failure(sign)))
     }
 
     /// The exit as the fail rules leave it. A command that has ended well before its rule was met

@@ -6,6 +6,7 @@
 use jiff::{SignedDuration, Timestamp};
 use regex::bytes::regex;
 use serde::{Deserialize, Serialize};
+use trialtap_core::finding::{Finding, FindingCode};
 use trialtap_metrics::Tally;
 
 use super::exceptions::{exception_name, is_wrapper};
@@ -21,6 +22,8 @@ pub struct LastError {
     /// What the lines since the last error say of the next.
     traceback: Traceback,
     error: Option<PrintedError>,
+    /// The program has spoken of early stopping, so its counter need not reach its total.
+    has_stopped_early: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -37,6 +40,8 @@ enum Traceback {
 struct PrintedError {
     line: String,
     is_uncaught: bool,
+    /// It is no exception, but the program's word that it stops for a loss that is not finite.
+    is_divergence: bool,
     /// How many series there were when it came, and how many values those had.
     series: usize,
     values: u64,
@@ -56,8 +61,10 @@ pub struct TrainingEnd {
 impl LastError {
     /// Takes whole lines, and gives the offset after the last error in them, or else 0.
     pub fn find_in(&mut self, lines: &[u8]) -> usize {
-        let signs =
-            regex!("Error|Exception|Traceback| in <module>|_bootstrap|Killed|Segmentation f");
+        let signs = regex!(
+            "Error|Exception|KeyboardInterrupt| in <module>|_bootstrap|Killed|Segmentation f|\
+             arly stop|is nan|is NaN|is inf|NaN loss|nan loss"
+        );
         let (mut from, mut after_error) = (lines.len().saturating_sub(WINDOW_BYTES), 0);
         while let Some(sign) = signs.find_at(lines, from) {
             let start =
@@ -76,8 +83,14 @@ impl LastError {
         let is_death = (has("Killed") || has("Segmentation f"))
             && regex!(r"(?-u)(?:^|: line \d+: +\d+ )(?:Killed|Segmentation fault)(?:$|  | \(core)")
                 .is_match(line);
+        let is_divergence = (has("oss") && !has("Error"))
+            && regex!(r"(?i-u)(?:loss is (?:nan|inf)|nan loss).*(?:stop|terminat|abort|exit)")
+                .is_match(line);
         let name = exception_name(line);
-        if name.is_none() && !is_death {
+        // `sys.exit("Error: …")` prints only its text.
+        let is_other = line.ends_with(b"KeyboardInterrupt") || line.starts_with(b"Error: ");
+        if name.is_none() && !is_death && !is_other && !is_divergence {
+            self.has_stopped_early |= has("arly stop");
             if has("Exception ignored") || has("Exception in thread") || has("Error in atexit") {
                 self.traceback = Traceback::Ignored;
             } else if self.traceback != Traceback::Ignored
@@ -97,7 +110,8 @@ impl LastError {
         let workers = self.error.take().filter(|_| is_wrapper).map(|error| error.line);
         let line = workers.unwrap_or_else(|| shown(line));
         let is_uncaught = is_death || traceback == Traceback::Uncaught;
-        self.error = Some(PrintedError { line, is_uncaught, ..PrintedError::default() });
+        self.error =
+            Some(PrintedError { line, is_uncaught, is_divergence, ..PrintedError::default() });
         true
     }
 
@@ -109,13 +123,13 @@ impl LastError {
         }
     }
 
-    /// The error's line, unless training has survived it.
-    pub fn fatal_line(&self, tally: &Tally, end: TrainingEnd) -> Option<&str> {
+    /// The finding for the last error, unless training has survived it.
+    pub fn finding(&self, tally: &Tally, end: &TrainingEnd) -> Option<Finding> {
         let error = self.error.as_ref()?;
         // New series may be those of the script's next program, such as an evaluation.
         let series = if error.values == 0 { usize::MAX } else { error.series };
         let later = values_of(tally, series) - error.values;
-        let is_cut_off = end.is_complete == Some(false);
+        let is_cut_off = end.is_complete == Some(false) && !self.has_stopped_early;
         // A pipe may pass the last values on after the error, which took the other stream.
         let are_late = error.is_uncaught && is_cut_off && later * 10 <= error.values;
         let has_gone_on = match end.last_polled_value {
@@ -124,7 +138,30 @@ impl LastError {
         };
         // With no shell, the status 0 is the program's own, so it has caught the error.
         let has_died = error.is_uncaught && (end.is_in_script || end.is_complete.is_none());
-        (!has_gone_on && (is_cut_off || has_died)).then_some(&error.line)
+        let line = &error.line;
+        match (has_gone_on, error.is_divergence) {
+            (false, true) => Some(Finding::new(
+                FindingCode::Diverged,
+                format!("training has diverged: the program stopped with `{line}`"),
+            )),
+            (false, false) if is_cut_off || has_died => {
+                Some(end.hidden_failure(&format!("no value followed the error `{line}`")))
+            }
+            _ => None,
+        }
+    }
+}
+
+impl TrainingEnd {
+    /// `sign` is what shows that the program has died.
+    pub fn hidden_failure(&self, sign: &str) -> Finding {
+        let fix = match self.is_in_script {
+            true => {
+                "A pipe or a later command can hide a failure: begin the script with `set -eo pipefail`"
+            }
+            false => "Have the program exit with another status when training fails",
+        };
+        Finding::new(FindingCode::ErrorInOutput, format!("the command exited 0, but {sign}. {fix}"))
     }
 }
 

@@ -7,18 +7,23 @@ use super::script::script_position;
 use super::secret_names::{is_password, is_secret, longest_run, takes_several};
 
 /// A line of output is searched only if it has one of these, or one of [`KEY_PREFIXES`].
-pub(super) const CUES: [&str; 17] = [
+pub(super) const CUES: [&str; 22] = [
     "oken",
     "OKEN",
     "assw",
+    "assph",
     "PASS",
     "_pass=",
     "_PWD",
+    "pwd",
+    "Pwd",
     "ecret",
     "ECRET",
     "key",
     "Key",
     "KEY",
+    "redent",
+    "ookie",
     "jwt",
     "JWT",
     "earer",

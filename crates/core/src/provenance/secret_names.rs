@@ -44,7 +44,8 @@ pub(super) fn is_secret(name: &[u8], value: &[u8]) -> bool {
     let rest = value.get(key.len() + 1..).unwrap_or_default();
     let is_pair = is_words(key) && !matches!(rest, [] | [b'=', ..]) && !looks_random(rest);
     match secrecy(name) {
-        Secrecy::Always => true,
+        // A script prints its working directory under that name too.
+        Secrecy::Always => !(name == b"pwd" && value.starts_with(b"/")),
         _ if is_pair => false,
         Secrecy::None => false,
         Secrecy::IfRandom => !is_integer && looks_random(value),

@@ -107,6 +107,11 @@ impl Secrets {
         String::from_utf8_lossy(&self.masked(text.as_bytes())).into_owned()
     }
 
+    /// A variable's value, for a parameter of any name.
+    pub fn masked_variable(&self, name: &str, value: &str) -> String {
+        self.masked_text(masked_if_key(&masked_value(name, value)))
+    }
+
     /// A line whose end is missing, masked. It may end in the middle of a secret.
     pub fn masked_cut<'a>(&self, line: &'a [u8]) -> Cow<'a, [u8]> {
         let cut_values = self.values().iter().filter_map(|value| {

@@ -240,6 +240,11 @@ fn a_secret_in_the_output_is_masked_and_the_rest_of_its_line_stays() {
         ("| wandb.api_key | @@ |", "unknown"),
         ("  api_key ........ @@", "unknown"),
         ("  password: @@", "correct horse battery"),
+        ("  pwd: @@", "unknown"),
+        ("passphrase: @@", "unknown"),
+        ("credentials: @@", "unknown"),
+        ("Cookie: @@", "unknown"),
+        ("Server=db;Uid=me;Pwd=@@", "unknown"),
         ("│ a │ @@… │", "0f3c9a7e51b8d2460c"),
         ("@@/path", "0c1e5f7a9b3d"),
         ("401 for @@", "AKIAIOSFODNN7EXAMPLE"),
@@ -257,6 +262,7 @@ fn a_secret_in_the_output_is_masked_and_the_rest_of_its_line_stays() {
 fn metrics_and_errors_that_speak_of_tokens_and_keys_stay_as_they_are() {
     for line in [
         "Missing key: lr",
+        "pwd: /code",
         "KeyError: 'hf_token'",
         "hf_token is required",
         "Token: ppl=12.5 secret: acc=0.5",

@@ -33,6 +33,10 @@ impl Restarts {
         *latest = (step, value);
     }
 
+    pub fn has_any(&self) -> bool {
+        self.count > 0
+    }
+
     /// How many trainings there have been, if there were several.
     pub fn trainings(&self) -> Option<u64> {
         let is_lag = self.earlier_rises <= MAX_LAG && self.rises > 2 * self.earlier_rises;

@@ -129,12 +129,19 @@ impl Walk {
 
 /// Replaces each `$(NAME)` with that variable of this process.
 pub fn expand_variables(text: &str) -> Result<String, String> {
+    expand_with(text, |name| std::env::var(name).ok())
+}
+
+pub fn expand_with(
+    text: &str,
+    variable: impl Fn(&str) -> Option<String>,
+) -> Result<String, String> {
     let mut expanded = String::new();
     let mut rest = text;
     while let Some((before, after)) = rest.split_once("$(")
         && let Some((name, after)) = after.split_once(')')
     {
-        let value = std::env::var(name).map_err(|_| {
+        let value = variable(name).ok_or_else(|| {
             format!("{text} needs the variable {name}, which the command doesn't have: set it")
         })?;
         expanded += before;
