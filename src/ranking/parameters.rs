@@ -6,17 +6,9 @@ use std::hash::{BuildHasher, Hash, Hasher};
 use foldhash::fast::{FixedState, RandomState};
 use indexmap::IndexMap;
 use trialtap_core::finding::FindingCode;
-use trialtap_core::provenance::{ConfigFormat, INDEX_NAMES, is_for_resuming};
+use trialtap_core::provenance::{ConfigFormat, INDEX_NAMES, is_for_resuming, names_run};
 
 use crate::health::Report;
-
-/// A name with one of the first words, which ends with one of the second, says where a run's files
-/// go or what it is called.
-const OWNERS: &str = "output out log logs logging save run job exp experiment work checkpoint ckpt \
-    result results wandb tensorboard";
-const PLACES: &str = "dir path name id file folder root output out";
-/// A name that ends with one of these says where or when a run happened to be.
-const CIRCUMSTANCES: &str = "outdir logdir workdir savedir host hostname port timestamp date";
 
 pub struct DifferingParameters<'a> {
     pub all: Vec<&'a str>,
@@ -121,14 +113,7 @@ fn differing_columns<'a>(reports: &[&'a Report]) -> Columns<'a> {
 }
 
 fn is_identifier(name: &str, columns: &Columns) -> bool {
-    let lower = name.to_lowercase();
-    let words: Vec<_> = lower.split(['_', '-', '.', '/']).collect();
-    let has = |list: &str, words: &[&str]| list.split(' ').any(|known| words.contains(&known));
-    let last = &words[words.len() - 1..];
-    if INDEX_NAMES.contains(&name)
-        || has(CIRCUMSTANCES, last)
-        || (has(OWNERS, &words) && has(PLACES, last))
-    {
+    if names_run(name) {
         return true;
     }
     // Any other must be a text of each run's own, which is its file or is made of another parameter.
@@ -136,7 +121,7 @@ fn is_identifier(name: &str, columns: &Columns) -> bool {
     if !column.iter().flatten().all(|value| value.parse::<f64>().is_err() && seen.insert(value)) {
         return false;
     }
-    let is_file = has("config cfg conf", &words)
+    let is_file = ["conf", "cfg"].iter().any(|word| name.to_lowercase().contains(word))
         && column.iter().flatten().all(|path| ConfigFormat::of(path).is_some());
     let holds = |other: &Vec<Option<&str>>| {
         let mut pairs = column.iter().zip(other);

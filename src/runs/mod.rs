@@ -122,9 +122,9 @@ impl Run {
                 ResumedRun::of(earlier, &report.summary, report.metrics_from.is_some())
             }
             Place::Cluster(lookup, pods) => {
-                let mut summaries = cluster::numbered_summaries(lookup, report, pods).await;
-                self.latest_attempt = summaries.pop().map_or(0, |(number, _)| number);
-                ResumedRun::of(summaries.into_iter().rev(), &report.summary, true)
+                let (earlier, latest) = cluster::earlier_attempts(lookup, report, pods).await;
+                self.latest_attempt = latest;
+                ResumedRun::of(earlier.into_iter().rev(), &report.summary, true)
             }
             Place::LogFile(_) => None,
         }

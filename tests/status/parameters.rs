@@ -32,6 +32,22 @@ fn a_configuration_file_gives_its_settings_and_the_command_wins() {
 }
 
 #[test]
+fn a_file_that_a_variable_names_is_read_with_values_that_json_lacks() {
+    for (name, text) in [
+        ("c-2.toml", "day = 2024-01-01\nclip = inf\nid = '007'\n[[layers]]\nn = 3\n"),
+        ("c-2.yaml", "day: 2024-01-01\nclip: inf\nid: 007\nlayers:\n- !new:Linear {n: 3}\n"),
+    ] {
+        let runs = Runs::new();
+        fs::write(runs.path(name), text).unwrap();
+        let script = format!("true --config {}", name.replace('2', "$INDEX"));
+        run(runs.command(&["run", "--dir", "r", "--", "sh", "-c", &script]).env("INDEX", "2"))
+            .success();
+        let expected = json!({"config": name, "day": "2024-01-01", "clip": "inf", "id": "007", "layers.0.n": "3"});
+        assert_eq!(runs.status("r")["parameters"], expected);
+    }
+}
+
+#[test]
 fn a_file_that_a_script_writes_for_a_program_elsewhere_is_read_while_that_runs() {
     let runs = Runs::new();
     fs::create_dir(runs.path("code")).unwrap();
@@ -49,7 +65,8 @@ fn a_file_that_a_script_writes_for_a_program_elsewhere_is_read_while_that_runs()
 fn a_bad_file_is_a_finding_that_costs_only_itself_and_no_secret_is_kept() {
     let runs = Runs::new();
     let good = "lr: 2\nwandb:\n  api_key: SECRET1\nnote: has SECRET2abc\ndb: pg://me:SECRET3@db\n\
-                key_file:\n  password: |\n    SECRET4\n    SECRET5\n";
+                key_file:\n  password: |\n    SECRET4\n    SECRET5\nsecrets: {db: SECRET7}\nsmtp: {pass: SECRET8}\n\
+                env: [{name: API_KEY, value: SECRET9}, {password: SECRET0}]\n";
     fs::write(runs.path("good.yaml"), good).unwrap();
     fs::write(runs.path("invalid.yaml"), "a: 1\npassword: [SECRET6\n").unwrap();
     fs::write(runs.path("large.json"), format!("{}{{}}", " ".repeat(1 << 20))).unwrap();

@@ -178,7 +178,7 @@ fn steps_that_a_later_attempt_does_again_count_once_and_are_still_exported() {
     for (second, words, expected) in [
         (vec![(1, "0.95"), (2, "0.8")], &["--lr=1"][..], json!([null, null])),
         (vec![(4, "0.6"), (5, "0.4")], &["--lr=1", "--resume", "last.pt"], json!(["0.3", 5])),
-        (vec![(5, "0.4")], &["--lr=1"], json!(["0.01", 5])),
+        (vec![(5, "0.4")], &["--lr=1", "--run-name=pod-b"], json!(["0.01", 5])),
         (vec![(5, "1.67")], &["--lr=1", "--wd=0.5"], json!([null, null])),
     ] {
         let runs = Runs::new();

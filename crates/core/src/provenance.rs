@@ -21,6 +21,7 @@ use std::sync::Arc;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 pub use self::command::CommandParameters;
 pub use self::config_files::{ConfigFiles, ConfigFormat};
@@ -67,15 +68,29 @@ impl Parameters {
         }
     }
 
-    /// Sets each value in a tree, with nested names joined by dots. A list is one value.
-    pub fn set_tree(&mut self, name: &str, tree: &serde_json::Value) {
+    /// Sets each value in a tree, with nested names joined by dots. A list of plain values is one.
+    pub fn set_tree(&mut self, name: &str, tree: &Value) {
+        let below =
+            |key: &str| if name.is_empty() { key.to_owned() } else { format!("{name}.{key}") };
         match tree {
-            serde_json::Value::Object(fields) if !fields.is_empty() || name.is_empty() => {
-                let dot = if name.is_empty() { "" } else { "." };
-                fields.iter().for_each(|(key, it)| self.set_tree(&format!("{name}{dot}{key}"), it));
-            }
             _ if name.len() > MAX_NAME_BYTES => {}
-            serde_json::Value::String(text) => self.set(name, text),
+            // As in a container's `env`, where only the name tells a secret.
+            Value::Object(fields)
+                if let (2, Some(key), Some(value)) =
+                    (fields.len(), tree["name"].as_str(), fields.get("value")) =>
+            {
+                self.set_tree(&below(key), value);
+            }
+            Value::Object(fields) if !fields.is_empty() || name.is_empty() => {
+                fields.iter().for_each(|(key, value)| self.set_tree(&below(key), value));
+            }
+            Value::Array(items) if items.iter().any(Value::is_object) => {
+                items
+                    .iter()
+                    .zip(0..)
+                    .for_each(|(item, at)| self.set_tree(&below(&at.to_string()), item));
+            }
+            Value::String(text) => self.set(name, text),
             other => self.set(name, &other.to_string()),
         }
     }
@@ -111,10 +126,9 @@ impl Parameters {
     }
 
     /// Equal for equal parameters, in any order. Those that say where to resume don't count, and
-    /// nor does the index, which only a reader adds.
+    /// nor do those that only name a run, since they may hold the pod's name or the time.
     pub fn checksum(&self) -> u32 {
-        let counts =
-            |(name, _): &(&str, &str)| !is_for_resuming(name) && !INDEX_NAMES.contains(name);
+        let counts = |(name, _): &(&str, &str)| !is_for_resuming(name) && !names_run(name);
         let sum = |(name, value)| crc32c::crc32c(format!("{name}={value}").as_bytes());
         self.iter().filter(counts).map(sum).fold(0, u32::wrapping_add)
     }
@@ -207,6 +221,22 @@ fn is_name(text: &str) -> bool {
 
 fn is_in_name(c: char) -> bool {
     c.is_alphanumeric() || "_-./@".contains(c)
+}
+
+/// Whether a parameter of this name only says what a run is called, where its files go, or where it
+/// happened to be. `output_dir` and `run_name` do, and `data_dir` and `output_size` don't.
+pub fn names_run(name: &str) -> bool {
+    const OWNERS: &str = "output out log logs logging save run job exp experiment work checkpoint \
+        ckpt result results wandb tensorboard";
+    const ENDINGS: &str = "dir path name id file folder root output out";
+    const CIRCUMSTANCES: &str = "outdir logdir workdir savedir host hostname port timestamp date";
+    let lower = name.to_lowercase();
+    let words: Vec<_> = lower.split(['_', '-', '.', '/']).collect();
+    let has = |list: &str, words: &[&str]| list.split(' ').any(|known| words.contains(&known));
+    let last = &words[words.len() - 1..];
+    INDEX_NAMES.contains(&name)
+        || has(CIRCUMSTANCES, last)
+        || (has(ENDINGS, last) && has(OWNERS, &words))
 }
 
 pub fn is_for_resuming(name: &str) -> bool {

@@ -77,7 +77,7 @@ fn parse(path: &Path) -> Result<Value, ConfigError> {
         ConfigFormat::Yaml => serde_saphyr::from_str_with_options(&text, yaml_options())
             .map_err(|error| error.location().map(|it| it.line() as usize)),
         ConfigFormat::Json => serde_json::from_str(&text).map_err(|error| Some(error.line())),
-        ConfigFormat::Toml => toml::from_str(&text).map_err(|error| {
+        ConfigFormat::Toml => toml::from_str(&text).map(from_toml).map_err(|error| {
             Some(text.as_bytes().get(..error.span()?.start)?.split(|it| *it == b'\n').count())
         }),
     };
@@ -92,10 +92,27 @@ fn parse(path: &Path) -> Result<Value, ConfigError> {
     }
 }
 
+/// JSON has no dates and no `inf`, so those become text.
+fn from_toml(value: toml::Value) -> Value {
+    match value {
+        toml::Value::Table(table) => {
+            table.into_iter().map(|(key, it)| (key, from_toml(it))).collect()
+        }
+        toml::Value::Array(items) => items.into_iter().map(from_toml).collect(),
+        toml::Value::Datetime(time) => time.to_string().into(),
+        toml::Value::Float(number) if !number.is_finite() => number.to_string().into(),
+        toml::Value::Float(number) => number.into(),
+        toml::Value::Integer(number) => number.into(),
+        toml::Value::Boolean(switch) => switch.into(),
+        toml::Value::String(text) => text.into(),
+    }
+}
+
 fn yaml_options() -> serde_saphyr::Options {
     serde_saphyr::options! {
-        // `save_strategy: no` stays as written, and so does `.inf`.
+        // `save_strategy: no` stays as written, and so do `007` and `.inf`.
         strict_booleans: true,
+        leading_zero_numbers_as_strings: true,
         non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::AsString,
         // As in PyYAML.
         duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,

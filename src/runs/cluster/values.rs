@@ -5,6 +5,7 @@ use std::io;
 use std::ops::ControlFlow;
 
 use indexmap::IndexMap;
+use jiff::Timestamp;
 use kube::api::LogParams;
 use trialtap_core::finding::FindingCode;
 use trialtap_core::spec::Source;
@@ -97,15 +98,15 @@ fn is_in_shown_slot(report: &Report, pod: &str) -> bool {
     report.metrics_from.as_ref().is_none_or(|shown| pod_name_stem(shown) == pod_name_stem(pod))
 }
 
-/// The summary of each attempt up to the one that the report shows, oldest first, with the number
-/// that [`read_values`] gives it. A pod that has gone has one that no value has.
-pub async fn numbered_summaries(
+/// The summary of each attempt before the one that the report shows, oldest first, and the number of
+/// that one. The numbers are those of [`read_values`]. A pod that has gone gets one that no value has.
+pub async fn earlier_attempts(
     lookup: &Lookup,
     report: &Report,
     pods: &[PodView],
-) -> Vec<(u64, Summary)> {
+) -> (Vec<(u64, Summary)>, u64) {
     let shown = pods.iter().position(|view| report.metrics_from.as_deref() == Some(view.name()));
-    let Some(shown) = shown else { return Vec::new() };
+    let Some(shown) = shown else { return (Vec::new(), 0) };
     let gone = report.gone_pods.iter().filter(|(pod, _)| is_in_shown_slot(report, pod));
     let mut all: Vec<_> = (0..u64::MAX).rev().zip(gone.map(|(_, it)| it.clone())).collect();
     let mut earlier = gone_pods(report);
@@ -125,15 +126,12 @@ pub async fn numbered_summaries(
         all.extend(summaries.into_iter().map(|(attempt, summary)| (earlier + attempt, summary)));
         earlier += last;
     }
-    // The shown attempt is the last, also if it has yet to start.
-    all.sort_by_key(|(_, summary)| summary.started.unwrap_or(jiff::Timestamp::MAX));
-    all.dedup_by_key(|(_, summary)| summary.started.ok_or(summary.attempt));
-    all.retain(|(number, it)| {
-        *number != earlier
-            && (report.summary.started.is_none() || it.started < report.summary.started)
-    });
-    all.push((earlier, report.summary.clone()));
-    all
+    let shown_start = report.summary.started.unwrap_or(Timestamp::MAX);
+    all.retain(|(number, summary)| *number != earlier && summary.started < Some(shown_start));
+    all.sort_by_key(|(_, summary)| summary.started);
+    // A pod that has gone may have several Events with the same summary.
+    all.dedup_by_key(|(_, summary)| (summary.started, summary.attempt));
+    (all, earlier)
 }
 
 /// The attempts in the log of each of the run's pods. An error says why one can't be had.

@@ -79,29 +79,9 @@ impl CommandParameters {
         for command in simple_commands(script) {
             let unchanged =
                 |name: &str| variables(name).filter(|_| !has_read_file && !may_set(script, name));
-            // A script works with variables of its own, and only one that it spells out was chosen.
-            let is_own = |it: &ShellWord| it.text.contains('=') || DECLARERS.contains(&&*it.text);
-            let sets_own_variables = command.iter().all(is_own);
-            let expanded = |word: ShellWord| match is_assignment(&word) {
-                _ if sets_own_variables => vec![word],
-                true => ShellWord { has_quotes: true, ..word }.expanded(&unchanged),
-                false => word.expanded(&unchanged),
-            };
-            let mut command: Vec<_> = command.into_iter().flat_map(expanded).collect();
+            let mut command = expanded(command, &unchanged);
             command.iter_mut().for_each(|word| word.is_plain &= open_branches == 0);
-            let is_prefix = |it: &&ShellWord| {
-                is_own(it) || it.text == "export" || KEYWORDS.contains(&&*it.text)
-            };
-            let mut prefix = command.iter().take_while(is_prefix).count();
-            command.retain(|word| {
-                let is_in_prefix = prefix > 0;
-                prefix = prefix.saturating_sub(1);
-                let name = word.text.split('=').next().unwrap_or_default();
-                word.is_plain
-                    || !is_in_prefix
-                    || !is_assignment(word)
-                    || self.values.contains_key(name)
-            });
+            self.drop_computed_variables(&mut command);
             self.add_command(&command, &unchanged, depth);
             for (at, word) in command.iter().enumerate() {
                 match word.text.as_str() {
@@ -114,6 +94,20 @@ impl CommandParameters {
                 }
             }
         }
+    }
+
+    /// A variable that a script computes, as in `i=$N` or `export PATH=$PATH:bin`, is no parameter.
+    /// It stays only to cast doubt on an earlier value of its name.
+    fn drop_computed_variables(&self, command: &mut Vec<ShellWord>) {
+        let is_before_program = |it: &&ShellWord| {
+            is_declaration(it) || it.text == "export" || KEYWORDS.contains(&&*it.text)
+        };
+        let is_computed = |word: &mut ShellWord| {
+            let name = word.text.split('=').next().unwrap_or_default();
+            !word.is_plain && is_assignment(word) && !self.values.contains_key(name)
+        };
+        let program = command.iter().take_while(is_before_program).count();
+        command.extract_if(..program, is_computed).for_each(drop);
     }
 
     /// Within one command a later value replaces an earlier one, as it does for argparse. Which of
@@ -137,6 +131,22 @@ impl CommandParameters {
             }
         }
     }
+}
+
+/// The command with its variables filled in. One that only sets the script's own is left as it is.
+fn expanded(command: Vec<ShellWord>, variables: Variables) -> Vec<ShellWord> {
+    if command.iter().all(is_declaration) {
+        return command;
+    }
+    // The shell does not split the value of an assignment.
+    let words = command
+        .into_iter()
+        .map(|it| ShellWord { has_quotes: it.has_quotes || is_assignment(&it), ..it });
+    words.flat_map(|word| word.expanded(variables)).collect()
+}
+
+fn is_declaration(word: &ShellWord) -> bool {
+    word.text.contains('=') || DECLARERS.contains(&&*word.text)
 }
 
 fn is_assignment(word: &ShellWord) -> bool {

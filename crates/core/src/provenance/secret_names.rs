@@ -62,6 +62,11 @@ pub(super) fn takes_several(name: &[u8]) -> bool {
     name.starts_with(b"--") && name.ends_with(b"s") && secrecy(name) >= Secrecy::Likely
 }
 
+/// Whether the values that are nested under this name are secrets.
+pub(super) fn holds_secrets(name: &str) -> bool {
+    name.ends_with('s') && secrecy(name.as_bytes()) >= Secrecy::Likely
+}
+
 /// Whether any value is a secret under this name, even one of several words.
 pub(super) fn is_password(name: &[u8]) -> bool {
     secrecy(name) == Secrecy::Always

@@ -11,7 +11,7 @@ use aho_corasick::packed::{Config, MatchKind, Searcher};
 use memchr::{memchr2, memrchr2};
 
 use super::secret_forms::{self, CUES, KEY_PREFIXES, TextKind};
-use super::secret_names::{is_stored_secret, longest_run, looks_random};
+use super::secret_names::{holds_secrets, is_stored_secret, longest_run, looks_random};
 
 const MASK: &[u8] = b"***";
 /// A shorter value would be found all over the output, so it is masked only beside its name.
@@ -194,8 +194,16 @@ pub fn masked_if_key(value: &str) -> &str {
 
 /// The value of the parameter `name`, masked whole or in its secret parts.
 pub(super) fn masked_value(name: &str, value: &str) -> String {
+    // All that is nested under `secrets` is one, and so is a `pass` under any name.
+    let (parents, last) = name.rsplit_once('.').unwrap_or(("", name));
+    let names = parents
+        .split('.')
+        .filter(|parent| holds_secrets(parent))
+        .chain([name])
+        .chain((last == "pass").then_some(last));
     // A parameter is a flag without its dashes.
-    let secrets = secret_forms::in_named_value(format!("-{name}").as_bytes(), value.as_bytes());
+    let find = |name| secret_forms::in_named_value(format!("-{name}").as_bytes(), value.as_bytes());
+    let secrets = names.flat_map(find).collect();
     String::from_utf8_lossy(&mask(value.as_bytes(), secrets)).into_owned()
 }
 

@@ -20,6 +20,7 @@ const CURVE_WIDTHS: RangeInclusive<usize> = 8..=24;
 const TEXT_WIDTHS: [usize; 3] = [32, 20, 14];
 /// A number that is rounded to fit keeps this many digits.
 const ROUNDED_DIGITS: usize = 5;
+const SAMPLE_ROWS: usize = 100;
 const MAX_HIDDEN: usize = 12;
 
 /// What the table gives up to fit a terminal.
@@ -126,10 +127,13 @@ pub(super) fn ranked_table(page: &Page, ranking: &Ranking, now: Timestamp) -> St
     let has_curves = ranking.runs.iter().any(|run| !run.curve(objective).is_empty());
     let curve_room = if has_curves { *CURVE_WIDTHS.start() } else { 0 };
     let width = if page.is_terminal { page.width } else { usize::MAX };
-    let with_table = |fit: TableFit| (fit, fit.table(page, ranking, now));
+    let fits = |table: &Table| !page.is_terminal || table.width() + curve_room <= width;
+    let with_table = |fit: TableFit| (fit, fit.table(page, ranking, now, usize::MAX));
+    // The first rows rule out most fits, at a small part of the cost of a large sweep's table.
     let (fit, mut table) = narrowing_fits(ranking)
+        .filter(|fit| fits(&fit.table(page, ranking, now, SAMPLE_ROWS)))
         .map(with_table)
-        .find(|(_, table)| !page.is_terminal || table.width() + curve_room <= width)
+        .find(|(_, table)| fits(table))
         .unwrap_or_else(|| with_table(TableFit::NARROWEST));
 
     table.add_curves(ranking.runs.iter().map(|run| run.curve(objective)), width, CURVE_WIDTHS);
@@ -177,8 +181,8 @@ impl TableFit {
         self.parameter_count.map_or(&parameters.all, |count| &parameters.essential[..count])
     }
 
-    /// The table without its curves.
-    fn table(self, page: &Page, ranking: &Ranking, now: Timestamp) -> Table {
+    /// The first `rows` of the table, without their curves.
+    fn table(self, page: &Page, ranking: &Ranking, now: Timestamp, rows: usize) -> Table {
         let objective = ranking.objective().unwrap_or_default();
         let parameters = self.parameters(ranking);
         let other_metrics = &ranking.other_metrics[..self.metric_count];
@@ -197,7 +201,7 @@ impl TableFit {
         titles.extend(shows_progress.then_some("PROGRESS"));
         let mut table = Table::new(titles.iter().map(|it| Column::left(&self.text(it))).collect());
 
-        for (run, label) in ranking.runs.iter().zip(self.labels(ranking)) {
+        for (run, label) in ranking.runs.iter().zip(self.labels(ranking)).take(rows) {
             let report = run.report;
             let metric = run.metric(objective);
             let mut values: Vec<_> = parameters.iter().map(|it| run.parameter(it)).collect();
