@@ -261,3 +261,22 @@ fn summaries_of_new_values_and_of_a_flickering_finding_keep_to_their_share_of_th
     pod.show_running(&summary);
     assert_eq!(pod.status(), summary);
 }
+
+#[test]
+fn many_parameters_hardly_delay_the_summaries_and_a_reader_still_has_them_all() {
+    let mut pod = LoggingPod::new(false);
+    let mut summary = summary_of_size(1000);
+    summary.parameters = (0..500).map(|at| (format!("setting_{at}"), "some-value")).collect();
+    for second in 0..DAY_SECONDS / 4 {
+        summary.metrics[0].count += 1;
+        pod.draw_bar(&mut summary, second);
+    }
+    // With its parameters, a summary takes ten minutes of the budget.
+    let logged: Vec<_> = pod.text().lines().filter_map(Summary::from_log_line).collect();
+    assert!(logged.len() > 300, "{}", logged.len());
+    let last = logged[logged.len() - 16..].iter().cloned().reduce(|earlier, mut later| {
+        later.inherit_parameters(&earlier);
+        later
+    });
+    assert_eq!(last.unwrap().parameters, summary.parameters);
+}
