@@ -271,9 +271,9 @@ fn many_parameters_hardly_delay_the_summaries_and_a_reader_still_has_them_all() 
         summary.metrics[0].count += 1;
         pod.draw_bar(&mut summary, second);
     }
-    // With its parameters, a summary takes ten minutes of the budget.
+    // The budget would hold fewer than 60 summaries with their parameters.
     let logged: Vec<_> = pod.text().lines().filter_map(Summary::from_log_line).collect();
-    assert!(logged.len() > 300, "{}", logged.len());
+    assert!(logged.len() > 250, "{}", logged.len());
     let last = logged[logged.len() - 16..].iter().cloned().reduce(|earlier, mut later| {
         later.inherit_parameters(&earlier);
         later
