@@ -13,7 +13,8 @@ use super::report::{Report, RunState};
 pub struct Verdict<'a> {
     /// The value that it is ranked by, as printed.
     pub best_value: Option<&'a str>,
-    /// `best_value` as a number that is the lower, the better the run is.
+    pub best_number: Option<f64>,
+    /// The lower it is, the better the run is.
     pub cost: Option<f64>,
     /// Empty for a result that can be trusted. The gravest is first.
     pub flaws: IndexSet<Flaw>,
@@ -56,10 +57,11 @@ impl<'a> Verdict<'a> {
         let objective = objective.map(|name| series_meant(name, report.whole_metrics()));
         let best_value =
             objective.zip(goal).and_then(|(name, goal)| best_value(report, name, goal));
-        let sign = if goal == Some(Goal::Maximize) { -1.0 } else { 1.0 };
+        let best_number = best_value.and_then(|value| value.parse().ok());
         Self {
             best_value,
-            cost: best_value.and_then(|value| Some(sign * value.parse::<f64>().ok()?)),
+            best_number,
+            cost: goal.zip(best_number).map(|(goal, number)| goal.cost(number)),
             flaws: flaws(report, objective),
             is_open_trial: report.objective_value.is_some() && !report.state.has_ended(),
             is_katibs_choice: report.is_katibs_choice,
@@ -126,9 +128,9 @@ fn flaws(report: &Report, objective: Option<&str>) -> IndexSet<Flaw> {
         || (!state.has_result() && shown_pod.any(|row| row.state == RunState::Failed));
     // A model whose loss has diverged still has an accuracy.
     let is_decisive = |name: &String| {
-        let place = report.whole_metrics().get(name).and_then(|it| it.place.as_ref());
+        let bare = report.whole_metrics().get(name).map_or(&**name, |it| it.bare_name(name));
         [objective, own_objective(report)].contains(&Some(name))
-            || Goal::implied_by(place.map_or(name, |it| &it.metric)) == Some(Goal::Minimize)
+            || Goal::implied_by(bare) == Some(Goal::Minimize)
     };
     let has_diverged = summary.not_finite.iter().any(is_decisive);
     // A summary with no times is of a release that did not note where a `nan` came.

@@ -156,7 +156,7 @@ fn pick_objective<'a>(reports: &[&'a Report], wanted_goal: Option<Goal>) -> Opti
             if is_setting {
                 continue;
             }
-            let bare = metric.place.as_ref().map_or(name, |place| &place.metric);
+            let bare = metric.bare_name(name);
             let new =
                 Candidate { first: (report, metric), runs: 0, changes: false, differs: false };
             let candidate = candidates.entry(bare).or_insert(new);

@@ -4,7 +4,6 @@ use std::collections::HashSet;
 
 use indexmap::IndexMap;
 use serde::Serialize;
-use trialtap_core::goal::Goal;
 use trialtap_core::provenance::INDEX_NAMES;
 
 use super::parameters::ParameterValue;
@@ -56,9 +55,10 @@ impl<'a> Groups<'a> {
         }
         let group = |runs: &Vec<&RankedRun<'a>>| Group::of(runs, &parameters, across);
         let mut all: Vec<_> = members.values().map(group).collect();
-        let sign = if ranking.goal() == Some(Goal::Maximize) { -1.0 } else { 1.0 };
         let class = |group: &Group| (group.mean.is_none(), group.has_diverged);
-        let cost = |group: &Group| sign * group.mean.unwrap_or_default();
+        let cost = |group: &Group| {
+            ranking.goal().zip(group.mean).map_or(0.0, |(goal, mean)| goal.cost(mean))
+        };
         all.sort_by(|a, b| class(a).cmp(&class(b)).then(cost(a).total_cmp(&cost(b))));
         let has_best = ranking.best().is_some() && all.first().map(class) == Some((false, false));
         Self { across, parameters, all, has_best }
@@ -67,9 +67,8 @@ impl<'a> Groups<'a> {
 
 impl<'a> Group<'a> {
     fn of(runs: &[&RankedRun<'a>], parameters: &[&'a str], across: &str) -> Self {
-        let number = |run: &RankedRun| {
-            run.verdict.best_value.filter(|_| run.verdict.flaws.is_empty())?.parse::<f64>().ok()
-        };
+        let number =
+            |run: &RankedRun| run.verdict.best_number.filter(|_| run.verdict.flaws.is_empty());
         let numbers: Vec<_> = runs.iter().filter_map(|run| number(run)).collect();
         let count = numbers.len() as f64;
         let mean = (count > 0.0).then(|| numbers.iter().sum::<f64>() / count);

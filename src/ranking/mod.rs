@@ -188,12 +188,11 @@ fn obstacle(criterion: &Criterion, runs: &[RankedRun], best: Option<&RankedRun>)
         ));
     }
     // A share of at most 1 is in doubt only if it would win once it is read as a percentage.
-    let bare = best.metric(name)?.place.as_ref().map_or(name, |place| &place.metric);
+    let bare = best.metric(name)?.bare_name(name);
     let is_share = Measure::of(bare).is_some_and(|it| it.kind == MeasureKind::Share);
-    let value = |run: &RankedRun| run.verdict.best_value?.parse::<f64>().ok();
-    let highest = value(best).filter(|it| is_share && *it > 1.0)?;
-    let rival =
-        sound().find(|run| value(run).is_some_and(|it| it <= 1.0 && it * 100.0 > highest))?;
+    let highest = best.verdict.best_number.filter(|it| is_share && *it > 1.0)?;
+    let rival = sound()
+        .find(|run| run.verdict.best_number.is_some_and(|it| it <= 1.0 && it * 100.0 > highest))?;
     Some(format!(
         "{name} is {} in {} and {} in {}, so only one seems to be a percentage: print it on one scale",
         best.verdict.best_value?, best.label, rival.verdict.best_value?, rival.label

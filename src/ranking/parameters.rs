@@ -43,8 +43,8 @@ impl<'a> ParameterValue<'a> {
 
 impl<'a> DifferingParameters<'a> {
     pub fn of(reports: &[&'a Report]) -> Self {
-        let assigned: Vec<_> = reports.iter().flat_map(|it| &it.assigned_names).collect();
-        let assigned: HashSet<&str> = assigned.into_iter().map(String::as_str).collect();
+        let assigned: HashSet<&str> =
+            reports.iter().flat_map(|it| &it.assigned_names).map(String::as_str).collect();
         let mut columns = differing_columns(reports);
         // A Trial's flag that only passes an assignment on is left out.
         let of_assignments: Vec<_> =

@@ -5,7 +5,7 @@ use std::collections::{BinaryHeap, HashMap};
 
 use indexmap::IndexMap;
 use jiff::Timestamp;
-use trialtap_core::summary::{PodSlot, Summary, pod_name_stem};
+use trialtap_core::summary::{JobIdentity, PodSlot, Summary, pod_name_stem};
 
 use crate::health::was_cut_short;
 
@@ -19,8 +19,7 @@ pub(super) fn runs(summaries: &[&Summary]) -> Vec<Vec<Chain>> {
     let mut by_job: HashMap<&str, Vec<usize>> = HashMap::new();
     for (at, summary) in summaries.iter().enumerate() {
         // A JobSet makes new Jobs when it restarts, so its own uid comes first.
-        let job = summary.origin.as_ref().and_then(|origin| origin.place.job.as_ref());
-        let job = job.filter(|job| job.kind == "JobSet" || slot(summary).is_in_one_training());
+        let job = job(summary).filter(|_| is_in_training_job(summary));
         match job.map(|job| &job.uid).or(summary.saved.as_ref().and_then(|it| it.job_uid.as_ref()))
         {
             Some(uid) => by_job.entry(uid).or_default().push(at),
@@ -29,7 +28,9 @@ pub(super) fn runs(summaries: &[&Summary]) -> Vec<Vec<Chain>> {
     }
     for mut pods in by_job.into_values() {
         pods.sort_by_key(|&at| summaries[at].started);
-        let is_one_training = pods.iter().any(|&at| is_rank(summaries[at]));
+        let is_one_training = pods
+            .iter()
+            .any(|&at| summaries[at].is_distributed || is_in_training_job(summaries[at]));
         let mut by_slot: IndexMap<_, Chain> = IndexMap::new();
         for at in pods {
             let Some(saved) = &summaries[at].saved else { continue };
@@ -62,11 +63,13 @@ fn slot(summary: &Summary) -> PodSlot<'_> {
     PodSlot::of(|key| Some(summary.origin.as_ref()?.place.labels.get(key)?.as_str()))
 }
 
-fn is_rank(summary: &Summary) -> bool {
-    let job = summary.origin.as_ref().and_then(|origin| origin.place.job.as_ref());
-    summary.is_distributed
-        || slot(summary).is_in_one_training()
-        || job.is_some_and(|job| job.kind == "JobSet")
+fn job(summary: &Summary) -> Option<&JobIdentity> {
+    summary.origin.as_ref()?.place.job.as_ref()
+}
+
+/// Whether the pod's job is of a kind whose pods all train together.
+fn is_in_training_job(summary: &Summary) -> bool {
+    slot(summary).is_in_one_training() || job(summary).is_some_and(|job| job.kind == "JobSet")
 }
 
 /// A Job with no indexes may run several pods side by side, and each is a run of its own. There a

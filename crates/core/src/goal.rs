@@ -94,6 +94,11 @@ impl Goal {
         let is_cost = matches!(Measure::of(name)?.kind, MeasureKind::Loss | MeasureKind::Error);
         Some(if is_cost { Self::Minimize } else { Self::Maximize })
     }
+
+    /// The value as a number that is the lower, the better the value is.
+    pub fn cost(self, value: f64) -> f64 {
+        if self == Self::Maximize { -value } else { value }
+    }
 }
 
 impl FromStr for Goal {

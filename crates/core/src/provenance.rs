@@ -24,11 +24,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::command::CommandParameters;
-pub use self::config_files::{ConfigFiles, ConfigFormat};
+pub use self::config_files::{ConfigFiles, ConfigFormat, MAX_CONFIG_FILES};
 pub use self::runners::{is_runner, variables_name_other_nodes};
 pub use self::script::{SHELLS, program_name};
 use self::secrets::masked_value;
-pub use self::secrets::{Secrets, masked_command, masked_if_key};
+pub use self::secrets::{MASK, Secrets, masked_command, masked_if_key};
 use crate::text::clip;
 
 /// The names that an Indexed Job's index may have.
@@ -70,8 +70,7 @@ impl Parameters {
 
     /// Sets each value in a tree, with nested names joined by dots. A list of plain values is one.
     pub fn set_tree(&mut self, name: &str, tree: &Value) {
-        let below =
-            |key: &str| if name.is_empty() { key.to_owned() } else { format!("{name}.{key}") };
+        let below = |key: &str| nested_name(name, key);
         match tree {
             _ if name.len() > MAX_NAME_BYTES => {}
             // As in a container's `env`, where only the name tells a secret.
@@ -250,6 +249,11 @@ pub fn is_for_resuming(name: &str) -> bool {
 /// Whether the text has a `$(NAME)`, which stands for a variable of the training container.
 fn has_variable(text: &str) -> bool {
     text.contains("$(")
+}
+
+/// The parameter's name for a setting below `parent`, which is empty at the top.
+pub fn nested_name(parent: &str, name: &str) -> String {
+    if parent.is_empty() { name.to_owned() } else { format!("{parent}.{name}") }
 }
 
 /// Whether the text is a finite number and nothing else.

@@ -12,7 +12,7 @@ use indexmap::IndexMap;
 use nix::unistd::Pid;
 use trialtap_core::finding::{Finding, FindingCode};
 use trialtap_core::provenance::{
-    CommandParameters, ConfigFiles, Parameters, is_runner, masked_if_key,
+    CommandParameters, ConfigFiles, MASK, MAX_CONFIG_FILES, Parameters, is_runner, masked_if_key,
     variables_name_other_nodes,
 };
 use trialtap_core::text::{clip, printable};
@@ -28,7 +28,6 @@ use super::subreaper::{Subreaper, words_of};
 /// short program is seen, and a run of a week costs about 80 looks.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 const MAX_SEEN: usize = 256;
-const MAX_FILES: usize = 16;
 
 pub struct ParameterWatch<'a> {
     attempt: &'a Attempt,
@@ -158,7 +157,7 @@ impl<'a> ParameterWatch<'a> {
         for path in paths {
             let is_settled = match self.files.get(&path) {
                 Some(read) => !read.as_ref().is_err_and(ConfigError::may_pass),
-                None => self.files.len() == MAX_FILES,
+                None => self.files.len() == MAX_CONFIG_FILES,
             };
             if !is_settled {
                 let read = expand_variables(&path).map_err(ConfigError::Invalid).and_then(|path| {
@@ -189,7 +188,7 @@ impl<'a> ParameterWatch<'a> {
         let mut given = self.command.known();
         for (name, value) in &self.seen {
             // Only its variable's name may have shown that a value is a secret.
-            let is_secret = given.get(name).is_some_and(|own| own.contains("***"));
+            let is_secret = given.get(name).is_some_and(|own| own.contains(MASK));
             value.iter().filter(|_| !is_secret).for_each(|value| given.set(name, value));
         }
         found.parameters.fill_from(&given);

@@ -7,7 +7,7 @@
 use regex::regex;
 use serde::{Deserialize, Serialize};
 use trialtap_core::goal::Measure;
-use trialtap_core::provenance::Parameters;
+use trialtap_core::provenance::{Parameters, nested_name};
 
 use crate::bytes::is_line_end;
 use crate::layouts::parts::times::log_prefix_length;
@@ -67,9 +67,11 @@ impl DumpReader {
         let continued = self.open.take().map(|(text, is_announced)| (text + line, is_announced));
         let Some((text, is_announced)) = continued.or_else(|| opening_in(line)) else { return };
         // Only a line with a closing bracket can end a dump, and few of a long one's lines have one.
-        if line.contains([')', '}']) && items(&text).is_some() {
+        if line.contains([')', '}'])
+            && let Some(items) = items(&text)
+        {
             let mut pairs = Pairs::new();
-            flatten("", &text, 0, &mut pairs);
+            flatten("", &items, 0, &mut pairs);
             if is_announced || !pairs.iter().any(is_reported) {
                 self.keep(pairs, is_announced);
             }
@@ -103,7 +105,7 @@ impl DumpReader {
         };
         let Some(value) = value.filter(is_pair).map(str::trim) else { return false };
         self.parents.retain(|(own, _)| *own < indentation);
-        let name = joined(self.parents.last().map_or("", |(_, parent)| parent), name);
+        let name = nested_name(self.parents.last().map_or("", |(_, parent)| parent), name);
         // A heading such as `Config:` is no part of the names under it.
         let is_heading = self.block.is_empty() && Word::of(name.as_bytes()).is(Sense::Dump);
         match value {
@@ -195,27 +197,23 @@ fn items(text: &str) -> Option<Vec<&str>> {
     None
 }
 
-/// Adds the pairs in the brackets that `text` begins with. Nested names are joined by dots.
-fn flatten(parent: &str, text: &str, depth: usize, pairs: &mut Pairs) {
-    for item in items(text).unwrap_or_default() {
+/// Adds the pairs among the [`items`] of a dump. Nested names are joined by dots.
+fn flatten(parent: &str, own_items: &[&str], depth: usize, pairs: &mut Pairs) {
+    for item in own_items {
         let Some((name, value)) = item.split_once(['=', ':']) else { continue };
         let (name, value) = (unquoted(name.trim()), value.trim());
         if name.is_empty() || name.contains([' ', '\'', '"', '(']) {
             continue;
         }
-        let (name, before) = (joined(parent, name), pairs.len());
+        let (name, before) = (nested_name(parent, name), pairs.len());
         let inner = value.trim_start_matches(|c: char| c.is_alphanumeric() || c == '_');
         if inner.starts_with(['(', '{']) && depth < MAX_DEPTH {
-            flatten(&name, inner, depth + 1, pairs);
+            flatten(&name, &items(inner).unwrap_or_default(), depth + 1, pairs);
         }
         if pairs.len() == before {
             pairs.push((name, unquoted(value).to_owned()));
         }
     }
-}
-
-fn joined(parent: &str, name: &str) -> String {
-    if parent.is_empty() { name.to_owned() } else { format!("{parent}.{name}") }
 }
 
 fn unquoted(text: &str) -> &str {

@@ -137,8 +137,8 @@ impl Owners {
         failure.map_or(Ok(None), Err)
     }
 
-    /// The job among `owners`. It serves only for a warning and for labels, so it is given up soon, and a failure
-    /// is no error.
+    /// The job among `owners`. It serves only for a warning and for labels, so it is given up
+    /// soon, and a failure is no error.
     pub async fn job(
         &self,
         namespace: &str,

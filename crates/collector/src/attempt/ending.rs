@@ -34,7 +34,7 @@ impl AttemptReader<'_> {
         let findings = self.findings_of_exit(exit);
         self.state.findings.extend(findings);
         self.what_ran.refresh(self.attempt, true);
-        if exit.is_some_and(|exit| ended_well && exit.outcome == Outcome::Succeeded) {
+        if let Some(exit) = exit.filter(|exit| ended_well && exit.outcome == Outcome::Succeeded) {
             self.state.findings.extend(self.hidden_failure(exit));
         }
         let verdict = &self.state.tally.verdict;
@@ -91,7 +91,7 @@ impl AttemptReader<'_> {
     }
 
     /// The finding for a command that has exited 0 although its program has died.
-    fn hidden_failure(&self, exit: Option<Exit>) -> Option<Finding> {
+    fn hidden_failure(&self, exit: Exit) -> Option<Finding> {
         let state = &self.state;
         let percent = state.progress.progress(Outcome::Succeeded).map(|it| it.percent);
         let command = self.attempt.command();
@@ -102,7 +102,7 @@ impl AttemptReader<'_> {
             is_in_script: command.iter().any(has_script),
             last_polled_value: state.silence.last_value_at.filter(|_| !self.reads_output()),
         };
-        let was_killed = exit?.ran_out_of_memory && end.is_complete != Some(true);
+        let was_killed = exit.ran_out_of_memory && end.is_complete != Some(true);
         let sign = "one of its processes was killed for lack of memory";
         let finding = state.last_error.finding(&state.tally, &end);
         let is_known = state.tally.divergence(false).is_some();

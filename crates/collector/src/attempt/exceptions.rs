@@ -32,15 +32,9 @@ impl Exceptions {
             LazyLock::new(|| Regex::new("Error|Exception").expect("the pattern is valid"));
         self.0.iter_mut().for_each(|(_, distance)| *distance += lines.len());
         self.0.retain(|(_, distance)| *distance <= WINDOW_BYTES);
-        let mut from = lines.len().saturating_sub(WINDOW_BYTES);
-        while let Some(word) = WORD.find_at(lines, from) {
-            let start =
-                memchr::memrchr2(b'\n', b'\r', &lines[..word.start()]).map_or(0, |end| end + 1);
-            from = memchr::memchr2(b'\n', b'\r', &lines[word.end()..])
-                .map_or(lines.len(), |end| word.end() + end);
-            let line = &lines[start..from];
+        for (line, end) in last_lines_with(&WORD, lines) {
             if is_exception(line) {
-                self.keep(shown(line), lines.len() - from);
+                self.keep(shown(line), lines.len() - end);
             }
         }
     }
@@ -57,6 +51,22 @@ impl Exceptions {
     pub fn lines(&self) -> impl Iterator<Item = &str> {
         self.0.iter().map(|(line, _)| line.as_str())
     }
+}
+
+/// Each line that has one of the `words`, with the offset of its line break. Of a flood, only the
+/// end is searched.
+pub fn last_lines_with<'a>(
+    words: &'a Regex,
+    lines: &'a [u8],
+) -> impl Iterator<Item = (&'a [u8], usize)> {
+    let mut end = lines.len().saturating_sub(WINDOW_BYTES);
+    std::iter::from_fn(move || {
+        let word = words.find_at(lines, end)?;
+        let start = memchr::memrchr2(b'\n', b'\r', &lines[..word.start()]).map_or(0, |at| at + 1);
+        end = memchr::memchr2(b'\n', b'\r', &lines[word.end()..])
+            .map_or(lines.len(), |length| word.end() + length);
+        Some((&lines[start..end], end))
+    })
 }
 
 /// Whether this is the last line of a Python traceback, perhaps in colour or after a tag such as

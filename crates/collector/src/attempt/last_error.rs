@@ -9,11 +9,9 @@ use serde::{Deserialize, Serialize};
 use trialtap_core::finding::{Finding, FindingCode};
 use trialtap_metrics::Tally;
 
-use super::exceptions::{exception_name, is_wrapper};
+use super::exceptions::{exception_name, is_wrapper, last_lines_with};
 use super::last_output::shown;
 
-/// Of a flood, only the end is searched. Values follow whatever came before it.
-const WINDOW_BYTES: usize = 64 << 10;
 /// A source other than the output is read up to this much later than it was written.
 const POLLING_LAG: SignedDuration = SignedDuration::from_secs(2);
 
@@ -65,14 +63,11 @@ impl LastError {
             "Error|Exception|KeyboardInterrupt| in <module>|_bootstrap|Killed|Segmentation f|\
              arly stop|is nan|is NaN|is inf|NaN loss|nan loss"
         );
-        let (mut from, mut after_error) = (lines.len().saturating_sub(WINDOW_BYTES), 0);
-        while let Some(sign) = signs.find_at(lines, from) {
-            let start =
-                memchr::memrchr2(b'\n', b'\r', &lines[..sign.start()]).map_or(0, |at| at + 1);
-            let length = memchr::memchr2(b'\n', b'\r', &lines[sign.end()..]);
-            from = length.map_or(lines.len(), |length| sign.end() + length + 1);
-            if self.is_new_error(lines[start..from].trim_ascii_end()) {
-                after_error = from;
+        let mut after_error = 0;
+        // An error early in a flood is passed over, since values follow it.
+        for (line, end) in last_lines_with(signs, lines) {
+            if self.is_new_error(line.trim_ascii_end()) {
+                after_error = lines.len().min(end + 1);
             }
         }
         after_error

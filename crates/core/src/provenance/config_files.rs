@@ -5,7 +5,8 @@ use std::str::FromStr;
 use super::command::is_program_file;
 use super::script::ShellWord;
 
-const MAX_LISTED: usize = 16;
+/// So many files of one run are read.
+pub const MAX_CONFIG_FILES: usize = 16;
 /// A flag with one of these words in its name gives a configuration file.
 const OF_CONFIGURATION: [&str; 14] = [
     "config",
@@ -64,7 +65,9 @@ impl FromStr for ConfigFiles {
         match text.trim().to_ascii_lowercase().as_str() {
             "true" => Ok(Self::NamedByCommand),
             "false" => Ok(Self::Listed(Vec::new())),
-            _ if paths.len() > MAX_LISTED => Err(format!("list at most {MAX_LISTED} files")),
+            _ if paths.len() > MAX_CONFIG_FILES => {
+                Err(format!("list at most {MAX_CONFIG_FILES} files"))
+            }
             _ if let Some(path) = paths.iter().find(is_unknown) => Err(format!(
                 "{:?} is no configuration file: list paths that end in .yaml, .yml, .json or \
                  .toml, or use \"false\"",
@@ -98,5 +101,5 @@ pub(super) fn named_in(words: &[ShellWord], pairs: &[(&str, ShellWord)]) -> Vec<
         };
         (is_named && word.is_plain && !path.contains("://")).then(|| path.to_owned())
     };
-    words.iter().enumerate().filter_map(file_at).take(MAX_LISTED).collect()
+    words.iter().enumerate().filter_map(file_at).take(MAX_CONFIG_FILES).collect()
 }

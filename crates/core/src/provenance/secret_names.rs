@@ -59,12 +59,12 @@ pub(super) fn is_secret(name: &[u8], value: &[u8]) -> bool {
 
 /// Whether several secrets may follow this flag, as in `--api-keys X Y`.
 pub(super) fn takes_several(name: &[u8]) -> bool {
-    name.starts_with(b"--") && name.ends_with(b"s") && secrecy(name) >= Secrecy::Likely
+    name.starts_with(b"--") && holds_secrets(name)
 }
 
 /// Whether the values that are nested under this name are secrets.
-pub(super) fn holds_secrets(name: &str) -> bool {
-    name.ends_with('s') && secrecy(name.as_bytes()) >= Secrecy::Likely
+pub(super) fn holds_secrets(name: &[u8]) -> bool {
+    name.ends_with(b"s") && secrecy(name) >= Secrecy::Likely
 }
 
 /// Whether any value is a secret under this name, even one of several words.

@@ -13,7 +13,8 @@ use memchr::{memchr2, memrchr2};
 use super::secret_forms::{self, CUES, KEY_PREFIXES, TextKind};
 use super::secret_names::{holds_secrets, is_stored_secret, longest_run, looks_random};
 
-const MASK: &[u8] = b"***";
+/// What stands in a secret's place.
+pub const MASK: &str = "***";
 /// A shorter value would be found all over the output, so it is masked only beside its name.
 const MIN_VALUE_BYTES: usize = 6;
 /// A shorter number could be a step.
@@ -189,7 +190,7 @@ pub fn masked_if_key(value: &str) -> &str {
         && value.contains(|c: char| c.is_ascii_digit())
         && !value.starts_with('/')
         && !value.contains('.');
-    if is_key { "***" } else { value }
+    if is_key { MASK } else { value }
 }
 
 /// The value of the parameter `name`, masked whole or in its secret parts.
@@ -198,7 +199,7 @@ pub(super) fn masked_value(name: &str, value: &str) -> String {
     let (parents, last) = name.rsplit_once('.').unwrap_or(("", name));
     let names = parents
         .split('.')
-        .filter(|parent| holds_secrets(parent))
+        .filter(|parent| holds_secrets(parent.as_bytes()))
         .chain([name])
         .chain((last == "pass").then_some(last));
     // A parameter is a flag without its dashes.
@@ -257,7 +258,7 @@ fn mask(text: &[u8], mut secrets: Vec<Range<usize>>) -> Cow<'_, [u8]> {
     for secret in secrets {
         if secret.start >= copied {
             masked.extend_from_slice(&text[copied..secret.start]);
-            masked.extend_from_slice(MASK);
+            masked.extend_from_slice(MASK.as_bytes());
         }
         copied = copied.max(secret.end);
     }

@@ -12,12 +12,12 @@ impl Summary {
     }
 
     fn fit(&self, limit: usize, mut measure: impl FnMut(&Self) -> usize) -> Self {
-        let mut summary = self.clone();
+        let (mut summary, mut minor) = (self.clone(), self.minor_metrics());
         // Measuring the whole after each of hundreds of steps would be slow. So it is measured
         // again only when enough may have been saved.
         while let mut excess @ 1.. = measure(&summary).saturating_sub(limit) {
             while excess > 0 {
-                let Some(saved) = summary.shrink(limit) else { return summary };
+                let Some(saved) = summary.shrink(limit, &mut minor) else { return summary };
                 excess = excess.saturating_sub(saved);
             }
         }
@@ -26,7 +26,7 @@ impl Summary {
 
     /// Removes the least important part. Gives at least the bytes of JSON that this saves, or none
     /// if nothing is left to remove.
-    fn shrink(&mut self, limit: usize) -> Option<usize> {
+    fn shrink(&mut self, limit: usize, minor: &mut Vec<usize>) -> Option<usize> {
         /// For the last few steps, where it doesn't pay to count.
         const UNKNOWN: usize = usize::MAX;
         if let Some(origin) = self.origin.take() {
@@ -56,7 +56,7 @@ impl Summary {
             return Some(json_bytes(&[self.last_output.remove(0)]));
         }
         if self.metrics.len() > 1 {
-            return Some(self.omit_metric());
+            return Some(self.omit_metric(minor));
         }
         if self.not_finite.len() > 1 {
             return Some(json_bytes(&[self.not_finite.pop()]));
@@ -77,7 +77,7 @@ impl Summary {
             return Some(UNKNOWN);
         }
         if !self.metrics.is_empty() {
-            return Some(self.omit_metric());
+            return Some(self.omit_metric(minor));
         }
         let has_removed = self.last_output.pop().is_some()
             || self.findings.pop().is_some()
@@ -89,13 +89,19 @@ impl Summary {
         has_removed.then_some(UNKNOWN)
     }
 
-    /// A metric that runs may be ranked by goes after the others.
-    fn omit_metric(&mut self) -> usize {
-        self.omitted_metrics += 1;
+    /// The positions of the metrics that no run is ranked by, in order.
+    fn minor_metrics(&self) -> Vec<usize> {
         let is_minor =
             |name: &String| Some(name) != self.objective.as_ref() && Measure::of(name).is_none();
-        let minor = self.metrics.keys().rposition(is_minor);
-        json_bytes(&self.metrics.shift_remove_index(minor.unwrap_or(self.metrics.len() - 1)))
+        let names = self.metrics.keys().enumerate();
+        names.filter(|(_, name)| is_minor(name)).map(|(at, _)| at).collect()
+    }
+
+    /// The `minor` metrics go before the others. The last goes first, so their positions still hold.
+    fn omit_metric(&mut self, minor: &mut Vec<usize>) -> usize {
+        self.omitted_metrics += 1;
+        let at = minor.pop().unwrap_or(self.metrics.len() - 1);
+        json_bytes(&self.metrics.shift_remove_index(at))
     }
 
     fn longest_text(&mut self) -> Option<&mut String> {
@@ -159,8 +165,9 @@ mod tests {
             assert!(written < 5 * whole_length, "{written} bytes for a limit of {limit}");
 
             let mut step_by_step = crowded();
+            let mut minor = step_by_step.minor_metrics();
             while step_by_step.to_json().len() > limit {
-                step_by_step.shrink(limit).unwrap();
+                step_by_step.shrink(limit, &mut minor).unwrap();
             }
             assert_eq!(fitted, step_by_step);
         }

@@ -101,6 +101,11 @@ impl NotFiniteStreak {
 }
 
 impl MetricSummary {
+    /// The name of its metric with no word of the series, as `loss` is for the `name` `train/loss`.
+    pub fn bare_name<'a>(&'a self, name: &'a str) -> &'a str {
+        self.place.as_ref().map_or(name, |place| &place.metric)
+    }
+
     /// What the metric is now, for people: its latest value, unless `nan` or `inf` has come since.
     pub fn current(&self) -> String {
         self.not_finite.as_ref().map_or_else(|| self.latest.clone(), |it| it.describe(self.axis))
