@@ -13,6 +13,7 @@ mod export;
 mod inject;
 mod injection_flags;
 mod kube_flags;
+mod logs;
 mod own_files;
 mod run;
 mod scan;
@@ -53,6 +54,8 @@ enum Command {
     Status(status::StatusArgs),
     /// Wait until a run has ended
     Wait(wait::WaitArgs),
+    /// Print the start and the end of a run's output
+    Logs(logs::LogsArgs),
     /// Rank runs in a table, or in a page with their curves
     Compare(compare::CompareArgs),
     /// Print every value of some runs, as CSV or JSON lines, or send the runs to MLflow
@@ -82,6 +85,7 @@ pub fn main() -> ExitCode {
         Command::Scan(args) => scan::run(args),
         Command::Status(args) => status::run(args),
         Command::Wait(args) => wait::run(args),
+        Command::Logs(args) => logs::run(args),
         Command::Compare(args) => compare::run(args),
         Command::Export(args) => export::run(args),
         Command::Doctor(args) => doctor::run(args),

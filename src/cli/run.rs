@@ -12,6 +12,7 @@ use trialtap_collector::mlflow::{MlflowVariables, ServerAccess};
 use trialtap_collector::source::Supply;
 use trialtap_collector::{Collector, PollBackoff, WakeUp};
 use trialtap_core::duration;
+use trialtap_core::failure::Cause;
 use trialtap_core::finding::Finding;
 use trialtap_core::spec::{Host, Source};
 use trialtap_core::storage_budget::SPOOL_MIB;
@@ -81,6 +82,7 @@ pub fn run(mut args: RunArgs) -> anyhow::Result<ExitCode> {
         stop_grace: args.stop_grace.unwrap_or(launch::STOP_GRACE),
         spool_limit_mib: SPOOL_MIB,
         split_writers: spec.split_writers,
+        skips_usage: spec.skips_usage,
         started_from_shell: true,
     };
     let unwritable = || {
@@ -158,9 +160,13 @@ fn print_result(summary: &Summary) -> io::Result<()> {
     let is_news = |finding: &&Finding| {
         !finding.code.awaits_value() || summary.outcome.has_result() || summary.objective.is_some()
     };
-    summary
-        .findings
-        .iter()
-        .filter(is_news)
-        .try_for_each(|finding| writeln!(stderr, "trialtap: {}", printable(&finding.message)))
+    // Nor is a lone exception, which Python has just printed.
+    let failure = summary.command_failure().and_then(|(effect, diagnosis)| {
+        let diagnosis =
+            diagnosis.filter(|it| it.cause != Some(Cause::Exception) || it.rank.is_some());
+        Some(diagnosis?.explain(&effect))
+    });
+    let findings = summary.findings.iter().filter(is_news).map(|finding| summary.explain(finding));
+    let mut messages = failure.into_iter().chain(findings);
+    messages.try_for_each(|message| writeln!(stderr, "trialtap: {}", printable(&message)))
 }

@@ -4,8 +4,9 @@ use std::path::Path;
 
 use trialtap_core::finding::{Finding, FindingCode};
 use trialtap_core::provenance::INDEX_NAMES;
-use trialtap_core::summary::{LAUNCHER_FAILED_EXIT_CODE, Outcome, Summary, exited_with};
+use trialtap_core::summary::{Outcome, Summary};
 
+use super::culprit::Ranks;
 use super::evidence::{SavedSiblings, Subject};
 use super::located::LocatedFinding;
 use super::report::{Report, RunState, attempt_of};
@@ -36,12 +37,19 @@ pub(super) fn report(
         report.findings.extend(cause.map(LocatedFinding::of_earlier_pod));
     }
     report.findings.extend(report.attempt.is_none().then(|| not_started(nearby)));
-    report.findings.extend(findings(summary));
+    match other_ranks {
+        [] => report.findings.extend(findings(summary)),
+        _ => report.findings.extend(findings_of_pod(summary)),
+    }
     // A job ends its parameter servers and MPI workers once its leader is done.
     let was_ended_by_job =
         |rank: &Summary| summary.ended.is_some() && rank.interrupted >= summary.ended;
     for rank in other_ranks.iter().filter(|rank| !was_ended_by_job(rank)) {
-        report.findings.extend(findings_of_pod(rank).filter(|it| !it.code.awaits_value()));
+        let is_quiet = summary.is_printing() && !rank.reports_training();
+        let holds = |it: &LocatedFinding| {
+            !it.code.awaits_value() && (it.code != FindingCode::Stalled || !is_quiet)
+        };
+        report.findings.extend(findings_of_pod(rank).filter(holds));
         report.state = match (report.state, state_of(rank)) {
             (
                 RunState::Succeeded | RunState::Stopped,
@@ -51,6 +59,9 @@ pub(super) fn report(
         };
     }
     if !other_ranks.is_empty() {
+        let witness = |it: &Summary| Some((it.saved.as_ref()?.pod.clone(), *it.diagnosis.clone()?));
+        let witnesses = other_ranks.iter().copied().chain([summary]).filter_map(witness).collect();
+        report.ranks = Ranks { are_one_training: true, witnesses };
         let index = summary.saved.as_ref().and_then(|saved| saved.index.as_deref());
         let is_index =
             |name: &str, value: &str| INDEX_NAMES.contains(&name) && Some(value) == index;
@@ -85,19 +96,8 @@ fn not_started(nearby: Option<&Path>) -> LocatedFinding {
     LocatedFinding::new(FindingCode::NotStarted, message)
 }
 
-/// `None` unless the command itself failed. A fail rule, a lack of memory and a failure of the
-/// launcher each have a finding of their own.
 fn command_failure(summary: &Summary) -> Option<LocatedFinding> {
-    let launcher_failed = summary.exit_code == Some(LAUNCHER_FAILED_EXIT_CODE)
-        && summary.has_finding(FindingCode::OutputFailed);
-    if summary.outcome != Outcome::Failed
-        || launcher_failed
-        || summary.has_finding(FindingCode::FailRuleMet)
-        || summary.has_finding(FindingCode::OomKilled)
-    {
-        return None;
-    }
-    let how = summary.exit_code.map_or("failed".to_owned(), |code| exited_with(code.into()));
-    let finding = LocatedFinding::new(FindingCode::CommandFailed, format!("the command {how}"));
+    let (effect, diagnosis) = summary.command_failure()?;
+    let finding = LocatedFinding::new(FindingCode::CommandFailed, effect).explained_by(diagnosis);
     Some(LocatedFinding { last_output: summary.last_output.clone(), ..finding })
 }

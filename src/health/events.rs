@@ -7,7 +7,7 @@ use trialtap_core::finding::{Finding, FindingCode};
 use trialtap_core::summary::{MAX_BYTES, Outcome, Summary};
 use trialtap_core::text::{clip, printable};
 
-use super::located::LocatedFinding;
+use super::located::{Explanation, LocatedFinding};
 use super::report::{Report, RunState};
 
 /// In an Event's message, this comes between the finding's message and its output.
@@ -19,6 +19,8 @@ const SUBJECT_ANNOTATION: &str = "trialtap.dev/finding-subject";
 /// The annotation that keeps the last summary of the Event's pod, so that its values still count
 /// for the run once the pod has gone.
 const SUMMARY_ANNOTATION: &str = "trialtap.dev/summary";
+/// The annotation that keeps what the message was made from, to be joined with other pods' later.
+const DIAGNOSIS_ANNOTATION: &str = "trialtap.dev/diagnosis";
 const MAX_OUTPUT_LINES: usize = 8;
 
 impl Report {
@@ -73,7 +75,7 @@ impl LocatedFinding {
         let mut newest_first = trimmed.filter(|line| !line.is_empty()).rev();
         let Some(last_line) = newest_first.next() else { return clip(&head, limit).into_owned() };
 
-        let head = clip(&head, limit / 2);
+        let head = clip(&head, limit * 3 / 4);
         let room = limit - head.len() - OUTPUT_MARK.len();
         let mut output = clip(&last_line, room).into_owned();
         for line in newest_first.take(MAX_OUTPUT_LINES - 1) {
@@ -102,7 +104,13 @@ impl LocatedFinding {
             Summary { metrics, started, ended, interrupted, parameters_checksum, ..bare }
                 .to_json_within(MAX_BYTES)
         });
-        let all = [(SUBJECT_ANNOTATION, subject), (SUMMARY_ANNOTATION, summary)].into_iter();
+        let diagnosis = self.explained.as_ref().and_then(|it| serde_json::to_string(it).ok());
+        let all = [
+            (SUBJECT_ANNOTATION, subject),
+            (SUMMARY_ANNOTATION, summary),
+            (DIAGNOSIS_ANNOTATION, diagnosis),
+        ]
+        .into_iter();
         let all = BTreeMap::from_iter(all.filter_map(|(key, it)| Some((key.to_owned(), it?))));
         (!all.is_empty()).then_some(all)
     }
@@ -116,9 +124,15 @@ impl LocatedFinding {
         let text = text.strip_prefix(&prefix).unwrap_or(text);
         let (message, output) = text.split_once(OUTPUT_MARK).unwrap_or((text, ""));
         let last_output = output.split_terminator(LINE_MARK).map(str::to_owned).collect();
-        let subject = event.metadata.annotations.as_ref().and_then(|it| it.get(SUBJECT_ANNOTATION));
-        let subject = subject.and_then(|json| serde_json::from_str(json).ok());
-        Self { pod, last_output, ..Finding { code, message: message.to_owned(), subject }.into() }
+        let annotation = |key| event.metadata.annotations.as_ref()?.get(key);
+        let subject = annotation(SUBJECT_ANNOTATION).and_then(|it| serde_json::from_str(it).ok());
+        let explained =
+            annotation(DIAGNOSIS_ANNOTATION).and_then(|it| serde_json::from_str(it).ok());
+        let (effect, diagnosis) =
+            explained.map(|Explanation { effect, diagnosis }| (effect, diagnosis)).unzip();
+        let finding =
+            Finding { code, message: effect.unwrap_or_else(|| message.to_owned()), subject };
+        Self { pod, last_output, ..finding.into() }.explained_by(diagnosis.as_ref())
     }
 }
 

@@ -16,8 +16,12 @@ use super::verdict::flaw_of;
 /// give, and then the draft's own.
 pub(super) fn complete(draft: DraftReport, events: &WarningEvents) -> Report {
     let DraftReport { mut report, gone_pods, lacks_cause } = draft;
-    let (disruptions, recorded_causes): (Vec<_>, Vec<_>) =
+    let (disruptions, mut recorded_causes): (Vec<_>, Vec<_>) =
         unknown_to(&report, &events.ours).partition(LocatedFinding::is_disruption);
+    for ended in recorded_causes.extract_if(.., |it| it.code == FindingCode::EndedWithJob) {
+        report.ranks.are_one_training = true;
+        report.ranks.witnesses.extend(ended.pod.clone().zip(ended.diagnosis().cloned()));
+    }
 
     report.gone_pods = events.ours.iter().filter_map(|event| summary_in(event)).collect();
     report.gone_pods.retain(|(pod, _)| report.pods.iter().all(|row| row.name != *pod));

@@ -2,8 +2,11 @@
 
 use std::ops::Deref;
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::json;
+use trialtap_core::failure::Diagnosis;
 use trialtap_core::finding::{Finding, FindingCode};
+use trialtap_core::stacks::StackGroup;
 use trialtap_core::summary::{Outcome, Summary};
 
 use crate::workload::Condition;
@@ -23,9 +26,30 @@ pub struct LocatedFinding {
     /// The last lines that a failed command printed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub last_output: Vec<String>,
+    #[serde(flatten, serialize_with = "cause_rank_and_stacks")]
+    pub(super) explained: Option<Box<Explanation>>,
     /// Its pod has been replaced, so it says nothing of the run's result.
     #[serde(skip)]
     pub(super) is_earlier: bool,
+}
+
+/// What a finding's message was made from.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Explanation {
+    /// The message without the diagnosis.
+    pub effect: String,
+    pub diagnosis: Diagnosis,
+}
+
+fn cause_rank_and_stacks<S: Serializer>(
+    explained: &Option<Box<Explanation>>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    let fields = explained.iter().map(|it| &it.diagnosis).flat_map(|it| {
+        let stacks = (it.has_hung() && !it.stacks.is_empty()).then_some(&it.stacks);
+        [("cause", json!(it.cause)), ("rank", json!(it.rank)), ("stacks", json!(stacks))]
+    });
+    serializer.collect_map(fields.filter(|(_, value)| !value.is_null()))
 }
 
 fn code_and_message<S: Serializer>(finding: &Finding, serializer: S) -> Result<S::Ok, S::Error> {
@@ -35,8 +59,8 @@ fn code_and_message<S: Serializer>(finding: &Finding, serializer: S) -> Result<S
 /// A finding about the run as a whole.
 impl From<Finding> for LocatedFinding {
     fn from(finding: Finding) -> Self {
-        let (last_output, is_earlier) = (Vec::new(), false);
-        Self { finding, trial: None, pod: None, container: None, last_output, is_earlier }
+        let (trial, pod, container, last_output, explained, is_earlier) = Default::default();
+        Self { finding, trial, pod, container, last_output, explained, is_earlier }
     }
 }
 
@@ -51,6 +75,35 @@ impl Deref for LocatedFinding {
 impl LocatedFinding {
     pub(super) fn new(code: FindingCode, message: impl Into<String>) -> Self {
         Finding::new(code, message).into()
+    }
+
+    /// The same finding, with a message that leads with the cause. Its present one is the effect.
+    pub(super) fn explained_by(mut self, diagnosis: Option<&Diagnosis>) -> Self {
+        if let Some(diagnosis) = diagnosis.cloned() {
+            let message = diagnosis.explain(&self.message);
+            let effect = std::mem::replace(&mut self.finding.message, message);
+            self.explained = Some(Explanation { effect, diagnosis }.into());
+        }
+        self
+    }
+
+    pub fn diagnosis(&self) -> Option<&Diagnosis> {
+        Some(&self.explained.as_ref()?.diagnosis)
+    }
+
+    /// The stacks of a hang, with a line for each group and for each of its frames.
+    pub fn stack_lines(&self) -> Vec<String> {
+        let groups =
+            self.diagnosis().filter(|it| it.has_hung()).into_iter().flat_map(|it| &it.stacks);
+        let lines_of = |group: &StackGroup| {
+            let frames = group.frames.iter().map(|frame| format!("  {frame}"));
+            Vec::from_iter([format!("{}:", group.who())].into_iter().chain(frames))
+        };
+        groups.filter(|group| !group.frames.is_empty()).flat_map(lines_of).collect()
+    }
+
+    pub(super) fn effect(&self) -> &str {
+        self.explained.as_ref().map_or(&self.message, |explained| &explained.effect)
     }
 
     /// The same finding, about one pod.
@@ -78,6 +131,7 @@ impl LocatedFinding {
                 matches!(finding.code, FindingCode::FailRuleMet | FindingCode::OomKilled);
             let last_output = if is_cause { summary.last_output.clone() } else { Vec::new() };
             Self { last_output, ..finding.clone().into() }
+                .explained_by(summary.diagnosis_of(&finding.code))
         })
     }
 

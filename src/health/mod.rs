@@ -8,6 +8,7 @@
 //!
 //! This module does no I/O and reads no clock. `runs` gathers the evidence.
 
+mod culprit;
 mod directory;
 mod events;
 mod evidence;
@@ -30,7 +31,7 @@ use trialtap_core::finding::{FindingCode, SkipReason};
 
 pub use evidence::{Evidence, SavedSiblings, Subject, WarningEvents};
 pub use located::LocatedFinding;
-pub use pod::{PodFacts, PodView, excuse_silent_ranks};
+pub use pod::{PodFacts, PodView, excuse_silent_ranks, secrets_in};
 use report::DraftReport;
 pub use report::{Report, RunState, TargetKind};
 pub use resumed::{ResumedRun, was_cut_short};
@@ -41,6 +42,10 @@ pub fn report(evidence: Evidence) -> Report {
     let Evidence { subject, now, events, owners } = evidence;
     let mut report = history::complete(draft(subject, now), &events);
     report.count_down_to_end(now);
+    // An Experiment has the findings of many runs, each of which has had its own turn.
+    if report.experiment.is_none() {
+        culprit::name_culprit(&mut report);
+    }
     // Findings about injection explain no failure, so they must not be there when `history` asks
     // whether the run has a known cause.
     report.findings.extend(injection::findings(subject, owners));

@@ -10,6 +10,7 @@ use trialtap_core::summary::{
     Labels, MetricSummary, Outcome, Summary, has_objective, seconds_until,
 };
 
+use super::culprit::Ranks;
 use super::evidence::Subject;
 use super::located::LocatedFinding;
 use super::resumed::ResumedRun;
@@ -36,6 +37,8 @@ pub struct Report {
     pub resumed: Option<ResumedRun>,
     /// The last summaries of the pods that have gone, by their names, as far as Events keep them.
     pub gone_pods: Vec<(String, Summary)>,
+    /// Empty once the report is complete.
+    pub(super) ranks: Ranks,
     /// Those of the job and of the pod.
     pub labels: Labels,
     pub image: Option<String>,
@@ -167,6 +170,7 @@ impl Report {
             summary,
             resumed: None,
             gone_pods: Vec::new(),
+            ranks: Ranks::default(),
             labels: Labels::new(),
             image: None,
             pods: Vec::new(),
@@ -277,6 +281,7 @@ impl Serialize for Report {
         optional(json, "last_output_at", summary.last_output_at)?;
         optional(json, "last_value_at", summary.last_value_at)?;
         optional(json, "progress", progress)?;
+        optional(json, "usage", summary.usage.as_ref())?;
         optional(json, "stopped_by", summary.stopped_by.as_ref())?;
         optional(json, "objective_value", self.objective_value.as_ref())?;
         if let Some(experiment) = &self.experiment {

@@ -37,6 +37,9 @@ pub fn wrap(
     if spec.split_writers {
         words.push("--split-writers".into());
     }
+    if spec.skips_usage {
+        words.push("--no-usage".into());
+    }
     if let Some(mib) = spool_limit_mib {
         words.extend(["--spool-limit".into(), mib.to_string().into()]);
     }

@@ -7,9 +7,11 @@ use std::io;
 use ring::digest::{SHA256, digest};
 use serde_json::json;
 use trialtap_core::summary::{RunOrigin, RunPlace, Summary};
+use trialtap_core::usage::Sample;
 use trialtap_metrics::{HeldObservation, Observation};
 
 use super::gap::Gap;
+use super::sidecar_log::LogEnd;
 use super::stored_values::{EmitIndexed, StoredAttempt, ValuesRead};
 
 pub struct RunAttempt {
@@ -20,7 +22,7 @@ pub struct RunAttempt {
 
 enum Values {
     Stored(StoredAttempt),
-    Logged(Vec<HeldObservation>),
+    Logged(Vec<HeldObservation>, Vec<Sample>),
 }
 
 /// The values of a sidecar's log, by attempt. They are held, since an attempt's last summary comes
@@ -58,12 +60,19 @@ impl RunAttempt {
                 read.read_on(&attempt.files, emit)?;
                 read
             }
-            Values::Logged(values) => {
+            Values::Logged(values, _) => {
                 values.iter().try_for_each(|held| emit(None, &held.as_observation()))?;
                 ValuesRead::of_count(values.len())
             }
         };
         Ok(read.gaps(&self.summary).iter().map(Gap::to_string).collect())
+    }
+
+    pub fn samples(&self) -> Vec<Sample> {
+        match &self.values {
+            Values::Stored(attempt) => attempt.samples(&mut Vec::new()),
+            Values::Logged(_, samples) => samples.clone(),
+        }
     }
 
     /// Whether the program reported values that were never counted, and so were never kept.
@@ -78,11 +87,11 @@ impl LoggedValues {
         Ok(())
     }
 
-    /// Pairs the values with the `summaries` of their log. An attempt that lacks values is an
+    /// Pairs the values with the summaries of their log. An attempt that lacks values is an
     /// error, since a value with no step is placed by counting those before it.
     pub fn into_attempts(
         mut self,
-        mut summaries: BTreeMap<u64, Summary>,
+        LogEnd { mut summaries, mut samples, .. }: LogEnd,
         place: &RunPlace,
     ) -> Vec<Result<RunAttempt, String>> {
         let numbers: BTreeSet<_> = summaries.keys().chain(self.0.keys()).copied().collect();
@@ -101,7 +110,11 @@ impl LoggedValues {
                      the annotation trialtap.dev/save keeps has all"
                 ));
             }
-            Ok(RunAttempt::new(summary, place, Values::Logged(values)))
+            Ok(RunAttempt::new(
+                summary,
+                place,
+                Values::Logged(values, samples.remove(&number).unwrap_or_default()),
+            ))
         };
         numbers.into_iter().map(attempt_numbered).collect()
     }

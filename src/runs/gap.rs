@@ -46,6 +46,15 @@ impl Gap {
         })
     }
 
+    /// The findings which say that some of the output never reached the collector.
+    pub(super) fn of_output(summary: &Summary) -> impl Iterator<Item = Self> {
+        use FindingCode::{CollectorFailed, OutputDropped, SavedCopyStale};
+        let findings = summary.findings.iter();
+        let lost = findings
+            .filter(|it| matches!(it.code, OutputDropped | CollectorFailed | SavedCopyStale));
+        lost.map(|finding| Self::loss(&finding.message))
+    }
+
     /// The loss of an attempt that has only `found` of `all` its values stored.
     pub(super) fn of_count(found: u64, all: u64, summary: &Summary) -> Self {
         let mut findings = summary.findings.iter().filter(|it| !it.is_about_viewer());

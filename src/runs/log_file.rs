@@ -13,7 +13,7 @@ use super::gap::Gap;
 use super::sidecar_log::{
     Emit, LogEnd, LogPosition, SidecarLog, for_each_line, is_logged_value, split_time,
 };
-use super::{Place, Run, SkippedTarget};
+use super::{Place, Run, SkippedTarget, UsageHistory};
 
 pub fn load(path: &Path) -> Result<Run, SkippedTarget> {
     let skipped = |cause: String| SkippedTarget::new(path.display(), cause);
@@ -61,7 +61,16 @@ pub(super) fn read_values(
 pub(super) fn attempts(path: &Path) -> io::Result<Vec<Result<RunAttempt, String>>> {
     let mut values = LoggedValues::default();
     let end = read(path, &mut LogPosition::default(), &mut |attempt, it| values.push(attempt, it))?;
-    Ok(values.into_attempts(end.summaries, &RunPlace::of_directory(&path.canonicalize()?)))
+    Ok(values.into_attempts(end, &RunPlace::of_directory(&path.canonicalize()?)))
+}
+
+pub(super) fn samples(path: &Path, run: &str) -> io::Result<Vec<UsageHistory>> {
+    let end = read(path, &mut LogPosition::default(), &mut |_, _| Ok(()))?;
+    Ok(end
+        .samples
+        .into_iter()
+        .map(|(attempt, samples)| (run.to_owned(), attempt, samples))
+        .collect())
 }
 
 fn read(path: &Path, position: &mut LogPosition, emit: Emit) -> io::Result<LogEnd> {

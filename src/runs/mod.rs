@@ -10,6 +10,7 @@ mod cluster;
 pub mod directory;
 mod gap;
 pub mod log_file;
+mod output;
 mod resumption;
 mod selector;
 mod sidecar_log;
@@ -23,13 +24,15 @@ use std::{fmt, io};
 
 use futures_util::{StreamExt, stream};
 use serde::Serialize;
-use trialtap_metrics::Observation;
+use trialtap_core::usage::Sample;
+use trialtap_metrics::{Observation, Step, Value};
 
 use crate::cluster::lookup::Lookup;
 use crate::health::{PodView, Report, ResumedRun, TargetKind};
 pub use attempt::RunAttempt;
 pub use cluster::{Cluster, RunObject};
 pub use gap::Gap;
+pub use output::AttemptOutput;
 pub use selector::LabelSelector;
 use sidecar_log::LogPosition;
 pub use sidecar_log::is_logged_value;
@@ -38,6 +41,9 @@ use stored_values::{StoredAttempt, ValuesRead};
 /// Takes a value, with the name of its run and the number of its attempt. An error ends the
 /// reading.
 pub type EmitOfRun<'a> = &'a mut dyn FnMut(&str, u64, &Observation) -> io::Result<()>;
+
+/// The name of a run, the number of one of its attempts, and that attempt's samples of usage.
+type UsageHistory = (String, u64, Vec<Sample>);
 
 pub struct Run {
     pub report: Report,
@@ -194,6 +200,53 @@ impl Run {
             }
         };
         Ok(gaps.into_iter().map(|gap| gap.within(target)).collect())
+    }
+
+    /// Emits the samples of usage of each attempt of each rank. Fails only if `emit` does.
+    pub async fn read_usage(&self, emit: EmitOfRun<'_>) -> io::Result<Vec<Gap>> {
+        let mut gaps = Vec::new();
+        for Self { report, place, .. } in [self].into_iter().chain(&self.other_ranks) {
+            let mut own = Vec::new();
+            let histories = match place {
+                Place::Stored(attempts) => {
+                    let of = |it: &StoredAttempt| {
+                        (report.target.clone(), it.number, it.samples(&mut own))
+                    };
+                    attempts.iter().map(of).collect()
+                }
+                Place::LogFile(path) => log_file::samples(path, &report.target)?,
+                Place::Cluster(lookup, pods) => {
+                    cluster::samples(lookup, report, pods, &mut own).await?
+                }
+            };
+            if histories.iter().all(|(.., samples)| samples.is_empty()) && own.is_empty() {
+                own.push(Gap::remark(
+                    "it has no samples: it is short or new, or they were switched off",
+                ));
+            }
+            for (run, attempt, samples) in histories {
+                let lost = samples
+                    .last()
+                    .map_or(0, |it| (it.step as usize + 1).saturating_sub(samples.len()));
+                own.extend(
+                    (lost > 0)
+                        .then(|| Gap::loss(format!("attempt {attempt} lacks {lost} samples"))),
+                );
+                for sample in &samples {
+                    for (name, value) in sample.values() {
+                        let (value, step) =
+                            (value.to_string(), Some(Step::Whole(sample.step.into())));
+                        emit(
+                            &run,
+                            attempt,
+                            &Observation::new(&name, Value::Printed(&value), sample.time, step),
+                        )?;
+                    }
+                }
+            }
+            gaps.extend(own.into_iter().map(|gap| gap.within(&report.target)));
+        }
+        Ok(gaps)
     }
 
     /// Each attempt of each rank, oldest first. An error says why one can't be had.

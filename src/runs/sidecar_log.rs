@@ -11,6 +11,7 @@ use serde::Deserialize;
 use trialtap_core::spec::Spec;
 use trialtap_core::summary::{Heartbeat, Outcome, Summary};
 use trialtap_core::text::decoded;
+use trialtap_core::usage::Sample;
 use trialtap_metrics::{LastLine, Observation, Step, TextReader, TextReaderState, Value};
 use trialtap_rundir::MAX_LINE_BYTES;
 
@@ -51,6 +52,7 @@ pub struct SidecarLog<'a> {
     tally: Tally<'a>,
     /// The latest summary of each attempt.
     summaries: BTreeMap<u64, Summary>,
+    samples: BTreeMap<u64, Vec<Sample>>,
     /// The hashes of the latest lines, and of those that were the latest before a restart.
     last_lines: VecDeque<u64>,
     may_repeat: HashSet<u64>,
@@ -73,6 +75,8 @@ pub struct LogEnd {
     pub losses: Vec<String>,
     /// The latest summary of each attempt.
     pub summaries: BTreeMap<u64, Summary>,
+    /// The samples of usage, by attempt.
+    pub samples: BTreeMap<u64, Vec<Sample>>,
 }
 
 /// Counts all values, and emits those after the position.
@@ -105,6 +109,7 @@ impl<'a> SidecarLog<'a> {
                 .map(|spec| (spec, TextReader::new(spec, TextReaderState::default()))),
             tally: Tally { counts: BTreeMap::new(), has_seen_line: false, found: 0, position },
             summaries: BTreeMap::new(),
+            samples: BTreeMap::new(),
             last_lines: VecDeque::new(),
             may_repeat: HashSet::new(),
         }
@@ -137,14 +142,21 @@ impl<'a> SidecarLog<'a> {
 
     fn take_line(&mut self, line: &[u8], emit: Emit) -> io::Result<()> {
         let (time, text) = split_time(line);
+        let sample = Sample::from_log_line(text);
         let Some(attempt) = self.attempt else {
-            if self.output.is_some() || is_logged_value(text) {
+            if self.output.is_some() || sample.is_some() || is_logged_value(text) {
                 self.waiting.push(line.to_owned());
             }
             // A collector logs a summary long before this, so the file has lost them.
             let has_waited_enough = self.waiting.len() >= MAX_WAITING_LINES;
             return if has_waited_enough { self.begin_in(1, emit) } else { Ok(()) };
         };
+        if let Some(sample) = sample {
+            let known = self.samples.entry(attempt).or_default();
+            let is_new = known.last().is_none_or(|last| last.step < sample.step);
+            known.extend(is_new.then_some(sample));
+            return Ok(());
+        }
         match &mut self.output {
             _ if text.starts_with(NOTE_MARK) || Heartbeat::from_log_line(text).is_some() => Ok(()),
             Some((_, reader)) => {
@@ -188,7 +200,7 @@ impl<'a> SidecarLog<'a> {
                 ));
             }
         }
-        Ok(LogEnd { last_attempt, losses, summaries: self.summaries })
+        Ok(LogEnd { last_attempt, losses, summaries: self.summaries, samples: self.samples })
     }
 
     /// A termination message is the latest summary, but may have lost parts for lack of room.

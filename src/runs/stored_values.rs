@@ -10,8 +10,9 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use trialtap_collector::record::{AttemptFiles, RecordEnd, RecordReader};
 use trialtap_core::summary::{Outcome, Summary};
+use trialtap_core::usage::Sample;
 use trialtap_metrics::{Observation, Value};
-use trialtap_rundir::Entry;
+use trialtap_rundir::{Entry, SampleReader};
 
 use super::Position;
 use super::gap::Gap;
@@ -25,6 +26,27 @@ pub(super) struct StoredAttempt {
     /// In the whole run, which may have had other pods before.
     pub number: u64,
     pub files: Arc<dyn AttemptFiles>,
+}
+
+impl StoredAttempt {
+    /// Those that are intact. The steps of the others are missing among them.
+    pub fn samples(&self, gaps: &mut Vec<Gap>) -> Vec<Sample> {
+        let file = self.files.open(Entry::Samples);
+        match file.and_then(|file| SampleReader::default().read_lines(file)) {
+            Ok(lines) => {
+                let is_cut = lines.last().is_some_and(Option::is_none);
+                gaps.extend(is_cut.then(|| Gap::loss("the end of its samples is damaged")));
+                lines.into_iter().flatten().collect()
+            }
+            Err(error) => {
+                let exists = error.kind() != ErrorKind::NotFound;
+                gaps.extend(
+                    exists.then(|| Gap::loss(format!("its samples can't be read: {error}"))),
+                );
+                Vec::new()
+            }
+        }
+    }
 }
 
 pub(super) fn read(

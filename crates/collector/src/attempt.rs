@@ -1,11 +1,14 @@
 //! Takes one attempt's input, a bounded piece at a time, into the tally and the record. The `state`
 //! is saved as it goes, so that a restart neither loses nor repeats a value. `ending` settles how
-//! the attempt has ended.
+//! the attempt has ended, and `diagnosis` says why, from the `cause` in its `kept_output` and from
+//! what the launcher has `measured`.
 
+mod cause;
+mod diagnosis;
 mod ending;
-mod exceptions;
+mod kept_output;
 mod last_error;
-mod last_output;
+mod measured;
 mod provenance;
 mod spool;
 mod state;
@@ -15,6 +18,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use trialtap_core::failure::Diagnosis;
 use trialtap_core::finding::{Finding, FindingCode};
 use trialtap_core::spec::{Source, Spec};
 use trialtap_core::storage_budget::SPOOL_MIB;
@@ -28,6 +32,8 @@ use crate::rate_limit::WritePacer;
 use crate::record::{RecordEnd, RecordState, RecordWriter, Retention};
 use crate::sink::AttemptEnd;
 use crate::source::{SourceReader, Supply};
+use kept_output::OutputFile;
+use measured::Measured;
 use provenance::WhatRan;
 pub use provenance::pod_variable;
 use spool::SpoolReader;
@@ -51,6 +57,8 @@ pub struct AttemptReader<'a> {
     source: SourceReader,
     record: RecordWriter,
     what_ran: WhatRan<'a>,
+    output: OutputFile,
+    measured: Measured,
     /// Its `position` and `source` are as of the last save.
     state: SavedState,
     /// The record as of the last save, which is as far as sinks may read.
@@ -84,10 +92,13 @@ impl<'a> AttemptReader<'a> {
         });
         state.started.get_or_insert_with(|| time_or_now(attempt, Entry::Started));
         state.origin = state.origin.or_else(|| provenance::origin_of(spec, attempt.number));
+        let spool = SpoolReader::new(attempt, state.position);
         let mut reader = Self {
             spec,
             attempt,
-            spool: SpoolReader::new(attempt, state.position),
+            output: OutputFile::resume(attempt, &spool),
+            measured: Measured::default(),
+            spool,
             source: SourceReader::new(spec, state.source.clone(), supply).live(),
             record: RecordWriter::resume(attempt.clone(), retention, record_state, &state.tally),
             what_ran: WhatRan::of(spec, attempt),
@@ -99,6 +110,7 @@ impl<'a> AttemptReader<'a> {
             spool_error: None,
         };
         reader.what_ran.refresh(attempt, true);
+        reader.measured.read_usage(attempt);
         reader.save();
         reader
     }
@@ -128,6 +140,7 @@ impl<'a> AttemptReader<'a> {
         let has_backlog = has_more_output || has_more_source;
         self.what_ran.refresh(self.attempt, false);
         self.watch_silence(self.pass_began - previous_pass, has_backlog);
+        self.follow_measurements();
         self.act_on_rules();
         self.note_backlog(has_backlog);
         self.save_if_due(has_backlog);
@@ -207,18 +220,46 @@ impl<'a> AttemptReader<'a> {
         summary.findings.extend(state.tally.findings(is_running, self.source.zeroed_losses()));
         self.what_ran.add_to(&mut summary, &state.dumps.settings);
         if is_running {
-            summary.findings.extend(state.silence.stall(self.spec));
+            self.add_stall(&mut summary);
         } else {
             summary.findings.extend(self.source.findings_about_missing_values(&state.tally));
         }
         summary.findings.extend(self.source.findings_about_input());
         summary.findings.extend(self.record.finding());
-        if matches!(state.outcome, Outcome::Failed | Outcome::Lost) && !state.is_undelivered {
-            let by_rule = summary.has_finding(FindingCode::FailRuleMet);
-            let before_rule = state.output_before_failure.clone().filter(|_| by_rule);
-            summary.last_output = before_rule.unwrap_or_else(|| state.last_output.lines());
+        summary.usage = self.measured.usage().map(|usage| usage.total.clone().into());
+        summary.output_mib = (self.output.keeper.printed_bytes >> 20) as usize;
+        // A warning that has come true is no news.
+        let was_killed = summary.has_finding(FindingCode::OomKilled);
+        let is_news = |it: &Finding| !was_killed || it.code != FindingCode::MemoryNearLimit;
+        summary.findings.extend(self.measured.findings(self.spec).filter(is_news));
+        if let Some(explained) = state.explained.as_ref().filter(|_| !state.is_undelivered) {
+            let Diagnosis { cause, signal, stacks, .. } = &explained.diagnosis;
+            if cause.is_some() || signal.is_some() || !stacks.is_empty() {
+                summary.diagnosis = Some(explained.diagnosis.clone().into());
+            }
+            if matches!(state.outcome, Outcome::Failed | Outcome::Lost) {
+                summary.last_output.clone_from(&explained.lines);
+            }
         }
         summary
+    }
+
+    fn add_stall(&self, summary: &mut Summary) {
+        let Some(stall) = self.state.silence.stall(self.spec) else { return };
+        let Some(stacks) = self.measured.stacks_of_stall(self.attempt) else { return };
+        summary.findings.push(stall);
+        if !stacks.is_empty() {
+            summary.diagnosis.get_or_insert_default().add_stacks(stacks.iter().cloned());
+        }
+    }
+
+    fn follow_measurements(&mut self) {
+        if self.measured.look_if_due(self.attempt) {
+            let is_stalled = self.state.silence.stall(self.spec).is_some();
+            let is_quiet_rank =
+                is_stalled && self.what_ran.is_distributed() && !self.summary().reports_training();
+            self.measured.follow_stall(self.attempt, is_stalled, is_quiet_rank);
+        }
     }
 
     /// Writes the record out and then the state. Only after that do sinks get the new rows, and is
@@ -232,6 +273,9 @@ impl<'a> AttemptReader<'a> {
         let saved_bytes = self.state.save(self.attempt, self.record.state()).ok();
         self.save_pacer.note_write(saved_bytes.unwrap_or(0));
         self.saved_end = self.record.end();
+        if self.output.is_due() {
+            self.output.write(self.attempt, self.spool.position.bytes);
+        }
         if has_finished_segment {
             self.spool.delete_segments_below(self.spool.position.segment);
         }
@@ -258,7 +302,8 @@ impl<'a> AttemptReader<'a> {
 
     fn act_on_rules(&mut self) {
         let verdict = &mut self.state.tally.verdict;
-        let silence = self.state.silence.met_rule(self.spec);
+        let silence =
+            self.state.silence.met_rule(self.spec).or_else(|| self.measured.met_rule(self.spec));
         let should_fail = verdict.failure().is_some() || silence.is_some();
         // A bar that shows only its last frame does so when training is over already.
         let should_stop = verdict.calls_for_stop() && !self.source.is_at_closing_frame();
@@ -268,8 +313,12 @@ impl<'a> AttemptReader<'a> {
         }
         if let Some(cause) = silence {
             verdict.fail(cause);
+            self.explain_before_term();
+            self.state.has_asked_for_stacks = true;
+            measured::ask_for_stacks(self.attempt);
+        } else if should_fail {
+            self.state.explained = Some(self.unexplained());
         }
-        self.state.output_before_failure = should_fail.then(|| self.state.last_output.lines());
         // A restarted collector could not find the cause of a silence again.
         self.save();
         // `fail` comes first, since the launcher looks for it only when it sees `stop`. On a full
@@ -293,7 +342,7 @@ impl<'a> AttemptReader<'a> {
         let least_pause = match has_backlog {
             _ if self.has_finished_segment() => Duration::ZERO,
             true => PASS_DURATION,
-            false if has_new_entries => Duration::ZERO,
+            false if has_new_entries || self.output.is_due() => Duration::ZERO,
             // Input that gave no entry can wait for its save, since reading it again is harmless.
             false => QUIET_SAVE_INTERVAL,
         };
@@ -315,11 +364,17 @@ impl<'a> AttemptReader<'a> {
     /// True if more may be waiting.
     fn read_spool(&mut self) -> bool {
         let start = Instant::now();
+        // Another pod may have failed for this one's sake, and its job then ends this one.
+        let may_be_culprit = self.what_ran.is_distributed() && self.state.explained.is_none();
+        if may_be_culprit && self.attempt.has(Entry::Interrupted) {
+            self.explain_before_term();
+            self.add_stacks();
+        }
         let result = self.spool.read(|stream, lines| {
             if log::copies_output(self.spec) {
                 self.record.push_output(lines);
             }
-            self.state.last_output.push(lines);
+            self.output.keeper.push(stream, lines);
             self.state.progress.read(lines, now_in_millis());
             self.state.dumps.read(lines);
             self.source.switch_stream(stream);

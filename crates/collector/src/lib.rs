@@ -20,6 +20,7 @@ mod launcher_watch;
 mod log;
 pub mod mlflow;
 mod outbound;
+pub mod output;
 mod poll_backoff;
 mod publisher;
 mod rate_limit;

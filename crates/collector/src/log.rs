@@ -10,6 +10,7 @@ use parking_lot::{Mutex, MutexGuard};
 use trialtap_core::spec::Spec;
 use trialtap_core::storage_budget::{LOG_BURST_MIB, LOG_BYTES_PER_SECOND};
 use trialtap_core::summary::{Heartbeat, Summary, json_bytes};
+use trialtap_core::usage::Sample;
 
 use super::rate_limit::TokenBucket;
 
@@ -94,6 +95,11 @@ impl LogWriter {
     pub fn add_heartbeat(&mut self, heartbeat: &Heartbeat) {
         self.end_line();
         self.add_lines(heartbeat.to_log_line().as_bytes());
+    }
+
+    pub fn add_sample(&mut self, sample: &Sample) {
+        self.end_line();
+        self.add_lines(sample.to_log_line().as_bytes());
     }
 
     /// Writes what was added. It is not tried again after an error, since a part may be written.

@@ -21,13 +21,16 @@ mod queue;
 mod tests;
 mod timeline;
 
+use std::collections::VecDeque;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use trialtap_core::summary::{RunOrigin, Summary};
+use trialtap_core::usage::Sample;
 
 use crate::record::Row;
 pub use access::{MlflowVariables, ServerAccess};
-use api::{KeyValue, LogEntries, RemoteRun, Server};
+use api::{KeyValue, LogEntries, MetricEntry, RemoteRun, Server};
 pub use client::MlflowClient;
 use description::{
     DELIVERY_TAG, ID_TAG, NOTE_TAG, RunDescription, RunStatus, TextEntries, tags_of_place,
@@ -58,6 +61,8 @@ pub struct RunUpload {
     run: Option<RemoteRun>,
     state: UploadCheckpoint,
     queue: ValueQueue,
+    /// The figures of usage that wait, each with its sample's step and time.
+    usage: VecDeque<(String, f64, u32, Timestamp)>,
     stored: StoredValues,
     value_limit: BatchLimit,
     text_limit: BatchLimit,
@@ -73,6 +78,8 @@ pub struct UploadCheckpoint {
     run_id: Option<String>,
     timelines: Vec<SeriesTimeline>,
     losses: UploadLosses,
+    /// The server has all samples of usage before this step.
+    next_sample: u32,
 }
 
 impl RunUpload {
@@ -84,6 +91,7 @@ impl RunUpload {
             run: None,
             queue: ValueQueue::new(&state.timelines),
             state,
+            usage: VecDeque::new(),
             stored: StoredValues::default(),
             value_limit: BatchLimit::new(MAX_BATCH_VALUES),
             text_limit: BatchLimit::new(MAX_BATCH_TEXTS),
@@ -100,6 +108,13 @@ impl RunUpload {
         if !self.queue.push(value, |entry| self.stored.take(entry)) {
             self.state.losses.note_text_value(value.observation.name);
         }
+    }
+
+    pub fn push_sample(&mut self, sample: &Sample) {
+        let is_new = sample.step >= self.state.next_sample;
+        let figures = sample.values().into_iter().filter(|_| is_new);
+        let figures = figures.map(|(key, value)| (key, value, sample.step, sample.time));
+        self.usage.extend(figures.filter(|figure| !self.stored.take(&entry_of(figure))));
     }
 
     /// The position of the first value that was pushed and not yet sent.
@@ -210,9 +225,9 @@ impl RunUpload {
         match extent {
             _ if self.has_full_batch() => self.send_values(run, server),
             UploadExtent::FullBatches => Ok(false),
-            UploadExtent::Everything => {
-                Ok(self.send_values(run, server)? || self.send_status(run, server)?)
-            }
+            UploadExtent::Everything => Ok(self.send_values(run, server)?
+                || self.send_usage(run, server)?
+                || self.send_status(run, server)?),
         }
     }
 
@@ -288,6 +303,23 @@ impl RunUpload {
         Ok(true)
     }
 
+    fn send_usage(&mut self, run: &RemoteRun, server: Server) -> Result<bool> {
+        let entries: Vec<_> =
+            self.usage.iter().take(self.value_limit.get()).map(entry_of).collect();
+        let count = entries.len();
+        if count == 0 {
+            return Ok(false);
+        }
+        let entries = LogEntries::Metrics(&entries);
+        let answer =
+            self.value_limit.offer(server, &run.info.run_id, entries, &mut self.state.losses)?;
+        if answer != BatchAnswer::Narrowed {
+            let after_sent = self.usage.drain(..count).next_back().map_or(0, |it| it.2 + 1);
+            self.state.next_sample = self.usage.front().map_or(after_sent, |it| it.2);
+        }
+        Ok(true)
+    }
+
     fn send_status(&self, run: &mut RemoteRun, server: Server) -> Result<bool> {
         let RunDescription { status, ended, .. } = self.wanted;
         let end_millis = ended.map(Timestamp::as_millisecond);
@@ -299,4 +331,8 @@ impl RunUpload {
         run.info.end_time = end_millis;
         Ok(true)
     }
+}
+
+fn entry_of((key, value, step, time): &(String, f64, u32, Timestamp)) -> MetricEntry<'_> {
+    MetricEntry { key, value: *value, timestamp: time.as_millisecond(), step: (*step).into() }
 }

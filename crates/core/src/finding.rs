@@ -152,6 +152,16 @@ pub enum FindingCode {
     /// The collector could not do its work, or did not finish it.
     CollectorFailed,
 
+    // Measured by the launcher.
+    /// The container's CPU limit holds it back for much of the time.
+    CpuThrottled,
+    /// The memory that the kernel can't reclaim is close to the container's limit.
+    MemoryNearLimit,
+    /// A GPU has done no work for a long time.
+    GpuIdle,
+    /// The rule `gpu idle` can't act, since the use of some GPU is not known.
+    GpuUnmeasured,
+
     // Found in a run directory.
     /// The command ended with a status other than 0.
     CommandFailed,
@@ -194,6 +204,8 @@ pub enum FindingCode {
     Suspended,
     /// A stop rule has ended one pod of a distributed job, and others have failed for want of it.
     StopEndedOnePod,
+    /// Only an Event: the job ended this rank after another had failed. It keeps what the rank did.
+    EndedWithJob,
     /// Earlier pods of the Job no longer exist, and no Event says why.
     PodsGone,
     /// No pod has the Trial's `primaryPodLabels`, so Katib will never get a result.
@@ -235,7 +247,12 @@ impl FindingCode {
 
     /// True if it tells how a run is doing while that goes on, and so gets its Event at once.
     pub fn is_live_warning(&self) -> bool {
-        matches!(self, Self::Diverged | Self::Stalled)
+        matches!(self, Self::Diverged | Self::Stalled) || self.is_about_usage()
+    }
+
+    pub fn is_about_usage(&self) -> bool {
+        use FindingCode::{CpuThrottled, GpuIdle, GpuUnmeasured, MemoryNearLimit};
+        matches!(self, CpuThrottled | MemoryNearLimit | GpuIdle | GpuUnmeasured)
     }
 
     /// False if it only tells how the values were, or how they were read or kept. That never ends a
@@ -395,7 +412,7 @@ impl Finding {
             (Diverged | SeveralTrainings | LinesInterleaved | OutputDropped | Stalled, _) => {
                 String::new()
             }
-            (code, _) if code.is_about_limit() => String::new(),
+            (code, _) if code.is_about_limit() || code.is_about_usage() => String::new(),
             (ErrorInOutput | DeliveryFailed | ConfigUnreadable, _) => without_digits(&self.message),
             _ => self.message.clone(),
         }

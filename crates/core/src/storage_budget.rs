@@ -20,7 +20,11 @@ const LOG_MIB: u64 = 80;
 pub const LOG_BYTES_PER_SECOND: u64 = 256 << 10;
 /// So much can be logged at once after a quiet time, whatever the rate.
 pub const LOG_BURST_MIB: u64 = 8;
-/// The launcher's copy, the spool's open segment, and the collector's saved state and summaries.
+/// So much of the start and of the end of an attempt's output is kept with it.
+pub const OUTPUT_START_KIB: usize = 256;
+pub const OUTPUT_END_KIB: usize = 768;
+/// The launcher's copy, the spool's open segment, the kept output, the samples of usage, and the
+/// collector's saved state and summaries.
 const OTHER_FILES_MIB: u64 = 16;
 /// What a pod needs beside its spool.
 pub const WITHOUT_SPOOL_MIB: u64 = RECORDS_MIB + LOG_MIB + OTHER_FILES_MIB;

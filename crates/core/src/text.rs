@@ -61,6 +61,14 @@ pub fn listed(names: &[&str], max: usize) -> String {
     format!("{} and {} more", names[..max].join(", "), names.len() - max)
 }
 
+/// A number of bytes in the units of Kubernetes' limits, such as `64 MiB` or `1.5 GiB`.
+pub fn size(bytes: u64) -> String {
+    let units = ["bytes", "KiB", "MiB", "GiB", "TiB"];
+    let power = (bytes.max(1).ilog2() as usize / 10).min(units.len() - 1);
+    let amount = bytes as f64 / (1_u64 << (10 * power)) as f64;
+    format!("{} {}", crate::usage::rounded(amount, i32::from(amount < 100.0)), units[power])
+}
+
 /// A message without its digits. Two messages that differ only in their numbers then compare equal.
 pub fn without_digits(text: &str) -> String {
     text.replace(|c: char| c.is_ascii_digit(), "")

@@ -43,11 +43,7 @@ impl Handlers {
             let is_foremost = !process.is_shell && tree.ancestors(process).all(|it| it.is_shell);
             process.pid == command || (process.on_term == OnTerm::Handles && is_foremost)
         };
-        let launches_ranks = |process: &&Process| {
-            let words = words_of(process.pid);
-            words.iter().take(4).any(|word| RANK_LAUNCHERS.contains(&program_name(word)))
-        };
-        let launchers: Vec<_> = tree.iter().filter(launches_ranks).map(|it| it.pid).collect();
+        let launchers: Vec<_> = tree.pids().filter(|&pid| launches_ranks(&words_of(pid))).collect();
         let is_rank = |process: &&Process| {
             launchers.contains(&process.parent)
                 && process.on_term == OnTerm::Handles
@@ -69,6 +65,11 @@ impl Handlers {
         let is_good = GOOD_STATUSES.contains(&status) || (self.launches_ranks && status == 1);
         self.judged.contains(&pid) && !is_good
     }
+}
+
+/// Whether this is the argv of a program such as torchrun.
+pub fn launches_ranks(words: &[String]) -> bool {
+    words.iter().take(4).any(|word| RANK_LAUNCHERS.contains(&program_name(word)))
 }
 
 /// Reads the status of each rank between its end and the moment when its parent reaps it.

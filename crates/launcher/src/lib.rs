@@ -4,7 +4,7 @@
 //! process has taken over. The `supervisor` starts the command, passes its `streams` on and into
 //! the `spool`, forwards signals, and ends the process tree on TERM or a rule, as `termination`
 //! decides. The command's `status` is then recorded as an [`Exit`], and `collector_wait` waits for
-//! the collector. Meanwhile `parameters` finds what the command was given.
+//! the collector. Meanwhile `parameters` finds what the command was given, and `monitor` measures it.
 
 #![allow(unsafe_code, reason = "signals, terminals and exec have no safe interface")]
 
@@ -13,6 +13,7 @@ mod collector_wait;
 mod config_file;
 mod handlers;
 mod install;
+mod monitor;
 mod options;
 mod parameters;
 mod process_tree;
@@ -104,13 +105,9 @@ pub fn launch(
 ) -> io::Result<Exit> {
     let attempt = claim.map(|claim| claim.attempt.clone());
     let spool = Spool::new(attempt, options.spool_limit_mib, options.secrets.clone());
-    // Outside a container, the cgroup is shared with whatever else the user runs.
-    let memory_kills = || if options.started_from_shell { None } else { status::memory_kills() };
-    let earlier_kills = memory_kills();
     let ending = supervisor::supervise(options, claim, spool, signals)?;
     drop(source_server);
-    let ran_out_of_memory = memory_kills() > earlier_kills;
-    let exit = Exit { ran_out_of_memory, ..ending.to_exit(options.trial.is_some()) };
+    let exit = ending.to_exit(options.trial.is_some());
     if let Some(Err(error)) = claim.map(|claim| claim.record_exit(&exit)) {
         say(format_args!("the command's status can't be recorded for the collector: {error}"));
     }

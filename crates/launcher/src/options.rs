@@ -26,6 +26,7 @@ Options:
   --dir DIR                   The run directory
   --shell-join                Join the words into one shell script, as Katib does
   --split-writers             Keep the lines of each process apart for the collector
+  --no-usage                  Take no samples of CPU, memory and GPUs, and no stacks
   --stop-grace SECONDS        The time between TERM and KILL at an early stop [default: 30]
   --spool-limit MIB           Hold the command back while this much output is unread [default: 256]
   --secret NAME               Mask this variable's value, whatever its name; may be repeated
@@ -58,6 +59,7 @@ pub struct LaunchOptions {
     pub stop_grace: Duration,
     pub spool_limit_mib: u64,
     pub split_writers: bool,
+    pub skips_usage: bool,
     pub secrets: Arc<Secrets>,
     /// Those of the setting `params` that have variables.
     pub parameters: Parameters,
@@ -120,7 +122,7 @@ impl Invocation {
         let mut grace_period = Duration::from_secs(DEFAULT_GRACE_PERIOD_SECONDS.into());
         let mut avoids_lost_node_code = false;
         let mut spool_limit_mib = SPOOL_MIB;
-        let mut split_writers = false;
+        let (mut split_writers, mut skips_usage) = (false, false);
         let (mut stored, mut source, mut save) = (Vec::new(), None, None);
         let (mut neighbours, mut is_worker) = (Neighbours::Pods, false);
         let (mut parameters, mut config) = (Parameters::default(), ConfigFiles::default());
@@ -132,6 +134,7 @@ impl Invocation {
                 "--dir" => directory = Some(value()?),
                 "--shell-join" => joins = true,
                 "--split-writers" => split_writers = true,
+                "--no-usage" => skips_usage = true,
                 "--delivery-timeout" => delivery_timeout = Some(seconds(&flag, &value()?)?),
                 "--grace-period" => grace_period = seconds(&flag, &value()?)?,
                 "--avoid-255" => avoids_lost_node_code = true,
@@ -182,6 +185,7 @@ impl Invocation {
             stop_grace,
             spool_limit_mib,
             split_writers,
+            skips_usage,
             secrets,
             parameters,
             config,

@@ -4,7 +4,6 @@
 //! The command is first read with the launcher's own variables. A script may compute more, so its
 //! programs are then looked at from time to time, and what they were given wins.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -22,7 +21,7 @@ use trialtap_rundir::{Attempt, Claim, FoundParameters};
 use super::config_file::{self, ConfigError};
 use super::options::LaunchOptions;
 use super::process_tree::Process;
-use super::subreaper::{Subreaper, words_of};
+use super::subreaper::{Subreaper, variables_of, words_of};
 
 /// The time between two looks is a quarter of the time since the start, and at least this. So a
 /// short program is seen, and a run of a week costs about 80 looks.
@@ -135,12 +134,8 @@ impl<'a> ParameterWatch<'a> {
                 None => {}
             }
         }
-        let environment = fs::read(format!("/proc/{}/environ", process.pid)).unwrap_or_default();
-        let environment = String::from_utf8_lossy(&environment);
-        let variable = |name: &str| {
-            let mut all = environment.split('\0').filter_map(|it| it.split_once('='));
-            all.find(|(own, _)| *own == name).map(|(_, value)| value.to_owned())
-        };
+        let variables = variables_of(process.pid);
+        let variable = |name: &str| variables.get(name).cloned();
         self.is_distributed |= program.is_distributed || variables_name_other_nodes(variable);
         // A program may have changed its directory by now, as Hydra does.
         let directories =

@@ -131,6 +131,9 @@ impl Spool {
         }
         let kept = if stream == self.stream { self.append(lines) } else { 0 };
         if kept < lines.len() {
+            if !self.overflowing && self.attempt.as_ref().is_some_and(Attempt::release_room) {
+                return self.write_masked(stream, &lines[kept..]);
+            }
             self.count_as_dropped(lines.len() - kept);
         }
     }

@@ -5,6 +5,8 @@ use trialtap_core::summary::{
 };
 use trialtap_rundir::Exit;
 
+use super::monitor::MemoryKills;
+
 /// How the command ended, and what became of its output.
 #[derive(Default)]
 pub struct Ending {
@@ -21,6 +23,7 @@ pub struct Ending {
     /// Some of the command's processes still run.
     pub leaves_processes: bool,
     pub output: OutputTotals,
+    pub memory_kills: MemoryKills,
 }
 
 /// What became of the command's output.
@@ -60,15 +63,8 @@ impl Ending {
             leaves_processes: self.leaves_processes,
             output_errno: errno,
             handler_status: self.handler_status.filter(|_| self.stopped_by_rule),
-            ran_out_of_memory: false,
+            ran_out_of_memory: self.memory_kills.in_container,
+            machine_ran_out_of_memory: self.memory_kills.on_machine,
         }
     }
-}
-
-/// How many of the container's processes were killed for lack of memory, on cgroup v2 or v1. Only
-/// the pod's status tells that otherwise, and it goes with the pod.
-pub fn memory_kills() -> Option<u64> {
-    let files = ["/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"];
-    let counts = files.iter().find_map(|path| std::fs::read_to_string(path).ok())?;
-    counts.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
 }

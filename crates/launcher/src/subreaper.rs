@@ -1,11 +1,17 @@
 //! Finds, signals and reaps the command's processes. The launcher adopts their orphans, so all of
-//! them stay its descendants.
+//! them stay its descendants. The launcher's own *tool*, `nvidia-smi`, is a child too, and is kept
+//! out of them.
 
-use std::fs;
+use std::collections::HashMap;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::os::unix::process::CommandExt;
+use std::process::{ChildStdout, Command};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
+use std::{fs, io};
 
 use nix::sys::prctl;
+use nix::sys::signal::{Signal, killpg};
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::{Pid, getpid, getsid};
 
@@ -26,6 +32,9 @@ pub struct Subreaper {
     earlier_children: Vec<Pid>,
     /// False if a sandbox refused. Orphans then go to its init, and the command still runs.
     adopts_orphans: bool,
+    /// The latest tool, which leads a process group, with its status once it has been reaped.
+    tool: Mutex<Option<(Pid, Option<u8>)>>,
+    tool_ended: Condvar,
 }
 
 /// The fields of `/proc/PID/stat`. They are all empty or 0 where /proc doesn't show the process.
@@ -38,7 +47,8 @@ impl Subreaper {
     /// Makes this process a subreaper. Call it before the command starts.
     pub fn register() -> Self {
         let adopts_orphans = prctl::set_child_subreaper(true).is_ok();
-        let mut subreaper = Self { earlier_children: Vec::new(), adopts_orphans };
+        let (earlier_children, tool, tool_ended) = Default::default();
+        let mut subreaper = Self { earlier_children, adopts_orphans, tool, tool_ended };
         if has_children() {
             subreaper.earlier_children = subreaper.tree(None).roots().collect();
         }
@@ -52,7 +62,10 @@ impl Subreaper {
         let all = pids.map(|pid| Stat::read(Pid::from_raw(pid)));
         let all: Vec<_> = all.map(|stat| stat.to_process()).collect();
         let children_of = |parent| all.iter().filter(move |process| process.parent == parent);
-        let roots = children_of(getpid()).filter(|it| !self.earlier_children.contains(&it.pid));
+        let tool = self.tool().map(|(pid, _)| pid);
+        let is_tool = |it: &Process| tool == Some(it.pid) || tool == Some(it.group);
+        let roots = children_of(getpid());
+        let roots = roots.filter(|it| !self.earlier_children.contains(&it.pid) && !is_tool(it));
         let mut found: Vec<_> = roots.copied().collect();
         // /proc isn't read at one instant, so a reused pid could make a cycle. The range ends it.
         for next in 0..all.len() {
@@ -64,6 +77,55 @@ impl Subreaper {
         let unseen = command.filter(|&command| found.iter().all(|it| it.pid != command));
         found.extend(unseen.map(|pid| Stat { pid, after_name: String::new() }.to_process()));
         ProcessTree(found)
+    }
+
+    /// Whether any process but a tool is left. As a rule this needs no search of /proc.
+    pub fn has_processes(&self) -> bool {
+        let has_others = || !self.earlier_children.is_empty() || !self.tree(None).0.is_empty();
+        has_children() && (self.tool().is_none() || has_others())
+    }
+
+    /// Reaps the children that have ended, each with its status as a shell gives it.
+    pub fn reap(&self) -> Vec<(Pid, u8)> {
+        let mut tool = self.tool();
+        let reaped = Vec::from_iter(std::iter::from_fn(reap_child));
+        if let Some((tool, status @ None)) = &mut *tool {
+            *status = reaped.iter().find(|(pid, _)| pid == tool).map(|(_, status)| *status);
+            self.tool_ended.notify_all();
+        }
+        reaped
+    }
+
+    /// Starts a tool whose output is piped. Only one runs at a time, since one that is stuck in a
+    /// driver can't be killed.
+    pub fn start_tool(&self, command: &mut Command) -> io::Result<ChildStdout> {
+        let mut tool = self.tool();
+        if let Some((_, None)) = *tool {
+            return Err(io::Error::other("its previous call has not ended"));
+        }
+        // SAFETY: the closure only makes a system call.
+        unsafe { command.pre_exec(|| Ok(prctl::set_pdeathsig(Signal::SIGKILL)?)) };
+        let child = command.process_group(0).spawn()?;
+        *tool = Some((Pid::from_raw(child.id().cast_signed()), None));
+        child.stdout.ok_or(io::ErrorKind::BrokenPipe.into())
+    }
+
+    /// The tool's status, if it ends in time.
+    pub fn await_tool(&self, deadline: Instant) -> Option<u8> {
+        let left = deadline.duration_since(Instant::now());
+        let runs = |tool: &mut Option<_>| matches!(tool, Some((_, None)));
+        self.tool_ended.wait_timeout_while(self.tool(), left, runs).ok()?.0.and_then(|it| it.1)
+    }
+
+    /// Kills the tool and whatever it has started, unless it has ended.
+    pub fn end_tool(&self) {
+        if let Some((pid, None)) = *self.tool() {
+            let _ = killpg(pid, Signal::SIGKILL);
+        }
+    }
+
+    fn tool(&self) -> MutexGuard<'_, Option<(Pid, Option<u8>)>> {
+        self.tool.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -183,6 +245,37 @@ pub fn words_of(pid: Pid) -> Vec<String> {
     String::from_utf8_lossy(&argv).split_terminator('\0').map(str::to_owned).collect()
 }
 
+/// The variables that a process was started with.
+pub fn variables_of(pid: Pid) -> HashMap<String, String> {
+    let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+    let environment = String::from_utf8_lossy(&environment);
+    let pairs = environment.rsplit('\0').filter_map(|pair| pair.split_once('='));
+    pairs.map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
+}
+
+/// The CPU time of a process, and of the children that it has reaped.
+pub fn cpu_seconds_of(pid: Pid) -> f64 {
+    const TICKS_PER_SECOND: f64 = 100.0;
+    let stat = Stat::read(pid);
+    let ticks = (14..=17).filter_map(|number| stat.field(number).parse::<f64>().ok());
+    ticks.sum::<f64>() / TICKS_PER_SECOND
+}
+
+/// What a process is doing, such as `sleeping in pipe_read`. None if it has ended.
+pub fn state_of(pid: Pid) -> Option<String> {
+    let state = match Stat::read(pid).state() {
+        "" | "Z" | "X" => return None,
+        "R" => return Some("running".to_owned()),
+        "D" => "waiting for a disk or a driver",
+        "T" | "t" => "stopped",
+        _ => "sleeping",
+    };
+    match fs::read_to_string(format!("/proc/{pid}/wchan")) {
+        Ok(call) if call.len() > 1 => Some(format!("{state} in {call}")),
+        _ => Some(state.to_owned()),
+    }
+}
+
 /// The status of a process that has ended and has yet to be reaped. It is `Some(None)` while the
 /// process runs, and `None` once it has gone.
 pub fn status_of(pid: Pid) -> Option<Option<u8>> {
@@ -192,20 +285,17 @@ pub fn status_of(pid: Pid) -> Option<Option<u8>> {
 }
 
 /// Whether the launcher has any child, living or not yet reaped. This needs no search of /proc.
-pub fn has_children() -> bool {
+fn has_children() -> bool {
     let only_look = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
     waitid(Id::All, only_look).is_ok()
 }
 
-/// Reaps the children that have ended, each with its status as a shell gives it.
-pub fn reap_children() -> impl Iterator<Item = (Pid, u8)> {
-    std::iter::from_fn(|| {
-        let mut status = 0;
-        // nix's `waitpid` loses a child that a real-time signal ended.
-        // SAFETY: `status` outlives the call.
-        let pid = unsafe { libc::waitpid(-1, &raw mut status, libc::WNOHANG) };
-        (pid > 0).then_some((Pid::from_raw(pid), shell_status(status)))
-    })
+fn reap_child() -> Option<(Pid, u8)> {
+    let mut status = 0;
+    // nix's `waitpid` loses a child that a real-time signal ended.
+    // SAFETY: `status` outlives the call.
+    let pid = unsafe { libc::waitpid(-1, &raw mut status, libc::WNOHANG) };
+    (pid > 0).then_some((Pid::from_raw(pid), shell_status(status)))
 }
 
 /// A status of `wait` as a shell gives it.

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter, Write};
 use std::os::fd::AsFd;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
@@ -10,13 +11,14 @@ use trialtap_rundir::{Attempt, Claim, Entry};
 
 use super::child;
 use super::handlers::Handlers;
+use super::monitor::Monitor;
 use super::options::LaunchOptions;
 use super::parameters::ParameterWatch;
 use super::signals::{ReceivedSignal, Signals};
 use super::spool::Spool;
 use super::status::Ending;
 use super::streams::Streams;
-use super::subreaper::{Subreaper, has_children, reap_children};
+use super::subreaper::Subreaper;
 use super::terminal::{self, TerminalRole};
 use super::termination::{Cause, Step, System, Termination};
 use super::trial::Deadline;
@@ -47,6 +49,7 @@ struct Supervisor<'a> {
     termination: Option<Termination<'a>>,
     handlers: Handlers,
     parameter_watch: Option<ParameterWatch<'a>>,
+    monitor: Option<Monitor<'a>>,
     ending: Ending,
 }
 
@@ -67,7 +70,7 @@ pub fn supervise(
         pumped.pump();
     })?;
 
-    let subreaper = Subreaper::register();
+    let subreaper = Arc::new(Subreaper::register());
     let mut supervisor = Supervisor {
         options,
         attempt: claim.map(|claim| &claim.attempt),
@@ -78,6 +81,7 @@ pub fn supervise(
         termination: None,
         handlers: Handlers::default(),
         parameter_watch: None,
+        monitor: None,
         ending: Ending::default(),
     };
     // The cause of a failed start is written as the command's output, so the summary shows it too.
@@ -95,7 +99,13 @@ pub fn supervise(
     }
     drop(command_stderr);
     supervisor.parameter_watch = claim.map(|claim| ParameterWatch::new(claim, options));
+    supervisor.monitor = claim.map(|it| Monitor::new(options, &it.attempt, subreaper.clone()));
+    claim.iter().for_each(|claim| claim.attempt.reserve_room());
     supervisor.await_processes();
+    claim.iter().for_each(|claim| _ = claim.attempt.release_room());
+    let has_failed = supervisor.ending.code != 0;
+    let memory_kills =
+        supervisor.monitor.take().map(|it| it.finish(has_failed)).unwrap_or_default();
     if !supervisor.drain(end_request, &pump_ended) {
         // Nobody reads the output, so the launcher's own messages would block too.
         if let Ok(nowhere) = File::options().write(true).open("/dev/null") {
@@ -107,7 +117,8 @@ pub fn supervise(
     supervisor.parameter_watch.take().into_iter().for_each(ParameterWatch::finish);
     let failed_rank = supervisor.handlers.failed_rank();
     supervisor.ending.handler_status = supervisor.ending.handler_status.or(failed_rank);
-    Ok(Ending { output: streams.close(), leaves_processes: has_children(), ..supervisor.ending })
+    let leaves_processes = subreaper.has_processes();
+    Ok(Ending { output: streams.close(), leaves_processes, memory_kills, ..supervisor.ending })
 }
 
 impl Supervisor<'_> {
@@ -119,7 +130,10 @@ impl Supervisor<'_> {
             // it prints while it saves.
             if self.termination.is_none() {
                 let Some(command) = self.command else { return };
-                if self.has(Entry::Stop) {
+                // The collector asks for stacks before it asks for the stop.
+                let must_stop = self.has(Entry::Stop);
+                self.monitor.iter_mut().for_each(Monitor::step);
+                if must_stop && !self.monitor.as_ref().is_some_and(Monitor::is_taking_stacks) {
                     self.ending.stopped_by_rule = true;
                     self.ending.failed_by_rule = self.has(Entry::Fail);
                     self.begin_termination(command, Cause::Rule);
@@ -151,6 +165,7 @@ impl Supervisor<'_> {
 
     fn begin_termination(&mut self, command: Pid, cause: Cause) {
         let (tree, grace) = (self.subreaper.tree(self.command), self.options.stop_grace);
+        self.monitor.iter_mut().for_each(Monitor::stop_stacks);
         self.handlers = Handlers::of(&tree, command);
         self.termination = Some(Termination::begin(self.subreaper, tree, command, cause, grace));
     }
@@ -261,7 +276,7 @@ impl Supervisor<'_> {
 
     /// Reaps every child that has ended, and keeps the status if one is the command.
     fn reap(&mut self) {
-        for (pid, code) in reap_children() {
+        for (pid, code) in self.subreaper.reap() {
             if self.command == Some(pid) {
                 self.command = None;
                 self.ending.code = code;

@@ -11,7 +11,7 @@ use std::time::SystemTime;
 
 use jiff::Timestamp;
 use nix::dir::Dir;
-use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, openat, renameat};
+use nix::fcntl::{AT_FDCWD, AtFlags, FallocateFlags, OFlag, fallocate, openat, renameat};
 use nix::sys::stat::{Mode, fstatat};
 use nix::unistd::{UnlinkatFlags, unlinkat};
 use serde::de::DeserializeOwned;
@@ -23,6 +23,7 @@ use trialtap_core::summary::{FAIL_RULE_EXIT_CODE, Outcome};
 use super::Entry;
 
 const VERSION: u32 = 1;
+const RESERVED_BYTES: u32 = 512 << 10;
 const FILE_MODE: u32 = 0o644;
 
 /// One start of the launcher, and its folder.
@@ -93,6 +94,9 @@ pub struct Exit {
     /// The kernel has killed one of the container's processes for lack of memory.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub ran_out_of_memory: bool,
+    /// It has killed some process of the machine for that, which need not have been the command's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub machine_ran_out_of_memory: bool,
 }
 
 impl Exit {
@@ -118,7 +122,7 @@ impl Claim {
     pub(super) fn new(mut attempt: Attempt, command: Vec<String>) -> io::Result<Self> {
         attempt.open_folder = Some(File::open(&attempt.path)?.into());
         let mut reserved_exit = attempt.create_draft(Entry::Exit)?;
-        reserved_exit.write_all(&[b' '; 320])?;
+        reserved_exit.write_all(&[b' '; 384])?;
         reserved_exit.lock()?;
         let mut lock = attempt.create_draft(Entry::Started)?;
         lock.lock()?;
@@ -227,6 +231,21 @@ impl Attempt {
             return Ok(u64::MAX);
         }
         Ok(u64::from(disk.blocks_available()).saturating_mul(disk.fragment_size().into()))
+    }
+
+    /// Sets room aside, so that a program that fills the disk still gets its traceback read, and the
+    /// summary that tells of it. A disk that is nearly full already keeps its room for values.
+    pub fn reserve_room(&self) {
+        if self.free_bytes().is_ok_and(|free| free > 4 * u64::from(RESERVED_BYTES))
+            && let Ok(file) = self.create(Entry::Reserve)
+        {
+            let _ = fallocate(file, FallocateFlags::empty(), 0, RESERVED_BYTES.into());
+        }
+    }
+
+    /// False if no room was set aside, or it has been given up already.
+    pub fn release_room(&self) -> bool {
+        self.remove(Entry::Reserve).is_ok()
     }
 
     pub fn has(&self, entry: Entry) -> bool {

@@ -12,6 +12,11 @@
 //! | `spool.N` | launcher | whole lines, with secrets masked, marked by [`OutputStream`]; 4 MiB each, deleted once read |
 //! | `filled` | launcher | nothing: the spool has been full, so the collector must not rest |
 //! | `printed`, `dropped` | launcher | a [`TimeMark`]: the last output; the last that was dropped |
+//! | `usage` | launcher | the latest `UsageReport` |
+//! | `samples` | launcher | a line with the format's version, and a line of JSON for each `Sample` |
+//! | `stacks` | launcher | the latest [`TakenStacks`] |
+//! | `volumes` | launcher | after a failure, /dev/shm and the disks that are full |
+//! | `reserve` | launcher | room for a traceback and the last summary, given up when the disk is full |
 //! | `interrupted` | launcher | nothing: it was told to end, from outside, while the command ran |
 //! | `unfinished` | launcher | the last line of each stream or writer, if that had no end |
 //! | `exit` | launcher | an [`Exit`], written after the spool; its draft is locked until then |
@@ -21,6 +26,8 @@
 //! | `rows` | the first release's collector | a Trial's values, in place of a record; now only read |
 //! | `state` | collector | the place in the input, the tally and the record's length, for a restart |
 //! | `cursor.SINK` | that sink | how far the sink has come |
+//! | `output` | collector | a line of JSON with the format's version, and the output's start and end |
+//! | `stacks.wanted` | collector | nothing: the request for stacks, which the launcher deletes |
 //! | `summary` | collector | the latest summary |
 //! | `log.jsonl` | the log sink | under `trialtap run`, what the sidecar would log |
 //! | `stop` | collector | nothing: the request to stop early |
@@ -33,7 +40,7 @@
 //! Beside the attempts is `lock`, which `trialtap run` holds so that no second run starts there.
 //!
 //! The copy that the setting `save` makes is a run directory too. The save sink writes all of it,
-//! and it has only `started`, `command`, `summary` and the record.
+//! and it has only `started`, `command`, `summary`, `output`, `samples` and the record.
 //!
 //! The format has version 1, which `started` names. Users keep run directories, so what a release
 //! has stored must still open. Only the files that matter while a run lasts, such as `state`, may
@@ -47,6 +54,7 @@
 pub mod access;
 mod attempt;
 pub mod buffer;
+mod measured;
 mod output;
 mod standing;
 
@@ -56,6 +64,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 pub use attempt::{Attempt, Claim, Exit, FoundParameters};
+pub use measured::{SampleReader, SampleWriter, TakenStacks};
 pub use output::{MAX_LINE_BYTES, OutputStream, TimeMark, whole_lines};
 
 use nix::fcntl::{AT_FDCWD, OFlag};
@@ -77,6 +86,14 @@ pub enum Entry {
     SpoolFilled,
     Printed,
     Dropped,
+    Usage,
+    Samples,
+    Stacks,
+    #[strum(to_string = "stacks.wanted")]
+    StacksWanted,
+    Volumes,
+    Reserve,
+    Output,
     Interrupted,
     Unfinished,
     Exit,
@@ -241,11 +258,11 @@ mod tests {
     #[test]
     fn the_files_of_a_stored_run_keep_their_names() {
         let stored = [Started, Command, Parameters, Interrupted, Exit, Record(7), ThinnedRecord];
-        let names = [&stored[..], &[Rows, State, Summary, Log, Done]].concat();
+        let names = [&stored[..], &[Rows, State, Summary, Log, Done, Output, Samples]].concat();
         assert_eq!(
             names.iter().map(ToString::to_string).collect::<Vec<_>>().join(" "),
             "started command parameters interrupted exit record.7 record.thinned rows state \
-             summary log.jsonl done"
+             summary log.jsonl done output samples"
         );
     }
 }

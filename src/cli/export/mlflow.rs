@@ -91,6 +91,7 @@ impl MlflowExporter {
                 MlflowError::new(ErrorClass::Misconfigured, other.to_string())
             })
         })?;
+        attempt.samples().iter().for_each(|sample| upload.push_sample(sample));
         upload.has_all_values =
             !lacks_ending && counts.values().sum::<u64>() >= summary.value_count();
         self.send_all(&mut upload, UploadExtent::Everything)?;

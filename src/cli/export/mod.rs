@@ -22,6 +22,9 @@ pub struct ExportArgs {
     /// How to print the values
     #[arg(short, long, value_enum, default_value_t = ExportFormat::Csv, ignore_case = true)]
     output: ExportFormat,
+    /// Print the samples of CPU, memory and GPUs, as `system/…`, in place of the metrics
+    #[arg(long, conflicts_with = "mlflow")]
+    usage: bool,
     /// Print no values, but send each attempt to this MLflow server, or complete its run there.
     /// `true` takes MLFLOW_TRACKING_URI. Credentials come from MLflow's own variables
     #[arg(long, value_name = "URL", conflicts_with = "output")]
@@ -43,7 +46,7 @@ pub fn run(args: ExportArgs) -> Result<ExitCode> {
             let (attempts, has_every_target) = block_on(gather(&args.runs))?;
             send(attempts, &exporter)? && has_every_target
         }
-        None => block_on(print(&args.runs, ExportPrinter::new(args.output)))?,
+        None => block_on(print(&args.runs, args.usage, ExportPrinter::new(args.output)))?,
     };
     Ok(if is_complete { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
@@ -58,12 +61,18 @@ async fn find(flags: &RunsFlags) -> Result<(Vec<Run>, bool)> {
 }
 
 /// False if values are missing.
-async fn print(flags: &RunsFlags, mut printer: ExportPrinter) -> Result<bool> {
+async fn print(flags: &RunsFlags, is_usage: bool, mut printer: ExportPrinter) -> Result<bool> {
     let (runs, mut is_complete) = find(flags).await?;
     for run in runs {
         let mut print =
             |run: &str, attempt, value: &Observation| printer.print(run, attempt, value);
-        for gap in run.read_values(AttemptScope::All, &mut Position::default(), &mut print).await? {
+        let gaps = match is_usage {
+            true => run.read_usage(&mut print).await?,
+            false => {
+                run.read_values(AttemptScope::All, &mut Position::default(), &mut print).await?
+            }
+        };
+        for gap in gaps {
             warn(&gap.to_string());
             is_complete &= !gap.is_loss;
         }

@@ -11,7 +11,7 @@ use super::pod_index::Siblings;
 use super::recorder::Recorder;
 use super::warning::{PodPlace, Warning};
 use crate::cluster::lookup::{LogReading, Lookup, job_of};
-use crate::health::{self, Evidence, PodFacts, PodView, Report, Subject};
+use crate::health::{self, Evidence, PodFacts, PodView, Report, RunState, Subject};
 use crate::inject::JOB_SET_LABEL;
 use crate::workload::{Job, StoredPod};
 
@@ -51,6 +51,9 @@ pub async fn record(client: &kube::Client, recorder: &Recorder, view: PodView, s
     {
         findings.extend(report.findings.iter().find(|it| it.code == FindingCode::Interrupted));
     }
+    let ended_with_job =
+        view.ended_with_job().filter(|_| job.is_some() && report.state == RunState::Failed);
+    findings.extend(&ended_with_job);
     // The metrics of a pod that is deleted with its job were judged earlier, beside its siblings.
     if job.is_none() && view.is_deleted() {
         findings.retain(|finding| !finding.code.awaits_value());

@@ -113,7 +113,7 @@ impl Lookup {
     }
 
     /// Reads the last lines that `which` asks for. After a crash, a summary with no `last_output`
-    /// inherits that of the one before it, and the fail rule that ended the earlier attempt.
+    /// inherits that of the one before it, with its diagnosis and the fail rule that ended it.
     pub async fn read_tail(
         &self,
         pod: &str,
@@ -133,6 +133,7 @@ impl Lookup {
                         summary.findings.extend(earlier.finding(FindingCode::FailRuleMet).cloned());
                     }
                     summary.last_output = earlier.last_output;
+                    summary.diagnosis = summary.diagnosis.or(earlier.diagnosis);
                 }
                 latest = Some(summary);
             } else if let Some(summary) = &mut latest

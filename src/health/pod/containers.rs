@@ -3,12 +3,13 @@
 use k8s_openapi::api::core::v1::{
     Container, ContainerStateTerminated, ContainerStateWaiting, ContainerStatus,
 };
+use trialtap_core::failure::{Cause, Diagnosis};
 use trialtap_core::finding::FindingCode;
 use trialtap_core::provenance::Secrets;
 use trialtap_core::spec::names::LAUNCHER;
 use trialtap_core::summary::{
     ENDED_BY_KILL, ENDED_BY_TERM, FAIL_RULE_EXIT_CODE, LOST_NODE_EXIT_CODE,
-    NEVER_STARTED_EXIT_CODE, exited_with,
+    NEVER_STARTED_EXIT_CODE, Outcome, Summary, exited_with,
 };
 
 use super::view::{PodView, last_terminated, runs, terminated};
@@ -108,7 +109,22 @@ impl<'a> ContainerView<'a> {
         if is_training && end.exit_code == i32::from(FAIL_RULE_EXIT_CODE) {
             self.blame_fail_rule(&mut finding);
         }
-        finding
+        // A stall is of the attempt after the crash, and an interrupted command has not failed.
+        let is_of_crash =
+            |it: &&Summary| !it.has_finding(FindingCode::Stalled) && it.interrupted.is_none();
+        let summary = self.pod.summary.as_ref().filter(|_| is_training).filter(is_of_crash);
+        let diagnosis = summary.and_then(|summary| summary.diagnosis.as_deref());
+        // The kubelet knows of a kill for memory even where that has taken the launcher too.
+        let by_kubelet = Diagnosis::of_cause(Cause::HostMemory);
+        let is_unexplained_kill = finding.code == FindingCode::OomKilled
+            && is_training
+            && diagnosis.is_none_or(|it| it.cause != by_kubelet.cause && !self.has_survived_kill());
+        finding.explained_by(if is_unexplained_kill { Some(&by_kubelet) } else { diagnosis })
+    }
+
+    /// Whether the collector has seen the command end, and has found another cause than memory.
+    fn has_survived_kill(&self) -> bool {
+        self.pod.summary.as_ref().is_some_and(|summary| summary.outcome == Outcome::Failed)
     }
 
     /// The container's termination message, masked as far as the pod's spec tells its secrets.
@@ -141,7 +157,11 @@ impl<'a> ContainerView<'a> {
 
     /// The code for a bad end, and the words that follow the container's name in its message.
     fn describe(&self, end: &ContainerStateTerminated) -> (FindingCode, String) {
-        if is_out_of_memory(end) {
+        // The runtime may miss the kill of a process other than the container's first.
+        let summary =
+            self.pod.summary.as_ref().filter(|_| self.spec.is_some_and(|it| runs(it, LAUNCHER)));
+        if is_out_of_memory(end) || summary.is_some_and(|it| it.has_finding(FindingCode::OomKilled))
+        {
             let limit = match self.memory_limit() {
                 Some(limit) => format!("its limit is {limit}"),
                 None => "it has no limit of its own".to_owned(),
@@ -181,7 +201,7 @@ impl<'a> ContainerView<'a> {
 }
 
 /// The secrets that a container's spec spells out.
-pub(super) fn secrets_in(container: &Container) -> Secrets {
+pub fn secrets_in(container: &Container) -> Secrets {
     let words: Vec<_> =
         container.command.iter().chain(&container.args).flatten().cloned().collect();
     let variables = container.env.iter().flatten();

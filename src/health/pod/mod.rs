@@ -20,6 +20,7 @@ use trialtap_core::summary::Summary;
 use super::evidence::Subject;
 use super::located::LocatedFinding;
 use super::report::{PodRow, Report, RunState, TargetKind, attempt_of};
+pub use containers::secrets_in;
 pub use facts::PodFacts;
 pub use ranks::excuse_silent_ranks;
 use ranks::stop_that_broke_job;
@@ -52,6 +53,10 @@ pub(super) fn report_on_group(subject: Subject, state: RunState, all_pods: &[Pod
         let name = view.name().to_owned();
         report.pods.push(PodRow { name, state: view.state(), restarts: view.restarts() });
         report.failed_pods += u64::from(view.has_failed());
+        report
+            .ranks
+            .witnesses
+            .extend(view.diagnosis().map(|it| (view.name().to_owned(), it.clone())));
 
         let mut findings = view.findings();
         findings.retain(|finding| holds_for_run(finding, view, all_pods, state));
@@ -80,6 +85,8 @@ pub(super) fn report_on_group(subject: Subject, state: RunState, all_pods: &[Pod
         }
         report.findings.extend(findings);
     }
+    report.ranks.are_one_training =
+        !report.ranks.witnesses.is_empty() && pods.iter().any(PodView::is_rank);
     report.findings.splice(..0, broken_by_stop);
     report
 }

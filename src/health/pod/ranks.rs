@@ -92,6 +92,15 @@ impl PodView {
         summary.is_some_and(|it| it.has_finding(FindingCode::Stalled) && !it.reports_training())
     }
 
+    /// What a rank was doing when it was told to end. Its job does that once another rank has failed,
+    /// and then only an Event can keep that this one was the cause.
+    pub fn ended_with_job(&self) -> Option<LocatedFinding> {
+        let diagnosis = self.diagnosis().filter(|_| self.was_interrupted() && self.is_rank())?;
+        let effect = "the job ended this pod, since another of its pods had failed";
+        let finding = LocatedFinding::new(FindingCode::EndedWithJob, effect).in_pod(self.name());
+        Some(finding.explained_by(Some(diagnosis)))
+    }
+
     pub(super) fn rank_ending(&self) -> Option<RankEnding> {
         let end = self.latest_end_of_training()?;
         let at = end.finished_at.as_ref()?.0;
@@ -119,7 +128,7 @@ impl PodView {
 
     /// How the container with the launcher has last ended, or with no launcher, the first one.
     fn latest_end_of_training(&self) -> Option<&ContainerStateTerminated> {
-        let name = self.wrapped_container().map(|container| &container.name);
+        let name = self.training_container().map(|(container, _)| &container.name);
         let wrapped = self.ordinary_statuses().find(|status| Some(&status.name) == name);
         let status = wrapped.or_else(|| self.ordinary_statuses().next())?;
         terminated(status).or_else(|| last_terminated(status))

@@ -5,6 +5,7 @@ use k8s_openapi::api::core::v1::{
     Container, ContainerRestartRule, ContainerStateTerminated, ContainerStatus, PodCondition,
     PodStatus,
 };
+use trialtap_core::failure::Diagnosis;
 use trialtap_core::finding::FindingCode;
 use trialtap_core::spec::names::{COLLECTOR, LAUNCHER, TRIAL_LABEL, TRIAL_SIDECAR};
 use trialtap_core::summary::{Outcome, Summary, has_objective};
@@ -224,6 +225,17 @@ impl PodView {
     pub(super) fn container(&self, name: &str) -> Option<&Container> {
         let ordinary = &self.pod.spec.as_ref()?.containers;
         self.init_containers().chain(ordinary).find(|container| container.name == name)
+    }
+
+    pub(super) fn diagnosis(&self) -> Option<&Diagnosis> {
+        self.summary.as_ref()?.diagnosis.as_deref()
+    }
+
+    /// The container with the launcher, or with no launcher the first, and how often it has restarted.
+    pub fn training_container(&self) -> Option<(&Container, u32)> {
+        let container = self.wrapped_container().or(self.pod.spec.as_ref()?.containers.first())?;
+        let status = self.ordinary_statuses().find(|status| status.name == container.name);
+        Some((container, status.map_or(0, |status| status.restart_count.unsigned_abs())))
     }
 
     /// The container that has the launcher in front of its command.

@@ -23,7 +23,7 @@ use super::{Place, Run, SkippedTarget};
 use crate::cluster::lookup::{EventHistory, LogReading, Lookup, cause};
 use crate::health::{self, Evidence, PodView, Report, Subject};
 use crate::workload::{Experiment, Job, KindFamily, WorkloadKind};
-pub(super) use values::{attempts, earlier_attempts, read_values};
+pub(super) use values::{attempts, earlier_attempts, read_values, samples};
 
 const OBJECTS_AT_ONCE: usize = 8;
 /// One object may have a thousand pods whose logs have to be read.

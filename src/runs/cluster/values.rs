@@ -17,7 +17,7 @@ use crate::cluster::lookup::Lookup;
 use crate::health::{PodView, Report, RunState};
 use crate::runs::attempt::LoggedValues;
 use crate::runs::sidecar_log::{Emit, LogEnd, LogPosition, SidecarLog};
-use crate::runs::{AttemptScope, EmitOfRun, Gap, Position, RunAttempt};
+use crate::runs::{AttemptScope, EmitOfRun, Gap, Position, RunAttempt, UsageHistory};
 
 const NO_LOG: &str = "it has no pod with a collector whose log could be read";
 
@@ -31,10 +31,7 @@ pub async fn read_values(
     position: &mut Position,
     emit: EmitOfRun<'_>,
 ) -> io::Result<Vec<Gap>> {
-    let mut places: IndexMap<_, Vec<&PodView>> = IndexMap::new();
-    for view in pods.iter().filter(|view| view.started_sidecar().is_some()) {
-        places.entry(view.slot()).or_default().push(view);
-    }
+    let places = places(report, pods);
     let gone_pods = gone_pods(report);
     let mut gaps = Vec::new();
     let mut lacks_values = true;
@@ -48,13 +45,10 @@ pub async fn read_values(
         lacks_values = false;
     }
 
-    for views in places.values() {
-        let is_shown = views.iter().any(|view| report.metrics_from.as_deref() == Some(view.name()));
-        let (name, mut earlier) = match views.last() {
-            _ if is_shown || places.len() == 1 => (report.target.clone(), gone_pods),
-            Some(last) if scope == AttemptScope::All => (format!("pod/{}", last.name()), 0),
-            _ => continue,
-        };
+    for (name, mut earlier, views) in places {
+        if scope != AttemptScope::All && name != report.target {
+            continue;
+        }
         for view in views {
             let mut emit_of_pod =
                 |attempt, value: &Observation| emit(&name, earlier + attempt, value);
@@ -77,6 +71,52 @@ pub async fn read_values(
         gaps.push(Gap::still_running());
     }
     Ok(gaps)
+}
+
+/// For each place in the job: its name as a run, how many of its attempts have gone, and its pods.
+fn places<'a>(report: &Report, pods: &'a [PodView]) -> Vec<(String, u64, Vec<&'a PodView>)> {
+    let mut places: IndexMap<_, Vec<&PodView>> = IndexMap::new();
+    for view in pods.iter().filter(|view| view.started_sidecar().is_some()) {
+        places.entry(view.slot()).or_default().push(view);
+    }
+    let is_only = places.len() == 1;
+    let named = |views: Vec<&'a PodView>| {
+        let is_shown = views.iter().any(|view| report.metrics_from.as_deref() == Some(view.name()));
+        match views.last().filter(|_| !is_shown && !is_only) {
+            Some(last) => (format!("pod/{}", last.name()), 0, views),
+            None => (report.target.clone(), gone_pods(report), views),
+        }
+    };
+    places.into_values().map(named).collect()
+}
+
+/// The samples of usage in the logs, under the names and numbers that [`read_values`] gives.
+pub async fn samples(
+    lookup: &Lookup,
+    report: &Report,
+    pods: &[PodView],
+    gaps: &mut Vec<Gap>,
+) -> io::Result<Vec<UsageHistory>> {
+    let mut histories = Vec::new();
+    for (name, mut earlier, views) in places(report, pods) {
+        for view in views {
+            let log =
+                read_pod(lookup, view, &mut LogPosition::default(), &mut |_, _| Ok(())).await?;
+            let has_usage = view.summary.as_ref().is_some_and(|it| it.usage.is_some());
+            if log.samples.is_empty()
+                && (view.log_error.is_some() || (has_usage && view.state().has_ended()))
+            {
+                gaps.push(Gap::loss(format!(
+                    "the log of the pod {} gives no samples",
+                    view.name()
+                )));
+            }
+            histories
+                .extend(log.samples.into_iter().map(|(it, all)| (name.clone(), earlier + it, all)));
+            earlier += log.last_attempt;
+        }
+    }
+    Ok(histories)
 }
 
 /// How many earlier pods of the run are known to have gone: by their Events, or by the Job's count.
@@ -144,9 +184,10 @@ pub async fn attempts(
         let mut values = LoggedValues::default();
         let mut hold = |attempt, value: &Observation| values.push(attempt, value);
         let log = read_pod(lookup, view, &mut LogPosition::default(), &mut hold).await?;
-        let mut of_pod = values.into_attempts(log.summaries, &view.place());
+        let losses = log.losses.clone();
+        let mut of_pod = values.into_attempts(log, &view.place());
         if of_pod.is_empty() {
-            of_pod.extend(log.losses.into_iter().map(Err));
+            of_pod.extend(losses.into_iter().map(Err));
         }
         let with_pod = |cause| format!("pod {}: {cause}", view.name());
         attempts.extend(of_pod.into_iter().map(|attempt| attempt.map_err(with_pod)));
@@ -165,10 +206,8 @@ async fn read_pod(
 ) -> io::Result<LogEnd> {
     let Some(sidecar) = view.started_sidecar() else { return Ok(LogEnd::default()) };
     let trial_spec = view.collector_spec().filter(|spec| spec.trial.is_some());
-    if trial_spec.as_ref().is_some_and(|spec| *spec.reading.source() != Source::Stdout) {
-        let cause = "a Trial's log has only its output, and this one's values came from elsewhere";
-        return Ok(LogEnd { last_attempt: 1, losses: vec![cause.to_owned()], ..LogEnd::default() });
-    }
+    let lacks_values = trial_spec.as_ref().is_some_and(|it| *it.reading.source() != Source::Stdout);
+    let emit: Emit = if lacks_values { &mut |_, _| Ok(()) } else { emit };
     let mut log =
         SidecarLog::new((view.restarts() == 0).then_some(1), trial_spec.as_ref(), position);
     let mut gaps = Vec::new();
@@ -188,6 +227,10 @@ async fn read_pod(
         log.note_restart();
     }
     let mut end = log.finish(view.summary.as_ref(), emit)?;
+    if lacks_values {
+        let cause = "a Trial's log has only its output, and this one's values came from elsewhere";
+        (end.losses, end.summaries) = (vec![cause.to_owned()], BTreeMap::new());
+    }
     end.losses.splice(..0, gaps);
     Ok(end)
 }

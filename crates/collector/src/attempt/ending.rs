@@ -34,9 +34,22 @@ impl AttemptReader<'_> {
         let findings = self.findings_of_exit(exit);
         self.state.findings.extend(findings);
         self.what_ran.refresh(self.attempt, true);
+        self.measured.read_usage(self.attempt);
         if let Some(exit) = exit.filter(|exit| ended_well && exit.outcome == Outcome::Succeeded) {
             self.state.findings.extend(self.hidden_failure(exit));
         }
+        let has = |code| self.state.findings.iter().any(|finding| finding.code == code);
+        let has_failed = exit.is_none_or(|exit| exit.outcome == Outcome::Failed);
+        let ran_out_of_memory = exit.is_some_and(|exit| exit.ran_out_of_memory);
+        if has(FindingCode::FailRuleMet) || (is_interrupted && !ran_out_of_memory) {
+            self.state.explained = self.state.explained.clone().or(Some(self.unexplained()));
+            self.add_stacks();
+        } else if has_failed || has(FindingCode::ErrorInOutput) {
+            self.settle_diagnosis(exit);
+        } else {
+            self.state.explained = None;
+        }
+        self.output.write(self.attempt, self.spool.position.bytes);
         let verdict = &self.state.tally.verdict;
         if ended_well && verdict.calls_for_stop() && verdict.failure().is_none() {
             let message = "the stop rules were met only as the command ended; if they should have \
@@ -79,7 +92,7 @@ impl AttemptReader<'_> {
                 if log::copies_output(self.spec) {
                     self.record.push_output(&[line, b"\n"].concat());
                 }
-                self.state.last_output.push(line);
+                self.output.keeper.push(stream, &[line, b"\n"].concat());
                 self.state.progress.read(line, now_in_millis());
                 let mut observe = observer(&mut self.state.tally, &mut self.record);
                 self.source.push_unfinished(line, last_line, &mut observe);
@@ -146,10 +159,6 @@ impl AttemptReader<'_> {
             }];
         };
         let mut findings = Vec::from_iter(exit.output_errno.map(Finding::output_failed));
-        if exit.ran_out_of_memory && exit.outcome == Outcome::Failed {
-            let message = "the container ran out of memory, and one of its processes was killed";
-            findings.push(Finding::new(FindingCode::OomKilled, message));
-        }
         findings.extend(exit.handler_status.map(stop_cut_short));
         let unread_bytes = exit.spooled_bytes.saturating_sub(self.spool.position.bytes);
         let missing_bytes = exit.dropped_bytes + unread_bytes;

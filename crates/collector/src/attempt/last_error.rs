@@ -4,14 +4,18 @@
 //! or came before training's end, and training reported nothing after it.
 
 use jiff::{SignedDuration, Timestamp};
-use regex::bytes::regex;
+use regex::bytes::Regex;
+use regex::{bytes, regex};
 use serde::{Deserialize, Serialize};
 use trialtap_core::finding::{Finding, FindingCode};
 use trialtap_metrics::Tally;
 
-use super::exceptions::{exception_name, is_wrapper, last_lines_with};
-use super::last_output::shown;
+use super::cause::{begins_ignored_traceback, exception_name, is_wrapper, shown, shows_top_level};
 
+/// Of a flood, only so much of the end is searched.
+const WINDOW_BYTES: usize = 64 << 10;
+/// Errors that follow each other within this time, with no value between them, are of one failure.
+const ONE_FAILURE: SignedDuration = SignedDuration::from_secs(120);
 /// A source other than the output is read up to this much later than it was written.
 const POLLING_LAG: SignedDuration = SignedDuration::from_secs(2);
 
@@ -22,6 +26,8 @@ pub struct LastError {
     error: Option<PrintedError>,
     /// The program has spoken of early stopping, so its counter need not reach its total.
     has_stopped_early: bool,
+    /// When the errors that end in the last one began, and how many values there had been by then.
+    first: Option<(Timestamp, u64)>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -59,39 +65,36 @@ pub struct TrainingEnd {
 impl LastError {
     /// Takes whole lines, and gives the offset after the last error in them, or else 0.
     pub fn find_in(&mut self, lines: &[u8]) -> usize {
-        let signs = regex!(
+        let signs = bytes::regex!(
             "Error|Exception|KeyboardInterrupt| in <module>|_bootstrap|Killed|Segmentation f|\
              arly stop|is nan|is NaN|is inf|NaN loss|nan loss"
         );
         let mut after_error = 0;
         // An error early in a flood is passed over, since values follow it.
         for (line, end) in last_lines_with(signs, lines) {
-            if self.is_new_error(line.trim_ascii_end()) {
+            if self.is_new_error(&shown(&String::from_utf8_lossy(line))) {
                 after_error = lines.len().min(end + 1);
             }
         }
         after_error
     }
 
-    fn is_new_error(&mut self, line: &[u8]) -> bool {
-        let has = |words: &str| memchr::memmem::find(line, words.as_bytes()).is_some();
+    fn is_new_error(&mut self, line: &str) -> bool {
+        let has = |words: &str| line.contains(words);
         let is_death = (has("Killed") || has("Segmentation f"))
             && regex!(r"(?-u)(?:^|: line \d+: +\d+ )(?:Killed|Segmentation fault)(?:$|  | \(core)")
                 .is_match(line);
         let is_divergence = (has("oss") && !has("Error"))
-            && regex!(r"(?i-u)(?:loss is (?:nan|inf)|nan loss).*(?:stop|terminat|abort|exit)")
+            && regex!(r"(?i)(?:loss is (?:nan|inf)|nan loss).*(?:stop|terminat|abort|exit)")
                 .is_match(line);
         let name = exception_name(line);
         // `sys.exit("Error: …")` prints only its text.
-        let is_other = line.ends_with(b"KeyboardInterrupt") || line.starts_with(b"Error: ");
+        let is_other = line.ends_with("KeyboardInterrupt") || line.starts_with("Error: ");
         if name.is_none() && !is_death && !is_other && !is_divergence {
             self.has_stopped_early |= has("arly stop");
-            if has("Exception ignored") || has("Exception in thread") || has("Error in atexit") {
+            if begins_ignored_traceback(line) {
                 self.traceback = Traceback::Ignored;
-            } else if self.traceback != Traceback::Ignored
-                // The last is Hydra's, which shortens the traceback.
-                && (has(" in <module>") || has(" in _bootstrap") || has("Error executing job"))
-            {
+            } else if self.traceback != Traceback::Ignored && shows_top_level(line) {
                 self.traceback = Traceback::Uncaught;
             }
             return false;
@@ -103,7 +106,7 @@ impl LastError {
         // torchrun's own exception says only that a worker has failed, so the worker's is kept.
         let is_wrapper = name.is_some_and(is_wrapper);
         let workers = self.error.take().filter(|_| is_wrapper).map(|error| error.line);
-        let line = workers.unwrap_or_else(|| shown(line));
+        let line = workers.unwrap_or_else(|| line.to_owned());
         let is_uncaught = is_death || traceback == Traceback::Uncaught;
         self.error =
             Some(PrintedError { line, is_uncaught, is_divergence, ..PrintedError::default() });
@@ -116,6 +119,16 @@ impl LastError {
             (error.series, error.at) = (tally.series().len(), now);
             error.values = values_of(tally, error.series);
         }
+        let values = values_of(tally, usize::MAX);
+        let goes_on = |(at, earlier): &(Timestamp, u64)| {
+            *earlier == values && now.duration_since(*at) < ONE_FAILURE
+        };
+        self.first = self.first.filter(goes_on).or(Some((now, values)));
+    }
+
+    /// When the last errors began.
+    pub fn since(&self) -> Option<Timestamp> {
+        self.first.map(|(at, _)| at)
     }
 
     /// The finding for the last error, unless training has survived it.
@@ -162,4 +175,19 @@ impl TrainingEnd {
 
 fn values_of(tally: &Tally, first_series: usize) -> u64 {
     tally.series().values().take(first_series).map(|series| series.count).sum()
+}
+
+/// Each line that has one of the `words`, with the offset of its line break.
+fn last_lines_with<'a>(
+    words: &'a Regex,
+    lines: &'a [u8],
+) -> impl Iterator<Item = (&'a [u8], usize)> {
+    let mut end = lines.len().saturating_sub(WINDOW_BYTES);
+    std::iter::from_fn(move || {
+        let word = words.find_at(lines, end)?;
+        let start = memchr::memrchr2(b'\n', b'\r', &lines[..word.start()]).map_or(0, |at| at + 1);
+        end = memchr::memchr2(b'\n', b'\r', &lines[word.end()..])
+            .map_or(lines.len(), |length| word.end() + length);
+        Some((&lines[start..end], end))
+    })
 }

@@ -56,16 +56,21 @@ impl<'a> WhatRan<'a> {
         }
     }
 
+    fn found(&self) -> &FoundParameters {
+        self.from_launcher.as_ref().map_or(&self.from_words, |(_, found)| found)
+    }
+
+    pub fn is_distributed(&self) -> bool {
+        self.spec.is_distributed || self.found().is_distributed
+    }
+
     /// `printed` are the settings in the output. The summary must have its outcome and its metrics.
     pub fn add_to(&self, summary: &mut Summary, printed: &Parameters) {
         summary.command.clone_from(&self.command);
         summary.parameters = self.spec.parameters.clone().without_variables();
-        let found = match &self.from_launcher {
-            Some((_, found)) => found,
-            None => &self.from_words,
-        };
+        let found = self.found();
         summary.parameters.fill_from(&found.parameters);
-        summary.is_distributed = self.spec.is_distributed || found.is_distributed;
+        summary.is_distributed = self.is_distributed();
         summary.findings.extend_from_slice(&found.findings);
         if !printed.is_empty() {
             // A dump may hold the time or the host, which differ between attempts.

@@ -20,7 +20,7 @@ pub struct SpoolPosition {
     /// The bytes read in all segments, to compare with what the launcher wrote.
     pub bytes: u64,
     /// The stream that the next lines are of.
-    stream: OutputStream,
+    pub stream: OutputStream,
 }
 
 pub struct SpoolReader<'a> {
@@ -72,6 +72,16 @@ impl<'a> SpoolReader<'a> {
             self.position.offset = 0;
         }
         Ok(next.is_some())
+    }
+
+    /// The last so many bytes that were read, as far as they are in the current segment.
+    pub fn read_again(&self, bytes: u64) -> Vec<u8> {
+        let SpoolPosition { segment, offset, .. } = self.position;
+        let mut lines = vec![0; bytes.min(offset) as usize];
+        let file = self.attempt.open(Entry::Spool(segment));
+        let read =
+            file.and_then(|file| file.read_exact_at(&mut lines, offset.saturating_sub(bytes)));
+        read.map(|()| lines).unwrap_or_default()
     }
 
     pub fn delete_segments_below(&self, limit: u64) {

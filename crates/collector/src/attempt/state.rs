@@ -10,14 +10,14 @@ use trialtap_core::summary::{Outcome, RunOrigin};
 use trialtap_metrics::{DumpReader, ProgressTracker, SilenceWatch, Tally};
 use trialtap_rundir::{Attempt, Entry};
 
+use super::diagnosis::Explained;
 use super::last_error::LastError;
-use super::last_output::LastOutput;
 use super::spool::SpoolPosition;
 use crate::record::RecordState;
 use crate::source::{SourceReader, SourceState};
 
 /// A collector resumes only from a state of its own version.
-const VERSION: u32 = 5;
+const VERSION: u32 = 6;
 
 /// It is saved in one piece, so the place in the input, the tally and the record always agree.
 #[derive(Serialize, Deserialize)]
@@ -32,11 +32,12 @@ pub struct SavedState {
     pub position: SpoolPosition,
     pub source: SourceState,
     pub tally: Tally,
-    pub last_output: LastOutput,
     pub last_error: LastError,
     pub dumps: DumpReader,
-    /// The last output when a fail rule ended the command. What follows is only its answer to TERM.
-    pub output_before_failure: Option<Vec<String>>,
+    /// Set when the command is told to end, or else once it has failed.
+    pub explained: Option<Explained>,
+    /// A rule has asked for stacks, so they count even if values still came.
+    pub has_asked_for_stacks: bool,
     pub outcome: Outcome,
     pub exit_code: Option<u8>,
     /// The findings about the attempt as a whole. The source, the record and the sinks have others.
@@ -59,10 +60,10 @@ impl SavedState {
             position: SpoolPosition::default(),
             source: SourceState::default(),
             tally: Tally::new(spec),
-            last_output: LastOutput::default(),
             last_error: LastError::default(),
             dumps: DumpReader::default(),
-            output_before_failure: None,
+            explained: None,
+            has_asked_for_stacks: false,
             outcome: Outcome::Running,
             exit_code: None,
             findings: Vec::new(),

@@ -6,7 +6,7 @@ use indexmap::{IndexMap, IndexSet};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use trialtap_core::finding::{Finding, FindingCode};
-use trialtap_core::summary::{ENDED_BY_KILL, Outcome, RunOrigin, RunPlace, Summary, exited_with};
+use trialtap_core::summary::{Outcome, RunOrigin, RunPlace, Summary, exited_with};
 use trialtap_core::text::{clip, command_line, printable};
 
 use super::names::stored_name;
@@ -94,6 +94,7 @@ fn tags_of_summary(summary: &Summary, status: RunStatus) -> TextEntries {
     let (cause, told_by) = cause_of(summary, status).unzip();
     let others =
         findings.iter().filter(|it| told_by.flatten().is_none_or(|cause| !ptr::eq(cause, **it)));
+    let others = others.map(|it| Finding { message: summary.explain(it), ..(*it).clone() });
     let last_output = end_of_output(&summary.last_output);
     let has_ended = status != RunStatus::Running;
     known_tags([
@@ -103,7 +104,7 @@ fn tags_of_summary(summary: &Summary, status: RunStatus) -> TextEntries {
         ("trialtap.outcome", Some(summary.outcome.as_ref().to_owned())),
         ("trialtap.exit_code", summary.exit_code.map(|code| code.to_string())),
         ("trialtap.findings", Some(codes)),
-        (NOTE_TAG, has_ended.then(|| note(cause.as_deref(), others.copied(), &last_output))),
+        (NOTE_TAG, has_ended.then(|| note(cause.as_deref(), others, &last_output))),
         ("trialtap.cause", cause),
         ("trialtap.last_output", Some(last_output)),
     ])
@@ -138,7 +139,7 @@ fn status_of(summary: &Summary) -> RunStatus {
 
 /// Why the command did not run to its end, with the finding that says so if there is one.
 fn cause_of(summary: &Summary, status: RunStatus) -> Option<(String, Option<&Finding>)> {
-    use FindingCode::{DeliveryFailed, FailRuleMet, LauncherLost, OutcomeUnknown, SavedCopyStale};
+    use FindingCode::*;
     let with_code = |code: FindingCode| {
         summary.findings.iter().find(|it| it.code == code && it.destination().is_none())
     };
@@ -151,18 +152,12 @@ fn cause_of(summary: &Summary, status: RunStatus) -> Option<(String, Option<&Fin
     if status == RunStatus::Killed {
         return Some((Finding::interrupted(false).message, None));
     }
-    let causes = [FailRuleMet, LauncherLost, SavedCopyStale, DeliveryFailed];
+    let causes = [FailRuleMet, OomKilled, LauncherLost, SavedCopyStale, DeliveryFailed];
     if let Some(finding) = causes.into_iter().find_map(with_code) {
-        return Some((finding.message.clone(), Some(finding)));
+        return Some((summary.explain(finding), Some(finding)));
     }
-    let code = i32::from(summary.exit_code?);
-    // Only the pod's status tells this for sure, and the sidecar does not see that.
-    let hint = if code == ENDED_BY_KILL {
-        ", which as a rule means that it ran out of memory"
-    } else {
-        ""
-    };
-    Some((format!("the command {}{hint}", exited_with(code)), None))
+    let effect = format!("the command {}", exited_with(summary.exit_code?.into()));
+    Some((summary.diagnosis.as_ref().map(|it| it.explain(&effect)).unwrap_or(effect), None))
 }
 
 /// The last lines that fit in half a tag. A program says last why it has failed.
@@ -174,11 +169,7 @@ fn end_of_output(lines: &[String]) -> String {
 }
 
 /// Markdown in which all that comes from the program is an indented block, and so stays text.
-fn note<'a>(
-    cause: Option<&str>,
-    findings: impl Iterator<Item = &'a Finding>,
-    last_output: &str,
-) -> String {
+fn note(cause: Option<&str>, findings: impl Iterator<Item = Finding>, last_output: &str) -> String {
     let others = findings.filter(|it| it.code != FindingCode::Interrupted);
     // That a crashed program printed no metric is only an effect of the crash.
     let others = others.filter(|it| last_output.is_empty() || !it.code.awaits_value());

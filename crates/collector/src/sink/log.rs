@@ -1,5 +1,5 @@
 //! The log sink: one JSON line for each value, or for a Trial a copy of the command's output, with
-//! summaries, heartbeats and notes in between. In a pod it leaves lines out past a rate, and says so.
+//! summaries, heartbeats, samples of usage and notes in between. In a pod it leaves lines out past a rate, and says so.
 
 mod schedule;
 #[cfg(test)]
@@ -11,6 +11,7 @@ use trialtap_core::finding::{Destination, Finding, FindingCode};
 use trialtap_core::storage_budget::LOG_BYTES_PER_SECOND;
 use trialtap_core::summary::Heartbeat;
 use trialtap_metrics::JsonRowWriter;
+use trialtap_rundir::{Attempt, SampleReader};
 
 use super::{Batch, Checkpoint, RetryableError, Sink, SinkKind, Update};
 use crate::log::{self, Log, LogWriter, stored_size};
@@ -19,7 +20,9 @@ use schedule::{Change, SummarySchedule};
 
 pub const KIND: SinkKind = SinkKind::new("log", Destination::Log, |setup, saved| {
     let mut sink = LogSink::new(setup.log.clone(), log::copies_output(setup.spec));
-    (sink.left_out, sink.fell_behind) = serde_json::from_value(saved).unwrap_or_default();
+    (sink.left_out, sink.fell_behind, sink.samples) =
+        serde_json::from_value(saved).unwrap_or_default();
+    sink.attempt = Some(setup.attempt.clone());
     Some(Box::new(sink))
 });
 
@@ -47,6 +50,10 @@ struct LogSink {
     notes_logged: usize,
     schedule: SummarySchedule,
     write_error: Option<String>,
+    /// Where the samples are, and the length of the usage for which they were last looked at.
+    attempt: Option<Attempt>,
+    samples: SampleReader,
+    usage_seconds: f64,
 }
 
 impl Sink for LogSink {
@@ -61,7 +68,10 @@ impl Sink for LogSink {
 
     /// What the next note has to tell, so that a restart doesn't hide a gap.
     fn checkpoint(&self) -> Checkpoint {
-        Checkpoint { held_from: None, state: serde_json::json!([self.left_out, self.fell_behind]) }
+        Checkpoint {
+            held_from: None,
+            state: serde_json::json!([self.left_out, self.fell_behind, self.samples]),
+        }
     }
 
     fn needs_checkpoint(&mut self) -> bool {
@@ -90,6 +100,9 @@ impl LogSink {
             notes_logged: 0,
             schedule: SummarySchedule::new(Instant::now()),
             write_error: None,
+            attempt: None,
+            samples: SampleReader::default(),
+            usage_seconds: 0.0,
         }
     }
 
@@ -180,6 +193,13 @@ impl LogSink {
         self.notes_logged = update.notes.len();
 
         let summary = &update.summary;
+        // The launcher writes a sample before the report that covers it.
+        if let (Some(attempt), Some(usage)) = (&self.attempt, &summary.usage)
+            && (update.is_urgent || usage.seconds != self.usage_seconds)
+        {
+            self.usage_seconds = usage.seconds;
+            self.samples.read_on(attempt).iter().for_each(|sample| log.add_sample(sample));
+        }
         let may_be_rotated = log.rate_limit.is_some() && log.stored_bytes >= MAY_BE_ROTATED_BYTES;
         let mut change = self.schedule.change(summary);
         if change < Change::Values && (self.left_out > 0 || self.fell_behind) {

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use trialtap_core::finding::{Destination, Finding};
 use trialtap_core::spec::{Host, MlflowTarget};
 use trialtap_core::summary::{Outcome, Summary};
+use trialtap_rundir::{Attempt, SampleReader};
 
 use super::{Batch, Checkpoint, RetryableError, Sink, SinkKind, SinkSetup, Update};
 use crate::mlflow::{
@@ -36,6 +37,9 @@ struct MlflowSink {
     host: Host,
     client: Option<MlflowClient>,
     upload: RunUpload,
+    attempt: Attempt,
+    /// After a restart all samples are read again, and the upload skips those that it has sent.
+    samples: SampleReader,
     summary: Option<Arc<Summary>>,
     /// When the next round is due. None while all has been sent.
     round_at: Option<Instant>,
@@ -86,6 +90,7 @@ impl Sink for MlflowSink {
         if is_round_due {
             extent = UploadExtent::Everything;
             self.summary.iter().for_each(|summary| self.upload.describe(summary));
+            self.samples.read_on(&self.attempt).iter().for_each(|it| self.upload.push_sample(it));
         }
         let advanced = self
             .advance(extent)
@@ -129,6 +134,8 @@ impl MlflowSink {
             host: setup.spec.host,
             client: None,
             upload: RunUpload::new(origin, &so_far, upload),
+            attempt: setup.attempt.clone(),
+            samples: SampleReader::default(),
             summary: None,
             ended_at: None,
             round_at: Some(Instant::now()),

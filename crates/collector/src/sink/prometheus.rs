@@ -15,6 +15,8 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use trialtap_core::finding::{Destination, Finding, FindingCode};
 use trialtap_core::spec::Host;
+use trialtap_core::usage::UsageReport;
+use trialtap_rundir::{Attempt, Entry};
 
 use super::{Batch, Checkpoint, RetryableError, Sink, SinkKind, Update};
 use endpoint::ScrapeEndpoint;
@@ -24,6 +26,7 @@ pub const KIND: SinkKind = SinkKind::new("prometheus", Destination::Prometheus, 
     Some(Box::new(PrometheusSink {
         port: setup.spec.export_port?,
         host: setup.spec.host,
+        attempt: setup.attempt.clone(),
         latest: Arc::new(Mutex::new(LatestValues::new(Arc::new(setup.summary.clone())))),
         endpoint: None,
         last_error: None,
@@ -38,6 +41,7 @@ const FIRST_TRIES_PAUSE: Duration = Duration::from_millis(30);
 struct PrometheusSink {
     port: u16,
     host: Host,
+    attempt: Attempt,
     latest: Arc<Mutex<LatestValues>>,
     endpoint: Option<ScrapeEndpoint>,
     /// Why the port could not be opened at the latest try.
@@ -105,7 +109,10 @@ impl PrometheusSink {
             ],
             Host::Local => &[(Ipv4Addr::LOCALHOST, self.port).into()],
         };
-        let latest = self.latest.clone();
-        ScrapeEndpoint::serve(addresses, move || latest.lock().to_page(Timestamp::now()))
+        let (latest, attempt) = (self.latest.clone(), self.attempt.clone());
+        ScrapeEndpoint::serve(addresses, move || {
+            let usage: Option<UsageReport> = attempt.read_json(Entry::Usage).ok().flatten();
+            latest.lock().to_page(usage.map(|it| it.latest), Timestamp::now())
+        })
     }
 }

@@ -6,7 +6,7 @@
 use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use jiff::Timestamp;
 use trialtap_core::finding::{Destination, Finding, FindingCode};
@@ -31,6 +31,9 @@ pub const KIND: SinkKind = SinkKind {
 
 /// New values wait this long at most. Each write is flushed to the disk, which is slow on a share.
 const WRITE_INTERVAL: Duration = Duration::from_secs(2);
+/// These are copied whole, so while the attempt runs that is done less often.
+const WHOLE_FILES: [Entry; 2] = [Entry::Output, Entry::Samples];
+const WHOLE_FILE_INTERVAL: Duration = Duration::from_secs(30);
 const MAX_HELD_BYTES: usize = 1 << 20;
 const RETRY_AFTER: Duration = Duration::from_millis(500);
 
@@ -51,6 +54,8 @@ struct SaveSink {
     fell_behind: bool,
     /// Why the latest write failed, if it did.
     last_error: Option<String>,
+    /// For each of `WHOLE_FILES`, its time of writing when it was last copied, and when that was.
+    copied: [Option<(SystemTime, Instant)>; 2],
 }
 
 impl Sink for SaveSink {
@@ -109,6 +114,7 @@ impl SaveSink {
             last_try: None,
             fell_behind,
             last_error: None,
+            copied: [None; 2],
         })
     }
 
@@ -160,8 +166,30 @@ impl SaveSink {
             copy.mark_as_started()?;
         }
         self.record.flush(&copy)?;
+        // On a volume that is nearly full, the summary matters more than these.
+        let copied = self.copy_whole_files(
+            &copy,
+            summary.outcome != Outcome::Running || summary.interrupted.is_some(),
+        );
         copy.replace_durably(Entry::Summary, &summary)?;
         self.has_new_summary = false;
+        copied
+    }
+
+    fn copy_whole_files(&mut self, copy: &Attempt, is_ending: bool) -> io::Result<()> {
+        for (entry, copied) in WHOLE_FILES.into_iter().zip(&mut self.copied) {
+            let Ok(mut source) = self.source.open(entry) else { continue };
+            let written = source.metadata()?.modified()?;
+            let is_due = |(known, at): (SystemTime, Instant)| {
+                is_ending || (known != written && at.elapsed() >= WHOLE_FILE_INTERVAL)
+            };
+            if copied.is_none_or(is_due) {
+                copy.replace_with(entry, |file| {
+                    io::copy(&mut source, file).and_then(|_| file.sync_data())
+                })?;
+                *copied = Some((written, Instant::now()));
+            }
+        }
         Ok(())
     }
 

@@ -62,6 +62,9 @@ pub struct Spec {
     /// The setting `config`. Only the launcher needs it, and has it as flags.
     #[serde(skip)]
     pub config: ConfigFiles,
+    /// The setting `usage` is `false`. Only the launcher needs that, and has it as a flag.
+    #[serde(skip)]
+    pub skips_usage: bool,
     /// The pod's spec shows that it trains together with others.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_distributed: bool,

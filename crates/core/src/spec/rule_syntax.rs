@@ -1,7 +1,7 @@
 //! Reads the text of the settings `stop` and `fail`.
 //!
 //! A metric's name may hold spaces and any word, so a rule is known by its end: a sign, or one of
-//! the phrases `not falling`, `not rising` and `silent`.
+//! the phrases `not falling`, `not rising` and `silent`. `gpu idle` has no name before it.
 
 use std::str::FromStr;
 use std::time::Duration;
@@ -28,9 +28,11 @@ impl FromStr for FailRules {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (values, silences) =
+        let (values, silences, gpu_idle) =
             fail_rules(text).map_err(|error| error.message(text, FAIL_EXAMPLE))?;
-        Self::new(values, silences)
+        let mut rules = Self::new(values, silences)?;
+        rules.gpu_idle = gpu_idle;
+        Ok(rules)
     }
 }
 
@@ -59,6 +61,7 @@ impl RuleSyntaxError<'_> {
 enum AnyRule {
     OnValues(MetricRule),
     OnSilence(SilenceRule),
+    GpuIdle(Duration),
 }
 
 fn stop_rules(text: &str) -> Parsed<'_, Vec<MetricRule>> {
@@ -66,6 +69,7 @@ fn stop_rules(text: &str) -> Parsed<'_, Vec<MetricRule>> {
     for (group, written) in split_rules(text)? {
         match parse_rule(written)? {
             AnyRule::OnSilence(_) => return mistake(written, "`silent` works only in `fail`"),
+            AnyRule::GpuIdle(_) => return mistake(written, "`gpu idle` works only in `fail`"),
             AnyRule::OnValues(rule) if rule.condition == RuleCondition::NotFinite => {
                 return mistake(written, "`=nan` works only in `fail`");
             }
@@ -76,11 +80,12 @@ fn stop_rules(text: &str) -> Parsed<'_, Vec<MetricRule>> {
 }
 
 /// Any one of these rules is enough, so `or` means the same as a comma.
-fn fail_rules(text: &str) -> Parsed<'_, (Vec<MetricRule>, Vec<SilenceRule>)> {
-    let (mut values, mut silences) = (Vec::new(), Vec::new());
+fn fail_rules(text: &str) -> Parsed<'_, (Vec<MetricRule>, Vec<SilenceRule>, Option<Duration>)> {
+    let (mut values, mut silences, mut gpu_idle) = (Vec::new(), Vec::new(), None);
     for (_, written) in split_rules(text)? {
         match parse_rule(written)? {
             AnyRule::OnSilence(rule) => silences.push(rule),
+            AnyRule::GpuIdle(limit) => gpu_idle = Some(limit.min(gpu_idle.unwrap_or(limit))),
             AnyRule::OnValues(MetricRule {
                 condition: RuleCondition::NotFalling { .. } | RuleCondition::NotRising { .. },
                 ..
@@ -91,7 +96,7 @@ fn fail_rules(text: &str) -> Parsed<'_, (Vec<MetricRule>, Vec<SilenceRule>)> {
             AnyRule::OnValues(rule) => values.push(rule),
         }
     }
-    Ok((values, silences))
+    Ok((values, silences, gpu_idle))
 }
 
 /// The text of each rule, with the number of times that `or` comes before it.
@@ -128,6 +133,9 @@ fn or_after_rule(text: &str) -> Option<&str> {
 
 /// All before the rule's sign or phrase. That is the whole text if it has neither.
 fn name_of(rule: &str) -> &str {
+    if after_gpu_idle(rule).is_some() {
+        return before(rule, rule);
+    }
     let before_sign = split_outside_brackets(rule, &['<', '>', '=']).next().unwrap_or(rule);
     let has_sign = before_sign.len() < rule.len();
     let is = |word: &str, keyword: &str| word.eq_ignore_ascii_case(keyword);
@@ -145,7 +153,20 @@ fn name_of(rule: &str) -> &str {
     phrase.map_or(before_sign, |(word, _)| before(rule, word))
 }
 
+/// The rest of a rule that begins with `gpu idle`. In `gpu idle time>5`, those words are a name's.
+fn after_gpu_idle(rule: &str) -> Option<&str> {
+    let mut words = RuleWords(rule);
+    let has_phrase = ["gpu", "idle"].iter().all(|word| words.next().eq_ignore_ascii_case(word));
+    let rest = words.0;
+    let is_duration = words.next().starts_with(|first: char| first.is_ascii_digit());
+    let is_mistyped = !rest.contains(['<', '>', '=']) && words.next().is_empty();
+    (has_phrase && (is_duration || is_mistyped)).then_some(rest)
+}
+
 fn parse_rule(rule: &str) -> Parsed<'_, AnyRule> {
+    if let Some(limit) = after_gpu_idle(rule) {
+        return parse_limit(limit).map(AnyRule::GpuIdle);
+    }
     let untrimmed_name = name_of(rule);
     let name = untrimmed_name.trim_end();
     let from_condition = after(rule, untrimmed_name);

@@ -69,6 +69,9 @@ pub struct StopRules(Vec<MetricRule>);
 pub struct FailRules {
     values: Vec<MetricRule>,
     silences: Vec<SilenceRule>,
+    /// The time in `gpu idle 30m`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gpu_idle: Option<Duration>,
 }
 
 impl RuleCondition {
@@ -114,11 +117,11 @@ impl TryFrom<Vec<MetricRule>> for StopRules {
 impl FailRules {
     pub(super) fn new(values: Vec<MetricRule>, silences: Vec<SilenceRule>) -> Result<Self, String> {
         check_count(values.len() + silences.len(), "fail")?;
-        Ok(Self { values, silences })
+        Ok(Self { values, silences, gpu_idle: None })
     }
 
     pub fn is_empty(&self) -> bool {
-        self.values.is_empty() && self.silences.is_empty()
+        self.values.is_empty() && self.silences.is_empty() && self.gpu_idle.is_none()
     }
 
     /// The rules that a report can meet.
@@ -129,6 +132,12 @@ impl FailRules {
     /// The rules that the lack of a report can meet.
     pub fn on_silence(&self) -> &[SilenceRule] {
         &self.silences
+    }
+
+    /// The rule `gpu idle`, as a user would write it.
+    pub fn gpu_idle_rule(&self) -> Option<String> {
+        let limit = SignedDuration::try_from(self.gpu_idle?).unwrap_or(SignedDuration::MAX);
+        Some(format!("gpu idle {}", duration::format(limit)))
     }
 
     pub fn metrics(&self) -> impl Iterator<Item = &str> {

@@ -152,6 +152,13 @@ settings! {
              [default: those that the command names as its configuration]",
         ),
     }
+    USAGE => usage: Option<bool> {
+        parse: parse_switch,
+        name: "usage",
+        form: Form::Value { placeholder: "BOOL", default: Some("true") },
+        applies_to_trials: true,
+        flag: Flag::Run("`false` switches off the sampling of CPU, memory and GPUs, and stacks"),
+    }
     /// A directory on one of the pod's volumes that keeps the run.
     SAVE => save: Option<String> {
         parse: parse_name,
@@ -326,7 +333,13 @@ impl SettingValues {
             .map_err(|cause| SettingClash { setting: blamed, cause })?
             .with_lines(self.lines)
             .map_err(|cause| SettingClash { setting: LINES.name, cause })?;
+        if self.usage == Some(false) && fail.gpu_idle.is_some() {
+            let cause =
+                "the rule `gpu idle` needs the GPUs to be sampled: remove one of them".into();
+            return Err(SettingClash { setting: USAGE.name, cause });
+        }
         let mut spec = Spec::new(reading);
+        spec.skips_usage = self.usage == Some(false);
         spec.split_writers = split_writers;
         spec.stop = stop;
         spec.fail = fail;

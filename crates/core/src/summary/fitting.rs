@@ -35,6 +35,16 @@ impl Summary {
         if !self.command.is_empty() {
             return Some(json_bytes(&("command", std::mem::take(&mut self.command))));
         }
+        // Only the termination message lacks these, since a reader takes a cut one from the log.
+        if let Some(usage) = self.usage.take() {
+            self.omitted_details = true;
+            return Some(json_bytes(&("usage", usage)));
+        }
+        let stacks = self.diagnosis.iter_mut().flat_map(|diagnosis| &mut diagnosis.stacks);
+        if stacks.fold(false, |has_cut, group| group.shorten(1) || has_cut) {
+            self.omitted_details = true;
+            return Some(UNKNOWN);
+        }
         if !self.unknown_parameters.is_empty() {
             self.omitted_parameters += std::mem::take(&mut self.unknown_parameters).len();
             return Some(UNKNOWN);
@@ -72,6 +82,11 @@ impl Summary {
             self.last_output.remove(0);
             return Some(UNKNOWN);
         }
+        if let Some(diagnosis) = self.diagnosis.as_mut().filter(|it| it.stacks.len() > 2) {
+            diagnosis.stacks.pop();
+            self.omitted_details = true;
+            return Some(UNKNOWN);
+        }
         if let Some(text) = self.longest_text().filter(|text| text.len() > limit / 8) {
             *text = clip(text, text.len() * 3 / 4).into_owned();
             return Some(UNKNOWN);
@@ -80,6 +95,7 @@ impl Summary {
             return Some(self.omit_metric(minor));
         }
         let has_removed = self.last_output.pop().is_some()
+            || self.diagnosis.take().is_some()
             || self.findings.pop().is_some()
             || self.stopped_by.take().is_some()
             || self.not_finite.pop().is_some()
@@ -107,6 +123,7 @@ impl Summary {
     fn longest_text(&mut self) -> Option<&mut String> {
         let messages = self.findings.iter_mut().map(|finding| &mut finding.message);
         messages
+            .chain(self.diagnosis.iter_mut().flat_map(|diagnosis| &mut diagnosis.line))
             .chain(&mut self.last_output)
             .chain(&mut self.stopped_by)
             .max_by_key(|text| text.len())

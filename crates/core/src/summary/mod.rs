@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 pub use heartbeat::Heartbeat;
 pub use metric::{
@@ -23,9 +23,11 @@ pub use metric::{
 };
 pub use origin::{JobIdentity, Labels, PodSlot, RunOrigin, RunPlace, pod_name_stem};
 
+use crate::failure::Diagnosis;
 use crate::finding::{Finding, FindingCode};
 use crate::goal::{Goal, Measure};
 use crate::provenance::Parameters;
+use crate::usage::Usage;
 
 const VERSION: u32 = 1;
 /// The most that the kubelet keeps of one termination message.
@@ -101,9 +103,19 @@ pub struct Summary {
     pub not_finite: Vec<String>,
     #[serde(default)]
     pub findings: Vec<Finding>,
-    /// The last lines that a failed command printed.
+    /// The last lines that a failed command printed, or those up to the line that shows the cause.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub last_output: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "if_understood")]
+    pub diagnosis: Option<Box<Diagnosis>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Box<Usage>>,
+    /// The usage or some frames of the stacks were left out to fit the termination message.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub omitted_details: bool,
+    /// How much the command has printed, in whole MiB. A log that has less was rotated.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub output_mib: usize,
     /// The argv, with secrets masked. A long one is left out: the run directory and the pod have
     /// it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -230,6 +242,11 @@ pub fn json_bytes(value: &impl Serialize) -> usize {
     counter.0
 }
 
+/// A later release may know more causes, and its summaries must still open.
+fn if_understood<'de, D: Deserializer<'de>>(json: D) -> Result<Option<Box<Diagnosis>>, D::Error> {
+    Ok(serde_json::from_value(serde_json::Value::deserialize(json)?).ok())
+}
+
 pub(crate) fn is_zero(count: &usize) -> bool {
     *count == 0
 }
@@ -278,9 +295,9 @@ impl Summary {
         (has_objective, has_result || self.reports_training(), !self.metrics.is_empty())
     }
 
-    /// Whether metrics or parameters were left out to fit the termination message.
+    /// Whether anything that the log has was left out to fit the termination message.
     pub fn is_cut(&self) -> bool {
-        self.omitted_metrics > 0 || self.omitted_parameters > 0
+        self.omitted_metrics > 0 || self.omitted_parameters > 0 || self.omitted_details
     }
 
     /// Equal for attempts that may be of one training.
@@ -301,6 +318,34 @@ impl Summary {
             self.parameters.fill_from(&earlier.parameters);
             self.omitted_parameters = 0;
         }
+    }
+
+    /// The diagnosis, if this finding of the summary's is the one that it explains.
+    pub fn diagnosis_of(&self, code: &FindingCode) -> Option<&Diagnosis> {
+        use FindingCode::{ErrorInOutput, FailRuleMet, OomKilled, Stalled};
+        let mut explained = [FailRuleMet, OomKilled, ErrorInOutput, Stalled].into_iter();
+        let explained = explained.find(|code| self.has_finding(code.clone()))?;
+        self.diagnosis.as_deref().filter(|_| explained == *code)
+    }
+
+    /// A finding's message, together with the diagnosis that explains it.
+    pub fn explain(&self, finding: &Finding) -> String {
+        let diagnosis = self.diagnosis_of(&finding.code);
+        diagnosis.map_or_else(|| finding.message.clone(), |it| it.explain(&finding.message))
+    }
+
+    /// How the command itself has failed, and its diagnosis. None if it has not, or if a finding
+    /// tells of that: a fail rule, a lack of memory or a failure of the launcher.
+    pub fn command_failure(&self) -> Option<(String, Option<&Diagnosis>)> {
+        let has_launcher_failed = self.exit_code == Some(LAUNCHER_FAILED_EXIT_CODE)
+            && self.has_finding(FindingCode::OutputFailed);
+        let is_told = has_launcher_failed
+            || self.has_finding(FindingCode::FailRuleMet)
+            || self.has_finding(FindingCode::OomKilled);
+        let how = self.exit_code.map_or("failed".to_owned(), |code| exited_with(code.into()));
+        let diagnosis = self.diagnosis.as_deref().filter(|_| !self.was_interrupted());
+        (self.outcome == Outcome::Failed && !is_told)
+            .then(|| (format!("the command {how}"), diagnosis))
     }
 
     pub fn has_finding(&self, code: FindingCode) -> bool {

@@ -174,6 +174,7 @@ fn cause(run: &RankedRun) -> Option<String> {
     let findings = &run.report.findings;
     let finding = findings.iter().find(|finding| finding.is_crash()).or(findings.first());
     let text = match (finding, run.verdict.flaw()) {
+        (Some(finding), _) if finding.diagnosis().is_some() => finding.message.clone(),
         (Some(finding), _) if let Some(last_line) = finding.last_output.last() => {
             format!("{}: {}", finding.message, last_line.trim())
         }
@@ -195,6 +196,10 @@ fn details(run: &RankedRun) -> Markup {
                     p { strong { (printable(finding.code.as_ref())) } " " (printable(&finding.message)) }
                     @if !finding.last_output.is_empty() {
                         pre { @for line in &finding.last_output { (printable(line)) "\n" } }
+                    }
+                    @let stacks = finding.stack_lines();
+                    @if !stacks.is_empty() {
+                        pre { @for line in &stacks { (printable(line)) "\n" } }
                     }
                 }
                 @if !report.summary.command.is_empty() {

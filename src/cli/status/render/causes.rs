@@ -68,6 +68,9 @@ fn cause(page: &Page, group: &[&LocatedFinding]) -> String {
     for line in &finding.last_output {
         block += &format!("  {margin} {}\n", printable(&line.replace('\t', "    ")));
     }
+    for line in finding.stack_lines() {
+        block += &format!("  {}\n", printable(&line));
+    }
     block
 }
 

@@ -3,6 +3,7 @@
 mod causes;
 mod ranking;
 mod report;
+mod usage;
 mod what_ran;
 
 use console::{Style, Term};

@@ -6,7 +6,7 @@ use trialtap_core::duration;
 use trialtap_core::finding::FindingCode;
 use trialtap_core::text::{command_line, printable, shell_quoted};
 
-use super::Page;
+use super::{Page, usage};
 use crate::health::{Report, RunState, TargetKind};
 
 const INDENT: &str = "            ";
@@ -31,6 +31,8 @@ pub fn what_ran(page: &Page, report: &Report, now: Timestamp) -> String {
         ("progress", progress(report).unwrap_or_default()),
         ("last line", last_line),
         ("last value", last_value),
+        ("usage", report.summary.usage.as_deref().map(usage::of_container).unwrap_or_default()),
+        ("GPUs", report.summary.usage.as_deref().map(usage::of_gpus).unwrap_or_default()),
         ("stopped", report.summary.stopped_by.clone().unwrap_or_default()),
         ("metrics of", origin(report).unwrap_or_default()),
     ];

@@ -33,6 +33,7 @@ pub enum Change {
     Nothing,
     /// Such as the time of the last output, which a heartbeat can tell.
     Minor,
+    Usage,
     Values,
     /// How the run stands. This is rare, so the budget does not hold it back.
     Standing,
@@ -107,6 +108,7 @@ impl SummarySchedule {
         let Some((logged, _)) = &self.logged else {
             let has_content = !summary.metrics.is_empty()
                 || !summary.findings.is_empty()
+                || summary.usage.is_some()
                 || summary.last_output_at.is_some();
             return if has_content { Change::Standing } else { Change::Nothing };
         };
@@ -119,9 +121,12 @@ impl SummarySchedule {
         } else if summary.metrics != logged.metrics
             || summary.findings != logged.findings
             || summary.parameters != logged.parameters
+            || summary.diagnosis != logged.diagnosis
             || summary.progress.is_some() != logged.progress.is_some()
         {
             Change::Values
+        } else if summary.usage != logged.usage {
+            Change::Usage
         } else if *summary != **logged {
             Change::Minor
         } else {
@@ -139,12 +144,12 @@ impl SummarySchedule {
             return (change > Change::Nothing || may_be_rotated).then_some(self.active_at);
         };
         let quiet = logged_at.saturating_duration_since(self.active_at);
+        let by_quiet = (quiet / 4).clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL);
         let (interval, needed_bytes) = match change {
             Change::Standing => return Some(logged_at + SHORTEST_INTERVAL),
             Change::Values => (SHORTEST_INTERVAL, 0),
-            _ if may_be_rotated => {
-                ((quiet / 4).clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL), RESERVED_BYTES)
-            }
+            Change::Usage => (by_quiet, RESERVED_BYTES),
+            _ if may_be_rotated => (by_quiet, RESERVED_BYTES),
             // Readers look for the summary among the log's last lines, which heartbeats would fill.
             Change::Minor => (LONGEST_INTERVAL, RESERVED_BYTES),
             Change::Nothing => return None,

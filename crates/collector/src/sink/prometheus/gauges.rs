@@ -11,11 +11,14 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use trialtap_core::summary::{Outcome, Summary, seconds_until};
+use trialtap_core::usage::{GpuUsage, Usage};
 use trialtap_metrics::Step;
 
 use crate::record::Row;
 
 type FloatGauge = Gauge<f64, AtomicU64>;
+/// A name, its help, and its value if that is known.
+type PlainGauge = (&'static str, &'static str, Option<f64>);
 
 pub struct LatestValues {
     pub summary: Arc<Summary>,
@@ -50,7 +53,7 @@ impl LatestValues {
     }
 
     /// The page in the OpenMetrics format. A gauge whose value is not known is left out.
-    pub fn to_page(&self, now: Timestamp) -> String {
+    pub fn to_page(&self, usage: Option<Usage>, now: Timestamp) -> String {
         let mut registry = Registry::with_prefix("trialtap");
         let steps =
             self.series.values().map(|latest| (latest.name.as_str(), latest.step_or_index()));
@@ -70,7 +73,9 @@ impl LatestValues {
             "1 for the code of each open finding",
             labelled("code", findings),
         );
-        for (name, help, value) in self.plain_gauges(now) {
+        let usage = usage.filter(|_| self.summary.outcome == Outcome::Running).unwrap_or_default();
+        register_gpus(&mut registry, &usage.gpus);
+        for (name, help, value) in self.plain_gauges(now).into_iter().chain(usage_gauges(&usage)) {
             let Some(value) = value else { continue };
             let gauge = FloatGauge::default();
             gauge.set(value);
@@ -92,7 +97,7 @@ impl LatestValues {
         numbers.chain(not_finite)
     }
 
-    fn plain_gauges(&self, now: Timestamp) -> [(&'static str, &'static str, Option<f64>); 6] {
+    fn plain_gauges(&self, now: Timestamp) -> [PlainGauge; 6] {
         let summary = &self.summary;
         let seconds = |time: Timestamp| time.as_millisecond() as f64 / 1000.0;
         let progress = summary.progress.as_ref();
@@ -133,6 +138,37 @@ impl LatestValue {
     }
 }
 
+fn usage_gauges(usage: &Usage) -> [PlainGauge; 7] {
+    let throttled = usage.cpu_throttled_percent.map(|percent| percent / 100.0);
+    [
+        ("cpu_cores", "The cores in use", usage.cpu_cores),
+        ("cpu_limit_cores", "The container's CPU limit", usage.cpu_limit_cores),
+        ("cpu_throttled_ratio", "The share of periods in which that limit held it back", throttled),
+        ("memory_bytes", "The working set", float(usage.memory_peak_bytes)),
+        ("memory_limit_bytes", "The container's memory limit", float(usage.memory_limit_bytes)),
+        ("shm_bytes", "What /dev/shm holds", float(usage.shm_peak_bytes)),
+        ("shm_limit_bytes", "The size of /dev/shm", float(usage.shm_limit_bytes)),
+    ]
+}
+
+fn register_gpus(registry: &mut Registry, gpus: &[GpuUsage]) {
+    let indexes: Vec<_> = gpus.iter().map(|gpu| gpu.index.to_string()).collect();
+    let mut register = |name, help, figure: fn(&GpuUsage) -> Option<f64>| {
+        let values = indexes.iter().zip(gpus).filter_map(|(at, gpu)| Some((&**at, figure(gpu)?)));
+        if values.clone().next().is_some() {
+            registry.register(name, help, labelled("gpu", values));
+        }
+    };
+    register("gpu_utilization_ratio", "A GPU's use", |it| Some(it.utilization_percent? / 100.0));
+    register("gpu_memory_bytes", "What its memory holds", |it| float(it.memory_peak_bytes));
+    register("gpu_memory_limit_bytes", "The size of its memory", |it| float(it.memory_limit_bytes));
+    register("gpu_power_watts", "The power that it draws", |it| it.power_watts);
+}
+
+fn float(bytes: Option<u64>) -> Option<f64> {
+    bytes.map(|bytes| bytes as f64)
+}
+
 /// A gauge with one label. Of two values with the same label, the later counts.
 fn labelled<'a>(
     label: &'static str,
@@ -161,7 +197,7 @@ mod tests {
                 Observation::new(name, Value::Printed(value), Timestamp::UNIX_EPOCH, None);
             latest.note(&Row { position: 0, series, index: 0, observation });
         }
-        let page = latest.to_page(Timestamp::UNIX_EPOCH);
+        let page = latest.to_page(None, Timestamp::UNIX_EPOCH);
         let values: Vec<_> =
             page.lines().filter(|it| it.starts_with("trialtap_metric_value")).collect();
         assert_eq!(values, [r#"trialtap_metric_value{metric="a\"} 1\nb\\"} 2.0"#]);
