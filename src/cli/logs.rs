@@ -1,6 +1,6 @@
 //! `trialtap logs`: the start and the end of what some runs have printed.
 
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
@@ -39,13 +39,23 @@ pub fn run(args: LogsArgs) -> Result<ExitCode> {
 }
 
 fn print(AttemptOutput { title, kept, .. }: &AttemptOutput, has_title: bool) -> io::Result<()> {
-    let mut stdout = io::stdout().lock();
+    let mut stdout = BufWriter::new(io::stdout().lock());
     if has_title {
         writeln!(stdout, "==> {} <==", printable(title))?;
     }
-    stdout.write_all(kept.start.as_bytes())?;
+    print_text(&mut stdout, &kept.start)?;
     if kept.left_out_bytes > 0 {
         writeln!(stdout, "[trialtap: {} of output left out here]", size(kept.left_out_bytes))?;
     }
-    stdout.write_all(kept.end.as_bytes())
+    print_text(&mut stdout, &kept.end)?;
+    stdout.flush()
+}
+
+/// Lines and tabs stay as they are, and nothing else can steer a terminal.
+fn print_text(out: &mut impl Write, text: &str) -> io::Result<()> {
+    for piece in text.split_inclusive(['\n', '\t']) {
+        let words = piece.trim_end_matches(['\n', '\t']);
+        write!(out, "{}{}", printable(words), &piece[words.len()..])?;
+    }
+    Ok(())
 }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::io::{self, Write};
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use console::Term;
 use indicatif::{ProgressBar, ProgressStyle};
@@ -113,7 +113,8 @@ pub fn run(args: WaitArgs) -> anyhow::Result<ExitCode> {
         }
     });
     spinner.finish_and_clear();
-    let timed_out = timed_out?;
+    // The wait for a culprit must not turn a failure into a timeout.
+    let timed_out = timed_out? && !last.report.as_ref().is_some_and(|it| it.state.has_ended());
 
     // Errors in writing are ignored: a closed stream must not change the exit status.
     if timed_out && let Some(timeout) = args.timeout {
@@ -166,10 +167,12 @@ async fn poll_until_done(
     spinner.enable_steady_tick(Duration::from_millis(120));
     let mut shown = ShownFindings::default();
     let mut shown_tenth = None;
+    let mut culprit_wait = CulpritWait::default();
     loop {
         match poller.poll(false).await? {
             PollResult::Ready(report) => {
                 let is_done = report.state.has_ended() || args.is_met_by(report.state);
+                let may_end = is_done && !culprit_wait.goes_on(&report);
                 let headline = render::headline(&page, &report);
                 spinner.set_message(format!("{headline}  {}", printable(&spinner_note(&report))));
                 let new_findings = report.findings.iter().filter(|finding| shown.insert(finding));
@@ -187,7 +190,7 @@ async fn poll_until_done(
                     let _ = writeln!(io::stderr(), "progress: {}", printable(&progress));
                 }
                 *last = LastPoll { report: Some(*report), trouble: None };
-                if is_done {
+                if may_end {
                     return Ok(());
                 }
             }
@@ -200,6 +203,29 @@ async fn poll_until_done(
             }
         }
         tokio::time::sleep(args.interval(poller.default_interval())).await;
+    }
+}
+
+/// A failed job ends its other pods, and the rank that was at fault tells of that only then.
+#[derive(Default)]
+struct CulpritWait {
+    began: Option<Instant>,
+    has_had_pods_at: Option<Instant>,
+}
+
+impl CulpritWait {
+    /// A little more than a pod's usual grace period.
+    const LIMIT: Duration = Duration::from_secs(40);
+    /// The server records a pod's Event a moment after the pod has gone.
+    const EVENT_DELAY: Duration = Duration::from_secs(2);
+
+    fn goes_on(&mut self, report: &Report) -> bool {
+        if report.pods.iter().any(|pod| pod.state == RunState::Running) {
+            self.has_had_pods_at = Some(Instant::now());
+        }
+        report.lacks_culprit()
+            && self.began.get_or_insert_with(Instant::now).elapsed() < Self::LIMIT
+            && self.has_had_pods_at.is_some_and(|at| at.elapsed() < Self::EVENT_DELAY)
     }
 }
 

@@ -10,7 +10,7 @@ use trialtap_core::stacks::Role;
 use trialtap_core::summary::pod_name_stem;
 
 use super::located::LocatedFinding;
-use super::report::Report;
+use super::report::{Report, RunState};
 
 /// Diagnoses that are further apart are of different starts of the job.
 const ONE_FAILURE: SignedDuration = SignedDuration::from_mins(15);
@@ -39,7 +39,7 @@ pub(super) fn name_culprit(report: &mut Report) {
     let of_findings =
         report.findings.iter().filter(|it| is_failure(it)).filter_map(|it| it.diagnosis());
     if are_one_training || have_other_ranks(of_findings.chain(witnesses.iter().map(|(_, it)| it))) {
-        join_failures(&mut report.findings, is_failure, &witnesses);
+        join_failures(&mut report.findings, is_failure, &witnesses, report.state == RunState::Failed);
         join_stalls(&mut report.findings);
     }
     // Only the last pod in each place tells why the run has failed.
@@ -55,6 +55,18 @@ pub(super) fn name_culprit(report: &mut Report) {
         {
             finding.explained = None;
         }
+    }
+}
+
+impl Report {
+    /// Whether the run has failed for the sake of a rank that is yet to be named.
+    pub fn lacks_culprit(&self) -> bool {
+        let points_elsewhere = |it: &Diagnosis| {
+            let has_ranks = it.stacks.iter().any(|group| !group.ranks.is_empty());
+            it.rank.is_none() && it.cause.map_or(has_ranks, Cause::is_effect)
+        };
+        let mut diagnoses = self.findings.iter().filter_map(LocatedFinding::diagnosis);
+        self.state == RunState::Failed && diagnoses.next().is_some_and(points_elsewhere)
     }
 }
 
@@ -78,6 +90,7 @@ fn join_failures(
     findings: &mut Vec<LocatedFinding>,
     is_failure: impl Fn(&LocatedFinding) -> bool,
     witnesses: &[(String, Diagnosis)],
+    has_failed: bool,
 ) {
     let order = |it: &Diagnosis| (it.class(), it.at.is_none(), it.at);
     let failures = findings.iter().enumerate().filter(|(_, it)| is_failure(it));
@@ -115,6 +128,13 @@ fn join_failures(
         }
         victim.explained = None;
     }
+    // That the job has ended its other pods is no news.
+    let was_ended_by_job = |it: &LocatedFinding| {
+        let witness = witnesses.iter().find(|(pod, _)| it.pod.as_ref() == Some(pod));
+        matches!(it.code, FindingCode::Interrupted | FindingCode::Deleted)
+            && witness.is_some_and(|(_, it)| it.names_own_fault() || it.at >= joined.at)
+    };
+    findings.retain(|it| !has_failed || !was_ended_by_job(it));
     lead.finding.message = effect;
     findings.insert(0, lead.explained_by(Some(&joined)));
 }

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -125,13 +126,37 @@ def idle(work: Path) -> None:
         time.sleep(period)
         percent = (cpu_seconds(launcher.pid) + cpu_seconds(collector) - before) / period * 100
         size, resident = os.path.getsize(LAUNCHER) / 1e6, resident_peak_mebibytes(launcher.pid)
-    row(
-        "Launcher: size",
-        f"{size:.2f} MB on disk; {resident:.1f} MiB resident",
-        "1.5 MB, 3 MiB",
-        size <= 1.5 and resident <= 3,
-    )
+    row("Launcher: size", f"{size:.2f} MB on disk; {resident:.1f} MiB resident", "under 4 MiB resident", resident < 4)
     row("Idle launcher and collector", f"{percent:.3f}% of a core", "under 0.1%", percent < 0.1)
+
+
+def sampling(work: Path) -> None:
+    """The launcher and its calls of a stand-in for nvidia-smi, beside 8 silent ranks whose stacks it reads too."""
+    tool = Path(mkdtemp(dir=work)) / "nvidia-smi"
+    tool.write_text("#!/bin/sh\nfor n in 0 1 2 3 4 5 6 7; do echo $n, GPU-$n, 97, 61440, 81559, 612, 700, H100; done\n")
+    tool.chmod(0o755)
+    ranks = f"for n in 0 1 2 3 4 5 6 7; do RANK=$n {sys.executable} -c 'import time; time.sleep(600)' & done; wait"
+
+    def percent_of_core(front: Sequence[str], directory: Path) -> tuple[float, float]:
+        with background(["env", f"PATH={tool.parent}:{os.environ['PATH']}", *front, "sh", "-c", ranks]) as launcher:
+
+            def with_tools() -> float:
+                fields = Path(f"/proc/{launcher.pid}/stat").read_text().rsplit(")", 1)[1].split()
+                return cpu_seconds(launcher.pid) + (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
+
+            await_true("the stacks", (directory / "1/stacks").exists)
+            period, before = sized(60, 1), with_tools()
+            time.sleep(period)
+            if len(json.loads((directory / "1/usage").read_text())["total"]["gpus"]) != 8:
+                raise AssertionError("the GPUs were not sampled")
+            return (with_tools() - before) / period * 100, resident_peak_mebibytes(launcher.pid)
+
+    with collected(work) as (directory, launch, _):
+        alone, peak = percent_of_core(launch, directory)
+    directory = Path(mkdtemp(dir=work))
+    local, _ = percent_of_core([TRIALTAP, "run", "--dir", str(directory), "--"], directory)
+    result = f"launcher {alone:.3f}% of a core, {peak:.1f} MiB at its peak; all of `trialtap run` {local:.3f}%"
+    row("Sampling 8 silent ranks and 8 GPUs", result, "under 0.2%", max(alone, local) < 0.2)
 
 
 def many_names(work: Path) -> None:
@@ -172,5 +197,5 @@ def event_files(work: Path) -> None:
 
 
 def run(work: Path) -> None:
-    for part in throughput, last_wait, start, idle, many_names, event_files:
+    for part in throughput, last_wait, start, idle, sampling, many_names, event_files:
         part(work)

@@ -138,3 +138,22 @@ fn a_newer_spec_is_refused_without_ending_the_sidecar() {
         "{by_hand:?}"
     );
 }
+
+#[test]
+fn the_kept_output_has_each_line_once_across_a_kill() {
+    let rig = Rig::new(json!({}));
+    let collector = rig.start_collector();
+    // The file is written at most once a second, so it is behind the state at the kill.
+    let script = "seq -f loss=%.0f 20000; sleep 0.3; echo last=1; echo last=2
+        until [ -e go ]; do sleep 0.05; done; echo end";
+    let mut launcher = Background::start(rig.shell(script).stdout(std::process::Stdio::null()));
+    eventually("the state", 60, || rig.read("run/1/state").contains(r#""last""#).then_some(()));
+    drop(collector);
+    let collector = rig.start_collector();
+    rig.write("go", "");
+    assert_eq!(launcher.wait(60), 0);
+    rig.end(collector);
+    let expected: String = (1..=20_000).map(|number| format!("loss={number}\n")).collect();
+    let logs = run(&mut rig.command(&[crate::support::TRIALTAP, "logs", "run"])).success();
+    assert!(logs.stdout == expected + "last=1\nlast=2\nend\n");
+}

@@ -150,11 +150,7 @@ fn a_workers_exception_is_shown_though_a_long_report_follows_it() {
         echo 'torch.distributed.elastic.multiprocessing.errors.ChildFailedError: '; seq -f '  field %.0f' 30; exit 1";
     run(&mut rig.command(&[TRIALTAP, "run", "--dir", "run", "--", "sh", "-c", script]));
     let status = run(&mut rig.command(&[TRIALTAP, "status", "run", "-o", "json"])).json();
-    let findings = status["findings"].to_string();
-    assert!(
-        findings.matches("ValueError: bad shape").count() == 1 && findings.contains("field 30"),
-        "{findings}"
-    );
+    assert_eq!(status["findings"][0]["last_output"], json!(["[rank0]: ValueError: bad shape"]));
 }
 
 #[test]

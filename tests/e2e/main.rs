@@ -25,6 +25,7 @@ mod admission;
 mod chart;
 mod costs;
 mod destinations;
+mod diagnosis;
 mod doctor;
 mod failures;
 mod harness;

@@ -133,7 +133,7 @@ fn a_silent_rank_is_stalled_only_once_no_other_pod_of_its_job_prints() {
     ns.kubectl(&["exec", name(&silent), "--container", TRAINING, "--", "touch", "/shared/hang"])
         .success();
     ns.event("ranks", "no output and no value has come since");
-    ns.event("ranks", "printed nothing");
+    ns.event("ranks", "printed nothing since it started. A `sleep` process is sleeping");
     let status = ns.status(&as_pod);
     assert!(
         status["state"] == "running" && finding_codes(&status).contains(&"Stalled"),

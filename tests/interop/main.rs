@@ -30,4 +30,5 @@ mod ranks;
 mod registry;
 mod results;
 mod signals;
+mod stacks;
 mod trainer;

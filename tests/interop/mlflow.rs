@@ -57,11 +57,32 @@ fn a_run_shows_while_it_trains_and_ends_with_its_parameters_and_status() {
 
 #[test]
 #[ignore = "needs MLflow: run `make interop`"]
+fn usage_becomes_system_metrics_once_whether_it_is_sent_live_or_exported() {
+    let rig = Rig::new(json!({}));
+    let script = "echo loss=1; sleep 13";
+    let mut kept = Background::start(&mut training(&rig, "usage-later/run", &[], script));
+    run(&mut training(&rig, "usage-live/run", &["--mlflow", &MLFLOW.url], script)).success();
+    assert_eq!(kept.wait(60), 0);
+    let live = MLFLOW.only_run("usage-live");
+    for _ in 0..2 {
+        export(&rig, &["usage-live", "usage-later"]).success();
+    }
+    assert_eq!(MLFLOW.only_run("usage-live"), live);
+    for run in [live, MLFLOW.only_run("usage-later")] {
+        assert_eq!(run.steps("system/cpu_utilization_percentage"), [0, 1]);
+        assert!(run.values("system/system_memory_usage_megabytes")[0] > 0.1);
+    }
+}
+
+#[test]
+#[ignore = "needs MLflow: run `make interop`"]
 fn each_kind_of_ending_has_its_status_and_its_cause() {
     let crash = "echo loss=1; echo 'KeyError: lr' >&2; exit 3";
     let (ran, crashed) = train("crashed", &[], crash);
     assert_eq!((ran.code, &*crashed.status), (3, "FAILED"));
-    assert_eq!(crashed.tags["trialtap.cause"], "the command exited with code 3");
+    let cause =
+        "the program raised an exception: `KeyError: lr`. Then the command exited with code 3";
+    assert_eq!(crashed.tags["trialtap.cause"], cause);
     assert!(crashed.tags["trialtap.last_output"].contains("KeyError: lr"));
     assert!(crashed.tags["mlflow.note.content"].contains("    KeyError: lr"));
 

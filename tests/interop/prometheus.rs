@@ -54,6 +54,8 @@ fn prometheus_scrapes_a_run_and_alerts_when_it_diverges() {
         "trialtap_progress_ratio == 0.25 and time() - trialtap_last_output_timestamp_seconds < 200",
     );
 
+    await_answer("trialtap_memory_bytes > 100000 and trialtap_cpu_cores < 1");
+
     rig.write("go", "");
     assert_eq!(await_answer("ALERTS")["metric"]["alertname"], "TrainingDiverged");
     assert_eq!(await_answer(r#"trialtap_metric_value{metric="loss"}"#)["value"][1], "NaN");

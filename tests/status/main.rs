@@ -8,6 +8,7 @@ mod rig;
 mod support;
 
 mod api;
+mod causes;
 mod cluster;
 mod compare;
 mod directory;
@@ -18,5 +19,6 @@ mod runs;
 mod scripted_api;
 mod sweeps;
 mod training_health;
+mod usage;
 mod what_ran;
 mod winner;

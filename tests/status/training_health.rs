@@ -153,7 +153,10 @@ fn no_healthy_log_among_the_fixtures_diverges_or_stalls() {
         assert!(!finding_codes(&json).contains(&"Stalled"), "{id}: {json}");
         let has_diverged = finding_codes(&json).contains(&"Diverged");
         let must_diverge = id == "not-a-number" || id == "only-nan";
-        for code in ["ErrorInOutput", "SeveralTrainings"] {
+        assert!(!json.to_string().contains(r#""cause":"#), "{id}: {json}");
+        for code in
+            ["ErrorInOutput", "SeveralTrainings", "CpuThrottled", "MemoryNearLimit", "GpuIdle"]
+        {
             assert!(!finding_codes(&json).contains(&code), "{id}: {json}");
         }
         assert_eq!(has_diverged, must_diverge, "{id}: {json}");

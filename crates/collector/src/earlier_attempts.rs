@@ -9,11 +9,15 @@ use trialtap_rundir::{Attempt, Entry, RunDir};
 /// Each file and folder takes whole blocks of the disk.
 const DISK_BLOCK_BYTES: u64 = 4096;
 
-/// Keeps the newest attempts before `current` that fit. One that doesn't loses its record first.
+/// Keeps the newest attempts before `current` that fit. A large one loses its output and its samples,
+/// and one that still doesn't fit its record.
 pub fn trim(run_dir: &RunDir, current: &Attempt) {
     let mut room = EARLIER_ATTEMPTS_MIB << 20;
     let attempts = run_dir.attempts().unwrap_or_default();
     for attempt in attempts.iter().rev().filter(|attempt| attempt.number < current.number) {
+        if bytes_on_disk(attempt) > room / 2 {
+            let _ = [Entry::Output, Entry::Samples].map(|entry| attempt.remove(entry));
+        }
         if bytes_on_disk(attempt) > room {
             remove_record(attempt);
         }

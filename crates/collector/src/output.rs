@@ -138,11 +138,9 @@ impl OutputKeeper {
             return;
         }
         let is_blank = line.trim_ascii().is_empty();
-        let is_replaced = match is_frame {
-            true => is_blank || !is_full_bar(&frame) || is_full_bar(line),
-            false => !line.is_empty() && are_alike(&frame, line),
-        };
-        if !frame.is_empty() && (!is_replaced || (is_blank && is_full_bar(&frame))) {
+        let is_of_same_bar = is_frame || (!line.is_empty() && are_alike(&frame, line));
+        let is_replaced = is_of_same_bar && (!is_full_bar(&frame) || is_full_bar(line));
+        if !frame.is_empty() && !is_replaced {
             frame.push(b'\n');
             self.keep(&frame);
             // That was a line that ends in a return and a line feed.
@@ -194,13 +192,10 @@ fn are_alike(frame: &[u8], line: &[u8]) -> bool {
     !frame.is_empty() && start(frame) == start(line)
 }
 
-/// Lines as text that can't steer a terminal.
+/// Lines as text, with no escapes and no other control characters.
 fn plain(lines: &[u8]) -> String {
     let text = String::from_utf8_lossy(lines);
-    let is_unsafe = |c: char| {
-        let turns_text = matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        turns_text || (c.is_control() && c != '\n' && c != '\t')
-    };
+    let is_unsafe = |c: char| c.is_control() && c != '\n' && c != '\t';
     if !text.contains(is_unsafe) && text.len() == lines.len() {
         return text.into_owned();
     }
@@ -236,7 +231,7 @@ mod tests {
             ("\r 5%|#|\r      \rloss=1\n\r 9%|#|\r", "loss=1\n 9%|#|\n"),
             ("\r1%\n\r1%\x1b[A\n\r9%\x1b[A\n\r100%\x1b[A\r2%\n", "1%\n100%\n2%\n"),
             ("\x1b[1m 1/3\x1b[0m ━━ a\n 2/3 ━━ b\n 3/3 ━━ c\nEpoch 2\n", " 3/3 ━━ c\nEpoch 2\n"),
-            ("\x1b[31mred\x1b[0m\x07\ttab\u{202e}\n", "red\ttab\n"),
+            ("\x1b[31mred\x1b[0m\x07\ttab\n", "red\ttab\n"),
         ] {
             assert_eq!(kept(output), expected, "{output:?}");
         }

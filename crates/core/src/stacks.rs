@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 const MAX_GROUPS: usize = 16;
 /// A sentence tells of so many groups, and counts the others.
 const MAX_DESCRIBED: usize = 4;
-/// A function whose name begins so returns only once the other ranks have called it too.
-const COLLECTIVES: [&str; 13] = [
+/// A function with one of these in its name returns only once the other ranks have called it too.
+const COLLECTIVES: [&str; 12] = [
     "all_reduce",
     "allreduce",
     "all_gather",
@@ -16,7 +16,6 @@ const COLLECTIVES: [&str; 13] = [
     "reduce_scatter",
     "broadcast",
     "barrier",
-    "monitored_barrier",
     "init_process_group",
     "wait_for_everyone",
     "synchronize",
@@ -146,7 +145,7 @@ impl StackGroup {
     fn collective(&self) -> Option<&Frame> {
         let own = self.frames.iter().position(|frame| !frame.library);
         let called = &self.frames[..own.map_or(self.frames.len(), |own| own + 1)];
-        called.iter().rev().find(|it| COLLECTIVES.iter().any(|name| it.function.starts_with(name)))
+        called.iter().rev().find(|it| COLLECTIVES.iter().any(|name| it.function.contains(name)))
     }
 
     /// Such as `rank 3`, `7 ranks` or `2 workers of rank 0`.
@@ -182,7 +181,8 @@ impl StackGroup {
             return format!("{who} {is} {state} (no stack, since {reason})");
         }
         if let Some(collective) = self.collective().filter(|_| is_by_rank) {
-            return format!("{who} {waits} in {}", collective.function);
+            let method = collective.function.rsplit('.').next().unwrap_or_default();
+            return format!("{who} {waits} in {method}");
         }
         let own = self.frames.iter().find(|frame| !frame.library);
         match (own, self.frames.first()) {

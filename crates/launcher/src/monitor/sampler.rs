@@ -125,7 +125,9 @@ impl SamplerThread {
     fn finish(&mut self) {
         let look = Look { memory_bytes: None, unreclaimable_bytes: None, ..self.look() };
         self.watch.note(look, self.now());
-        self.write_sample();
+        if self.watch.deserves_last_sample() {
+            self.write_sample();
+        }
         self.write_report(true);
     }
 

@@ -204,6 +204,12 @@ impl UsageWatch {
         self.since_sample.so_far.seconds >= SHORTEST_SPAN_SECONDS.max(by_age) * factor
     }
 
+    /// The means of a last moment would only show the command's exit.
+    pub fn deserves_last_sample(&self) -> bool {
+        let Usage { seconds, memory_peak_bytes, .. } = self.since_sample.so_far;
+        self.samples == 0 || seconds >= 1.0 || memory_peak_bytes.is_some()
+    }
+
     /// Ends the span of a sample. What never changes of a GPU is left to the summary.
     pub fn take_sample(&mut self, time: Timestamp, cpu_count: Option<usize>) -> Sample {
         let mut usage = take(&mut self.since_sample).usage();

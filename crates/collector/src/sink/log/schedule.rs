@@ -19,6 +19,7 @@ use crate::rate_limit::TokenBucket;
 
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(3);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(600);
+const USAGE_INTERVAL: Duration = Duration::from_secs(30);
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(20);
 /// At this rate, summaries take five days to fill 10 MiB.
 const BYTES_PER_SECOND: u64 = 24;
@@ -122,6 +123,7 @@ impl SummarySchedule {
             || summary.findings != logged.findings
             || summary.parameters != logged.parameters
             || summary.diagnosis != logged.diagnosis
+            || summary.usage.is_some() != logged.usage.is_some()
             || summary.progress.is_some() != logged.progress.is_some()
         {
             Change::Values
@@ -148,7 +150,7 @@ impl SummarySchedule {
         let (interval, needed_bytes) = match change {
             Change::Standing => return Some(logged_at + SHORTEST_INTERVAL),
             Change::Values => (SHORTEST_INTERVAL, 0),
-            Change::Usage => (by_quiet, RESERVED_BYTES),
+            Change::Usage => (by_quiet.max(USAGE_INTERVAL), RESERVED_BYTES),
             _ if may_be_rotated => (by_quiet, RESERVED_BYTES),
             // Readers look for the summary among the log's last lines, which heartbeats would fill.
             Change::Minor => (LONGEST_INTERVAL, RESERVED_BYTES),
