@@ -39,7 +39,12 @@ pub(super) fn name_culprit(report: &mut Report) {
     let of_findings =
         report.findings.iter().filter(|it| is_failure(it)).filter_map(|it| it.diagnosis());
     if are_one_training || have_other_ranks(of_findings.chain(witnesses.iter().map(|(_, it)| it))) {
-        join_failures(&mut report.findings, is_failure, &witnesses, report.state == RunState::Failed);
+        join_failures(
+            &mut report.findings,
+            is_failure,
+            &witnesses,
+            report.state == RunState::Failed,
+        );
         join_stalls(&mut report.findings);
     }
     // Only the last pod in each place tells why the run has failed.

@@ -122,7 +122,13 @@ pub fn odd_rank(groups: &[StackGroup], victim: Option<u32>) -> Option<u32> {
 
 /// Such as `rank 3 is in next_batch, data.py:41; 7 ranks wait in all_reduce`.
 pub fn describe(groups: &[StackGroup]) -> String {
-    let mut parts: Vec<_> = groups.iter().take(MAX_DESCRIBED).map(StackGroup::describe).collect();
+    let (mut parts, mut last_reason) = (Vec::new(), None);
+    for group in groups.iter().take(MAX_DESCRIBED) {
+        let reason = group.process.as_ref().map(|process| &process.reason);
+        let new_reason = reason.filter(|_| std::mem::replace(&mut last_reason, reason) != reason);
+        let why = new_reason.map(|reason| format!(" (no stack, since {reason})"));
+        parts.push(group.describe() + &why.unwrap_or_default());
+    }
     let others: usize = groups.iter().skip(MAX_DESCRIBED).map(|group| group.count).sum();
     parts.extend((others > 0).then(|| format!("and {others} more elsewhere")));
     parts.join("; ")
@@ -177,8 +183,8 @@ impl StackGroup {
         let is_one = if is_by_rank { self.ranks.len() == 1 } else { self.count == 1 };
         let (who, (is, waits)) =
             (self.who(), if is_one { ("is", "waits") } else { ("are", "wait") });
-        if let Some(ProcessState { state, reason, .. }) = &self.process {
-            return format!("{who} {is} {state} (no stack, since {reason})");
+        if let Some(ProcessState { state, .. }) = &self.process {
+            return format!("{who} {is} {state}");
         }
         if let Some(collective) = self.collective().filter(|_| is_by_rank) {
             let method = collective.function.rsplit('.').next().unwrap_or_default();

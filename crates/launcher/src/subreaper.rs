@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::os::unix::process::CommandExt;
 use std::process::{ChildStdout, Command};
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
@@ -35,6 +35,31 @@ pub struct Subreaper {
     /// The latest tool, which leads a process group, with its status once it has been reaped.
     tool: Mutex<Option<(Pid, Option<u8>)>>,
     tool_ended: Condvar,
+}
+
+/// The tree for a thread that looks at it often. /proc is searched again only once some process has
+/// been started, so the tree may hold processes that have ended.
+pub struct KnownTree {
+    pub subreaper: Arc<Subreaper>,
+    /// With the newest process id at that time, and when that was.
+    known: Option<(ProcessTree, String, Instant)>,
+}
+
+impl KnownTree {
+    /// A sandbox may not count its process ids.
+    const MAX_AGE: Duration = Duration::from_secs(60);
+
+    pub fn new(subreaper: &Arc<Subreaper>) -> Self {
+        Self { subreaper: subreaper.clone(), known: None }
+    }
+
+    pub fn get(&mut self) -> &ProcessTree {
+        let load = fs::read_to_string("/proc/loadavg").unwrap_or_default();
+        let newest = load.rsplit(' ').next().unwrap_or_default();
+        self.known.take_if(|(_, then, at)| then != newest || at.elapsed() >= Self::MAX_AGE);
+        let read = || (self.subreaper.tree(None), newest.to_owned(), Instant::now());
+        &self.known.get_or_insert_with(read).0
+    }
 }
 
 /// The fields of `/proc/PID/stat`. They are all empty or 0 where /proc doesn't show the process.
@@ -253,12 +278,12 @@ pub fn variables_of(pid: Pid) -> HashMap<String, String> {
     pairs.map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
 }
 
-/// The CPU time of a process, and of the children that it has reaped.
-pub fn cpu_seconds_of(pid: Pid) -> f64 {
+/// The CPU seconds of a process and of the children that it has reaped, and its resident pages.
+pub fn cpu_and_pages_of(pid: Pid) -> (f64, u64) {
     const TICKS_PER_SECOND: f64 = 100.0;
     let stat = Stat::read(pid);
     let ticks = (14..=17).filter_map(|number| stat.field(number).parse::<f64>().ok());
-    ticks.sum::<f64>() / TICKS_PER_SECOND
+    (ticks.sum::<f64>() / TICKS_PER_SECOND, stat.field(24).parse().unwrap_or(0))
 }
 
 /// What a process is doing, such as `sleeping in pipe_read`. None if it has ended.

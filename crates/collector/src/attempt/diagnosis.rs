@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use trialtap_core::failure::{Cause, Diagnosis, SHM_PATH, Volume};
 use trialtap_core::finding::{Finding, FindingCode};
 use trialtap_core::spec::Host;
+use trialtap_core::summary::ENDED_BY_KILL;
 use trialtap_core::text::size;
 use trialtap_rundir::{Entry, Exit};
 
@@ -26,7 +27,7 @@ pub struct Explained {
 
 impl AttemptReader<'_> {
     /// Diagnoses the output so far. With no exit, the command still runs, or its launcher was killed.
-    pub(super) fn explain(&self, exit: Option<Exit>) -> Explained {
+    fn explain(&self, exit: Option<Exit>, exit_code: Option<u8>) -> Explained {
         let usage = self.measured.usage();
         let killed_at = usage.and_then(|usage| usage.memory_killed_at);
         let last_value_at = self.state.silence.last_value_at;
@@ -40,7 +41,7 @@ impl AttemptReader<'_> {
             shm.map(|size_bytes| Volume { path: SHM_PATH.into(), size_bytes, is_full: false });
         let volumes = self.attempt.read_json(Entry::Volumes).ok().flatten();
         let measured = Measurements {
-            exit_code: exit.map(|exit| exit.code),
+            exit_code,
             has_run_out_of_memory: has_had_kill && !has_survived,
             may_have_run_out_of_memory: has_had_kill
                 || exit.is_some_and(|exit| exit.machine_ran_out_of_memory),
@@ -65,7 +66,7 @@ impl AttemptReader<'_> {
     /// only its answer to TERM.
     pub(super) fn explain_before_term(&mut self) {
         if self.state.explained.is_none() {
-            self.state.explained = Some(self.explain(None));
+            self.state.explained = Some(self.explain(None, None));
         }
     }
 
@@ -84,7 +85,8 @@ impl AttemptReader<'_> {
 
     /// Settles the diagnosis of an attempt that has failed, or whose program has died unnoticed.
     pub(super) fn settle_diagnosis(&mut self, exit: Option<Exit>) {
-        let mut explained = self.explain(exit);
+        let mut explained =
+            self.explain(exit, Some(exit.map_or(ENDED_BY_KILL as u8, |it| it.code)));
         let diagnosis = &mut explained.diagnosis;
         let usage = self.measured.usage();
         let limit = usage.and_then(|usage| usage.total.memory_limit_bytes);
@@ -105,7 +107,7 @@ impl AttemptReader<'_> {
         };
         let has_failed = exit.is_none_or(|exit| exit.code != 0);
         if diagnosis.cause == Some(Cause::HostMemory) && has_failed {
-            self.state.findings.push(Finding::new(FindingCode::OomKilled, message));
+            self.state.findings.insert(0, Finding::new(FindingCode::OomKilled, message));
         }
         let may_have_hung = diagnosis.cause.is_some_and(Cause::is_effect);
         self.state.explained = Some(explained);

@@ -40,8 +40,8 @@ impl Summary {
             self.omitted_details = true;
             return Some(json_bytes(&("usage", usage)));
         }
-        let stacks = self.diagnosis.iter_mut().flat_map(|diagnosis| &mut diagnosis.stacks);
-        if stacks.fold(false, |has_cut, group| group.shorten(1) || has_cut) {
+        let mut stacks = self.diagnosis.iter_mut().flat_map(|diagnosis| &mut diagnosis.stacks);
+        if stacks.any(|group| group.shorten(1)) {
             self.omitted_details = true;
             return Some(UNKNOWN);
         }

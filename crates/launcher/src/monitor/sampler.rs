@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use nix::time::{ClockId, clock_gettime};
+use nix::unistd::Pid;
 use trialtap_core::failure::SHM_PATH;
 use trialtap_core::usage::UsageReport;
 use trialtap_rundir::{Attempt, Entry, SampleWriter};
@@ -17,16 +18,17 @@ use super::cgroup::{Cgroup, field};
 use super::usage::{GpuLook, Look, Moment, UsageWatch};
 use super::{gpus, size_and_room};
 use crate::options::LaunchOptions;
-use crate::subreaper::{Subreaper, cpu_seconds_of};
+use crate::subreaper::{KnownTree, Subreaper, cpu_and_pages_of};
 
-const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+/// The time between looks is half of the command's age, within these bounds.
+const LOOK_INTERVALS: (Duration, Duration) = (Duration::from_secs(1), Duration::from_millis(2500));
 /// For memory that is about to reach its limit. On cgroup v2 the kill takes the launcher too, and
 /// only the last look can tell of it.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(50);
 const REPORT_INTERVAL: Duration = Duration::from_secs(10);
 /// After a look, the thread rests for so many times the CPU time that the look took. That matters
 /// for a tree of large processes, on a machine that has many others.
-const REST_FACTOR: u32 = 1500;
+const REST_FACTOR: u32 = 2000;
 
 enum News {
     Gpus(GpuLook),
@@ -39,13 +41,15 @@ pub struct Sampler(Sender<News>);
 
 struct SamplerThread {
     attempt: Attempt,
-    subreaper: Arc<Subreaper>,
+    tree: KnownTree,
     cgroup: Cgroup,
     is_in_container: bool,
     start: Instant,
     watch: UsageWatch,
     /// The most CPU time that the tree has shown. A process that ends during a look may be missed.
     tree_cpu_seconds: f64,
+    /// The tree's resident pages when its memory was last added up, and that sum.
+    tree_memory: Option<(u64, u64)>,
     samples: Option<SampleWriter>,
     sample_bytes: usize,
     /// The latest report, and when the span of its `latest` began.
@@ -67,12 +71,13 @@ impl Sampler {
         let shows_all = std::env::var("NVIDIA_VISIBLE_DEVICES").is_ok_and(|it| it == "all");
         let thread = SamplerThread {
             attempt: attempt.clone(),
-            subreaper: subreaper.clone(),
+            tree: KnownTree::new(subreaper),
             cgroup: cgroup.clone(),
             is_in_container,
             start,
             watch: UsageWatch::new(baseline, is_in_container && !shows_all),
             tree_cpu_seconds: 0.0,
+            tree_memory: None,
             samples: None,
             sample_bytes: 0,
             reported: None,
@@ -99,7 +104,8 @@ impl SamplerThread {
         loop {
             let cpu_time = thread_cpu_time();
             let look = self.look();
-            let rest = LOOK_INTERVAL.max((thread_cpu_time() - cpu_time) * REST_FACTOR);
+            let interval = (self.start.elapsed() / 2).clamp(LOOK_INTERVALS.0, LOOK_INTERVALS.1);
+            let rest = interval.max((thread_cpu_time() - cpu_time) * REST_FACTOR);
             self.watch.note(look, self.now());
             if self.watch.is_sample_due(self.sample_bytes) {
                 self.write_sample();
@@ -154,17 +160,19 @@ impl SamplerThread {
         let reaped = getrusage(UsageWho::RUSAGE_CHILDREN).map_or(0.0, |usage| {
             (usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6
         });
-        let tree = self.subreaper.tree(None);
-        let living: f64 = tree.pids().map(cpu_seconds_of).sum();
+        let tree = self.tree.get();
+        let add = |sum: (f64, u64), own: (f64, u64)| (sum.0 + own.0, sum.1 + own.1);
+        let (living, pages) = tree.pids().map(cpu_and_pages_of).fold((0.0, 0), add);
         self.tree_cpu_seconds = self.tree_cpu_seconds.max(reaped + living);
         look.cpu_seconds.get_or_insert(self.tree_cpu_seconds);
-        // Forked workers share most of their pages, which the proportional size counts once.
-        let kib_of = |pid| {
-            field(&std::fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).ok()?, "Pss:")
-        };
-        let sum =
-            || tree.pids().filter_map(kib_of).map(|kib| kib << 10).reduce(u64::saturating_add);
-        look.memory_bytes = look.memory_bytes.or_else(sum);
+        if look.memory_bytes.is_none() {
+            // The kernel walks all of a process's pages for this, so it waits until those change.
+            self.tree_memory.take_if(|(then, _)| then.abs_diff(pages) > *then / 50);
+            let add_up =
+                || Some((pages, tree.pids().filter_map(memory_of).reduce(u64::saturating_add)?));
+            self.tree_memory = self.tree_memory.or_else(add_up);
+            look.memory_bytes = self.tree_memory.map(|(_, bytes)| bytes);
+        }
         look
     }
 
@@ -193,6 +201,12 @@ impl SamplerThread {
             self.reported = Some((report, span_start.unwrap_or_else(Instant::now)));
         }
     }
+}
+
+/// Forked workers share most of their pages, which the proportional set size counts once.
+fn memory_of(pid: Pid) -> Option<u64> {
+    let sums = std::fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).ok()?;
+    Some(field(&sums, "Pss:")? << 10)
 }
 
 /// When the memory will reach its limit, at its pace since the look `before`.

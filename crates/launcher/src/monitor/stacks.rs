@@ -29,11 +29,13 @@ use super::sampler::thread_cpu_time;
 use crate::handlers::launches_ranks;
 use crate::options::LaunchOptions;
 use crate::process_tree::{Process, ProcessTree};
-use crate::subreaper::{Subreaper, state_of, variables_of, words_of};
+use crate::subreaper::{KnownTree, Subreaper, state_of, variables_of, words_of};
 use crate::termination::System;
 
 /// Ranks are read after this much silence, and at most this often.
 const SILENCE: Duration = Duration::from_secs(3);
+/// A command that shows no ranks is looked at ever less often while its silence lasts.
+const LONGEST_REST: Duration = Duration::from_secs(15);
 /// After reading the ranks, the thread rests for so many times the CPU time that this took.
 const REST_FACTOR: u32 = 2000;
 /// Finding an interpreter in a process takes about 14 MB, which count toward the container's limit.
@@ -53,7 +55,7 @@ pub struct StackReader {
 
 struct StackThread {
     attempt: Attempt,
-    subreaper: Arc<Subreaper>,
+    tree: KnownTree,
     cgroup: Cgroup,
     secrets: Arc<Secrets>,
     /// Finding an interpreter takes 20 ms, and reading a known one again far less.
@@ -77,13 +79,13 @@ impl StackReader {
         subreaper: &Arc<Subreaper>,
         cgroup: &Cgroup,
     ) -> Option<Self> {
-        let (attempt, subreaper, cgroup) = (attempt.clone(), subreaper.clone(), cgroup.clone());
+        let (attempt, tree, cgroup) = (attempt.clone(), KnownTree::new(subreaper), cgroup.clone());
         let (secrets, is_busy) = (options.secrets.clone(), Arc::new(AtomicBool::new(false)));
         let (requests, received) = channel();
         let reader = Self { requests, is_busy: is_busy.clone() };
         let run = move || {
             let (spies, finding_time) = Default::default();
-            StackThread { attempt, subreaper, cgroup, secrets, spies, finding_time }
+            StackThread { attempt, tree, cgroup, secrets, spies, finding_time }
                 .run(&received, &is_busy);
         };
         std::thread::Builder::new().spawn(run).ok().and(Some(reader))
@@ -102,7 +104,7 @@ impl StackReader {
 impl StackThread {
     fn run(mut self, requests: &Receiver<()>, is_busy: &AtomicBool) {
         let (mut rest, mut most_ranks) = (SILENCE, 0);
-        let mut asked_at = None;
+        let (start, mut asked_at) = (Instant::now(), None);
         loop {
             let is_asked = match requests.recv_timeout(rest) {
                 Ok(()) => true,
@@ -125,6 +127,9 @@ impl StackThread {
             // Once a rank has died of its timeout, the earlier stacks show more.
             let is_main = |it: &&StackGroup| it.role == Role::Main;
             let ranks: usize = groups.iter().filter(is_main).map(|it| it.ranks.len()).sum();
+            if ranks == 0 {
+                rest = rest.max(silence.unsigned_abs().min(start.elapsed()).min(LONGEST_REST));
+            }
             if is_asked || (ranks > 0 && ranks >= most_ranks) {
                 let _ = self.attempt.replace_json(Entry::Stacks, &TakenStacks { at, groups });
                 most_ranks = ranks;
@@ -136,11 +141,15 @@ impl StackThread {
     }
 
     fn read_all(&mut self, with_workers: bool) -> Vec<StackGroup> {
-        let (start, tree) = (Instant::now(), self.subreaper.tree(None));
+        let (start, subreaper) = (Instant::now(), self.tree.subreaper.clone());
+        let tree = if with_workers { subreaper.tree(None) } else { self.tree.get().clone() };
+        if !with_workers && tree.pids().all(|pid| rank_of(pid).is_none()) {
+            return Vec::new();
+        }
         self.spies.retain(|&pid, _| tree.get(pid).is_some());
         let mut members = members(&tree);
         if with_workers {
-            let readers = tree.pipe_readers(|pid| self.subreaper.pipes(pid));
+            let readers = tree.pipe_readers(|pid| subreaper.pipes(pid));
             members.retain(|it| it.is_python || readers.iter().all(|reader| reader.pid != it.pid));
         } else {
             members.retain(|it| it.is_python && it.role == Role::Main && it.rank.is_some());
@@ -206,8 +215,8 @@ impl StackThread {
         if !is_python {
             return Err("it is not Python".to_owned());
         }
-        if let Err(error) = File::open(format!("/proc/{pid}/mem")) {
-            return Err(format!("the system lets no process read another's memory: {error}"));
+        if File::open(format!("/proc/{pid}/mem")).is_err() {
+            return Err("its memory may not be read, as under Yama's ptrace_scope 2".to_owned());
         }
         // A known process may have become another program since.
         if let Some(Ok(traces)) = self.spies.get_mut(&pid).map(traces) {
