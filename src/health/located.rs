@@ -8,6 +8,7 @@ use trialtap_core::failure::Diagnosis;
 use trialtap_core::finding::{Finding, FindingCode};
 use trialtap_core::stacks::StackGroup;
 use trialtap_core::summary::{Outcome, Summary};
+use trialtap_core::text::without_digits;
 
 use crate::workload::Condition;
 
@@ -100,6 +101,16 @@ impl LocatedFinding {
             Vec::from_iter([format!("{}:", group.who())].into_iter().chain(frames))
         };
         groups.filter(|group| !group.frames.is_empty()).flat_map(lines_of).collect()
+    }
+
+    /// As [`Finding::gist`]. The numbers in one exception differ between the runs that raise it.
+    pub fn gist(&self) -> String {
+        match (&self.explained, self.finding.gist()) {
+            (Some(explained), gist) if gist == self.message => {
+                format!("{} {}", explained.effect, without_digits(&gist))
+            }
+            (_, gist) => gist,
+        }
     }
 
     pub(super) fn effect(&self) -> &str {

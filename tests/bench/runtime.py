@@ -131,31 +131,33 @@ def idle(work: Path) -> None:
 
 
 def sampling(work: Path) -> None:
-    """The launcher and its calls of a stand-in for nvidia-smi, beside 8 silent ranks whose stacks it reads too."""
+    """Beside 8 silent ranks, whose stacks are read too, and with the calls of a stand-in for nvidia-smi."""
     tool = Path(mkdtemp(dir=work)) / "nvidia-smi"
     tool.write_text("#!/bin/sh\nfor n in 0 1 2 3 4 5 6 7; do echo $n, GPU-$n, 97, 61440, 81559, 612, 700, H100; done\n")
     tool.chmod(0o755)
     ranks = f"for n in 0 1 2 3 4 5 6 7; do RANK=$n {sys.executable} -c 'import time; time.sleep(600)' & done; wait"
 
-    def percent_of_core(front: Sequence[str], directory: Path) -> tuple[float, float]:
-        with background(["env", f"PATH={tool.parent}:{os.environ['PATH']}", *front, "sh", "-c", ranks]) as launcher:
+    def with_tools(pid: int) -> float:
+        fields = Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()
+        return cpu_seconds(pid) + (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
 
-            def with_tools() -> float:
-                fields = Path(f"/proc/{launcher.pid}/stat").read_text().rsplit(")", 1)[1].split()
-                return cpu_seconds(launcher.pid) + (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
-
-            await_true("the stacks", (directory / "1/stacks").exists)
-            period, before = sized(60, 1), with_tools()
+    def cost(program: Sequence[str], switch_off: str) -> tuple[float, float]:
+        on, off = Path(mkdtemp(dir=work)), Path(mkdtemp(dir=work))
+        front = ["env", f"PATH={tool.parent}:{os.environ['PATH']}", *program, "--dir"]
+        with (
+            background([*front, str(on), "--", "sh", "-c", ranks]) as sampled,
+            background([*front, str(off), switch_off, "--", "sh", "-c", ranks]) as plain,
+        ):
+            await_true("the stacks", (on / "1/stacks").exists)
+            period, before = sized(60, 1), with_tools(sampled.pid) - with_tools(plain.pid)
             time.sleep(period)
-            if len(json.loads((directory / "1/usage").read_text())["total"]["gpus"]) != 8:
+            extra = with_tools(sampled.pid) - with_tools(plain.pid) - before
+            if len(json.loads((on / "1/usage").read_text())["total"]["gpus"]) != 8:
                 raise AssertionError("the GPUs were not sampled")
-            return (with_tools() - before) / period * 100, resident_peak_mebibytes(launcher.pid)
+            return extra / period * 100, resident_peak_mebibytes(sampled.pid)
 
-    with collected(work) as (directory, launch, _):
-        alone, peak = percent_of_core(launch, directory)
-    directory = Path(mkdtemp(dir=work))
-    local, _ = percent_of_core([TRIALTAP, "run", "--dir", str(directory), "--"], directory)
-    result = f"launcher {alone:.3f}% of a core, {peak:.1f} MiB at its peak; all of `trialtap run` {local:.3f}%"
+    (alone, peak), (local, _) = cost([LAUNCHER], "--no-usage"), cost([TRIALTAP, "run"], "--usage=false")
+    result = f"{alone:.3f}% of a core in the launcher, which peaks at {peak:.1f} MiB; {local:.3f}% in `trialtap run`"
     row("Sampling 8 silent ranks and 8 GPUs", result, "under 0.2%", max(alone, local) < 0.2)
 
 

@@ -163,14 +163,17 @@ fn logs_gives_the_same_from_a_pod_and_from_its_saved_copy() {
     ns.kubectl(&["create", "secret", "generic", "hub", "--from-literal=a=q8Zr2kLm91xw"]).success();
     let variable =
         json!({"name": "HUB", "valueFrom": {"secretKeyRef": {"name": "hub", "key": "a"}}});
-    let script =
-        r"echo using $HUB; printf '\r5%%|#|\r100%%|##|\n'; seq -f %0100.0f 20000; echo loss=1";
+    let script = r"echo using $HUB; printf '\r5%%|#|\r100%%|##|\n'; yes $(seq -s. 40) | head -n 20000; echo loss=1";
     ns.create(work.job("talks", script).container(json!({"env": [variable]})));
     ns.completed("talks");
     let logs = ns.trialtap(&["logs", "job/talks"]).success();
     assert!(
-        logs.stdout.starts_with("using ***\n100%|##|\n") && logs.stdout.contains("left out here")
+        logs.stdout.starts_with("using ***\n100%|##|\n") && logs.stdout.contains("left out here"),
+        "{:.200}",
+        logs.stdout
     );
     assert_eq!(logs.stderr, "");
-    assert!(logs.stdout == work.ask(&["logs"]));
+    let saved = work.ask(&["logs"]);
+    assert_eq!(logs.stdout.lines().zip(saved.lines()).find(|(pod, saved)| pod != saved), None);
+    assert_eq!(logs.stdout.len(), saved.len());
 }

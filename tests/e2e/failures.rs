@@ -69,7 +69,7 @@ fn three_raising_trials_are_three_pods_three_failed_jobs_and_three_events() {
     let text = ns.trialtap(&["status", "experiment/search"]).success().stdout;
     assert!(
         text.contains("3 Trials, 3 failed, 3 failed pods")
-            && text.matches("ValueError: learning").count() == 1,
+            && text.matches("│ ValueError: learning").count() == 1,
         "{text}"
     );
     assert_eq!(ns.events().len(), 3, "two replicas give one Event a Trial");

@@ -138,7 +138,7 @@ impl OutputKeeper {
             return;
         }
         let is_blank = line.trim_ascii().is_empty();
-        let is_of_same_bar = is_frame || (!line.is_empty() && are_alike(&frame, line));
+        let is_of_same_bar = (is_blank && is_frame) || (!is_blank && are_alike(&frame, line));
         let is_replaced = is_of_same_bar && (!is_full_bar(&frame) || is_full_bar(line));
         if !frame.is_empty() && !is_replaced {
             frame.push(b'\n');
@@ -183,13 +183,12 @@ fn is_unfinished_bar(line: &[u8]) -> bool {
     memchr(0xe2, line).and_then(|_| bar.captures(line)).is_some_and(|it| it[1] != it[2])
 }
 
-/// Whether two lines begin alike but for their numbers, as the frames of one bar do.
+/// Whether two lines may be frames of one bar: both draw one, or they have the same words.
 fn are_alike(frame: &[u8], line: &[u8]) -> bool {
-    let start = |line| {
-        let text = regex!(r"(?-u)\x1b\[[\d;?]*[A-Za-z]|[\d \x08]").replace_all(line, b"");
-        Vec::from_iter(text.iter().copied().take(2))
-    };
-    !frame.is_empty() && start(frame) == start(line)
+    let is_bar = |line| regex!(r"(?-u)%|\xe2[\x94-\x96]|\[[=>.]|it/s|s/it").is_match(line);
+    let letters =
+        |line| Vec::from_iter(<[u8]>::iter(line).filter(|byte| byte.is_ascii_alphabetic()));
+    !frame.is_empty() && ((is_bar(frame) && is_bar(line)) || letters(frame) == letters(line))
 }
 
 /// Lines as text, with no escapes and no other control characters.
@@ -228,6 +227,7 @@ mod tests {
             ("\r  0%| |\r 50%|#|\r100%|##|\r100%|##| done\nnext\n", "100%|##| done\nnext\n"),
             ("\rE0: 5%\rE0: 100% a\rE1: 0%\rE1: 100% b\n", "E0: 100% a\nE1: 100% b\n"),
             ("step 1\rstep 2\rTraceback\n", "step 2\nTraceback\n"),
+            ("train 1\rtrain 2\rvalidate 1\rdone\r", "train 2\nvalidate 1\ndone\n"),
             ("\r 5%|#|\r      \rloss=1\n\r 9%|#|\r", "loss=1\n 9%|#|\n"),
             ("\r1%\n\r1%\x1b[A\n\r9%\x1b[A\n\r100%\x1b[A\r2%\n", "1%\n100%\n2%\n"),
             ("\x1b[1m 1/3\x1b[0m ━━ a\n 2/3 ━━ b\n 3/3 ━━ c\nEpoch 2\n", " 3/3 ━━ c\nEpoch 2\n"),

@@ -57,14 +57,18 @@ impl SampleReader {
     pub fn read_lines(&mut self, mut file: File) -> io::Result<Vec<Option<Sample>>> {
         file.seek(SeekFrom::Start(self.0))?;
         let (mut file, mut line, mut samples) = (BufReader::new(file), Vec::new(), Vec::new());
-        while file.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
+        while file.read_until(b'\n', &mut line)? > 0 {
             let text = line.trim_ascii();
-            if !text.is_empty() && text != SAMPLES_HEADER.trim_ascii() {
+            let sample = serde_json::from_slice(text).ok();
+            if sample.is_none() && !line.ends_with(b"\n") {
+                // The launcher is still writing this line.
+                break;
+            } else if !text.is_empty() && text != SAMPLES_HEADER.trim_ascii() {
                 if self.0 == 0 && text.starts_with(b"trialtap samples ") {
                     let cause = "they have a later format: read them with a newer trialtap";
                     return Err(io::Error::new(ErrorKind::Unsupported, cause));
                 }
-                samples.push(serde_json::from_slice(text).ok());
+                samples.push(sample);
             }
             self.0 += line.len() as u64;
             line.clear();
