@@ -51,3 +51,17 @@ fn a_victims_timeout_names_the_rank_that_hung_with_default_settings() {
     assert!(message(&finding).starts_with("rank 1 hung, and rank 0 timed out"), "{finding:#}");
     assert_eq!(finding["stacks"][0]["frames"][0]["function"], "next_batch");
 }
+
+#[test]
+#[ignore = "needs Python: run `make interop`"]
+fn a_program_that_lingers_after_its_error_has_both_the_cause_and_the_stacks() {
+    let rig = Rig::new(json!({}));
+    let script = "RANK=0 $0 $1 linger >other & RANK=1 $0 $1 linger";
+    let words = [TRIALTAP, "run", "--dir", "r", "--fail", "silent 3s", "sh", "-c", script];
+    let program = repo("tests/fixtures/failures/plain.py");
+    run(rig.command(&words).arg(python().get_program()).arg(program));
+    let status = run(&mut rig.command(&[TRIALTAP, "status", "r", "-o", "json"])).json();
+    let message = message(&status["findings"][0]);
+    assert!(message.starts_with("rank 1 raised an exception"), "{message}");
+    assert!(message.contains("a thread of rank 1 is in read_shard"), "{message}");
+}

@@ -52,6 +52,15 @@ fn each_real_failure_has_one_finding_that_leads_with_its_cause_and_its_rank() {
 }
 
 #[test]
+fn a_rank_that_exits_with_a_code_of_its_own_is_named() {
+    let (runs, log) = (Runs::new(), repo("tests/fixtures/failures/memory.log"));
+    runs.add("r", &[], "sed 's/: -9 /: 3 /' $1; exit 1", &[log.to_str().unwrap()]);
+    let finding = &runs.status("r")["findings"][0];
+    assert!(finding["message"].as_str().unwrap().starts_with("rank 1 exited with code 3"));
+    assert_eq!(finding["rank"], 1);
+}
+
+#[test]
 fn a_failure_with_no_sign_of_its_cause_gets_none() {
     let runs = Runs::new();
     runs.add("r", &[], "echo CUDA out of memory, trying less; echo step 1 loss=1; exit 2", &[]);

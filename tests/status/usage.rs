@@ -65,6 +65,13 @@ fn a_run_has_the_usage_of_its_own_processes_and_that_is_no_metric() {
 }
 
 #[test]
+fn a_peak_of_memory_between_two_looks_counts() {
+    let script = "sleep 1.3; dd if=/dev/zero of=/dev/null bs=200M count=1";
+    let usage = &beside_tool("", &[], script).1["usage"];
+    assert!(usage["memory_peak_bytes"].as_u64().unwrap() >= 200 << 20, "{usage}");
+}
+
+#[test]
 fn a_tool_that_fails_in_any_way_costs_only_its_samples() {
     let busy = json!({
         "index": 0, "name": "NVIDIA H100 80GB HBM3", "utilization_percent": 97.0,

@@ -233,8 +233,8 @@ impl<'a> AttemptReader<'a> {
         let is_news = |it: &Finding| !was_killed || it.code != FindingCode::MemoryNearLimit;
         summary.findings.extend(self.measured.findings(self.spec).filter(is_news));
         if let Some(explained) = state.explained.as_ref().filter(|_| !state.is_undelivered) {
-            let Diagnosis { cause, signal, stacks, .. } = &explained.diagnosis;
-            if cause.is_some() || signal.is_some() || !stacks.is_empty() {
+            let Diagnosis { cause, rank, signal, stacks, .. } = &explained.diagnosis;
+            if cause.is_some() || rank.is_some() || signal.is_some() || !stacks.is_empty() {
                 summary.diagnosis = Some(explained.diagnosis.clone().into());
             }
             if matches!(state.outcome, Outcome::Failed | Outcome::Lost) {

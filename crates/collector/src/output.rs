@@ -19,7 +19,10 @@ const VERSION: u32 = 1;
 /// A longer line is cut, since it would push most other lines out.
 const MAX_LINE_BYTES: usize = 128 << 10;
 const MAX_FILE_BYTES: u64 = 4 * ((OUTPUT_START_KIB + OUTPUT_END_KIB) << 10) as u64;
+/// tqdm ends a nested bar's frame with this.
 const CURSOR_UP: &[u8] = b"\x1b[A";
+/// `rich` begins a frame with one of these for each further line that its bars have.
+const REDRAW_LINE_ABOVE: &[u8] = b"\x1b[1A";
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct KeptOutput {
@@ -39,7 +42,7 @@ pub struct KeptOutput {
 
 #[derive(Default)]
 pub struct OutputKeeper {
-    start: Vec<u8>,
+    start: VecDeque<u8>,
     end: VecDeque<u8>,
     left_out_bytes: u64,
     pub printed_bytes: u64,
@@ -81,7 +84,7 @@ impl From<KeptOutput> for OutputKeeper {
         // Where something is left out, the end's first line is taken to be cut.
         let end = if left_out_bytes > 0 { format!("\n{end}") } else { end };
         let left_out_bytes = left_out_bytes.saturating_sub(1).max(left_out_bytes.min(1));
-        let (start, end) = (start.into_bytes(), end.into_bytes().into());
+        let (start, end) = (start.into_bytes().into(), end.into_bytes().into());
         Self { start, end, left_out_bytes, printed_bytes, frames: Default::default() }
     }
 }
@@ -116,7 +119,7 @@ impl OutputKeeper {
         for (frame, _) in self.frames.iter().filter(|(frame, _)| !frame.is_empty()) {
             end.extend([frame, &b"\n"[..]].concat());
         }
-        let start = plain(&self.start);
+        let start = plain(&Vec::from(self.start.clone()));
         KeptOutput {
             version: VERSION,
             start_lines: start.matches('\n').count(),
@@ -131,6 +134,11 @@ impl OutputKeeper {
     fn take_line(&mut self, stream: usize, line: &[u8], ends_in_return: bool) {
         let line = &line[..line.len().min(MAX_LINE_BYTES)];
         let (mut frame, followed_return) = take(&mut self.frames[stream]);
+        let lines_up = memmem::find_iter(line, REDRAW_LINE_ABOVE).count();
+        if lines_up > 0 {
+            frame.clear();
+            self.forget_bars(lines_up);
+        }
         let is_frame = ends_in_return || line.ends_with(CURSOR_UP) || is_unfinished_bar(line);
         if line.is_empty() && (ends_in_return || (!followed_return && !frame.is_empty())) {
             // The cursor only moves, as between the bars of a nest.
@@ -158,6 +166,21 @@ impl OutputKeeper {
         }
     }
 
+    /// Takes back the last lines, as far as they are of bars. An error may have come between frames.
+    fn forget_bars(&mut self, count: usize) {
+        for _ in 0..count {
+            let kept = if self.end.is_empty() { &mut self.start } else { &mut self.end };
+            let length = kept.iter().rev().skip(1).take_while(|byte| **byte != b'\n').count() + 1;
+            let Some(start) = kept.len().checked_sub(length) else { return };
+            let line = Vec::from_iter(kept.range(start..).copied());
+            let is_wrapped_bar = line.starts_with(b"  ") && line.contains(&0x1b);
+            if !is_bar(&line) && !is_wrapped_bar {
+                return;
+            }
+            kept.truncate(start);
+        }
+    }
+
     fn keep(&mut self, mut lines: &[u8]) {
         if self.end.is_empty() {
             let room = (OUTPUT_START_KIB << 10).saturating_sub(self.start.len()).min(lines.len());
@@ -173,6 +196,10 @@ impl OutputKeeper {
     }
 }
 
+fn is_bar(line: &[u8]) -> bool {
+    regex!(r"(?-u)%|\xe2[\x94-\x96]|\[[=>.]|it/s|s/it").is_match(line)
+}
+
 fn is_full_bar(line: &[u8]) -> bool {
     memmem::find(line, b"100%").is_some()
 }
@@ -185,7 +212,6 @@ fn is_unfinished_bar(line: &[u8]) -> bool {
 
 /// Whether two lines may be frames of one bar: both draw one, or they have the same words.
 fn are_alike(frame: &[u8], line: &[u8]) -> bool {
-    let is_bar = |line| regex!(r"(?-u)%|\xe2[\x94-\x96]|\[[=>.]|it/s|s/it").is_match(line);
     let letters =
         |line| Vec::from_iter(<[u8]>::iter(line).filter(|byte| byte.is_ascii_alphabetic()));
     !frame.is_empty() && ((is_bar(frame) && is_bar(line)) || letters(frame) == letters(line))
@@ -231,6 +257,11 @@ mod tests {
             ("\r 5%|#|\r      \rloss=1\n\r 9%|#|\r", "loss=1\n 9%|#|\n"),
             ("\r1%\n\r1%\x1b[A\n\r9%\x1b[A\n\r100%\x1b[A\r2%\n", "1%\n100%\n2%\n"),
             ("\x1b[1m 1/3\x1b[0m ━━ a\n 2/3 ━━ b\n 3/3 ━━ c\nEpoch 2\n", " 3/3 ━━ c\nEpoch 2\n"),
+            (
+                "a ━ 1%\nb ━ 1%\r\x1b[1Alog\na ━ 2%\r\nb ━ 2%\r\x1b[1Aa ━ 3%\nb ━ 3%\n",
+                "log\na ━ 3%\nb ━ 3%\n",
+            ),
+            ("log\nb ━ 1%\r\x1b[1Ab ━ 2%\n", "log\nb ━ 2%\n"),
             ("\x1b[31mred\x1b[0m\x07\ttab\n", "red\ttab\n"),
         ] {
             assert_eq!(kept(output), expected, "{output:?}");

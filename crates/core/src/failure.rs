@@ -46,6 +46,9 @@ pub struct Diagnosis {
     /// The signal that ended the rank at fault.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub signal: Option<u8>,
+    /// The code with which the rank at fault has exited, having printed no error.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<u8>,
     /// /dev/shm, or the disk that was measured to be full.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub volume: Option<Volume>,
@@ -85,7 +88,7 @@ impl Diagnosis {
             Some(Cause::HostMemory) => 0,
             Some(Cause::GpuMemory | Cause::SharedMemory | Cause::DiskFull | Cause::Hardware) => 1,
             Some(Cause::Exception) => 2,
-            _ if self.signal.is_some() => 3,
+            _ if self.signal.or(self.exit_code).is_some() => 3,
             // A rank that times out exits, and the others then lose it.
             Some(Cause::Timeout) => 4,
             Some(Cause::LostPeer) => 5,
@@ -95,13 +98,14 @@ impl Diagnosis {
 
     /// Whether it shows what went wrong in its own pod, and not only that something did somewhere.
     pub fn names_own_fault(&self) -> bool {
-        self.signal.is_some() || self.cause.is_some_and(|cause| !cause.is_effect())
+        self.signal.or(self.exit_code).is_some()
+            || self.cause.is_some_and(|cause| !cause.is_effect())
     }
 
     /// Whether its stacks are those of a hang. A rank that has lost its peer may have been healthy,
     /// so its stacks only help to tell of another pod's timeout.
     pub fn has_hung(&self) -> bool {
-        matches!(self.cause, None | Some(Cause::Timeout))
+        self.cause != Some(Cause::LostPeer)
     }
 
     /// Adds the stacks of more processes. Unless an error has shown the culprit, they choose it.
@@ -166,7 +170,7 @@ impl Diagnosis {
             }
             (Some(Cause::Timeout), ..) => format!("{victim} timed out waiting for another"),
             (Some(Cause::LostPeer), ..) => format!("{victim} lost its connection to another"),
-            (None, None, _) => return None,
+            (None, None, _) => format!("{culprit} exited with code {}", self.exit_code?),
         };
         let place = self.place.as_ref().filter(|_| self.names_own_fault());
         let place = place.map(|place| format!(" (in {place})")).unwrap_or_default();

@@ -123,9 +123,14 @@ struct PrintedError {
     rank: Option<u32>,
     cause: Option<Cause>,
     signal: Option<u8>,
+    exit_code: Option<u8>,
     place: Option<String>,
     /// Its traceback reaches up to the program's top level.
     is_uncaught: bool,
+    /// Its traceback follows a logger's `ERROR`, so the program has probably caught it.
+    is_logged: bool,
+    /// Libraries raise its class for any failure below them, so an earlier line may say more.
+    is_vague: bool,
 }
 
 /// What one rank's lines so far say of its next exception.
@@ -137,6 +142,10 @@ struct Traceback {
     is_ignored: bool,
     /// It was raised while the previous one was handled.
     is_chained: bool,
+    follows_log_of_error: bool,
+    is_logged: bool,
+    /// Its innermost frame makes one of Python's locks, which live in /dev/shm.
+    is_in_lock: bool,
     place: Option<String>,
 }
 
@@ -149,18 +158,21 @@ struct Reader {
     reported_ranks: Vec<u32>,
     /// The numbers of the lines that may show progress.
     others: Vec<usize>,
+    /// The process that `torch.multiprocessing.spawn` tells of. On one node, that is its rank.
+    spawned: Option<u32>,
+    is_distributed: bool,
 }
 
 /// The diagnosis, and the lines to show with it. With no known cause, those are the last ones.
 pub fn diagnose(lines: &[&str], measured: &Measurements) -> (Diagnosis, Vec<String>) {
-    let mut reader = Reader::default();
+    let mut reader = Reader { is_distributed: measured.is_distributed, ..Reader::default() };
     lines.iter().enumerate().for_each(|(at, line)| reader.read(at, line));
     let errors = reader.fatal_errors(lines);
     let is_kill = |error: &&PrintedError| error.signal == Some(libc::SIGKILL as u8);
     let kill = errors.iter().find(is_kill);
     let shows_kill = kill.is_some() || measured.exit_code == Some(ENDED_BY_KILL as u8);
     if measured.has_run_out_of_memory || (measured.may_have_run_out_of_memory && shows_kill) {
-        let line = kill.map(|kill| quoted(lines[kill.at]));
+        let line = kill.map(|kill| quoted(&lines[kill.at..]));
         let (rank, cause) = (kill.and_then(|kill| kill.rank), Some(Cause::HostMemory));
         return (Diagnosis { cause, rank, line, ..Diagnosis::default() }, last_lines(lines));
     }
@@ -169,7 +181,12 @@ pub fn diagnose(lines: &[&str], measured: &Measurements) -> (Diagnosis, Vec<Stri
     let signal = measured.exit_code.and_then(|code| code.checked_sub(128));
     let has_crashed = signal.is_some_and(|it| it < 32 && !SIGNALS_OF_TEARDOWN.contains(&it));
     let counts = |it: &&PrintedError| {
-        !has_crashed || it.cause != Some(Cause::Exception) || it.rank.is_some()
+        if it.cause != Some(Cause::Exception) || (it.rank.is_some() && !it.is_logged) {
+            return true;
+        }
+        let Some(code) = measured.exit_code else { return !it.is_logged };
+        let may_be_caught = it.is_logged || (2..128).contains(&code);
+        !has_crashed && (!may_be_caught || is_last_word(&lines[it.at..]))
     };
     let all = errors.iter().filter(counts).map(|error| (error.diagnosis(lines, measured), error));
     let Some((mut diagnosis, error)) = all.min_by_key(|(diagnosis, _)| diagnosis.class()) else {
@@ -187,8 +204,31 @@ pub fn diagnose(lines: &[&str], measured: &Measurements) -> (Diagnosis, Vec<Stri
         diagnosis.rank =
             silent.first().map(|rank| **rank).filter(|_| silent.len() == 1 && error.rank.is_some());
     }
-    let is_near_end = lines.len() - error.at <= SHOWN_LINES / 4;
-    (diagnosis, last_lines(if is_near_end { lines } else { &lines[..=error.at] }))
+    let end = error.at + message_of(&lines[error.at..]).len();
+    let is_near_end = lines.len() - end < SHOWN_LINES / 4;
+    (diagnosis, last_lines(if is_near_end { lines } else { &lines[..end] }))
+}
+
+/// Whether the program itself has printed nothing after the error in the first line.
+fn is_last_word(lines: &[&str]) -> bool {
+    let next = lines[message_of(lines).len()..].iter().find(|line| !line.trim().is_empty());
+    let at_exit = regex!(r"^wandb: |Warning: |\[W[0-9]+ |Traceback \(most recent call");
+    next.is_none_or(|line| is_from_torchrun(line) || at_exit.is_match(line))
+}
+
+fn is_from_torchrun(line: &str) -> bool {
+    regex!(r"^[WE][0-9]{4} [0-9:.]+ ").is_match(line)
+}
+
+/// The first line, and if that only introduces its error, the paragraph that follows.
+fn message_of<'a>(lines: &'a [&'a str]) -> &'a [&'a str] {
+    let is_blank = |line: &&&str| untagged(line).1.trim().is_empty();
+    if !lines[0].trim_end().ends_with(':') && !lines[0].contains("Exception encountered when") {
+        return &lines[..1];
+    }
+    let start = 1 + lines[1..].iter().take_while(is_blank).count();
+    let text = lines[start..].iter().take_while(|line| !is_blank(line) && !is_from_torchrun(line));
+    &lines[..start + text.take(SHOWN_LINES / 4).count()]
 }
 
 pub fn last_lines(lines: &[&str]) -> Vec<String> {
@@ -205,17 +245,19 @@ pub fn shown(line: &str) -> String {
     clip(plain.trim_end(), SHOWN_LINE_BYTES).into_owned()
 }
 
-/// A line without its tags, and without the path of a library's own source in it.
-fn quoted(line: &str) -> String {
-    let text = regex!(r"\[[^\]]*\.(?:cc|cpp):\d+\] ").replace(untagged(line).1, "");
+/// The error in the first line, without its tags and without the path of a library's own source.
+fn quoted(lines: &[&str]) -> String {
+    let parts = message_of(lines).iter().map(|line| untagged(line).1.trim());
+    let text = Vec::from_iter(parts.filter(|part| !part.is_empty())).join(" ");
+    let text = regex!(r"\[[^\]]*\.(?:cc|cpp):\d+\] ").replace(&text, "");
     clip(&shown(text.trim()), 240).into_owned()
 }
 
 /// A line's rank, if a tag such as `[rank1]:` or mpirun's `[1,0]<stderr>:` tells it, and its text.
 fn untagged(line: &str) -> (Option<u32>, &str) {
-    let Some(tags) = regex!(r"^(?:\[[0-9A-Za-z_,]+\](?:<[a-z]+>)?: ?)+").find(line) else {
-        return (None, line);
-    };
+    // Python draws a margin beside an exception group's traceback.
+    let tags = regex!(r"^(?:\[[0-9A-Za-z_,]+\](?:<[a-z]+>)?: ?|  \| )+").find(line);
+    let Some(tags) = tags else { return (None, line) };
     let rank = regex!(r"\[(?:rank|[0-9]+,)([0-9]+)\]").captures(tags.as_str());
     (rank.and_then(|rank| rank[1].parse().ok()), &line[tags.end()..])
 }
@@ -244,6 +286,20 @@ pub fn shows_top_level(line: &str) -> bool {
 }
 
 impl PrintedError {
+    /// For an uncaught error: whether it shows that the program had caught the `earlier` one.
+    fn shows_survival_of(&self, earlier: &Self) -> bool {
+        // Only an exception that ends a rank gets that rank's tag.
+        let seems_final = earlier.is_uncaught && !earlier.is_logged;
+        let may_be_same = earlier.rank.is_none() || (earlier.rank == self.rank && !seems_final);
+        let says_more = match (earlier.cause, self.cause.is_some_and(Cause::is_effect)) {
+            (Some(Cause::Exception), is_effect) => !(is_effect && earlier.is_uncaught),
+            (Some(cause), false) => !cause.is_effect() && !self.is_vague,
+            _ => false,
+        };
+        let is_later = self.at > earlier.at && !self.is_logged;
+        is_later && may_be_same && says_more && earlier.signal.is_none()
+    }
+
     fn diagnosis(&self, lines: &[&str], measured: &Measurements) -> Diagnosis {
         let is_shm = |volume: &&Volume| volume.path == SHM_PATH;
         let shm = measured.volumes.iter().find(is_shm);
@@ -265,9 +321,10 @@ impl PrintedError {
             cause,
             rank: self.rank.filter(|_| !is_victim),
             victim: self.rank.filter(|_| is_victim),
-            line: Some(quoted(lines[self.at])),
+            line: Some(quoted(&lines[self.at..])),
             place: self.place.clone(),
             signal: self.signal.filter(|_| cause.is_none()),
+            exit_code: self.exit_code,
             volume: volume.cloned(),
             ..Diagnosis::default()
         }
@@ -277,18 +334,29 @@ impl PrintedError {
 impl Reader {
     fn read(&mut self, at: usize, line: &str) {
         let (rank, text) = untagged(line);
+        let spawned = regex!(r"(?:^-- Process|ExitedException: process) ([0-9]+) terminated with");
+        if let Some(process) = spawned.captures(text).filter(|_| !self.is_distributed) {
+            self.spawned = process[1].parse().ok();
+        }
+        let rank = rank.or(self.spawned);
         let traceback = self.tracebacks.entry(rank).or_default();
+        // PyTorch's word of a worker's crash comes from no logger.
+        let logs_error = regex!(r"(?:^|\W)ERROR\W").is_match(text) && !text.contains(" in worker");
+        let is_logged = std::mem::replace(&mut traceback.follows_log_of_error, logs_error);
         traceback.is_ignored |= begins_ignored_traceback(text);
         traceback.is_uncaught |= shows_top_level(text);
         traceback.is_chained |=
             regex!("^(?:During handling of the|The above exception was)").is_match(text);
         if text.contains("Traceback (most recent call last)") {
-            traceback.is_open = true;
+            (traceback.is_open, traceback.is_logged) = (true, is_logged);
         } else if let Some(frame) =
-            regex!(r#"^ +File "([^"]+)", line ([0-9]+), in (.+)"#).captures(text)
+            regex!(r#"^ +File "([^"]+)", line ([0-9]+)(?:, in (.+))?"#).captures(text)
         {
+            traceback.is_in_lock = frame[1].ends_with("multiprocessing/synchronize.py");
             if !is_library(&frame[1]) {
-                let place = format!("{}, {}:{}", &frame[3], program_name(&frame[1]), &frame[2]);
+                // A syntax error is in no function.
+                let function = frame.get(3).map_or("<module>", |it| it.as_str());
+                let place = format!("{function}, {}:{}", program_name(&frame[1]), &frame[2]);
                 traceback.place = Some(clip(&place, 160).into_owned());
             }
         } else if traceback.is_open && text.starts_with(' ') {
@@ -304,7 +372,8 @@ impl Reader {
         let any_name = regex!(r"^((?:[0-9A-Za-z_<>]+\.)*[A-Z_][0-9A-Za-z_]+)(?:: |:?$)");
         let any_name =
             || Some(any_name.captures(text)?.get(1)?.as_str()).filter(|_| traceback.is_open);
-        let name = exception_name(text).or_else(any_name);
+        let of_hydra = text.starts_with("Error in call to target ").then_some("");
+        let name = exception_name(text).or_else(any_name).or(of_hydra);
         let has_sign = |(_, signs): &(Cause, &[&str])| signs.iter().any(|sign| text.contains(sign));
         let mut cause = SIGNS.into_iter().find(has_sign).map(|(cause, _)| cause);
         // A download's connection can be reset too.
@@ -321,21 +390,39 @@ impl Reader {
             }));
             return cause.is_some();
         };
-        let Traceback { is_uncaught, is_ignored, is_chained, place, .. } =
+        let Traceback { is_uncaught, is_ignored, is_chained, is_logged, is_in_lock, place, .. } =
             std::mem::take(traceback);
+        if is_in_lock && cause == Some(Cause::DiskFull) {
+            cause = Some(Cause::SharedMemory);
+        }
         let was_told_to_end = name == "KeyboardInterrupt" || text.contains("signal: Terminated");
         if is_ignored || was_told_to_end || is_wrapper(name) {
             self.read_death(at, rank, text);
             return true;
         }
         let signal = text.contains("killed by signal: Killed").then_some(libc::SIGKILL as u8);
-        let mut error = PrintedError { at, rank, cause, signal, place, is_uncaught };
+        let is_vague = regex!(
+            "(?:Runtime|OS|EOF|Backend|Internal|Unknown|Pipe|Reset|Refused|Accelerator)Error$|Empty$"
+        )
+        .is_match(name);
+        let mut error = PrintedError {
+            at,
+            rank,
+            cause,
+            signal,
+            exit_code: None,
+            place,
+            is_uncaught,
+            is_logged,
+            is_vague,
+        };
         // A handler that fails, or a library that wraps an error, says less than the first of the chain.
         let previous = self.errors.iter_mut().rfind(|it| it.rank == rank && it.cause.is_some());
         match previous {
             Some(first)
                 if is_chained
-                    && (first.cause != Some(Cause::Exception) || first.signal.is_some()) =>
+                    && (first.cause != Some(Cause::Exception)
+                        || text.contains("exited unexpectedly")) =>
             {
                 first.is_uncaught |= is_uncaught;
                 first.place = first.place.take().or(error.place);
@@ -362,39 +449,34 @@ impl Reader {
             self.reported_ranks.extend(reported[1].parse::<u32>());
             return true;
         }
-        let (rank, signal) =
-            if let Some(status) = regex!(r"^ +exitcode +: -([0-9]+) ").captures(text) {
-                (self.reported_ranks.last().copied(), status[1].parse().ok())
+        let (rank, status) =
+            if let Some(status) = regex!(r"^ +exitcode +: (-?[0-9]+) ").captures(text) {
+                (self.reported_ranks.last().copied(), status[1].parse().unwrap_or(0))
             } else if regex!(r"(?:^|: line [0-9]+: +[0-9]+ )Killed(?:$|  )|with signal SIGKILL")
                 .is_match(text)
             {
-                (rank, Some(libc::SIGKILL as u8))
+                (rank, -libc::SIGKILL)
             } else {
                 return false;
             };
+        let signal = u8::try_from(-status).ok().filter(|it| *it > 0);
+        let signal = signal.filter(|it| !SIGNALS_OF_TEARDOWN.contains(it));
+        // A victim exits 1 too, and its error may have no tag.
+        let exit_code = u8::try_from(status).ok().filter(|code| *code > 1);
         // A rank that has printed an error may have been killed only for being slow to exit.
         let has_spoken = rank.is_some() && self.errors.iter().any(|error| error.rank == rank);
-        let signal = signal.filter(|it| !SIGNALS_OF_TEARDOWN.contains(it) && !has_spoken);
-        self.errors.extend(signal.map(|_| PrintedError { at, rank, signal, ..Default::default() }));
+        if !has_spoken && signal.or(exit_code).is_some() {
+            self.errors.push(PrintedError { at, rank, signal, exit_code, ..Default::default() });
+        }
         true
     }
 
-    /// The errors that training did not survive, in order. Of a rank's plain exceptions, only the last
-    /// can be one.
+    /// The errors that training did not survive, in order.
     fn fatal_errors(&self, lines: &[&str]) -> Vec<PrintedError> {
         let later_reports = self.reports_after_each_line(lines);
-        let is_superseded = |error: &PrintedError| {
-            // Only an exception that ends a rank gets that rank's tag.
-            let is_of_same = |it: &PrintedError| {
-                it.rank == error.rank || (!error.is_uncaught && error.rank.is_none())
-            };
-            let is_later = |it: &PrintedError| it.at > error.at && is_of_same(it) && it.is_uncaught;
-            let has_ended_rank = error.is_uncaught && error.rank.is_some();
-            error.cause == Some(Cause::Exception)
-                && error.signal.is_none()
-                && !has_ended_rank
-                && self.errors.iter().any(is_later)
-        };
+        let uncaught = Vec::from_iter(self.errors.iter().filter(|it| it.is_uncaught));
+        let is_superseded =
+            |error: &PrintedError| uncaught.iter().rev().any(|it| it.shows_survival_of(error));
         let fatal = |late_reports: u32| {
             let is_fatal = |error: &&PrintedError| {
                 let allowed = match (error.is_uncaught, error.rank) {

@@ -1,6 +1,6 @@
 //! Puts an attempt's diagnosis together from its output, the launcher's measurements and the stacks.
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use trialtap_core::failure::{Cause, Diagnosis, SHM_PATH, Volume};
 use trialtap_core::finding::{Finding, FindingCode};
@@ -15,6 +15,7 @@ use super::{AttemptReader, now_in_millis};
 
 /// Training has survived a kill for lack of memory if it reported a value this much later.
 const SURVIVAL: SignedDuration = SignedDuration::from_secs(10);
+const CLOSING_FRAME: SignedDuration = SignedDuration::from_secs(2);
 /// Older stacks than this, before an error or the end, are of some earlier silence.
 const OLDEST_STACKS: SignedDuration = SignedDuration::from_secs(120);
 
@@ -73,14 +74,26 @@ impl AttemptReader<'_> {
     /// Adds the stacks of the silence that the attempt has ended in, if it has ended in one.
     pub(super) fn add_stacks(&mut self) {
         let Some(Explained { diagnosis, .. }) = &mut self.state.explained else { return };
-        let last_value_at = self.state.silence.last_value_at;
+        // A bar prints its last frame again as a timeout ends its loop, and that is no progress.
+        let has_timed_out = |(_, end): &(Timestamp, Timestamp)| {
+            diagnosis.cause == Some(Cause::Timeout)
+                && diagnosis.at.is_some_and(|at| at.duration_since(*end) < CLOSING_FRAME)
+        };
+        let before_timeout = self.state.silence.last_pause.filter(has_timed_out).unzip().0;
+        let last_value_at = before_timeout.or(self.state.silence.last_value_at);
         let was_asked = self.state.has_asked_for_stacks;
         let stacks = taken_stacks(self.attempt).filter(|it| {
             let is_recent = diagnosis.at.is_some_and(|at| at.duration_since(it.at) < OLDEST_STACKS);
             is_recent && (was_asked || Some(it.at) > last_value_at)
         });
         diagnosis.stacks.clear();
-        diagnosis.add_stacks(stacks.into_iter().flat_map(|it| it.groups));
+        let groups = stacks.map(|it| it.groups).unwrap_or_default();
+        if was_asked && diagnosis.names_own_fault() {
+            // The stacks show what has kept the command alive after its error.
+            diagnosis.stacks = groups;
+        } else {
+            diagnosis.add_stacks(groups);
+        }
     }
 
     /// Settles the diagnosis of an attempt that has failed, or whose program has died unnoticed.

@@ -47,7 +47,9 @@ impl Secrets {
         let mut values = Vec::new();
         let mut add = |text: &str, secrets: Vec<Range<usize>>| {
             let secrets = secrets.into_iter().filter_map(|secret| text.get(secret));
-            values.extend(secrets.flat_map(spellings).map(str::to_owned));
+            for secret in secrets {
+                values.extend(spellings(secret).map(str::to_owned).chain(escapes(secret)));
+            }
         };
         for (word, secrets) in words.iter().zip(secret_forms::in_command(words)) {
             add(word, secrets);
@@ -227,6 +229,15 @@ fn spellings(value: &str) -> impl Iterator<Item = &str> {
     let pieces = lines.clone().flat_map(|line| line.split(['\\', '"', '\'']));
     let words = pieces.clone().flat_map(|piece| piece.split([' ', ',', '/', ':']));
     lines.chain(pieces).chain(words.filter(|word| looks_random(word.as_bytes())))
+}
+
+/// A value of one line as JSON has it, and as a URL's query and its path have it.
+fn escapes(value: &str) -> impl Iterator<Item = String> {
+    let json = serde_json::Value::from(value).to_string();
+    let query = String::from_iter(url::form_urlencoded::byte_serialize(value.as_bytes()));
+    let path = query.replace("%2F", "/").replace('+', "%20");
+    let all = [json[1..json.len() - 1].to_owned(), query, path];
+    all.into_iter().filter(|_| value.len() >= MIN_VALUE_BYTES && !value.contains('\n'))
 }
 
 /// Whether no piece of the value is likely to stand anywhere else, as that of a URL or a path is.

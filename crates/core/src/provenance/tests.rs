@@ -208,6 +208,7 @@ fn known() -> Secrets {
     let variables = [
         ("MY_TOKEN", "quiet-owl's-42"),
         ("DB_PASSWORD", "84736251"),
+        ("MAIL_PASSWORD", "p@ss\"w0rd/xyz"),
         ("WANDB_API_KEY", "0f3c9a7e51b8d2460c1e5f7a9b3d"),
         ("ODD_NAME", "from-a-secret"),
         ("BATCH", "10000000"),
@@ -225,6 +226,8 @@ fn a_secret_in_the_output_is_masked_and_the_rest_of_its_line_stays() {
     for (line, secret) in [
         ("+ false --x=@@", "quiet-owl's-42"),
         ("bad value: @@", "came-as-a-flag"),
+        ("as JSON: \"@@\"", "p@ss\\\"w0rd/xyz"),
+        ("quoted for a URL: @@", "p%40ss%22w0rd/xyz"),
         ("pin=@@ loss=0.5", "84736251"),
         ("connecting with @@", "from-a-secret"),
         ("FATAL: @@ is wrong", "in-a-url"),

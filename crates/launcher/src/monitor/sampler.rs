@@ -26,9 +26,30 @@ const LOOK_INTERVALS: (Duration, Duration) = (Duration::from_secs(1), Duration::
 /// only the last look can tell of it.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(50);
 const REPORT_INTERVAL: Duration = Duration::from_secs(10);
-/// After a look, the thread rests for so many times the CPU time that the look took. That matters
-/// for a tree of large processes, on a machine that has many others.
+/// Work is paid for by a rest of so many times its CPU time.
 const REST_FACTOR: u32 = 2000;
+/// Adding up a tree's memory may run so far ahead of its rest, since memory grows at the start.
+const MEMORY_CREDIT: Duration = Duration::from_secs(600);
+
+/// Holds one kind of work to a share of a core, and still allows a burst of it.
+pub struct CpuBudget {
+    paid_at: Instant,
+}
+
+impl CpuBudget {
+    pub fn new() -> Self {
+        Self { paid_at: Instant::now() }
+    }
+
+    pub fn spend(&mut self, cpu_time: Duration) {
+        self.paid_at = self.paid_at.max(Instant::now()) + cpu_time * REST_FACTOR;
+    }
+
+    /// The rest that is owed for the work so far.
+    pub fn debt(&self) -> Duration {
+        self.paid_at.duration_since(Instant::now())
+    }
+}
 
 enum News {
     Gpus(GpuLook),
@@ -50,6 +71,9 @@ struct SamplerThread {
     tree_cpu_seconds: f64,
     /// The tree's resident pages when its memory was last added up, and that sum.
     tree_memory: Option<(u64, u64)>,
+    memory_budget: CpuBudget,
+    /// The CPU time that has gone into those sums.
+    adding_time: Duration,
     samples: Option<SampleWriter>,
     sample_bytes: usize,
     /// The latest report, and when the span of its `latest` began.
@@ -78,6 +102,8 @@ impl Sampler {
             watch: UsageWatch::new(baseline, is_in_container && !shows_all),
             tree_cpu_seconds: 0.0,
             tree_memory: None,
+            memory_budget: CpuBudget::new(),
+            adding_time: Duration::ZERO,
             samples: None,
             sample_bytes: 0,
             reported: None,
@@ -102,10 +128,11 @@ impl SamplerThread {
     fn run(mut self, news: &Receiver<News>) {
         let mut held_before = None;
         loop {
-            let cpu_time = thread_cpu_time();
+            let cpu_time = thread_cpu_time() - self.adding_time;
             let look = self.look();
             let interval = (self.start.elapsed() / 2).clamp(LOOK_INTERVALS.0, LOOK_INTERVALS.1);
-            let rest = interval.max((thread_cpu_time() - cpu_time) * REST_FACTOR);
+            let rest =
+                interval.max((thread_cpu_time() - self.adding_time - cpu_time) * REST_FACTOR);
             self.watch.note(look, self.now());
             if self.watch.is_sample_due(self.sample_bytes) {
                 self.write_sample();
@@ -127,9 +154,15 @@ impl SamplerThread {
         }
     }
 
-    /// The memory is left out, since the processes that held it have gone.
+    /// The processes that held memory have gone, but the kernel knows the largest one's peak.
     fn finish(&mut self) {
-        let look = Look { memory_bytes: None, unreclaimable_bytes: None, ..self.look() };
+        let peak_of = |who| u64::try_from(getrusage(who).ok()?.max_rss() << 10).ok();
+        // A child's peak begins at the launcher's own.
+        let known = self.watch.report(false).total.memory_peak_bytes;
+        let known = known.max(peak_of(UsageWho::RUSAGE_SELF));
+        let memory_bytes = peak_of(UsageWho::RUSAGE_CHILDREN)
+            .filter(|peak| !self.is_in_container && Some(*peak) > known);
+        let look = Look { memory_bytes, unreclaimable_bytes: None, ..self.look() };
         self.watch.note(look, self.now());
         if self.watch.deserves_last_sample() {
             self.write_sample();
@@ -168,9 +201,14 @@ impl SamplerThread {
         if look.memory_bytes.is_none() {
             // The kernel walks all of a process's pages for this, so it waits until those change.
             self.tree_memory.take_if(|(then, _)| then.abs_diff(pages) > *then / 50);
-            let add_up =
-                || Some((pages, tree.pids().filter_map(memory_of).reduce(u64::saturating_add)?));
-            self.tree_memory = self.tree_memory.or_else(add_up);
+            if self.tree_memory.is_none() && self.memory_budget.debt() < MEMORY_CREDIT {
+                let before = thread_cpu_time();
+                let sum = tree.pids().filter_map(memory_of).reduce(u64::saturating_add);
+                self.tree_memory = sum.map(|bytes| (pages, bytes));
+                let cost = thread_cpu_time() - before;
+                self.memory_budget.spend(cost);
+                self.adding_time += cost;
+            }
             look.memory_bytes = self.tree_memory.map(|(_, bytes)| bytes);
         }
         look

@@ -25,7 +25,7 @@ use trialtap_core::text::{clip, printable};
 use trialtap_rundir::{Attempt, Entry, TakenStacks};
 
 use super::cgroup::Cgroup;
-use super::sampler::thread_cpu_time;
+use super::sampler::{CpuBudget, thread_cpu_time};
 use crate::handlers::launches_ranks;
 use crate::options::LaunchOptions;
 use crate::process_tree::{Process, ProcessTree};
@@ -36,8 +36,8 @@ use crate::termination::System;
 const SILENCE: Duration = Duration::from_secs(3);
 /// A command that shows no ranks is looked at ever less often while its silence lasts.
 const LONGEST_REST: Duration = Duration::from_secs(15);
-/// After reading the ranks, the thread rests for so many times the CPU time that this took.
-const REST_FACTOR: u32 = 2000;
+/// A new silence is read although so much rest is owed, such as for one during the imports.
+const CREDIT: Duration = Duration::from_secs(120);
 /// Finding an interpreter in a process takes about 14 MB, which count toward the container's limit.
 const NEEDED_MEMORY_BYTES: u64 = 32 << 20;
 /// Workers that are not reached in this time are left out, so that a rule's TERM waits no longer.
@@ -105,6 +105,7 @@ impl StackThread {
     fn run(mut self, requests: &Receiver<()>, is_busy: &AtomicBool) {
         let (mut rest, mut most_ranks) = (SILENCE, 0);
         let (start, mut asked_at) = (Instant::now(), None);
+        let (mut budget, mut read_at) = (CpuBudget::new(), None);
         loop {
             let is_asked = match requests.recv_timeout(rest) {
                 Ok(()) => true,
@@ -116,14 +117,17 @@ impl StackThread {
             let silence = printed_at.map_or(SignedDuration::MAX, |it| at.duration_since(it));
             // The collector asks again for as long as a stall lasts, and wants the workers kept.
             let is_stalled = asked_at.is_some() && asked_at > printed_at;
-            if !is_asked && (silence.unsigned_abs() < SILENCE || is_stalled) {
-                rest = if is_stalled { SILENCE } else { SILENCE - silence.unsigned_abs() };
+            let credit = if printed_at > read_at { CREDIT } else { Duration::ZERO };
+            let must_wait = is_stalled || budget.debt() > credit;
+            if !is_asked && (silence.unsigned_abs() < SILENCE || must_wait) {
+                rest = if must_wait { SILENCE } else { SILENCE - silence.unsigned_abs() };
                 continue;
             }
-            asked_at = is_asked.then_some(at);
+            (asked_at, read_at) = (is_asked.then_some(at), Some(at));
             let before = thread_cpu_time() - self.finding_time;
             let groups = self.read_all(is_asked);
-            rest = SILENCE.max((thread_cpu_time() - self.finding_time - before) * REST_FACTOR);
+            budget.spend(thread_cpu_time() - self.finding_time - before);
+            rest = SILENCE;
             // Once a rank has died of its timeout, the earlier stacks show more.
             let is_main = |it: &&StackGroup| it.role == Role::Main;
             let ranks: usize = groups.iter().filter(is_main).map(|it| it.ranks.len()).sum();
@@ -166,6 +170,10 @@ impl StackThread {
         let is_telling = |it: &StackGroup| {
             let is_foremost = it.role == Role::Main && it.ranks.is_empty() != has_ranks;
             let is_own = it.frames.iter().any(|frame| !frame.library);
+            let has_spawned = |it: &Frame| it.function.ends_with("ProcessContext.join");
+            if it.frames.iter().any(has_spawned) {
+                return false;
+            }
             is_foremost || (with_workers && (is_own || it.process.is_some()))
         };
         grouped(stacks.into_iter().filter(is_telling))
@@ -191,7 +199,7 @@ impl StackThread {
         let stack_of = |(at, trace): (usize, &StackTrace)| {
             // A forked worker still has its parent's frames below its own.
             let is_own = |it: &&py_spy::Frame| {
-                rank.is_some() && role == Role::Main || it.name != "_bootstrap"
+                rank.is_some() && role == Role::Main || !it.name.ends_with("_bootstrap")
             };
             let frames = trace.frames.iter().take_while(is_own).map(|frame| Frame {
                 function: self.shown(&frame.name),
@@ -261,7 +269,9 @@ fn members(tree: &ProcessTree) -> Vec<Member> {
     for process in tree.iter() {
         let is_python = is_python(process);
         let is_parent = tree.iter().any(|child| child.parent == process.pid);
-        if is_parent && (!is_python || launches_ranks(&words_of(process.pid))) {
+        let words = if is_python { words_of(process.pid) } else { Vec::new() };
+        let only_waits = words.iter().any(|it| it.contains("multiprocessing.resource_tracker"));
+        if only_waits || (is_parent && (!is_python || launches_ranks(&words))) {
             continue;
         }
         let member_of = |above: &Process| members.iter().position(|it| it.pid == above.pid);

@@ -19,6 +19,7 @@ use crate::quote::quote_text;
 /// pause.
 const SHORTEST_STALL: Duration = Duration::from_secs(5 * 60);
 const STALL_FACTOR: u32 = 5;
+const SHORTEST_PAUSE: SignedDuration = SignedDuration::from_secs(3);
 /// An idle collector looks twice a second. If looks are further apart than this, the collector was
 /// held up, and the command may have been too, as when a whole pod is frozen.
 const LONGEST_SPAN: Duration = Duration::from_secs(1);
@@ -43,6 +44,8 @@ pub struct InputLook {
 pub struct SilenceWatch {
     pub last_output_at: Option<Timestamp>,
     pub last_value_at: Option<Timestamp>,
+    /// The times of the values on either side of the latest pause between two.
+    pub last_pause: Option<(Timestamp, Timestamp)>,
     /// Of output and reports together.
     whole_run: Silence,
     longest_pause: Duration,
@@ -80,7 +83,10 @@ impl SilenceWatch {
         if tally.report_count != self.whole_run.reports {
             // A value that is read late was still printed no later than the last output.
             let printed_by = self.last_output_at.filter(|_| *source == Source::Stdout);
-            self.last_value_at = printed_by.or(Some(look.now));
+            let at = printed_by.unwrap_or(look.now);
+            let pause = self.last_value_at.replace(at).map(|before| (before, at));
+            let pause = pause.filter(|(before, _)| at.duration_since(*before) >= SHORTEST_PAUSE);
+            self.last_pause = pause.or(self.last_pause);
         }
 
         let length_before = self.whole_run.length;

@@ -148,3 +148,59 @@ fn the_volume_that_is_full_decides_between_a_disk_and_shared_memory() {
         assert_eq!((diagnosis.cause, diagnosis.volume), (cause, cause.map(|_| full(path))));
     }
 }
+
+#[test]
+fn an_error_that_was_caught_never_hides_how_the_program_ended() {
+    let line = |output: &[&str], exit_code| {
+        judged(output, &Measurements { exit_code, ..Default::default() }).line
+    };
+    let logged = |error| "ERROR:root:going on\n".to_owned() + &raised("", error);
+    let (optional, real) = (logged("ImportError: optional"), raised("", "KeyError: 1"));
+    for output in [
+        [&*optional, &raised("[rank1]: ", "KeyError: 1"), &raised("[rank0]: ", LOST)],
+        [&logged(NO_GPU_MEMORY), "retrying with batch size 16\n", &real],
+        ["WARNING CUDA out of memory, halving the batch size\n", "", &real],
+        [&real, &raised("", LOST), ""],
+        ["ERROR:root:bad label\n", &raised("[rank1]: ", "KeyError: 1"), "bye\n"],
+        [&logged("KeyError: 1"), "wandb: Run summary:\n", ""],
+        [&logged("KeyError: 1"), "W0104 18:14:50.7 10 api.py:1] Sending process 9 SIGTERM\n", ""],
+    ] {
+        assert_eq!(line(&output, Some(1)).as_deref(), Some("KeyError: 1"), "{output:?}");
+    }
+    assert_eq!(line(&[&optional, "data directory /x does not exist\n"], Some(1)), None);
+    assert_eq!(line(&[&real, "usage: train.py [-h]\n"], Some(2)), None);
+    assert_eq!(line(&[&optional], None), None);
+    assert!(line(&[&real], Some(2)).is_some());
+    let vague = raised("", "torch.distributed.DistBackendError: NCCL error: unhandled cuda error");
+    assert_eq!(cause_and_rank(&["Cuda failure 2 'out of memory'\n", &vague]).0, Some(GpuMemory));
+}
+
+#[test]
+fn a_rank_that_ends_with_no_tag_on_its_error_is_named() {
+    let exited = [&*raised("[rank0]: ", LOST), &report(&[(0, 1), (1, 3)])];
+    let message = judged(&exited, &Measurements::default()).explain("");
+    assert!(message.starts_with("rank 1 exited with code 3"), "{message}");
+    let spawned = ["-- Process 1 terminated with the following error:\n", &raised("", "KeyError")];
+    assert_eq!(cause_and_rank(&spawned), (Some(Exception), Some(1)));
+    let killed = raised("", "ProcessExitedException: process 1 terminated with signal SIGKILL");
+    assert_eq!(cause_and_rank(&[&killed]), (None, Some(1)));
+}
+
+#[test]
+fn the_telling_part_of_an_error_is_quoted() {
+    let chain = "\nThe above exception was the direct cause of the following exception:\n\n";
+    let worker = raised("", "RuntimeError: worker is killed by signal: Segmentation fault.");
+    for (output, quote) in [
+        (raised("", "ValueError: \nShapes differ:\n  got 3\n\nbye"), "Shapes differ: got 3"),
+        (raised("", "ValueError: Exception encountered when calling f().\n\nBad axis"), "Bad axis"),
+        ("Error in call to target 'a.B':\nTypeError('bad')\n".to_owned(), "TypeError('bad')"),
+        (raised("  | ", "ExceptionGroup: loaders"), "ExceptionGroup: loaders"),
+        (worker + chain + &raised("", "RuntimeError: worker exited unexpectedly"), "fault."),
+    ] {
+        let line = judged(&[&output], &Measurements::default()).line.unwrap();
+        assert!(line.ends_with(quote) && !line.starts_with('|'), "{line}");
+    }
+    let lock = "  File \"/usr/lib/python3.11/multiprocessing/synchronize.py\", line 5, in f\n";
+    let no_space = raised("", &format!("{lock}OSError: [Errno 28] No space left on device"));
+    assert_eq!(cause_and_rank(&[&no_space]).0, Some(SharedMemory));
+}
