@@ -59,9 +59,13 @@ fn a_run_shows_while_it_trains_and_ends_with_its_parameters_and_status() {
 #[ignore = "needs MLflow: run `make interop`"]
 fn usage_becomes_system_metrics_once_whether_it_is_sent_live_or_exported() {
     let rig = Rig::new(json!({}));
-    let script = "echo loss=1; sleep 13";
-    let mut kept = Background::start(&mut training(&rig, "usage-later/run", &[], script));
-    run(&mut training(&rig, "usage-live/run", &["--mlflow", &MLFLOW.url], script)).success();
+    let for_two_samples = |directory: &str, flags: &[&str]| {
+        let script =
+            format!("echo loss=1; until [ -s {directory}/1/samples ]; do sleep 1; done; sleep 2");
+        training(&rig, directory, flags, &script)
+    };
+    let mut kept = Background::start(&mut for_two_samples("usage-later/run", &[]));
+    run(&mut for_two_samples("usage-live/run", &["--mlflow", &MLFLOW.url])).success();
     assert_eq!(kept.wait(60), 0);
     let live = MLFLOW.only_run("usage-live");
     for _ in 0..2 {

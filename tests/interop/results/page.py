@@ -21,8 +21,9 @@ with sync_playwright() as playwright:
     names = page.locator("tbody td:nth-child(2)")
     expect(names).to_have_text(["fast", "slow", "broken"])
     expect(page.locator("tr.best")).to_contain_text("</script><img src=x onerror=alert(1)>")
-    expect(page.locator("tr.flawed summary")).to_have_text("the command exited with code 1: ValueError: <b>boom</b>")
-    expect(page.locator("#flawed li")).to_contain_text(["broken: the command exited with code 1"])
+    cause = "the program raised an exception: `ValueError: <b>boom</b>`. Then the command exited with code 1"
+    expect(page.locator("tr.flawed summary")).to_have_text(cause)
+    expect(page.locator("#flawed li")).to_contain_text([f"broken: {cause}"])
     expect(page.locator("img, b")).to_have_count(0)
 
     # 1e-1 sorts as a number.
