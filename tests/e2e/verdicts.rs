@@ -47,7 +47,8 @@ fn six_trials_that_crash_alike_show_the_cause_once_with_their_names() {
         let text = ns.trialtap(&["status", "experiment/search"]).success().stdout;
         let (_, cause) = text.split_once("ContainerFailed").unwrap();
         assert!(trials.iter().all(|trial| cause.contains(trial)), "{text}");
-        assert!(text.matches("ValueError").count() == 1 && !text.contains("TrialFailed"), "{text}");
+        assert_eq!(text.matches("raised an exception: `ValueError").count(), 1, "{text}");
+        assert!(!text.contains("TrialFailed"), "{text}");
     };
     for trial in &trials {
         assert_eq!(ns.job_end(trial), "Failed");
