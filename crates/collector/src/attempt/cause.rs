@@ -99,6 +99,8 @@ const LATE_REPORTS: u32 = 3;
 const REPORTS_OF_OTHER_RANKS: u32 = 32;
 const SHOWN_LINES: usize = 12;
 const SHOWN_LINE_BYTES: usize = 400;
+/// A process gets this when it touches shared memory for which /dev/shm has no room.
+const SIGBUS: u8 = libc::SIGBUS as u8;
 const SIGNALS_OF_TEARDOWN: [u8; 3] = [libc::SIGINT as u8, libc::SIGTERM as u8, libc::SIGABRT as u8];
 
 /// What is known of a failure beside its output.
@@ -113,6 +115,12 @@ pub struct Measurements {
     pub volumes: Vec<Volume>,
     /// Other pods have ranks too.
     pub is_distributed: bool,
+}
+
+impl Measurements {
+    fn shm(&self) -> Option<&Volume> {
+        self.volumes.iter().find(|volume| volume.path == SHM_PATH)
+    }
 }
 
 /// An error in the output.
@@ -190,9 +198,7 @@ pub fn diagnose(lines: &[&str], measured: &Measurements) -> (Diagnosis, Vec<Stri
     };
     let all = errors.iter().filter(counts).map(|error| (error.diagnosis(lines, measured), error));
     let Some((mut diagnosis, error)) = all.min_by_key(|(diagnosis, _)| diagnosis.class()) else {
-        let mut unknown = PrintedError { signal, ..PrintedError::default() };
-        unknown.signal.take_if(|signal| *signal != libc::SIGBUS as u8);
-        let volume = unknown.diagnosis(&[""], measured).volume;
+        let volume = measured.shm().filter(|shm| shm.is_full && signal == Some(SIGBUS)).cloned();
         let cause = volume.as_ref().map(|_| Cause::SharedMemory);
         return (Diagnosis { cause, volume, ..Diagnosis::default() }, last_lines(lines));
     };
@@ -301,9 +307,8 @@ impl PrintedError {
     }
 
     fn diagnosis(&self, lines: &[&str], measured: &Measurements) -> Diagnosis {
-        let is_shm = |volume: &&Volume| volume.path == SHM_PATH;
-        let shm = measured.volumes.iter().find(is_shm);
-        let full_disk = measured.volumes.iter().rfind(|volume| !is_shm(volume));
+        let shm = measured.shm();
+        let full_disk = measured.volumes.iter().rfind(|volume| volume.path != SHM_PATH);
         let is_shm_full = shm.is_some_and(|shm| shm.is_full);
         let (cause, volume) = match self.cause {
             Some(Cause::SharedMemory) => (self.cause, shm),
@@ -311,9 +316,7 @@ impl PrintedError {
                 (Some(Cause::SharedMemory), shm)
             }
             Some(Cause::DiskFull) => (self.cause, full_disk),
-            _ if self.signal == Some(libc::SIGBUS as u8) && is_shm_full => {
-                (Some(Cause::SharedMemory), shm)
-            }
+            _ if self.signal == Some(SIGBUS) && is_shm_full => (Some(Cause::SharedMemory), shm),
             cause => (cause, None),
         };
         let is_victim = cause.is_some_and(Cause::is_effect);

@@ -42,7 +42,9 @@ impl AttemptReader<'_> {
         let has_failed = exit.is_none_or(|exit| exit.outcome == Outcome::Failed);
         let ran_out_of_memory = exit.is_some_and(|exit| exit.ran_out_of_memory);
         if has(FindingCode::FailRuleMet) || (is_interrupted && !ran_out_of_memory) {
-            self.state.explained = self.state.explained.clone().or(Some(self.unexplained()));
+            if self.state.explained.is_none() {
+                self.state.explained = Some(self.unexplained());
+            }
             self.add_stacks();
         } else if has_failed || has(FindingCode::ErrorInOutput) {
             self.settle_diagnosis(exit);

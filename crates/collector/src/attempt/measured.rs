@@ -83,15 +83,15 @@ impl Measured {
 
     /// The rule `gpu idle`, and by what, if it is met.
     pub fn met_rule(&self, spec: &Spec) -> Option<String> {
-        let (limit, usage) = (spec.fail.gpu_idle?, self.usage()?);
+        let limit = spec.fail.gpu_idle?;
+        let usage = self.usage().filter(|usage| usage.gpus_idle_seconds >= limit.as_secs_f64())?;
         let figures = usage.latest.gpus.iter().take(8).filter_map(|gpu| {
             let power = gpu.power_watts.map(|watts| format!(" and {watts:.0} W"));
             let percent = gpu.utilization_percent?;
             Some(format!("GPU {} is at {percent:.0}% use{}", gpu.index, power.unwrap_or_default()))
         });
         let (rule, figures) = (spec.fail.gpu_idle_rule()?, Vec::from_iter(figures).join(", "));
-        (usage.gpus_idle_seconds >= limit.as_secs_f64())
-            .then(|| format!("`{rule}` was met: no GPU has done work in that time ({figures})"))
+        Some(format!("`{rule}` was met: no GPU has done work in that time ({figures})"))
     }
 
     pub fn findings(&self, spec: &Spec) -> impl Iterator<Item = Finding> {
